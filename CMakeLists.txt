@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(shoal VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Distributed inference on Hugging Face checkpoints as downloaded")
+
+option(SHOAL_TESTS "Build the tests and benchmarks" OFF)
+option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
+set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/Targets.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+if(SHOAL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

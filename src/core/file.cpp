@@ -1,0 +1,125 @@
+#include "core/file.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <utility>
+
+#include "core/error.h"
+
+namespace shoal {
+namespace {
+
+struct stat status_of(const File& file) {
+  struct stat status = {};
+  if (fstat(file.descriptor(), &status) != 0) fail("{}: {}", file.name(), system_error_text());
+  return status;
+}
+
+template <typename Call>
+size_t transfer(const File& file, std::string_view verb, Call call) {
+  while (true) {
+    const ssize_t count = call();
+    if (count >= 0) return count;
+    if (errno != EINTR) fail("{}: cannot {}: {}", file.name(), verb, system_error_text());
+  }
+}
+
+}  // namespace
+
+File::File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {
+  if (descriptor_ < 0) fail("{}: cannot open: {}", name_, system_error_text());
+}
+
+File File::open(const Path& path) {
+  File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC), path);
+  if (S_ISDIR(status_of(file).st_mode)) fail("{}: is a folder, where a file is needed", file.name());
+  return file;
+}
+
+File File::open_for_writing(const Path& path) {
+  return {::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), path};
+}
+
+File File::standard_input() { return {dup(STDIN_FILENO), "standard input"}; }
+File File::standard_output() { return {dup(STDOUT_FILENO), "standard output"}; }
+
+File::File(File&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)), name_(std::move(other.name_)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(descriptor_, other.descriptor_);
+  std::swap(name_, other.name_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+int64_t File::size() const { return status_of(*this).st_size; }
+
+void File::read_at(int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const size_t count =
+        transfer(*this, "read", [&] { return pread(descriptor_, bytes.data(), bytes.size(), offset); });
+    if (count == 0) fail("{}: the file ends early, at byte {}", name_, offset);
+    offset += static_cast<int64_t>(count);
+    bytes = bytes.subspan(count);
+  }
+}
+
+size_t File::read_some(std::span<char> bytes) const {
+  return transfer(*this, "read", [&] { return ::read(descriptor_, bytes.data(), bytes.size()); });
+}
+
+bool File::can_read_without_waiting() const {
+  pollfd request = {.fd = descriptor_, .events = POLLIN};
+  return poll(&request, 1, 0) > 0;
+}
+
+void File::write(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(
+        transfer(*this, "write", [&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
+  }
+}
+
+void File::truncate() const {
+  if (S_ISREG(status_of(*this).st_mode)) transfer(*this, "write", [&] { return ftruncate(descriptor_, 0); });
+}
+
+void File::close() {
+  if (::close(std::exchange(descriptor_, -1)) != 0) fail("{}: cannot write: {}", name_, system_error_text());
+}
+
+bool path_exists(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+std::string read_file(const Path& path) {
+  // Far above any tokenizer or picture; stops a wrong path such as /dev/zero from filling the memory.
+  constexpr size_t kMaxBytes = size_t{1} << 30;
+  const File file = File::open(path);
+  std::string contents;
+  std::array<char, 1 << 16> block{};
+  while (const size_t count = file.read_some(block)) {
+    if (contents.size() + count > kMaxBytes) fail("{}: is larger than the limit of 1 GiB", file.name());
+    contents.append(block.data(), count);
+  }
+  return contents;
+}
+
+void write_file(const Path& path, std::string_view contents) {
+  File file = File::open_for_writing(path);
+  file.truncate();
+  file.write(contents);
+  file.close();
+}
+
+}  // namespace shoal

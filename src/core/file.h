@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace shoal {
+
+using Path = std::filesystem::path;
+
+// An open file. Every failure is an InputError that names it.
+class File {
+ public:
+  static File open(const Path& path);
+  // Creates the file if needed, but keeps its contents until `truncate`.
+  static File open_for_writing(const Path& path);
+  static File standard_input();
+  static File standard_output();
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const std::string& name() const { return name_; }
+  int descriptor() const { return descriptor_; }
+  int64_t size() const;
+
+  // Fills `bytes` from `offset`. Safe to call from several threads.
+  void read_at(int64_t offset, std::span<std::byte> bytes) const;
+  // Reads what is available, waiting for at least one byte. Returns 0 at the end.
+  size_t read_some(std::span<char> bytes) const;
+  bool can_read_without_waiting() const;
+
+  void write(std::span<const std::byte> bytes) const;
+  void write(std::string_view text) const { write(std::as_bytes(std::span(text))); }
+  // Empties a regular file; leaves pipes and terminals alone.
+  void truncate() const;
+  // Closes the file and reports a delayed write error, as network file systems give.
+  void close();
+
+ private:
+  File(int descriptor, std::string name);
+
+  int descriptor_;
+  std::string name_;
+};
+
+// False also when the path cannot be examined.
+bool path_exists(const Path& path);
+std::string read_file(const Path& path);
+void write_file(const Path& path, std::string_view contents);
+
+}  // namespace shoal
