@@ -1,2 +1,10 @@
 # In dependency order: a folder links only to those before it.
 add_subdirectory(core)
+add_subdirectory(checkpoint)
+add_subdirectory(image)
+add_subdirectory(plan)
+add_subdirectory(device)
+add_subdirectory(comm)
+add_subdirectory(loader)
+add_subdirectory(layers)
+add_subdirectory(cluster)

@@ -138,10 +138,15 @@ template std::vector<double> JsonObject::list(std::string_view) const;
 template std::vector<std::string> JsonObject::list(std::string_view) const;
 template std::vector<JsonObject> JsonObject::list(std::string_view) const;
 
-int64_t JsonObject::count(std::string_view key, std::optional<int64_t> fallback) const {
-  constexpr int64_t kMax = std::numeric_limits<int32_t>::max();
+int64_t JsonObject::count(std::string_view key, std::optional<int64_t> fallback, int64_t max) const {
   const int64_t value = fallback ? get(key, *fallback) : required<int64_t>(key);
-  if (value < 1 || value > kMax) reject(key, fmt::format("must be from 1 to {}, not {}", kMax, value));
+  if (value < 1 || value > max) reject(key, fmt::format("must be from 1 to {}, not {}", max, value));
+  return value;
+}
+
+double JsonObject::positive(std::string_view key, std::optional<double> fallback) const {
+  const double value = fallback ? get(key, *fallback) : required<double>(key);
+  if (value <= 0) reject(key, fmt::format("must be above 0, not {}", value));
   return value;
 }
 

@@ -56,8 +56,11 @@ class JsonObject {
   template <typename T>
   std::vector<T> list(std::string_view key) const;
 
-  // A size: a whole number from 1 to 2^31 - 1. Required unless there is a fallback.
-  int64_t count(std::string_view key, std::optional<int64_t> fallback = std::nullopt) const;
+  // A whole number from 1 to `max`, by default one that products of two cannot overflow. Required unless
+  // there is a fallback.
+  int64_t count(std::string_view key, std::optional<int64_t> fallback = std::nullopt,
+                int64_t max = int64_t{1} << 24) const;
+  double positive(std::string_view key, std::optional<double> fallback = std::nullopt) const;
   // An empty object if absent.
   JsonObject object(std::string_view key) const;
 

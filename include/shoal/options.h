@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace shoal {
+
+enum class Precision : uint8_t {
+  fast,  // block-scaled integer products and a 16-bit key/value cache
+  f32,   // float32 arithmetic on the stored weights, for checking
+};
+
+// bitsandbytes' two 4-bit formats.
+enum class QuantType : uint8_t { nf4, fp4 };
+
+// Which model to run, and how to spread it. The fields are the command-line flags of the same names.
+struct EngineOptions {
+  std::string model;  // a folder, or org/name in the Hugging Face cache
+  std::optional<std::string> tokenizer;
+  std::optional<QuantType> quantize;
+  Precision precision = Precision::fast;
+  std::string device = "auto";
+  std::optional<int> threads;  // per rank
+
+  // Those left out are planned.
+  std::optional<int> tp;
+  std::optional<int> pp;
+  std::optional<int> dp;
+
+  std::optional<int64_t> max_model_len;
+  int64_t max_num_seqs = 16;
+  int64_t max_num_batched_tokens = 256;
+  std::optional<int64_t> max_crops;
+};
+
+}  // namespace shoal

@@ -1,0 +1,105 @@
+#include "checkpoint/inventory.h"
+
+#include <algorithm>
+#include <set>
+
+#include "checkpoint/bitsandbytes.h"
+#include "core/error.h"
+
+namespace shoal {
+namespace {
+
+DType configured_dtype(const JsonObject& config) {
+  const auto name = config.get("dtype", config.get<std::string>("torch_dtype", "bfloat16"));
+  if (name == "float32") return DType::f32;
+  return name == "float16" ? DType::f16 : DType::bf16;
+}
+
+void apply_quantize_flag(const TensorSpec& tensor, std::optional<QuantType> quantize, Storage& storage) {
+  if (quantize && tensor.role == TensorRole::decoder_matrix && !storage.quantization) {
+    storage.quantization = {.type = *quantize};
+  }
+}
+
+// What is wrong with the stored tensor's header, if anything.
+std::optional<std::string> header_problem(const StoredTensor& stored, const TensorSpec& tensor, bool is_quantized) {
+  const TensorHeader& header = stored.header;
+  if (is_quantized) {
+    if (tensor.is_held_as_floats()) return fmt::format("{} is 4-bit, but only matrices may be", stored.place());
+    const int64_t needed = ceil_div(element_count(tensor.shape), 2);
+    if (header.bytes.size() == needed) return std::nullopt;
+    return fmt::format("{} has {} bytes of 4-bit codes, but config.json implies {}, which needs {}",
+                       stored.place(), header.bytes.size(), describe(tensor.shape), needed);
+  }
+  if (!header.float_dtype()) {
+    return fmt::format("{} is {} and has no bitsandbytes 4-bit state; F32, F16 or BF16 is needed",
+                       stored.place(), header.dtype);
+  }
+  if (header.shape == tensor.shape) return std::nullopt;
+  return fmt::format("{} has the shape {}, but config.json implies {}", stored.place(), describe(header.shape),
+                     describe(tensor.shape));
+}
+
+std::vector<std::string> stored_names(const TensorSpec& tensor, const Storage& storage) {
+  std::vector<std::string> names;
+  if (storage.quantization) names = SideTensorNames(tensor.name, *storage.quantization).all();
+  names.insert(names.begin(), tensor.name);
+  return names;
+}
+
+}  // namespace
+
+std::vector<Storage> configured_storage(const JsonObject& config, const TensorTable& table,
+                                        std::optional<QuantType> quantize) {
+  std::vector<Storage> storage;
+  for (const TensorSpec& tensor : table) {
+    storage.push_back({configured_dtype(config), configured_quantization(config, tensor)});
+    apply_quantize_flag(tensor, quantize, storage.back());
+  }
+  return storage;
+}
+
+Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table, std::optional<QuantType> quantize) {
+  require_supported_quantization(checkpoint.config());
+  if (checkpoint.tensor_files().empty()) return {configured_storage(checkpoint.config(), table, quantize)};
+
+  Inventory inventory;
+  std::set<std::string> expected;
+  for (const TensorSpec& tensor : table) {
+    Storage storage = {configured_dtype(checkpoint.config()), find_quantization(checkpoint, tensor)};
+    for (const std::string& name : stored_names(tensor, storage)) {
+      expected.insert(name);
+      const auto file = checkpoint.tensor_files().find(name);
+      if (file == checkpoint.tensor_files().end()) {
+        if (tensor.site.kind != Site::unused) inventory.missing.push_back(name);
+      } else if (std::ranges::count(storage.files, file->second) == 0) {
+        storage.files.push_back(file->second);
+      }
+    }
+    if (const std::optional<StoredTensor> stored = checkpoint.find(tensor.name)) {
+      storage.dtype = stored->header.float_dtype().value_or(storage.dtype);
+      if (auto problem = header_problem(*stored, tensor, storage.quantization.has_value())) {
+        inventory.misshapen.push_back(*std::move(problem));
+      }
+    }
+    apply_quantize_flag(tensor, quantize, storage);
+    inventory.storage.push_back(std::move(storage));
+  }
+  for (const auto& [name, file] : checkpoint.tensor_files()) {
+    if (!expected.contains(name)) inventory.unexpected.push_back(name);
+  }
+  return inventory;
+}
+
+void require_complete(const Checkpoint& checkpoint, const Inventory& inventory) {
+  const size_t problems = inventory.missing.size() + inventory.misshapen.size();
+  if (problems == 0) return;
+  const std::string first = inventory.missing.empty()
+                                ? inventory.misshapen.front()
+                                : fmt::format("{}: the tensor {}, which config.json implies, is missing",
+                                              checkpoint.folder().string(), inventory.missing.front());
+  if (problems == 1) throw InputError(first);
+  fail("{} (`shoal inspect` lists this and {} more)", first, problems - 1);
+}
+
+}  // namespace shoal

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "core/storage.h"
+#include "core/tensor_table.h"
+
+namespace shoal {
+
+// A checkpoint held against the tensors that its configuration implies.
+struct Inventory {
+  std::vector<Storage> storage;         // by TensorId
+  std::vector<std::string> missing;     // names
+  std::vector<std::string> unexpected;  // names; they do no harm
+  std::vector<std::string> misshapen;   // messages
+};
+
+// Uses the shards' headers where it can, else the index's names, else the configuration. `quantize` applies
+// to the decoder matrices that are not 4-bit already.
+Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
+                         std::optional<QuantType> quantize = std::nullopt);
+
+// The storage that config.json alone implies.
+std::vector<Storage> configured_storage(const JsonObject& config, const TensorTable& table,
+                                        std::optional<QuantType> quantize);
+
+// Throws the first missing or misshapen tensor.
+void require_complete(const Checkpoint& checkpoint, const Inventory& inventory);
+
+}  // namespace shoal

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/file.h"
+#include "core/tensor_table.h"
+
+namespace shoal {
+
+// A tensor's entry in a safetensors header.
+struct TensorHeader {
+  std::string dtype;  // "F16", "U8", ...
+  Shape shape;
+  Range bytes;  // from the start of the file
+
+  // Absent for integer types and for floats that Shoal does not compute with.
+  std::optional<DType> float_dtype() const;
+};
+
+// Bytes per element; 0 for a type unknown to us.
+int64_t element_size(std::string_view dtype);
+
+// An open safetensors file whose header has been read and checked against the file's size.
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const Path& path);
+
+  const File& file() const { return file_; }
+  const std::map<std::string, TensorHeader>& tensors() const { return tensors_; }
+
+ private:
+  File file_;
+  std::map<std::string, TensorHeader> tensors_;
+};
+
+// A tensor and the file that holds it.
+struct StoredTensor {
+  std::string name;
+  const File* file = nullptr;
+  TensorHeader header;
+
+  // "<file>: <name>", to start a message with.
+  std::string place() const { return file->name() + ": " + name; }
+  std::string read_bytes() const;
+  std::vector<float> read_floats() const;
+};
+
+}  // namespace shoal

@@ -1,0 +1,153 @@
+#include <nlohmann/json.hpp>
+
+#include <map>
+
+#include "checkpoint/bitsandbytes.h"
+#include "checkpoint/inventory.h"
+#include "checkpoint/quantize.h"
+#include "cli/commands.h"
+#include "cli/table.h"
+#include "core/error.h"
+#include "core/units.h"
+#include "models/model.h"
+
+namespace shoal::cli {
+namespace {
+
+struct FormatTotals {
+  int64_t tensors = 0;
+  int64_t parameters = 0;
+};
+
+std::string format_of(const Storage& storage) {
+  if (!storage.quantization) return std::string(name_of(storage.dtype));
+  return fmt::format("{}{}, blocks of {}", name_of(storage.quantization->type),
+                     storage.quantization->nested ? ", nested" : "", storage.quantization->block_size);
+}
+
+// Headers cannot show a 4-bit matrix's shape or whether its side tensors agree with it; its state does.
+void check_quantized_states(const Checkpoint& checkpoint, const TensorTable& table, Inventory& inventory) {
+  for (const TensorSpec& tensor : table) {
+    const std::optional<Quantization> quantization = find_quantization(checkpoint, tensor);
+    if (!quantization) continue;
+    const std::optional<StoredTensor> codes = checkpoint.find(tensor.name);
+    const auto is_readable = [&](const std::string& name) { return checkpoint.find(name).has_value(); };
+    // Anything else has been reported already.
+    if (!codes || codes->header.bytes.size() != ceil_div(element_count(tensor.shape), 2) ||
+        !std::ranges::all_of(SideTensorNames(tensor.name, *quantization).all(), is_readable)) {
+      continue;
+    }
+    try {
+      open_quantized(checkpoint, tensor, *quantization);
+    } catch (const InputError& error) {
+      inventory.misshapen.emplace_back(error.what());
+    }
+  }
+}
+
+class Report {
+ public:
+  explicit Report(const std::string& name)
+      : checkpoint_(name),
+        model_(describe_model({checkpoint_.config(), checkpoint_.folder()})),
+        inventory_(take_inventory(checkpoint_, table())) {
+    check_quantized_states(checkpoint_, table(), inventory_);
+    for (size_t id = 0; id < table().size(); ++id) {
+      FormatTotals& totals = formats_[format_of(inventory_.storage[id])];
+      ++totals.tensors;
+      totals.parameters += element_count(table()[id].shape);
+      parameters_ += element_count(table()[id].shape);
+    }
+  }
+
+  // A tensor list without any weights is fine.
+  void require_sound() const {
+    if (checkpoint_.has_weight_files()) checkpoint_.require_weights();
+    require_complete(checkpoint_, inventory_);
+  }
+
+  std::string as_json() const {
+    OrderedJson formats = OrderedJson::array();
+    for (const auto& [format, totals] : formats_) {
+      formats.push_back({{"format", format}, {"tensors", totals.tensors}, {"parameters", totals.parameters}});
+    }
+    OrderedJson shards = OrderedJson::array();
+    for (const auto& [file, shard] : checkpoint_.shards()) {
+      shards.push_back(shard.contents ? OrderedJson{{"file", file}, {"bytes", shard.contents->file().size()}}
+                                      : OrderedJson{{"file", file}, {"problem", shard.problem}});
+    }
+    const OrderedJson json = {{"folder", checkpoint_.folder().string()},
+                              {"family", model_->description().family},
+                              {"layers", model_->description().layer_count()},
+                              {"parameters", parameters_},
+                              {"tensors", checkpoint_.tensor_files().size()},
+                              {"formats", formats},
+                              {"shards", shards},
+                              {"missing", inventory_.missing},
+                              {"unexpected", inventory_.unexpected},
+                              {"misshapen", inventory_.misshapen}};
+    return to_text(json, 2) + "\n";
+  }
+
+  std::string as_text() const {
+    const ModelDescription& model = model_->description();
+    Table rows = {{"folder", checkpoint_.folder().string()},
+                  {"family", model.family},
+                  {"shape", fmt::format("{}, width {}, vocabulary {}, context {}", counted(model.layer_count(), "layer"),
+                                        model.hidden_size, model.vocabulary_size, model.max_positions)},
+                  {"parameters", fmt::format("{}", parameters_)},
+                  {"tensors", checkpoint_.tensor_files().empty() ? "no list: only the configuration is checked"
+                                                                 : std::to_string(checkpoint_.tensor_files().size())}};
+    std::vector<std::string> formats;
+    formats.reserve(formats_.size());
+    for (const auto& [format, totals] : formats_) {
+      formats.push_back(fmt::format("{}: {} parameters in {}", format, totals.parameters, counted(totals.tensors, "tensor")));
+    }
+    add_list(rows, "formats", formats);
+    add_list(rows, "shards", shard_lines());
+    add_list(rows, "missing", inventory_.missing);
+    add_list(rows, "unexpected", inventory_.unexpected);
+    add_list(rows, "misshapen", inventory_.misshapen);
+    return format_table(rows);
+  }
+
+ private:
+  const TensorTable& table() const { return model_->description().tensors; }
+
+  std::vector<std::string> shard_lines() const {
+    if (!checkpoint_.shards().empty() && !checkpoint_.has_weight_files()) {
+      return {fmt::format("{} listed, none present: only names are checked", checkpoint_.shards().size())};
+    }
+    std::vector<std::string> lines;
+    for (const auto& [file, shard] : checkpoint_.shards()) {
+      lines.push_back(shard.contents ? fmt::format("{} ({})", file, format_bytes(shard.contents->file().size())) : shard.problem);
+    }
+    return lines;
+  }
+
+  static void add_list(Table& rows, const std::string& label, const std::vector<std::string>& items) {
+    constexpr size_t kMaxShown = 40;
+    rows.push_back({label, items.empty() ? "none" : items.front()});
+    for (size_t i = 1; i < std::min(items.size(), kMaxShown); ++i) rows.push_back({"", items[i]});
+    if (items.size() > kMaxShown) rows.push_back({"", fmt::format("and {} more; --json lists all", items.size() - kMaxShown)});
+  }
+
+  Checkpoint checkpoint_;
+  std::unique_ptr<Model> model_;
+  Inventory inventory_;
+  std::map<std::string, FormatTotals> formats_;
+  int64_t parameters_ = 0;
+};
+
+}  // namespace
+
+int Inspect::run(Job& job) const {
+  job.on_rank_zero([&] {
+    const Report report(model);
+    File::standard_output().write(json ? report.as_json() : report.as_text());
+    report.require_sound();
+  });
+  return 0;
+}
+
+}  // namespace shoal::cli

@@ -1,0 +1,93 @@
+#include "cluster/job.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+#include <string>
+
+#include "comm/mpi/world.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace shoal {
+namespace {
+
+struct Failure {
+  int exit_code = 0;
+  std::string message;
+};
+
+Failure failure_of(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return {kExitBadInput, "out of memory; use more nodes, --quantize or a lower --max-model-len"};
+  }
+  const bool is_input = dynamic_cast<const InputError*>(&error) != nullptr ||
+                        dynamic_cast<const std::system_error*>(&error) != nullptr;
+  return {is_input ? kExitBadInput : kExitInternalError, error.what()};
+}
+
+int report(const Failure& failure) {
+  log_line(LogLevel::error, (failure.exit_code == kExitInternalError ? "a fault in Shoal: " : "") + failure.message);
+  return failure.exit_code;
+}
+
+}  // namespace
+
+Job::Job() : mpi_(MpiWorld::is_launched() ? std::make_unique<MpiWorld>() : nullptr), everyone_(split(0)) {}
+
+Job::~Job() {
+  // The launcher kills all ranks when one exits with an error, so none may leave before rank 0 has spoken.
+  if (mpi_ != nullptr) mpi_->wait_for_all();
+}
+
+void Job::together(const std::function<void()>& action) {
+  Failure failure;
+  try {
+    action();
+  } catch (const std::exception& error) {
+    failure = failure_of(error);
+  }
+  if (mpi_ != nullptr) mpi_->wait_for_all();
+
+  struct Outcome {
+    int exit_code;
+    size_t message_length;
+  };
+  const std::vector<Outcome> outcomes = all_gather(Outcome{failure.exit_code, failure.message.size()});
+  const auto first = std::ranges::find_if(outcomes, [](const Outcome& outcome) { return outcome.exit_code != 0; });
+  if (first == outcomes.end()) return;
+  has_failed_together_ = true;
+  const auto failed_rank = static_cast<int>(first - outcomes.begin());
+  failure.message.resize(first->message_length);
+  everyone_->broadcast(failure.message.data(), std::ssize(failure.message), failed_rank);
+  if (failed_rank != 0) failure.message = fmt::format("rank {}: {}", failed_rank, failure.message);
+  if (first->exit_code == kExitBadInput) throw InputError(failure.message);
+  throw std::logic_error(failure.message);
+}
+
+void Job::on_rank_zero(const std::function<void()>& action) {
+  together([&] {
+    if (rank() == 0) action();
+  });
+}
+
+std::unique_ptr<Communicator> Job::split(int color) {
+  return mpi_ != nullptr ? mpi_->split(color) : make_solo_communicator();
+}
+
+std::unique_ptr<Mailbox> Job::open_mailbox() { return size() > 1 ? mpi_->open_mailbox() : nullptr; }
+
+int Job::give_up(const std::exception& error) {
+  if (size() > 1 && !has_failed_together_) abort(error);
+  return rank() == 0 ? report(failure_of(error)) : failure_of(error).exit_code;
+}
+
+void Job::abort(const std::exception& error) {
+  Failure failure = failure_of(error);
+  failure.message = fmt::format("rank {}: {}", rank(), failure.message);
+  const int exit_code = report(failure);
+  if (mpi_ != nullptr) mpi_->abort(exit_code);
+  std::_Exit(exit_code);
+}
+
+}  // namespace shoal

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <vector>
+
+#include "comm/communicator.h"
+
+namespace shoal {
+
+class MpiWorld;
+
+// Exit codes.
+inline constexpr int kExitItemsFailed = 1;
+inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitInternalError = 70;
+
+// This process's place among those that mpirun or srun started. Without a launcher it is the only rank, and
+// MPI is never started. Methods marked collective are called by all ranks, in the same order.
+class Job {
+ public:
+  Job();
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
+
+  int rank() const { return everyone_->rank(); }
+  int size() const { return everyone_->size(); }
+
+  // Collective. Runs `action`. If it throws on any rank, every rank throws the error of the lowest of those,
+  // so that none is left waiting for another.
+  void together(const std::function<void()>& action);
+  // Collective. The same, with only rank 0 running `action`.
+  void on_rank_zero(const std::function<void()>& action);
+
+  // Collective.
+  template <typename T>
+    requires std::is_trivially_copyable_v<T>
+  std::vector<T> all_gather(const T& mine) {
+    std::vector<T> all(size());
+    everyone_->all_gather(&mine, sizeof(T), all.data());
+    return all;
+  }
+  // Collective. The ranks that pass the same `color`, in their order.
+  std::unique_ptr<Communicator> split(int color);
+  // Collective. Null if there is no other rank.
+  std::unique_ptr<Mailbox> open_mailbox();
+
+  // For an exception that ends the program: logs it once for the whole job and returns the exit code. If the
+  // other ranks do not know of it, this aborts.
+  int give_up(const std::exception& error);
+  // Ends every rank at once. For failures in the middle of a step, which the others cannot be told of.
+  [[noreturn]] void abort(const std::exception& error);
+
+ private:
+  std::unique_ptr<MpiWorld> mpi_;
+  std::unique_ptr<Communicator> everyone_;
+  bool has_failed_together_ = false;
+};
+
+}  // namespace shoal

@@ -1,0 +1,3 @@
+shoal_library(comm SOURCES backoff.cpp solo.cpp PUBLIC shoal_core)
+
+add_subdirectory(mpi)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "comm/communicator.h"
+
+namespace shoal {
+
+// MPI, from its start to its end. What it makes must be destroyed first. A failure of MPI itself ends the job.
+class MpiWorld {
+ public:
+  // Whether mpirun or srun started this process.
+  static bool is_launched();
+
+  MpiWorld();
+  MpiWorld(const MpiWorld&) = delete;
+  MpiWorld& operator=(const MpiWorld&) = delete;
+  ~MpiWorld();
+
+  // These three are collective.
+  // The group of the ranks that pass the same `color`, in their order, on host memory.
+  std::unique_ptr<Communicator> split(int color) const;
+  std::unique_ptr<Mailbox> open_mailbox() const;
+  // A barrier that sleeps.
+  void wait_for_all() const;
+
+  [[noreturn]] void abort(int exit_code) const;
+};
+
+}  // namespace shoal

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+namespace shoal {
+
+enum class LogLevel : uint8_t { info, warning, error };
+
+// Writes one line to standard error.
+void log_line(LogLevel level, std::string_view text);
+void set_log_level(LogLevel least);
+
+template <typename... Args>
+void log_info(fmt::format_string<Args...> message, Args&&... args) {
+  log_line(LogLevel::info, fmt::format(message, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void log_warning(fmt::format_string<Args...> message, Args&&... args) {
+  log_line(LogLevel::warning, fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace shoal

@@ -1,0 +1,63 @@
+#include "core/matrix.h"
+
+#include "core/error.h"
+
+namespace shoal {
+
+const BlockScales& MatrixPiece::block_scales() const {
+  if (!quantized) throw_broken_invariant("a 4-bit piece", std::source_location::current());
+  return *quantized;
+}
+
+void Matrix::append(Matrix other) {
+  expect(outputs == 0 || inputs == other.inputs, "fused matrices with the same inputs");
+  for (MatrixPiece& piece : other.pieces) {
+    piece.first_output += outputs;
+    pieces.push_back(std::move(piece));
+  }
+  outputs += other.outputs;
+  inputs = other.inputs;
+}
+
+int64_t Matrix::bytes() const {
+  int64_t total = 0;
+  for (const MatrixPiece& piece : pieces) {
+    total += piece.values.size() + (piece.quantized ? piece.quantized->scales.size() : 0);
+  }
+  return total;
+}
+
+void decode_scales(const MatrixPiece& piece, int64_t row, int64_t first, std::span<float> scales) {
+  const BlockScales& blocks = piece.block_scales();
+  const int64_t start = (row * (piece.width / blocks.span)) + first;
+  if (!blocks.nested) {
+    std::copy_n(blocks.scales.data<float>() + start, scales.size(), scales.begin());
+    return;
+  }
+  const NestedScales& nested = *blocks.nested;
+  const int64_t first_index = nested.first_index + (row * nested.row_step) + first;
+  for (int64_t i = 0; i < std::ssize(scales); ++i) {
+    const float level = nested.levels.data<float>()[blocks.scales.data<uint8_t>()[start + i]];
+    const float group_scale = nested.group_scales.data<float>()[(first_index + i) / nested.group_size];
+    scales[i] = (level * group_scale) + nested.offset;
+  }
+}
+
+void decode_row(const MatrixPiece& piece, int64_t row, float* values) {
+  const uint8_t* stored = piece.row_data(row);
+  if (!piece.quantized) {
+    widen(piece.dtype, stored, {values, static_cast<size_t>(piece.width)});
+    return;
+  }
+  const BlockScales& blocks = *piece.quantized;
+  for (int64_t start = 0; start < piece.width; start += blocks.span) {
+    float scale = 0;
+    decode_scales(piece, row, start / blocks.span, {&scale, 1});
+    for (int64_t i = start; i < start + blocks.span; i += 2) {
+      values[i] = blocks.levels[stored[i / 2] >> 4] * scale;
+      values[i + 1] = blocks.levels[stored[i / 2] & 15] * scale;
+    }
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+namespace shoal {
+
+// Random bits as a pure function of a key and a counter (the SplitMix64 sequence), so that no result depends
+// on the rank, thread or batch that asks.
+constexpr uint64_t random_bits(uint64_t key, uint64_t counter) {
+  uint64_t bits = key + ((counter + 1) * 0x9E3779B97F4A7C15);
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
+// gumbel_noise never exceeds this.
+inline constexpr float kMaxGumbelNoise = 23;
+
+// The token with the highest logit plus this noise is a draw from the softmax. A maximum can be taken over
+// vocabulary shares in any order, which a cumulative sum cannot.
+inline float gumbel_noise(uint64_t key, int32_t token) {
+  const double uniform = (static_cast<double>(random_bits(key, token) >> 32) + 0.5) * 0x1p-32;
+  return -std::log(static_cast<float>(-std::log(uniform)));
+}
+
+}  // namespace shoal

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/matrix.h"
+#include "core/range.h"
+
+namespace shoal {
+
+// One axis of a tensor, and the units in which tensor-parallel ranks share it out.
+struct Partition {
+  int64_t size = 0;
+  int64_t unit = 0;     // 0: every rank holds all of it
+  int64_t readers = 1;  // query heads per unit, for key/value heads
+
+  static Partition whole(int64_t size) { return {size, 0}; }
+  static Partition singly(int64_t size) { return {size, 1}; }
+  static Partition blocks(int64_t size) { return {size, kBlockValues}; }
+  static Partition heads(int64_t count, int64_t head_size) { return {count * head_size, head_size}; }
+  // A rank holds a copy of each key/value head that its query heads read.
+  static Partition kv_heads(int64_t count, int64_t head_size, int64_t query_heads) {
+    return {count * head_size, head_size, query_heads / count};
+  }
+};
+
+// A rank's place in its tensor-parallel group.
+struct Shard {
+  int index = 0;
+  int count = 1;
+
+  // Shares are uneven in general, and may be empty.
+  Range share_of(const Partition& partition) const;
+  // The same, counted in units.
+  Range units_of(const Partition& partition) const;
+};
+
+// A rank's place in the pipeline.
+struct Stage {
+  Range layers;
+  bool is_first = true;
+  bool is_last = true;
+};
+
+// Where in the model something is used, which decides the stage that holds it.
+struct Site {
+  enum Kind : uint8_t { input, layer, output, input_and_output, unused };
+
+  Kind kind = input;
+  int64_t layer_index = 0;
+
+  static Site in_layer(int64_t index) { return {layer, index}; }
+  bool is_in(const Stage& stage) const;
+};
+
+enum class TensorRole : uint8_t {
+  decoder_matrix,  // what `--quantize` quantizes
+  matrix,
+  embedding,
+  norm_weight,
+  floats,  // biases and small tables; like norm weights, held as float32
+};
+
+using Shape = std::vector<int64_t>;
+using TensorId = int32_t;
+
+int64_t element_count(const Shape& shape);
+std::string describe(const Shape& shape);
+
+struct TensorSpec {
+  std::string name;
+  Shape shape;
+  TensorRole role = TensorRole::floats;
+  Site site;
+  std::vector<Partition> row_parts;  // laid end to end along the first axis; a fused tensor has several
+  Partition columns;                 // all other axes
+
+  bool is_matrix() const { return role == TensorRole::decoder_matrix || role == TensorRole::matrix; }
+  bool is_held_as_floats() const { return role == TensorRole::norm_weight || role == TensorRole::floats; }
+};
+
+// The part of a tensor that one rank holds.
+struct Slice {
+  std::vector<Range> rows;  // none is empty
+  Range columns;
+
+  int64_t row_count() const;
+  bool empty() const { return rows.empty() || columns.empty(); }
+};
+
+Slice slice_of(const TensorSpec& tensor, const Shard& shard);
+
+// Every tensor of a model, indexed by TensorId. Planning, loading, `inspect` and `synth` all read this.
+using TensorTable = std::vector<TensorSpec>;
+
+}  // namespace shoal

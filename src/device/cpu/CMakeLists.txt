@@ -1,0 +1,9 @@
+set(vector_sources simd/attention.cpp simd/narrow_dense.cpp simd/narrow_quantized.cpp simd/rows.cpp simd/wide.cpp)
+shoal_library(cpu
+  SOURCES attention.cpp cpu_device.cpp kernels.cpp linear.cpp logits.cpp plain_kernels.cpp ${vector_sources}
+  PUBLIC shoal_device
+  PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+# Register tiles are arrays of fixed-size vectors, which rules out SVE; those CPUs have NEON too.
+target_compile_definitions(shoal_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+target_compile_options(shoal_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)

@@ -1,0 +1,120 @@
+#include "device/cpu/attention.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+namespace shoal::cpu {
+namespace {
+
+int64_t head_page_bytes(const Heads& heads, DType dtype) { return 2 * kPageTokens * heads.size * size_of(dtype); }
+
+HeadPages pages_of(const KvCache& cache, const Heads& heads, int64_t kv) {
+  const int64_t bytes = head_page_bytes(heads, cache.dtype);
+  return {static_cast<std::byte*>(cache.pages) + (kv * bytes), heads.kv_count * bytes, heads.size, cache.dtype};
+}
+
+// The queries of one sequence that read one key/value head, numbered token by token and then head by head.
+struct HeadQueries {
+  const Heads& heads;
+  int64_t kv;
+  Tensor queries;  // the sequence's rows
+  Tensor output;
+
+  int64_t count() const { return queries.rows * heads.readers_of(kv).size(); }
+
+  template <typename VisibleTo>
+  AttentionTile tile(Range numbers, const HeadPages& head, const int32_t* pages, VisibleTo visible_to) const {
+    const Range readers = heads.readers_of(kv);
+    AttentionTile made = {.head = head, .pages = pages, .score_scale = heads.score_scale};
+    for (int64_t number = numbers.begin; number < numbers.end; ++number) {
+      const int64_t token = number / readers.size();
+      const int64_t column = (readers.begin + (number % readers.size())) * heads.size;
+      made.rows[made.row_count++] = {queries.row(token) + column, output.row(token) + column, visible_to(token)};
+    }
+    return made;
+  }
+};
+
+}  // namespace
+
+void write_cache(const Context& context, const Heads& heads, Tensor keys, Tensor values, const int32_t* slots,
+                 const KvCache& cache) {
+  // By head, because neighbouring tokens share cache lines of the keys.
+  context.for_each(heads.kv_count, keys.rows * keys.cols, [&](int64_t kv) {
+    const HeadPages head = pages_of(cache, heads, kv);
+    const int64_t column = kv * heads.size;
+    for (int64_t token = 0; token < keys.rows; ++token) {
+      context.kernels.store_key_value(head, slots[token], keys.row(token) + column, values.row(token) + column);
+    }
+  });
+}
+
+void attend_cached(const Context& context, const Heads& heads, int64_t window, const PagedBatch& batch,
+                   const KvCache& cache, Tensor queries, Tensor output) {
+  if (queries.empty()) return;
+  const std::span sequences(batch.sequences, batch.sequence_count);
+  // Decoding with few key/value heads needs smaller tiles to occupy every thread.
+  const int64_t tile_rows =
+      std::min(ceil_div(queries.rows * heads.query_count, context.threads), AttentionTile::kMaxRows);
+  const auto tiles_per_head = [&](const StepSequence& sequence) {
+    return ceil_div(sequence.token_count * std::min(heads.group, heads.query_count), tile_rows);
+  };
+  int64_t tasks = 0;
+  int64_t work = 0;
+  for (const StepSequence& sequence : sequences) {
+    tasks += tiles_per_head(sequence) * heads.kv_count;
+    work += int64_t{sequence.token_count} * sequence.context_length * queries.cols;
+  }
+
+  context.for_each(tasks, work, [&](int64_t task) {
+    const StepSequence* sequence = sequences.data();
+    for (; task >= tiles_per_head(*sequence) * heads.kv_count; ++sequence) {
+      task -= tiles_per_head(*sequence) * heads.kv_count;
+    }
+    const Range rows = Range{0, sequence->token_count}.shifted(sequence->first_row);
+    const HeadQueries all = {heads, task / tiles_per_head(*sequence), queries.row_range(rows), output.row_range(rows)};
+    const Range numbers = nth_run(task % tiles_per_head(*sequence), tile_rows, all.count());
+    if (numbers.empty()) return;
+    const auto visible_to = [&](int64_t token) {
+      const int64_t end = sequence->context_length - sequence->token_count + token + 1;
+      return Range{window > 0 ? std::max<int64_t>(end - window, 0) : 0, end};
+    };
+    context.kernels.attend(
+        all.tile(numbers, pages_of(cache, heads, all.kv), batch.pages + sequence->first_page, visible_to));
+  });
+}
+
+void attend(Context& context, const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
+            Tensor output) {
+  if (queries.empty()) return;
+  // Each thread lays one head of one group out as pages of its own, and attends to those.
+  const int64_t key_count = keys.rows / groups;
+  const int64_t page_count = ceil_div(key_count, kPageTokens);
+  const int64_t page_bytes = head_page_bytes(heads, DType::f32);
+  auto* memory = context.packed_input.at_least<std::byte>(context.threads * page_count * page_bytes);
+  auto* pages = context.padded_input.at_least<int32_t>(page_count);
+  std::iota(pages, pages + page_count, 0);
+
+  context.for_each(groups * heads.kv_count, queries.rows * queries.cols * key_count, [&](int64_t task) {
+    const int64_t group = task / heads.kv_count;
+    const Range rows = deal(queries.rows, groups, group);
+    const HeadQueries all = {heads, task % heads.kv_count, queries.row_range(rows), output.row_range(rows)};
+    const HeadPages head = {memory + (omp_get_thread_num() * page_count * page_bytes), page_bytes, heads.size};
+    // Leftovers of other operations could be subnormal floats, which are slow even when ignored.
+    std::fill_n(head.values<std::byte>(page_count - 1), page_bytes, std::byte{0});
+    for (int64_t key = 0; key < key_count; ++key) {
+      const int64_t row = (group * key_count) + key;
+      const int64_t column = all.kv * heads.size;
+      context.kernels.store_key_value(head, key, keys.row(row) + column, values.row(row) + column);
+    }
+    for (int64_t tile = 0; tile < ceil_div(all.count(), AttentionTile::kMaxRows); ++tile) {
+      context.kernels.attend(all.tile(nth_run(tile, AttentionTile::kMaxRows, all.count()), head, pages,
+                                      [&](int64_t /*token*/) { return Range{0, key_count}; }));
+    }
+  });
+}
+
+}  // namespace shoal::cpu

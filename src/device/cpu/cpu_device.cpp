@@ -1,0 +1,139 @@
+#include "device/cpu/cpu_device.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "device/cpu/attention.h"
+#include "device/cpu/context.h"
+#include "device/cpu/linear.h"
+#include "device/cpu/logits.h"
+
+namespace shoal::cpu {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(Context context) : context_(std::move(context)) {}
+
+  std::string description() const override {
+    return fmt::format("CPU ({}, {})", context_.kernels.instruction_set, counted(context_.threads, "thread"));
+  }
+  DType activation_dtype() const override { return DType::f32; }
+  DType cache_dtype() const override { return context_.precision == Precision::f32 ? DType::f32 : DType::f16; }
+
+  Memory allocate(int64_t bytes) override { return Memory::reserve(bytes); }
+  std::unique_ptr<Weight> place(Matrix matrix) override { return std::make_unique<CpuWeight>(std::move(matrix)); }
+  void upload(std::span<const std::byte> source, void* destination) override {
+    std::ranges::copy(source, static_cast<std::byte*>(destination));
+  }
+  void download(const void* source, std::span<std::byte> destination) override {
+    std::copy_n(static_cast<const std::byte*>(source), destination.size(), destination.begin());
+  }
+
+  void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) override {
+    cpu::linear(context_, static_cast<const CpuWeight&>(weight), bias, input, output);
+  }
+  void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale, Tensor output) override {
+    cpu::add_embeddings(context_, static_cast<const CpuWeight&>(table), first_id, ids, scale, output);
+  }
+
+  void zero(Tensor tensor) override {
+    for_each_row(tensor, [&](int64_t row) { std::fill_n(tensor.row(row), tensor.cols, 0); });
+  }
+  void add(Tensor addend, Tensor sum) override {
+    for_each_row(sum, [&](int64_t row) { add_scaled(addend.row(row), 1, sum.row(row), sum.cols); });
+  }
+  void add_rows(Tensor source, const int32_t* rows, float scale, Tensor sum) override {
+    for_each_row(sum, [&](int64_t row) {
+      if (rows[row] >= 0) add_scaled(source.row(rows[row]), scale, sum.row(row), sum.cols);
+    });
+  }
+  void normalize(const Normalization& norm, Tensor input, Tensor output) override {
+    for_each_row(input, [&](int64_t row) {
+      for (int64_t i = 0; i < input.cols; i += norm.width) {
+        context_.kernels.normalize(norm, input.row(row) + i, output.row(row) + i);
+      }
+    });
+  }
+  void activate(Activation activation, Tensor values) override {
+    for_each_row(values, [&](int64_t row) {
+      context_.kernels.activate(activation, values.row(row), nullptr, values.row(row), values.cols);
+    });
+  }
+  void gate(Activation activation, Tensor gate, Tensor values) override {
+    for_each_row(values, [&](int64_t row) {
+      context_.kernels.activate(activation, gate.row(row), values.row(row), values.row(row), values.cols);
+    });
+  }
+  void soft_cap(float limit, Tensor values) override {
+    for_each_row(values, [&](int64_t row) {
+      for (float& value : std::span(values.row(row), values.cols)) value = limit * std::tanh(value / limit);
+    });
+  }
+
+  void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions, Tensor angles) override {
+    const int64_t half = angles.cols / 2;
+    for_each_row(angles, [&](int64_t row) {
+      for (int64_t i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(positions[row]) * frequencies[i];
+        angles.row(row)[i] = amplitude * std::cos(angle);
+        angles.row(row)[half + i] = amplitude * std::sin(angle);
+      }
+    });
+  }
+  void rotate(Tensor angles, Tensor heads) override {
+    for_each_row(heads, [&](int64_t row) {
+      for (int64_t start = 0; start < heads.cols; start += angles.cols) {
+        rotate_head(angles.row(row), angles.cols / 2, heads.row(row) + start);
+      }
+    });
+  }
+  void write_cache(const Heads& heads, Tensor keys, Tensor values, const int32_t* slots, const KvCache& cache) override {
+    cpu::write_cache(context_, heads, keys, values, slots, cache);
+  }
+  void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache,
+                     Tensor queries, Tensor output) override {
+    cpu::attend_cached(context_, heads, window, batch, cache, queries, output);
+  }
+  void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values, Tensor output) override {
+    cpu::attend(context_, heads, groups, queries, keys, values, output);
+  }
+
+  void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries, LogitSummary* summaries,
+                        int64_t candidate_count, Candidate* candidates) override {
+    for_each_row(logits, [&](int64_t row) {
+      summaries[row] = summarize_row(context_.kernels, std::span(logits.row(row), logits.cols), first_token,
+                                     queries[row], std::span(candidates + (row * candidate_count), candidate_count));
+    });
+  }
+
+ private:
+  template <typename Task>
+  void for_each_row(const Tensor& tensor, const Task& task) const {
+    context_.for_each(tensor.rows, tensor.rows * tensor.cols, task);
+  }
+
+  static void add_scaled(const float* addend, float scale, float* sum, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) sum[i] += scale * addend[i];
+  }
+
+  static void rotate_head(const float* __restrict angles, int64_t half, float* __restrict head) {
+    for (int64_t i = 0; i < half; ++i) {
+      const float first = head[i];
+      const float second = head[half + i];
+      head[i] = (first * angles[i]) - (second * angles[half + i]);
+      head[half + i] = (second * angles[i]) + (first * angles[half + i]);
+    }
+  }
+
+  Context context_;
+};
+
+}  // namespace
+}  // namespace shoal::cpu
+
+std::unique_ptr<shoal::Device> shoal::make_cpu_device(Precision precision, int threads, cpu::Kernels kernels) {
+  return std::make_unique<cpu::CpuDevice>(cpu::Context{std::move(kernels), precision, threads});
+}

@@ -1,0 +1,65 @@
+#include "device/cpu/kernels.h"
+
+#include <hwy/targets.h>
+
+#include <cmath>
+#include <limits>
+
+#include "device/cpu/simd/install.h"
+
+namespace shoal::cpu {
+namespace {
+
+std::vector<int64_t> vector_targets() {
+  std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  std::erase_if(targets, [](int64_t target) { return target == HWY_SCALAR || target == HWY_EMU128; });
+  return targets;
+}
+
+}  // namespace
+
+ByteLevels ByteLevels::nearest_to(const Levels& levels) {
+  ByteLevels nearest;
+  // Nothing requires 1.0 to become 127. Some other steps fit the 16 levels about twice as well.
+  float least_error = std::numeric_limits<float>::infinity();
+  for (int sixteenths = 96 * 16; sixteenths <= 127 * 16; ++sixteenths) {
+    const float candidate = 16 / static_cast<float>(sixteenths);
+    float error = 0;
+    for (const float level : levels) {
+      const float miss = level - (std::rint(level / candidate) * candidate);
+      error += miss * miss;
+    }
+    if (error < least_error) {
+      least_error = error;
+      nearest.step = candidate;
+    }
+  }
+  for (size_t code = 0; code < levels.size(); ++code) {
+    nearest.integers[code] = static_cast<int8_t>(std::rint(levels[code] / nearest.step));
+  }
+  return nearest;
+}
+
+Kernels best_kernels() {
+  Kernels kernels = plain_kernels();
+  const std::vector<int64_t> targets = vector_targets();
+  if (targets.empty()) return kernels;
+  kernels.instruction_set = targets.front() == HWY_AVX3 ? "AVX-512" : hwy::TargetName(targets.front());
+  for (const auto install :
+       {install_narrow_quantized, install_narrow_dense, install_wide, install_attention, install_rows}) {
+    install(kernels);
+  }
+  return kernels;
+}
+
+std::vector<Kernels> all_vector_kernels() {
+  std::vector<Kernels> all;
+  for (const int64_t target : vector_targets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    all.push_back(best_kernels());
+  }
+  hwy::SetSupportedTargetsForTest(0);
+  return all;
+}
+
+}  // namespace shoal::cpu

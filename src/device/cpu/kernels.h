@@ -1,0 +1,116 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/matrix.h"
+#include "device/operands.h"
+
+// The CPU's inner loops. Each runs on one thread; the files beside this one cut work into tiles for them.
+
+namespace shoal::cpu {
+
+// A 4-bit format's levels as the nearest integers: level = integer * step.
+struct ByteLevels {
+  static ByteLevels nearest_to(const Levels& levels);
+
+  std::array<int8_t, 16> integers = {};
+  float step = 0;
+};
+
+// output = input * transpose(piece) + bias, for the piece's outputs.
+struct Product {
+  const MatrixPiece* piece = nullptr;
+  const ByteLevels* byte_levels = nullptr;
+  const float* bias = nullptr;
+  Tensor input;                 // [tokens, piece->width]: already padded
+  std::byte* packed = nullptr;  // the input as the kernel wants it
+  Tensor output;
+
+  void store(int64_t token, int64_t row, float value) const {
+    const int64_t column = piece->output_of(row);
+    output.row(token)[column] = bias != nullptr ? value + bias[column] : value;
+  }
+};
+
+inline constexpr int64_t kMaxProductTokens = 256;
+
+struct ProductKernel {
+  // Packing is optional. It works on groups of `pack_group` tokens, and depends on the piece's width and
+  // scale span alone.
+  int64_t pack_group = 1;
+  int64_t (*packed_bytes)(const Product&) = nullptr;
+  void (*pack)(const Product&, Range tokens) = nullptr;
+
+  int64_t row_multiple = 1;  // row ranges of such sizes waste nothing
+  void (*multiply)(const Product&, Range rows) = nullptr;
+};
+
+// The pages of one key/value head. Its part of a page is the values as [token][size], then the keys as
+// [size][token], so that both products of attention run along vectors and need no sums across lanes.
+struct HeadPages {
+  std::byte* first = nullptr;  // the head's part of page 0
+  int64_t page_bytes = 0;
+  int64_t size = 0;
+  DType dtype = DType::f32;
+
+  template <typename T>
+  T* values(int64_t page) const {
+    return reinterpret_cast<T*>(first + (page * page_bytes));
+  }
+  template <typename T>
+  T* keys(int64_t page) const {
+    return values<T>(page) + (kPageTokens * size);
+  }
+};
+
+// A key or value beyond this is cached as this, since infinity would turn the softmax into NaN.
+inline constexpr float kMaxFloat16 = 65504;
+
+// Queries that read the same key/value head of the same sequence.
+struct AttentionTile {
+  static constexpr int64_t kMaxRows = 48;
+
+  struct Row {
+    const float* query = nullptr;
+    float* output = nullptr;
+    Range visible;  // key positions; never empty, and neither end moves back from row to row
+  };
+
+  HeadPages head;
+  const int32_t* pages = nullptr;
+  float score_scale = 1;
+  int64_t row_count = 0;
+  std::array<Row, kMaxRows> rows;
+};
+
+struct Kernels {
+  std::string instruction_set;
+
+  // Narrow products have few tokens and run at the speed of memory; wide ones at the speed of arithmetic.
+  ProductKernel narrow_quantized;  // 4-bit weights, integer activations
+  ProductKernel narrow_dense;      // float weights, float32 arithmetic
+  ProductKernel wide_integer;      // any weights, 16-bit integer arithmetic
+  ProductKernel wide_float;        // any weights, float32 arithmetic
+
+  void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key, const float* value) = nullptr;
+  void (*attend)(const AttentionTile& tile) = nullptr;
+
+  void (*normalize)(const Normalization& norm, const float* input, float* output) = nullptr;
+  // output = activation(input) * factor. The factor is optional, and the output may be either.
+  void (*activate)(Activation activation, const float* input, const float* factor, float* output,
+                   int64_t count) = nullptr;
+  float (*log_sum_exp)(const float* values, int64_t count) = nullptr;
+};
+
+// The obvious loops: the oracle for the others, and what a CPU without vector instructions runs.
+Kernels plain_kernels();
+// The fastest that this CPU runs.
+Kernels best_kernels();
+// One set for each instruction set that this CPU runs, best first. For tests and benchmarks; not thread-safe.
+std::vector<Kernels> all_vector_kernels();
+
+}  // namespace shoal::cpu

@@ -1,0 +1,124 @@
+#include "device/cpu/linear.h"
+
+#include <algorithm>
+#include <span>
+
+#include "core/error.h"
+
+namespace shoal::cpu {
+namespace {
+
+const ProductKernel& kernel_for(const Context& context, const MatrixPiece& piece, int64_t tokens) {
+  // Where the wide kernels overtake the narrow ones, measured on AVX2.
+  constexpr int64_t kMaxNarrowQuantized = 12;
+  constexpr int64_t kMaxNarrowDense = 6;
+  const Kernels& kernels = context.kernels;
+  if (!piece.quantized && tokens <= kMaxNarrowDense) return kernels.narrow_dense;
+  if (context.precision == Precision::f32) return kernels.wide_float;
+  return piece.quantized && tokens <= kMaxNarrowQuantized ? kernels.narrow_quantized : kernels.wide_integer;
+}
+
+bool take_the_same_input(const MatrixPiece& a, const MatrixPiece& b) {
+  const auto span_of = [](const MatrixPiece& piece) { return piece.quantized ? piece.quantized->span : 0; };
+  return a.lead == b.lead && a.width == b.width && span_of(a) == span_of(b);
+}
+
+Tensor padded_for(const MatrixPiece& piece, Tensor input, ScratchMemory& scratch) {
+  if (piece.width == input.cols) return input;
+  const Tensor padded = Tensor::of(scratch.at_least<float>(input.rows * piece.width), input.rows, piece.width);
+  for (int64_t token = 0; token < input.rows; ++token) {
+    std::fill_n(padded.row(token), piece.width, 0);
+    std::copy_n(input.row(token), input.cols, padded.row(token) + piece.lead);
+  }
+  return padded;
+}
+
+void pack_input(Context& context, const ProductKernel& kernel, Product& product) {
+  product.input = padded_for(*product.piece, product.input, context.padded_input);
+  if (kernel.pack == nullptr) return;
+  product.packed = context.packed_input.at_least<std::byte>(kernel.packed_bytes(product));
+  const int64_t tokens = product.input.rows;
+  context.for_each(ceil_div(tokens, kernel.pack_group), tokens * product.input.cols,
+                   [&](int64_t group) { kernel.pack(product, nth_run(group, kernel.pack_group, tokens)); });
+}
+
+// Enough rows to stream well, few enough to stay cached for a second pass and to keep all threads busy.
+int64_t rows_per_task(const Context& context, const ProductKernel& kernel, const MatrixPiece& piece, int64_t rows) {
+  constexpr int64_t kTaskBytes = int64_t{256} << 10;
+  const int64_t wanted = std::min(ceil_div(kTaskBytes, piece.row_bytes()), ceil_div(rows, int64_t{2} * context.threads));
+  return round_up(wanted, kernel.row_multiple);
+}
+
+// Multiplies the weight's pieces in `run`, which all take the same input.
+void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Product product) {
+  const std::span pieces = std::span(weight.pieces).subspan(run.begin, run.size());
+  product.piece = &pieces.front();
+  const ProductKernel& kernel = kernel_for(context, pieces.front(), product.input.rows);
+  pack_input(context, kernel, product);
+
+  int64_t rows = 0;
+  for (const MatrixPiece& piece : pieces) rows += piece.rows;
+  const int64_t task_rows = rows_per_task(context, kernel, pieces.front(), rows);
+  int64_t tasks = 0;
+  for (const MatrixPiece& piece : pieces) tasks += ceil_div(piece.rows, task_rows);
+  context.for_each(tasks, rows * product.input.rows * product.input.cols, [&](int64_t task) {
+    int64_t index = run.begin;
+    for (; task * task_rows >= weight.pieces[index].rows; ++index) {
+      task -= ceil_div(weight.pieces[index].rows, task_rows);
+    }
+    Product part = product;
+    part.piece = &weight.pieces[index];
+    part.byte_levels = &weight.byte_levels[index];
+    kernel.multiply(part, nth_run(task, task_rows, part.piece->rows));
+  });
+}
+
+void fill_with_bias(const float* bias, Tensor output) {
+  for (int64_t token = 0; token < output.rows; ++token) {
+    for (int64_t i = 0; i < output.cols; ++i) output.row(token)[i] = bias != nullptr ? bias[i] : 0;
+  }
+}
+
+}  // namespace
+
+CpuWeight::CpuWeight(Matrix matrix) : Weight(matrix), pieces(std::move(matrix.pieces)) {
+  for (const MatrixPiece& piece : pieces) {
+    byte_levels.push_back(piece.quantized ? ByteLevels::nearest_to(piece.quantized->levels) : ByteLevels());
+  }
+}
+
+void linear(Context& context, const CpuWeight& weight, const float* bias, Tensor input, Tensor output) {
+  expect(input.cols == weight.inputs() && output.cols == weight.outputs() && input.rows == output.rows,
+         "tensors that fit the matrix");
+  if (input.empty()) {
+    fill_with_bias(bias, output);
+    return;
+  }
+  const int64_t passes = ceil_div(input.rows, kMaxProductTokens);
+  const int64_t pass_tokens = round_up(ceil_div(input.rows, passes), context.kernels.wide_float.pack_group);
+  for (int64_t pass = 0; pass < ceil_div(input.rows, pass_tokens); ++pass) {
+    const Range tokens = nth_run(pass, pass_tokens, input.rows);
+    const Product product = {.bias = bias, .input = input.row_range(tokens), .output = output.row_range(tokens)};
+    const int64_t count = std::ssize(weight.pieces);
+    for (Range run; run.end < count; run.begin = run.end) {
+      while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end])) ++run.end;
+      multiply_pieces(context, weight, run, product);
+    }
+  }
+}
+
+void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids, float scale,
+                    Tensor output) {
+  for (const MatrixPiece& piece : table.pieces) {
+    auto* values = context.padded_input.at_least<float>(piece.width);
+    for (int64_t token = 0; token < output.rows; ++token) {
+      const int64_t offset = ids[token] - first_id - piece.first_output;
+      if (offset < 0 || offset % piece.output_step != 0 || offset / piece.output_step >= piece.rows) continue;
+      decode_row(piece, offset / piece.output_step, values);
+      float* sum = output.row(token);
+      for (int64_t i = 0; i < output.cols; ++i) sum[i] += scale * values[piece.lead + i];
+    }
+  }
+}
+
+}  // namespace shoal::cpu

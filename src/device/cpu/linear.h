@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "device/cpu/context.h"
+#include "device/device.h"
+
+namespace shoal::cpu {
+
+// The CPU computes on a matrix where the loader left it, which may be the checkpoint's own pages.
+struct CpuWeight final : Weight {
+  explicit CpuWeight(Matrix matrix);
+
+  std::vector<MatrixPiece> pieces;
+  std::vector<ByteLevels> byte_levels;  // per piece
+};
+
+void linear(Context& context, const CpuWeight& weight, const float* bias, Tensor input, Tensor output);
+void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids, float scale,
+                    Tensor output);
+
+}  // namespace shoal::cpu

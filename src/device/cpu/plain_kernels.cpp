@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "device/cpu/kernels.h"
+
+namespace shoal::cpu {
+namespace {
+
+void multiply(const Product& product, Range rows) {
+  std::vector<float> weights(product.piece->width);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    decode_row(*product.piece, row, weights.data());
+    for (int64_t token = 0; token < product.input.rows; ++token) {
+      const float* input = product.input.row(token);
+      double sum = 0;
+      for (size_t i = 0; i < weights.size(); ++i) sum += double{weights[i]} * input[i];
+      product.store(token, row, static_cast<float>(sum));
+    }
+  }
+}
+
+std::byte* value_address(const HeadPages& head, int64_t slot, int64_t i) {
+  const int64_t element = (slot % kPageTokens * head.size) + i;
+  return head.values<std::byte>(slot / kPageTokens) + (element * size_of(head.dtype));
+}
+
+std::byte* key_address(const HeadPages& head, int64_t slot, int64_t i) {
+  const int64_t element = (kPageTokens * head.size) + (i * kPageTokens) + (slot % kPageTokens);
+  return head.values<std::byte>(slot / kPageTokens) + (element * size_of(head.dtype));
+}
+
+void store_key_value(const HeadPages& head, int64_t slot, const float* key, const float* value) {
+  const auto store = [&](float number, std::byte* address) {
+    if (head.dtype == DType::f16) number = std::clamp(number, -kMaxFloat16, kMaxFloat16);
+    narrow({&number, 1}, head.dtype, address);
+  };
+  for (int64_t i = 0; i < head.size; ++i) {
+    store(key[i], key_address(head, slot, i));
+    store(value[i], value_address(head, slot, i));
+  }
+}
+
+float log_sum_exp(const float* values, int64_t count) {
+  float peak = std::numeric_limits<float>::lowest();
+  for (int64_t i = 0; i < count; ++i) peak = std::max(peak, values[i]);
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += std::exp(double{values[i]} - peak);
+  return static_cast<float>(peak + std::log(sum));
+}
+
+void attend_row(const AttentionTile& tile, const AttentionTile::Row& row) {
+  const HeadPages& head = tile.head;
+  const auto load = [&](auto address_of, int64_t position, int64_t i) {
+    const int64_t slot = (tile.pages[position / kPageTokens] * kPageTokens) + (position % kPageTokens);
+    float number = 0;
+    widen(head.dtype, address_of(head, slot, i), {&number, 1});
+    return double{number};
+  };
+  std::vector<float> weights;
+  for (int64_t position = row.visible.begin; position < row.visible.end; ++position) {
+    double score = 0;
+    for (int64_t i = 0; i < head.size; ++i) score += row.query[i] * load(key_address, position, i);
+    weights.push_back(static_cast<float>(score * tile.score_scale));
+  }
+  const float total = log_sum_exp(weights.data(), std::ssize(weights));
+  for (float& weight : weights) weight = std::exp(weight - total);
+  for (int64_t i = 0; i < head.size; ++i) {
+    double sum = 0;
+    for (int64_t j = 0; j < std::ssize(weights); ++j) {
+      sum += weights[j] * load(value_address, row.visible.begin + j, i);
+    }
+    row.output[i] = static_cast<float>(sum);
+  }
+}
+
+void attend(const AttentionTile& tile) {
+  for (int64_t row = 0; row < tile.row_count; ++row) attend_row(tile, tile.rows[row]);
+}
+
+void normalize(const Normalization& norm, const float* input, float* output) {
+  const auto width = static_cast<double>(norm.width);
+  double mean = 0;
+  if (norm.kind == Normalization::layer) {
+    for (int64_t i = 0; i < norm.width; ++i) mean += input[i] / width;
+  }
+  double variance = 0;
+  for (int64_t i = 0; i < norm.width; ++i) variance += (input[i] - mean) * (input[i] - mean) / width;
+  for (int64_t i = 0; i < norm.width; ++i) {
+    const double scaled = (input[i] - mean) / std::sqrt(variance + norm.epsilon) * norm.weight[i];
+    output[i] = static_cast<float>(norm.bias != nullptr ? scaled + norm.bias[i] : scaled);
+  }
+}
+
+double activation_of(Activation activation, double x) {
+  if (activation == Activation::silu) return x / (1 + std::exp(-x));
+  if (activation == Activation::quick_gelu) return x / (1 + std::exp(-1.702 * x));
+  return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x)))) / 2;
+}
+
+void activate(Activation activation, const float* input, const float* factor, float* output, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    output[i] = static_cast<float>(activation_of(activation, input[i]) * (factor != nullptr ? factor[i] : 1));
+  }
+}
+
+}  // namespace
+
+Kernels plain_kernels() {
+  const ProductKernel product = {.multiply = multiply};
+  return {.instruction_set = "plain",
+          .narrow_quantized = product,
+          .narrow_dense = product,
+          .wide_integer = product,
+          .wide_float = product,
+          .store_key_value = store_key_value,
+          .attend = attend,
+          .normalize = normalize,
+          .activate = activate,
+          .log_sum_exp = log_sum_exp};
+}
+
+}  // namespace shoal::cpu

@@ -1,0 +1,139 @@
+// Included once per instruction set, hence Highway's toggling guard.
+#if defined(SHOAL_SIMD_COMMON_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SHOAL_SIMD_COMMON_INL_H
+#undef SHOAL_SIMD_COMMON_INL_H
+#else
+#define SHOAL_SIMD_COMMON_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "device/cpu/kernels.h"
+
+#undef SHOAL_HAS_VECTORS
+#define SHOAL_HAS_VECTORS (HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
+
+// Register tiles are arrays, which stay in registers only if their loops vanish.
+#undef SHOAL_UNROLL
+#define SHOAL_UNROLL _Pragma("GCC unroll 16")
+
+#if SHOAL_HAS_VECTORS
+HWY_BEFORE_NAMESPACE();
+namespace shoal::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+inline constexpr FloatTag kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+// 4-bit codes are unpacked at most one block at a time, which is 256 bits.
+using CodeTag = hn::CappedTag<uint8_t, kBlockValues / 2>;
+using Codes = hn::Vec<CodeTag>;
+inline constexpr CodeTag kCodes;
+inline constexpr int64_t kCodeBytes = hn::MaxLanes(kCodes);
+
+inline constexpr int64_t kCacheLineBytes = 64;
+
+template <typename T, size_t Rows, size_t Columns>
+using Grid = std::array<std::array<T, Columns>, Rows>;
+
+template <typename Tag, typename Vector>
+HWY_INLINE float sum_of(Tag tag, Vector vector) {
+  return hn::GetLane(hn::SumOfLanes(tag, vector));
+}
+
+HWY_INLINE float max_of(Floats vector) { return hn::GetLane(hn::MaxOfLanes(kFloats, vector)); }
+
+// T is float, hwy::float16_t or hwy::bfloat16_t.
+template <typename T>
+HWY_INLINE Floats load_floats(const T* stored) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(kFloats, stored);
+  } else {
+    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, FloatTag>(), stored));
+  }
+}
+
+// The same for `count` values, which may be fewer than a vector; the other lanes are zero.
+template <typename T>
+HWY_INLINE Floats load_some(const T* stored, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) return load_floats(stored);
+  std::array<T, kLanes> padded = {};
+  std::copy_n(stored, count, padded.begin());
+  return load_floats(padded.data());
+}
+
+HWY_INLINE void store_some(Floats vector, float* destination, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) {
+    hn::StoreU(vector, kFloats, destination);
+    return;
+  }
+  std::array<float, kLanes> lanes;
+  hn::StoreU(vector, kFloats, lanes.data());
+  std::copy_n(lanes.begin(), count, destination);
+}
+
+// e^x for x <= 0, passing NaN on. Results that could turn subnormal in a product, and slow it, are zero.
+HWY_INLINE Floats exp_of_negative(Floats x) {
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -60)), hn::Exp(kFloats, x));
+}
+
+struct Magnitudes {
+  float largest = 0;
+  float sum = 0;
+};
+
+// Both are NaN if any value is not finite, so that scales derived from them pass the fault on.
+HWY_INLINE Magnitudes magnitudes_of(const float* values, int64_t count) {
+  std::array<Floats, 2> largest = {hn::Zero(kFloats), hn::Zero(kFloats)};
+  std::array<Floats, 2> sum = largest;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats magnitude = hn::Abs(load_some(values + i, count - i));
+    // Alternating between two accumulators halves the chain of dependent additions.
+    largest = {largest[1], hn::Max(largest[0], magnitude)};
+    sum = {sum[1], hn::Add(sum[0], magnitude)};
+  }
+  const float total = sum_of(kFloats, hn::Add(sum[0], sum[1]));
+  if (!std::isfinite(total)) return {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::quiet_NaN()};
+  return {max_of(hn::Max(largest[0], largest[1])), total};
+}
+
+// 1 / step, or 0 where that would not be finite: such values round to zero.
+HWY_INLINE float inverse_of(float step) { return step >= std::numeric_limits<float>::min() ? 1 / step : 0; }
+
+// The fast twin of decode_scales. Returns the piece's own scales if they are floats, else fills `buffer`.
+HWY_INLINE const float* row_scales(const MatrixPiece& piece, const BlockScales& blocks, int64_t row, Range wanted,
+                                   float* HWY_RESTRICT buffer) {
+  const int64_t per_row = blocks.span == kBlockValues ? piece.width / kBlockValues : piece.width / (kBlockValues / 2);
+  const int64_t start = (row * per_row) + wanted.begin;
+  if (!blocks.nested) return blocks.scales.data<float>() + start;
+
+  const NestedScales& nested = *blocks.nested;
+  const uint8_t* codes = blocks.scales.data<uint8_t>() + start;
+  const float* levels = nested.levels.data<float>();
+  const int64_t first_index = nested.first_index + (row * nested.row_step) + wanted.begin;
+  const float* group_scale = nested.group_scales.data<float>() + (first_index / nested.group_size);
+  int64_t group_end = nested.group_size - (first_index % nested.group_size);
+  for (int64_t i = 0; i < wanted.size(); group_end += nested.group_size) {
+    const float scale = *group_scale++;
+    const float offset = nested.offset;
+    for (const int64_t end = std::min(group_end, wanted.size()); i < end; ++i) {
+      buffer[i] = (levels[codes[i]] * scale) + offset;
+    }
+  }
+  return buffer;
+}
+
+}  // namespace shoal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif  // SHOAL_HAS_VECTORS
+
+#endif  // guard

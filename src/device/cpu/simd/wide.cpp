@@ -1,0 +1,361 @@
+// Any weights times many tokens.
+//
+// Vectors run across tokens and weights are broadcast, so weights need no transposing: a few rows at a time
+// are decoded from the checkpoint's layout into a panel that stays in the first-level cache. Both sides are
+// cut along the inputs into chunks of 32-bit words. A word is one float, or two 16-bit integers under one
+// scale per chunk; the integers do twice the work per instruction.
+
+#include <cstring>
+
+#include "device/cpu/simd/install.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "device/cpu/simd/wide.cpp"
+#include <hwy/foreach_target.h>
+// The headers below must follow foreach_target.h.
+#include "device/cpu/simd/common-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace shoal::cpu::HWY_NAMESPACE {
+namespace {
+#if SHOAL_HAS_VECTORS
+
+using IntTag = hn::RebindToSigned<FloatTag>;
+using Ints = hn::Vec<IntTag>;
+constexpr IntTag kInts;
+
+constexpr int64_t kChunkWords = 256;
+constexpr int64_t kPanelRows = 6;             // with two vectors of tokens, 12 of AVX2's 16 registers
+constexpr int64_t kTileTokens = 2 * kLanes;
+constexpr int64_t kBlockRows = 16 * kPanelRows;  // panels that share a chunk of tokens while it is cached
+
+template <typename T>
+HWY_INLINE void widen_values(const uint8_t* row, Range inputs, float* values) {
+  const T* stored = reinterpret_cast<const T*>(row) + inputs.begin;
+  for (int64_t i = 0; i < inputs.size(); i += kLanes) {
+    hn::Store(load_some(stored + i, inputs.size() - i), kFloats, values + i);
+  }
+}
+
+// Fills whole vectors.
+void widen_dense(const MatrixPiece& piece, int64_t row, Range inputs, float* values) {
+  if (piece.dtype == DType::f32) widen_values<float>(piece.row_data(row), inputs, values);
+  if (piece.dtype == DType::f16) widen_values<hwy::float16_t>(piece.row_data(row), inputs, values);
+  if (piece.dtype == DType::bf16) widen_values<hwy::bfloat16_t>(piece.row_data(row), inputs, values);
+}
+
+// The two arithmetics have the same members. `encode_*` write a chunk's words and return its scale.
+struct FloatArithmetic {
+  using Word = float;
+  static constexpr int64_t kValuesPerWord = 1;
+
+  struct Accumulator {
+    Floats sum;
+
+    HWY_INLINE void clear() { sum = hn::Zero(kFloats); }
+    HWY_INLINE void add_product(Floats a, Floats b) { sum = hn::MulAdd(a, b, sum); }
+    HWY_INLINE Floats total() const { return sum; }
+  };
+
+  explicit FloatArithmetic(const MatrixPiece& matrix) : piece(matrix) {}
+
+  static float encode_activations(const float* values, int64_t count, Word* words) {
+    std::copy_n(values, count, words);
+    return 1;
+  }
+
+  float encode_weights(int64_t row, Range inputs, Word* words) const {
+    if (!piece.quantized) {
+      widen_dense(piece, row, inputs, words);
+      return 1;
+    }
+    const BlockScales& blocks = *piece.quantized;
+    std::array<float, 2 * kChunkWords / kBlockValues> buffer;
+    const float* scales =
+        row_scales(piece, blocks, row, {inputs.begin / blocks.span, inputs.end / blocks.span}, buffer.data());
+    const uint8_t* codes = piece.row_data(row) + (inputs.begin / 2);
+    for (int64_t i = 0; i < inputs.size() / 2; ++i) {
+      words[2 * i] = blocks.levels[codes[i] >> 4];
+      words[(2 * i) + 1] = blocks.levels[codes[i] & 15];
+    }
+    for (int64_t start = 0; start < inputs.size(); start += blocks.span) {
+      const Floats scale = hn::Set(kFloats, *scales++);
+      for (int64_t i = start; i < start + blocks.span; i += kLanes) {
+        hn::Store(hn::Mul(hn::Load(kFloats, words + i), scale), kFloats, words + i);
+      }
+    }
+    return 1;
+  }
+
+  const MatrixPiece& piece;
+};
+
+class IntegerArithmetic {
+ public:
+  using Word = int32_t;
+  static constexpr int64_t kValuesPerWord = 2;
+
+  struct Accumulator {
+    Ints sum;
+    Ints spare;  // only NEON uses it
+
+    HWY_INLINE void clear() { sum = spare = hn::Zero(kInts); }
+    HWY_INLINE void add_product(Ints a, Ints b) {
+      const hn::Repartition<int16_t, IntTag> shorts;
+      sum = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(shorts, a), hn::BitCast(shorts, b), sum, spare);
+    }
+    HWY_INLINE Floats total() const { return hn::ConvertTo(kFloats, hn::RearrangeToOddPlusEven(sum, spare)); }
+  };
+
+  explicit IntegerArithmetic(const MatrixPiece& piece) : piece_(piece) {
+    if (!piece.quantized) return;
+    for (size_t code = 0; code < low_bytes_.size(); ++code) {
+      const auto level = static_cast<uint16_t>(std::lrint(piece.quantized->levels[code] * kMaxShort));
+      low_bytes_[code] = static_cast<uint8_t>(level);
+      high_bytes_[code] = static_cast<uint8_t>(level >> 8);
+    }
+  }
+
+  static float encode_activations(const float* values, int64_t count, Word* words) {
+    const Magnitudes magnitudes = magnitudes_of(values, count);
+    return round_to_shorts(values, count, std::max(magnitudes.sum / kMaxActivationSum, magnitudes.largest / kMaxShort), words);
+  }
+
+  HWY_INLINE float encode_weights(int64_t row, Range inputs, Word* words) const {
+    if (piece_.quantized) return encode_codes(*piece_.quantized, row, inputs, words);
+    HWY_ALIGN std::array<float, kChunkValues> values;
+    widen_dense(piece_, row, inputs, values.data());
+    const float step = magnitudes_of(values.data(), inputs.size()).largest / kMaxWeight;
+    return round_to_shorts(values.data(), inputs.size(), step, words);
+  }
+
+ private:
+  static constexpr int64_t kChunkValues = kChunkWords * kValuesPerWord;
+  static constexpr float kMaxShort = 32767;
+  // A chunk's dot product is at most the largest weight times the sum of the activations' magnitudes. That
+  // bound keeps it within 32 bits, rounding included, and leaves an outlier the full 16.
+  static constexpr float kMaxWeight = 4095;
+  static constexpr float kMaxActivationSum = (0x1p31F / kMaxWeight) - kChunkValues;
+
+  static HWY_INLINE float round_to_shorts(const float* values, int64_t count, float step, Word* words) {
+    const hn::Rebind<int16_t, IntTag> shorts;
+    const Floats inverse = hn::Set(kFloats, inverse_of(step));
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const Ints rounded = hn::NearestInt(hn::Mul(load_some(values + i, count - i), inverse));
+      hn::StoreU(hn::DemoteTo(shorts, rounded), shorts, reinterpret_cast<int16_t*>(words) + i);
+    }
+    return step;
+  }
+
+  // Interleaving works within 128-bit halves. Dealing the 32-bit words out to the halves first makes its
+  // results come out in order.
+  static HWY_INLINE Codes load_codes(const uint8_t* codes) {
+    const Codes loaded = hn::LoadU(kCodes, codes);
+    if constexpr (kCodeBytes == 16) return loaded;
+    const hn::Repartition<int32_t, CodeTag> words;
+    static constexpr std::array<int32_t, 8> kOrder = {0, 2, 4, 6, 1, 3, 5, 7};
+    const auto order = hn::SetTableIndices(words, kOrder.data());
+    return hn::BitCast(kCodes, hn::TableLookupLanes(hn::BitCast(words, loaded), order));
+  }
+
+  HWY_INLINE float encode_codes(const BlockScales& blocks, int64_t row, Range inputs, Word* words) const {
+    const int span_bits = blocks.span == kBlockValues ? 6 : 5;
+    const int64_t scale_count = inputs.size() >> span_bits;
+    std::array<float, 2 * kChunkValues / kBlockValues> buffer;
+    const float* scales =
+        row_scales(piece_, blocks, row, {inputs.begin >> span_bits, inputs.end >> span_bits}, buffer.data());
+    const float step = magnitudes_of(scales, scale_count).largest / kMaxWeight;
+    HWY_ALIGN std::array<Word, 2 * kChunkValues / kBlockValues> multiplier_words;
+    round_to_shorts(scales, scale_count, step, multiplier_words.data());
+    std::array<int16_t, 2 * kChunkValues / kBlockValues> multipliers;
+    std::memcpy(multipliers.data(), multiplier_words.data(), sizeof(multipliers));
+
+    const hn::Repartition<int16_t, CodeTag> shorts;
+    const hn::Repartition<Word, CodeTag> word_tag;
+    const Codes low_table = hn::LoadDup128(kCodes, low_bytes_.data());
+    const Codes high_table = hn::LoadDup128(kCodes, high_bytes_.data());
+    const uint8_t* codes = piece_.row_data(row) + (inputs.begin / 2);
+    for (int64_t byte = 0; byte < inputs.size() / 2; byte += kCodeBytes) {
+      const Codes both = load_codes(codes + byte);
+      const Codes even = hn::ShiftRight<4>(both);
+      const Codes odd = hn::And(both, hn::Set(kCodes, 15));
+      const std::array<Codes, 2> halves = {hn::InterleaveLower(kCodes, even, odd), hn::InterleaveUpper(kCodes, even, odd)};
+      SHOAL_UNROLL
+      for (int64_t half = 0; half < 2; ++half) {
+        const int64_t first_value = (2 * byte) + (half * kCodeBytes);
+        const auto multiplier = hn::Set(shorts, multipliers[first_value >> span_bits]);
+        const Codes low = hn::TableLookupBytes(low_table, halves[half]);
+        const Codes high = hn::TableLookupBytes(high_table, halves[half]);
+        const auto first = hn::MulFixedPoint15(hn::BitCast(shorts, hn::InterleaveLower(kCodes, low, high)), multiplier);
+        const auto second = hn::MulFixedPoint15(hn::BitCast(shorts, hn::InterleaveUpper(kCodes, low, high)), multiplier);
+        hn::Store(hn::BitCast(word_tag, first), word_tag, words + (first_value / 2));
+        hn::Store(hn::BitCast(word_tag, second), word_tag, words + (first_value / 2) + (kCodeBytes / 4));
+      }
+    }
+    return step;
+  }
+
+  const MatrixPiece& piece_;
+  // The levels in 15-bit fixed point.
+  HWY_ALIGN std::array<uint8_t, 16> low_bytes_ = {};
+  HWY_ALIGN std::array<uint8_t, 16> high_bytes_ = {};
+};
+
+// One chunk of one tile of tokens. The packed input is these as [chunk][tile].
+template <typename Word>
+struct TokenTile {
+  std::array<float, kTileTokens> scales;
+  Grid<Word, kChunkWords, kTileTokens> words;
+};
+
+// One chunk of a few rows of weights.
+template <typename Word>
+struct Panel {
+  HWY_ALIGN Grid<Word, kPanelRows, kChunkWords> words;
+  std::array<float, kPanelRows> scales;
+};
+
+using TileSums = std::array<float, kTileTokens>;
+
+template <typename Word, int64_t Vectors, typename Accumulator>
+HWY_NOINLINE void multiply_tile(const Panel<Word>& panel, const TokenTile<Word>& tile, int64_t word_count,
+                                TileSums* HWY_RESTRICT sums) {
+  const hn::ScalableTag<Word> tag;
+  Grid<Accumulator, kPanelRows, Vectors> accumulators;
+  SHOAL_UNROLL
+  for (int64_t i = 0; i < kPanelRows * Vectors; ++i) accumulators[i / Vectors][i % Vectors].clear();
+  for (int64_t word = 0; word < word_count; ++word) {
+    std::array<hn::Vec<decltype(tag)>, Vectors> tokens;
+    SHOAL_UNROLL
+    for (int64_t v = 0; v < Vectors; ++v) tokens[v] = hn::Load(tag, &tile.words[word][v * kLanes]);
+    SHOAL_UNROLL
+    for (int64_t r = 0; r < kPanelRows; ++r) {
+      const auto weight = hn::Set(tag, panel.words[r][word]);
+      SHOAL_UNROLL
+      for (int64_t v = 0; v < Vectors; ++v) accumulators[r][v].add_product(weight, tokens[v]);
+    }
+  }
+  SHOAL_UNROLL
+  for (int64_t r = 0; r < kPanelRows; ++r) {
+    SHOAL_UNROLL
+    for (int64_t v = 0; v < Vectors; ++v) {
+      const Floats scale = hn::Mul(hn::Load(kFloats, &tile.scales[v * kLanes]), hn::Set(kFloats, panel.scales[r]));
+      float* sum = &sums[r][v * kLanes];
+      hn::Store(hn::MulAdd(accumulators[r][v].total(), scale, hn::Load(kFloats, sum)), kFloats, sum);
+    }
+  }
+}
+
+template <typename Arithmetic>
+class WideProduct {
+ public:
+  static ProductKernel kernel() {
+    return {.pack_group = kTileTokens,
+            .packed_bytes = packed_bytes,
+            .pack = pack,
+            .row_multiple = kBlockRows,
+            .multiply = multiply};
+  }
+
+ private:
+  using Word = typename Arithmetic::Word;
+  using Accumulator = typename Arithmetic::Accumulator;
+  using BlockSums = Grid<TileSums, kMaxProductTokens / kTileTokens, kBlockRows>;
+  static constexpr int64_t kChunkValues = kChunkWords * Arithmetic::kValuesPerWord;
+
+  static int64_t tile_count(const Product& product) { return ceil_div(product.input.rows, kTileTokens); }
+  static int64_t chunk_count(const Product& product) { return ceil_div(product.input.cols, kChunkValues); }
+  static TokenTile<Word>* tiles_of(const Product& product, int64_t chunk) {
+    return reinterpret_cast<TokenTile<Word>*>(product.packed) + (chunk * tile_count(product));
+  }
+
+  static int64_t packed_bytes(const Product& product) {
+    return chunk_count(product) * tile_count(product) * int64_t{sizeof(TokenTile<Word>)};
+  }
+
+  static void pack(const Product& product, Range tokens) {
+    for (int64_t chunk = 0; chunk < chunk_count(product); ++chunk) {
+      const Range inputs = nth_run(chunk, kChunkValues, product.input.cols);
+      TokenTile<Word>& tile = tiles_of(product, chunk)[tokens.begin / kTileTokens];
+      if (tokens.size() < kTileTokens) tile = {};
+      for (int64_t t = 0; t < tokens.size(); ++t) {
+        HWY_ALIGN std::array<Word, kChunkWords> words;
+        const float* values = product.input.row(tokens.begin + t) + inputs.begin;
+        tile.scales[t] = Arithmetic::encode_activations(values, inputs.size(), words.data());
+        const int64_t word_count = ceil_div(inputs.size(), Arithmetic::kValuesPerWord);
+        for (int64_t word = 0; word < word_count; ++word) tile.words[word][t] = words[word];
+      }
+    }
+  }
+
+  // A chunk of a row is too short for the hardware to see a stream in it.
+  static void prefetch(const MatrixPiece& piece, Range rows, int64_t chunk) {
+    const int64_t bytes = piece.quantized ? kChunkValues / 2 : kChunkValues * size_of(piece.dtype);
+    for (int64_t row = rows.begin; row < std::min(rows.end, piece.rows); ++row) {
+      const uint8_t* start = piece.row_data(row) + (chunk * bytes);
+      for (int64_t byte = 0; byte <= bytes; byte += kCacheLineBytes) __builtin_prefetch(start + byte, 0, 2);
+    }
+  }
+
+  static void multiply_chunk(const Product& product, const Arithmetic& arithmetic, Range rows, int64_t chunk,
+                             BlockSums& sums) {
+    const Range inputs = nth_run(chunk, kChunkValues, product.input.cols);
+    const int64_t word_count = ceil_div(inputs.size(), Arithmetic::kValuesPerWord);
+    const TokenTile<Word>* tiles = tiles_of(product, chunk);
+    for (int64_t first = rows.begin; first < rows.end; first += kPanelRows) {
+      Panel<Word> panel;
+      for (int64_t r = 0; r < kPanelRows; ++r) {
+        // A short last panel repeats its last row.
+        panel.scales[r] = arithmetic.encode_weights(std::min(first + r, rows.end - 1), inputs, panel.words[r].data());
+      }
+      if (first + kPanelRows < rows.end) {
+        prefetch(*product.piece, Range{0, kPanelRows}.shifted(first + kPanelRows), chunk);
+      } else if (chunk + 1 < chunk_count(product)) {
+        prefetch(*product.piece, Range{0, kPanelRows}.shifted(rows.begin), chunk + 1);
+      }
+      for (int64_t tile = 0; tile < tile_count(product); ++tile) {
+        TileSums* tile_sums = &sums[tile][first - rows.begin];
+        if (product.input.rows - (tile * kTileTokens) > kLanes) {
+          multiply_tile<Word, 2, Accumulator>(panel, tiles[tile], word_count, tile_sums);
+        } else {
+          multiply_tile<Word, 1, Accumulator>(panel, tiles[tile], word_count, tile_sums);
+        }
+      }
+    }
+  }
+
+  static void multiply(const Product& product, Range all_rows) {
+    const Arithmetic arithmetic(*product.piece);
+    HWY_ALIGN BlockSums sums;
+    for (int64_t first = all_rows.begin; first < all_rows.end; first += kBlockRows) {
+      const Range rows = {first, std::min(first + kBlockRows, all_rows.end)};
+      std::memset(sums.data(), 0, tile_count(product) * sizeof(sums[0]));
+      for (int64_t chunk = 0; chunk < chunk_count(product); ++chunk) {
+        multiply_chunk(product, arithmetic, rows, chunk, sums);
+      }
+      for (int64_t token = 0; token < product.input.rows; ++token) {
+        const auto& tile_sums = sums[token / kTileTokens];
+        for (int64_t r = 0; r < rows.size(); ++r) product.store(token, first + r, tile_sums[r][token % kTileTokens]);
+      }
+    }
+  }
+};
+
+void install(Kernels& kernels) {
+  kernels.wide_integer = WideProduct<IntegerArithmetic>::kernel();
+  kernels.wide_float = WideProduct<FloatArithmetic>::kernel();
+}
+
+#else
+void install(Kernels& /*kernels*/) {}
+#endif
+}  // namespace
+}  // namespace shoal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shoal::cpu {
+HWY_EXPORT(install);
+void install_wide(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
+}  // namespace shoal::cpu
+#endif

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "core/matrix.h"
+#include "core/memory.h"
+#include "core/tensor.h"
+#include "device/operands.h"
+
+namespace shoal {
+
+// A matrix that a device has taken over, in whatever layout suits it.
+class Weight {
+ public:
+  explicit Weight(const Matrix& matrix) : outputs_(matrix.outputs), inputs_(matrix.inputs) {}
+  virtual ~Weight() = default;
+
+  int64_t outputs() const { return outputs_; }
+  int64_t inputs() const { return inputs_; }
+
+ private:
+  int64_t outputs_;
+  int64_t inputs_;
+};
+
+// The coarse operations that layers are made of. They take effect in the order of the calls, but only
+// `download` waits for them. Tensors have one row per token, and may be empty.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // For the log.
+  virtual std::string description() const = 0;
+  // Of the buffers between a norm and the next projection back into the residual stream, which is float32.
+  virtual DType activation_dtype() const = 0;
+  virtual DType cache_dtype() const = 0;
+
+  virtual Memory allocate(int64_t bytes) = 0;
+  virtual std::unique_ptr<Weight> place(Matrix matrix) = 0;
+  // `source` may be reused once this returns.
+  virtual void upload(std::span<const std::byte> source, void* destination) = 0;
+  virtual void download(const void* source, std::span<std::byte> destination) = 0;
+
+  // output = input * transpose(weight) + bias. The bias is optional.
+  virtual void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) = 0;
+  // Adds scale * table[id - first_id] to each row whose id is in this part of the table.
+  virtual void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
+                              Tensor output) = 0;
+
+  virtual void zero(Tensor tensor) = 0;
+  virtual void add(Tensor addend, Tensor sum) = 0;
+  // sum[i] += scale * source[rows[i]], unless rows[i] is negative.
+  virtual void add_rows(Tensor source, const int32_t* rows, float scale, Tensor sum) = 0;
+  // `output` may be `input`.
+  virtual void normalize(const Normalization& norm, Tensor input, Tensor output) = 0;
+  virtual void activate(Activation activation, Tensor values) = 0;
+  // values *= activation(gate)
+  virtual void gate(Activation activation, Tensor gate, Tensor values) = 0;
+  // values = limit * tanh(values / limit)
+  virtual void soft_cap(float limit, Tensor values) = 0;
+
+  // Row t becomes amplitude * (cos, then sin) of positions[t] * frequencies.
+  virtual void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions,
+                             Tensor angles) = 0;
+  // Rotates element i with element i + size / 2 in each head of `angles.cols` values.
+  virtual void rotate(Tensor angles, Tensor heads) = 0;
+  virtual void write_cache(const Heads& heads, Tensor keys, Tensor values, const int32_t* slots,
+                           const KvCache& cache) = 0;
+  // Causal attention. A token sees `window` positions, its own included; 0 means all.
+  virtual void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache,
+                             Tensor queries, Tensor output) = 0;
+  // Unmasked attention within each of `groups` equal runs of query rows and of key rows.
+  virtual void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
+                      Tensor output) = 0;
+
+  // For each row of a vocabulary share that starts at `first_token`: its summary, and its `candidate_count`
+  // best tokens in order, padded with kNoToken.
+  virtual void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
+                                LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) = 0;
+};
+
+}  // namespace shoal

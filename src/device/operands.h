@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "core/step.h"
+#include "core/tensor.h"
+
+// Plain descriptions of what the device's operations work on. Pointers are to device memory.
+
+namespace shoal {
+
+inline constexpr int64_t kMaxHeadSize = 512;
+
+struct Normalization {
+  enum Kind : uint8_t { rms, layer };
+
+  Kind kind = rms;
+  int64_t width = 0;  // a row is normalised in runs of this many values: all of it, or head by head
+  float epsilon = 0;
+  const float* weight = nullptr;
+  const float* bias = nullptr;  // optional
+};
+
+enum class Activation : uint8_t { silu, gelu_tanh, quick_gelu };
+
+// A rank's attention heads.
+struct Heads {
+  int64_t query_count = 0;
+  int64_t kv_count = 0;
+  int64_t size = 0;
+  int64_t group = 1;           // query heads per key/value head in the whole model
+  int64_t first_in_group = 0;  // the rank's share may start in the middle of a group
+  float score_scale = 1;
+
+  // The rank's query heads that read its key/value head `kv`.
+  Range readers_of(int64_t kv) const {
+    return {std::max<int64_t>((kv * group) - first_in_group, 0),
+            std::min(((kv + 1) * group) - first_in_group, query_count)};
+  }
+};
+
+// One layer's pages. Each holds keys and values of kPageTokens tokens for all of the rank's key/value heads,
+// in an order of the device's choosing.
+struct KvCache {
+  void* pages = nullptr;
+  DType dtype = DType::f32;
+};
+
+// A step's sequences and their pages.
+struct PagedBatch {
+  const StepSequence* sequences = nullptr;
+  int64_t sequence_count = 0;
+  const int32_t* pages = nullptr;
+};
+
+// Pads a list of candidates, with a logit of -infinity.
+inline constexpr int32_t kNoToken = std::numeric_limits<int32_t>::max();
+
+struct Candidate {
+  float logit = 0;
+  int32_t token = 0;
+};
+
+// Higher logits first, and of equal ones the lower id, so that every layout picks the same.
+constexpr bool is_better(const Candidate& a, const Candidate& b) {
+  return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
+}
+
+struct LogitQuery {
+  uint64_t noise_key = 0;
+  float temperature = 0;     // if positive, a token is drawn
+  int32_t known_token = -1;  // whose logit is wanted
+};
+
+// One rank's share of one row of logits, reduced to what sampling needs. Where the share has no answer, a
+// logit or score is -infinity.
+struct LogitSummary {
+  float log_sum_exp = 0;
+  float known_logit = 0;
+  float draw_score = 0;  // logit / temperature + gumbel_noise, of the token for which that is highest
+  Candidate draw;
+};
+
+}  // namespace shoal

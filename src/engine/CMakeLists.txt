@@ -1,0 +1,5 @@
+shoal_library(engine
+  SOURCES channel.cpp coordinator.cpp frontend.cpp reply.cpp request_json.cpp sampler.cpp scheduler.cpp
+          session.cpp token_choice.cpp wire.cpp worker.cpp
+  PUBLIC shoal_cluster shoal_models
+  PRIVATE shoal_cpu shoal_image Threads::Threads)

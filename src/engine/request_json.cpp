@@ -1,0 +1,118 @@
+#include "engine/request_json.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "image/image.h"
+
+namespace shoal {
+namespace {
+
+constexpr auto kKnownKeys = std::to_array<std::string_view>(
+    {"id", "prompt", "messages", "input_ids", "images", "raw", "max_tokens", "temperature", "top_p", "top_k", "seed",
+     "repetition_penalty", "stop", "ignore_eos", "top_logprobs", "prompt_logprobs", "return_prompt_ids"});
+
+GenerationOptions read_options(const JsonObject& line, GenerationOptions options) {
+  const auto override = [&]<typename T>(std::string_view key, std::optional<T>& value) {
+    if (line.has(key)) value = line.optional<T>(key);
+  };
+  override("max_tokens", options.max_tokens);
+  override("temperature", options.temperature);
+  override("top_p", options.top_p);
+  override("top_k", options.top_k);
+  override("repetition_penalty", options.repetition_penalty);
+  override("seed", options.seed);
+  if (line.has("stop")) options.stop = line.list<std::string>("stop");
+  options.ignore_eos = line.get("ignore_eos", options.ignore_eos);
+  options.raw = line.get("raw", options.raw);
+  options.top_logprobs = line.get("top_logprobs", options.top_logprobs);
+  options.prompt_logprobs = line.get("prompt_logprobs", options.prompt_logprobs);
+  options.return_prompt_ids = line.get("return_prompt_ids", options.return_prompt_ids);
+  return options;
+}
+
+// OpenAI's form: the content is a string, or a list of text and image parts.
+Message read_message(const JsonObject& object, std::vector<std::string>& images) {
+  Message message = {.role = object.required<std::string>("role")};
+  if (object.has("tool_calls")) object.reject("tool_calls", "is not supported");
+  if (object.is_text("content") || !object.has("content")) {
+    message.content = object.required<std::string>("content");
+    return message;
+  }
+  for (const JsonObject& part : object.list<JsonObject>("content")) {
+    const auto type = part.required<std::string>("type");
+    if (type == "text") {
+      message.content += (message.content.empty() ? "" : "\n") + part.required<std::string>("text");
+    } else if (type == "image_url") {
+      images.push_back(part.is_text("image_url") ? part.required<std::string>("image_url")
+                                                 : part.required<JsonObject>("image_url").required<std::string>("url"));
+    } else {
+      part.reject("type", fmt::format("is {}, but must be text or image_url", type));
+    }
+  }
+  return message;
+}
+
+// The double that prints as the float does, rather than with nine more digits.
+double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
+
+}  // namespace
+
+Request read_request(const JsonObject& line, const GenerationOptions& defaults, const Path& folder) {
+  Request request = {.prompt = line.optional<std::string>("prompt"),
+                     .images = line.list<std::string>("images"),
+                     .options = read_options(line, defaults)};
+  for (const JsonObject& message : line.list<JsonObject>("messages")) {
+    request.messages.push_back(read_message(message, request.images));
+  }
+  for (const int64_t id : line.list<int64_t>("input_ids")) {
+    if (id < 0 || id > std::numeric_limits<int32_t>::max()) {
+      line.reject("input_ids", fmt::format("holds {}, which is no token id", id));
+    }
+    request.input_ids.push_back(static_cast<int32_t>(id));
+  }
+  for (std::string& image : request.images) {
+    if (!is_url(image)) image = folder / image;
+  }
+  return request;
+}
+
+std::vector<std::string> unknown_request_keys(const JsonObject& line) {
+  std::vector<std::string> keys = line.keys();
+  std::erase_if(keys, [](const std::string& key) { return std::ranges::count(kKnownKeys, key) > 0; });
+  return keys;
+}
+
+std::string read_request_id(const JsonObject& line, const std::string& fallback) {
+  return line.has("id") ? line.json().at("id").dump() : fallback;
+}
+
+std::string write_result(const std::string& id, const Result& result) {
+  OrderedJson line = {{"id", OrderedJson::parse(id)}};
+  if (result.error) {
+    line["error"] = *result.error;
+    return to_text(line);
+  }
+  line["text"] = result.text;
+  line["token_ids"] = result.token_ids;
+  line["finish_reason"] = result.finish_reason == FinishReason::stop ? "stop" : "length";
+  line["usage"] = {{"prompt_tokens", result.prompt_tokens},
+                   {"completion_tokens", result.token_ids.size()},
+                   {"total_tokens", result.prompt_tokens + std::ssize(result.token_ids)}};
+  for (const Point& point : result.points) line["points"].push_back({point.x, point.y});
+  if (!result.prompt_token_ids.empty()) line["prompt_token_ids"] = result.prompt_token_ids;
+  for (const float logprob : result.prompt_logprobs) line["prompt_logprobs"].push_back(shortest(logprob));
+  for (const std::vector<TokenLogprob>& best : result.top_logprobs) {
+    OrderedJson pairs;
+    for (const TokenLogprob& token : best) pairs.push_back({token.id, shortest(token.logprob)});
+    line["top_logprobs"].push_back(std::move(pairs));
+  }
+  return to_text(line);
+}
+
+}  // namespace shoal

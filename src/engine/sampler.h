@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/step.h"
+#include "core/tensor_table.h"
+#include "layers/workspace.h"
+
+namespace shoal {
+
+// Samples from logits that are split by vocabulary over a tensor group. Ranks exchange a summary and their
+// best few tokens; a whole row travels only if a request's settings need it.
+class Sampler {
+ public:
+  Sampler(Device& device, Shard shard, int64_t vocabulary_size, int64_t max_rows);
+
+  int64_t max_rows() const { return max_rows_; }
+  // Where the rank's logits for `rows` requests are to be put.
+  Tensor logits(int64_t rows) const;
+
+  // Collective. Samples those logits for some of a step's requests. Only the group's first rank gets results.
+  StepResult sample(Runtime& runtime, const Step& step, std::span<const SampleRequest> requests);
+
+ private:
+  // What all ranks said of one row.
+  struct RowReport {
+    std::vector<LogitSummary> summaries;
+    std::vector<Candidate> candidates;
+  };
+
+  Range share_of(int index) const;
+  std::vector<RowReport> exchange_summaries(Runtime& runtime, const std::vector<LogitQuery>& queries,
+                                            int64_t candidate_count);
+  std::vector<Candidate> gather_row(Runtime& runtime, int64_t row);
+
+  Shard shard_;
+  int64_t vocabulary_size_;
+  int64_t max_rows_;
+  int64_t widest_share_;
+  Memory logits_;
+  Memory queries_;
+  Memory report_;    // summaries, then candidates
+  Memory gathered_;  // every rank's report, or one row
+};
+
+}  // namespace shoal

@@ -1,0 +1,71 @@
+#include "engine/token_choice.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/random.h"
+
+namespace shoal {
+namespace {
+
+// Keeps the fewest best tokens that together have `top_p` of the probability.
+void cut_to_nucleus(std::vector<Candidate>& candidates, const Sampling& sampling) {
+  const float peak = std::ranges::min(candidates, is_better).logit;
+  const auto weight_of = [&](const Candidate& candidate) -> double {
+    return std::exp((candidate.logit - peak) / sampling.temperature);
+  };
+  double total = 0;
+  for (const Candidate& candidate : candidates) total += weight_of(candidate);
+  // All tokens below this weigh less than the cut-off tail together, so they need not be sorted.
+  const double least_weight = total * (1 - sampling.top_p) / static_cast<double>(candidates.size());
+  const double least_logit = peak + (sampling.temperature * std::log(least_weight));
+  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.logit < std::min<double>(least_logit, peak); });
+  std::ranges::sort(candidates, is_better);
+
+  size_t kept = 0;
+  for (double sum = 0; kept < candidates.size() && sum < total * sampling.top_p; ++kept) sum += weight_of(candidates[kept]);
+  candidates.resize(std::max<size_t>(kept, 1));
+}
+
+}  // namespace
+
+bool draws_from_all(const Sampling& sampling) {
+  return sampling.temperature > 0 && sampling.top_k == 0 && sampling.top_p == 1 && !needs_whole_row(sampling);
+}
+
+bool needs_whole_row(const Sampling& sampling) {
+  if (sampling.repetition_penalty != 1 || sampling.top_logprobs > kMaxCandidates) return true;
+  return sampling.temperature > 0 && (sampling.top_k == 0 ? sampling.top_p < 1 : sampling.top_k > kMaxCandidates);
+}
+
+int64_t candidates_needed(const Sampling& sampling) {
+  if (needs_whole_row(sampling)) return 1;
+  return std::max({1, sampling.top_logprobs, sampling.temperature > 0 ? sampling.top_k : 0});
+}
+
+void penalize_repeats(std::span<Candidate> row, std::vector<int32_t> seen, float penalty) {
+  std::ranges::sort(seen);
+  seen.erase(std::unique(seen.begin(), seen.end()), seen.end());
+  for (const int32_t token : seen) {
+    if (token >= std::ssize(row)) break;
+    float& logit = row[token].logit;
+    logit = logit < 0 ? logit * penalty : logit / penalty;
+  }
+}
+
+int32_t choose_token(std::vector<Candidate> candidates, const Sampling& sampling, uint64_t noise_key) {
+  if (sampling.temperature > 0) {
+    if (sampling.top_k > 0 && sampling.top_k < std::ssize(candidates)) {
+      std::ranges::nth_element(candidates, candidates.begin() + sampling.top_k, is_better);
+      candidates.resize(sampling.top_k);
+    }
+    if (sampling.top_p < 1) cut_to_nucleus(candidates, sampling);
+    const float inverse = 1 / sampling.temperature;
+    for (Candidate& candidate : candidates) {
+      candidate.logit = (candidate.logit * inverse) + gumbel_noise(noise_key, candidate.token);
+    }
+  }
+  return std::ranges::min(candidates, is_better).token;
+}
+
+}  // namespace shoal

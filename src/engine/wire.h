@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "comm/communicator.h"
+#include "core/step.h"
+
+// Steps and results as bytes. All ranks run one binary, so the layout is the machine's own.
+
+namespace shoal {
+
+// Only the first stage needs a step's images. No step at all is the order to stop.
+Mailbox::Message encode_step(const std::optional<Step>& step, bool with_images);
+std::optional<Step> decode_step(const Mailbox::Message& message);
+
+Mailbox::Message encode_result(const StepResult& result);
+StepResult decode_result(const Mailbox::Message& message);
+
+}  // namespace shoal

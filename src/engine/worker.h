@@ -1,0 +1,39 @@
+#pragma once
+
+#include "engine/channel.h"
+#include "engine/sampler.h"
+#include "layers/decoder.h"
+#include "models/model.h"
+#include "plan/plan.h"
+
+namespace shoal {
+
+// The groups that a rank belongs to.
+struct RankGroups {
+  std::unique_ptr<Communicator> tensor;    // the ranks of its stage
+  std::unique_ptr<Communicator> pipeline;  // the ranks with its shard, one per stage
+};
+
+// One rank's share of the model, and the loop that runs steps on it.
+class Worker {
+ public:
+  // Loads the rank's slices.
+  Worker(const Model& model, const RankPlan& plan, const Limits& limits, Loader& loader, Device& device,
+         const RankGroups& groups);
+
+  // Returns when the coordinator closes the channel.
+  void serve(Channel& channel);
+
+ private:
+  StepResult run(const Step& step);
+  StepResult sample(const Step& step, Tensor hidden);
+
+  Stage stage_;
+  int64_t hidden_size_;
+  Communicator& pipeline_;
+  Runtime runtime_;
+  DecoderStage decoder_;
+  std::unique_ptr<Sampler> sampler_;  // on the last stage
+};
+
+}  // namespace shoal

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "image/image.h"
+
+namespace shoal {
+
+Image decode_jpeg(std::string_view bytes);
+Image decode_png(std::string_view bytes);
+
+// Turns the image as an EXIF block (from its TIFF header on) says. A broken or empty block changes nothing.
+Image turn_upright(Image image, std::string_view exif);
+
+}  // namespace shoal

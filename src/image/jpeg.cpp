@@ -1,0 +1,70 @@
+#include <turbojpeg.h>
+
+#include <memory>
+#include <new>
+
+#include "core/error.h"
+#include "image/codecs.h"
+
+namespace shoal {
+namespace {
+
+using namespace std::string_view_literals;
+
+// Walks the segments in front of the image data: 0xFF, a kind, a length that counts itself, the contents.
+std::string_view find_exif(std::string_view bytes) {
+  constexpr char kStartOfScan = '\xDA';
+  constexpr char kApp1 = '\xE1';
+  constexpr std::string_view kLabel = "Exif\0\0"sv;
+  for (size_t at = 2; at + 4 <= bytes.size() && bytes[at] == '\xFF' && bytes[at + 1] != kStartOfScan;) {
+    const size_t length = (size_t{static_cast<uint8_t>(bytes[at + 2])} << 8) | static_cast<uint8_t>(bytes[at + 3]);
+    if (length < 2) break;
+    const std::string_view contents = bytes.substr(at + 4, length - 2);
+    if (bytes[at + 1] == kApp1 && contents.starts_with(kLabel)) return contents.substr(kLabel.size());
+    at += 2 + length;
+  }
+  return {};
+}
+
+// Cameras write harmless oddities, which are only warnings. So is a cut file, which is not harmless.
+void check(tjhandle decoder, int status) {
+  if (status == 0) return;
+  const std::string_view message = tjGetErrorStr2(decoder);
+  if (tjGetErrorCode(decoder) == TJERR_FATAL || message.find("remature end") != std::string_view::npos) {
+    fail("damaged JPEG: {}", message);
+  }
+}
+
+}  // namespace
+
+Image decode_jpeg(std::string_view bytes) {
+  const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
+  if (decoder == nullptr) throw std::bad_alloc();
+  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
+  int width = 0;
+  int height = 0;
+  int subsampling = 0;
+  int colors = 0;
+  const int status = tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &subsampling, &colors);
+  // This call also fails on rare chroma subsamplings, which decode all the same.
+  if (width < 1 || height < 1) check(decoder.get(), status);
+  Image image = Image::of_size(width, height);
+  const auto decompress = [&](std::vector<uint8_t>& pixels, int format) {
+    check(decoder.get(), tjDecompress2(decoder.get(), data, bytes.size(), pixels.data(), width, 0, height, format,
+                                       TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS));
+  };
+  if (colors == TJCS_CMYK || colors == TJCS_YCCK) {
+    // Such files store 255 for no ink.
+    std::vector<uint8_t> inks(image.pixels.size() / kChannels * 4);
+    decompress(inks, TJPF_CMYK);
+    for (size_t i = 0; i < image.pixels.size(); ++i) {
+      const uint8_t* ink = &inks[i / kChannels * 4];
+      image.pixels[i] = static_cast<uint8_t>(((ink[i % kChannels] * ink[3]) + 127) / 255);
+    }
+  } else {
+    decompress(image.pixels, TJPF_RGB);
+  }
+  return turn_upright(std::move(image), find_exif(bytes));
+}
+
+}  // namespace shoal

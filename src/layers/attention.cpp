@@ -1,0 +1,34 @@
+#include "layers/attention.h"
+
+namespace shoal {
+
+QueryKeyValue::QueryKeyValue(const Heads& heads, Tensor fused)
+    : queries(fused.column_range({0, heads.query_count * heads.size})),
+      keys(fused.column_range(Range{0, heads.kv_count * heads.size}.shifted(queries.cols))),
+      values(fused.column_range({queries.cols + keys.cols, fused.cols})) {}
+
+CachedAttention::CachedAttention(const AttentionSpec& spec, Loader& loader, Device& device, int64_t pages)
+    : heads_(spec.heads.share_of(loader.shard())),
+      query_key_value_(spec.query_key_value, loader),
+      query_norm_(Norm::load_if(spec.query_norm, loader)),
+      key_norm_(Norm::load_if(spec.key_norm, loader)),
+      window_(spec.window),
+      rotary_(spec.rotary),
+      pages_(device.allocate(pages * kPageTokens * 2 * heads_.kv_count * heads_.size * size_of(device.cache_dtype()))) {}
+
+void CachedAttention::apply(Runtime& runtime, const StepLayout& layout, Tensor input, Tensor output) const {
+  Device& device = runtime.device;
+  Workspace::Frame frame(runtime.workspace);
+  const Tensor fused = frame.activations(input.rows, query_key_value_.outputs());
+  query_key_value_.apply(runtime, input, fused);
+  const auto [queries, keys, values] = QueryKeyValue(heads_, fused);
+  if (query_norm_) query_norm_->apply(runtime, queries, queries);
+  if (key_norm_) key_norm_->apply(runtime, keys, keys);
+  device.rotate(layout.rotary_angles[rotary_], fused.column_range({0, queries.cols + keys.cols}));
+
+  const KvCache cache = {pages_.data(), device.cache_dtype()};
+  device.write_cache(heads_, keys, values, layout.cache_slots, cache);
+  device.attend_cached(heads_, window_, layout.batch, cache, queries, output);
+}
+
+}  // namespace shoal

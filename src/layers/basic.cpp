@@ -1,0 +1,64 @@
+#include "layers/basic.h"
+
+namespace shoal {
+
+Linear::Linear(const LinearSpec& spec, Loader& loader)
+    : weight_(loader.matrix(spec.weights)), splits_inputs_(spec.splits_inputs) {
+  // A bias on partial sums must be added once, not by every rank.
+  const bool adds_bias = !spec.biases.empty() && (!splits_inputs_ || loader.shard().index == 0);
+  if (adds_bias) bias_ = loader.floats(spec.biases);
+}
+
+void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
+  runtime.device.linear(*weight_, bias_.data<float>(), input, output);
+  if (splits_inputs_) runtime.tensor_group.all_reduce(output);
+}
+
+Norm::Norm(const NormSpec& spec, Loader& loader)
+    : weight_(loader.floats({spec.weight}, spec.weight_offset)),
+      bias_(spec.bias ? loader.floats({*spec.bias}) : Memory()),
+      norm_{spec.kind, loader.spec(spec.weight).shape.front(), spec.epsilon, weight_.data<float>(), bias_.data<float>()} {}
+
+std::optional<Norm> Norm::load_if(const std::optional<NormSpec>& spec, Loader& loader) {
+  if (!spec) return std::nullopt;
+  return Norm(*spec, loader);
+}
+
+Mlp::Mlp(const MlpSpec& spec, Loader& loader)
+    : up_(spec.up, loader), down_(spec.down, loader), activation_(spec.activation), is_gated_(spec.is_gated) {}
+
+std::vector<Partition> Mlp::scratch(const MlpSpec& spec) { return std::vector(spec.is_gated ? 2 : 1, spec.width); }
+
+void Mlp::apply(Runtime& runtime, Tensor input, Tensor output) const {
+  Workspace::Frame frame(runtime.workspace);
+  const Tensor projected = frame.activations(input.rows, up_.outputs());
+  up_.apply(runtime, input, projected);
+  const Tensor inner = projected.column_range({0, is_gated_ ? projected.cols / 2 : projected.cols});
+  if (is_gated_) {
+    runtime.device.gate(activation_, projected.column_range({inner.cols, projected.cols}), inner);
+  } else {
+    runtime.device.activate(activation_, inner);
+  }
+  down_.apply(runtime, inner, output);
+}
+
+Embedding::Embedding(const DecoderSpec& spec, Loader& loader) : scale_(spec.embedding_scale) {
+  int64_t first_id = 0;
+  for (const TensorId id : spec.embeddings) {
+    const Partition& rows = loader.spec(id).row_parts.front();
+    tables_.push_back({loader.matrix({id}), first_id + loader.shard().share_of(rows).begin});
+    first_id += rows.size;
+  }
+}
+
+void Embedding::apply(Runtime& runtime, const std::vector<int32_t>& ids, Tensor output) const {
+  Workspace::Frame frame(runtime.workspace);
+  const int32_t* device_ids = frame.upload(ids);
+  runtime.device.zero(output);
+  for (const Table& table : tables_) {
+    runtime.device.add_embeddings(*table.rows, table.first_id, device_ids, scale_, output);
+  }
+  runtime.tensor_group.all_reduce(output);
+}
+
+}  // namespace shoal

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "layers/specs.h"
+#include "layers/workspace.h"
+#include "loader/loader.h"
+
+namespace shoal {
+
+// Split by outputs, it gives the rank's share of them. Split by inputs, it takes the rank's share of those and
+// gives the whole result on every rank.
+class Linear {
+ public:
+  Linear(const LinearSpec& spec, Loader& loader);
+
+  int64_t outputs() const { return weight_->outputs(); }
+  void apply(Runtime& runtime, Tensor input, Tensor output) const;
+
+ private:
+  std::shared_ptr<const Weight> weight_;
+  Memory bias_;
+  bool splits_inputs_;
+};
+
+class Norm {
+ public:
+  Norm(const NormSpec& spec, Loader& loader);
+  static std::optional<Norm> load_if(const std::optional<NormSpec>& spec, Loader& loader);
+
+  void apply(Runtime& runtime, Tensor input, Tensor output) const { runtime.device.normalize(norm_, input, output); }
+
+ private:
+  Memory weight_;
+  Memory bias_;
+  Normalization norm_;
+};
+
+class Mlp {
+ public:
+  Mlp(const MlpSpec& spec, Loader& loader);
+
+  // The buffers that `apply` takes from the workspace.
+  static std::vector<Partition> scratch(const MlpSpec& spec);
+  void apply(Runtime& runtime, Tensor input, Tensor output) const;
+
+ private:
+  Linear up_;
+  Linear down_;
+  Activation activation_;
+  bool is_gated_;
+};
+
+// Each rank looks up the ids in its share of the vocabulary, and the sum over ranks has them all.
+class Embedding {
+ public:
+  Embedding(const DecoderSpec& spec, Loader& loader);
+
+  void apply(Runtime& runtime, const std::vector<int32_t>& ids, Tensor output) const;
+
+ private:
+  struct Table {
+    std::shared_ptr<const Weight> rows;
+    int64_t first_id = 0;
+  };
+
+  std::vector<Table> tables_;
+  float scale_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,155 @@
+#include "layers/decoder.h"
+
+#include "core/error.h"
+
+namespace shoal {
+namespace {
+
+// Keep in step with the frames below; the workspace refuses a step that outgrows this.
+std::vector<Scratch> layer_scratch(const DecoderSpec& spec, const DecoderLayerSpec& layer, int64_t hidden_size) {
+  const Partition hidden = Partition::whole(hidden_size);
+  const Partition index = Partition::whole(1);
+  const HeadsSpec& heads = layer.attention.heads;
+  std::vector<Partition> common = {hidden, heads.queries(), index, index, index,
+                                   Partition::whole(sizeof(StepSequence) / sizeof(float))};
+  common.insert(common.end(), spec.rotaries.size(), Partition::whole(heads.size));
+
+  Scratch attending = {.widths = {hidden, heads.queries(), heads.keys(), heads.keys()}};
+  Scratch finishing = {.widths = Mlp::scratch(layer.mlp)};
+  finishing.widths.insert(finishing.widths.end(), {hidden, hidden, hidden, heads.queries()});
+  for (Scratch* scratch : {&attending, &finishing}) {
+    scratch->widths.insert(scratch->widths.end(), common.begin(), common.end());
+  }
+  return {attending, finishing};
+}
+
+Tensor gather(Runtime& runtime, Workspace::Frame& frame, Tensor source, const int32_t* rows, int64_t count) {
+  const Tensor gathered = frame.tensor(count, source.cols, source.dtype);
+  runtime.device.zero(gathered);
+  runtime.device.add_rows(source, rows, 1, gathered);
+  return gathered;
+}
+
+}  // namespace
+
+ModelDescription describe_decoder(std::string family, TensorTable tensors, const DecoderSpec& spec,
+                                  int64_t max_positions) {
+  ModelDescription model = {.family = std::move(family),
+                            .tensors = std::move(tensors),
+                            .max_positions = max_positions,
+                            .query_heads = spec.layers.front().attention.heads.queries()};
+  const Shape& head = model.tensors[spec.head.weights.front()].shape;
+  model.vocabulary_size = head.front();
+  model.hidden_size = head.back();
+  for (const TensorId table : spec.embeddings) model.input_vocabulary_size += model.tensors[table].shape.front();
+  for (const DecoderLayerSpec& layer : spec.layers) model.cached_heads.push_back(layer.attention.heads.keys());
+  model.layer_scratch = layer_scratch(spec, spec.layers.front(), model.hidden_size);
+  return model;
+}
+
+DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, Device& device, int64_t pages)
+    : attention_norm_(spec.attention_norm, loader),
+      attention_(spec.attention, loader, device, pages),
+      attention_output_(spec.attention.output, loader),
+      attention_output_norm_(Norm::load_if(spec.attention_output_norm, loader)),
+      mlp_norm_(spec.mlp_norm, loader),
+      mlp_(spec.mlp, loader),
+      mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)) {}
+
+Tensor DecoderLayer::attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout, Tensor hidden) const {
+  const Tensor attended = frame.activations(hidden.rows, attention_.outputs());
+  Workspace::Frame inner(runtime.workspace);
+  const Tensor normed = inner.activations(hidden.rows, hidden.cols);
+  attention_norm_.apply(runtime, hidden, normed);
+  attention_.apply(runtime, layout, normed, attended);
+  return attended;
+}
+
+void DecoderLayer::finish(Runtime& runtime, Tensor attended, Tensor hidden) const {
+  Workspace::Frame frame(runtime.workspace);
+  const Tensor update = frame.floats(hidden.rows, hidden.cols);
+  attention_output_.apply(runtime, attended, update);
+  if (attention_output_norm_) attention_output_norm_->apply(runtime, update, update);
+  runtime.device.add(update, hidden);
+
+  const Tensor normed = frame.activations(hidden.rows, hidden.cols);
+  mlp_norm_.apply(runtime, hidden, normed);
+  mlp_.apply(runtime, normed, update);
+  if (mlp_output_norm_) mlp_output_norm_->apply(runtime, update, update);
+  runtime.device.add(update, hidden);
+}
+
+DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, Device& device,
+                           int64_t pages, std::unique_ptr<ImageEncoder> image_encoder)
+    : image_encoder_(std::move(image_encoder)) {
+  if (stage.is_first) embedding_ = std::make_unique<Embedding>(spec, loader);
+  for (const RotarySpec& rotary : spec.rotaries) {
+    rotaries_.push_back({loader.upload(rotary.frequencies), 2 * std::ssize(rotary.frequencies), rotary.amplitude});
+  }
+  for (int64_t index = stage.layers.begin; index < stage.layers.end; ++index) {
+    layers_.emplace_back(spec.layers[index], loader, device, pages);
+  }
+  if (stage.is_last) {
+    head_ = std::make_unique<Head>(Head{Norm(spec.final_norm, loader), Linear(spec.head, loader), spec.logit_cap});
+  }
+}
+
+void DecoderStage::embed(Runtime& runtime, const Step& step, Tensor hidden) {
+  embedding_->apply(runtime, step.token_ids, hidden);
+  for (const ImageUse& use : step.images) {
+    expect(image_encoder_ != nullptr, "images only for a model that reads them");
+    if (use.image != nullptr) image_encoder_->encode(runtime, *use.image);
+    Workspace::Frame frame(runtime.workspace);
+    const Tensor features = frame.floats(std::ssize(use.features), hidden.cols);
+    image_encoder_->project(runtime, use.features, features);
+    std::vector<int32_t> feature_of_row(hidden.rows, -1);
+    for (int32_t i = 0; i < std::ssize(use.rows); ++i) feature_of_row[use.rows[i]] = i;
+    runtime.device.add_rows(features, frame.upload(feature_of_row), 1, hidden);
+  }
+}
+
+StepLayout DecoderStage::lay_out(Runtime& runtime, Workspace::Frame& frame, const Step& step) const {
+  StepLayout layout = {{frame.upload(step.sequences), std::ssize(step.sequences), frame.upload(step.pages)},
+                       frame.upload(step.cache_slots)};
+  const int32_t* positions = frame.upload(step.positions);
+  for (const Rotary& rotary : rotaries_) {
+    const Tensor angles = frame.floats(std::ssize(step.positions), rotary.head_size);
+    runtime.device.rotary_angles(rotary.frequencies.data<float>(), rotary.amplitude, positions, angles);
+    layout.rotary_angles.push_back(angles);
+  }
+  return layout;
+}
+
+Tensor DecoderStage::run_layers(Runtime& runtime, const Step& step, Tensor hidden) const {
+  Workspace::Frame step_frame(runtime.workspace);
+  const StepLayout layout = lay_out(runtime, step_frame, step);
+  for (const DecoderLayer& layer : layers_) {
+    Workspace::Frame frame(runtime.workspace);
+    Tensor attended = layer.attend(runtime, frame, layout, hidden);
+    const int64_t sample_count = std::ssize(step.samples);
+    // After the model's last attention, nothing reads the rows that are not sampled.
+    if (head_ != nullptr && &layer == &layers_.back() && sample_count < hidden.rows) {
+      std::vector<int32_t> rows;
+      rows.reserve(sample_count);
+      for (const SampleRequest& sample : step.samples) rows.push_back(sample.row);
+      const int32_t* device_rows = frame.upload(rows);
+      attended = gather(runtime, frame, attended, device_rows, sample_count);
+      const Tensor sampled = gather(runtime, frame, hidden, device_rows, sample_count);
+      hidden = hidden.row_range({0, sample_count});
+      runtime.device.zero(hidden);
+      runtime.device.add(sampled, hidden);
+    }
+    layer.finish(runtime, attended, hidden);
+  }
+  return hidden;
+}
+
+void DecoderStage::compute_logits(Runtime& runtime, Tensor hidden, Tensor logits) const {
+  Workspace::Frame frame(runtime.workspace);
+  const Tensor normed = frame.activations(hidden.rows, hidden.cols);
+  head_->norm.apply(runtime, hidden, normed);
+  head_->projection.apply(runtime, normed, logits);
+  if (head_->cap) runtime.device.soft_cap(*head_->cap, logits);
+}
+
+}  // namespace shoal

@@ -1,0 +1,83 @@
+#include "layers/specs.h"
+
+#include <cmath>
+
+namespace shoal {
+
+LinearSpec fuse(const std::vector<LinearSpec>& parts) {
+  LinearSpec fused;
+  for (const LinearSpec& part : parts) {
+    fused.weights.insert(fused.weights.end(), part.weights.begin(), part.weights.end());
+    fused.biases.insert(fused.biases.end(), part.biases.begin(), part.biases.end());
+  }
+  return fused;
+}
+
+Heads HeadsSpec::share_of(const Shard& shard) const {
+  const Range mine = shard.units_of(queries());
+  const int64_t group = query_count / kv_count;
+  return {.query_count = mine.size(),
+          .kv_count = shard.units_of(keys()).size(),
+          .size = size,
+          .group = group,
+          .first_in_group = mine.begin % group,
+          .score_scale = static_cast<float>(score_scale.value_or(1 / std::sqrt(size)))};
+}
+
+TableScope::TableScope(TensorTable& table, std::string prefix, Site site)
+    : table_(table), prefix_(std::move(prefix)), site_(site) {}
+
+TensorId TableScope::add(const std::string& name, Shape shape, TensorRole role, std::vector<Partition> row_parts,
+                         Partition columns) const {
+  table_.push_back({prefix_ + name, std::move(shape), role, site_, std::move(row_parts), columns});
+  return static_cast<TensorId>(table_.size() - 1);
+}
+
+TensorId TableScope::floats(const std::string& name, const Shape& shape) const {
+  return add(name, shape, TensorRole::floats, {Partition::whole(shape.front())},
+             Partition::whole(element_count(shape) / shape.front()));
+}
+
+TensorId TableScope::embedding(const std::string& name, int64_t rows, int64_t width) const {
+  return add(name, {rows, width}, TensorRole::embedding, {Partition::singly(rows)}, Partition::whole(width));
+}
+
+NormSpec TableScope::rms_norm(const std::string& module, int64_t width, double epsilon, float weight_offset) const {
+  return {.epsilon = static_cast<float>(epsilon),
+          .weight = add(module + ".weight", {width}, TensorRole::norm_weight, {Partition::whole(width)},
+                        Partition::whole(1)),
+          .weight_offset = weight_offset};
+}
+
+NormSpec TableScope::layer_norm(const std::string& module, int64_t width, double epsilon) const {
+  NormSpec norm = rms_norm(module, width, epsilon);
+  norm.kind = Normalization::layer;
+  norm.bias = floats(module + ".bias", {width});
+  return norm;
+}
+
+LinearSpec TableScope::linear(const std::string& module, const std::vector<Partition>& outputs,
+                              const Partition& inputs, Bias bias) const {
+  int64_t rows = 0;
+  for (const Partition& part : outputs) rows += part.size;
+  const TensorRole role = site_.kind == Site::layer ? TensorRole::decoder_matrix : TensorRole::matrix;
+  LinearSpec spec = {.weights = {add(module + ".weight", {rows, inputs.size}, role, outputs, inputs)}};
+  if (bias == Bias::with) {
+    spec.biases = {add(module + ".bias", {rows}, TensorRole::floats, outputs, Partition::whole(1))};
+  }
+  return spec;
+}
+
+LinearSpec TableScope::split_outputs(const std::string& module, const std::vector<Partition>& outputs,
+                                     int64_t inputs, Bias bias) const {
+  return linear(module, outputs, Partition::whole(inputs), bias);
+}
+
+LinearSpec TableScope::split_inputs(const std::string& module, int64_t outputs, const Partition& inputs,
+                                    Bias bias) const {
+  LinearSpec spec = linear(module, {Partition::whole(outputs)}, inputs, bias);
+  spec.splits_inputs = true;
+  return spec;
+}
+
+}  // namespace shoal

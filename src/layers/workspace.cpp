@@ -1,0 +1,19 @@
+#include "layers/workspace.h"
+
+#include "core/error.h"
+
+namespace shoal {
+
+Tensor Workspace::Frame::tensor(int64_t rows, int64_t cols, DType dtype) {
+  return {take(rows * cols * size_of(dtype)), rows, cols, cols, dtype};
+}
+
+void* Workspace::Frame::take(int64_t bytes) {
+  constexpr int64_t kAlignment = 256;
+  const int64_t start = workspace_.used_;
+  expect(start + bytes <= workspace_.memory_.size(), "a step within the planned workspace");
+  workspace_.used_ = round_up(start + bytes, kAlignment);
+  return workspace_.memory_.data() + start;
+}
+
+}  // namespace shoal

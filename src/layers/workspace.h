@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "comm/communicator.h"
+#include "device/device.h"
+
+namespace shoal {
+
+// The device memory for a step's activations, allocated once at the planned size and used as a stack.
+class Workspace {
+ public:
+  Workspace(Device& device, int64_t bytes) : device_(device), memory_(device.allocate(bytes)) {}
+
+  // Gives out uninitialised buffers, and takes them back at the end of its scope.
+  class Frame {
+   public:
+    explicit Frame(Workspace& workspace) : workspace_(workspace), start_(workspace.used_) {}
+    Frame(const Frame&) = delete;
+    Frame& operator=(const Frame&) = delete;
+    ~Frame() { workspace_.used_ = start_; }
+
+    Tensor tensor(int64_t rows, int64_t cols, DType dtype);
+    Tensor floats(int64_t rows, int64_t cols) { return tensor(rows, cols, DType::f32); }
+    Tensor activations(int64_t rows, int64_t cols) { return tensor(rows, cols, workspace_.device_.activation_dtype()); }
+
+    template <typename T>
+    const T* upload(const std::vector<T>& values) {
+      void* copy = take(std::ssize(values) * int64_t{sizeof(T)});
+      workspace_.device_.upload(std::as_bytes(std::span(values)), copy);
+      return static_cast<const T*>(copy);
+    }
+
+   private:
+    void* take(int64_t bytes);
+
+    Workspace& workspace_;
+    int64_t start_;
+  };
+
+ private:
+  Device& device_;
+  Memory memory_;
+  int64_t used_ = 0;
+};
+
+// What layers run on.
+struct Runtime {
+  Device& device;
+  Communicator& tensor_group;
+  Workspace workspace;
+};
+
+}  // namespace shoal

@@ -1,0 +1,4 @@
+shoal_library(loader
+  SOURCES loader.cpp slicing.cpp window.cpp
+  PUBLIC shoal_checkpoint shoal_device
+  PRIVATE OpenMP::OpenMP_CXX)

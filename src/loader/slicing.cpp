@@ -1,0 +1,151 @@
+#include "loader/slicing.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "checkpoint/bitsandbytes.h"
+#include "checkpoint/quantize.h"
+#include "loader/window.h"
+
+namespace shoal {
+namespace {
+
+// Makes a piece from a window of the flattened matrix, counted in values.
+using PieceReader = std::function<MatrixPiece(const Window&)>;
+
+Memory copy_of(const std::vector<float>& values) {
+  Memory memory = Memory::allocate(std::ssize(values) * int64_t{sizeof(float)});
+  std::ranges::copy(values, memory.data<float>());
+  return memory;
+}
+
+// One scale for every kBlockValues values, from a tensor whose blocks are longer.
+Memory read_repeated_scales(const QuantizedTensor& tensor, const Window& values, int64_t element_bytes) {
+  const Window blocks = values.over(kBlockValues);
+  const int64_t repeats = tensor.block_size / kBlockValues;
+  const Range stored = {blocks.first / repeats, ceil_div(blocks.end(), repeats)};
+  const Memory source = read_window(tensor.scales, {stored.begin, stored.size(), 1, stored.size()}, element_bytes);
+  Memory scales = Memory::allocate(blocks.rows * blocks.width * element_bytes);
+  std::byte* next = scales.data();
+  for (int64_t row = 0; row < blocks.rows; ++row) {
+    for (int64_t i = 0; i < blocks.width; ++i) {
+      const int64_t index = ((blocks.first + (row * blocks.stride) + i) / repeats) - stored.begin;
+      next = std::copy_n(source.data() + (index * element_bytes), element_bytes, next);
+    }
+  }
+  return scales;
+}
+
+PieceReader quantized_reader(const QuantizedTensor& tensor) {
+  const int64_t span = std::min(tensor.block_size, kBlockValues);
+  std::optional<NestedScales> nested;
+  if (tensor.nesting) {
+    // Groups cannot be sliced, but they are tiny. The spare one serves the padding after the last value.
+    std::vector<float> group_scales = tensor.nesting->group_scales.read_floats();
+    group_scales.push_back(0);
+    nested = {.levels = copy_of(tensor.nesting->levels.read_floats()),
+              .group_scales = copy_of(group_scales),
+              .offset = tensor.nesting->offset,
+              .group_size = tensor.nesting->group_size * (tensor.block_size / span)};
+  }
+  return [=](const Window& values) {
+    const Window scales = values.over(span);
+    const int64_t scale_bytes = nested ? 1 : sizeof(float);
+    BlockScales blocks = {.levels = tensor.levels,
+                          .span = span,
+                          .scales = tensor.block_size == span ? read_window(tensor.scales, scales, scale_bytes)
+                                                              : read_repeated_scales(tensor, values, scale_bytes),
+                          .nested = nested};
+    if (blocks.nested) {
+      blocks.nested->first_index = scales.first;
+      blocks.nested->row_step = scales.stride;
+    }
+    return MatrixPiece{.values = read_window(tensor.codes, values.over(2), 1), .quantized = std::move(blocks)};
+  };
+}
+
+PieceReader quantizing_reader(const StoredTensor& tensor, DType dtype, QuantType type, int threads) {
+  return [=, quantizer = Quantizer(type)](const Window& values) {
+    constexpr int64_t kBatchValues = int64_t{1} << 20;
+    const int64_t row_blocks = values.width / kBlockValues;
+    const Memory codes = Memory::allocate(values.rows * values.width / 2);
+    const Memory scales = Memory::allocate(values.rows * row_blocks * int64_t{sizeof(float)});
+    const int64_t batch_rows = std::min(ceil_div(kBatchValues, values.width), values.rows);
+    std::vector<std::byte> stored(batch_rows * values.width * size_of(dtype));
+    for (int64_t batch = 0; batch < ceil_div(values.rows, batch_rows); ++batch) {
+      const Range rows = nth_run(batch, batch_rows, values.rows);
+      copy_window(tensor, values.row_range(rows).times(size_of(dtype)), stored.data());
+#pragma omp parallel for num_threads(threads)
+      for (int64_t i = 0; i < rows.size() * row_blocks; ++i) {
+        std::array<float, kBlockValues> block = {};
+        widen(dtype, &stored[i * kBlockValues * size_of(dtype)], block);
+        const int64_t index = (rows.begin * row_blocks) + i;
+        scales.data<float>()[index] = quantizer.quantize(block, codes.data<uint8_t>() + (index * kBlockValues / 2));
+      }
+    }
+    return MatrixPiece{.values = codes, .quantized = BlockScales{.levels = levels_of(type), .scales = scales}};
+  };
+}
+
+PieceReader reader_for(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage, int threads) {
+  if (const std::optional<Quantization> stored = find_quantization(checkpoint, tensor)) {
+    return quantized_reader(open_quantized(checkpoint, tensor, *stored));
+  }
+  if (storage.quantization) {
+    return quantizing_reader(checkpoint.at(tensor.name), storage.dtype, storage.quantization->type, threads);
+  }
+  return [stored = checkpoint.at(tensor.name), dtype = storage.dtype](const Window& values) {
+    return MatrixPiece{.values = read_window(stored, values, size_of(dtype)), .dtype = dtype};
+  };
+}
+
+// Cuts rows and columns out of a matrix whose windows must start and end at multiples of `alignment`. Rows
+// `period` apart start at the same place within such a unit, so each of those classes is one window.
+Matrix read_rows(const PieceReader& read, int64_t row_length, Range rows, Range columns, int64_t alignment) {
+  const int64_t period = alignment / std::gcd(row_length, alignment);
+  Matrix matrix = {.outputs = rows.size(), .inputs = columns.size()};
+  for (int64_t phase = 0; phase < std::min(period, rows.size()); ++phase) {
+    const int64_t first = ((rows.begin + phase) * row_length) + columns.begin;
+    const int64_t lead = first % alignment;
+    const Window window = {.first = first - lead,
+                           .stride = period * row_length,
+                           .rows = ceil_div(rows.size() - phase, period),
+                           .width = round_up(lead + columns.size(), alignment)};
+    MatrixPiece& piece = matrix.pieces.emplace_back(read(window));
+    piece.rows = window.rows;
+    piece.width = window.width;
+    piece.lead = lead;
+    piece.first_output = phase;
+    piece.output_step = period;
+  }
+  return matrix;
+}
+
+}  // namespace
+
+Matrix read_matrix(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
+                   const Slice& slice, int threads) {
+  if (slice.empty()) return {.outputs = slice.row_count(), .inputs = slice.columns.size()};
+  const PieceReader read = reader_for(checkpoint, tensor, storage, threads);
+  Matrix matrix;
+  for (const Range& rows : slice.rows) {
+    matrix.append(read_rows(read, tensor.columns.size, rows, slice.columns, storage.quantization ? kBlockValues : 1));
+  }
+  return matrix;
+}
+
+std::vector<float> read_floats(const Checkpoint& checkpoint, const TensorSpec& tensor, const Slice& slice) {
+  if (slice.empty()) return {};
+  const std::vector<float> all = checkpoint.at(tensor.name).read_floats();
+  std::vector<float> values;
+  for (const Range& rows : slice.rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const auto start = all.begin() + (row * tensor.columns.size);
+      values.insert(values.end(), start + slice.columns.begin, start + slice.columns.end);
+    }
+  }
+  return values;
+}
+
+}  // namespace shoal

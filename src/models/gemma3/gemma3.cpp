@@ -1,0 +1,84 @@
+#include "models/gemma3/gemma3.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "layers/decoder.h"
+#include "layers/rotary.h"
+#include "models/common.h"
+
+namespace shoal {
+namespace {
+
+constexpr size_t kGlobalRotary = 0;
+constexpr size_t kLocalRotary = 1;
+constexpr float kNormOffset = 1;  // every norm's weight is stored less one
+
+// Here and below, transformers 5's key wins over transformers 4's.
+std::vector<bool> read_local_layers(const JsonObject& config, int64_t layer_count) {
+  std::vector<bool> is_local(layer_count);
+  const int64_t period = config.count("sliding_window_pattern", 6);
+  const std::optional<std::vector<bool>> listed = read_sliding_layers(config, layer_count);
+  for (int64_t layer = 0; layer < layer_count; ++layer) {
+    is_local[layer] = listed ? (*listed)[layer] : (layer + 1) % period != 0;
+  }
+  return is_local;
+}
+
+std::vector<RotarySpec> read_rotaries(const JsonObject& config, int64_t head_size, int64_t max_positions) {
+  const JsonObject global = config.object("rope_parameters").object("full_attention");
+  const JsonObject local = config.object("rope_parameters").object("sliding_attention");
+  const double global_theta = global.positive("rope_theta", config.positive("rope_theta", 1e6));
+  const double local_theta = local.positive("rope_theta", config.positive("rope_local_base_freq", 1e4));
+  // The one exception: an old rope_scaling wins.
+  const JsonObject global_scaling = config.optional<JsonObject>("rope_scaling").value_or(global);
+  return {scaled_rotary(head_size, global_theta, global_scaling, max_positions),
+          scaled_rotary(head_size, local_theta, local, max_positions)};
+}
+
+}  // namespace
+
+std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
+  const JsonObject& config = source.config;
+  if (config.get("use_bidirectional_attention", false)) {
+    config.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
+  }
+  const int64_t hidden = config.count("hidden_size", 2304);
+  const int64_t mlp_width = config.count("intermediate_size", 9216);
+  const int64_t max_positions = read_max_positions(config, 131072);
+  const double epsilon = config.positive("rms_norm_eps", 1e-6);
+  const Bias bias = bias_if(config.get("attention_bias", false));
+  const Activation activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
+  const HeadsSpec heads = checked_heads(
+      config, {config.count("num_attention_heads", 8), config.count("num_key_value_heads", 4),
+               config.count("head_dim", 256), 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256))});
+
+  TensorTable table;
+  DecoderSpec decoder = {.embedding_scale = std::sqrt(static_cast<float>(hidden)),
+                         .rotaries = read_rotaries(config, heads.size, max_positions)};
+  if (config.has("final_logit_softcapping")) {
+    decoder.logit_cap = static_cast<float>(config.positive("final_logit_softcapping"));
+  }
+  add_embedding_and_head(table, config.count("vocab_size", 262208), hidden, config.get("tie_word_embeddings", true), decoder);
+  for (const bool is_local : read_local_layers(config, read_layer_count(config, 26))) {
+    const int64_t index = std::ssize(decoder.layers);
+    const TableScope scope(table, fmt::format("model.layers.{}.", index), Site::in_layer(index));
+    const auto norm = [&](const char* module, int64_t width) { return scope.rms_norm(module, width, epsilon, kNormOffset); };
+    DecoderLayerSpec layer = {.attention_norm = norm("input_layernorm", hidden),
+                              .attention = standard_attention(scope, heads, hidden, bias, bias),
+                              .attention_output_norm = norm("post_attention_layernorm", hidden),
+                              .mlp_norm = norm("pre_feedforward_layernorm", hidden),
+                              .mlp = standard_mlp(scope, hidden, mlp_width, activation, Bias::without),
+                              .mlp_output_norm = norm("post_feedforward_layernorm", hidden)};
+    layer.attention.query_norm = norm("self_attn.q_norm", heads.size);
+    layer.attention.key_norm = norm("self_attn.k_norm", heads.size);
+    layer.attention.window = is_local ? config.count("sliding_window", 4096) : 0;
+    layer.attention.rotary = is_local ? kLocalRotary : kGlobalRotary;
+    decoder.layers.push_back(std::move(layer));
+  }
+  decoder.final_norm = TableScope(table, "model.", {Site::output}).rms_norm("norm", hidden, epsilon, kNormOffset);
+  return std::make_unique<Model>(describe_decoder("gemma3_text", std::move(table), decoder, max_positions), decoder);
+}
+
+}  // namespace shoal

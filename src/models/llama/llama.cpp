@@ -1,0 +1,108 @@
+#include "models/llama/llama.h"
+
+#include <fmt/core.h>
+
+#include "layers/decoder.h"
+#include "layers/rotary.h"
+#include "models/common.h"
+
+namespace shoal {
+namespace {
+
+constexpr int64_t kDefaultWindow = 4096;
+
+// What transformers assumes for each model_type.
+struct Dialect {
+  std::optional<int64_t> kv_heads;   // when the key is absent; null always means one per query head
+  std::optional<int64_t> head_size;  // when the key is absent; else the hidden size over the heads
+  int64_t max_positions = 2048;
+  Bias input_bias = Bias::without;
+  Bias output_bias = Bias::without;
+  Bias mlp_bias = Bias::without;
+  bool has_head_norms = false;
+};
+
+Dialect dialect_of(const std::string& type, const JsonObject& config) {
+  const Bias attention_bias = bias_if(config.get("attention_bias", false));
+  if (type == "mistral") return {.kv_heads = 8, .max_positions = 131072};
+  if (type == "qwen2") return {.kv_heads = 32, .max_positions = 32768, .input_bias = Bias::with};
+  if (type == "qwen3") {
+    return {.kv_heads = 32,
+            .head_size = 128,
+            .max_positions = 32768,
+            .input_bias = attention_bias,
+            .output_bias = attention_bias,
+            .has_head_norms = true};
+  }
+  return {.input_bias = attention_bias,
+          .output_bias = attention_bias,
+          .mlp_bias = bias_if(config.get("mlp_bias", false))};
+}
+
+HeadsSpec read_heads(const JsonObject& config, const Dialect& dialect, int64_t hidden_size) {
+  const int64_t count = config.count("num_attention_heads");
+  const auto read = [&](std::string_view key, std::optional<int64_t> if_absent, int64_t otherwise) {
+    return config.count(key, config.is_null(key) ? otherwise : if_absent.value_or(otherwise));
+  };
+  return checked_heads(config, {count, read("num_key_value_heads", dialect.kv_heads, count),
+                                read("head_dim", dialect.head_size, hidden_size / count)});
+}
+
+// Per layer; 0 is none.
+std::vector<int64_t> read_windows(const std::string& type, const JsonObject& config, int64_t layer_count) {
+  std::vector<int64_t> windows(layer_count);
+  const bool is_used = type == "mistral" || (type != "llama" && config.get("use_sliding_window", false));
+  if (!is_used || config.is_null("sliding_window")) return windows;
+  const auto listed = type == "mistral" ? std::nullopt : read_sliding_layers(config, layer_count);
+  const int64_t first_sliding = type == "mistral" ? 0 : config.get<int64_t>("max_window_layers", 28);
+  for (int64_t layer = 0; layer < layer_count; ++layer) {
+    if (listed ? (*listed)[layer] : layer >= first_sliding) windows[layer] = config.count("sliding_window", kDefaultWindow);
+  }
+  return windows;
+}
+
+// transformers 4 writes rope_theta and rope_scaling, and 5 writes rope_parameters. In a mixed file the scaling wins.
+RotarySpec read_rotary(const JsonObject& config, int64_t head_size, int64_t max_positions) {
+  const JsonObject rope = config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  for (const JsonObject& object : {config, rope}) {
+    if (object.get("partial_rotary_factor", 1.0) != 1) object.reject("partial_rotary_factor", "must be 1");
+  }
+  return scaled_rotary(head_size, rope.positive("rope_theta", config.positive("rope_theta", 10000)), rope, max_positions);
+}
+
+}  // namespace
+
+std::unique_ptr<Model> describe_llama(const ModelSource& source) {
+  const JsonObject& config = source.config;
+  const auto type = config.required<std::string>("model_type");
+  const Dialect dialect = dialect_of(type, config);
+  const int64_t hidden = config.count("hidden_size");
+  const int64_t mlp_width = config.count("intermediate_size");
+  const int64_t max_positions = read_max_positions(config, dialect.max_positions);
+  const double epsilon = config.positive("rms_norm_eps", 1e-6);
+  const Activation activation = read_activation(config, "hidden_act", "silu");
+  const HeadsSpec heads = read_heads(config, dialect, hidden);
+
+  TensorTable table;
+  DecoderSpec decoder = {.rotaries = {read_rotary(config, heads.size, max_positions)}};
+  add_embedding_and_head(table, config.count("vocab_size"), hidden, config.get("tie_word_embeddings", false), decoder);
+  for (const int64_t window : read_windows(type, config, read_layer_count(config))) {
+    const int64_t index = std::ssize(decoder.layers);
+    const TableScope scope(table, fmt::format("model.layers.{}.", index), Site::in_layer(index));
+    DecoderLayerSpec layer = {
+        .attention_norm = scope.rms_norm("input_layernorm", hidden, epsilon),
+        .attention = standard_attention(scope, heads, hidden, dialect.input_bias, dialect.output_bias),
+        .mlp_norm = scope.rms_norm("post_attention_layernorm", hidden, epsilon),
+        .mlp = standard_mlp(scope, hidden, mlp_width, activation, dialect.mlp_bias)};
+    layer.attention.window = window;
+    if (dialect.has_head_norms) {
+      layer.attention.query_norm = scope.rms_norm("self_attn.q_norm", heads.size, epsilon);
+      layer.attention.key_norm = scope.rms_norm("self_attn.k_norm", heads.size, epsilon);
+    }
+    decoder.layers.push_back(std::move(layer));
+  }
+  decoder.final_norm = TableScope(table, "model.", {Site::output}).rms_norm("norm", hidden, epsilon);
+  return std::make_unique<Model>(describe_decoder(type, std::move(table), decoder, max_positions), decoder);
+}
+
+}  // namespace shoal

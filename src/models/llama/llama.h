@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "models/model.h"
+
+namespace shoal {
+
+// Llama, Mistral, Qwen2 and Qwen3: one decoder, with different defaults, biases, windows and norms.
+std::unique_ptr<Model> describe_llama(const ModelSource& source);
+
+}  // namespace shoal

@@ -1,0 +1,113 @@
+#include "models/molmo/config.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "models/common.h"
+
+namespace shoal::molmo {
+namespace {
+
+constexpr int64_t kMaxTiles = 1024;
+constexpr int64_t kMaxCropSize = 4096;
+
+void refuse_other_norms(const JsonObject& config) {
+  for (const std::string_view key : {"attention_layer_norm", "norm_after"}) {
+    if (config.get(key, false)) config.reject(key, "is true, as in Molmo-7B-O, whose norms are not supported");
+  }
+  if (config.get<std::string>("layer_norm_type", "rms") != "rms") config.reject("layer_norm_type", "must be rms");
+}
+
+// Published checkpoints say nothing of the tower; the defaults are the constants of Molmo's own code.
+TowerConfig read_tower(const JsonObject& config) {
+  const JsonObject vision = config.object("vision_config");
+  const int64_t heads = vision.count("image_num_heads", 16);
+  TowerConfig tower = {
+      .width = vision.count("image_emb_dim", 1024),
+      .mlp_width = vision.count("image_mlp_dim", 4096),
+      .block_count = vision.count("image_num_layers", 23, /*max=*/1024),
+      .heads = checked_heads(vision, {heads, vision.count("image_num_key_value_heads", heads), vision.count("image_head_dim", 64)}),
+      .epsilon = vision.positive("image_norm_eps", 1e-5),
+      .tapped_blocks = config.list<int64_t>("vit_layers")};
+  if (tower.tapped_blocks.empty()) tower.tapped_blocks = {-2, -9};
+  for (int64_t& block : tower.tapped_blocks) {
+    if (block < 0) block += tower.block_count;
+    if (block < 0 || block >= tower.block_count) {
+      config.reject("vit_layers", fmt::format("must name some of the tower's {} blocks", tower.block_count));
+    }
+  }
+  return tower;
+}
+
+int64_t read_square(const JsonObject& object, std::string_view key, int64_t fallback) {
+  const std::vector<int64_t> sides = object.list<int64_t>(key);
+  if (sides.empty()) return fallback;
+  if (sides.front() != sides.back() || sides.front() < 1 || sides.front() > kMaxCropSize) {
+    object.reject(key, fmt::format("must be a square of at most {} pixels", kMaxCropSize));
+  }
+  return sides.front();
+}
+
+std::array<float, 3> read_channels(const JsonObject& object, std::string_view key, std::array<float, 3> values) {
+  const std::vector<double> given = object.list<double>(key);
+  if (!given.empty() && given.size() != values.size()) object.reject(key, "must have three numbers");
+  std::ranges::transform(given, values.begin(), [](double value) { return static_cast<float>(value); });
+  return values;
+}
+
+CropConfig read_crops(const ModelSource& source) {
+  const JsonObject vision = source.config.object("vision_config");
+  const JsonObject processor = JsonObject::load_if_present(source.folder / "preprocessor_config.json");
+  std::vector<int64_t> margins = processor.list<int64_t>("overlap_margins");
+  if (margins.empty()) margins = {4, 4};
+  const CropConfig crops = {
+      .size = read_square(vision, "image_default_input_size", 336),
+      .patch_size = vision.count("image_patch_size", 14),
+      .max_tiles = source.max_crops.value_or(processor.count("max_crops", 12, kMaxTiles)),
+      .margin_before = margins.front(),
+      .margin_after = margins.back(),
+      .mean = read_channels(processor, "image_mean", {0.48145466F, 0.4578275F, 0.40821073F}),
+      .deviation = read_channels(processor, "image_std", {0.26862954F, 0.26130258F, 0.27577711F})};
+
+  if (crops.max_tiles > kMaxTiles) fail("--max-crops {} is beyond the limit of {}", crops.max_tiles, kMaxTiles);
+  if (crops.size % (2 * crops.patch_size) != 0) {
+    vision.reject("image_default_input_size", "must be an even number of patches");
+  }
+  if (read_square(processor, "base_image_input_size", crops.size) != crops.size ||
+      processor.count("image_patch_size", crops.patch_size) != crops.patch_size) {
+    fail("{}: the crop or patch size is not the vision tower's {} and {} pixels", processor.origin(), crops.size,
+         crops.patch_size);
+  }
+  const auto is_possible = [&](int64_t margin) { return margin >= 0 && margin < crops.size && margin % 2 == 0; };
+  if (margins.size() != 2 || !std::ranges::all_of(margins, is_possible) || margins[0] + margins[1] >= crops.patches_across()) {
+    processor.reject("overlap_margins", "must be two even numbers of patches that leave some of a crop");
+  }
+  return crops;
+}
+
+}  // namespace
+
+Config read_config(const ModelSource& source) {
+  const JsonObject& config = source.config;
+  refuse_other_norms(config);
+  const int64_t hidden = config.count("hidden_size", 4096);
+  const int64_t heads = config.count("num_attention_heads", 32);
+  // It counts both halves of the gated projection.
+  const int64_t intermediate = config.count("intermediate_size", 11008);
+  if (intermediate % 2 != 0) config.reject("intermediate_size", "must be even");
+  constexpr int64_t kDefaultVocabulary = 50304;
+  const std::string_view vocabulary_key = config.has("embedding_size") ? "embedding_size" : "vocab_size";
+  return {.hidden_size = hidden,
+          .mlp_width = intermediate / 2,
+          .layer_count = read_layer_count(config, 32),
+          .vocabulary_size = config.count(vocabulary_key, kDefaultVocabulary),
+          .max_positions = read_max_positions(config, 2048),
+          .heads = checked_heads(config, {heads, config.count("num_key_value_heads", heads), hidden / heads}),
+          .query_key_value_bias = bias_if(config.get("qkv_bias", false)),
+          .epsilon = config.positive("layer_norm_eps", 1e-5),
+          .rope_theta = config.positive("rope_theta", 1e4),
+          .tower = read_tower(config),
+          .crops = read_crops(source)};
+}
+
+}  // namespace shoal::molmo

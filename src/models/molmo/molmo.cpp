@@ -1,0 +1,79 @@
+#include "models/molmo/molmo.h"
+
+#include <fmt/core.h>
+
+#include "layers/decoder.h"
+#include "layers/rotary.h"
+#include "models/molmo/config.h"
+#include "models/molmo/prompt.h"
+#include "models/molmo/vision.h"
+
+namespace shoal {
+namespace molmo {
+namespace {
+
+constexpr int64_t kExtraEmbeddings = 128;
+
+DecoderLayerSpec describe_layer(const TableScope& scope, const Config& config) {
+  const int64_t hidden = config.hidden_size;
+  const HeadsSpec& heads = config.heads;
+  const Partition inner = Partition::blocks(config.mlp_width);
+  return {.attention_norm = scope.rms_norm("attn_norm", hidden, config.epsilon),
+          .attention = {.heads = heads,
+                        .query_key_value = scope.split_outputs("att_proj", {heads.queries(), heads.keys(), heads.keys()},
+                                                               hidden, config.query_key_value_bias),
+                        .output = scope.split_inputs("attn_out", hidden, heads.queries())},
+          .mlp_norm = scope.rms_norm("ff_norm", hidden, config.epsilon),
+          .mlp = {.width = inner,
+                  .up = scope.split_outputs("ff_proj", {inner, inner}, hidden),
+                  .down = scope.split_inputs("ff_out", hidden, inner)}};
+}
+
+DecoderSpec describe_transformer(const Config& config, TensorTable& table) {
+  const std::string prefix = "model.transformer.";
+  const TableScope input(table, prefix, {Site::input});
+  const TableScope output(table, prefix, {Site::output});
+  DecoderSpec decoder = {
+      .embeddings = {input.embedding("wte.embedding", config.vocabulary_size, config.hidden_size),
+                     input.embedding("wte.new_embedding", kExtraEmbeddings, config.hidden_size)},
+      .rotaries = {plain_rotary(config.heads.size, config.rope_theta)},
+      .final_norm = output.rms_norm("ln_f", config.hidden_size, config.epsilon),
+      .head = output.split_outputs("ff_out", {Partition::singly(config.vocabulary_size)}, config.hidden_size)};
+  for (int64_t index = 0; index < config.layer_count; ++index) {
+    const TableScope scope(table, fmt::format("{}blocks.{}.", prefix, index), Site::in_layer(index));
+    decoder.layers.push_back(describe_layer(scope, config));
+  }
+  return decoder;
+}
+
+class Molmo final : public Model {
+ public:
+  Molmo(ModelDescription description, DecoderSpec decoder, Config config, VisionSpec vision)
+      : Model(std::move(description), std::move(decoder)), config_(std::move(config)), vision_(std::move(vision)) {}
+
+  std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader, Device& device) const override {
+    return load_vision(config_, vision_, loader, device);
+  }
+  std::unique_ptr<PromptFormat> prompt_format(const TextFiles& text) const override {
+    return make_prompt_format(config_.crops, text);
+  }
+  std::vector<std::string> input_only_tokens() const override { return image_tokens(); }
+
+ private:
+  Config config_;
+  VisionSpec vision_;
+};
+
+}  // namespace
+}  // namespace molmo
+
+std::unique_ptr<Model> describe_molmo(const ModelSource& source) {
+  const molmo::Config config = molmo::read_config(source);
+  TensorTable table;
+  DecoderSpec decoder = molmo::describe_transformer(config, table);
+  ModelDescription description = describe_decoder("molmo", std::move(table), decoder, config.max_positions);
+  molmo::VisionSpec vision = molmo::describe_vision(config, description);
+  return std::make_unique<molmo::Molmo>(std::move(description), std::move(decoder), config, std::move(vision));
+}
+
+}  // namespace shoal

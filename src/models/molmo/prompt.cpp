@@ -1,0 +1,132 @@
+#include "models/molmo/prompt.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "models/molmo/crops.h"
+#include "models/molmo/points.h"
+#include "text/tokenizer.h"
+
+namespace shoal::molmo {
+namespace {
+
+constexpr std::string_view kEndOfText = "<|endoftext|>";  // also begins every prompt
+constexpr std::string_view kImageStart = "<im_start>";
+constexpr std::string_view kImageEnd = "<im_end>";
+constexpr std::string_view kPatch = "<im_patch>";
+constexpr std::string_view kRowEnd = "<im_col>";
+
+class MolmoFormat final : public PromptFormat {
+ public:
+  MolmoFormat(const CropConfig& crops, TextFiles text) : crops_(crops), text_(std::move(text)) {}
+
+  Prompt make_prompt(const Request& request) const override {
+    if (!request.input_ids.empty() && request.images.empty()) return {request.input_ids};
+    Prompt prompt = {{id_of(kEndOfText)}};
+    for (const std::string& source : request.images) add_image(load_image(source), prompt);
+    if (!request.input_ids.empty()) {
+      move_slots_into(request.input_ids, prompt);
+    } else if (request.prompt) {
+      add_text(request.options.raw ? *request.prompt : user_turn(*request.prompt), prompt);
+    } else {
+      add_conversation(request.messages, prompt);
+    }
+    return prompt;
+  }
+
+  std::vector<int32_t> stop_ids() const override {
+    if (text_.loaded == nullptr) return {};
+    return {id_of(kEndOfText)};
+  }
+
+  std::vector<Point> find_points(std::string_view reply, const PromptImage& image) const override {
+    return parse_points(reply, image.width, image.height);
+  }
+
+ private:
+  static std::string user_turn(const std::string& text) { return " User: " + text + " Assistant:"; }
+
+  int32_t id_of(std::string_view token) const {
+    const std::optional<int32_t> id = text_.tokenizer().find(token);
+    if (!id) fail("{}: lacks {}, which Molmo needs", (text_.folder / "tokenizer.json").string(), token);
+    return *id;
+  }
+
+  void add_text(const std::string& text, Prompt& prompt) const {
+    const std::vector<int32_t> ids = text_.tokenizer().encode(text);
+    prompt.token_ids.insert(prompt.token_ids.end(), ids.begin(), ids.end());
+  }
+
+  // Molmo knows no system turn, so such text goes in front of the next user turn's.
+  void add_conversation(const std::vector<Message>& messages, Prompt& prompt) const {
+    std::string pending;
+    for (const Message& message : messages) {
+      if (message.role == "assistant") {
+        add_text(message.content.starts_with(' ') ? message.content : " " + message.content, prompt);
+        prompt.token_ids.push_back(id_of(kEndOfText));
+      } else if (message.role == "user") {
+        add_text(user_turn(std::exchange(pending, "") + message.content), prompt);
+      } else if (message.role == "system") {
+        pending += message.content + " ";
+      } else {
+        fail("Molmo has no role '{}'; use system, user or assistant", message.role);
+      }
+    }
+    if (messages.back().role != "user") fail("the last message must be the user's");
+  }
+
+  void add_image(const Image& image, Prompt& prompt) const {
+    const Tiling tiling = choose_tiling(crops_, image.width, image.height);
+    PromptImage added = {.input = std::make_shared<const ImageInput>(cut_crops(crops_, image, tiling)),
+                         .width = image.width,
+                         .height = image.height};
+    const int32_t patch = id_of(kPatch);
+    std::vector<int32_t>& ids = prompt.token_ids;
+    for (const FeatureGrid& grid : arrange_features(crops_, tiling)) {
+      ids.push_back(id_of(kImageStart));
+      for (const std::vector<int32_t>& row : grid) {
+        for (const int32_t feature : row) {
+          added.positions.push_back(static_cast<int32_t>(ids.size()));
+          added.features.push_back(feature);
+          ids.push_back(patch);
+        }
+        ids.push_back(id_of(kRowEnd));
+      }
+      ids.push_back(id_of(kImageEnd));
+    }
+    prompt.images.push_back(std::move(added));
+  }
+
+  // The caller's own ids, whose patch tokens take the images' features in order.
+  void move_slots_into(const std::vector<int32_t>& ids, Prompt& prompt) const {
+    const int32_t patch = id_of(kPatch);
+    if (std::ranges::count(ids, patch) != std::ranges::count(prompt.token_ids, patch)) {
+      fail("input_ids holds {} {} tokens, but the images need {}", std::ranges::count(ids, patch), kPatch,
+           std::ranges::count(prompt.token_ids, patch));
+    }
+    auto next = ids.begin();
+    for (PromptImage& image : prompt.images) {
+      for (int32_t& position : image.positions) {
+        next = std::find(next, ids.end(), patch);
+        position = static_cast<int32_t>(next++ - ids.begin());
+      }
+    }
+    prompt.token_ids = ids;
+  }
+
+  CropConfig crops_;
+  TextFiles text_;
+};
+
+}  // namespace
+
+std::vector<std::string> image_tokens() {
+  return {std::string(kImageStart), std::string(kImageEnd), std::string(kPatch), std::string(kRowEnd), "<|image|>"};
+}
+
+std::unique_ptr<PromptFormat> make_prompt_format(const CropConfig& crops, const TextFiles& text) {
+  return std::make_unique<MolmoFormat>(crops, text);
+}
+
+}  // namespace shoal::molmo

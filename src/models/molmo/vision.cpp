@@ -1,0 +1,218 @@
+#include "models/molmo/vision.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "layers/vision_block.h"
+
+namespace shoal::molmo {
+namespace {
+
+constexpr int64_t kPooledPatches = 4;
+
+int64_t tapped_width(const TowerConfig& tower) { return tower.width * std::ssize(tower.tapped_blocks); }
+int64_t max_features(const CropConfig& crops) { return (crops.max_tiles + 1) * crops.feature_count(); }
+
+VisionBlockSpec describe_block(const TableScope& scope, const TowerConfig& tower) {
+  const HeadsSpec& heads = tower.heads;
+  const Partition inner = Partition::blocks(tower.mlp_width);
+  return {.attention_norm = scope.layer_norm("attention_norm", tower.width, tower.epsilon),
+          .heads = heads,
+          .query_key_value = fuse({scope.split_outputs("attention.wq", {heads.queries()}, tower.width, Bias::with),
+                                   scope.split_outputs("attention.wk", {heads.keys()}, tower.width, Bias::with),
+                                   scope.split_outputs("attention.wv", {heads.keys()}, tower.width, Bias::with)}),
+          .output = scope.split_inputs("attention.wo", tower.width, heads.queries(), Bias::with),
+          .mlp_norm = scope.layer_norm("ffn_norm", tower.width, tower.epsilon),
+          .mlp = {.width = inner,
+                  .activation = Activation::quick_gelu,
+                  .is_gated = false,
+                  .up = scope.split_outputs("feed_forward.w1", {inner}, tower.width, Bias::with),
+                  .down = scope.split_inputs("feed_forward.w2", tower.width, inner, Bias::with)}};
+}
+
+void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescription& model) {
+  const TowerConfig& tower = config.tower;
+  const Partition index = Partition::whole(1);
+  const Partition width = Partition::whole(tower.width);
+  const Partition tapped = Partition::whole(tapped_width(tower));
+  const int64_t rows = config.crops.patch_count() + 1;
+
+  Scratch in_tower = {rows, VisionBlock::scratch(spec.blocks.front(), tower.width)};
+  in_tower.widths.insert(in_tower.widths.end(), {tapped, width, Partition::whole(config.crops.patch_values()), index});
+  const Scratch pooling = {rows, {tapped, tapped, tower.heads.queries(), tower.heads.keys(), tower.heads.keys(), index, index, index, index, index}};
+  Scratch projecting = {.widths = Mlp::scratch(spec.projector)};
+  projecting.widths.insert(projecting.widths.end(), {Partition::whole(config.hidden_size), width, index, index});
+  model.image_scratch = {in_tower, pooling, projecting};
+  model.held_image_values = max_features(config.crops) * tower.width;
+}
+
+// The tower's row for each patch, reordered so that the four patches of a feature are neighbours.
+std::vector<int32_t> rows_by_feature(const CropConfig& crops) {
+  std::vector<int32_t> rows;
+  for (int64_t feature = 0; feature < crops.feature_count(); ++feature) {
+    for (int64_t corner = 0; corner < kPooledPatches; ++corner) {
+      const int64_t y = (feature / crops.features_across() * 2) + (corner / 2);
+      const int64_t x = (feature % crops.features_across() * 2) + (corner % 2);
+      rows.push_back(static_cast<int32_t>(1 + (y * crops.patches_across()) + x));  // row 0 is the class token
+    }
+  }
+  return rows;
+}
+
+// Pooled features are held, and projected only when a step shows them. They are an eighth of the size then,
+// and those that fall in the tiles' overlaps are never projected at all.
+class VisionEncoder final : public ImageEncoder {
+ public:
+  VisionEncoder(const Config& config, const VisionSpec& spec, Loader& loader, Device& device)
+      : crops_(config.crops),
+        tower_(config.tower),
+        patch_rows_(rows_by_feature(crops_)),
+        patch_embedding_(spec.patch_embedding, loader),
+        class_embedding_(loader.floats({spec.class_embedding})),
+        position_embedding_(loader.floats({spec.position_embedding})),
+        input_norm_(spec.input_norm, loader),
+        padding_embedding_(loader.floats({spec.padding_embedding})),
+        pooling_heads_(tower_.heads.share_of(loader.shard())),
+        pooling_query_(spec.pooling_query, loader),
+        pooling_key_value_(spec.pooling_key_value, loader),
+        pooling_output_(spec.pooling_output, loader),
+        projector_(spec.projector, loader),
+        pooled_(device.allocate(max_features(crops_) * tower_.width * int64_t{sizeof(float)})) {
+    for (const VisionBlockSpec& block : spec.blocks) blocks_.emplace_back(block, loader);
+  }
+
+  void encode(Runtime& runtime, const ImageInput& image) override {
+    const int64_t patches = crops_.patch_count();
+    const int64_t values = patches * crops_.patch_values();
+    for (int64_t crop = 0; crop < image.crop_count; ++crop) {
+      Workspace::Frame frame(runtime.workspace);
+      const Tensor tapped = frame.floats(patches, tapped_width(tower_));
+      run_tower(runtime, std::span(image.patches).subspan(crop * values, values), tapped);
+      mark_padding(runtime, std::span(image.coverage).subspan(crop * patches, patches), tapped);
+      pool(runtime, tapped, pooled().row_range(nth_run(crop, crops_.feature_count(), pooled().rows)));
+    }
+  }
+
+  void project(Runtime& runtime, const std::vector<int32_t>& features, Tensor output) const override {
+    Workspace::Frame frame(runtime.workspace);
+    const Tensor chosen = frame.floats(output.rows, tower_.width);
+    runtime.device.zero(chosen);
+    runtime.device.add_rows(pooled(), frame.upload(features), 1, chosen);
+    projector_.apply(runtime, chosen, output);
+  }
+
+ private:
+  Tensor pooled() const { return Tensor::of(pooled_.data<float>(), max_features(crops_), tower_.width); }
+
+  void run_tower(Runtime& runtime, std::span<const float> pixels, Tensor tapped) const {
+    Device& device = runtime.device;
+    Workspace::Frame frame(runtime.workspace);
+    const Tensor patches = frame.floats(crops_.patch_count(), crops_.patch_values());
+    device.upload(std::as_bytes(pixels), patches.data);
+    const Tensor hidden = frame.floats(1 + patches.rows, tower_.width);
+    device.zero(hidden);
+    device.add(Tensor::of(class_embedding_.data<float>(), 1, hidden.cols), hidden.row_range({0, 1}));
+    patch_embedding_.apply(runtime, patches, hidden.row_range({1, hidden.rows}));
+    device.add(Tensor::of(position_embedding_.data<float>(), hidden.rows, hidden.cols), hidden);
+    input_norm_.apply(runtime, hidden, hidden);
+
+    const int32_t* patch_rows = frame.upload(patch_rows_);
+    device.zero(tapped);
+    for (int64_t block = 0; block < std::ssize(blocks_); ++block) {
+      blocks_[block].apply(runtime, hidden);
+      for (int64_t tap = 0; tap < std::ssize(tower_.tapped_blocks); ++tap) {
+        if (tower_.tapped_blocks[tap] != block) continue;
+        device.add_rows(hidden, patch_rows, 1, tapped.column_range(nth_run(tap, hidden.cols, tapped.cols)));
+      }
+    }
+  }
+
+  // Embedding 0 marks a patch of padding alone, and embedding 1 any other that is not all picture.
+  void mark_padding(Runtime& runtime, std::span<const float> coverage, Tensor tapped) const {
+    std::vector<int32_t> marks;
+    marks.reserve(patch_rows_.size());
+    for (const int32_t row : patch_rows_) {
+      const int32_t mark = coverage[row - 1] == 0 ? 0 : 1;
+      marks.push_back(coverage[row - 1] == 1 ? -1 : mark);
+    }
+    Workspace::Frame frame(runtime.workspace);
+    runtime.device.add_rows(Tensor::of(padding_embedding_.data<float>(), 2, tapped.cols), frame.upload(marks), 1, tapped);
+  }
+
+  // The mean of each four patches attends to those four.
+  void pool(Runtime& runtime, Tensor tapped, Tensor output) const {
+    Workspace::Frame frame(runtime.workspace);
+    const Tensor means = frame.floats(output.rows, tapped.cols);
+    runtime.device.zero(means);
+    std::vector<int32_t> rows(output.rows);
+    for (int64_t corner = 0; corner < kPooledPatches; ++corner) {
+      for (int64_t i = 0; i < output.rows; ++i) rows[i] = static_cast<int32_t>((i * kPooledPatches) + corner);
+      runtime.device.add_rows(tapped, frame.upload(rows), 1.0F / kPooledPatches, means);
+    }
+    const Tensor queries = frame.activations(output.rows, pooling_query_.outputs());
+    const Tensor both = frame.activations(tapped.rows, pooling_key_value_.outputs());
+    const Tensor attended = frame.activations(queries.rows, queries.cols);
+    pooling_query_.apply(runtime, means, queries);
+    pooling_key_value_.apply(runtime, tapped, both);
+    runtime.device.attend(pooling_heads_, /*groups=*/output.rows, queries, both.column_range({0, both.cols / 2}),
+                          both.column_range({both.cols / 2, both.cols}), attended);
+    pooling_output_.apply(runtime, attended, output);
+  }
+
+  CropConfig crops_;
+  TowerConfig tower_;
+  std::vector<int32_t> patch_rows_;
+  Linear patch_embedding_;
+  Memory class_embedding_;
+  Memory position_embedding_;
+  Norm input_norm_;
+  std::vector<VisionBlock> blocks_;
+  Memory padding_embedding_;
+  Heads pooling_heads_;
+  Linear pooling_query_;
+  Linear pooling_key_value_;
+  Linear pooling_output_;
+  Mlp projector_;
+  Memory pooled_;
+};
+
+}  // namespace
+
+VisionSpec describe_vision(const Config& config, ModelDescription& model) {
+  const std::string prefix = "model.vision_backbone.";
+  const TowerConfig& tower = config.tower;
+  const TableScope scope(model.tensors, prefix, {Site::input});
+  VisionSpec spec = {
+      .patch_embedding = scope.split_outputs("image_vit.patch_embedding", {Partition::whole(tower.width)}, config.crops.patch_values()),
+      .class_embedding = scope.floats("image_vit.class_embedding", {tower.width}),
+      .position_embedding = scope.floats("image_vit.positional_embedding", {config.crops.patch_count() + 1, tower.width}),
+      .input_norm = scope.layer_norm("image_vit.pre_ln", tower.width, tower.epsilon)};
+  for (int64_t index = 0; index < tower.block_count; ++index) {
+    const bool is_used = index <= std::ranges::max(tower.tapped_blocks);
+    const TableScope block_scope(model.tensors, fmt::format("{}image_vit.transformer.resblocks.{}.", prefix, index),
+                                 {is_used ? Site::input : Site::unused});
+    const VisionBlockSpec block = describe_block(block_scope, tower);
+    if (is_used) spec.blocks.push_back(block);
+  }
+
+  const int64_t tapped = tapped_width(tower);
+  spec.padding_embedding = scope.floats("pad_embed", {2, tapped});
+  spec.pooling_query = scope.split_outputs("image_pooling_2d.wq", {tower.heads.queries()}, tapped, Bias::with);
+  spec.pooling_key_value = fuse({scope.split_outputs("image_pooling_2d.wk", {tower.heads.keys()}, tapped, Bias::with),
+                                 scope.split_outputs("image_pooling_2d.wv", {tower.heads.keys()}, tapped, Bias::with)});
+  spec.pooling_output = scope.split_inputs("image_pooling_2d.wo", tower.width, tower.heads.queries(), Bias::with);
+  const Partition inner = Partition::blocks(config.mlp_width);
+  spec.projector = {.width = inner,
+                    .up = fuse({scope.split_outputs("image_projector.w3", {inner}, tower.width),
+                                scope.split_outputs("image_projector.w1", {inner}, tower.width)}),
+                    .down = scope.split_inputs("image_projector.w2", config.hidden_size, inner)};
+  describe_scratch(config, spec, model);
+  return spec;
+}
+
+std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader, Device& device) {
+  return std::make_unique<VisionEncoder>(config, spec, loader, device);
+}
+
+}  // namespace shoal::molmo

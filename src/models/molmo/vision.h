@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "layers/image_encoder.h"
+#include "loader/loader.h"
+#include "models/molmo/config.h"
+
+namespace shoal::molmo {
+
+// Tower, pooling and projector are all split by heads and MLP width, like the decoder.
+struct VisionSpec {
+  LinearSpec patch_embedding;
+  TensorId class_embedding = 0;
+  TensorId position_embedding = 0;
+  NormSpec input_norm;
+  std::vector<VisionBlockSpec> blocks;  // up to the last one that is tapped
+  TensorId padding_embedding = 0;
+  LinearSpec pooling_query;
+  LinearSpec pooling_key_value;
+  LinearSpec pooling_output;
+  MlpSpec projector;
+};
+
+// Adds the vision tensors and their workspace to `model`.
+VisionSpec describe_vision(const Config& config, ModelDescription& model);
+
+std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader, Device& device);
+
+}  // namespace shoal::molmo

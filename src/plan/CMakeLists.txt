@@ -1,0 +1,1 @@
+shoal_library(plan SOURCES footprint.cpp plan.cpp stages.cpp PUBLIC shoal_core)
