@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "text/bpe/added_tokens.h"
+#include "text/bpe/decoder.h"
+#include "text/bpe/model.h"
+#include "text/bpe/normalizer.h"
+#include "text/bpe/post_processor.h"
+#include "text/bpe/pre_tokenizer.h"
+#include "text/bpe/tokenizer_file.h"
+
+namespace shoal::bpe {
+
+// All the stages of a tokenizer.json. "The original" in this folder is Hugging Face's `tokenizers`.
+class Pipeline {
+ public:
+  explicit Pipeline(TokenizerFile file);
+  // The finders point into `added_`.
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+
+  // Needs valid UTF-8.
+  std::vector<int32_t> encode(std::string_view text) const;
+  const PostProcessor& post_processor() const { return post_processor_; }
+  Decoder new_decoder() const { return decoder_; }
+
+  std::optional<int32_t> find(std::string_view token) const;
+  // Empty for an id that is unknown or hidden.
+  std::string_view piece(int32_t id, bool hide_special) const;
+
+ private:
+  void read_added_tokens(const JsonObject& settings);
+  void encode_normalized(std::string_view text, bool opens_the_input, std::vector<int32_t>& ids) const;
+
+  Model model_;
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  PostProcessor post_processor_;
+  Decoder decoder_;
+  std::unordered_map<int32_t, AddedToken> added_;
+  std::map<std::string, int32_t, std::less<>> added_ids_;
+  AddedTokenFinder raw_finder_;
+  AddedTokenFinder normalized_finder_;
+};
+
+}  // namespace shoal::bpe

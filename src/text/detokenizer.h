@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "text/tokenizer.h"
+
+namespace shoal {
+
+// Turns one sequence of ids into text as they arrive. The tokenizer must outlive it.
+class Detokenizer {
+ public:
+  explicit Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens = true);
+  Detokenizer(Detokenizer&& other) noexcept;
+  Detokenizer& operator=(Detokenizer&& other) noexcept;
+  ~Detokenizer();
+
+  // Returns the text that `id` completes, always valid UTF-8. An id unknown to the tokenizer has no text.
+  std::string push(int32_t id);
+  // Returns what was held back: U+FFFD for a character that was cut short.
+  std::string finish();
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace shoal
