@@ -3,6 +3,7 @@
 //   {"tokenizer": FILE}  loads the tokenizer for the requests that follow
 //   {"encode": TEXT}     gives {"ids": [...], "with_special_tokens": [...]}
 //   {"decode": IDS}      gives {"text": ..., "with_special_tokens": ...}
+//   {"template": FOLDER, "variables": {...}}  gives {"text": ...}
 //
 // Rejected input gives {"error": MESSAGE}.
 
@@ -13,6 +14,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "text/chat_template.h"
 #include "text/detokenizer.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
@@ -34,6 +36,11 @@ std::string decode(const Tokenizer& tokenizer, const std::vector<int32_t>& ids, 
 class Probe {
  public:
   OrderedJson answer(const OrderedJson& request) {
+    if (request.contains("template")) {
+      const auto chat = ChatTemplate::load(request["template"].get<std::string>());
+      if (!chat) fail("the folder has no template");
+      return {{"text", chat->render(request.at("variables"))}};
+    }
     if (request.contains("tokenizer")) {
       tokenizer_ = Tokenizer::load(request["tokenizer"].get<std::string>());
       return OrderedJson::object();
