@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <span>
 #include <utility>
 
@@ -16,8 +17,9 @@ namespace shoal::bpe {
 namespace {
 
 std::vector<int32_t> decompose(std::string_view text, bool compatibility) {
-  const auto options =
-      static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the options are flags
+  constexpr auto kCompatibility = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT);
+  const utf8proc_option_t options = compatibility ? kCompatibility : UTF8PROC_DECOMPOSE;
   std::vector<int32_t> code_points;
   std::array<int32_t, 32> parts{};  // the longest decomposition, of U+FDFA, has 18
   while (!text.empty()) {
@@ -37,20 +39,22 @@ void order_marks(std::vector<int32_t>& code_points) {
   for (auto run = code_points.begin(); run != code_points.end();) {
     run = std::find_if(run, code_points.end(), combining_class);
     const auto end = std::find_if_not(run, code_points.end(), combining_class);
-    std::ranges::stable_sort(run, end, {}, combining_class);
+    std::list<int32_t> marks(run, end);  // whose sort is stable
+    marks.sort([&](int32_t a, int32_t b) { return combining_class(a) < combining_class(b); });
+    std::ranges::copy(marks, run);
     run = end;
   }
 }
 
 void append_composed(std::string& text, std::span<int32_t> code_points) {
-  // utf8proc 2.8 drops U+11A7 after a Hangul syllable. It composes with nothing, so a stretch can start
-  // there.
+  // utf8proc 2.8 drops U+11A7 after a Hangul syllable. It composes with nothing, so we cut before it.
   constexpr int32_t kHangulVowelOYae = 0x11A7;
-  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the options are flags
+  constexpr auto kOptions = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
   while (!code_points.empty()) {
     const auto length =
         std::find(code_points.begin() + 1, code_points.end(), kHangulVowelOYae) - code_points.begin();
-    const auto composed = utf8proc_normalize_utf32(code_points.data(), length, options);
+    const auto composed = utf8proc_normalize_utf32(code_points.data(), length, kOptions);
     for (const int32_t code_point : code_points.first(composed)) append_utf8(text, code_point);
     code_points = code_points.subspan(length);
   }

@@ -131,12 +131,9 @@ Dict with_keys(const List& items, const Value& path, const Value& case_sensitive
   return keyed;
 }
 
-List sorted(Dict keyed, bool descending) {
-  std::ranges::stable_sort(keyed, [&](const auto& a, const auto& b) {
-    return descending ? is_less(b.first, a.first) : is_less(a.first, b.first);
-  });
+List sorted(const Dict& keyed, bool descending) {
   List items;
-  for (const auto& entry : keyed) items.push_back(entry.second);
+  for (const auto& entry : sort_by_key(keyed, descending)) items.push_back(entry.second);
   return items;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <list>
 #include <optional>
 
 #include "core/error.h"
@@ -47,9 +48,10 @@ double real_arithmetic(std::string_view symbol, double a, double b) {
   if (symbol == "*") return a * b;
   if (symbol == "/") return a / b;
   if (symbol == "**") return std::pow(a, b);
-  double remainder = std::fmod(a, b);
-  if (remainder != 0 && (remainder < 0) != (b < 0)) remainder += b;
-  return symbol == "%" ? remainder : std::copysign(std::round((a - remainder) / b), a / b);
+  const double remainder = std::fmod(a, b);
+  const bool rounds_down = remainder != 0 && (remainder < 0) != (b < 0);
+  if (symbol == "%") return rounds_down ? remainder + b : std::copysign(remainder, b);
+  return std::copysign(std::round((a - remainder) / b) - (rounds_down ? 1 : 0), a / b);
 }
 
 Value number_arithmetic(std::string_view symbol, const Value& left, const Value& right) {
@@ -76,6 +78,19 @@ Value repeat(const Value& value, int64_t count) {
   List items;
   for (; count > 0; --count) append_items(items, value.items());
   return {std::move(items), value.type()};
+}
+
+bool is_less(const Value& left, const Value& right) {
+  Budget::spend_steps();
+  if (left.is_whole() && right.is_whole()) return left.integer() < right.integer();
+  if (left.is_number() && right.is_number()) return left.number() < right.number();
+  if (left.is(Type::text) && right.is(Type::text)) {
+    Budget::spend(std::min(left.text().size(), right.text().size()));
+    return left.text() < right.text();  // UTF-8 sorts as its code points do
+  }
+  if (!left.is_sequence() || left.type() != right.type()) reject_operands("<", left, right);
+  const auto [a, b] = std::ranges::mismatch(left.items(), right.items());
+  return b != right.items().end() && (a == left.items().end() || is_less(*a, *b));
 }
 
 bool contains(const Value& container, const Value& item) {
@@ -151,17 +166,13 @@ bool apply_comparison(std::string_view symbol, const Value& left, const Value& r
   return strictly || (symbol.ends_with('=') && left == right);
 }
 
-bool is_less(const Value& left, const Value& right) {
-  Budget::spend_steps();
-  if (left.is_whole() && right.is_whole()) return left.integer() < right.integer();
-  if (left.is_number() && right.is_number()) return left.number() < right.number();
-  if (left.is(Type::text) && right.is(Type::text)) {
-    Budget::spend(std::min(left.text().size(), right.text().size()));
-    return left.text() < right.text();  // UTF-8 sorts as its code points do
-  }
-  if (!left.is_sequence() || left.type() != right.type()) reject_operands("<", left, right);
-  const auto [a, b] = std::ranges::mismatch(left.items(), right.items());
-  return b != right.items().end() && (a == left.items().end() || is_less(*a, *b));
+Dict sort_by_key(const Dict& entries, bool descending) {
+  // A list's merge sort is stable, and stays in bounds even if a NaN spoils the order.
+  std::list<Dict::value_type> sorted(entries.begin(), entries.end());
+  sorted.sort([&](const auto& a, const auto& b) {
+    return descending ? is_less(b.first, a.first) : is_less(a.first, b.first);
+  });
+  return {sorted.begin(), sorted.end()};
 }
 
 bool is_iterable(const Value& value) {

@@ -11,7 +11,8 @@ namespace shoal::jinja {
 Value apply_arithmetic(std::string_view symbol, const Value& left, const Value& right);
 // == != < <= > >= in, and "not in"
 bool apply_comparison(std::string_view symbol, const Value& left, const Value& right);
-bool is_less(const Value& left, const Value& right);
+// Stable, and the keys may repeat.
+Dict sort_by_key(const Dict& entries, bool descending = false);
 
 bool is_iterable(const Value& value);
 // What a `for` loop visits: items, keys or characters.

@@ -115,8 +115,7 @@ struct JsonWriter {
     if (value.is_sequence()) {
       write_all("[]", value.items(), depth, [&](const Value& item) { write(item, depth + 1); });
     } else if (value.is(Type::dict)) {
-      Dict entries = value.entries();
-      if (style.sort_keys) std::ranges::stable_sort(entries, is_less, &Dict::value_type::first);
+      const Dict entries = style.sort_keys ? sort_by_key(value.entries()) : value.entries();
       write_all("{}", entries, depth, [&](const Dict::value_type& entry) {
         const Value& key = entry.first;
         append(out, json_string(key.is(Type::text) ? key.text() : json_scalar(key), style.ensure_ascii));
