@@ -1,6 +1,6 @@
-add_library(shoal_test_support STATIC support/files.cpp)
+add_library(shoal_test_support STATIC support/files.cpp support/random_data.cpp)
 target_include_directories(shoal_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(shoal_test_support PUBLIC shoal_core GTest::gtest GTest::gmock rapidcheck)
+target_link_libraries(shoal_test_support PUBLIC shoal_checkpoint GTest::gtest GTest::gmock rapidcheck)
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS SHOAL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 

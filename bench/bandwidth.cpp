@@ -1,0 +1,36 @@
+#include "bandwidth.h"
+
+#include <algorithm>
+
+namespace shoal::bench {
+namespace {
+
+constexpr int64_t kStreams = 4;
+
+#if defined(__x86_64__)
+__attribute__((target_clones("avx512f", "avx2", "default")))
+#endif
+uint64_t sum_streams(const uint64_t* words, int64_t length) {
+  uint64_t sum = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    for (int64_t stream = 0; stream < kStreams; ++stream) sum += words[(stream * length) + i];
+  }
+  return sum;
+}
+
+}  // namespace
+
+BandwidthProbe::BandwidthProbe() : memory_(Memory::allocate(kBytes)) { std::ranges::fill(memory_.bytes(), std::byte{1}); }
+
+uint64_t BandwidthProbe::read(int threads) const {
+  constexpr int64_t kLineWords = 8;
+  const int64_t length = kBytes / int64_t{sizeof(uint64_t)} / (threads * kStreams * kLineWords) * kLineWords;
+  uint64_t sum = 0;
+#pragma omp parallel for num_threads(threads) reduction(+ : sum)
+  for (int thread = 0; thread < threads; ++thread) {
+    sum += sum_streams(memory_.data<uint64_t>() + (thread * kStreams * length), length);
+  }
+  return sum;
+}
+
+}  // namespace shoal::bench

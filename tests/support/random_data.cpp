@@ -1,0 +1,67 @@
+#include "support/random_data.h"
+
+#include <algorithm>
+
+#include "checkpoint/quantize.h"
+#include "core/random.h"
+
+namespace shoal::testing {
+namespace {
+
+Memory random_bytes(int64_t count, uint64_t seed) {
+  Memory memory = Memory::allocate(count);
+  for (int64_t i = 0; i < count; ++i) memory.data<uint8_t>()[i] = static_cast<uint8_t>(random_bits(seed, i));
+  return memory;
+}
+
+Memory random_values(int64_t count, DType dtype, uint64_t seed) {
+  Memory memory = Memory::allocate(count * size_of(dtype));
+  narrow(Floats::random(1, count, seed).values, dtype, memory.data());
+  return memory;
+}
+
+BlockScales random_scales(const MatrixPiece& piece, const Quantization& quantization, uint64_t seed) {
+  const int64_t per_row = piece.width / quantization.block_size;
+  const int64_t count = piece.rows * per_row;
+  BlockScales blocks = {.levels = levels_of(quantization.type),
+                        .span = quantization.block_size,
+                        .scales = quantization.nested ? random_bytes(count, seed) : random_values(count, DType::f32, seed)};
+  if (!quantization.nested) return blocks;
+  // As in a column slice, groups end in the middle of rows.
+  constexpr int64_t kGroupSize = 256;
+  constexpr int64_t kFirstIndex = 250;
+  const int64_t row_step = per_row + 3;
+  blocks.nested = {.levels = random_values(256, DType::f32, seed + 1),
+                   .group_scales = random_values(ceil_div(kFirstIndex + (piece.rows * row_step), kGroupSize), DType::f32, seed + 2),
+                   .offset = 0.5F,
+                   .group_size = kGroupSize,
+                   .first_index = kFirstIndex,
+                   .row_step = row_step};
+  return blocks;
+}
+
+}  // namespace
+
+Floats Floats::random(int64_t rows, int64_t cols, uint64_t seed) {
+  Floats made(rows, cols);
+  const uint64_t key = random_bits(seed, 0);
+  for (size_t i = 0; i < made.values.size(); ++i) {
+    made.values[i] = 0x1p-31F * static_cast<float>(static_cast<int32_t>(random_bits(key, i)));
+  }
+  return made;
+}
+
+Matrix random_matrix(int64_t outputs, int64_t inputs, const Storage& storage, uint64_t seed, int64_t lead) {
+  MatrixPiece piece = {.rows = outputs, .width = inputs, .dtype = storage.dtype};
+  if (storage.quantization) {
+    piece.lead = lead;
+    piece.width = round_up(lead + inputs, kBlockValues);
+    piece.values = random_bytes(outputs * piece.width / 2, seed);
+    piece.quantized = random_scales(piece, *storage.quantization, seed + 1);
+  } else {
+    piece.values = random_values(outputs * inputs, storage.dtype, seed);
+  }
+  return {outputs, inputs, {piece}};
+}
+
+}  // namespace shoal::testing
