@@ -45,6 +45,17 @@ inline constexpr int64_t kCacheLineBytes = 64;
 template <typename T, size_t Rows, size_t Columns>
 using Grid = std::array<std::array<T, Columns>, Rows>;
 
+// Has a sum computed at this very point. GCC otherwise moves a tile's additions behind all of its
+// multiplications, runs out of registers, and keeps the sums on the stack at half the speed.
+template <typename Vector>
+HWY_INLINE void pin_to_register(Vector& vector) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(vector.raw));
+#else
+  asm volatile("" : "+w"(vector.raw));
+#endif
+}
+
 template <typename Tag, typename Vector>
 HWY_INLINE float sum_of(Tag tag, Vector vector) {
   return hn::GetLane(hn::SumOfLanes(tag, vector));

@@ -207,6 +207,7 @@ HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t
         SHOAL_UNROLL
         for (int64_t t = 0; t < Tokens; ++t) {
           totals[r][t] = hn::MulAdd(block_products(levels, tokens[t].blocks()[block], within / 2), scale, totals[r][t]);
+          pin_to_register(totals[r][t]);
         }
       }
     }

@@ -103,6 +103,7 @@ class IntegerArithmetic {
     HWY_INLINE void add_product(Ints a, Ints b) {
       const hn::Repartition<int16_t, IntTag> shorts;
       sum = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(shorts, a), hn::BitCast(shorts, b), sum, spare);
+      pin_to_register(sum);
     }
     HWY_INLINE Floats total() const { return hn::ConvertTo(kFloats, hn::RearrangeToOddPlusEven(sum, spare)); }
   };
