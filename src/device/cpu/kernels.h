@@ -39,8 +39,7 @@ struct Product {
 inline constexpr int64_t kMaxProductTokens = 256;
 
 struct ProductKernel {
-  // Packing is optional. It works on groups of `pack_group` tokens, and depends on the piece's width and
-  // scale span alone.
+  // Packing is optional. It works on groups of `pack_group` tokens, and does not depend on the weights.
   int64_t pack_group = 1;
   int64_t (*packed_bytes)(const Product&) = nullptr;
   void (*pack)(const Product&, Range tokens) = nullptr;
@@ -91,7 +90,7 @@ struct Kernels {
   std::string instruction_set;
 
   // Narrow products have few tokens and run at the speed of memory; wide ones at the speed of arithmetic.
-  ProductKernel narrow_quantized;  // 4-bit weights, integer activations
+  ProductKernel narrow_quantized;  // 4-bit weights with a scale per whole block, integer activations
   ProductKernel narrow_dense;      // float weights, float32 arithmetic
   ProductKernel wide_integer;      // any weights, 16-bit integer arithmetic
   ProductKernel wide_float;        // any weights, float32 arithmetic

@@ -10,12 +10,13 @@ namespace {
 
 const ProductKernel& kernel_for(const Context& context, const MatrixPiece& piece, int64_t tokens) {
   // Where the wide kernels overtake the narrow ones, measured on AVX2.
-  constexpr int64_t kMaxNarrowQuantized = 12;
-  constexpr int64_t kMaxNarrowDense = 6;
+  constexpr int64_t kMaxNarrowQuantized = 16;
+  constexpr int64_t kMaxNarrowDense = 12;
   const Kernels& kernels = context.kernels;
   if (!piece.quantized && tokens <= kMaxNarrowDense) return kernels.narrow_dense;
   if (context.precision == Precision::f32) return kernels.wide_float;
-  return piece.quantized && tokens <= kMaxNarrowQuantized ? kernels.narrow_quantized : kernels.wide_integer;
+  const bool is_narrow = piece.quantized && piece.quantized->span == kBlockValues && tokens <= kMaxNarrowQuantized;
+  return is_narrow ? kernels.narrow_quantized : kernels.wide_integer;
 }
 
 bool take_the_same_input(const MatrixPiece& a, const MatrixPiece& b) {

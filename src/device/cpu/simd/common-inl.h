@@ -92,6 +92,15 @@ HWY_INLINE void store_some(Floats vector, float* destination, int64_t count) {
   std::copy_n(lanes.begin(), count, destination);
 }
 
+// Calls `visit` with a dense row as a pointer to float, hwy::float16_t or hwy::bfloat16_t.
+template <typename Visit>
+HWY_INLINE auto visit_row(const MatrixPiece& piece, int64_t row, Visit visit) {
+  const uint8_t* data = piece.row_data(row);
+  if (piece.dtype == DType::f16) return visit(reinterpret_cast<const hwy::float16_t*>(data));
+  if (piece.dtype == DType::bf16) return visit(reinterpret_cast<const hwy::bfloat16_t*>(data));
+  return visit(reinterpret_cast<const float*>(data));
+}
+
 // e^x for x <= 0, passing NaN on. Results that could turn subnormal in a product, and slow it, are zero.
 HWY_INLINE Floats exp_of_negative(Floats x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -60)), hn::Exp(kFloats, x));
@@ -103,18 +112,26 @@ struct Magnitudes {
 };
 
 // Both are NaN if any value is not finite, so that scales derived from them pass the fault on.
-HWY_INLINE Magnitudes magnitudes_of(const float* values, int64_t count) {
-  std::array<Floats, 2> largest = {hn::Zero(kFloats), hn::Zero(kFloats)};
-  std::array<Floats, 2> sum = largest;
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats magnitude = hn::Abs(load_some(values + i, count - i));
-    // Alternating between two accumulators halves the chain of dependent additions.
-    largest = {largest[1], hn::Max(largest[0], magnitude)};
-    sum = {sum[1], hn::Add(sum[0], magnitude)};
+template <typename T>
+HWY_INLINE Magnitudes magnitudes_of(const T* values, int64_t count) {
+  Floats largest = hn::Zero(kFloats);
+  Floats sum = hn::Zero(kFloats);
+  int64_t i = 0;
+  for (; i + (4 * kLanes) <= count; i += 4 * kLanes) {
+    std::array<Floats, 4> x;
+    SHOAL_UNROLL
+    for (int64_t j = 0; j < 4; ++j) x[j] = hn::Abs(load_floats(values + i + (j * kLanes)));
+    largest = hn::Max(largest, hn::Max(hn::Max(x[0], x[1]), hn::Max(x[2], x[3])));
+    sum = hn::Add(sum, hn::Add(hn::Add(x[0], x[1]), hn::Add(x[2], x[3])));
   }
-  const float total = sum_of(kFloats, hn::Add(sum[0], sum[1]));
+  for (; i < count; i += kLanes) {
+    const Floats x = hn::Abs(load_some(values + i, count - i));
+    largest = hn::Max(largest, x);
+    sum = hn::Add(sum, x);
+  }
+  const float total = sum_of(kFloats, sum);
   if (!std::isfinite(total)) return {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::quiet_NaN()};
-  return {max_of(hn::Max(largest[0], largest[1])), total};
+  return {max_of(largest), total};
 }
 
 // 1 / step, or 0 where that would not be finite: such values round to zero.

@@ -27,6 +27,8 @@ using Sums = hn::Vec<SumTag>;
 constexpr ShortTag kShorts;
 constexpr IntTag kInts;
 constexpr SumTag kSums;
+constexpr int64_t kBlockBytes = kBlockValues / 2;
+constexpr int64_t kPrefetchBytes = 1024;
 constexpr int64_t kSumLanes = hn::MaxLanes(kSums);
 
 // Two products of a level and an activation fit 16 bits, and four such sums times a multiplier fit 32.
@@ -58,32 +60,44 @@ HWY_INLINE Shorts multiply_pairs(Codes levels, Codes activations) {
 struct PackedBlock {
   Grid<int16_t, 2, kBlockValues / 4> pairs;  // two signed bytes each
   Grid<int16_t, 2, kBlockValues / 4> multipliers;
+  std::array<int32_t, kBlockValues / 8> corrections;  // for kLevelOffset, per eight inputs
 };
 
-// One token: a float `step` that scales it all, its blocks, and the sum of its integers under each scale.
-class PackedToken {
- public:
-  PackedToken() = default;
-  PackedToken(const Product& product, int64_t token)
-      : start_(product.packed + (token * bytes(product))), block_count_(product.input.cols / kBlockValues) {}
+// One token is the float that scales it all, in a cache line of its own, and then its blocks.
+int64_t token_bytes(const Product& product) {
+  return round_up(kCacheLineBytes + (product.input.cols / kBlockValues * int64_t{sizeof(PackedBlock)}), kCacheLineBytes);
+}
+float& step_of(const Product& product, int64_t token) {
+  return *reinterpret_cast<float*>(product.packed + (token * token_bytes(product)));
+}
+PackedBlock* blocks_of(const Product& product, int64_t token) {
+  return reinterpret_cast<PackedBlock*>(product.packed + (token * token_bytes(product)) + kCacheLineBytes);
+}
+int64_t packed_bytes(const Product& product) { return product.input.rows * token_bytes(product); }
 
-  static int64_t bytes(const Product& product) {
-    constexpr int64_t kBytesPerBlock = sizeof(PackedBlock) + (2 * sizeof(float));
-    return round_up(kCacheLineBytes + (product.input.cols / kBlockValues * kBytesPerBlock), kCacheLineBytes);
+// One vector's worth of a block's activations.
+struct Activations {
+  std::array<Codes, 2> pairs;
+  std::array<Shorts, 2> multipliers;
+
+  // `byte` counts the block's codes.
+  static HWY_INLINE Activations load(const PackedBlock& block, int64_t byte) {
+    return {{hn::BitCast(kCodes, hn::Load(kShorts, &block.pairs[0][byte / 2])),
+             hn::BitCast(kCodes, hn::Load(kShorts, &block.pairs[1][byte / 2]))},
+            {hn::Load(kShorts, &block.multipliers[0][byte / 2]), hn::Load(kShorts, &block.multipliers[1][byte / 2])}};
   }
-  float& step() const { return *reinterpret_cast<float*>(start_); }
-  PackedBlock* blocks() const { return reinterpret_cast<PackedBlock*>(start_ + kCacheLineBytes); }
-  float* sums() const { return reinterpret_cast<float*>(blocks() + block_count_); }
 
- private:
-  std::byte* start_ = nullptr;
-  int64_t block_count_ = 0;
+  // Each lane adds eight neighbouring products to `sum`.
+  HWY_INLINE Ints times(const std::array<Codes, 2>& levels, Ints sum) const {
+    Ints spare = hn::Zero(kInts);
+    sum = hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[0], pairs[0]), multipliers[0], sum, spare);
+    sum = hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[1], pairs[1]), multipliers[1], sum, spare);
+    return hn::RearrangeToOddPlusEven(sum, spare);
+  }
 };
 
-int64_t packed_bytes(const Product& product) { return product.input.rows * PackedToken::bytes(product); }
-
-// Quantizes lane i of `first` and `second` as a pair. Returns the sums of the values that they now stand for.
-HWY_INLINE Sums pack_pairs(Sums first, Sums second, int16_t* pairs, int16_t* multipliers) {
+// Quantizes lane i of `first` and `second` as a pair.
+HWY_INLINE void pack_pairs(Sums first, Sums second, int16_t* pairs, int16_t* multipliers) {
   const Sums largest = hn::Max(hn::Abs(first), hn::Abs(second));
   const Sums needed = hn::Ceil(hn::Mul(largest, hn::Set(kSums, 1 / kMaxActivation)));
   const Sums multiplier = hn::Max(needed, hn::Set(kSums, 1));
@@ -94,69 +108,67 @@ HWY_INLINE Sums pack_pairs(Sums first, Sums second, int16_t* pairs, int16_t* mul
   const Ints both = hn::Or(hn::ShiftLeft<8>(high), hn::And(low, hn::Set(kInts, 0xFF)));
   hn::StoreU(hn::DemoteTo(narrow, both), narrow, pairs);
   hn::StoreU(hn::DemoteTo(narrow, hn::NearestInt(multiplier)), narrow, multipliers);
-  return hn::Mul(hn::ConvertTo(kSums, hn::Add(low, high)), multiplier);
+}
+
+HWY_INLINE void pack_block(const float* input, Sums inverse_step, PackedBlock& block) {
+  for (int64_t lane = 0; lane < kBlockValues / 4; lane += kSumLanes) {
+    std::array<Sums, 4> x;
+    hn::LoadInterleaved4(kSums, input + (4 * lane), x[0], x[1], x[2], x[3]);
+    SHOAL_UNROLL
+    for (size_t odd = 0; odd < 2; ++odd) {
+      pack_pairs(hn::Mul(x[odd], inverse_step), hn::Mul(x[odd + 2], inverse_step), &block.pairs[odd][lane],
+                 &block.multipliers[odd][lane]);
+    }
+  }
+  const Codes offset = hn::Set(kCodes, kLevelOffset);
+  for (int64_t byte = 0; byte < kBlockBytes; byte += kCodeBytes) {
+    const Ints excess = Activations::load(block, byte).times({offset, offset}, hn::Zero(kInts));
+    hn::Store(hn::Neg(excess), kInts, &block.corrections[byte / 4]);
+  }
 }
 
 void pack(const Product& product, Range tokens) {
-  const int64_t span = product.piece->block_scales().span;
-  const int64_t width = product.input.cols;
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
     const float* input = product.input.row(token);
-    const PackedToken packed(product, token);
-    packed.step() = magnitudes_of(input, width).largest / (kMaxActivation * kMaxMultiplier);
-    const Sums inverse = hn::Set(kSums, inverse_of(packed.step()));
-    float* sums = packed.sums();
-    for (int64_t start = 0; start < width; start += span) {
-      Sums sum = hn::Zero(kSums);
-      for (int64_t i = start; i < start + span; i += 4 * kSumLanes) {
-        std::array<Sums, 4> x;
-        hn::LoadInterleaved4(kSums, input + i, x[0], x[1], x[2], x[3]);
-        PackedBlock& block = packed.blocks()[i / kBlockValues];
-        const int64_t lane = i % kBlockValues / 4;
-        SHOAL_UNROLL
-        for (size_t odd = 0; odd < 2; ++odd) {
-          sum = hn::Add(sum, pack_pairs(hn::Mul(x[odd], inverse), hn::Mul(x[odd + 2], inverse),
-                                        &block.pairs[odd][lane], &block.multipliers[odd][lane]));
-        }
-      }
-      *sums++ = sum_of(kSums, sum);
+    const float step = magnitudes_of(input, product.input.cols).largest / (kMaxActivation * kMaxMultiplier);
+    step_of(product, token) = step;
+    PackedBlock* block = blocks_of(product, token);
+    for (int64_t i = 0; i < product.input.cols; i += kBlockValues) {
+      pack_block(input + i, hn::Set(kSums, inverse_of(step)), *block++);
     }
   }
 }
 
-// Each lane sums eight neighbouring products.
-HWY_INLINE Sums block_products(const std::array<Codes, 2>& levels, const PackedBlock& block, int64_t lane) {
-  Ints sum = hn::Zero(kInts);
-  Ints spare = hn::Zero(kInts);
-  SHOAL_UNROLL
-  for (size_t odd = 0; odd < 2; ++odd) {
-    const Codes activations = hn::BitCast(kCodes, hn::Load(kShorts, &block.pairs[odd][lane]));
-    sum = hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[odd], activations),
-                                        hn::Load(kShorts, &block.multipliers[odd][lane]), sum, spare);
-  }
-  return hn::ConvertTo(kSums, hn::RearrangeToOddPlusEven(sum, spare));
-}
+// These two read a row's scales. They hold from the one they were made at up to `end`.
+struct PlainScales {
+  const float* scales;
+  int64_t end;
 
-// The scales for the codes from `byte` on, in a block whose own start at `scales`.
-template <int64_t ScalesPerBlock>
-HWY_INLINE Sums scale_vector(const float* scales, int64_t byte) {
-  if constexpr (ScalesPerBlock == 1) return hn::Set(kSums, scales[0]);
-  if constexpr (kCodeBytes == 16) return hn::Set(kSums, scales[byte / kCodeBytes]);
-  return hn::IfThenElse(hn::FirstN(kSums, kSumLanes / 2), hn::Set(kSums, scales[0]), hn::Set(kSums, scales[1]));
-}
-
-// What kLevelOffset adds to a row's sum, spread over the lanes.
-HWY_INLINE Sums offset_excess(const float* scales, const float* sums, int64_t count) {
-  Sums excess = hn::Zero(kSums);
-  if constexpr (kLevelOffset == 0) return excess;
-  int64_t i = 0;
-  for (; i + kSumLanes <= count; i += kSumLanes) {
-    excess = hn::MulAdd(hn::LoadU(kSums, scales + i), hn::LoadU(kSums, sums + i), excess);
+  static HWY_INLINE PlainScales from(const BlockScales& blocks, int64_t per_row, int64_t row, int64_t /*first*/) {
+    return {blocks.scales.data<float>() + (row * per_row), per_row};
   }
-  float rest = 0;
-  for (; i < count; ++i) rest += scales[i] * sums[i];
-  return hn::Mul(hn::Add(excess, hn::Set(kSums, rest / kSumLanes)), hn::Set(kSums, kLevelOffset));
-}
+  HWY_INLINE Sums at(int64_t index, const float* /*levels*/, Sums /*offset*/) const { return hn::Set(kSums, scales[index]); }
+};
+
+// Decoding these between the products is faster than a pass of its own, during which no weights would stream.
+struct GroupScales {
+  const uint8_t* codes;
+  int64_t end;
+  Sums group_scale;
+
+  static HWY_INLINE GroupScales from(const BlockScales& blocks, int64_t per_row, int64_t row, int64_t first) {
+    const NestedScales& nested = *blocks.nested;  // NOLINT(bugprone-unchecked-optional-access): see multiply
+    const int64_t index = nested.first_index + (row * nested.row_step) + first;
+    const uint8_t* codes = blocks.scales.data<uint8_t>() + (row * per_row);
+    const int64_t end = std::min(first + nested.group_size - (index % nested.group_size), per_row);
+    for (int64_t ahead = first; ahead < end; ahead += kCacheLineBytes) __builtin_prefetch(codes + ahead + kPrefetchBytes / 4);
+    return {codes, end,
+            hn::Set(kSums, nested.group_scales.data<float>()[index / nested.group_size])};
+  }
+  HWY_INLINE Sums at(int64_t index, const float* levels, Sums offset) const {
+    return hn::MulAdd(hn::Set(kSums, levels[codes[index]]), group_scale, offset);
+  }
+};
 
 HWY_INLINE Codes level_table(const ByteLevels& levels) {
   const Codes table = hn::LoadDup128(kCodes, reinterpret_cast<const uint8_t*>(levels.integers.data()));
@@ -164,97 +176,90 @@ HWY_INLINE Codes level_table(const ByteLevels& levels) {
 }
 
 // Rows `first_row`, `first_row + row_gap` and so on, times the tokens from `first_token`.
-template <int64_t Rows, int64_t Tokens, int64_t ScalesPerBlock>
+template <int64_t Rows, int64_t Tokens, typename Scales>
 HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t row_gap, int64_t first_token) {
-  constexpr int64_t kBlockBytes = kBlockValues / 2;
-  constexpr int64_t kRunBlocks = 128;  // whose scales are decoded together
-  constexpr int64_t kPrefetchBytes = 1024;
   const MatrixPiece& piece = *product.piece;
   const BlockScales& blocks = piece.block_scales();
   const int64_t block_count = piece.width / kBlockValues;
   const Codes table = level_table(*product.byte_levels);
   const Codes low_nibble = hn::Set(kCodes, 15);
+  const float* scale_levels = blocks.nested ? blocks.nested->levels.data<float>() : nullptr;
+  const Sums scale_offset = hn::Set(kSums, blocks.nested ? blocks.nested->offset : 0);
 
-  std::array<PackedToken, Tokens> tokens;
-  for (int64_t t = 0; t < Tokens; ++t) tokens[t] = PackedToken(product, first_token + t);
-  std::array<const uint8_t*, Rows> codes;
-  Grid<Sums, Rows, Tokens> totals;
+  std::array<const PackedBlock*, Tokens> tokens;
   SHOAL_UNROLL
-  for (int64_t r = 0; r < Rows; ++r) {
-    codes[r] = piece.row_data(first_row + (r * row_gap));
-    totals[r].fill(hn::Zero(kSums));
-  }
+  for (int64_t t = 0; t < Tokens; ++t) tokens[t] = blocks_of(product, first_token + t);
+  const uint8_t* first_codes = piece.row_data(first_row);
+  const int64_t codes_gap = row_gap * piece.row_bytes();
+  std::array<Sums, Rows * Tokens> totals;
+  SHOAL_UNROLL
+  for (int64_t i = 0; i < Rows * Tokens; ++i) totals[i] = hn::Zero(kSums);
 
-  for (int64_t start = 0; start < block_count; start += kRunBlocks) {
-    const int64_t end = std::min(start + kRunBlocks, block_count);
-    const Range wanted = {start * ScalesPerBlock, end * ScalesPerBlock};
-    HWY_ALIGN Grid<float, Rows, kRunBlocks * ScalesPerBlock> buffers;
-    std::array<const float*, Rows> scales;
+  for (int64_t block = 0; block < block_count;) {
+    std::array<Scales, Rows> scales;
+    int64_t end = block_count;
     SHOAL_UNROLL
     for (int64_t r = 0; r < Rows; ++r) {
-      scales[r] = row_scales(piece, blocks, first_row + (r * row_gap), wanted, buffers[r].data());
+      scales[r] = Scales::from(blocks, block_count, first_row + (r * row_gap), block);
+      end = std::min(end, scales[r].end);
     }
-    for (int64_t byte = start * kBlockBytes; byte < end * kBlockBytes; byte += kCodeBytes) {
-      const auto block = static_cast<uint64_t>(byte) / kBlockBytes;
-      const int64_t within = kCodeBytes == kBlockBytes ? 0 : byte % kBlockBytes;
+    for (; block < end; ++block) {
       SHOAL_UNROLL
-      for (int64_t r = 0; r < Rows; ++r) {
-        __builtin_prefetch(codes[r] + byte + kPrefetchBytes);
-        const Codes both = hn::LoadU(kCodes, codes[r] + byte);
-        const std::array<Codes, 2> levels = {hn::TableLookupBytes(table, hn::ShiftRight<4>(both)),
-                                             hn::TableLookupBytes(table, hn::And(both, low_nibble))};
-        const Sums scale = scale_vector<ScalesPerBlock>(scales[r] + ((block - start) * ScalesPerBlock), within);
+      for (int64_t byte = 0; byte < kBlockBytes; byte += kCodeBytes) {
         SHOAL_UNROLL
-        for (int64_t t = 0; t < Tokens; ++t) {
-          totals[r][t] = hn::MulAdd(block_products(levels, tokens[t].blocks()[block], within / 2), scale, totals[r][t]);
-          pin_to_register(totals[r][t]);
+        for (int64_t r = 0; r < Rows; ++r) {
+          const uint8_t* codes = first_codes + (block * kBlockBytes) + (r * codes_gap);
+          __builtin_prefetch(codes + kPrefetchBytes);
+          const Codes both = hn::LoadU(kCodes, codes + byte);
+          const std::array<Codes, 2> levels = {hn::TableLookupBytes(table, hn::ShiftRight<4>(both)),
+                                               hn::TableLookupBytes(table, hn::And(both, low_nibble))};
+          const Sums scale = scales[r].at(block, scale_levels, scale_offset);
+          SHOAL_UNROLL
+          for (int64_t t = 0; t < Tokens; ++t) {
+            const PackedBlock& packed = tokens[t][block];
+            const Ints sum = Activations::load(packed, byte).times(levels, hn::Load(kInts, &packed.corrections[byte / 4]));
+            totals[r * Tokens + t] = hn::MulAdd(hn::ConvertTo(kSums, sum), scale, totals[r * Tokens + t]);
+          }
         }
       }
-    }
-    SHOAL_UNROLL
-    for (int64_t i = 0; i < Rows * Tokens; ++i) {
-      const float* sums = tokens[i % Tokens].sums() + wanted.begin;
-      Sums& total = totals[i / Tokens][i % Tokens];
-      total = hn::Sub(total, offset_excess(scales[i / Tokens], sums, wanted.size()));
     }
   }
 
   SHOAL_UNROLL
   for (int64_t i = 0; i < Rows * Tokens; ++i) {
-    const int64_t r = i / Tokens;
-    const int64_t t = i % Tokens;
-    const float step = tokens[t].step() * product.byte_levels->step;
-    product.store(first_token + t, first_row + (r * row_gap), sum_of(kSums, totals[r][t]) * step);
+    const int64_t token = first_token + (i % Tokens);
+    const float step = step_of(product, token) * product.byte_levels->step;
+    product.store(token, first_row + (i / Tokens * row_gap), sum_of(kSums, totals[i]) * step);
   }
 }
 
 // A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher.
-template <int64_t Rows, int64_t Tokens, int64_t ScalesPerBlock>
+template <int64_t Rows, int64_t Tokens, typename Scales>
 HWY_NOINLINE void multiply_rows(const Product& product, Range rows, int64_t first_token) {
   const int64_t gap = rows.size() / Rows;
   for (int64_t row = rows.begin; row < rows.begin + gap; ++row) {
-    multiply_tile<Rows, Tokens, ScalesPerBlock>(product, row, gap, first_token);
+    multiply_tile<Rows, Tokens, Scales>(product, row, gap, first_token);
   }
   for (int64_t row = rows.begin + (gap * Rows); row < rows.end; ++row) {
-    multiply_tile<Rows, Tokens, ScalesPerBlock>(product, row, 0, first_token);
+    multiply_tile<Rows, Tokens, Scales>(product, row, 0, first_token);
   }
 }
 
-template <int64_t ScalesPerBlock>
+template <typename Scales>
 void multiply_tokens(const Product& product, Range rows) {
   int64_t token = 0;
-  for (; token + 4 <= product.input.rows; token += 4) multiply_rows<2, 4, ScalesPerBlock>(product, rows, token);
+  for (; token + 4 <= product.input.rows; token += 4) multiply_rows<2, 4, Scales>(product, rows, token);
   const int64_t rest = product.input.rows - token;
-  if (rest == 3) multiply_rows<2, 3, ScalesPerBlock>(product, rows, token);
-  if (rest == 2) multiply_rows<2, 2, ScalesPerBlock>(product, rows, token);
-  if (rest == 1) multiply_rows<4, 1, ScalesPerBlock>(product, rows, token);
+  if (rest == 3) multiply_rows<2, 3, Scales>(product, rows, token);
+  if (rest == 2) multiply_rows<2, 2, Scales>(product, rows, token);
+  if (rest == 1) multiply_rows<4, 1, Scales>(product, rows, token);
 }
 
 void multiply(const Product& product, Range rows) {
-  if (product.piece->block_scales().span == kBlockValues) {
-    multiply_tokens<1>(product, rows);
+  if (product.piece->block_scales().nested) {
+    multiply_tokens<GroupScales>(product, rows);
   } else {
-    multiply_tokens<2>(product, rows);
+    multiply_tokens<PlainScales>(product, rows);
   }
 }
 

@@ -29,21 +29,6 @@ constexpr int64_t kPanelRows = 6;             // with two vectors of tokens, 12 
 constexpr int64_t kTileTokens = 2 * kLanes;
 constexpr int64_t kBlockRows = 16 * kPanelRows;  // panels that share a chunk of tokens while it is cached
 
-template <typename T>
-HWY_INLINE void widen_values(const uint8_t* row, Range inputs, float* values) {
-  const T* stored = reinterpret_cast<const T*>(row) + inputs.begin;
-  for (int64_t i = 0; i < inputs.size(); i += kLanes) {
-    hn::Store(load_some(stored + i, inputs.size() - i), kFloats, values + i);
-  }
-}
-
-// Fills whole vectors.
-void widen_dense(const MatrixPiece& piece, int64_t row, Range inputs, float* values) {
-  if (piece.dtype == DType::f32) widen_values<float>(piece.row_data(row), inputs, values);
-  if (piece.dtype == DType::f16) widen_values<hwy::float16_t>(piece.row_data(row), inputs, values);
-  if (piece.dtype == DType::bf16) widen_values<hwy::bfloat16_t>(piece.row_data(row), inputs, values);
-}
-
 // The two arithmetics have the same members. `encode_*` write a chunk's words and return its scale.
 struct FloatArithmetic {
   using Word = float;
@@ -66,7 +51,11 @@ struct FloatArithmetic {
 
   float encode_weights(int64_t row, Range inputs, Word* words) const {
     if (!piece.quantized) {
-      widen_dense(piece, row, inputs, words);
+      visit_row(piece, row, [&](const auto* values) HWY_ATTR {
+        for (int64_t i = 0; i < inputs.size(); i += kLanes) {
+          hn::Store(load_some(values + inputs.begin + i, inputs.size() - i), kFloats, words + i);
+        }
+      });
       return 1;
     }
     const BlockScales& blocks = *piece.quantized;
@@ -124,26 +113,37 @@ class IntegerArithmetic {
 
   HWY_INLINE float encode_weights(int64_t row, Range inputs, Word* words) const {
     if (piece_.quantized) return encode_codes(*piece_.quantized, row, inputs, words);
-    HWY_ALIGN std::array<float, kChunkValues> values;
-    widen_dense(piece_, row, inputs, values.data());
-    const float step = magnitudes_of(values.data(), inputs.size()).largest / kMaxWeight;
-    return round_to_shorts(values.data(), inputs.size(), step, words);
+    return visit_row(piece_, row, [&](const auto* values) HWY_ATTR {
+      const float step = magnitudes_of(values + inputs.begin, inputs.size()).largest / kMaxWeight;
+      return round_to_shorts(values + inputs.begin, inputs.size(), step, words);
+    });
   }
 
  private:
   static constexpr int64_t kChunkValues = kChunkWords * kValuesPerWord;
+  static constexpr int64_t kMaxScales = 2 * kChunkValues / kBlockValues;
   static constexpr float kMaxShort = 32767;
   // A chunk's dot product is at most the largest weight times the sum of the activations' magnitudes. That
   // bound keeps it within 32 bits, rounding included, and leaves an outlier the full 16.
   static constexpr float kMaxWeight = 4095;
   static constexpr float kMaxActivationSum = (0x1p31F / kMaxWeight) - kChunkValues;
 
-  static HWY_INLINE float round_to_shorts(const float* values, int64_t count, float step, Word* words) {
-    const hn::Rebind<int16_t, IntTag> shorts;
+  // Fills whole vectors of words.
+  template <typename T>
+  static HWY_INLINE float round_to_shorts(const T* values, int64_t count, float step, Word* words) {
+    const hn::Repartition<int16_t, IntTag> shorts;
+    // Adding 1.5 * 2^23 leaves the nearest integer in a float's low bits.
+    const Floats shift = hn::Set(kFloats, 0x1.8p23F);
     const Floats inverse = hn::Set(kFloats, inverse_of(step));
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Ints rounded = hn::NearestInt(hn::Mul(load_some(values + i, count - i), inverse));
-      hn::StoreU(hn::DemoteTo(shorts, rounded), shorts, reinterpret_cast<int16_t*>(words) + i);
+    const auto store = [&](Floats first, Floats second, int64_t i) HWY_ATTR {
+      const auto both = hn::ConcatEven(shorts, hn::BitCast(shorts, hn::MulAdd(second, inverse, shift)),
+                                       hn::BitCast(shorts, hn::MulAdd(first, inverse, shift)));
+      hn::Store(hn::BitCast(kInts, both), kInts, words + (i / 2));
+    };
+    int64_t i = 0;
+    for (; i + (2 * kLanes) <= count; i += 2 * kLanes) store(load_floats(values + i), load_floats(values + i + kLanes), i);
+    if (const int64_t rest = count - i; rest > 0) {
+      store(load_some(values + i, rest), rest > kLanes ? load_some(values + i + kLanes, rest - kLanes) : hn::Zero(kFloats), i);
     }
     return step;
   }
@@ -162,13 +162,13 @@ class IntegerArithmetic {
   HWY_INLINE float encode_codes(const BlockScales& blocks, int64_t row, Range inputs, Word* words) const {
     const int span_bits = blocks.span == kBlockValues ? 6 : 5;
     const int64_t scale_count = inputs.size() >> span_bits;
-    std::array<float, 2 * kChunkValues / kBlockValues> buffer;
+    std::array<float, kMaxScales> buffer;
     const float* scales =
         row_scales(piece_, blocks, row, {inputs.begin >> span_bits, inputs.end >> span_bits}, buffer.data());
     const float step = magnitudes_of(scales, scale_count).largest / kMaxWeight;
-    HWY_ALIGN std::array<Word, 2 * kChunkValues / kBlockValues> multiplier_words;
+    HWY_ALIGN std::array<Word, kMaxScales> multiplier_words;
     round_to_shorts(scales, scale_count, step, multiplier_words.data());
-    std::array<int16_t, 2 * kChunkValues / kBlockValues> multipliers;
+    std::array<int16_t, kMaxScales> multipliers;
     std::memcpy(multipliers.data(), multiplier_words.data(), sizeof(multipliers));
 
     const hn::Repartition<int16_t, CodeTag> shorts;
