@@ -10,7 +10,8 @@ constexpr int64_t kStreams = 4;
 #if defined(__x86_64__)
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
-uint64_t sum_streams(const uint64_t* words, int64_t length) {
+uint64_t
+sum_streams(const uint64_t* words, int64_t length) {
   uint64_t sum = 0;
   for (int64_t i = 0; i < length; ++i) {
     for (int64_t stream = 0; stream < kStreams; ++stream) sum += words[(stream * length) + i];
@@ -20,7 +21,9 @@ uint64_t sum_streams(const uint64_t* words, int64_t length) {
 
 }  // namespace
 
-BandwidthProbe::BandwidthProbe() : memory_(Memory::allocate(kBytes)) { std::ranges::fill(memory_.bytes(), std::byte{1}); }
+BandwidthProbe::BandwidthProbe() : memory_(Memory::allocate(kBytes)) {
+  std::ranges::fill(memory_.bytes(), std::byte{1});
+}
 
 uint64_t BandwidthProbe::read(int threads) const {
   constexpr int64_t kLineWords = 8;

@@ -21,7 +21,8 @@ int thread_count() { return thread_share(std::array{RankResources::of_this_proce
 // Per iteration. A multiplication and an addition are two operations.
 void report(benchmark::State& state, int64_t bytes, int64_t operations) {
   const auto rate = [](int64_t amount) {
-    return benchmark::Counter(static_cast<double>(amount) / 1e9, benchmark::Counter::kIsIterationInvariantRate);
+    return benchmark::Counter(static_cast<double>(amount) / 1e9,
+                              benchmark::Counter::kIsIterationInvariantRate);
   };
   state.counters["GB"] = rate(bytes);
   state.counters["GOP"] = rate(operations);
@@ -92,12 +93,15 @@ void vision_attention(benchmark::State& state, const cpu::Kernels& kernels) {
   for ([[maybe_unused]] auto iteration : state) {
     device->attend(heads, 1, input.view(), input.view(), input.view(), output.view());
   }
-  report(state, 4 * input.rows * input.cols * int64_t{sizeof(float)}, 4 * input.rows * input.rows * input.cols);
+  report(state, 4 * input.rows * input.cols * int64_t{sizeof(float)},
+         4 * input.rows * input.rows * input.cols);
 }
 
 template <typename... Arguments>
 benchmark::internal::Benchmark* add(const std::string& name, Arguments... arguments) {
-  return benchmark::RegisterBenchmark(name.c_str(), arguments...)->UseRealTime()->Unit(benchmark::kMillisecond);
+  return benchmark::RegisterBenchmark(name.c_str(), arguments...)
+      ->UseRealTime()
+      ->Unit(benchmark::kMillisecond);
 }
 
 void add_all() {
@@ -114,8 +118,9 @@ void add_all() {
   add("read_memory", read_memory);
   for (const cpu::Kernels& kernels : cpu::all_vector_kernels()) {
     for (const LinearCase& shape : cases) {
-      auto* added = add(fmt::format("{}/{}/{}x{}", kernels.instruction_set, shape.name, shape.outputs, shape.inputs),
-                        linear, kernels, shape);
+      auto* added =
+          add(fmt::format("{}/{}/{}x{}", kernels.instruction_set, shape.name, shape.outputs, shape.inputs),
+              linear, kernels, shape);
       for (const int64_t tokens : shape.token_counts) added->ArgName("tokens")->Arg(tokens);
     }
     add(kernels.instruction_set + "/attention", cached_attention, kernels)

@@ -1,5 +1,5 @@
-// model-bench MODEL [THREADS]: decode and prefill speed of the whole engine, beside the speed of plain reading.
-// Rounds interleave the three, because a shared machine's speed drifts.
+// model-bench MODEL [THREADS]: decode and prefill speed of the whole engine, beside the speed of plain
+// reading. Rounds interleave the three, because a shared machine's speed drifts.
 
 #include <fmt/core.h>
 
@@ -67,7 +67,8 @@ Timing time_request(const Frontend& frontend, Coordinator& coordinator) {
   return timing;
 }
 
-void print_row(std::string_view label, std::vector<double> values, std::optional<double> target = std::nullopt) {
+void print_row(std::string_view label, std::vector<double> values,
+               std::optional<double> target = std::nullopt) {
   std::ranges::sort(values);
   const double median = values[values.size() / 2];
   fmt::print("{:<26}{:>9.2f}   ({:.2f} to {:.2f})", label, median, values.front(), values.back());
@@ -97,10 +98,16 @@ void measure(const std::string& model, int threads, const Frontend& frontend, Co
   fmt::print("medians of {} rounds; a token reads {:.3f} GB\n", kRounds, work.bytes_per_token / 1e9);
   print_row("plain reading, GB/s", read_rates);
   print_row("decode, tok/s", each_round([](Timing t, double) { return kDecodedTokens / t.decode_seconds; }));
-  print_row("decode, GB/s", each_round([&](Timing t, double) { return decoded_gigabytes / t.decode_seconds; }));
-  print_row("decode / reading", each_round([&](Timing t, double read) { return decoded_gigabytes / t.decode_seconds / read; }), kDecodeTarget);
-  print_row("prefill of 128, tok/s", each_round([](Timing t, double) { return kPromptTokens / t.prefill_seconds; }));
-  print_row("prefill of 128, GOP/s", each_round([&](Timing t, double) { return work.prompt_operations / 1e9 / t.prefill_seconds; }), kPrefillTarget);
+  print_row("decode, GB/s",
+            each_round([&](Timing t, double) { return decoded_gigabytes / t.decode_seconds; }));
+  print_row("decode / reading",
+            each_round([&](Timing t, double read) { return decoded_gigabytes / t.decode_seconds / read; }),
+            kDecodeTarget);
+  print_row("prefill of 128, tok/s",
+            each_round([](Timing t, double) { return kPromptTokens / t.prefill_seconds; }));
+  print_row("prefill of 128, GOP/s",
+            each_round([&](Timing t, double) { return work.prompt_operations / 1e9 / t.prefill_seconds; }),
+            kPrefillTarget);
 }
 
 }  // namespace
@@ -111,7 +118,9 @@ int main(int argc, char** argv) try {
   const int threads = argc > 2 ? std::stoi(argv[2]) : 2;
   shoal::Job job;
   shoal::Session session(job, {.model = argv[1], .threads = threads});
-  session.run([&](shoal::Coordinator& coordinator) { shoal::bench::measure(argv[1], threads, session.frontend(), coordinator); });
+  session.run([&](shoal::Coordinator& coordinator) {
+    shoal::bench::measure(argv[1], threads, session.frontend(), coordinator);
+  });
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   std::fputc('\n', stderr);

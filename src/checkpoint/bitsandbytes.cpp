@@ -52,7 +52,8 @@ std::optional<Quantization> find_quantization(const Checkpoint& checkpoint, cons
   for (const QuantType type : {QuantType::nf4, QuantType::fp4}) {
     const SideTensorNames names(tensor.name, {.type = type, .nested = true});
     if (!checkpoint.lists(names.state)) continue;
-    Quantization found = {type, checkpoint.lists(names.group_scales) || checkpoint.lists(names.nested_levels)};
+    Quantization found = {type,
+                          checkpoint.lists(names.group_scales) || checkpoint.lists(names.nested_levels)};
     if (const std::optional<StoredTensor> scales = checkpoint.find(names.scales)) {
       found.block_size = implied_block_size(element_count(tensor.shape), element_count(scales->header.shape));
     }
@@ -68,12 +69,14 @@ QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& t
   const JsonObject state = JsonObject::parse(state_tensor.read_bytes(), state_tensor.place());
   const Shape shape = state.list<int64_t>("shape");
   if (shape != tensor.shape) {
-    state.reject("shape", fmt::format("is {}, but config.json implies {}", describe(shape), describe(tensor.shape)));
+    state.reject("shape",
+                 fmt::format("is {}, but config.json implies {}", describe(shape), describe(tensor.shape)));
   }
   QuantizedTensor opened = {.codes = checkpoint.at(tensor.name), .block_size = state.count("blocksize")};
   if (!std::has_single_bit<uint64_t>(opened.block_size) || opened.block_size < kMinBlockSize ||
       opened.block_size > kMaxBlockSize) {
-    state.reject("blocksize", fmt::format("must be a power of two from {} to {}", kMinBlockSize, kMaxBlockSize));
+    state.reject("blocksize",
+                 fmt::format("must be a power of two from {} to {}", kMinBlockSize, kMaxBlockSize));
   }
 
   const int64_t scale_count = ceil_div(element_count(shape), opened.block_size);
@@ -85,11 +88,11 @@ QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& t
   }
   if (quantization.nested) {
     const int64_t group_size = state.count("nested_blocksize");
-    opened.nesting = {
-        .levels = open_side_tensor(checkpoint, names.nested_levels, "F32", 256),
-        .group_scales = open_side_tensor(checkpoint, names.group_scales, "F32", ceil_div(scale_count, group_size)),
-        .offset = static_cast<float>(state.required<double>("nested_offset")),
-        .group_size = group_size};
+    opened.nesting = {.levels = open_side_tensor(checkpoint, names.nested_levels, "F32", 256),
+                      .group_scales = open_side_tensor(checkpoint, names.group_scales, "F32",
+                                                       ceil_div(scale_count, group_size)),
+                      .offset = static_cast<float>(state.required<double>("nested_offset")),
+                      .group_size = group_size};
   }
   return opened;
 }
@@ -100,10 +103,11 @@ std::optional<Quantization> configured_quantization(const JsonObject& config, co
     return std::nullopt;
   }
   // Without a list of its own, transformers skips the output head.
-  const bool is_skipped = settings.has("llm_int8_skip_modules")
-                              ? std::ranges::any_of(settings.list<std::string>("llm_int8_skip_modules"),
-                                                    [&](const auto& entry) { return names_module(entry, tensor.name); })
-                              : tensor.site.kind == Site::output;
+  const bool is_skipped =
+      settings.has("llm_int8_skip_modules")
+          ? std::ranges::any_of(settings.list<std::string>("llm_int8_skip_modules"),
+                                [&](const auto& entry) { return names_module(entry, tensor.name); })
+          : tensor.site.kind == Site::output;
   if (is_skipped) return std::nullopt;
   const auto type = settings.get<std::string>("bnb_4bit_quant_type", "fp4");
   if (type != "nf4" && type != "fp4") settings.reject("bnb_4bit_quant_type", "must be nf4 or fp4");
@@ -112,7 +116,8 @@ std::optional<Quantization> configured_quantization(const JsonObject& config, co
 }
 
 void require_supported_quantization(const JsonObject& config) {
-  constexpr std::string_view kCure = "use a bitsandbytes 4-bit checkpoint, or a 16-bit one with --quantize nf4";
+  constexpr std::string_view kCure =
+      "use a bitsandbytes 4-bit checkpoint, or a 16-bit one with --quantize nf4";
   const JsonObject settings = config.object("quantization_config");
   const auto method = settings.get<std::string>("quant_method", "bitsandbytes");
   if (method != "bitsandbytes") {

@@ -69,7 +69,8 @@ bool Checkpoint::has_weight_files() const {
 void Checkpoint::require_weights() const {
   if (shards_.empty()) {
     const std::string cure = folder_ == name_ ? "" : "; fetch them with: hf download " + name_;
-    fail("{}: no weights: it holds neither {} nor {}{}", folder_.string(), kSingleWeightsFile, kIndexFile, cure);
+    fail("{}: no weights: it holds neither {} nor {}{}", folder_.string(), kSingleWeightsFile, kIndexFile,
+         cure);
   }
   for (const auto& [name, shard] : shards_) {
     if (!shard.contents) throw InputError(shard.problem);

@@ -48,7 +48,8 @@ std::optional<Path> find_snapshot(const Path& repository) {
   }
   // A download by commit writes no reference.
   std::error_code absent;
-  const std::vector<Path> snapshots(std::filesystem::directory_iterator(repository / "snapshots", absent), {});
+  const std::vector<Path> snapshots(std::filesystem::directory_iterator(repository / "snapshots", absent),
+                                    {});
   if (snapshots.size() > 1) {
     fail("{}: holds several revisions and none is main; give the folder of one",
          (repository / "snapshots").string());
@@ -66,10 +67,11 @@ Path resolve_model_folder(const std::string& name) {
   if (!is_hub_name(name)) fail("{}: no such folder", name);
   const size_t slash = name.find('/');
   const Path cache = cache_folder();
-  const auto snapshot = find_snapshot(cache / ("models--" + name.substr(0, slash) + "--" + name.substr(slash + 1)));
+  const auto snapshot =
+      find_snapshot(cache / ("models--" + name.substr(0, slash) + "--" + name.substr(slash + 1)));
   if (!snapshot) {
-    fail("{}: neither a folder nor a model in the Hugging Face cache ({}); fetch it with: hf download {}", name,
-         cache.string(), name);
+    fail("{}: neither a folder nor a model in the Hugging Face cache ({}); fetch it with: hf download {}",
+         name, cache.string(), name);
   }
   return *snapshot;
 }

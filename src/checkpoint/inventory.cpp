@@ -22,10 +22,12 @@ void apply_quantize_flag(const TensorSpec& tensor, std::optional<QuantType> quan
 }
 
 // What is wrong with the stored tensor's header, if anything.
-std::optional<std::string> header_problem(const StoredTensor& stored, const TensorSpec& tensor, bool is_quantized) {
+std::optional<std::string> header_problem(const StoredTensor& stored, const TensorSpec& tensor,
+                                          bool is_quantized) {
   const TensorHeader& header = stored.header;
   if (is_quantized) {
-    if (tensor.is_held_as_floats()) return fmt::format("{} is 4-bit, but only matrices may be", stored.place());
+    if (tensor.is_held_as_floats())
+      return fmt::format("{} is 4-bit, but only matrices may be", stored.place());
     const int64_t needed = ceil_div(element_count(tensor.shape), 2);
     if (header.bytes.size() == needed) return std::nullopt;
     return fmt::format("{} has {} bytes of 4-bit codes, but config.json implies {}, which needs {}",
@@ -36,8 +38,8 @@ std::optional<std::string> header_problem(const StoredTensor& stored, const Tens
                        stored.place(), header.dtype);
   }
   if (header.shape == tensor.shape) return std::nullopt;
-  return fmt::format("{} has the shape {}, but config.json implies {}", stored.place(), describe(header.shape),
-                     describe(tensor.shape));
+  return fmt::format("{} has the shape {}, but config.json implies {}", stored.place(),
+                     describe(header.shape), describe(tensor.shape));
 }
 
 std::vector<std::string> stored_names(const TensorSpec& tensor, const Storage& storage) {
@@ -59,7 +61,8 @@ std::vector<Storage> configured_storage(const JsonObject& config, const TensorTa
   return storage;
 }
 
-Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table, std::optional<QuantType> quantize) {
+Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
+                         std::optional<QuantType> quantize) {
   require_supported_quantization(checkpoint.config());
   if (checkpoint.tensor_files().empty()) return {configured_storage(checkpoint.config(), table, quantize)};
 

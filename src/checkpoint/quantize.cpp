@@ -45,7 +45,7 @@ const Levels& levels_of(QuantType type) { return type == QuantType::nf4 ? kNf4 :
 Quantizer::Quantizer(QuantType type) {
   const Levels& levels = levels_of(type);
   std::iota(codes_by_level_.begin(), codes_by_level_.end(), 0);
-  std::ranges::stable_sort(codes_by_level_, {}, [&](uint8_t code) { return levels[code]; });
+  std::ranges::sort(codes_by_level_, {}, [&](uint8_t code) { return std::pair(levels[code], code); });
   for (size_t i = 0; i < midpoints_.size(); ++i) {
     midpoints_[i] = (levels[codes_by_level_[i]] + levels[codes_by_level_[i + 1]]) / 2;
   }

@@ -80,7 +80,8 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(File::open(path)) {
   int64_t end = 0;
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
-    const TensorHeader entry = parse_entry(header.required<JsonObject>(name), kLengthBytes + std::ssize(text));
+    const TensorHeader entry =
+        parse_entry(header.required<JsonObject>(name), kLengthBytes + std::ssize(text));
     end = std::max(end, entry.bytes.end);
     tensors_.emplace(name, entry);
   }

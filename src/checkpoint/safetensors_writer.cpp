@@ -1,7 +1,6 @@
 #include "checkpoint/safetensors_writer.h"
 
 #include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -48,7 +47,9 @@ TensorToWrite TensorToWrite::from_bytes(std::string name, std::string dtype, Sha
 int64_t TensorToWrite::byte_count() const { return element_count(shape) * element_size(dtype); }
 
 void write_safetensors(const Path& path, std::vector<TensorToWrite> tensors) {
-  std::ranges::stable_sort(tensors, std::greater<>(), roundness);
+  std::ranges::sort(tensors, {}, [](const TensorToWrite& tensor) {
+    return std::pair(-roundness(tensor), std::string_view(tensor.name));
+  });
   const std::string header = header_of(tensors);
   const uint64_t length = header.size();
 

@@ -87,9 +87,9 @@ TensorToWrite constant_floats(std::string name, std::span<const float> values) {
 TensorToWrite state_tensor(std::string name, const TensorSpec& tensor, const Storage& storage,
                            const Quantization& quantization, float offset) {
   const std::string_view wide_dtype = storage.dtype == DType::f32 ? "float32" : "bfloat16";
-  std::string text = fmt::format(R"({{"quant_type": "{}", "blocksize": {}, "dtype": "{}", "shape": {})",
-                                 name_of(quantization.type), quantization.block_size,
-                                 storage.dtype == DType::f16 ? "float16" : wide_dtype, describe(tensor.shape));
+  std::string text = fmt::format(
+      R"({{"quant_type": "{}", "blocksize": {}, "dtype": "{}", "shape": {})", name_of(quantization.type),
+      quantization.block_size, storage.dtype == DType::f16 ? "float16" : wide_dtype, describe(tensor.shape));
   if (quantization.nested) {
     text += fmt::format(R"(, "nested_blocksize": {}, "nested_dtype": "float32", "nested_offset": {})",
                         kNestedGroupSize, double{offset});
@@ -105,7 +105,8 @@ void add_quantized(const TensorSpec& tensor, const Storage& storage, const Quant
   const int64_t count = element_count(tensor.shape);
   const int64_t scale_count = ceil_div(count, quantization.block_size);
   const float scale = distribution_of(tensor).spread;
-  tensors.push_back(random_bytes(tensor.name, {ceil_div(count, 2), 1}, zero_mean_codes(quantization.type), key));
+  tensors.push_back(
+      random_bytes(tensor.name, {ceil_div(count, 2), 1}, zero_mean_codes(quantization.type), key));
   tensors.push_back(constant_floats(names.levels, levels_of(quantization.type)));
   tensors.push_back(state_tensor(names.state, tensor, storage, quantization, scale));
   if (!quantization.nested) {
@@ -130,7 +131,8 @@ std::vector<TensorToWrite> random_tensors(const TensorTable& table, const std::v
     if (const std::optional<Quantization>& quantization = storage[id].quantization) {
       add_quantized(tensor, storage[id], *quantization, key, tensors);
     } else {
-      tensors.push_back(random_floats(tensor.name, storage[id].dtype, tensor.shape, distribution_of(tensor), key));
+      tensors.push_back(
+          random_floats(tensor.name, storage[id].dtype, tensor.shape, distribution_of(tensor), key));
     }
   }
   return tensors;

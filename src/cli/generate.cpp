@@ -70,8 +70,9 @@ bool stream_answer(PreparedRequest request, bool as_json, Coordinator& coordinat
 bool run_file(RequestFile& requests, const Frontend& frontend, Coordinator& coordinator, const File& output) {
   const Stopwatch clock;
   const RequestFile::Totals totals = requests.run(frontend, coordinator, output);
-  log_info("{} in {:.2f} s, {} failed; {} prompt and {} generated tokens", counted(totals.requests, "request"),
-           clock.seconds(), totals.failed, totals.prompt_tokens, totals.generated_tokens);
+  log_info("{} in {:.2f} s, {} failed; {} prompt and {} generated tokens",
+           counted(totals.requests, "request"), clock.seconds(), totals.failed, totals.prompt_tokens,
+           totals.generated_tokens);
   return totals.failed == 0;
 }
 
@@ -79,7 +80,8 @@ bool run_file(RequestFile& requests, const Frontend& frontend, Coordinator& coor
 
 int Generate::run(Job& job) const {
   job.on_rank_zero([&] {
-    if (!prompt && input.empty()) fail("generate needs --prompt TEXT or --input FILE; see `shoal generate --help`");
+    if (!prompt && input.empty())
+      fail("generate needs --prompt TEXT or --input FILE; see `shoal generate --help`");
     validate(generation);
   });
   Session session(job, engine);
@@ -98,7 +100,8 @@ int Generate::run(Job& job) const {
   });
 
   // Only a result line can show what these flags ask for.
-  const bool as_json = json || generation.top_logprobs > 0 || generation.prompt_logprobs || generation.return_prompt_ids;
+  const bool as_json =
+      json || generation.top_logprobs > 0 || generation.prompt_logprobs || generation.return_prompt_ids;
   bool has_succeeded = true;
   session.run([&](Coordinator& coordinator) {
     destination->fill([&](const File& file) {

@@ -91,17 +91,20 @@ class Report {
 
   std::string as_text() const {
     const ModelDescription& model = model_->description();
-    Table rows = {{"folder", checkpoint_.folder().string()},
-                  {"family", model.family},
-                  {"shape", fmt::format("{}, width {}, vocabulary {}, context {}", counted(model.layer_count(), "layer"),
-                                        model.hidden_size, model.vocabulary_size, model.max_positions)},
-                  {"parameters", fmt::format("{}", parameters_)},
-                  {"tensors", checkpoint_.tensor_files().empty() ? "no list: only the configuration is checked"
-                                                                 : std::to_string(checkpoint_.tensor_files().size())}};
+    Table rows = {
+        {"folder", checkpoint_.folder().string()},
+        {"family", model.family},
+        {"shape",
+         fmt::format("{}, width {}, vocabulary {}, context {}", counted(model.layer_count(), "layer"),
+                     model.hidden_size, model.vocabulary_size, model.max_positions)},
+        {"parameters", fmt::format("{}", parameters_)},
+        {"tensors", checkpoint_.tensor_files().empty() ? "no list: only the configuration is checked"
+                                                       : std::to_string(checkpoint_.tensor_files().size())}};
     std::vector<std::string> formats;
     formats.reserve(formats_.size());
     for (const auto& [format, totals] : formats_) {
-      formats.push_back(fmt::format("{}: {} parameters in {}", format, totals.parameters, counted(totals.tensors, "tensor")));
+      formats.push_back(fmt::format("{}: {} parameters in {}", format, totals.parameters,
+                                    counted(totals.tensors, "tensor")));
     }
     add_list(rows, "formats", formats);
     add_list(rows, "shards", shard_lines());
@@ -120,7 +123,9 @@ class Report {
     }
     std::vector<std::string> lines;
     for (const auto& [file, shard] : checkpoint_.shards()) {
-      lines.push_back(shard.contents ? fmt::format("{} ({})", file, format_bytes(shard.contents->file().size())) : shard.problem);
+      lines.push_back(shard.contents
+                          ? fmt::format("{} ({})", file, format_bytes(shard.contents->file().size()))
+                          : shard.problem);
     }
     return lines;
   }
@@ -129,7 +134,8 @@ class Report {
     constexpr size_t kMaxShown = 40;
     rows.push_back({label, items.empty() ? "none" : items.front()});
     for (size_t i = 1; i < std::min(items.size(), kMaxShown); ++i) rows.push_back({"", items[i]});
-    if (items.size() > kMaxShown) rows.push_back({"", fmt::format("and {} more; --json lists all", items.size() - kMaxShown)});
+    if (items.size() > kMaxShown)
+      rows.push_back({"", fmt::format("and {} more; --json lists all", items.size() - kMaxShown)});
   }
 
   Checkpoint checkpoint_;

@@ -19,7 +19,8 @@ void LineReader::read_more() {
   const size_t count = file_.read_some(block);
   buffer_.append(block.data(), count);
   has_ended_ = count == 0;
-  if (!std::exchange(has_begun_, true) && (buffer_.starts_with("\xFF\xFE") || buffer_.starts_with("\xFE\xFF"))) {
+  if (!std::exchange(has_begun_, true) &&
+      (buffer_.starts_with("\xFF\xFE") || buffer_.starts_with("\xFE\xFF"))) {
     fail("{}: is UTF-16; save it as UTF-8", name());
   }
 }

@@ -1,7 +1,6 @@
 #include "plan/plan.h"
 
 #include <fmt/format.h>
-
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -52,16 +51,18 @@ std::string abbreviate(const std::vector<std::string>& files) {
 }
 
 std::string as_text(const ModelDescription& model, const Plan& plan) {
-  Table table = {{"rank", "stage", "layers", "heads", "KV heads", "weights", "KV cache", "workspace", "total", "files"}};
+  Table table = {
+      {"rank", "stage", "layers", "heads", "KV heads", "weights", "KV cache", "workspace", "total", "files"}};
   for (const RankPlan& rank : plan.ranks) {
-    table.push_back({std::to_string(rank.rank), std::to_string(rank.stage_index), first_to_last(rank.stage.layers),
-                     first_to_last(rank.query_heads), first_to_last(rank.kv_heads), format_bytes(rank.weight_bytes),
-                     format_bytes(rank.kv_bytes), format_bytes(rank.workspace_bytes), format_bytes(rank.total_bytes()),
-                     abbreviate(rank.files)});
+    table.push_back({std::to_string(rank.rank), std::to_string(rank.stage_index),
+                     first_to_last(rank.stage.layers), first_to_last(rank.query_heads),
+                     first_to_last(rank.kv_heads), format_bytes(rank.weight_bytes),
+                     format_bytes(rank.kv_bytes), format_bytes(rank.workspace_bytes),
+                     format_bytes(rank.total_bytes()), abbreviate(rank.files)});
   }
   return fmt::format("{} on {}: --tp {} --pp {}\ncontext of {} tokens, KV cache for {}\n\n{}", model.family,
-                     counted(std::ssize(plan.ranks), "rank"), plan.layout.tp, plan.layout.pp, plan.limits.max_model_len,
-                     plan.limits.kv_pages * kPageTokens, format_table(table));
+                     counted(std::ssize(plan.ranks), "rank"), plan.layout.tp, plan.layout.pp,
+                     plan.limits.max_model_len, plan.limits.kv_pages * kPageTokens, format_table(table));
 }
 
 std::string as_json(const Plan& plan) {
@@ -92,7 +93,8 @@ std::string as_json(const Plan& plan) {
 int ShowPlan::run(Job& job) const {
   job.on_rank_zero([&] {
     const Checkpoint checkpoint(engine.model);
-    const std::unique_ptr<Model> model = describe_model({checkpoint.config(), checkpoint.folder(), engine.max_crops});
+    const std::unique_ptr<Model> model =
+        describe_model({checkpoint.config(), checkpoint.folder(), engine.max_crops});
     const Inventory inventory = take_inventory(checkpoint, model->description().tensors, engine.quantize);
     require_complete(checkpoint, inventory);
     const Plan plan = make_plan(model->description(), inventory.storage, cluster_of(*this), engine);

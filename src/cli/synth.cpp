@@ -1,6 +1,5 @@
-#include <unistd.h>
-
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include "checkpoint/bitsandbytes.h"
 #include "checkpoint/hub.h"
@@ -22,7 +21,8 @@ namespace fs = std::filesystem;
 // A folder that appears under its name only when complete, and is removed if it never is.
 class PendingFolder {
  public:
-  explicit PendingFolder(const Path& name) : final_(fs::weakly_canonical(fs::absolute(name) / "").lexically_normal()) {
+  explicit PendingFolder(const Path& name)
+      : final_(fs::weakly_canonical(fs::absolute(name) / "").lexically_normal()) {
     if (!final_.has_filename()) final_ = final_.parent_path();
     if (fs::exists(final_) && !(fs::is_directory(final_) && fs::is_empty(final_))) {
       fail("{}: exists and is not an empty folder; choose another --output", name.string());
@@ -71,11 +71,12 @@ JsonObject adjusted_config(const Synth& command, const Path& file) {
     }
   }
   if (command.quantize) {
-    config["quantization_config"] = {{"quant_method", "bitsandbytes"},
-                                     {"load_in_4bit", true},
-                                     {"bnb_4bit_quant_type", name_of(*command.quantize)},
-                                     {"bnb_4bit_use_double_quant", true},
-                                     {"llm_int8_skip_modules", modules_left_alone(model->description().tensors)}};
+    config["quantization_config"] = {
+        {"quant_method", "bitsandbytes"},
+        {"load_in_4bit", true},
+        {"bnb_4bit_quant_type", name_of(*command.quantize)},
+        {"bnb_4bit_use_double_quant", true},
+        {"llm_int8_skip_modules", modules_left_alone(model->description().tensors)}};
   }
   return JsonObject::parse(config.dump(), file);
 }
@@ -88,21 +89,26 @@ void copy_companions(const Path& from, const Path& to) {
 }
 
 void synthesize(const Synth& command) {
-  const int64_t max_shard_bytes = blaming("--max-shard-size", [&] { return parse_bytes(command.max_shard_size); });
-  const Path file = fs::is_regular_file(command.model) ? Path(command.model) : resolve_model_folder(command.model) / "config.json";
+  const int64_t max_shard_bytes =
+      blaming("--max-shard-size", [&] { return parse_bytes(command.max_shard_size); });
+  const Path file = fs::is_regular_file(command.model) ? Path(command.model)
+                                                       : resolve_model_folder(command.model) / "config.json";
   const JsonObject config = adjusted_config(command, file);
   require_supported_quantization(config);
   const std::unique_ptr<Model> model = describe_model({config, file.parent_path()});
   const TensorTable& table = model->description().tensors;
-  std::vector<TensorToWrite> tensors = random_tensors(table, configured_storage(config, table, std::nullopt), command.seed);
+  std::vector<TensorToWrite> tensors =
+      random_tensors(table, configured_storage(config, table, std::nullopt), command.seed);
 
   int64_t bytes = 0;
   for (const TensorToWrite& tensor : tensors) bytes += tensor.byte_count();
   const PendingFolder folder(command.output);
   if (const auto room = static_cast<int64_t>(fs::space(folder.path()).available); room < bytes) {
-    fail("{}: the weights need {}, but the disk has {} free", command.output, format_bytes(bytes), format_bytes(room));
+    fail("{}: the weights need {}, but the disk has {} free", command.output, format_bytes(bytes),
+         format_bytes(room));
   }
-  log_info("writing {} of random {} weights to {}", format_bytes(bytes), model->description().family, command.output);
+  log_info("writing {} of random {} weights to {}", format_bytes(bytes), model->description().family,
+           command.output);
   write_file(folder.path() / "config.json", config.json().dump(2) + "\n");
   copy_companions(file.parent_path(), folder.path());
   if (!path_exists(folder.path() / "tokenizer.json")) write_synthetic_tokenizer(*model, folder.path());

@@ -1,7 +1,6 @@
 #include "cli/synthetic_tokenizer.h"
 
 #include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 
 namespace shoal::cli {
@@ -30,7 +29,8 @@ void write_synthetic_tokenizer(const Model& model, const Path& folder) {
       {"version", "1.0"},
       {"added_tokens", added},
       {"decoder", {{"type", "ByteFallback"}}},
-      {"model", {{"type", "BPE"}, {"byte_fallback", true}, {"vocab", vocabulary}, {"merges", Json::array()}}}};
+      {"model",
+       {{"type", "BPE"}, {"byte_fallback", true}, {"vocab", vocabulary}, {"merges", Json::array()}}}};
   write_file(folder / "tokenizer.json", tokenizer.dump());
 }
 

@@ -27,7 +27,8 @@ Failure failure_of(const std::exception& error) {
 }
 
 int report(const Failure& failure) {
-  log_line(LogLevel::error, (failure.exit_code == kExitInternalError ? "a fault in Shoal: " : "") + failure.message);
+  log_line(LogLevel::error,
+           (failure.exit_code == kExitInternalError ? "a fault in Shoal: " : "") + failure.message);
   return failure.exit_code;
 }
 
@@ -54,7 +55,8 @@ void Job::together(const std::function<void()>& action) {
     size_t message_length;
   };
   const std::vector<Outcome> outcomes = all_gather(Outcome{failure.exit_code, failure.message.size()});
-  const auto first = std::ranges::find_if(outcomes, [](const Outcome& outcome) { return outcome.exit_code != 0; });
+  const auto first =
+      std::ranges::find_if(outcomes, [](const Outcome& outcome) { return outcome.exit_code != 0; });
   if (first == outcomes.end()) return;
   has_failed_together_ = true;
   const auto failed_rank = static_cast<int>(first - outcomes.begin());

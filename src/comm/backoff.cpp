@@ -11,7 +11,8 @@ std::chrono::microseconds Backoff::next_pause() const {
   constexpr double kPauseFraction = 1.0 / 64;
   const double waited = waited_.seconds() * 1e6;
   if (waited < kSpinMicroseconds) return {};
-  return std::chrono::microseconds(static_cast<int>(std::min(waited * kPauseFraction, kMaxPauseMicroseconds)));
+  return std::chrono::microseconds(
+      static_cast<int>(std::min(waited * kPauseFraction, kMaxPauseMicroseconds)));
 }
 
 void Backoff::pause() const {

@@ -45,7 +45,7 @@ struct MatrixPiece {
   int64_t first_output = 0;
   int64_t output_step = 1;
 
-  Memory values;             // [rows][width] of `dtype`, or 4-bit codes with the first of two in the high nibble
+  Memory values;  // [rows][width] of `dtype`, or 4-bit codes with the first of two in the high nibble
   DType dtype = DType::f32;  // unused if 4-bit
   std::optional<BlockScales> quantized;
 

@@ -44,7 +44,8 @@ Memory Memory::reserve(int64_t size) {
     std::memset(start, 0, size);
     return {{static_cast<std::byte*>(start), std::free}, size};
   }
-  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* start =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
   return {own_mapping(start, size, 0), size};
 }

@@ -20,7 +20,9 @@ struct Tensor {
 
   bool empty() const { return rows == 0 || cols == 0; }
   bool is_contiguous() const { return stride == cols || rows <= 1; }
-  Tensor row_range(Range range) const { return {at(range.begin * stride), range.size(), cols, stride, dtype}; }
+  Tensor row_range(Range range) const {
+    return {at(range.begin * stride), range.size(), cols, stride, dtype};
+  }
   Tensor column_range(Range range) const { return {at(range.begin), rows, range.size(), stride, dtype}; }
   // For float32 tensors.
   float* row(int64_t index) const { return static_cast<float*>(at(index * stride)); }

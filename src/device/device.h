@@ -70,8 +70,8 @@ class Device {
   virtual void write_cache(const Heads& heads, Tensor keys, Tensor values, const int32_t* slots,
                            const KvCache& cache) = 0;
   // Causal attention. A token sees `window` positions, its own included; 0 means all.
-  virtual void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache,
-                             Tensor queries, Tensor output) = 0;
+  virtual void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch,
+                             const KvCache& cache, Tensor queries, Tensor output) = 0;
   // Unmasked attention within each of `groups` equal runs of query rows and of key rows.
   virtual void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
                       Tensor output) = 0;

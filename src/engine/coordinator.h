@@ -25,7 +25,8 @@ class Coordinator {
   bool wants_requests() const { return scheduler_.wants_requests(); }
 
   void submit(PreparedRequest request, Callbacks callbacks);
-  // Sends out what steps it can, then waits for the oldest and hands on its tokens. Not to be called when idle.
+  // Sends out what steps it can, then waits for the oldest and hands on its tokens. Not to be called when
+  // idle.
   void advance();
   // Advances until idle.
   void finish();

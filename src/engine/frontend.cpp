@@ -20,16 +20,20 @@ std::unique_ptr<const Tokenizer> load_tokenizer_if_present(const Path& folder) {
 }
 
 template <typename T>
-void require_within(std::string_view name, std::optional<T> value, double least, double most, std::string_view range) {
+void require_within(std::string_view name, std::optional<T> value, double least, double most,
+                    std::string_view range) {
   if (!value) return;
   const auto number = static_cast<double>(*value);
-  if (std::isnan(number) || number < least || number > most) fail("{} must be {}, not {}", name, range, *value);
+  if (std::isnan(number) || number < least || number > most)
+    fail("{} must be {}, not {}", name, range, *value);
 }
 
 void check_form(const Request& request) {
-  const int forms = (request.prompt ? 1 : 0) + (request.messages.empty() ? 0 : 1) + (request.input_ids.empty() ? 0 : 1);
+  const int forms =
+      (request.prompt ? 1 : 0) + (request.messages.empty() ? 0 : 1) + (request.input_ids.empty() ? 0 : 1);
   if (forms != 1) fail("a request needs exactly one of prompt, messages and input_ids, but has {}", forms);
-  if (request.options.raw && !request.messages.empty()) fail("raw leaves out the chat format, which messages need");
+  if (request.options.raw && !request.messages.empty())
+    fail("raw leaves out the chat format, which messages need");
   if (request.prompt) require_valid_utf8(*request.prompt, "the prompt");
 }
 
@@ -54,7 +58,8 @@ void validate(const GenerationOptions& options) {
   }
 }
 
-Frontend::Frontend(const Model& model, const Checkpoint& checkpoint, const Path& tokenizer_folder, int64_t max_model_len)
+Frontend::Frontend(const Model& model, const Checkpoint& checkpoint, const Path& tokenizer_folder,
+                   int64_t max_model_len)
     : model_(model.description()),
       max_model_len_(max_model_len),
       tokenizer_(load_tokenizer_if_present(tokenizer_folder)),
@@ -85,7 +90,8 @@ Sampling Frontend::sampling_for(const GenerationOptions& options) const {
   return {.temperature = temperature < kLeastTemperature ? 0 : static_cast<float>(temperature),
           .top_p = static_cast<float>(options.top_p.value_or(defaults_.top_p.value_or(1))),
           .top_k = top_k < 0 || top_k >= model_.vocabulary_size ? 0 : static_cast<int32_t>(top_k),
-          .repetition_penalty = static_cast<float>(options.repetition_penalty.value_or(defaults_.repetition_penalty.value_or(1))),
+          .repetition_penalty = static_cast<float>(
+              options.repetition_penalty.value_or(defaults_.repetition_penalty.value_or(1))),
           .seed = options.seed ? static_cast<uint64_t>(*options.seed) : fresh_seed(),
           .top_logprobs = static_cast<int32_t>(std::min(options.top_logprobs, model_.vocabulary_size))};
 }
@@ -94,10 +100,12 @@ void Frontend::check_prompt(const Prompt& prompt, bool is_scored) const {
   const std::vector<int32_t>& ids = prompt.token_ids;
   if (ids.empty()) fail("the prompt is empty");
   if (std::ssize(ids) >= max_model_len_) {
-    fail("the prompt is too long: its {} tokens{} leave no room for a reply in a context of {}; shorten it{}{}", ids.size(),
-         prompt.images.empty() ? "" : ", images included,", max_model_len_,
-         prompt.images.empty() ? "" : ", or lower --max-crops",
-         max_model_len_ < model_.max_positions ? ", or raise --max-model-len" : "");
+    fail(
+        "the prompt is too long: its {} tokens{} leave no room for a reply in a context of {}; shorten "
+        "it{}{}",
+        ids.size(), prompt.images.empty() ? "" : ", images included,", max_model_len_,
+        prompt.images.empty() ? "" : ", or lower --max-crops",
+        max_model_len_ < model_.max_positions ? ", or raise --max-model-len" : "");
   }
   const int64_t limit = is_scored ? model_.vocabulary_size : model_.input_vocabulary_size;
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -117,9 +125,11 @@ PreparedRequest Frontend::prepare(const Request& request) const {
   Prompt prompt = format_->make_prompt(request);
   check_prompt(prompt, options.prompt_logprobs);
 
-  const int64_t max_tokens = std::min(options.max_tokens.value_or(defaults_.max_tokens.value_or(kDefaultMaxTokens)),
-                                      max_model_len_ - std::ssize(prompt.token_ids));
-  Reply reply(prompt, options, {max_tokens, options.ignore_eos ? std::vector<int32_t>() : stop_ids_}, tokenizer, *format_);
+  const int64_t max_tokens =
+      std::min(options.max_tokens.value_or(defaults_.max_tokens.value_or(kDefaultMaxTokens)),
+               max_model_len_ - std::ssize(prompt.token_ids));
+  Reply reply(prompt, options, {max_tokens, options.ignore_eos ? std::vector<int32_t>() : stop_ids_},
+              tokenizer, *format_);
   return {{std::move(prompt), sampling_for(options), max_tokens, options.prompt_logprobs}, std::move(reply)};
 }
 

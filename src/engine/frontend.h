@@ -24,7 +24,8 @@ void validate(const GenerationOptions& options);
 // Turns requests into tokens, pictures and settings. It lives on rank 0, and must outlive what it prepares.
 class Frontend {
  public:
-  Frontend(const Model& model, const Checkpoint& checkpoint, const Path& tokenizer_folder, int64_t max_model_len);
+  Frontend(const Model& model, const Checkpoint& checkpoint, const Path& tokenizer_folder,
+           int64_t max_model_len);
 
   // Throws an InputError for a request that cannot run.
   PreparedRequest prepare(const Request& request) const;

@@ -6,8 +6,8 @@
 
 namespace shoal {
 
-Reply::Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending, const Tokenizer* tokenizer,
-             const PromptFormat& format)
+Reply::Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending,
+             const Tokenizer* tokenizer, const PromptFormat& format)
     : ending_(std::move(ending)), stop_strings_(options.stop), format_(&format) {
   if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer);
   if (!prompt.images.empty()) {
@@ -25,8 +25,9 @@ std::string Reply::add(const Sample& sample) {
   }
   if (is_finite_) return add_drawn(sample);
   is_complete_ = true;
-  result_ = {.error = fmt::format("the logits for token {} of the reply are NaN or infinite; the weights may be damaged",
-                                  result_.token_ids.size() + 1)};
+  result_ = {.error = fmt::format(
+                 "the logits for token {} of the reply are NaN or infinite; the weights may be damaged",
+                 result_.token_ids.size() + 1)};
   return {};
 }
 

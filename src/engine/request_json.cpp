@@ -1,7 +1,6 @@
 #include "engine/request_json.h"
 
 #include <fmt/format.h>
-
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -13,9 +12,10 @@
 namespace shoal {
 namespace {
 
-constexpr auto kKnownKeys = std::to_array<std::string_view>(
-    {"id", "prompt", "messages", "input_ids", "images", "raw", "max_tokens", "temperature", "top_p", "top_k", "seed",
-     "repetition_penalty", "stop", "ignore_eos", "top_logprobs", "prompt_logprobs", "return_prompt_ids"});
+constexpr auto kKnownKeys =
+    std::to_array<std::string_view>({"id", "prompt", "messages", "input_ids", "images", "raw", "max_tokens",
+                                     "temperature", "top_p", "top_k", "seed", "repetition_penalty", "stop",
+                                     "ignore_eos", "top_logprobs", "prompt_logprobs", "return_prompt_ids"});
 
 GenerationOptions read_options(const JsonObject& line, GenerationOptions options) {
   const auto override = [&]<typename T>(std::string_view key, std::optional<T>& value) {
@@ -49,8 +49,9 @@ Message read_message(const JsonObject& object, std::vector<std::string>& images)
     if (type == "text") {
       message.content += (message.content.empty() ? "" : "\n") + part.required<std::string>("text");
     } else if (type == "image_url") {
-      images.push_back(part.is_text("image_url") ? part.required<std::string>("image_url")
-                                                 : part.required<JsonObject>("image_url").required<std::string>("url"));
+      images.push_back(part.is_text("image_url")
+                           ? part.required<std::string>("image_url")
+                           : part.required<JsonObject>("image_url").required<std::string>("url"));
     } else {
       part.reject("type", fmt::format("is {}, but must be text or image_url", type));
     }

@@ -39,14 +39,17 @@ Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vect
   }
   if (draws_from_all(sampling)) return std::ranges::max(summaries, {}, &LogitSummary::draw_score).draw;
   std::vector<Candidate> adjusted = candidates;
-  if (sampling.repetition_penalty != 1) penalize_repeats(adjusted, request.seen_tokens, sampling.repetition_penalty);
-  return *std::ranges::find(candidates, choose_token(std::move(adjusted), sampling, noise_key), &Candidate::token);
+  if (sampling.repetition_penalty != 1)
+    penalize_repeats(adjusted, request.seen_tokens, sampling.repetition_penalty);
+  return *std::ranges::find(candidates, choose_token(std::move(adjusted), sampling, noise_key),
+                            &Candidate::token);
 }
 
 Sample conclude(const SampleRequest& request, uint64_t noise_key, const std::vector<LogitSummary>& summaries,
                 std::vector<Candidate> candidates) {
   const float total = total_log_sum_exp(summaries);
-  Sample sample = {.sequence = request.sequence, .is_drawn = request.known_token < 0, .is_finite = std::isfinite(total)};
+  Sample sample = {
+      .sequence = request.sequence, .is_drawn = request.known_token < 0, .is_finite = std::isfinite(total)};
   if (!sample.is_finite) return sample;
   std::erase_if(candidates, [](const Candidate& candidate) { return candidate.token == kNoToken; });
   const Candidate chosen = pick(request, noise_key, summaries, candidates);
@@ -76,7 +79,9 @@ Range Sampler::share_of(int index) const {
   return Shard{index, shard_.count}.share_of(Partition::singly(vocabulary_size_));
 }
 
-Tensor Sampler::logits(int64_t rows) const { return {logits_.data(), rows, share_of(shard_.index).size(), widest_share_}; }
+Tensor Sampler::logits(int64_t rows) const {
+  return {logits_.data(), rows, share_of(shard_.index).size(), widest_share_};
+}
 
 StepResult Sampler::sample(Runtime& runtime, const Step& step, std::span<const SampleRequest> requests) {
   std::vector<LogitQuery> queries;
@@ -95,12 +100,14 @@ StepResult Sampler::sample(Runtime& runtime, const Step& step, std::span<const S
     RowReport& report = reports[row];
     if (needs_whole_row(requests[row].sampling)) report.candidates = gather_row(runtime, row);
     if (shard_.index != 0) continue;
-    result.push_back(conclude(requests[row], queries[row].noise_key, report.summaries, std::move(report.candidates)));
+    result.push_back(
+        conclude(requests[row], queries[row].noise_key, report.summaries, std::move(report.candidates)));
   }
   return result;
 }
 
-std::vector<Sampler::RowReport> Sampler::exchange_summaries(Runtime& runtime, const std::vector<LogitQuery>& queries,
+std::vector<Sampler::RowReport> Sampler::exchange_summaries(Runtime& runtime,
+                                                            const std::vector<LogitQuery>& queries,
                                                             int64_t candidate_count) {
   const int64_t rows = std::ssize(queries);
   const int64_t bytes = report_bytes(rows, candidate_count);
@@ -119,7 +126,8 @@ std::vector<Sampler::RowReport> Sampler::exchange_summaries(Runtime& runtime, co
     const std::byte* candidates = summaries + (rows * kSummaryBytes);
     for (int64_t row = 0; row < rows; ++row) {
       append(reports[row].summaries, summaries + (row * kSummaryBytes), 1);
-      append(reports[row].candidates, candidates + (row * candidate_count * kCandidateBytes), candidate_count);
+      append(reports[row].candidates, candidates + (row * candidate_count * kCandidateBytes),
+             candidate_count);
     }
   }
   return reports;
@@ -134,7 +142,8 @@ std::vector<Candidate> Sampler::gather_row(Runtime& runtime, int64_t row) {
   for (int index = 0; index < shard_.count; ++index) {
     const Range share = share_of(index);
     for (int64_t token = share.begin; token < share.end; ++token) {
-      candidates[token] = {shares[(index * widest_share_) + token - share.begin], static_cast<int32_t>(token)};
+      candidates[token] = {shares[(index * widest_share_) + token - share.begin],
+                           static_cast<int32_t>(token)};
     }
   }
   return candidates;

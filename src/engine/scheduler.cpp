@@ -27,7 +27,8 @@ void add_samples(int64_t id, const SequenceRequest& request, Range positions, in
   for (int64_t position = positions.begin; position < positions.end; ++position) {
     const auto row = static_cast<int32_t>(position + row_shift);
     if (position + 1 == std::ssize(tokens)) {
-      SampleRequest& sample = step.samples.emplace_back(SampleRequest{.sequence = id, .row = row, .sampling = request.sampling});
+      SampleRequest& sample =
+          step.samples.emplace_back(SampleRequest{.sequence = id, .row = row, .sampling = request.sampling});
       if (request.sampling.repetition_penalty != 1) sample.seen_tokens = tokens;
     } else if (request.scores_prompt) {
       step.samples.push_back({.sequence = id, .row = row, .known_token = tokens[position + 1]});
@@ -44,7 +45,8 @@ bool Scheduler::wants_requests() const {
   for (const auto& [id, sequence] : sequences_) {
     prompt_backlog += std::max<int64_t>(sequence.prompt_length - sequence.scheduled, 0);
   }
-  return std::ssize(sequences_) < limits_.max_sequences && prompt_backlog < limits_.max_step_tokens * stage_count_;
+  return std::ssize(sequences_) < limits_.max_sequences &&
+         prompt_backlog < limits_.max_step_tokens * stage_count_;
 }
 
 void Scheduler::add(int64_t id, SequenceRequest request) {
@@ -61,7 +63,8 @@ std::optional<Step> Scheduler::next_step() {
   const int64_t max_replies = std::min(ceil_div(started_, stage_count_), limits_.max_step_tokens);
   for (auto& [id, sequence] : sequences_) {
     if (std::ssize(step.sequences) == max_replies) break;
-    if (sequence.scheduled >= sequence.prompt_length && sequence.unscheduled() > 0) schedule(id, sequence, 1, step);
+    if (sequence.scheduled >= sequence.prompt_length && sequence.unscheduled() > 0)
+      schedule(id, sequence, 1, step);
   }
   // Prompts follow strictly in order. At most one is thus ever half done, and one held image is enough.
   for (auto& [id, sequence] : sequences_) {
@@ -110,7 +113,9 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
   sequence.scheduled = positions.end;
 }
 
-void Scheduler::extend(int64_t id, int32_t token) { sequences_.at(id).request.prompt.token_ids.push_back(token); }
+void Scheduler::extend(int64_t id, int32_t token) {
+  sequences_.at(id).request.prompt.token_ids.push_back(token);
+}
 
 void Scheduler::remove(int64_t id) {
   const Sequence& sequence = sequences_.at(id);

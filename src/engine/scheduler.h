@@ -21,8 +21,8 @@ struct SequenceRequest {
 
 // Decides what each step holds, and owns the cache's pages. It knows nothing of devices, ranks or text.
 //
-// Sequences start in order of arrival, each once the pages for its longest possible reply are free, so none is
-// ever evicted. Several steps may be out at once; ranks run them in order.
+// Sequences start in order of arrival, each once the pages for its longest possible reply are free, so none
+// is ever evicted. Several steps may be out at once; ranks run them in order.
 class Scheduler {
  public:
   Scheduler(const Limits& limits, int stage_count);

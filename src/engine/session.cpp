@@ -29,17 +29,20 @@ Session::Session(Job& job, const EngineOptions& options) : job_(job), options_(o
     storage_ = std::move(inventory.storage);
     plan_ = make_plan(model_->description(), storage_, describe_cluster(resources), options);
     if (job.rank() != 0) return;
-    const Path tokenizer = options.tokenizer ? resolve_model_folder(*options.tokenizer) : checkpoint_->folder();
-    frontend_ = std::make_unique<const Frontend>(*model_, *checkpoint_, tokenizer, plan_.limits.max_model_len);
+    const Path tokenizer =
+        options.tokenizer ? resolve_model_folder(*options.tokenizer) : checkpoint_->folder();
+    frontend_ =
+        std::make_unique<const Frontend>(*model_, *checkpoint_, tokenizer, plan_.limits.max_model_len);
   });
 }
 
 void Session::log_start(const Device& device) const {
   const ModelDescription& model = model_->description();
-  log_info("{} on {} (tp {}, pp {}); rank 0 is a {}", model.family, counted(job_.size(), "rank"), plan_.layout.tp,
-           plan_.layout.pp, device.description());
+  log_info("{} on {} (tp {}, pp {}); rank 0 is a {}", model.family, counted(job_.size(), "rank"),
+           plan_.layout.tp, plan_.layout.pp, device.description());
   if (plan_.limits.max_model_len < options_.max_model_len.value_or(model.max_positions)) {
-    log_warning("memory allows a context of {} tokens, of the model's {}", plan_.limits.max_model_len, model.max_positions);
+    log_warning("memory allows a context of {} tokens, of the model's {}", plan_.limits.max_model_len,
+                model.max_positions);
   }
   const auto differs_from_flag = [&](const Storage& storage) {
     return options_.quantize && storage.quantization && storage.quantization->type != *options_.quantize;

@@ -19,11 +19,14 @@ void cut_to_nucleus(std::vector<Candidate>& candidates, const Sampling& sampling
   // All tokens below this weigh less than the cut-off tail together, so they need not be sorted.
   const double least_weight = total * (1 - sampling.top_p) / static_cast<double>(candidates.size());
   const double least_logit = peak + (sampling.temperature * std::log(least_weight));
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.logit < std::min<double>(least_logit, peak); });
+  std::erase_if(candidates, [&](const Candidate& candidate) {
+    return candidate.logit < std::min<double>(least_logit, peak);
+  });
   std::ranges::sort(candidates, is_better);
 
   size_t kept = 0;
-  for (double sum = 0; kept < candidates.size() && sum < total * sampling.top_p; ++kept) sum += weight_of(candidates[kept]);
+  for (double sum = 0; kept < candidates.size() && sum < total * sampling.top_p; ++kept)
+    sum += weight_of(candidates[kept]);
   candidates.resize(std::max<size_t>(kept, 1));
 }
 
@@ -35,7 +38,8 @@ bool draws_from_all(const Sampling& sampling) {
 
 bool needs_whole_row(const Sampling& sampling) {
   if (sampling.repetition_penalty != 1 || sampling.top_logprobs > kMaxCandidates) return true;
-  return sampling.temperature > 0 && (sampling.top_k == 0 ? sampling.top_p < 1 : sampling.top_k > kMaxCandidates);
+  return sampling.temperature > 0 &&
+         (sampling.top_k == 0 ? sampling.top_p < 1 : sampling.top_k > kMaxCandidates);
 }
 
 int64_t candidates_needed(const Sampling& sampling) {

@@ -12,7 +12,9 @@ template <typename T, typename Plain>
 concept Is = std::is_same_v<std::remove_const_t<T>, Plain>;
 
 // Each type lists its fields once, for both directions.
-void fields(auto& stream, Is<ImageInput> auto& image) { stream(image.crop_count, image.patches, image.coverage); }
+void fields(auto& stream, Is<ImageInput> auto& image) {
+  stream(image.crop_count, image.patches, image.coverage);
+}
 void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features); }
 void fields(auto& stream, Is<SampleRequest> auto& request) {
   stream(request.sequence, request.row, request.known_token, request.sampling, request.seen_tokens);

@@ -11,7 +11,8 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       decoder_(model.decoder(), stage_, loader, device, limits.kv_pages,
                stage_.is_first ? model.load_image_encoder(loader, device) : nullptr) {
   if (stage_.is_last) {
-    sampler_ = std::make_unique<Sampler>(device, plan.shard, model.description().vocabulary_size, limits.max_sequences);
+    sampler_ = std::make_unique<Sampler>(device, plan.shard, model.description().vocabulary_size,
+                                         limits.max_sequences);
   }
 }
 
@@ -44,7 +45,8 @@ StepResult Worker::sample(const Step& step, Tensor hidden) {
   for (int64_t batch = 0; batch < ceil_div(hidden.rows, sampler_->max_rows()); ++batch) {
     const Range rows = nth_run(batch, sampler_->max_rows(), hidden.rows);
     decoder_.compute_logits(runtime_, hidden.row_range(rows), sampler_->logits(rows.size()));
-    for (Sample& drawn : sampler_->sample(runtime_, step, std::span(step.samples).subspan(rows.begin, rows.size()))) {
+    for (Sample& drawn :
+         sampler_->sample(runtime_, step, std::span(step.samples).subspan(rows.begin, rows.size()))) {
       result.push_back(std::move(drawn));
     }
   }

@@ -16,10 +16,10 @@ struct Signature {
   std::string_view format;
 };
 
-constexpr std::array kOtherFormats = {
-    Signature{0, "GIF8", "GIF"},   Signature{8, "WEBP", "WebP"},         Signature{0, "II*\0"sv, "TIFF"},
-    Signature{0, "BM", "BMP"},     Signature{0, "MM\0*"sv, "TIFF"},      Signature{4, "ftyp", "HEIC or AVIF"},
-    Signature{0, "%PDF", "PDF"}};
+constexpr std::array kOtherFormats = {Signature{0, "GIF8", "GIF"},     Signature{8, "WEBP", "WebP"},
+                                      Signature{0, "II*\0"sv, "TIFF"}, Signature{0, "BM", "BMP"},
+                                      Signature{0, "MM\0*"sv, "TIFF"}, Signature{4, "ftyp", "HEIC or AVIF"},
+                                      Signature{0, "%PDF", "PDF"}};
 
 }  // namespace
 

@@ -17,7 +17,8 @@ std::string_view find_exif(std::string_view bytes) {
   constexpr char kApp1 = '\xE1';
   constexpr std::string_view kLabel = "Exif\0\0"sv;
   for (size_t at = 2; at + 4 <= bytes.size() && bytes[at] == '\xFF' && bytes[at + 1] != kStartOfScan;) {
-    const size_t length = (size_t{static_cast<uint8_t>(bytes[at + 2])} << 8) | static_cast<uint8_t>(bytes[at + 3]);
+    const size_t length =
+        (size_t{static_cast<uint8_t>(bytes[at + 2])} << 8) | static_cast<uint8_t>(bytes[at + 3]);
     if (length < 2) break;
     const std::string_view contents = bytes.substr(at + 4, length - 2);
     if (bytes[at + 1] == kApp1 && contents.starts_with(kLabel)) return contents.substr(kLabel.size());
@@ -45,13 +46,14 @@ Image decode_jpeg(std::string_view bytes) {
   int height = 0;
   int subsampling = 0;
   int colors = 0;
-  const int status = tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &subsampling, &colors);
+  const int status =
+      tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &subsampling, &colors);
   // This call also fails on rare chroma subsamplings, which decode all the same.
   if (width < 1 || height < 1) check(decoder.get(), status);
   Image image = Image::of_size(width, height);
   const auto decompress = [&](std::vector<uint8_t>& pixels, int format) {
-    check(decoder.get(), tjDecompress2(decoder.get(), data, bytes.size(), pixels.data(), width, 0, height, format,
-                                       TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS));
+    check(decoder.get(), tjDecompress2(decoder.get(), data, bytes.size(), pixels.data(), width, 0, height,
+                                       format, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS));
   };
   if (colors == TJCS_CMYK || colors == TJCS_YCCK) {
     // Such files store 255 for no ink.

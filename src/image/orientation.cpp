@@ -37,13 +37,15 @@ Image turn_upright(Image image, std::string_view exif) {
   const bool swaps_axes = orientation >= 5;
   const bool flips_x = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
   const bool flips_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  Image upright = swaps_axes ? Image::of_size(image.height, image.width) : Image::of_size(image.width, image.height);
+  Image upright =
+      swaps_axes ? Image::of_size(image.height, image.width) : Image::of_size(image.width, image.height);
   for (int64_t y = 0; y < image.height; ++y) {
     const int64_t new_y = flips_y ? image.height - 1 - y : y;
     for (int64_t x = 0; x < image.width; ++x) {
       const int64_t new_x = flips_x ? image.width - 1 - x : x;
       const int64_t target = swaps_axes ? (new_x * upright.width) + new_y : (new_y * upright.width) + new_x;
-      std::copy_n(&image.pixels[((y * image.width) + x) * kChannels], kChannels, &upright.pixels[target * kChannels]);
+      std::copy_n(&image.pixels[((y * image.width) + x) * kChannels], kChannels,
+                  &upright.pixels[target * kChannels]);
     }
   }
   return upright;

@@ -17,7 +17,8 @@ class PngReader {
  public:
   explicit PngReader(std::string_view bytes)
       : unread_(bytes),
-        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, [](png_structp, png_const_charp) {})),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error,
+                                    [](png_structp, png_const_charp) {})),
         info_(png_create_info_struct(png_)) {
     if (info_ == nullptr) throw std::bad_alloc();
     png_set_read_fn(png_, this, on_read);
@@ -48,7 +49,8 @@ class PngReader {
     for (size_t i = 0; i < image.pixels.size(); ++i) {
       const uint8_t* pixel = &rgba[i / kChannels * kRgbaBytes];
       const int alpha = pixel[3];
-      image.pixels[i] = static_cast<uint8_t>(((pixel[i % kChannels] * alpha) + (255 * (255 - alpha)) + 127) / 255);
+      image.pixels[i] =
+          static_cast<uint8_t>(((pixel[i % kChannels] * alpha) + (255 * (255 - alpha)) + 127) / 255);
     }
     png_uint_32 exif_size = 0;
     png_bytep exif = nullptr;

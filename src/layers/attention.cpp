@@ -14,7 +14,8 @@ CachedAttention::CachedAttention(const AttentionSpec& spec, Loader& loader, Devi
       key_norm_(Norm::load_if(spec.key_norm, loader)),
       window_(spec.window),
       rotary_(spec.rotary),
-      pages_(device.allocate(pages * kPageTokens * 2 * heads_.kv_count * heads_.size * size_of(device.cache_dtype()))) {}
+      pages_(device.allocate(pages * kPageTokens * 2 * heads_.kv_count * heads_.size *
+                             size_of(device.cache_dtype()))) {}
 
 void CachedAttention::apply(Runtime& runtime, const StepLayout& layout, Tensor input, Tensor output) const {
   Device& device = runtime.device;

@@ -17,7 +17,8 @@ void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
 Norm::Norm(const NormSpec& spec, Loader& loader)
     : weight_(loader.floats({spec.weight}, spec.weight_offset)),
       bias_(spec.bias ? loader.floats({*spec.bias}) : Memory()),
-      norm_{spec.kind, loader.spec(spec.weight).shape.front(), spec.epsilon, weight_.data<float>(), bias_.data<float>()} {}
+      norm_{spec.kind, loader.spec(spec.weight).shape.front(), spec.epsilon, weight_.data<float>(),
+            bias_.data<float>()} {}
 
 std::optional<Norm> Norm::load_if(const std::optional<NormSpec>& spec, Loader& loader) {
   if (!spec) return std::nullopt;
@@ -25,9 +26,14 @@ std::optional<Norm> Norm::load_if(const std::optional<NormSpec>& spec, Loader& l
 }
 
 Mlp::Mlp(const MlpSpec& spec, Loader& loader)
-    : up_(spec.up, loader), down_(spec.down, loader), activation_(spec.activation), is_gated_(spec.is_gated) {}
+    : up_(spec.up, loader),
+      down_(spec.down, loader),
+      activation_(spec.activation),
+      is_gated_(spec.is_gated) {}
 
-std::vector<Partition> Mlp::scratch(const MlpSpec& spec) { return std::vector(spec.is_gated ? 2 : 1, spec.width); }
+std::vector<Partition> Mlp::scratch(const MlpSpec& spec) {
+  return std::vector(spec.is_gated ? 2 : 1, spec.width);
+}
 
 void Mlp::apply(Runtime& runtime, Tensor input, Tensor output) const {
   Workspace::Frame frame(runtime.workspace);

@@ -10,8 +10,8 @@
 
 namespace shoal {
 
-// Split by outputs, it gives the rank's share of them. Split by inputs, it takes the rank's share of those and
-// gives the whole result on every rank.
+// Split by outputs, it gives the rank's share of them. Split by inputs, it takes the rank's share of those
+// and gives the whole result on every rank.
 class Linear {
  public:
   Linear(const LinearSpec& spec, Loader& loader);
@@ -30,7 +30,9 @@ class Norm {
   Norm(const NormSpec& spec, Loader& loader);
   static std::optional<Norm> load_if(const std::optional<NormSpec>& spec, Loader& loader);
 
-  void apply(Runtime& runtime, Tensor input, Tensor output) const { runtime.device.normalize(norm_, input, output); }
+  void apply(Runtime& runtime, Tensor input, Tensor output) const {
+    runtime.device.normalize(norm_, input, output);
+  }
 
  private:
   Memory weight_;

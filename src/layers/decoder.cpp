@@ -6,12 +6,13 @@ namespace shoal {
 namespace {
 
 // Keep in step with the frames below; the workspace refuses a step that outgrows this.
-std::vector<Scratch> layer_scratch(const DecoderSpec& spec, const DecoderLayerSpec& layer, int64_t hidden_size) {
+std::vector<Scratch> layer_scratch(const DecoderSpec& spec, const DecoderLayerSpec& layer,
+                                   int64_t hidden_size) {
   const Partition hidden = Partition::whole(hidden_size);
   const Partition index = Partition::whole(1);
   const HeadsSpec& heads = layer.attention.heads;
-  std::vector<Partition> common = {hidden, heads.queries(), index, index, index,
-                                   Partition::whole(sizeof(StepSequence) / sizeof(float))};
+  std::vector<Partition> common = {
+      hidden, heads.queries(), index, index, index, Partition::whole(sizeof(StepSequence) / sizeof(float))};
   common.insert(common.end(), spec.rotaries.size(), Partition::whole(heads.size));
 
   Scratch attending = {.widths = {hidden, heads.queries(), heads.keys(), heads.keys()}};
@@ -41,8 +42,10 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
   const Shape& head = model.tensors[spec.head.weights.front()].shape;
   model.vocabulary_size = head.front();
   model.hidden_size = head.back();
-  for (const TensorId table : spec.embeddings) model.input_vocabulary_size += model.tensors[table].shape.front();
-  for (const DecoderLayerSpec& layer : spec.layers) model.cached_heads.push_back(layer.attention.heads.keys());
+  for (const TensorId table : spec.embeddings)
+    model.input_vocabulary_size += model.tensors[table].shape.front();
+  for (const DecoderLayerSpec& layer : spec.layers)
+    model.cached_heads.push_back(layer.attention.heads.keys());
   model.layer_scratch = layer_scratch(spec, spec.layers.front(), model.hidden_size);
   return model;
 }
@@ -56,7 +59,8 @@ DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, Device&
       mlp_(spec.mlp, loader),
       mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)) {}
 
-Tensor DecoderLayer::attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout, Tensor hidden) const {
+Tensor DecoderLayer::attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout,
+                            Tensor hidden) const {
   const Tensor attended = frame.activations(hidden.rows, attention_.outputs());
   Workspace::Frame inner(runtime.workspace);
   const Tensor normed = inner.activations(hidden.rows, hidden.cols);
@@ -84,13 +88,15 @@ DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& 
     : image_encoder_(std::move(image_encoder)) {
   if (stage.is_first) embedding_ = std::make_unique<Embedding>(spec, loader);
   for (const RotarySpec& rotary : spec.rotaries) {
-    rotaries_.push_back({loader.upload(rotary.frequencies), 2 * std::ssize(rotary.frequencies), rotary.amplitude});
+    rotaries_.push_back(
+        {loader.upload(rotary.frequencies), 2 * std::ssize(rotary.frequencies), rotary.amplitude});
   }
   for (int64_t index = stage.layers.begin; index < stage.layers.end; ++index) {
     layers_.emplace_back(spec.layers[index], loader, device, pages);
   }
   if (stage.is_last) {
-    head_ = std::make_unique<Head>(Head{Norm(spec.final_norm, loader), Linear(spec.head, loader), spec.logit_cap});
+    head_ = std::make_unique<Head>(
+        Head{Norm(spec.final_norm, loader), Linear(spec.head, loader), spec.logit_cap});
   }
 }
 

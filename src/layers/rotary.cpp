@@ -34,7 +34,8 @@ RotarySpec llama3(int64_t head_size, double theta, const JsonObject& scaling, do
   });
 }
 
-RotarySpec yarn(int64_t head_size, double theta, const JsonObject& scaling, double trained_length, double factor) {
+RotarySpec yarn(int64_t head_size, double theta, const JsonObject& scaling, double trained_length,
+                double factor) {
   const auto size = static_cast<double>(head_size);
   const auto pair_with_turns = [&](double turns) {
     return size * std::log(trained_length / (kTurn * turns)) / (2 * std::log(theta));
@@ -48,7 +49,8 @@ RotarySpec yarn(int64_t head_size, double theta, const JsonObject& scaling, doub
   low = std::max(low, 0.0);
   high = std::min(high, size - 1);
   if (high == low) high += 0.001;
-  RotarySpec spec = blend(head_size, theta, factor, [&](double i, double /*frequency*/) { return (i - low) / (high - low); });
+  RotarySpec spec = blend(head_size, theta, factor,
+                          [&](double i, double /*frequency*/) { return (i - low) / (high - low); });
 
   const auto gain = [&](double strength) { return factor > 1 ? 1 + (0.1 * strength * std::log(factor)) : 1; };
   const double strength = scaling.get("mscale", 0.0);
@@ -75,9 +77,11 @@ RotarySpec scaled_rotary(int64_t head_size, double theta, const JsonObject& scal
   if (kind == "linear") return linear(head_size, theta, scaling.positive("factor"));
   if (kind == "llama3") return llama3(head_size, theta, scaling, trained_length);
   if (kind == "yarn") {
-    return yarn(head_size, theta, scaling, trained_length, scaling.positive("factor", length / trained_length));
+    return yarn(head_size, theta, scaling, trained_length,
+                scaling.positive("factor", length / trained_length));
   }
-  scaling.reject(key, fmt::format("is {}, which is not supported (default, linear, llama3 and yarn are)", kind));
+  scaling.reject(key,
+                 fmt::format("is {}, which is not supported (default, linear, llama3 and yarn are)", kind));
 }
 
 }  // namespace shoal

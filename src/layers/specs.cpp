@@ -27,8 +27,8 @@ Heads HeadsSpec::share_of(const Shard& shard) const {
 TableScope::TableScope(TensorTable& table, std::string prefix, Site site)
     : table_(table), prefix_(std::move(prefix)), site_(site) {}
 
-TensorId TableScope::add(const std::string& name, Shape shape, TensorRole role, std::vector<Partition> row_parts,
-                         Partition columns) const {
+TensorId TableScope::add(const std::string& name, Shape shape, TensorRole role,
+                         std::vector<Partition> row_parts, Partition columns) const {
   table_.push_back({prefix_ + name, std::move(shape), role, site_, std::move(row_parts), columns});
   return static_cast<TensorId>(table_.size() - 1);
 }
@@ -42,7 +42,8 @@ TensorId TableScope::embedding(const std::string& name, int64_t rows, int64_t wi
   return add(name, {rows, width}, TensorRole::embedding, {Partition::singly(rows)}, Partition::whole(width));
 }
 
-NormSpec TableScope::rms_norm(const std::string& module, int64_t width, double epsilon, float weight_offset) const {
+NormSpec TableScope::rms_norm(const std::string& module, int64_t width, double epsilon,
+                              float weight_offset) const {
   return {.epsilon = static_cast<float>(epsilon),
           .weight = add(module + ".weight", {width}, TensorRole::norm_weight, {Partition::whole(width)},
                         Partition::whole(1)),

@@ -8,7 +8,8 @@
 #include "core/model_description.h"
 #include "device/operands.h"
 
-// Layers as plain data. A family fills these in from its configuration, and knows nothing of ranks or devices.
+// Layers as plain data. A family fills these in from its configuration, and knows nothing of ranks or
+// devices.
 
 namespace shoal {
 

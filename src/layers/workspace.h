@@ -24,7 +24,9 @@ class Workspace {
 
     Tensor tensor(int64_t rows, int64_t cols, DType dtype);
     Tensor floats(int64_t rows, int64_t cols) { return tensor(rows, cols, DType::f32); }
-    Tensor activations(int64_t rows, int64_t cols) { return tensor(rows, cols, workspace_.device_.activation_dtype()); }
+    Tensor activations(int64_t rows, int64_t cols) {
+      return tensor(rows, cols, workspace_.device_.activation_dtype());
+    }
 
     template <typename T>
     const T* upload(const std::vector<T>& values) {

@@ -6,7 +6,12 @@ namespace shoal {
 
 Loader::Loader(const Checkpoint& checkpoint, const TensorTable& table, std::span<const Storage> storage,
                Shard shard, Device& device, int threads)
-    : checkpoint_(checkpoint), table_(table), storage_(storage), shard_(shard), device_(device), threads_(threads) {}
+    : checkpoint_(checkpoint),
+      table_(table),
+      storage_(storage),
+      shard_(shard),
+      device_(device),
+      threads_(threads) {}
 
 std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
   std::shared_ptr<const Weight>& weight = matrices_[ids];

@@ -16,8 +16,8 @@ namespace shoal {
 // the first axis. What it returns outlives it and the checkpoint.
 class Loader {
  public:
-  Loader(const Checkpoint& checkpoint, const TensorTable& table, std::span<const Storage> storage, Shard shard,
-         Device& device, int threads);
+  Loader(const Checkpoint& checkpoint, const TensorTable& table, std::span<const Storage> storage,
+         Shard shard, Device& device, int threads);
 
   const Shard& shard() const { return shard_; }
   const TensorSpec& spec(TensorId id) const { return table_.at(id); }

@@ -25,7 +25,8 @@ Memory read_repeated_scales(const QuantizedTensor& tensor, const Window& values,
   const Window blocks = values.over(kBlockValues);
   const int64_t repeats = tensor.block_size / kBlockValues;
   const Range stored = {blocks.first / repeats, ceil_div(blocks.end(), repeats)};
-  const Memory source = read_window(tensor.scales, {stored.begin, stored.size(), 1, stored.size()}, element_bytes);
+  const Memory source =
+      read_window(tensor.scales, {stored.begin, stored.size(), 1, stored.size()}, element_bytes);
   Memory scales = Memory::allocate(blocks.rows * blocks.width * element_bytes);
   std::byte* next = scales.data();
   for (int64_t row = 0; row < blocks.rows; ++row) {
@@ -54,14 +55,16 @@ PieceReader quantized_reader(const QuantizedTensor& tensor) {
     const int64_t scale_bytes = nested ? 1 : sizeof(float);
     BlockScales blocks = {.levels = tensor.levels,
                           .span = span,
-                          .scales = tensor.block_size == span ? read_window(tensor.scales, scales, scale_bytes)
-                                                              : read_repeated_scales(tensor, values, scale_bytes),
+                          .scales = tensor.block_size == span
+                                        ? read_window(tensor.scales, scales, scale_bytes)
+                                        : read_repeated_scales(tensor, values, scale_bytes),
                           .nested = nested};
     if (blocks.nested) {
       blocks.nested->first_index = scales.first;
       blocks.nested->row_step = scales.stride;
     }
-    return MatrixPiece{.values = read_window(tensor.codes, values.over(2), 1), .quantized = std::move(blocks)};
+    return MatrixPiece{.values = read_window(tensor.codes, values.over(2), 1),
+                       .quantized = std::move(blocks)};
   };
 }
 
@@ -81,14 +84,17 @@ PieceReader quantizing_reader(const StoredTensor& tensor, DType dtype, QuantType
         std::array<float, kBlockValues> block = {};
         widen(dtype, &stored[i * kBlockValues * size_of(dtype)], block);
         const int64_t index = (rows.begin * row_blocks) + i;
-        scales.data<float>()[index] = quantizer.quantize(block, codes.data<uint8_t>() + (index * kBlockValues / 2));
+        scales.data<float>()[index] =
+            quantizer.quantize(block, codes.data<uint8_t>() + (index * kBlockValues / 2));
       }
     }
-    return MatrixPiece{.values = codes, .quantized = BlockScales{.levels = levels_of(type), .scales = scales}};
+    return MatrixPiece{.values = codes,
+                       .quantized = BlockScales{.levels = levels_of(type), .scales = scales}};
   };
 }
 
-PieceReader reader_for(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage, int threads) {
+PieceReader reader_for(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
+                       int threads) {
   if (const std::optional<Quantization> stored = find_quantization(checkpoint, tensor)) {
     return quantized_reader(open_quantized(checkpoint, tensor, *stored));
   }
@@ -130,7 +136,8 @@ Matrix read_matrix(const Checkpoint& checkpoint, const TensorSpec& tensor, const
   const PieceReader read = reader_for(checkpoint, tensor, storage, threads);
   Matrix matrix;
   for (const Range& rows : slice.rows) {
-    matrix.append(read_rows(read, tensor.columns.size, rows, slice.columns, storage.quantization ? kBlockValues : 1));
+    matrix.append(
+        read_rows(read, tensor.columns.size, rows, slice.columns, storage.quantization ? kBlockValues : 1));
   }
   return matrix;
 }

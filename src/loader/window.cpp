@@ -23,7 +23,8 @@ void copy_window(const StoredTensor& tensor, const Window& bytes, std::byte* des
   // Reading over a small gap is cheaper than a call for every run.
   constexpr int64_t kMaxGapBytes = int64_t{64} << 10;
   constexpr int64_t kReadBytes = int64_t{4} << 20;
-  const int64_t rows_per_read = bytes.stride - bytes.width > kMaxGapBytes ? 1 : ceil_div(kReadBytes, bytes.stride);
+  const int64_t rows_per_read =
+      bytes.stride - bytes.width > kMaxGapBytes ? 1 : ceil_div(kReadBytes, bytes.stride);
   std::vector<std::byte> buffer;
   for (int64_t index = 0; index < ceil_div(bytes.rows, rows_per_read); ++index) {
     const Window part = bytes.row_range(nth_run(index, rows_per_read, bytes.rows));

@@ -17,7 +17,9 @@ struct Window {
 
   Window times(int64_t factor) const { return {first * factor, stride * factor, rows, width * factor}; }
   Window over(int64_t divisor) const { return {first / divisor, stride / divisor, rows, width / divisor}; }
-  Window row_range(Range range) const { return {first + (range.begin * stride), stride, range.size(), width}; }
+  Window row_range(Range range) const {
+    return {first + (range.begin * stride), stride, range.size(), width};
+  }
   int64_t end() const { return first + ((rows - 1) * stride) + width; }
 };
 

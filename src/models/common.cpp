@@ -19,7 +19,8 @@ Activation read_activation(const JsonObject& config, std::string_view key, std::
   if (name == "silu" || name == "swish") return Activation::silu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::gelu_tanh;
   if (name == "quick_gelu") return Activation::quick_gelu;
-  config.reject(key, fmt::format("is {}, which is not supported (silu, gelu_pytorch_tanh and quick_gelu are)", name));
+  config.reject(
+      key, fmt::format("is {}, which is not supported (silu, gelu_pytorch_tanh and quick_gelu are)", name));
 }
 
 std::optional<std::vector<bool>> read_sliding_layers(const JsonObject& config, int64_t layer_count) {
@@ -40,10 +41,12 @@ std::optional<std::vector<bool>> read_sliding_layers(const JsonObject& config, i
 
 HeadsSpec checked_heads(const JsonObject& config, HeadsSpec heads) {
   if (heads.query_count % heads.kv_count != 0) {
-    fail("{}: {} key/value heads do not divide {} attention heads", config.origin(), heads.kv_count, heads.query_count);
+    fail("{}: {} key/value heads do not divide {} attention heads", config.origin(), heads.kv_count,
+         heads.query_count);
   }
   if (heads.size < 2 || heads.size > kMaxHeadSize || heads.size % 2 != 0) {
-    fail("{}: the head size is {}, but must be even and from 2 to {}", config.origin(), heads.size, kMaxHeadSize);
+    fail("{}: the head size is {}, but must be even and from 2 to {}", config.origin(), heads.size,
+         kMaxHeadSize);
   }
   return heads;
 }
@@ -51,13 +54,15 @@ HeadsSpec checked_heads(const JsonObject& config, HeadsSpec heads) {
 AttentionSpec standard_attention(const TableScope& layer, const HeadsSpec& heads, int64_t hidden_size,
                                  Bias input_bias, Bias output_bias) {
   return {.heads = heads,
-          .query_key_value = fuse({layer.split_outputs("self_attn.q_proj", {heads.queries()}, hidden_size, input_bias),
-                                   layer.split_outputs("self_attn.k_proj", {heads.keys()}, hidden_size, input_bias),
-                                   layer.split_outputs("self_attn.v_proj", {heads.keys()}, hidden_size, input_bias)}),
+          .query_key_value =
+              fuse({layer.split_outputs("self_attn.q_proj", {heads.queries()}, hidden_size, input_bias),
+                    layer.split_outputs("self_attn.k_proj", {heads.keys()}, hidden_size, input_bias),
+                    layer.split_outputs("self_attn.v_proj", {heads.keys()}, hidden_size, input_bias)}),
           .output = layer.split_inputs("self_attn.o_proj", hidden_size, heads.queries(), output_bias)};
 }
 
-MlpSpec standard_mlp(const TableScope& layer, int64_t hidden_size, int64_t width, Activation activation, Bias bias) {
+MlpSpec standard_mlp(const TableScope& layer, int64_t hidden_size, int64_t width, Activation activation,
+                     Bias bias) {
   const Partition inner = Partition::blocks(width);
   return {.width = inner,
           .activation = activation,

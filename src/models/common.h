@@ -24,7 +24,8 @@ HeadsSpec checked_heads(const JsonObject& config, HeadsSpec heads);
 // These add their tensors to `layer`'s table: self_attn.{q,k,v,o}_proj and mlp.{gate,up,down}_proj.
 AttentionSpec standard_attention(const TableScope& layer, const HeadsSpec& heads, int64_t hidden_size,
                                  Bias input_bias, Bias output_bias);
-MlpSpec standard_mlp(const TableScope& layer, int64_t hidden_size, int64_t width, Activation activation, Bias bias);
+MlpSpec standard_mlp(const TableScope& layer, int64_t hidden_size, int64_t width, Activation activation,
+                     Bias bias);
 
 // model.embed_tokens, and lm_head unless that is the same tensor.
 void add_embedding_and_head(TensorTable& table, int64_t vocabulary, int64_t hidden_size, bool is_tied,

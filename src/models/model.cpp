@@ -7,7 +7,8 @@ namespace shoal {
 
 const Tokenizer& TextFiles::tokenizer() const {
   if (loaded == nullptr) {
-    fail("{}: no tokenizer.json; name a folder that has one with --tokenizer, or send input_ids", folder.string());
+    fail("{}: no tokenizer.json; name a folder that has one with --tokenizer, or send input_ids",
+         folder.string());
   }
   return *loaded;
 }
@@ -15,7 +16,9 @@ const Tokenizer& TextFiles::tokenizer() const {
 Model::Model(ModelDescription description, DecoderSpec decoder)
     : description_(std::move(description)), decoder_(std::move(decoder)) {}
 
-std::unique_ptr<ImageEncoder> Model::load_image_encoder(Loader& /*loader*/, Device& /*device*/) const { return nullptr; }
+std::unique_ptr<ImageEncoder> Model::load_image_encoder(Loader& /*loader*/, Device& /*device*/) const {
+  return nullptr;
+}
 
 std::unique_ptr<PromptFormat> Model::prompt_format(const TextFiles& text) const {
   return make_chat_format(description_.family, text);

@@ -35,7 +35,9 @@ class PromptFormat {
   virtual Prompt make_prompt(const Request& request) const = 0;
   // Beyond those in the checkpoint's configuration.
   virtual std::vector<int32_t> stop_ids() const { return {}; }
-  virtual std::vector<Point> find_points(std::string_view /*reply*/, const PromptImage& /*image*/) const { return {}; }
+  virtual std::vector<Point> find_points(std::string_view /*reply*/, const PromptImage& /*image*/) const {
+    return {};
+  }
 };
 
 // What a family reads.

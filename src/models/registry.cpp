@@ -15,8 +15,9 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"gemma3_text", describe_gemma3}, Family{"llama", describe_llama}, Family{"mistral", describe_llama},
-    Family{"molmo", describe_molmo},        Family{"qwen2", describe_llama}, Family{"qwen3", describe_llama},
+    Family{"gemma3_text", describe_gemma3}, Family{"llama", describe_llama},
+    Family{"mistral", describe_llama},      Family{"molmo", describe_molmo},
+    Family{"qwen2", describe_llama},        Family{"qwen3", describe_llama},
 };
 
 }  // namespace
@@ -29,8 +30,9 @@ std::unique_ptr<Model> describe_model(const ModelSource& source) {
     supported += fmt::format("{}{}", supported.empty() ? "" : ", ", family.model_type);
   }
   const std::vector<std::string> architectures = source.config.list<std::string>("architectures");
-  fail("{}: unknown architecture{} (model_type is {}); the supported model types are {}", source.config.origin(),
-       architectures.empty() ? "" : " " + architectures.front(), model_type, supported);
+  fail("{}: unknown architecture{} (model_type is {}); the supported model types are {}",
+       source.config.origin(), architectures.empty() ? "" : " " + architectures.front(), model_type,
+       supported);
 }
 
 }  // namespace shoal

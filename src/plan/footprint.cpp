@@ -57,18 +57,21 @@ int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shar
     return slice.row_count() * slice.columns.size() * element;
   }
   // Rows are padded to whole blocks. Where blocks straddle rows, some rows reach into one more.
-  const int64_t blocks = tensor.columns.size % kBlockValues == 0
-                             ? ceil_div(slice.columns.end, kBlockValues) - (slice.columns.begin / kBlockValues)
-                             : ceil_div(slice.columns.size(), kBlockValues) + 1;
+  const int64_t blocks =
+      tensor.columns.size % kBlockValues == 0
+          ? ceil_div(slice.columns.end, kBlockValues) - (slice.columns.begin / kBlockValues)
+          : ceil_div(slice.columns.size(), kBlockValues) + 1;
   const int64_t scales_per_block = ceil_div(kBlockValues, storage.quantization->block_size);
   const int64_t scale_bytes = storage.quantization->nested ? 1 : kFloatBytes;
   // Each rank holds all of a nested matrix's group scales, and the table of 256 scale levels.
   const int64_t groups = ceil_div(element_count(tensor.shape), 256 * storage.quantization->block_size);
   const int64_t nesting_bytes = storage.quantization->nested ? (groups + 256) * kFloatBytes : 0;
-  return (slice.row_count() * blocks * ((kBlockValues / 2) + (scales_per_block * scale_bytes))) + nesting_bytes;
+  return (slice.row_count() * blocks * ((kBlockValues / 2) + (scales_per_block * scale_bytes))) +
+         nesting_bytes;
 }
 
-int64_t kv_bytes_per_token(const ModelDescription& model, Range layers, const Shard& shard, Precision precision) {
+int64_t kv_bytes_per_token(const ModelDescription& model, Range layers, const Shard& shard,
+                           Precision precision) {
   int64_t values = 0;
   for (int64_t layer = layers.begin; layer < layers.end; ++layer) {
     values += 2 * shard.share_of(model.cached_heads[layer]).size();

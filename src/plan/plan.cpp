@@ -28,7 +28,8 @@ class Planner {
     }
     wanted_ = {context, options.max_num_seqs, options.max_num_batched_tokens,
                options.max_num_seqs * ceil_div(context, kPageTokens)};
-    least_pages_ = ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens);
+    least_pages_ =
+        ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens);
     weigh_layers();
   }
 
@@ -78,7 +79,8 @@ class Planner {
   }
 
   std::vector<Layout> requested_layouts(const Cluster& cluster) const {
-    if (options_.dp.value_or(1) != 1) fail("--dp {}: replicas are not supported yet; use --dp 1", options_.dp.value_or(1));
+    if (options_.dp.value_or(1) != 1)
+      fail("--dp {}: replicas are not supported yet; use --dp 1", options_.dp.value_or(1));
     const int64_t fixed = int64_t{options_.tp.value_or(1)} * options_.pp.value_or(1);
     const bool is_complete = options_.tp && options_.pp;
     if (is_complete ? fixed != cluster.ranks : cluster.ranks % fixed != 0) {
@@ -129,7 +131,8 @@ class Planner {
       limits.kv_pages = std::min(limits.kv_pages, least_pages_ + ((*memory - rank.total_bytes()) / page));
     }
     limits.max_model_len = std::min(limits.max_model_len, limits.kv_pages * kPageTokens);
-    for (RankPlan& rank : placed.ranks) rank.kv_bytes = limits.kv_pages * page_bytes(rank.stage.layers, rank.shard);
+    for (RankPlan& rank : placed.ranks)
+      rank.kv_bytes = limits.kv_pages * page_bytes(rank.stage.layers, rank.shard);
   }
 
   std::string suggest_ranks(int too_few, int64_t memory) const {
@@ -137,7 +140,8 @@ class Planner {
     for (int ranks = too_few; ranks <= kMaxSuggestedRanks; ranks += std::max(ranks / 16, 1)) {
       for (const Layout& layout : possible_layouts(ranks, ranks)) {
         if (fullest_rank(place(layout)).total_bytes() <= memory) {
-          return fmt::format("{} of this size would do (--tp {} --pp {})", counted(ranks, "rank"), layout.tp, layout.pp);
+          return fmt::format("{} of this size would do (--tp {} --pp {})", counted(ranks, "rank"), layout.tp,
+                             layout.pp);
         }
       }
     }
@@ -146,11 +150,13 @@ class Planner {
 
   [[noreturn]] void refuse(const RankPlan& fullest, int ranks, int64_t memory) const {
     fail(
-        "the model does not fit {} with {} usable each: rank {} is {} short, as it needs {} (weights {}, KV cache "
+        "the model does not fit {} with {} usable each: rank {} is {} short, as it needs {} (weights {}, KV "
+        "cache "
         "{} for {} tokens, workspace {}); {}",
-        counted(ranks, "rank"), format_bytes(memory), fullest.rank, format_bytes(fullest.total_bytes() - memory),
-        format_bytes(fullest.total_bytes()), format_bytes(fullest.weight_bytes), format_bytes(fullest.kv_bytes),
-        least_pages_ * kPageTokens, format_bytes(fullest.workspace_bytes), suggest_ranks(ranks, memory));
+        counted(ranks, "rank"), format_bytes(memory), fullest.rank,
+        format_bytes(fullest.total_bytes() - memory), format_bytes(fullest.total_bytes()),
+        format_bytes(fullest.weight_bytes), format_bytes(fullest.kv_bytes), least_pages_ * kPageTokens,
+        format_bytes(fullest.workspace_bytes), suggest_ranks(ranks, memory));
   }
 
   const ModelDescription& model_;

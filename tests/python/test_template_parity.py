@@ -1,21 +1,16 @@
 """Shoal's Jinja interpreter against `jinja2`, as `transformers` configures it."""
 
 import itertools
-import json
-import os
 import random
-import subprocess
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import pytest
+from harness import DATA, probe
 from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import render_jinja_template
 
 Json = dict[str, Any]
-
-DATA = Path(__file__).parents[1] / "data"
 
 SCHEMA = {
     "type": "object",
@@ -78,13 +73,6 @@ USES_OF_X = [
     *(f"x.{name}" for name in METHODS.split()),
     *(f"x{subscript}" for subscript in SUBSCRIPTS.split()),
 ]
-
-
-def probe(*requests: Json) -> list[Json]:
-    program = Path(os.environ["SHOAL_BIN"]) / "text-probe"
-    lines = "".join(json.dumps(request) + "\n" for request in requests).encode()
-    output = subprocess.run([program], input=lines, stdout=subprocess.PIPE, check=True, timeout=300).stdout
-    return [json.loads(line) for line in output.splitlines()]
 
 
 def original(source: str, variables: Json) -> str | None:
@@ -176,11 +164,5 @@ def test_tiny_checkpoints(family: str) -> None:
     assert_equal_prompts(DATA / family / "model")
 
 
-def test_smollm2() -> None:
-    try:
-        folder = huggingface_hub.snapshot_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json"]
-        )
-    except Exception as error:
-        pytest.skip(f"SmolLM2 cannot be fetched: {error}")
-    assert_equal_prompts(Path(folder))
+def test_smollm2(real_model: Path) -> None:
+    assert_equal_prompts(real_model)

@@ -3,20 +3,16 @@
 import copy
 import functools
 import json
-import os
 import random
-import subprocess
 import unicodedata
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import pytest
+from harness import DATA, probe
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 Json = dict[str, Any]
-
-DATA = Path(__file__).parents[1] / "data"
 
 PROSE = [
     "Hello there, the weather's fine. I'LL say they've won 1234567 of 89 games; it'ſ odd!",
@@ -45,13 +41,6 @@ SPLITS = {
     ],
     "classes": [r"\p{Han}+|[\u0430-\u044f]+|^\d+|\w+|\W"],
 }
-
-
-def probe(*requests: Json) -> list[Json]:
-    program = Path(os.environ["SHOAL_BIN"]) / "text-probe"
-    lines = "".join(json.dumps(request) + "\n" for request in requests).encode()
-    output = subprocess.run([program], input=lines, stdout=subprocess.PIPE, check=True, timeout=300).stdout
-    return [json.loads(line) for line in output.splitlines()]
 
 
 def varied_texts(tokenizer: Tokenizer) -> list[str]:
@@ -155,14 +144,8 @@ def test_tiny_checkpoints(path: Path) -> None:
     assert_parity(path)
 
 
-def test_smollm2() -> None:
-    try:
-        folder = huggingface_hub.snapshot_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json"]
-        )
-    except Exception as error:
-        pytest.skip(f"SmolLM2 cannot be fetched: {error}")
-    assert_parity(Path(folder) / "tokenizer.json")
+def test_smollm2(real_model: Path) -> None:
+    assert_parity(real_model / "tokenizer.json")
 
 
 @pytest.mark.parametrize("family", SPLITS)

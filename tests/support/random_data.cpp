@@ -23,16 +23,18 @@ Memory random_values(int64_t count, DType dtype, uint64_t seed) {
 BlockScales random_scales(const MatrixPiece& piece, const Quantization& quantization, uint64_t seed) {
   const int64_t per_row = piece.width / quantization.block_size;
   const int64_t count = piece.rows * per_row;
-  BlockScales blocks = {.levels = levels_of(quantization.type),
-                        .span = quantization.block_size,
-                        .scales = quantization.nested ? random_bytes(count, seed) : random_values(count, DType::f32, seed)};
+  BlockScales blocks = {
+      .levels = levels_of(quantization.type),
+      .span = quantization.block_size,
+      .scales = quantization.nested ? random_bytes(count, seed) : random_values(count, DType::f32, seed)};
   if (!quantization.nested) return blocks;
   // As in a column slice, groups end in the middle of rows.
   constexpr int64_t kGroupSize = 256;
   constexpr int64_t kFirstIndex = 250;
   const int64_t row_step = per_row + 3;
   blocks.nested = {.levels = random_values(256, DType::f32, seed + 1),
-                   .group_scales = random_values(ceil_div(kFirstIndex + (piece.rows * row_step), kGroupSize), DType::f32, seed + 2),
+                   .group_scales = random_values(ceil_div(kFirstIndex + (piece.rows * row_step), kGroupSize),
+                                                 DType::f32, seed + 2),
                    .offset = 0.5F,
                    .group_size = kGroupSize,
                    .first_index = kFirstIndex,

@@ -15,7 +15,8 @@ namespace shoal::testing {
 // A host tensor that owns its values.
 struct Floats {
   // Zeros.
-  Floats(int64_t row_count, int64_t column_count) : rows(row_count), cols(column_count), values(rows * cols) {}
+  Floats(int64_t row_count, int64_t column_count)
+      : rows(row_count), cols(column_count), values(rows * cols) {}
   // Uniform from -1 to 1.
   static Floats random(int64_t rows, int64_t cols, uint64_t seed);
 
@@ -27,6 +28,7 @@ struct Floats {
 };
 
 // One piece with values of about -1 to 1. If 4-bit, it is padded to whole blocks after `lead` values.
-Matrix random_matrix(int64_t outputs, int64_t inputs, const Storage& storage, uint64_t seed, int64_t lead = 0);
+Matrix random_matrix(int64_t outputs, int64_t inputs, const Storage& storage, uint64_t seed,
+                     int64_t lead = 0);
 
 }  // namespace shoal::testing

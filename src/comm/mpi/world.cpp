@@ -55,7 +55,8 @@ class MpiCommunicator final : public Communicator {
   void all_reduce(Tensor values) override {
     expect(values.is_contiguous() && values.dtype == DType::f32, "a contiguous float32 tensor");
     if (size_ == 1 || values.empty()) return;
-    MPI_Allreduce(MPI_IN_PLACE, values.data, to_count(values.rows * values.cols), MPI_FLOAT, MPI_SUM, group_.get());
+    MPI_Allreduce(MPI_IN_PLACE, values.data, to_count(values.rows * values.cols), MPI_FLOAT, MPI_SUM,
+                  group_.get());
   }
   void all_gather(const void* mine, int64_t bytes, void* all) override {
     MPI_Allgather(mine, to_count(bytes), MPI_BYTE, all, to_count(bytes), MPI_BYTE, group_.get());
@@ -88,8 +89,8 @@ class MpiMailbox final : public Mailbox {
  public:
   void post(std::shared_ptr<const Message> message, int to) override {
     Transfer<std::shared_ptr<const Message>>& sending = sending_.emplace_back(std::move(message));
-    MPI_Isend(sending.message->data(), to_count(std::ssize(*sending.message)), MPI_BYTE, to, kTag, group_.get(),
-              &sending.request);
+    MPI_Isend(sending.message->data(), to_count(std::ssize(*sending.message)), MPI_BYTE, to, kTag,
+              group_.get(), &sending.request);
   }
 
   bool flush() override {
@@ -138,7 +139,8 @@ bool MpiWorld::is_launched() {
 }
 
 MpiWorld::MpiWorld() {
-  // Rank 0's two threads may share a core, as may ranks. Without yielding, a collective then takes a time slice.
+  // Rank 0's two threads may share a core, as may ranks. Without yielding, a collective then takes a time
+  // slice.
   setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*overwrite=*/0);
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted);
@@ -150,7 +152,9 @@ MpiWorld::MpiWorld() {
 
 MpiWorld::~MpiWorld() { MPI_Finalize(); }
 
-std::unique_ptr<Communicator> MpiWorld::split(int color) const { return std::make_unique<MpiCommunicator>(color); }
+std::unique_ptr<Communicator> MpiWorld::split(int color) const {
+  return std::make_unique<MpiCommunicator>(color);
+}
 
 std::unique_ptr<Mailbox> MpiWorld::open_mailbox() const { return std::make_unique<MpiMailbox>(); }
 

@@ -6,7 +6,8 @@
 
 namespace shoal {
 
-// MPI, from its start to its end. What it makes must be destroyed first. A failure of MPI itself ends the job.
+// MPI, from its start to its end. What it makes must be destroyed first. A failure of MPI itself ends the
+// job.
 class MpiWorld {
  public:
   // Whether mpirun or srun started this process.

@@ -7,3 +7,8 @@ shoal_library(cpu
 target_compile_definitions(shoal_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 target_compile_options(shoal_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Highway's NEON target includes this extension, and GCC will not inline its vectors' constructors into
+  # code without it. No kernel uses the instructions.
+  set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS -march=armv8-a+crypto)
+endif()

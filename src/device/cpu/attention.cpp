@@ -9,11 +9,14 @@
 namespace shoal::cpu {
 namespace {
 
-int64_t head_page_bytes(const Heads& heads, DType dtype) { return 2 * kPageTokens * heads.size * size_of(dtype); }
+int64_t head_page_bytes(const Heads& heads, DType dtype) {
+  return 2 * kPageTokens * heads.size * size_of(dtype);
+}
 
 HeadPages pages_of(const KvCache& cache, const Heads& heads, int64_t kv) {
   const int64_t bytes = head_page_bytes(heads, cache.dtype);
-  return {static_cast<std::byte*>(cache.pages) + (kv * bytes), heads.kv_count * bytes, heads.size, cache.dtype};
+  return {static_cast<std::byte*>(cache.pages) + (kv * bytes), heads.kv_count * bytes, heads.size,
+          cache.dtype};
 }
 
 // The queries of one sequence that read one key/value head, numbered token by token and then head by head.
@@ -32,7 +35,8 @@ struct HeadQueries {
     for (int64_t number = numbers.begin; number < numbers.end; ++number) {
       const int64_t token = number / readers.size();
       const int64_t column = (readers.begin + (number % readers.size())) * heads.size;
-      made.rows[made.row_count++] = {queries.row(token) + column, output.row(token) + column, visible_to(token)};
+      made.rows[made.row_count++] = {queries.row(token) + column, output.row(token) + column,
+                                     visible_to(token)};
     }
     return made;
   }
@@ -47,7 +51,8 @@ void write_cache(const Context& context, const Heads& heads, Tensor keys, Tensor
     const HeadPages head = pages_of(cache, heads, kv);
     const int64_t column = kv * heads.size;
     for (int64_t token = 0; token < keys.rows; ++token) {
-      context.kernels.store_key_value(head, slots[token], keys.row(token) + column, values.row(token) + column);
+      context.kernels.store_key_value(head, slots[token], keys.row(token) + column,
+                                      values.row(token) + column);
     }
   });
 }
@@ -75,7 +80,8 @@ void attend_cached(const Context& context, const Heads& heads, int64_t window, c
       task -= tiles_per_head(*sequence) * heads.kv_count;
     }
     const Range rows = Range{0, sequence->token_count}.shifted(sequence->first_row);
-    const HeadQueries all = {heads, task / tiles_per_head(*sequence), queries.row_range(rows), output.row_range(rows)};
+    const HeadQueries all = {heads, task / tiles_per_head(*sequence), queries.row_range(rows),
+                             output.row_range(rows)};
     const Range numbers = nth_run(task % tiles_per_head(*sequence), tile_rows, all.count());
     if (numbers.empty()) return;
     const auto visible_to = [&](int64_t token) {
@@ -102,7 +108,8 @@ void attend(Context& context, const Heads& heads, int64_t groups, Tensor queries
     const int64_t group = task / heads.kv_count;
     const Range rows = deal(queries.rows, groups, group);
     const HeadQueries all = {heads, task % heads.kv_count, queries.row_range(rows), output.row_range(rows)};
-    const HeadPages head = {memory + (omp_get_thread_num() * page_count * page_bytes), page_bytes, heads.size};
+    const HeadPages head = {memory + (omp_get_thread_num() * page_count * page_bytes), page_bytes,
+                            heads.size};
     // Leftovers of other operations could be subnormal floats, which are slow even when ignored.
     std::fill_n(head.values<std::byte>(page_count - 1), page_bytes, std::byte{0});
     for (int64_t key = 0; key < key_count; ++key) {

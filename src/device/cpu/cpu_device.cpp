@@ -21,10 +21,14 @@ class CpuDevice final : public Device {
     return fmt::format("CPU ({}, {})", context_.kernels.instruction_set, counted(context_.threads, "thread"));
   }
   DType activation_dtype() const override { return DType::f32; }
-  DType cache_dtype() const override { return context_.precision == Precision::f32 ? DType::f32 : DType::f16; }
+  DType cache_dtype() const override {
+    return context_.precision == Precision::f32 ? DType::f32 : DType::f16;
+  }
 
   Memory allocate(int64_t bytes) override { return Memory::reserve(bytes); }
-  std::unique_ptr<Weight> place(Matrix matrix) override { return std::make_unique<CpuWeight>(std::move(matrix)); }
+  std::unique_ptr<Weight> place(Matrix matrix) override {
+    return std::make_unique<CpuWeight>(std::move(matrix));
+  }
   void upload(std::span<const std::byte> source, void* destination) override {
     std::ranges::copy(source, static_cast<std::byte*>(destination));
   }
@@ -35,7 +39,8 @@ class CpuDevice final : public Device {
   void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) override {
     cpu::linear(context_, static_cast<const CpuWeight&>(weight), bias, input, output);
   }
-  void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale, Tensor output) override {
+  void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
+                      Tensor output) override {
     cpu::add_embeddings(context_, static_cast<const CpuWeight&>(table), first_id, ids, scale, output);
   }
 
@@ -73,7 +78,8 @@ class CpuDevice final : public Device {
     });
   }
 
-  void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions, Tensor angles) override {
+  void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions,
+                     Tensor angles) override {
     const int64_t half = angles.cols / 2;
     for_each_row(angles, [&](int64_t row) {
       for (int64_t i = 0; i < half; ++i) {
@@ -90,22 +96,25 @@ class CpuDevice final : public Device {
       }
     });
   }
-  void write_cache(const Heads& heads, Tensor keys, Tensor values, const int32_t* slots, const KvCache& cache) override {
+  void write_cache(const Heads& heads, Tensor keys, Tensor values, const int32_t* slots,
+                   const KvCache& cache) override {
     cpu::write_cache(context_, heads, keys, values, slots, cache);
   }
   void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache,
                      Tensor queries, Tensor output) override {
     cpu::attend_cached(context_, heads, window, batch, cache, queries, output);
   }
-  void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values, Tensor output) override {
+  void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
+              Tensor output) override {
     cpu::attend(context_, heads, groups, queries, keys, values, output);
   }
 
-  void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries, LogitSummary* summaries,
-                        int64_t candidate_count, Candidate* candidates) override {
+  void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
+                        LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) override {
     for_each_row(logits, [&](int64_t row) {
-      summaries[row] = summarize_row(context_.kernels, std::span(logits.row(row), logits.cols), first_token,
-                                     queries[row], std::span(candidates + (row * candidate_count), candidate_count));
+      summaries[row] =
+          summarize_row(context_.kernels, std::span(logits.row(row), logits.cols), first_token, queries[row],
+                        std::span(candidates + (row * candidate_count), candidate_count));
     });
   }
 
@@ -134,6 +143,7 @@ class CpuDevice final : public Device {
 }  // namespace
 }  // namespace shoal::cpu
 
-std::unique_ptr<shoal::Device> shoal::make_cpu_device(Precision precision, int threads, cpu::Kernels kernels) {
+std::unique_ptr<shoal::Device> shoal::make_cpu_device(Precision precision, int threads,
+                                                      cpu::Kernels kernels) {
   return std::make_unique<cpu::CpuDevice>(cpu::Context{std::move(kernels), precision, threads});
 }

@@ -8,6 +8,7 @@
 
 namespace shoal {
 
-std::unique_ptr<Device> make_cpu_device(Precision precision, int threads, cpu::Kernels kernels = cpu::best_kernels());
+std::unique_ptr<Device> make_cpu_device(Precision precision, int threads,
+                                        cpu::Kernels kernels = cpu::best_kernels());
 
 }  // namespace shoal

@@ -95,7 +95,8 @@ struct Kernels {
   ProductKernel wide_integer;      // any weights, 16-bit integer arithmetic
   ProductKernel wide_float;        // any weights, float32 arithmetic
 
-  void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key, const float* value) = nullptr;
+  void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key,
+                          const float* value) = nullptr;
   void (*attend)(const AttentionTile& tile) = nullptr;
 
   void (*normalize)(const Normalization& norm, const float* input, float* output) = nullptr;

@@ -15,7 +15,8 @@ const ProductKernel& kernel_for(const Context& context, const MatrixPiece& piece
   const Kernels& kernels = context.kernels;
   if (!piece.quantized && tokens <= kMaxNarrowDense) return kernels.narrow_dense;
   if (context.precision == Precision::f32) return kernels.wide_float;
-  const bool is_narrow = piece.quantized && piece.quantized->span == kBlockValues && tokens <= kMaxNarrowQuantized;
+  const bool is_narrow =
+      piece.quantized && piece.quantized->span == kBlockValues && tokens <= kMaxNarrowQuantized;
   return is_narrow ? kernels.narrow_quantized : kernels.wide_integer;
 }
 
@@ -26,7 +27,8 @@ bool take_the_same_input(const MatrixPiece& a, const MatrixPiece& b) {
 
 Tensor padded_for(const MatrixPiece& piece, Tensor input, ScratchMemory& scratch) {
   if (piece.width == input.cols) return input;
-  const Tensor padded = Tensor::of(scratch.at_least<float>(input.rows * piece.width), input.rows, piece.width);
+  const Tensor padded =
+      Tensor::of(scratch.at_least<float>(input.rows * piece.width), input.rows, piece.width);
   for (int64_t token = 0; token < input.rows; ++token) {
     std::fill_n(padded.row(token), piece.width, 0);
     std::copy_n(input.row(token), input.cols, padded.row(token) + piece.lead);
@@ -44,9 +46,11 @@ void pack_input(Context& context, const ProductKernel& kernel, Product& product)
 }
 
 // Enough rows to stream well, few enough to stay cached for a second pass and to keep all threads busy.
-int64_t rows_per_task(const Context& context, const ProductKernel& kernel, const MatrixPiece& piece, int64_t rows) {
+int64_t rows_per_task(const Context& context, const ProductKernel& kernel, const MatrixPiece& piece,
+                      int64_t rows) {
   constexpr int64_t kTaskBytes = int64_t{256} << 10;
-  const int64_t wanted = std::min(ceil_div(kTaskBytes, piece.row_bytes()), ceil_div(rows, int64_t{2} * context.threads));
+  const int64_t wanted =
+      std::min(ceil_div(kTaskBytes, piece.row_bytes()), ceil_div(rows, int64_t{2} * context.threads));
   return round_up(wanted, kernel.row_multiple);
 }
 
@@ -99,17 +103,19 @@ void linear(Context& context, const CpuWeight& weight, const float* bias, Tensor
   const int64_t pass_tokens = round_up(ceil_div(input.rows, passes), context.kernels.wide_float.pack_group);
   for (int64_t pass = 0; pass < ceil_div(input.rows, pass_tokens); ++pass) {
     const Range tokens = nth_run(pass, pass_tokens, input.rows);
-    const Product product = {.bias = bias, .input = input.row_range(tokens), .output = output.row_range(tokens)};
+    const Product product = {
+        .bias = bias, .input = input.row_range(tokens), .output = output.row_range(tokens)};
     const int64_t count = std::ssize(weight.pieces);
     for (Range run; run.end < count; run.begin = run.end) {
-      while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end])) ++run.end;
+      while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end]))
+        ++run.end;
       multiply_pieces(context, weight, run, product);
     }
   }
 }
 
-void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids, float scale,
-                    Tensor output) {
+void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids,
+                    float scale, Tensor output) {
   for (const MatrixPiece& piece : table.pieces) {
     auto* values = context.padded_input.at_least<float>(piece.width);
     for (int64_t token = 0; token < output.rows; ++token) {

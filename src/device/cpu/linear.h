@@ -16,7 +16,7 @@ struct CpuWeight final : Weight {
 };
 
 void linear(Context& context, const CpuWeight& weight, const float* bias, Tensor input, Tensor output);
-void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids, float scale,
-                    Tensor output);
+void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids,
+                    float scale, Tensor output);
 
 }  // namespace shoal::cpu

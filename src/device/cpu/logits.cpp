@@ -25,8 +25,8 @@ void find_best(std::span<const float> logits, int64_t first_token, std::span<Can
   std::ranges::sort_heap(best, is_better);
 }
 
-void draw(std::span<const float> logits, int64_t first_token, const LogitQuery& query, const Candidate& likeliest,
-          LogitSummary& summary) {
+void draw(std::span<const float> logits, int64_t first_token, const LogitQuery& query,
+          const Candidate& likeliest, LogitSummary& summary) {
   const float inverse = 1 / query.temperature;
   const auto consider = [&](const Candidate& candidate) {
     const float scaled = candidate.logit * inverse;

@@ -60,11 +60,14 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
   if (config.has("final_logit_softcapping")) {
     decoder.logit_cap = static_cast<float>(config.positive("final_logit_softcapping"));
   }
-  add_embedding_and_head(table, config.count("vocab_size", 262208), hidden, config.get("tie_word_embeddings", true), decoder);
+  add_embedding_and_head(table, config.count("vocab_size", 262208), hidden,
+                         config.get("tie_word_embeddings", true), decoder);
   for (const bool is_local : read_local_layers(config, read_layer_count(config, 26))) {
     const int64_t index = std::ssize(decoder.layers);
     const TableScope scope(table, fmt::format("model.layers.{}.", index), Site::in_layer(index));
-    const auto norm = [&](const char* module, int64_t width) { return scope.rms_norm(module, width, epsilon, kNormOffset); };
+    const auto norm = [&](const char* module, int64_t width) {
+      return scope.rms_norm(module, width, epsilon, kNormOffset);
+    };
     DecoderLayerSpec layer = {.attention_norm = norm("input_layernorm", hidden),
                               .attention = standard_attention(scope, heads, hidden, bias, bias),
                               .attention_output_norm = norm("post_attention_layernorm", hidden),
@@ -77,8 +80,10 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
     layer.attention.rotary = is_local ? kLocalRotary : kGlobalRotary;
     decoder.layers.push_back(std::move(layer));
   }
-  decoder.final_norm = TableScope(table, "model.", {Site::output}).rms_norm("norm", hidden, epsilon, kNormOffset);
-  return std::make_unique<Model>(describe_decoder("gemma3_text", std::move(table), decoder, max_positions), decoder);
+  decoder.final_norm =
+      TableScope(table, "model.", {Site::output}).rms_norm("norm", hidden, epsilon, kNormOffset);
+  return std::make_unique<Model>(describe_decoder("gemma3_text", std::move(table), decoder, max_positions),
+                                 decoder);
 }
 
 }  // namespace shoal

@@ -56,18 +56,21 @@ std::vector<int64_t> read_windows(const std::string& type, const JsonObject& con
   const auto listed = type == "mistral" ? std::nullopt : read_sliding_layers(config, layer_count);
   const int64_t first_sliding = type == "mistral" ? 0 : config.get<int64_t>("max_window_layers", 28);
   for (int64_t layer = 0; layer < layer_count; ++layer) {
-    if (listed ? (*listed)[layer] : layer >= first_sliding) windows[layer] = config.count("sliding_window", kDefaultWindow);
+    if (listed ? (*listed)[layer] : layer >= first_sliding)
+      windows[layer] = config.count("sliding_window", kDefaultWindow);
   }
   return windows;
 }
 
-// transformers 4 writes rope_theta and rope_scaling, and 5 writes rope_parameters. In a mixed file the scaling wins.
+// transformers 4 writes rope_theta and rope_scaling, and 5 writes rope_parameters. In a mixed file the
+// scaling wins.
 RotarySpec read_rotary(const JsonObject& config, int64_t head_size, int64_t max_positions) {
   const JsonObject rope = config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
   for (const JsonObject& object : {config, rope}) {
     if (object.get("partial_rotary_factor", 1.0) != 1) object.reject("partial_rotary_factor", "must be 1");
   }
-  return scaled_rotary(head_size, rope.positive("rope_theta", config.positive("rope_theta", 10000)), rope, max_positions);
+  return scaled_rotary(head_size, rope.positive("rope_theta", config.positive("rope_theta", 10000)), rope,
+                       max_positions);
 }
 
 }  // namespace
@@ -85,7 +88,8 @@ std::unique_ptr<Model> describe_llama(const ModelSource& source) {
 
   TensorTable table;
   DecoderSpec decoder = {.rotaries = {read_rotary(config, heads.size, max_positions)}};
-  add_embedding_and_head(table, config.count("vocab_size"), hidden, config.get("tie_word_embeddings", false), decoder);
+  add_embedding_and_head(table, config.count("vocab_size"), hidden, config.get("tie_word_embeddings", false),
+                         decoder);
   for (const int64_t window : read_windows(type, config, read_layer_count(config))) {
     const int64_t index = std::ssize(decoder.layers);
     const TableScope scope(table, fmt::format("model.layers.{}.", index), Site::in_layer(index));

@@ -13,9 +13,11 @@ constexpr int64_t kMaxCropSize = 4096;
 
 void refuse_other_norms(const JsonObject& config) {
   for (const std::string_view key : {"attention_layer_norm", "norm_after"}) {
-    if (config.get(key, false)) config.reject(key, "is true, as in Molmo-7B-O, whose norms are not supported");
+    if (config.get(key, false))
+      config.reject(key, "is true, as in Molmo-7B-O, whose norms are not supported");
   }
-  if (config.get<std::string>("layer_norm_type", "rms") != "rms") config.reject("layer_norm_type", "must be rms");
+  if (config.get<std::string>("layer_norm_type", "rms") != "rms")
+    config.reject("layer_norm_type", "must be rms");
 }
 
 // Published checkpoints say nothing of the tower; the defaults are the constants of Molmo's own code.
@@ -26,7 +28,8 @@ TowerConfig read_tower(const JsonObject& config) {
       .width = vision.count("image_emb_dim", 1024),
       .mlp_width = vision.count("image_mlp_dim", 4096),
       .block_count = vision.count("image_num_layers", 23, /*max=*/1024),
-      .heads = checked_heads(vision, {heads, vision.count("image_num_key_value_heads", heads), vision.count("image_head_dim", 64)}),
+      .heads = checked_heads(vision, {heads, vision.count("image_num_key_value_heads", heads),
+                                      vision.count("image_head_dim", 64)}),
       .epsilon = vision.positive("image_norm_eps", 1e-5),
       .tapped_blocks = config.list<int64_t>("vit_layers")};
   if (tower.tapped_blocks.empty()) tower.tapped_blocks = {-2, -9};
@@ -48,7 +51,8 @@ int64_t read_square(const JsonObject& object, std::string_view key, int64_t fall
   return sides.front();
 }
 
-std::array<float, 3> read_channels(const JsonObject& object, std::string_view key, std::array<float, 3> values) {
+std::array<float, 3> read_channels(const JsonObject& object, std::string_view key,
+                                   std::array<float, 3> values) {
   const std::vector<double> given = object.list<double>(key);
   if (!given.empty() && given.size() != values.size()) object.reject(key, "must have three numbers");
   std::ranges::transform(given, values.begin(), [](double value) { return static_cast<float>(value); });
@@ -69,17 +73,21 @@ CropConfig read_crops(const ModelSource& source) {
       .mean = read_channels(processor, "image_mean", {0.48145466F, 0.4578275F, 0.40821073F}),
       .deviation = read_channels(processor, "image_std", {0.26862954F, 0.26130258F, 0.27577711F})};
 
-  if (crops.max_tiles > kMaxTiles) fail("--max-crops {} is beyond the limit of {}", crops.max_tiles, kMaxTiles);
+  if (crops.max_tiles > kMaxTiles)
+    fail("--max-crops {} is beyond the limit of {}", crops.max_tiles, kMaxTiles);
   if (crops.size % (2 * crops.patch_size) != 0) {
     vision.reject("image_default_input_size", "must be an even number of patches");
   }
   if (read_square(processor, "base_image_input_size", crops.size) != crops.size ||
       processor.count("image_patch_size", crops.patch_size) != crops.patch_size) {
-    fail("{}: the crop or patch size is not the vision tower's {} and {} pixels", processor.origin(), crops.size,
-         crops.patch_size);
+    fail("{}: the crop or patch size is not the vision tower's {} and {} pixels", processor.origin(),
+         crops.size, crops.patch_size);
   }
-  const auto is_possible = [&](int64_t margin) { return margin >= 0 && margin < crops.size && margin % 2 == 0; };
-  if (margins.size() != 2 || !std::ranges::all_of(margins, is_possible) || margins[0] + margins[1] >= crops.patches_across()) {
+  const auto is_possible = [&](int64_t margin) {
+    return margin >= 0 && margin < crops.size && margin % 2 == 0;
+  };
+  if (margins.size() != 2 || !std::ranges::all_of(margins, is_possible) ||
+      margins[0] + margins[1] >= crops.patches_across()) {
     processor.reject("overlap_margins", "must be two even numbers of patches that leave some of a crop");
   }
   return crops;

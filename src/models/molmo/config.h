@@ -10,9 +10,9 @@ namespace shoal::molmo {
 
 // How a picture is cut into square crops. Patches are pooled two by two into features.
 struct CropConfig {
-  int64_t size = 0;        // of a crop, in pixels
-  int64_t patch_size = 0;  // in pixels
-  int64_t max_tiles = 0;   // crops besides the overview
+  int64_t size = 0;           // of a crop, in pixels
+  int64_t patch_size = 0;     // in pixels
+  int64_t max_tiles = 0;      // crops besides the overview
   int64_t margin_before = 0;  // patches by which tiles overlap: left and top
   int64_t margin_after = 0;   // right and bottom
   std::array<float, 3> mean = {};

@@ -8,7 +8,9 @@
 namespace shoal::molmo {
 namespace {
 
-int64_t margin_pixels(const CropConfig& config) { return (config.margin_before + config.margin_after) * config.patch_size; }
+int64_t margin_pixels(const CropConfig& config) {
+  return (config.margin_before + config.margin_after) * config.patch_size;
+}
 int64_t stride_pixels(const CropConfig& config) { return config.size - margin_pixels(config); }
 
 // Molmo's processor decides sizes in float32, and a pixel more or less changes the features.
@@ -22,7 +24,8 @@ class Canvas {
   Canvas(const Image& image, int64_t width, int64_t height) {
     const float zoom = std::min(ratio(height, image.height), ratio(width, image.width));
     const auto place = [&](int64_t side, int64_t room) {
-      const int64_t scaled = std::clamp<int64_t>(static_cast<int64_t>(static_cast<float>(side) * zoom), 1, room);
+      const int64_t scaled =
+          std::clamp<int64_t>(static_cast<int64_t>(static_cast<float>(side) * zoom), 1, room);
       return Range{0, scaled}.shifted((room - scaled) / 2);
     };
     columns_ = place(image.width, width);
@@ -31,7 +34,8 @@ class Canvas {
   }
 
   // Appends the crop whose corner is at (left, top), patch by patch, and returns each patch's coverage.
-  std::vector<float> cut(const CropConfig& config, int64_t left, int64_t top, std::vector<float>& patches) const {
+  std::vector<float> cut(const CropConfig& config, int64_t left, int64_t top,
+                         std::vector<float>& patches) const {
     const int64_t side = config.patch_size;
     std::vector<float> coverage;
     for (int64_t patch = 0; patch < config.patch_count(); ++patch) {
@@ -75,7 +79,8 @@ FeatureGrid joined_grid(const CropConfig& config, Tiling tiling, int64_t first_c
     std::vector<int32_t>& row = grid.emplace_back();
     for (const auto& [tile_column, x] : joined_axis(config, tiling.columns)) {
       const int64_t crop = first_crop + (tile_row * tiling.columns) + tile_column;
-      row.push_back(static_cast<int32_t>((crop * config.feature_count()) + (y * config.features_across()) + x));
+      row.push_back(
+          static_cast<int32_t>((crop * config.feature_count()) + (y * config.features_across()) + x));
     }
   }
   return grid;
@@ -92,7 +97,8 @@ Tiling choose_tiling(const CropConfig& config, int64_t width, int64_t height) {
     for (int64_t rows = 1; rows <= tiles; ++rows) {
       if (tiles % rows != 0) continue;
       // A side no longer than the margin gives infinity or a negative zoom, which upstream also lets stand.
-      const float zoom = std::min(ratio(rows * stride, height - margin), ratio(tiles / rows * stride, width - margin));
+      const float zoom =
+          std::min(ratio(rows * stride, height - margin), ratio(tiles / rows * stride, width - margin));
       if (!best_zoom || (*best_zoom < 1 ? zoom > *best_zoom : zoom >= 1 && zoom < *best_zoom)) {
         best = {rows, tiles / rows};
         best_zoom = zoom;

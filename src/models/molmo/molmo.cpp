@@ -20,8 +20,9 @@ DecoderLayerSpec describe_layer(const TableScope& scope, const Config& config) {
   const Partition inner = Partition::blocks(config.mlp_width);
   return {.attention_norm = scope.rms_norm("attn_norm", hidden, config.epsilon),
           .attention = {.heads = heads,
-                        .query_key_value = scope.split_outputs("att_proj", {heads.queries(), heads.keys(), heads.keys()},
-                                                               hidden, config.query_key_value_bias),
+                        .query_key_value =
+                            scope.split_outputs("att_proj", {heads.queries(), heads.keys(), heads.keys()},
+                                                hidden, config.query_key_value_bias),
                         .output = scope.split_inputs("attn_out", hidden, heads.queries())},
           .mlp_norm = scope.rms_norm("ff_norm", hidden, config.epsilon),
           .mlp = {.width = inner,
@@ -38,7 +39,8 @@ DecoderSpec describe_transformer(const Config& config, TensorTable& table) {
                      input.embedding("wte.new_embedding", kExtraEmbeddings, config.hidden_size)},
       .rotaries = {plain_rotary(config.heads.size, config.rope_theta)},
       .final_norm = output.rms_norm("ln_f", config.hidden_size, config.epsilon),
-      .head = output.split_outputs("ff_out", {Partition::singly(config.vocabulary_size)}, config.hidden_size)};
+      .head =
+          output.split_outputs("ff_out", {Partition::singly(config.vocabulary_size)}, config.hidden_size)};
   for (int64_t index = 0; index < config.layer_count; ++index) {
     const TableScope scope(table, fmt::format("{}blocks.{}.", prefix, index), Site::in_layer(index));
     decoder.layers.push_back(describe_layer(scope, config));
@@ -49,7 +51,9 @@ DecoderSpec describe_transformer(const Config& config, TensorTable& table) {
 class Molmo final : public Model {
  public:
   Molmo(ModelDescription description, DecoderSpec decoder, Config config, VisionSpec vision)
-      : Model(std::move(description), std::move(decoder)), config_(std::move(config)), vision_(std::move(vision)) {}
+      : Model(std::move(description), std::move(decoder)),
+        config_(std::move(config)),
+        vision_(std::move(vision)) {}
 
   std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader, Device& device) const override {
     return load_vision(config_, vision_, loader, device);
@@ -73,7 +77,8 @@ std::unique_ptr<Model> describe_molmo(const ModelSource& source) {
   DecoderSpec decoder = molmo::describe_transformer(config, table);
   ModelDescription description = describe_decoder("molmo", std::move(table), decoder, config.max_positions);
   molmo::VisionSpec vision = molmo::describe_vision(config, description);
-  return std::make_unique<molmo::Molmo>(std::move(description), std::move(decoder), config, std::move(vision));
+  return std::make_unique<molmo::Molmo>(std::move(description), std::move(decoder), config,
+                                        std::move(vision));
 }
 
 }  // namespace shoal

@@ -122,7 +122,8 @@ class MolmoFormat final : public PromptFormat {
 }  // namespace
 
 std::vector<std::string> image_tokens() {
-  return {std::string(kImageStart), std::string(kImageEnd), std::string(kPatch), std::string(kRowEnd), "<|image|>"};
+  return {std::string(kImageStart), std::string(kImageEnd), std::string(kPatch), std::string(kRowEnd),
+          "<|image|>"};
 }
 
 std::unique_ptr<PromptFormat> make_prompt_format(const CropConfig& crops, const TextFiles& text) {

@@ -19,9 +19,10 @@ VisionBlockSpec describe_block(const TableScope& scope, const TowerConfig& tower
   const Partition inner = Partition::blocks(tower.mlp_width);
   return {.attention_norm = scope.layer_norm("attention_norm", tower.width, tower.epsilon),
           .heads = heads,
-          .query_key_value = fuse({scope.split_outputs("attention.wq", {heads.queries()}, tower.width, Bias::with),
-                                   scope.split_outputs("attention.wk", {heads.keys()}, tower.width, Bias::with),
-                                   scope.split_outputs("attention.wv", {heads.keys()}, tower.width, Bias::with)}),
+          .query_key_value =
+              fuse({scope.split_outputs("attention.wq", {heads.queries()}, tower.width, Bias::with),
+                    scope.split_outputs("attention.wk", {heads.keys()}, tower.width, Bias::with),
+                    scope.split_outputs("attention.wv", {heads.keys()}, tower.width, Bias::with)}),
           .output = scope.split_inputs("attention.wo", tower.width, heads.queries(), Bias::with),
           .mlp_norm = scope.layer_norm("ffn_norm", tower.width, tower.epsilon),
           .mlp = {.width = inner,
@@ -39,10 +40,14 @@ void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescrip
   const int64_t rows = config.crops.patch_count() + 1;
 
   Scratch in_tower = {rows, VisionBlock::scratch(spec.blocks.front(), tower.width)};
-  in_tower.widths.insert(in_tower.widths.end(), {tapped, width, Partition::whole(config.crops.patch_values()), index});
-  const Scratch pooling = {rows, {tapped, tapped, tower.heads.queries(), tower.heads.keys(), tower.heads.keys(), index, index, index, index, index}};
+  in_tower.widths.insert(in_tower.widths.end(),
+                         {tapped, width, Partition::whole(config.crops.patch_values()), index});
+  const Scratch pooling = {rows,
+                           {tapped, tapped, tower.heads.queries(), tower.heads.keys(), tower.heads.keys(),
+                            index, index, index, index, index}};
   Scratch projecting = {.widths = Mlp::scratch(spec.projector)};
-  projecting.widths.insert(projecting.widths.end(), {Partition::whole(config.hidden_size), width, index, index});
+  projecting.widths.insert(projecting.widths.end(),
+                           {Partition::whole(config.hidden_size), width, index, index});
   model.image_scratch = {in_tower, pooling, projecting};
   model.held_image_values = max_features(config.crops) * tower.width;
 }
@@ -137,7 +142,8 @@ class VisionEncoder final : public ImageEncoder {
       marks.push_back(coverage[row - 1] == 1 ? -1 : mark);
     }
     Workspace::Frame frame(runtime.workspace);
-    runtime.device.add_rows(Tensor::of(padding_embedding_.data<float>(), 2, tapped.cols), frame.upload(marks), 1, tapped);
+    runtime.device.add_rows(Tensor::of(padding_embedding_.data<float>(), 2, tapped.cols), frame.upload(marks),
+                            1, tapped);
   }
 
   // The mean of each four patches attends to those four.
@@ -155,7 +161,8 @@ class VisionEncoder final : public ImageEncoder {
     const Tensor attended = frame.activations(queries.rows, queries.cols);
     pooling_query_.apply(runtime, means, queries);
     pooling_key_value_.apply(runtime, tapped, both);
-    runtime.device.attend(pooling_heads_, /*groups=*/output.rows, queries, both.column_range({0, both.cols / 2}),
+    runtime.device.attend(pooling_heads_, /*groups=*/output.rows, queries,
+                          both.column_range({0, both.cols / 2}),
                           both.column_range({both.cols / 2, both.cols}), attended);
     pooling_output_.apply(runtime, attended, output);
   }
@@ -184,13 +191,16 @@ VisionSpec describe_vision(const Config& config, ModelDescription& model) {
   const TowerConfig& tower = config.tower;
   const TableScope scope(model.tensors, prefix, {Site::input});
   VisionSpec spec = {
-      .patch_embedding = scope.split_outputs("image_vit.patch_embedding", {Partition::whole(tower.width)}, config.crops.patch_values()),
+      .patch_embedding = scope.split_outputs("image_vit.patch_embedding", {Partition::whole(tower.width)},
+                                             config.crops.patch_values()),
       .class_embedding = scope.floats("image_vit.class_embedding", {tower.width}),
-      .position_embedding = scope.floats("image_vit.positional_embedding", {config.crops.patch_count() + 1, tower.width}),
+      .position_embedding =
+          scope.floats("image_vit.positional_embedding", {config.crops.patch_count() + 1, tower.width}),
       .input_norm = scope.layer_norm("image_vit.pre_ln", tower.width, tower.epsilon)};
   for (int64_t index = 0; index < tower.block_count; ++index) {
     const bool is_used = index <= std::ranges::max(tower.tapped_blocks);
-    const TableScope block_scope(model.tensors, fmt::format("{}image_vit.transformer.resblocks.{}.", prefix, index),
+    const TableScope block_scope(model.tensors,
+                                 fmt::format("{}image_vit.transformer.resblocks.{}.", prefix, index),
                                  {is_used ? Site::input : Site::unused});
     const VisionBlockSpec block = describe_block(block_scope, tower);
     if (is_used) spec.blocks.push_back(block);
@@ -198,10 +208,13 @@ VisionSpec describe_vision(const Config& config, ModelDescription& model) {
 
   const int64_t tapped = tapped_width(tower);
   spec.padding_embedding = scope.floats("pad_embed", {2, tapped});
-  spec.pooling_query = scope.split_outputs("image_pooling_2d.wq", {tower.heads.queries()}, tapped, Bias::with);
-  spec.pooling_key_value = fuse({scope.split_outputs("image_pooling_2d.wk", {tower.heads.keys()}, tapped, Bias::with),
-                                 scope.split_outputs("image_pooling_2d.wv", {tower.heads.keys()}, tapped, Bias::with)});
-  spec.pooling_output = scope.split_inputs("image_pooling_2d.wo", tower.width, tower.heads.queries(), Bias::with);
+  spec.pooling_query =
+      scope.split_outputs("image_pooling_2d.wq", {tower.heads.queries()}, tapped, Bias::with);
+  spec.pooling_key_value =
+      fuse({scope.split_outputs("image_pooling_2d.wk", {tower.heads.keys()}, tapped, Bias::with),
+            scope.split_outputs("image_pooling_2d.wv", {tower.heads.keys()}, tapped, Bias::with)});
+  spec.pooling_output =
+      scope.split_inputs("image_pooling_2d.wo", tower.width, tower.heads.queries(), Bias::with);
   const Partition inner = Partition::blocks(config.mlp_width);
   spec.projector = {.width = inner,
                     .up = fuse({scope.split_outputs("image_projector.w3", {inner}, tower.width),
@@ -211,7 +224,8 @@ VisionSpec describe_vision(const Config& config, ModelDescription& model) {
   return spec;
 }
 
-std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader, Device& device) {
+std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader,
+                                          Device& device) {
   return std::make_unique<VisionEncoder>(config, spec, loader, device);
 }
 

@@ -1,6 +1,5 @@
 // Attention page by page with an online softmax, so that no row of scores is ever held whole.
 
-
 #include "device/cpu/simd/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -28,7 +27,8 @@ struct RunningSoftmax {
 };
 
 template <typename T, int64_t Rows>
-HWY_INLINE void score_page(const AttentionTile::Row* rows, const T* keys, int64_t size, RunningSoftmax* softmax) {
+HWY_INLINE void score_page(const AttentionTile::Row* rows, const T* keys, int64_t size,
+                           RunningSoftmax* softmax) {
   for (int64_t first = 0; first < kPageTokens; first += kTwoVectors) {
     Grid<Floats, Rows, 2> scores;
     for (auto& row : scores) row.fill(hn::Zero(kFloats));
@@ -83,7 +83,8 @@ HWY_INLINE void add_values(const T* values, Range tokens, int64_t size, RunningS
     for (int64_t r = 0; r < Rows; ++r) {
       const Floats decay = hn::Set(kFloats, softmax[r].decay);
       const float* earlier = &softmax[r].weighted_values[first];
-      sums[r] = {hn::Mul(hn::Load(kFloats, earlier), decay), hn::Mul(hn::Load(kFloats, earlier + kLanes), decay)};
+      sums[r] = {hn::Mul(hn::Load(kFloats, earlier), decay),
+                 hn::Mul(hn::Load(kFloats, earlier + kLanes), decay)};
     }
     for (int64_t j = tokens.begin; j < tokens.end; ++j) {
       const T* value = values + (j * size) + first;
@@ -113,7 +114,8 @@ HWY_NOINLINE void attend_page(const AttentionTile& tile, int64_t first_row, int6
   if (tokens.empty()) return;
   const int64_t page = tile.pages[page_index];
   score_page<T, Rows>(rows, tile.head.keys<T>(page), tile.head.size, softmax);
-  for (int64_t r = 0; r < Rows; ++r) weigh_page(rows[r].visible.shifted(-start), tile.score_scale, softmax[r]);
+  for (int64_t r = 0; r < Rows; ++r)
+    weigh_page(rows[r].visible.shifted(-start), tile.score_scale, softmax[r]);
   add_values<T, Rows>(tile.head.values<T>(page), tokens, tile.head.size, softmax);
 }
 
@@ -129,14 +131,16 @@ void attend_as(const AttentionTile& tile) {
   const int64_t end_page = ceil_div(tile.rows[tile.row_count - 1].visible.end, kPageTokens);
   for (int64_t page = tile.rows[0].visible.begin / kPageTokens; page < end_page; ++page) {
     for (int64_t r = 0; r < tile.row_count; r += kGroupRows) {
-      constexpr std::array kByRowCount = {attend_page<T, 1>, attend_page<T, 2>, attend_page<T, 3>, attend_page<T, 4>};
+      constexpr std::array kByRowCount = {attend_page<T, 1>, attend_page<T, 2>, attend_page<T, 3>,
+                                          attend_page<T, 4>};
       kByRowCount[std::min(kGroupRows, tile.row_count - r) - 1](tile, r, page, &softmax[r]);
     }
   }
   for (int64_t r = 0; r < tile.row_count; ++r) {
     const Floats inverse = hn::Set(kFloats, 1 / sum_of(kFloats, softmax[r].weight_sums));
     for (int64_t i = 0; i < size; i += kLanes) {
-      store_some(hn::Mul(hn::Load(kFloats, &softmax[r].weighted_values[i]), inverse), tile.rows[r].output + i, size - i);
+      store_some(hn::Mul(hn::Load(kFloats, &softmax[r].weighted_values[i]), inverse), tile.rows[r].output + i,
+                 size - i);
     }
   }
 }
@@ -162,7 +166,8 @@ HWY_INLINE void to_float16(const float* numbers, int64_t count, hwy::float16_t* 
   const Floats limit = hn::Set(kFloats, kMaxFloat16);
   for (int64_t i = 0; i < count; i += kLanes) {
     const Floats number = load_some(numbers + i, count - i);
-    const Floats clamped = hn::IfThenElse(hn::Gt(hn::Abs(number), limit), hn::CopySign(limit, number), number);
+    const Floats clamped =
+        hn::IfThenElse(hn::Gt(hn::Abs(number), limit), hn::CopySign(limit, number), number);
     hn::StoreU(hn::DemoteTo(tag, clamped), tag, halves + i);
   }
 }

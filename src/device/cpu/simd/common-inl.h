@@ -103,7 +103,9 @@ HWY_INLINE auto visit_row(const MatrixPiece& piece, int64_t row, Visit visit) {
 
 // e^x for x <= 0, passing NaN on. Results that could turn subnormal in a product, and slow it, are zero.
 HWY_INLINE Floats exp_of_negative(Floats x) {
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -60)), hn::Exp(kFloats, x));
+  const Floats least = hn::Set(kFloats, -60);
+  // Highway's Exp turns NaN into zero.
+  return hn::IfThenElse(hn::Ge(x, least), hn::Exp(kFloats, x), hn::IfThenZeroElse(hn::Lt(x, least), x));
 }
 
 struct Magnitudes {
@@ -130,7 +132,8 @@ HWY_INLINE Magnitudes magnitudes_of(const T* values, int64_t count) {
     sum = hn::Add(sum, x);
   }
   const float total = sum_of(kFloats, sum);
-  if (!std::isfinite(total)) return {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::quiet_NaN()};
+  if (!std::isfinite(total))
+    return {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::quiet_NaN()};
   return {max_of(largest), total};
 }
 
@@ -138,9 +141,10 @@ HWY_INLINE Magnitudes magnitudes_of(const T* values, int64_t count) {
 HWY_INLINE float inverse_of(float step) { return step >= std::numeric_limits<float>::min() ? 1 / step : 0; }
 
 // The fast twin of decode_scales. Returns the piece's own scales if they are floats, else fills `buffer`.
-HWY_INLINE const float* row_scales(const MatrixPiece& piece, const BlockScales& blocks, int64_t row, Range wanted,
-                                   float* HWY_RESTRICT buffer) {
-  const int64_t per_row = blocks.span == kBlockValues ? piece.width / kBlockValues : piece.width / (kBlockValues / 2);
+HWY_INLINE const float* row_scales(const MatrixPiece& piece, const BlockScales& blocks, int64_t row,
+                                   Range wanted, float* HWY_RESTRICT buffer) {
+  const int64_t per_row =
+      blocks.span == kBlockValues ? piece.width / kBlockValues : piece.width / (kBlockValues / 2);
   const int64_t start = (row * per_row) + wanted.begin;
   if (!blocks.nested) return blocks.scales.data<float>() + start;
 

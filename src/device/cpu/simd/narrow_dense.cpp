@@ -1,6 +1,5 @@
 // Float32, float16 or bfloat16 weights times a few tokens, in float32.
 
-
 #include "device/cpu/simd/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -18,7 +17,8 @@ constexpr int64_t kTileRows = 4;
 
 // Rows `first_row`, `first_row + row_gap` and so on, times the tokens from `first_token`.
 template <typename T, int64_t Tokens>
-HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t row_gap, int64_t first_token) {
+HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t row_gap,
+                              int64_t first_token) {
   constexpr int64_t kLineValues = kCacheLineBytes / sizeof(T);
   constexpr int64_t kPrefetchValues = 1024 / sizeof(T);
   const int64_t width = product.piece->width;
@@ -82,9 +82,7 @@ void multiply(const Product& product, Range rows) {
   if (product.piece->dtype == DType::bf16) multiply_tokens<hwy::bfloat16_t>(product, rows);
 }
 
-void install(Kernels& kernels) {
-  kernels.narrow_dense = {.row_multiple = kTileRows, .multiply = multiply};
-}
+void install(Kernels& kernels) { kernels.narrow_dense = {.row_multiple = kTileRows, .multiply = multiply}; }
 
 #else
 void install(Kernels& /*kernels*/) {}

@@ -4,7 +4,6 @@
 // multiplier of its own, which rides on the widening multiplication that the sum needs anyway. An outlier
 // thus costs the precision of one neighbour rather than of a whole block.
 
-
 #include "device/cpu/simd/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -36,7 +35,8 @@ constexpr float kMaxActivation = 63;
 constexpr float kMaxMultiplier = 16383;
 
 #if HWY_ARCH_X86
-// x86 multiplies unsigned bytes by signed ones, so levels are raised by this and the excess is taken off later.
+// x86 multiplies unsigned bytes by signed ones, so levels are raised by this and the excess is taken off
+// later.
 constexpr int kLevelOffset = 128;
 
 HWY_INLINE Shorts multiply_pairs(Codes levels, Codes activations) {
@@ -65,7 +65,8 @@ struct PackedBlock {
 
 // One token is the float that scales it all, in a cache line of its own, and then its blocks.
 int64_t token_bytes(const Product& product) {
-  return round_up(kCacheLineBytes + (product.input.cols / kBlockValues * int64_t{sizeof(PackedBlock)}), kCacheLineBytes);
+  return round_up(kCacheLineBytes + (product.input.cols / kBlockValues * int64_t{sizeof(PackedBlock)}),
+                  kCacheLineBytes);
 }
 float& step_of(const Product& product, int64_t token) {
   return *reinterpret_cast<float*>(product.packed + (token * token_bytes(product)));
@@ -84,14 +85,17 @@ struct Activations {
   static HWY_INLINE Activations load(const PackedBlock& block, int64_t byte) {
     return {{hn::BitCast(kCodes, hn::Load(kShorts, &block.pairs[0][byte / 2])),
              hn::BitCast(kCodes, hn::Load(kShorts, &block.pairs[1][byte / 2]))},
-            {hn::Load(kShorts, &block.multipliers[0][byte / 2]), hn::Load(kShorts, &block.multipliers[1][byte / 2])}};
+            {hn::Load(kShorts, &block.multipliers[0][byte / 2]),
+             hn::Load(kShorts, &block.multipliers[1][byte / 2])}};
   }
 
   // Each lane adds eight neighbouring products to `sum`.
   HWY_INLINE Ints times(const std::array<Codes, 2>& levels, Ints sum) const {
     Ints spare = hn::Zero(kInts);
-    sum = hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[0], pairs[0]), multipliers[0], sum, spare);
-    sum = hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[1], pairs[1]), multipliers[1], sum, spare);
+    sum =
+        hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[0], pairs[0]), multipliers[0], sum, spare);
+    sum =
+        hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[1], pairs[1]), multipliers[1], sum, spare);
     return hn::RearrangeToOddPlusEven(sum, spare);
   }
 };
@@ -144,10 +148,13 @@ struct PlainScales {
   const float* scales;
   int64_t end;
 
-  static HWY_INLINE PlainScales from(const BlockScales& blocks, int64_t per_row, int64_t row, int64_t /*first*/) {
+  static HWY_INLINE PlainScales from(const BlockScales& blocks, int64_t per_row, int64_t row,
+                                     int64_t /*first*/) {
     return {blocks.scales.data<float>() + (row * per_row), per_row};
   }
-  HWY_INLINE Sums at(int64_t index, const float* /*levels*/, Sums /*offset*/) const { return hn::Set(kSums, scales[index]); }
+  HWY_INLINE Sums at(int64_t index, const float* /*levels*/, Sums /*offset*/) const {
+    return hn::Set(kSums, scales[index]);
+  }
 };
 
 // Decoding these between the products is faster than a pass of its own, during which no weights would stream.
@@ -161,9 +168,9 @@ struct GroupScales {
     const int64_t index = nested.first_index + (row * nested.row_step) + first;
     const uint8_t* codes = blocks.scales.data<uint8_t>() + (row * per_row);
     const int64_t end = std::min(first + nested.group_size - (index % nested.group_size), per_row);
-    for (int64_t ahead = first; ahead < end; ahead += kCacheLineBytes) __builtin_prefetch(codes + ahead + kPrefetchBytes / 4);
-    return {codes, end,
-            hn::Set(kSums, nested.group_scales.data<float>()[index / nested.group_size])};
+    for (int64_t ahead = first; ahead < end; ahead += kCacheLineBytes)
+      __builtin_prefetch(codes + ahead + (kPrefetchBytes / 4));
+    return {codes, end, hn::Set(kSums, nested.group_scales.data<float>()[index / nested.group_size])};
   }
   HWY_INLINE Sums at(int64_t index, const float* levels, Sums offset) const {
     return hn::MulAdd(hn::Set(kSums, levels[codes[index]]), group_scale, offset);
@@ -177,7 +184,8 @@ HWY_INLINE Codes level_table(const ByteLevels& levels) {
 
 // Rows `first_row`, `first_row + row_gap` and so on, times the tokens from `first_token`.
 template <int64_t Rows, int64_t Tokens, typename Scales>
-HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t row_gap, int64_t first_token) {
+HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t row_gap,
+                              int64_t first_token) {
   const MatrixPiece& piece = *product.piece;
   const BlockScales& blocks = piece.block_scales();
   const int64_t block_count = piece.width / kBlockValues;
@@ -217,7 +225,8 @@ HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t
           SHOAL_UNROLL
           for (int64_t t = 0; t < Tokens; ++t) {
             const PackedBlock& packed = tokens[t][block];
-            const Ints sum = Activations::load(packed, byte).times(levels, hn::Load(kInts, &packed.corrections[byte / 4]));
+            const Ints sum =
+                Activations::load(packed, byte).times(levels, hn::Load(kInts, &packed.corrections[byte / 4]));
             totals[r * Tokens + t] = hn::MulAdd(hn::ConvertTo(kSums, sum), scale, totals[r * Tokens + t]);
           }
         }
@@ -264,7 +273,8 @@ void multiply(const Product& product, Range rows) {
 }
 
 void install(Kernels& kernels) {
-  kernels.narrow_quantized = {.packed_bytes = packed_bytes, .pack = pack, .row_multiple = 4, .multiply = multiply};
+  kernels.narrow_quantized = {
+      .packed_bytes = packed_bytes, .pack = pack, .row_multiple = 4, .multiply = multiply};
 }
 
 #else

@@ -56,9 +56,11 @@ void activate(Activation activation, const float* input, const float* factor, fl
   const Floats one = hn::Set(kFloats, 1);
   for (int64_t i = 0; i < count; i += kLanes) {
     const Floats x = load_some(input + i, count - i);
-    const Floats slope = hn::MulAdd(hn::Mul(x, hn::Set(kFloats, argument.cubic)), x, hn::Set(kFloats, argument.linear));
+    const Floats slope =
+        hn::MulAdd(hn::Mul(x, hn::Set(kFloats, argument.cubic)), x, hn::Set(kFloats, argument.linear));
     const Floats tail = exp_of_negative(hn::Neg(hn::Abs(hn::Mul(x, slope))));
-    const Floats sigmoid = hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, one), hn::Add(one, tail));
+    const Floats sigmoid =
+        hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, one), hn::Add(one, tail));
     const Floats scale = factor != nullptr ? load_some(factor + i, count - i) : one;
     store_some(hn::Mul(hn::Mul(x, sigmoid), scale), output + i, count - i);
   }

@@ -25,7 +25,7 @@ using Ints = hn::Vec<IntTag>;
 constexpr IntTag kInts;
 
 constexpr int64_t kChunkWords = 256;
-constexpr int64_t kPanelRows = 6;             // with two vectors of tokens, 12 of AVX2's 16 registers
+constexpr int64_t kPanelRows = 6;  // with two vectors of tokens, 12 of AVX2's 16 registers
 constexpr int64_t kTileTokens = 2 * kLanes;
 constexpr int64_t kBlockRows = 16 * kPanelRows;  // panels that share a chunk of tokens while it is cached
 
@@ -108,7 +108,8 @@ class IntegerArithmetic {
 
   static float encode_activations(const float* values, int64_t count, Word* words) {
     const Magnitudes magnitudes = magnitudes_of(values, count);
-    return round_to_shorts(values, count, std::max(magnitudes.sum / kMaxActivationSum, magnitudes.largest / kMaxShort), words);
+    return round_to_shorts(
+        values, count, std::max(magnitudes.sum / kMaxActivationSum, magnitudes.largest / kMaxShort), words);
   }
 
   HWY_INLINE float encode_weights(int64_t row, Range inputs, Word* words) const {
@@ -141,9 +142,11 @@ class IntegerArithmetic {
       hn::Store(hn::BitCast(kInts, both), kInts, words + (i / 2));
     };
     int64_t i = 0;
-    for (; i + (2 * kLanes) <= count; i += 2 * kLanes) store(load_floats(values + i), load_floats(values + i + kLanes), i);
+    for (; i + (2 * kLanes) <= count; i += 2 * kLanes)
+      store(load_floats(values + i), load_floats(values + i + kLanes), i);
     if (const int64_t rest = count - i; rest > 0) {
-      store(load_some(values + i, rest), rest > kLanes ? load_some(values + i + kLanes, rest - kLanes) : hn::Zero(kFloats), i);
+      store(load_some(values + i, rest),
+            rest > kLanes ? load_some(values + i + kLanes, rest - kLanes) : hn::Zero(kFloats), i);
     }
     return step;
   }
@@ -180,15 +183,18 @@ class IntegerArithmetic {
       const Codes both = load_codes(codes + byte);
       const Codes even = hn::ShiftRight<4>(both);
       const Codes odd = hn::And(both, hn::Set(kCodes, 15));
-      const std::array<Codes, 2> halves = {hn::InterleaveLower(kCodes, even, odd), hn::InterleaveUpper(kCodes, even, odd)};
+      const std::array<Codes, 2> halves = {hn::InterleaveLower(kCodes, even, odd),
+                                           hn::InterleaveUpper(kCodes, even, odd)};
       SHOAL_UNROLL
       for (int64_t half = 0; half < 2; ++half) {
         const int64_t first_value = (2 * byte) + (half * kCodeBytes);
         const auto multiplier = hn::Set(shorts, multipliers[first_value >> span_bits]);
         const Codes low = hn::TableLookupBytes(low_table, halves[half]);
         const Codes high = hn::TableLookupBytes(high_table, halves[half]);
-        const auto first = hn::MulFixedPoint15(hn::BitCast(shorts, hn::InterleaveLower(kCodes, low, high)), multiplier);
-        const auto second = hn::MulFixedPoint15(hn::BitCast(shorts, hn::InterleaveUpper(kCodes, low, high)), multiplier);
+        const auto first =
+            hn::MulFixedPoint15(hn::BitCast(shorts, hn::InterleaveLower(kCodes, low, high)), multiplier);
+        const auto second =
+            hn::MulFixedPoint15(hn::BitCast(shorts, hn::InterleaveUpper(kCodes, low, high)), multiplier);
         hn::Store(hn::BitCast(word_tag, first), word_tag, words + (first_value / 2));
         hn::Store(hn::BitCast(word_tag, second), word_tag, words + (first_value / 2) + (kCodeBytes / 4));
       }
@@ -240,7 +246,8 @@ HWY_NOINLINE void multiply_tile(const Panel<Word>& panel, const TokenTile<Word>&
   for (int64_t r = 0; r < kPanelRows; ++r) {
     SHOAL_UNROLL
     for (int64_t v = 0; v < Vectors; ++v) {
-      const Floats scale = hn::Mul(hn::Load(kFloats, &tile.scales[v * kLanes]), hn::Set(kFloats, panel.scales[r]));
+      const Floats scale =
+          hn::Mul(hn::Load(kFloats, &tile.scales[v * kLanes]), hn::Set(kFloats, panel.scales[r]));
       float* sum = &sums[r][v * kLanes];
       hn::Store(hn::MulAdd(accumulators[r][v].total(), scale, hn::Load(kFloats, sum)), kFloats, sum);
     }
@@ -307,7 +314,8 @@ class WideProduct {
       Panel<Word> panel;
       for (int64_t r = 0; r < kPanelRows; ++r) {
         // A short last panel repeats its last row.
-        panel.scales[r] = arithmetic.encode_weights(std::min(first + r, rows.end - 1), inputs, panel.words[r].data());
+        panel.scales[r] =
+            arithmetic.encode_weights(std::min(first + r, rows.end - 1), inputs, panel.words[r].data());
       }
       if (first + kPanelRows < rows.end) {
         prefetch(*product.piece, Range{0, kPanelRows}.shifted(first + kPanelRows), chunk);
@@ -336,7 +344,8 @@ class WideProduct {
       }
       for (int64_t token = 0; token < product.input.rows; ++token) {
         const auto& tile_sums = sums[token / kTileTokens];
-        for (int64_t r = 0; r < rows.size(); ++r) product.store(token, first + r, tile_sums[r][token % kTileTokens]);
+        for (int64_t r = 0; r < rows.size(); ++r)
+          product.store(token, first + r, tile_sums[r][token % kTileTokens]);
       }
     }
   }

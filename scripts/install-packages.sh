@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that are missing, as root or through sudo.
+# Usage: scripts/install-packages.sh [build] [python] [tests] [lint]
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+declare -A packages=(
+  [build]="g++ cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev libcli11-dev libfmt-dev
+           libhwy-dev libpcre2-dev libpng-dev libspdlog-dev libturbojpeg0-dev libutf8proc-dev
+           nlohmann-json3-dev"
+  [python]="ca-certificates python3 python3-venv"
+  [tests]="libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev"
+  [lint]="clang-format-19 clang-tidy-19 git libomp-19-dev shellcheck"
+)
+
+missing=()
+for group in "${@:-build}"; do
+  [[ -v packages[$group] ]] || die "no package group '$group'; there are: ${!packages[*]}"
+  for package in ${packages[$group]}; do
+    [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) == *ii* ]] || missing+=("$package")
+  done
+done
+((${#missing[@]} > 0)) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+  say "no apt-get here, so assuming that the equivalents of these are installed: ${missing[*]}"
+  exit 0
+fi
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+if ((EUID != 0)); then
+  command -v sudo >/dev/null || die "no sudo here; ask for: apt-get install ${missing[*]}"
+  as_root=(sudo "${as_root[@]}")
+fi
+say "installing ${missing[*]}"
+# One broken third-party source fails the update, and need not stop the install.
+"${as_root[@]}" apt-get update -qq >&2 || say "apt-get update failed; trying the lists as they are"
+"${as_root[@]}" apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null

@@ -1,0 +1,139 @@
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "device/rig.h"
+
+namespace shoal::testing {
+namespace {
+
+std::vector<Storage> every_storage() {
+  return {{DType::f32},
+          {DType::f16},
+          {DType::bf16},
+          {.quantization = Quantization{QuantType::nf4, /*nested=*/true}},
+          {.quantization = Quantization{QuantType::fp4, /*nested=*/false}},
+          {.quantization = Quantization{QuantType::nf4, /*nested=*/false, /*block_size=*/32}},
+          {.quantization = Quantization{QuantType::fp4, /*nested=*/true, /*block_size=*/32}}};
+}
+
+Floats multiply(Rig& rig, const Matrix& matrix, const Floats& input, const std::vector<float>& bias = {}) {
+  const Tensor output = rig.upload(Floats::random(input.rows, matrix.outputs, 99));
+  rig->linear(*rig->place(matrix), bias.empty() ? nullptr : rig.upload(bias), rig.upload(input), output);
+  return rig.download(output);
+}
+
+// Errors are measured against the usual size of a sum of that many random terms. `fast` rounds an input to
+// one part in 63 of its neighbours' largest, which is 0.8% of a typical one.
+void expect_like_the_oracle(Rig& rig, bool is_exact, const Matrix& matrix, const Floats& input,
+                            bool has_bias) {
+  Rig oracle = Rig::oracle();
+  const std::vector<float> bias =
+      has_bias ? Floats::random(1, matrix.outputs, 5).values : std::vector<float>();
+  const double usual = std::sqrt(static_cast<double>(matrix.inputs)) / 3;
+  EXPECT_LE(largest_difference(multiply(rig, matrix, input, bias), multiply(oracle, matrix, input, bias)),
+            usual * (is_exact ? 2e-5 : 0.06));
+}
+
+TEST_P(OnEveryDevice, LinearComputesAWorkedExample) {
+  const Memory values = Memory::allocate(6 * sizeof(float));
+  std::ranges::copy(std::array<float, 6>{1, 2, 3, 4, 5, 6}, values.data<float>());
+  Floats input(1, 3);
+  input.values = {1, 0, -2};
+  EXPECT_THAT(multiply(rig, {2, 3, {{.rows = 2, .width = 3, .values = values}}}, input, {10, 20}).values,
+              ::testing::ElementsAre(5, 12));
+}
+
+// Token counts lie on both sides of each change of kernel, tile and pass.
+TEST_P(OnEveryDevice, LinearMatchesThePlainTwinAtAnySize) {
+  struct Size {
+    int64_t tokens;
+    int64_t outputs;
+    int64_t inputs;
+    int64_t lead = 0;
+  };
+  const std::vector<Size> sizes = {{1, 1, 1},     {1, 67, 64},      {1, 13, 4800},  {2, 9, 77, 33},
+                                   {3, 40, 448},  {5, 17, 100, 63}, {12, 33, 1088}, {13, 8, 192},
+                                   {16, 21, 576}, {17, 130, 72, 8}, {49, 50, 2368}, {300, 19, 130}};
+  uint64_t seed = 0;
+  for (const Storage& storage : every_storage()) {
+    for (const Size& size : sizes) {
+      SCOPED_TRACE(
+          fmt::format("case {}: {} tokens, {} x {}", ++seed, size.tokens, size.outputs, size.inputs));
+      expect_like_the_oracle(rig, is_exact(),
+                             random_matrix(size.outputs, size.inputs, storage, seed, size.lead),
+                             Floats::random(size.tokens, size.inputs, seed), /*has_bias=*/seed % 2 == 0);
+    }
+  }
+}
+
+TEST_P(OnEveryDevice, LinearFusesMatricesOfDifferentForms) {
+  Matrix fused;
+  for (const Storage& storage : every_storage()) {
+    fused.append(random_matrix(11, 200, storage, fused.outputs, /*lead=*/fused.outputs % 64));
+  }
+  for (const int64_t tokens : {1, 20}) {
+    expect_like_the_oracle(rig, is_exact(), fused, Floats::random(tokens, 200, 1), /*has_bias=*/true);
+  }
+}
+
+// The worst case for integer sums: every product as large as it can be, and of one sign.
+TEST_P(OnEveryDevice, LinearDoesNotOverflow) {
+  constexpr int64_t kInputs = 8192;
+  for (const bool is_quantized : {true, false}) {
+    const Storage storage = is_quantized ? Storage{.quantization = Quantization()} : Storage();
+    const Matrix matrix = random_matrix(4, kInputs, storage, 1);
+    const MatrixPiece& piece = matrix.pieces.front();
+    if (is_quantized) {
+      std::ranges::fill(piece.values.bytes(), std::byte{0xFF});
+      std::fill_n(piece.block_scales().scales.data<float>(), 4 * kInputs / kBlockValues, 1);
+    } else {
+      std::fill_n(piece.values.data<float>(), 4 * kInputs, 1);
+    }
+    for (const int64_t tokens : {1, 20}) {
+      Floats input(tokens, kInputs);
+      std::ranges::fill(input.values, -1e20F);
+      EXPECT_THAT(multiply(rig, matrix, input).values,
+                  ::testing::Each(::testing::FloatNear(-1e20F * kInputs, 1e18F * kInputs)));
+    }
+  }
+}
+
+TEST_P(OnEveryDevice, LinearKeepsZerosAndNansToTheirTokens) {
+  for (const Storage& storage : every_storage()) {
+    for (const int64_t tokens : {3, 20}) {
+      Floats input = Floats::random(tokens, 256, 1);
+      std::fill_n(input.values.begin(), 256, 0);
+      input.values[256 + 100] = NAN;
+      const Floats output = multiply(rig, random_matrix(5, 256, storage, 1), input);
+      const auto row = [&](int64_t token) {
+        return std::vector(&output.values[token * 5], &output.values[token * 5] + 5);
+      };
+      EXPECT_THAT(row(0), ::testing::Each(0));
+      EXPECT_THAT(row(1), ::testing::Each(::testing::IsNan()));
+      EXPECT_THAT(row(2), ::testing::Each(::testing::Not(::testing::IsNan())));
+    }
+  }
+}
+
+// A rank may hold no input of a small matrix.
+TEST_P(OnEveryDevice, LinearOverNoInputsGivesTheBias) {
+  EXPECT_THAT(multiply(rig, {.outputs = 2}, Floats(2, 0), {3, 4}).values, ::testing::ElementsAre(3, 4, 3, 4));
+}
+
+TEST_P(OnEveryDevice, EmbeddingsAddOnlyTheRowsOfTheirShare) {
+  for (const Storage& storage : every_storage()) {
+    const Matrix table = random_matrix(4, 70, storage, 1);
+    const Tensor output = rig.upload(Floats(3, 70));
+    rig->add_embeddings(*rig->place(table), /*first_id=*/10, rig.upload<int32_t>({9, 12, 14}), /*scale=*/2,
+                        output);
+    std::vector<float> row(table.pieces.front().width);
+    decode_row(table.pieces.front(), 2, row.data());
+    Floats expected(3, 70);
+    for (int64_t i = 0; i < 70; ++i) expected.values[70 + i] = 2 * row[i];
+    EXPECT_EQ(rig.download(output).values, expected.values);
+  }
+}
+
+}  // namespace
+}  // namespace shoal::testing

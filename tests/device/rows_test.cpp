@@ -1,0 +1,147 @@
+#include <cmath>
+#include <limits>
+
+#include "core/random.h"
+#include "device/rig.h"
+
+namespace shoal::testing {
+namespace {
+
+using ::testing::FloatNear;
+using ::testing::Pointwise;
+
+constexpr std::array<int64_t, 4> kWidths = {1, 16, 77, 1000};
+
+Floats row_of(std::vector<float> values) {
+  Floats row(1, std::ssize(values));
+  row.values = std::move(values);
+  return row;
+}
+
+auto is_near(const std::vector<float>& values) { return Pointwise(FloatNear(1e-5F), values); }
+
+Floats normalized(Rig& rig, Normalization norm, const Floats& input, const Floats& weight,
+                  const Floats& bias) {
+  norm.weight = rig.upload(weight.values);
+  norm.bias = norm.kind == Normalization::layer ? rig.upload(bias.values) : nullptr;
+  const Tensor values = rig.upload(input);
+  rig->normalize(norm, values, values);
+  return rig.download(values);
+}
+
+TEST_P(OnEveryDevice, NormsComputeWorkedExamples) {
+  const Floats input = row_of({1, 7, 0, 0});
+  const Floats weight = row_of({1, 2});
+  const Floats bias = row_of({10, 20});
+  EXPECT_THAT(normalized(rig, {Normalization::rms, 2, 1e-9F}, input, weight, bias).values,
+              is_near({0.2F, 2.8F, 0, 0}));
+  EXPECT_THAT(normalized(rig, {Normalization::layer, 2, 7}, input, weight, bias).values,
+              is_near({9.25F, 21.5F, 10, 20}));
+}
+
+TEST_P(OnEveryDevice, NormsMatchThePlainTwin) {
+  Rig oracle = Rig::oracle();
+  for (const Normalization::Kind kind : {Normalization::rms, Normalization::layer}) {
+    for (const int64_t width : kWidths) {
+      const auto run = [&](Rig& on) {
+        return normalized(on, {kind, width, 1e-5F}, Floats::random(9, 3 * width, 1),
+                          Floats::random(1, width, 2), Floats::random(1, width, 3));
+      };
+      EXPECT_LE(largest_difference(run(rig), run(oracle)), 1e-5) << width;
+    }
+  }
+}
+
+TEST_P(OnEveryDevice, ActivationsComputeWorkedExamples) {
+  const auto activated = [&](Activation activation) {
+    const Tensor values = rig.upload(row_of({-1e4F, -1, 0, 2, 1e4F}));
+    rig->activate(activation, values);
+    return rig.download(values).values;
+  };
+  EXPECT_THAT(activated(Activation::silu), is_near({0, -0.268941F, 0, 1.761594F, 1e4F}));
+  EXPECT_THAT(activated(Activation::gelu_tanh), is_near({0, -0.158808F, 0, 1.954598F, 1e4F}));
+  EXPECT_THAT(activated(Activation::quick_gelu), is_near({0, -0.154204F, 0, 1.935659F, 1e4F}));
+}
+
+TEST_P(OnEveryDevice, GatesMatchThePlainTwin) {
+  Rig oracle = Rig::oracle();
+  for (const Activation activation : {Activation::silu, Activation::gelu_tanh, Activation::quick_gelu}) {
+    for (const int64_t width : kWidths) {
+      Floats gate = Floats::random(20, width, 1);
+      for (float& value : gate.values) value *= 12;
+      const auto run = [&](Rig& on) {
+        const Tensor values = on.upload(Floats::random(20, width, 2));
+        on->gate(activation, on.upload(gate), values);
+        return on.download(values);
+      };
+      EXPECT_LE(largest_difference(run(rig), run(oracle)), 1e-5) << width;
+    }
+  }
+}
+
+TEST_P(OnEveryDevice, RotationPairsTheHalvesOfEachHead) {
+  const Tensor angles = rig.upload(Floats(1, 4));
+  const Tensor heads = rig.upload(row_of({1, 2, 3, 4, 5, 6, 7, 8}));
+  const float quarter_turn = std::acos(0.0F);
+  rig->rotary_angles(rig.upload<float>({quarter_turn / 3, 0}), /*amplitude=*/2, rig.upload<int32_t>({3}),
+                     angles);
+  rig->rotate(angles, heads);
+  EXPECT_THAT(rig.download(heads).values, is_near({-6, 4, 2, 8, -14, 12, 10, 16}));
+}
+
+TEST_P(OnEveryDevice, RowsAreAddedWhereAsked) {
+  Floats source(2, 1);
+  source.values = {1, 2};
+  const Tensor sum = rig.upload(Floats::random(3, 1, 1));
+  rig->zero(sum);
+  rig->add_rows(rig.upload(source), rig.upload<int32_t>({1, -1, 0}), /*scale=*/10, sum);
+  rig->add(sum, sum);
+  EXPECT_THAT(rig.download(sum).values, is_near({40, 0, 20}));
+}
+
+struct Summarized {
+  LogitSummary summary;
+  std::vector<int32_t> best;
+};
+
+Summarized summarize(Rig& rig, const Floats& logits, const LogitQuery& query) {
+  constexpr int64_t kFirstToken = 100;
+  constexpr int64_t kCount = 4;
+  LogitSummary* summary = rig.upload(std::vector<LogitSummary>(1));
+  Candidate* best = rig.upload(std::vector<Candidate>(kCount));
+  rig->summarize_logits(rig.upload(logits), kFirstToken, rig.upload(std::vector{query}), summary, kCount,
+                        best);
+  Summarized result = {rig.download(summary, 1).front()};
+  for (const Candidate& candidate : rig.download(best, kCount)) result.best.push_back(candidate.token);
+  return result;
+}
+
+TEST_P(OnEveryDevice, LogitsAreSummarizedWithTiesToTheLowerId) {
+  const Summarized result = summarize(rig, row_of({500, 501, 501}), {.known_token = 100});
+  EXPECT_THAT(result.best, ::testing::ElementsAre(101, 102, 100, kNoToken));
+  EXPECT_EQ(result.summary.known_logit, 500);
+  EXPECT_NEAR(result.summary.log_sum_exp, 501 + std::log(2 + std::exp(-1.0)), 1e-4);
+  EXPECT_EQ(summarize(rig, Floats(1, 0), {}).summary.log_sum_exp, -std::numeric_limits<float>::infinity());
+}
+
+TEST_P(OnEveryDevice, ANanAmongTheLogitsShows) {
+  for (const int64_t place : {0, 40, 76}) {
+    Floats logits = Floats::random(1, 77, 1);
+    logits.values[place] = NAN;
+    EXPECT_TRUE(std::isnan(summarize(rig, logits, {}).summary.log_sum_exp)) << place;
+  }
+}
+
+TEST_P(OnEveryDevice, ADrawIsTheBestLogitAfterNoise) {
+  Floats logits = Floats::random(1, 1000, 1);
+  for (float& logit : logits.values) logit *= 20;
+  for (uint64_t key = 0; key < 20; ++key) {
+    std::vector<float> scores = logits.values;
+    for (int32_t i = 0; i < 1000; ++i) scores[i] = (scores[i] * 2) + gumbel_noise(key, 100 + i);
+    EXPECT_EQ(summarize(rig, logits, {key, 0.5F}).summary.draw.token,
+              100 + std::ranges::max_element(scores) - scores.begin());
+  }
+}
+
+}  // namespace
+}  // namespace shoal::testing

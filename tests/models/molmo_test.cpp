@@ -1,0 +1,74 @@
+#include <gmock/gmock.h>
+
+#include "checkpoint/safetensors.h"
+#include "models/molmo/crops.h"
+#include "models/molmo/points.h"
+#include "support/files.h"
+
+namespace shoal::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::FieldsAre;
+using ::testing::FloatNear;
+using ::testing::IsEmpty;
+using ::testing::Pointwise;
+
+molmo::CropConfig crop_config(std::string_view folder) {
+  return molmo::read_config({JsonObject::load(test_data(folder) / "config.json"), test_data(folder)}).crops;
+}
+
+std::vector<float> from_upstream(const std::string& name) {
+  const SafetensorsFile results(test_data("molmo/expected.safetensors"));
+  return StoredTensor{name, &results.file(), results.tensors().at(name)}.read_floats();
+}
+
+ImageInput crops_of(const std::string& picture) {
+  const molmo::CropConfig config = crop_config("molmo/model");
+  const Image image = load_image(test_data("molmo/images") / (picture + ".png"));
+  return molmo::cut_crops(config, image, molmo::choose_tiling(config, image.width, image.height));
+}
+
+TEST(MolmoCrops, HaveUpstreamsPixelsAndMasks) {
+  EXPECT_THAT(crops_of("wide").patches, Pointwise(FloatNear(1e-4F), from_upstream("image_wide.pixels")));
+  for (const std::string picture : {"wide", "tall", "large"}) {
+    EXPECT_THAT(crops_of(picture).coverage,
+                Pointwise(FloatNear(1e-6F), from_upstream("image_" + picture + ".image_masks")));
+  }
+}
+
+TEST(MolmoCrops, TileRealSizesAsUpstreamDoes) {
+  struct Case {
+    int64_t width;
+    int64_t height;
+    molmo::Tiling tiling;
+    size_t tokens;
+  };
+  const molmo::CropConfig config = crop_config("full-size/molmo");
+  for (const Case& known : {Case{100, 80, {1, 1}, 316},
+                            {337, 336, {1, 2}, 412},
+                            {640, 480, {2, 3}, 740},
+                            {1024, 1024, {3, 3}, 972},
+                            {1920, 1080, {3, 4}, 1196},
+                            {600, 2000, {6, 2}, 1252},
+                            {4000, 100, {1, 1}, 316}}) {
+    EXPECT_EQ(molmo::choose_tiling(config, known.width, known.height), known.tiling) << known.width;
+    size_t tokens = 0;
+    for (const molmo::FeatureGrid& grid : molmo::arrange_features(config, known.tiling)) {
+      tokens += 2 + (grid.size() * (grid.front().size() + 1));
+    }
+    EXPECT_EQ(tokens, known.tokens) << known.width;
+  }
+}
+
+TEST(MolmoPoints, AreInPixelsOfTheOriginal) {
+  const auto parse = [](std::string_view reply) { return molmo::parse_points(reply, 200, 1000); };
+  EXPECT_THAT(parse(R"(The exit: <point x="50.0" y="25.5" alt="box">box</point>)"),
+              ElementsAre(FieldsAre(100, 255)));
+  EXPECT_THAT(parse(R"(<points x1="0" y1="100" x2=" 7.5" y2="1" x3="101" y3="5" x4="9" y4="3)"),
+              ElementsAre(FieldsAre(0, 1000), FieldsAre(15, 10)));
+  EXPECT_THAT(parse(R"(There are none. x="" y="" x="1.2.3" y="4" x)"), IsEmpty());
+}
+
+}  // namespace
+}  // namespace shoal::testing

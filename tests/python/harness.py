@@ -1,0 +1,77 @@
+"""Runs the built programs as a user would. CTest sets SHOAL_BIN and Open MPI's variables."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+DATA = Path(__file__).parents[1] / "data"
+MOLMO = DATA / "molmo/model"
+GEMMA = DATA / "gemma3/model"
+PICTURE = DATA / "molmo/images/wide.png"
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+BIN = Path(os.environ["SHOAL_BIN"]).resolve()
+TIMEOUT = 600
+GREEDY = {"temperature": 0, "ignore_eos": True}
+
+
+def as_lines(items):
+    return "".join(json.dumps(item) + "\n" for item in items)
+
+
+def from_lines(text):
+    """Only a line feed ends a line; `splitlines` would also cut at U+2028."""
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def command(*arguments, ranks=1, wrapper=()):
+    launcher = ["mpirun", "-q", "-np", ranks] if ranks > 1 else []
+    return [str(word) for word in [*launcher, *wrapper, BIN / "shoal", *arguments]]
+
+
+def shoal(*arguments, ranks=1, wrapper=(), stdin="", exit_code=0):
+    """The finished process, whose output was valid UTF-8."""
+    done = subprocess.run(
+        command(*arguments, ranks=ranks, wrapper=wrapper),
+        input=stdin.encode(),
+        capture_output=True,
+        timeout=TIMEOUT,
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")
+    assert done.returncode == exit_code, done.stderr
+    return done
+
+
+def report(*arguments, exit_code=0):
+    return json.loads(shoal(*arguments, "--json", exit_code=exit_code).stdout)
+
+
+def generate(model, requests, *flags, tp=1, pp=1, precision="f32", exit_code=0):
+    arguments = ["--model", model, "--input", "-", "--tp", tp, "--pp", pp, "--precision", precision, *flags]
+    done = shoal("generate", *arguments, ranks=tp * pp, stdin=as_lines(requests), exit_code=exit_code)
+    results = from_lines(done.stdout)
+    assert len(results) == len(requests)
+    return results
+
+
+def probe(*requests):
+    done = subprocess.run(
+        [BIN / "text-probe"],
+        input=as_lines(requests).encode(),
+        stdout=subprocess.PIPE,
+        check=True,
+        timeout=TIMEOUT,
+    )
+    return from_lines(done.stdout.decode())
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def synthesize(folder, config, *flags):
+    """A random checkpoint of a configuration, below `folder`."""
+    (folder / "config.json").write_text(json.dumps(config))
+    shoal("synth", "--model", folder / "config.json", "--output", folder / "model", *flags)
+    return folder / "model"

@@ -1,0 +1,62 @@
+"""A rank holds little beyond its share of the weights, even while it loads them."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from harness import DATA, PICTURE, report, shoal, synthesize
+
+# The kernel's own peak of resident memory, which the proportional set size never exceeds.
+MEASURE = """
+import os, resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+sys.stdout.write(f"{os.environ['OMPI_COMM_WORLD_RANK']} {peak}\\n")
+"""
+
+
+def assert_within_budget(model, flags, request):
+    flags = ["--model", model, "--max-model-len", 1024, "--max-num-seqs", 1, *flags]
+    shares = report("plan", *flags)["ranks"]
+    done = shoal(
+        "generate",
+        *flags,
+        *request,
+        "--max-tokens",
+        2,
+        ranks=len(shares),
+        wrapper=[sys.executable, "-c", MEASURE],
+    )
+    peaks = dict(map(int, line.split()) for line in done.stdout.splitlines())
+    for share in shares:
+        budget = 1.15 * share["weight_bytes"] + share["kv_bytes"] + 150e6
+        print(f"weights {share['weight_bytes']:,}, peak {peaks[share['rank']]:,}, budget {budget:,.0f}")
+        assert peaks[share["rank"]] <= budget
+
+
+def shortened(tmp_path_factory, family, **changes):
+    config = json.loads((DATA / "full-size" / family / "config.json").read_text())
+    model = synthesize(tmp_path_factory.mktemp(family), config | changes)
+    yield model
+    shutil.rmtree(model)
+
+
+@pytest.fixture(scope="module")
+def molmo(tmp_path_factory):
+    yield from shortened(tmp_path_factory, "molmo", num_hidden_layers=2, embedding_size=1024)
+
+
+@pytest.fixture(scope="module")
+def gemma(tmp_path_factory):
+    yield from shortened(tmp_path_factory, "gemma3", vocab_size=1024)
+
+
+@pytest.mark.parametrize("layout", [["--tp", 4], ["--pp", 2]], ids=str)
+def test_stored_in_4_bits(molmo, layout):
+    assert_within_budget(molmo, [*layout, "--max-crops", 1], ["--prompt", "Look.", "--image", PICTURE])
+
+
+@pytest.mark.parametrize("flags", [[], ["--quantize", "nf4"]], ids=str)
+def test_stored_in_16_bits(gemma, flags):
+    assert_within_budget(gemma, ["--tp", 2, *flags], ["--prompt", "word " * 60])

@@ -1,0 +1,79 @@
+"""A trained model, whose outliers random weights lack, against `transformers`."""
+
+import math
+import pydoc_data.topics
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from harness import REAL_MODEL, generate, shoal
+from originals import logprobs_of, quantize_in_place
+
+CONVERSATIONS = [
+    [{"role": "user", "content": "What is the capital of France?"}],
+    [{"role": "user", "content": "Write a Python function that reverses a string.\n\tUse  a loop."}],
+    [
+        {"role": "system", "content": "Répondez en français."},
+        {"role": "user", "content": "Hi 🙂"},
+        {"role": "assistant", "content": "Bonjour !"},
+        {"role": "user", "content": "Translate 你好 and count from 1234 to 1237."},
+    ],
+]
+
+
+@pytest.fixture(scope="module")
+def tokenizer(real_model):
+    return transformers.AutoTokenizer.from_pretrained(real_model)
+
+
+@pytest.fixture(scope="module", params=["as stored", "nf4"])
+def original(request, real_model):
+    """The model in float32, and the flags that give Shoal the same weights."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(real_model, dtype=torch.float32)
+    if request.param == "as stored":
+        return model, []
+    quantize_in_place(model, "nf4")
+    return model, ["--quantize", "nf4"]
+
+
+def test_greedy_output_is_equal(tokenizer, original):
+    model, flags = original
+    requests = [
+        {"messages": messages, "max_tokens": 32, "return_prompt_ids": True} for messages in CONVERSATIONS
+    ]
+    for messages, result in zip(CONVERSATIONS, generate(REAL_MODEL, requests, *flags, tp=2), strict=True):
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+        assert result["prompt_token_ids"] == prompt["input_ids"][0].tolist()
+        reply = model.generate(**prompt, max_new_tokens=32, do_sample=False)[
+            0, len(result["prompt_token_ids"]) :
+        ]
+        assert result["token_ids"] == reply.tolist()
+        assert result["text"] == tokenizer.decode(reply, skip_special_tokens=True)
+
+
+def test_fast_moves_perplexity_by_under_half_a_percent(tokenizer, original):
+    model, flags = original
+    topics = ["assignment", "calls", "comparisons", "execmodel", "import", "objects", "strings", "try"]
+    passages = [tokenizer.encode(pydoc_data.topics.topics[topic][:4000])[:384] for topic in topics]
+    expected = np.concatenate([logprobs_of(model, ids)[np.arange(len(ids) - 1), ids[1:]] for ids in passages])
+    requests = [{"input_ids": ids, "max_tokens": 1, "prompt_logprobs": True} for ids in passages]
+    # Steps of one token take the kernels that decode does.
+    for step_tokens in (256, 1):
+        results = generate(
+            REAL_MODEL, requests, *flags, "--max-num-batched-tokens", step_tokens, precision="fast"
+        )
+        scored = np.concatenate([result["prompt_logprobs"] for result in results])
+        change = math.exp(expected.mean() - scored.mean()) - 1
+        print(
+            f"{flags}, steps of {step_tokens}: perplexity {math.exp(-expected.mean()):.3f} moves {change:+.3%}"
+        )
+        assert abs(change) < 0.005
+
+
+@pytest.mark.usefixtures("real_model")
+def test_the_readme_command():
+    arguments = ["--model", REAL_MODEL, "--quantize", "nf4", "--prompt", "What is the capital of France?"]
+    assert shoal("generate", *arguments, "--max-tokens", 12, ranks=2).stdout.startswith(
+        "The capital of France is Paris"
+    )
