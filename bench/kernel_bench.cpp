@@ -98,7 +98,7 @@ void vision_attention(benchmark::State& state, const cpu::Kernels& kernels) {
 }
 
 template <typename... Arguments>
-benchmark::internal::Benchmark* add(const std::string& name, Arguments... arguments) {
+benchmark::internal::Benchmark* add(const std::string& name, const Arguments&... arguments) {
   return benchmark::RegisterBenchmark(name.c_str(), arguments...)
       ->UseRealTime()
       ->Unit(benchmark::kMillisecond);

@@ -3,6 +3,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/shoal # clones share it
+
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 
 die() {
@@ -11,10 +13,10 @@ die() {
 }
 
 # use_python_environment NAME: puts first on PATH a virtual environment that holds
-# scripts/requirements/NAME.txt. It lives in the user's cache, so clones share it. Fails if pip does.
+# scripts/requirements/NAME.txt. Fails if pip does.
 use_python_environment() {
   local wanted=scripts/requirements/$1.txt
-  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/shoal/python-$1
+  local folder=$cache/python-$1
   if ! cmp -s "$wanted" "$folder/installed.txt" || ! "$folder/bin/python3" -c '' 2>/dev/null; then
     say "installing $wanted into $folder"
     python3 -m venv "$folder" || return

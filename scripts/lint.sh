@@ -31,5 +31,5 @@ each '\.sh$|^\.ci/run$' shellcheck --external-sources
 each '\.py$' ruff check --quiet
 each '\.py$' ruff format --quiet --check
 each '^(?!tests/).*\.py$' mypy
-each '\.cpp$' -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet 2>&1 | { grep -v 'warnings\? generated\.$' || true; }
+each '\.cpp$' -n 1 -P "$(nproc)" scripts/tidy.sh
 say "all clean"

@@ -43,7 +43,7 @@ std::optional<Path> find_snapshot(const Path& repository) {
   if (path_exists(repository / "refs/main")) {
     std::string revision = read_file(repository / "refs/main");
     std::erase_if(revision, [](unsigned char c) { return std::isspace(c) != 0; });
-    const Path snapshot = repository / "snapshots" / revision;
+    Path snapshot = repository / "snapshots" / revision;
     if (!revision.empty() && path_exists(snapshot)) return snapshot;
   }
   // A download by commit writes no reference.

@@ -26,8 +26,9 @@ std::optional<std::string> header_problem(const StoredTensor& stored, const Tens
                                           bool is_quantized) {
   const TensorHeader& header = stored.header;
   if (is_quantized) {
-    if (tensor.is_held_as_floats())
+    if (tensor.is_held_as_floats()) {
       return fmt::format("{} is 4-bit, but only matrices may be", stored.place());
+    }
     const int64_t needed = ceil_div(element_count(tensor.shape), 2);
     if (header.bytes.size() == needed) return std::nullopt;
     return fmt::format("{} has {} bytes of 4-bit codes, but config.json implies {}, which needs {}",

@@ -20,7 +20,7 @@ constexpr int64_t kMaxContext = 1 << 30;
 // CLI11's own conversions read 010 as octal and an empty value as none, so flags take text and convert here.
 template <typename Store>
 CLI::Option* add_text(CLI::App& command, const std::string& flag, const std::string& type,
-                      const std::string& help, Store store) {
+                      const std::string& help, const Store& store) {
   return command.add_option_function<std::string>(flag, store, help)
       ->type_name(type)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
@@ -209,8 +209,9 @@ Command parse_arguments(int argc, char** argv) {
     const std::vector<CLI::App*> chosen = app.get_subcommands();
     fail("{}; see `shoal {}--help`", error.what(), chosen.empty() ? "" : chosen.front()->get_name() + " ");
   }
-  if (app.get_subcommands().empty())
+  if (app.get_subcommands().empty()) {
     fail("give a command: generate, plan, inspect or synth; see `shoal --help`");
+  }
   return result;
 }
 

@@ -80,8 +80,9 @@ bool run_file(RequestFile& requests, const Frontend& frontend, Coordinator& coor
 
 int Generate::run(Job& job) const {
   job.on_rank_zero([&] {
-    if (!prompt && input.empty())
+    if (!prompt && input.empty()) {
       fail("generate needs --prompt TEXT or --input FILE; see `shoal generate --help`");
+    }
     validate(generation);
   });
   Session session(job, engine);

@@ -134,8 +134,9 @@ class Report {
     constexpr size_t kMaxShown = 40;
     rows.push_back({label, items.empty() ? "none" : items.front()});
     for (size_t i = 1; i < std::min(items.size(), kMaxShown); ++i) rows.push_back({"", items[i]});
-    if (items.size() > kMaxShown)
+    if (items.size() > kMaxShown) {
       rows.push_back({"", fmt::format("and {} more; --json lists all", items.size() - kMaxShown)});
+    }
   }
 
   Checkpoint checkpoint_;

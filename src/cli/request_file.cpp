@@ -33,8 +33,9 @@ void RequestFile::start(const LineReader::Line& line, const Frontend& frontend, 
   const std::string place = fmt::format("{} line {}", reader_.name(), line.number);
   std::string id = std::to_string(index);
   try {
-    if (line.is_too_long)
+    if (line.is_too_long) {
       fail("{}: longer than the limit of {}", place, format_bytes(LineReader::kMaxLineBytes));
+    }
     const JsonObject object = JsonObject::parse(line.text, place);
     id = read_request_id(object, id);
     for (const std::string& key : unknown_request_keys(object)) {

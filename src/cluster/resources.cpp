@@ -48,8 +48,9 @@ int thread_share(std::span<const RankResources> ranks, int rank) {
   };
   double share = 0;
   for (size_t cpu = 0; cpu < mine.cpus.size(); ++cpu) {
-    if (mine.cpus[cpu])
+    if (mine.cpus[cpu]) {
       share += 1 / count_neighbours([&](const RankResources& other) { return other.cpus[cpu]; });
+    }
   }
   if (mine.cpu_quota > 0) {
     share = std::min(share, mine.cpu_quota / count_neighbours([](const RankResources&) { return true; }));

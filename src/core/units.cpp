@@ -39,8 +39,9 @@ int64_t parse_bytes(std::string_view text) {
     if (c != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
   }
   const double bytes = amount * unit_size(unit);
-  if (std::isnan(bytes) || bytes < 1 || bytes > 0x1p60)
+  if (std::isnan(bytes) || bytes < 1 || bytes > 0x1p60) {
     fail("'{}' is not a size such as 24GiB or 80GB", text);
+  }
   return std::llround(bytes);
 }
 

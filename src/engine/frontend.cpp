@@ -24,16 +24,18 @@ void require_within(std::string_view name, std::optional<T> value, double least,
                     std::string_view range) {
   if (!value) return;
   const auto number = static_cast<double>(*value);
-  if (std::isnan(number) || number < least || number > most)
+  if (std::isnan(number) || number < least || number > most) {
     fail("{} must be {}, not {}", name, range, *value);
+  }
 }
 
 void check_form(const Request& request) {
   const int forms =
       (request.prompt ? 1 : 0) + (request.messages.empty() ? 0 : 1) + (request.input_ids.empty() ? 0 : 1);
   if (forms != 1) fail("a request needs exactly one of prompt, messages and input_ids, but has {}", forms);
-  if (request.options.raw && !request.messages.empty())
+  if (request.options.raw && !request.messages.empty()) {
     fail("raw leaves out the chat format, which messages need");
+  }
   if (request.prompt) require_valid_utf8(*request.prompt, "the prompt");
 }
 

@@ -39,8 +39,9 @@ Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vect
   }
   if (draws_from_all(sampling)) return std::ranges::max(summaries, {}, &LogitSummary::draw_score).draw;
   std::vector<Candidate> adjusted = candidates;
-  if (sampling.repetition_penalty != 1)
+  if (sampling.repetition_penalty != 1) {
     penalize_repeats(adjusted, request.seen_tokens, sampling.repetition_penalty);
+  }
   return *std::ranges::find(candidates, choose_token(std::move(adjusted), sampling, noise_key),
                             &Candidate::token);
 }

@@ -63,8 +63,9 @@ std::optional<Step> Scheduler::next_step() {
   const int64_t max_replies = std::min(ceil_div(started_, stage_count_), limits_.max_step_tokens);
   for (auto& [id, sequence] : sequences_) {
     if (std::ssize(step.sequences) == max_replies) break;
-    if (sequence.scheduled >= sequence.prompt_length && sequence.unscheduled() > 0)
+    if (sequence.scheduled >= sequence.prompt_length && sequence.unscheduled() > 0) {
       schedule(id, sequence, 1, step);
+    }
   }
   // Prompts follow strictly in order. At most one is thus ever half done, and one held image is enough.
   for (auto& [id, sequence] : sequences_) {

@@ -25,8 +25,9 @@ void cut_to_nucleus(std::vector<Candidate>& candidates, const Sampling& sampling
   std::ranges::sort(candidates, is_better);
 
   size_t kept = 0;
-  for (double sum = 0; kept < candidates.size() && sum < total * sampling.top_p; ++kept)
+  for (double sum = 0; kept < candidates.size() && sum < total * sampling.top_p; ++kept) {
     sum += weight_of(candidates[kept]);
+  }
   candidates.resize(std::max<size_t>(kept, 1));
 }
 
@@ -49,7 +50,7 @@ int64_t candidates_needed(const Sampling& sampling) {
 
 void penalize_repeats(std::span<Candidate> row, std::vector<int32_t> seen, float penalty) {
   std::ranges::sort(seen);
-  seen.erase(std::unique(seen.begin(), seen.end()), seen.end());
+  seen.erase(std::ranges::unique(seen).begin(), seen.end());
   for (const int32_t token : seen) {
     if (token >= std::ssize(row)) break;
     float& logit = row[token].logit;

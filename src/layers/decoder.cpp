@@ -42,10 +42,12 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
   const Shape& head = model.tensors[spec.head.weights.front()].shape;
   model.vocabulary_size = head.front();
   model.hidden_size = head.back();
-  for (const TensorId table : spec.embeddings)
+  for (const TensorId table : spec.embeddings) {
     model.input_vocabulary_size += model.tensors[table].shape.front();
-  for (const DecoderLayerSpec& layer : spec.layers)
+  }
+  for (const DecoderLayerSpec& layer : spec.layers) {
     model.cached_heads.push_back(layer.attention.heads.keys());
+  }
   model.layer_scratch = layer_scratch(spec, spec.layers.front(), model.hidden_size);
   return model;
 }
@@ -155,7 +157,7 @@ void DecoderStage::compute_logits(Runtime& runtime, Tensor hidden, Tensor logits
   const Tensor normed = frame.activations(hidden.rows, hidden.cols);
   head_->norm.apply(runtime, hidden, normed);
   head_->projection.apply(runtime, normed, logits);
-  if (head_->cap) runtime.device.soft_cap(*head_->cap, logits);
+  if (const std::optional<float> cap = head_->cap) runtime.device.soft_cap(*cap, logits);
 }
 
 }  // namespace shoal

@@ -26,8 +26,9 @@ class ChatFormat final : public PromptFormat {
     if (request.prompt && (request.options.raw || !template_)) {
       return {tokenizer.encode_with_special_tokens(*request.prompt)};
     }
-    if (!template_)
+    if (!template_) {
       fail("{}: no chat template, which messages need; send a prompt instead", text_.folder.string());
+    }
 
     std::vector<ChatTurn> turns;
     if (request.prompt) turns.push_back({"user", *request.prompt});

@@ -79,8 +79,9 @@ class Planner {
   }
 
   std::vector<Layout> requested_layouts(const Cluster& cluster) const {
-    if (options_.dp.value_or(1) != 1)
+    if (options_.dp.value_or(1) != 1) {
       fail("--dp {}: replicas are not supported yet; use --dp 1", options_.dp.value_or(1));
+    }
     const int64_t fixed = int64_t{options_.tp.value_or(1)} * options_.pp.value_or(1);
     const bool is_complete = options_.tp && options_.pp;
     if (is_complete ? fixed != cluster.ranks : cluster.ranks % fixed != 0) {
@@ -131,8 +132,9 @@ class Planner {
       limits.kv_pages = std::min(limits.kv_pages, least_pages_ + ((*memory - rank.total_bytes()) / page));
     }
     limits.max_model_len = std::min(limits.max_model_len, limits.kv_pages * kPageTokens);
-    for (RankPlan& rank : placed.ranks)
+    for (RankPlan& rank : placed.ranks) {
       rank.kv_bytes = limits.kv_pages * page_bytes(rank.stage.layers, rank.shard);
+    }
   }
 
   std::string suggest_ranks(int too_few, int64_t memory) const {

@@ -28,15 +28,17 @@ std::optional<Source> source_in(const JsonObject& config) {
   const std::string origin = fmt::format("{}: {}", config.origin(), kKey);
   if (config.is_text(kKey)) return Source{config.required<std::string>(kKey), origin};
   for (const JsonObject& entry : config.list<JsonObject>(kKey)) {
-    if (entry.required<std::string>("name") == "default")
+    if (entry.required<std::string>("name") == "default") {
       return Source{entry.required<std::string>("template"), origin};
+    }
   }
   config.reject(kKey, "lists no template named \"default\"");
 }
 
 std::optional<Source> find_source(const Path& folder, const JsonObject& config) {
-  if (const Path file = folder / "chat_template.jinja"; path_exists(file))
+  if (const Path file = folder / "chat_template.jinja"; path_exists(file)) {
     return Source{read_file(file), file};
+  }
   if (auto source = source_in(JsonObject::load_if_present(folder / "chat_template.json"))) return source;
   return source_in(config);
 }
@@ -45,8 +47,9 @@ std::optional<Source> find_source(const Path& folder, const JsonObject& config) 
 void add_named_tokens(const Json& settings, NamedTokens& tokens) {
   for (const auto& entry : settings.items()) {
     const Json& token = entry.value().contains("content") ? entry.value()["content"] : entry.value();
-    if (entry.key().ends_with("_token") && token.is_string())
+    if (entry.key().ends_with("_token") && token.is_string()) {
       tokens.try_emplace(entry.key(), token.get<std::string>());
+    }
   }
 }
 
@@ -78,8 +81,9 @@ jinja::Value to_value(const OrderedJson& json, int depth) {
   }
   if (json.is_object()) {
     jinja::Dict entries;
-    for (const auto& entry : json.items())
+    for (const auto& entry : json.items()) {
       entries.emplace_back(checked_text(entry.key()), to_value(entry.value(), depth + 1));
+    }
     return entries;
   }
   if (json.is_string()) return checked_text(json.get_ref<const std::string&>());
@@ -111,8 +115,9 @@ std::optional<ChatTemplate> ChatTemplate::load(const Path& folder) {
 
 std::string ChatTemplate::render(const std::vector<ChatTurn>& turns) const {
   OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
-  for (const ChatTurn& turn : turns)
+  for (const ChatTurn& turn : turns) {
     variables["messages"].push_back({{"role", turn.role}, {"content", turn.content}});
+  }
   return render(variables);
 }
 

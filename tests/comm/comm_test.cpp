@@ -71,8 +71,9 @@ TEST(Mailbox, KeepsOrderAndNeverWaitsForTheReceiver) {
   }
   std::vector<size_t> received;
   wait_until([&] {
-    if (const auto message = mailbox->try_receive())
+    if (const auto message = mailbox->try_receive()) {
       received.push_back(std::ranges::count(*message, std::byte{7}));
+    }
     return mailbox->flush() && received.size() == sizes.size();
   });
   EXPECT_EQ(received, sizes);

@@ -26,8 +26,9 @@ int64_t any_from(int64_t least, int64_t most) {
 SequenceRequest any_request(int64_t sequence) {
   const int64_t length = any_from(1, kContext - 1);
   SequenceRequest request = {.max_tokens = any_from(1, std::min<int64_t>(kContext - length, 40))};
-  for (int64_t position = 0; position < length; ++position)
+  for (int64_t position = 0; position < length; ++position) {
     request.prompt.token_ids.push_back(token_at(sequence, position));
+  }
   for (int32_t first = 0; first + 20 <= length && any_from(0, 1) == 1; first += 20) {
     const std::vector<int32_t> slots = {first + 1, first + 2, first + 19};
     const auto input =
@@ -52,8 +53,9 @@ class FakeWorker {
     for (const StepSequence& sequence : step.sequences) check_context(step, sequence);
     for (const ImageUse& use : step.images) {
       if (use.image != nullptr) held_image_ = use.image->crop_count;
-      for (size_t i = 0; i < use.rows.size(); ++i)
+      for (size_t i = 0; i < use.rows.size(); ++i) {
         RC_ASSERT(step.token_ids.at(use.rows[i]) == held_image_ + use.features[i]);
+      }
       filled_slots += std::ssize(use.rows);
     }
   }

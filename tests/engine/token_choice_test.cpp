@@ -17,8 +17,9 @@ std::vector<double> frequencies(const Sampling& sampling) {
   const std::vector<Candidate> row = {
       {std::log(0.1F), 0}, {std::log(0.4F), 1}, {std::log(0.2F), 2}, {std::log(0.3F), 3}};
   std::vector<double> shares(row.size());
-  for (int draw = 0; draw < kDraws; ++draw)
+  for (int draw = 0; draw < kDraws; ++draw) {
     shares[choose_token(row, sampling, random_bits(1, draw))] += 1.0 / kDraws;
+  }
   return shares;
 }
 

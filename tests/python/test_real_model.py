@@ -65,9 +65,7 @@ def test_fast_moves_perplexity_by_under_half_a_percent(tokenizer, original):
         )
         scored = np.concatenate([result["prompt_logprobs"] for result in results])
         change = math.exp(expected.mean() - scored.mean()) - 1
-        print(
-            f"{flags}, steps of {step_tokens}: perplexity {math.exp(-expected.mean()):.3f} moves {change:+.3%}"
-        )
+        print(f"{flags}, steps of {step_tokens}: {math.exp(-expected.mean()):.3f} moves by {change:+.3%}")
         assert abs(change) < 0.005
 
 

@@ -65,8 +65,9 @@ std::string text_before_first_stop(const std::string& text, const std::vector<st
 // Few letters, two of which share a first byte, so that partial matches are common.
 std::string some_letters(int most) {
   std::string text;
-  for (int count = *rc::gen::inRange(1, most + 1); count > 0; --count)
+  for (int count = *rc::gen::inRange(1, most + 1); count > 0; --count) {
     text += *rc::gen::element<std::string>("a", "é", "è");
+  }
   return text;
 }
 

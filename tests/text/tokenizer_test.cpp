@@ -100,8 +100,9 @@ TEST(Tokenizer, RefusesByNameWhatItLacks) {
       {R"("decoder": {"type": "Strip", "content": " ", "start": 1})",
        "\"Strip\" is not supported at this place"},
   };
-  for (const auto& entry : cases)
+  for (const auto& entry : cases) {
     EXPECT_THAT([&] { load_with_stage(entry.first); }, is_rejected_with(entry.second));
+  }
 }
 
 TEST(Tokenizer, RefusesARegexThatPcre2WouldReadDifferently) {
@@ -113,8 +114,9 @@ TEST(Tokenizer, RefusesARegexThatPcre2WouldReadDifferently) {
       {"(?m:.)", "the group (?m"},
       {"(a", "pattern.Regex cannot be used"},
   };
-  for (const auto& entry : cases)
+  for (const auto& entry : cases) {
     EXPECT_THAT([&] { load_with_regex(entry.first); }, is_rejected_with(entry.second));
+  }
 }
 
 TEST(Tokenizer, NamesTheFaultInABadFile) {
@@ -132,8 +134,9 @@ TEST(Tokenizer, NamesTheFaultInABadFile) {
       {R"({"model": {"vocab": {"a": 0}, "merges": [["a", "a"], ["a"]]}})",
        "model.merges[1] must be two strings"},
   };
-  for (const auto& entry : cases)
+  for (const auto& entry : cases) {
     EXPECT_THAT([&] { load_text(entry.first); }, is_rejected_with(entry.second));
+  }
 }
 
 TEST(Detokenizer, HoldsACharacterBackUntilItIsWhole) {
@@ -158,8 +161,9 @@ TEST(Detokenizer, GivesNoTextForAnUnknownId) { EXPECT_EQ(decode(gemma(), {-1, 10
 RC_GTEST_PROP(Detokenizer, RestoresAnyText, ()) {
   std::string text;
   // Stops short of U+2581, which decodes as a space.
-  for (const int code_point : *rc::gen::container<std::vector<int>>(rc::gen::inRange(0, 0x2500)))
+  for (const int code_point : *rc::gen::container<std::vector<int>>(rc::gen::inRange(0, 0x2500))) {
     append_utf8(text, code_point);
+  }
   RC_ASSERT(decode(gemma(), gemma().encode(text)) == text);
 }
 

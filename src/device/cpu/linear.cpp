@@ -107,8 +107,9 @@ void linear(Context& context, const CpuWeight& weight, const float* bias, Tensor
         .bias = bias, .input = input.row_range(tokens), .output = output.row_range(tokens)};
     const int64_t count = std::ssize(weight.pieces);
     for (Range run; run.end < count; run.begin = run.end) {
-      while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end]))
+      while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end])) {
         ++run.end;
+      }
       multiply_pieces(context, weight, run, product);
     }
   }

@@ -56,8 +56,9 @@ std::vector<int64_t> read_windows(const std::string& type, const JsonObject& con
   const auto listed = type == "mistral" ? std::nullopt : read_sliding_layers(config, layer_count);
   const int64_t first_sliding = type == "mistral" ? 0 : config.get<int64_t>("max_window_layers", 28);
   for (int64_t layer = 0; layer < layer_count; ++layer) {
-    if (listed ? (*listed)[layer] : layer >= first_sliding)
+    if (listed ? (*listed)[layer] : layer >= first_sliding) {
       windows[layer] = config.count("sliding_window", kDefaultWindow);
+    }
   }
   return windows;
 }

@@ -13,11 +13,13 @@ constexpr int64_t kMaxCropSize = 4096;
 
 void refuse_other_norms(const JsonObject& config) {
   for (const std::string_view key : {"attention_layer_norm", "norm_after"}) {
-    if (config.get(key, false))
+    if (config.get(key, false)) {
       config.reject(key, "is true, as in Molmo-7B-O, whose norms are not supported");
+    }
   }
-  if (config.get<std::string>("layer_norm_type", "rms") != "rms")
+  if (config.get<std::string>("layer_norm_type", "rms") != "rms") {
     config.reject("layer_norm_type", "must be rms");
+  }
 }
 
 // Published checkpoints say nothing of the tower; the defaults are the constants of Molmo's own code.
@@ -73,8 +75,9 @@ CropConfig read_crops(const ModelSource& source) {
       .mean = read_channels(processor, "image_mean", {0.48145466F, 0.4578275F, 0.40821073F}),
       .deviation = read_channels(processor, "image_std", {0.26862954F, 0.26130258F, 0.27577711F})};
 
-  if (crops.max_tiles > kMaxTiles)
+  if (crops.max_tiles > kMaxTiles) {
     fail("--max-crops {} is beyond the limit of {}", crops.max_tiles, kMaxTiles);
+  }
   if (crops.size % (2 * crops.patch_size) != 0) {
     vision.reject("image_default_input_size", "must be an even number of patches");
   }

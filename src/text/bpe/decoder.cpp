@@ -121,8 +121,9 @@ Decoder::Decoder(const JsonObject& tokenizer) {
   for (const JsonObject& step : steps_of(tokenizer, "decoder", "decoders")) {
     const auto type = step.required<std::string>("type");
     const auto add_if = [&](bool can_stream, Step action) {
-      if (!can_stream)
+      if (!can_stream) {
         step.reject("type", fmt::format("\"{}\" is not supported at this place in the decoder", type));
+      }
       steps_.push_back(std::move(action));
     };
     const bool sees_pieces = !read_bytes && !fused;

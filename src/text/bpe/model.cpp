@@ -36,8 +36,9 @@ class Model::Merger {
   void merge(std::span<const int32_t> spelling, std::vector<int32_t>& ids) {
     const auto count = static_cast<int32_t>(spelling.size());
     symbols_.clear();
-    for (int32_t i = 0; i < count; ++i)
+    for (int32_t i = 0; i < count; ++i) {
       symbols_.push_back({spelling[i], i - 1, i + 1 < count ? i + 1 : kAbsent});
+    }
     for (int32_t i = 0; i < count; ++i) propose(i);
 
     while (!candidates_.empty()) {
@@ -101,8 +102,9 @@ Model::Model(const JsonObject& settings, ModelTables tables)
   index_merges(settings, tables.merge_halves);
 
   if (settings.get("byte_fallback", false)) {
-    for (size_t byte = 0; byte < byte_ids_.size(); ++byte)
+    for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
       byte_ids_[byte] = find(fmt::format("<0x{:02X}>", byte));
+    }
   }
   if (const auto unknown = settings.optional<std::string>("unk_token")) {
     unknown_id_ = find(*unknown);

@@ -36,8 +36,9 @@ Value to_float(const Value& subject, const Arguments& arguments) {
 Value to_int(const Value& subject, const Arguments& arguments) {
   const auto [fallback] = arguments.bind(Parameter{"default", 0});
   if (subject.is_whole()) return subject.integer();
-  if (const auto exact = subject.is(Type::text) ? parse_number<int64_t>(subject.text()) : std::nullopt)
+  if (const auto exact = subject.is(Type::text) ? parse_number<int64_t>(subject.text()) : std::nullopt) {
     return *exact;
+  }
   const std::optional<double> real = as_real(subject);
   if (!real || !std::isfinite(*real)) return fallback;
   if (std::abs(*real) >= 0x1p63) fail("integers beyond 64 bits are not supported");

@@ -149,12 +149,14 @@ class Lexer {
     constexpr std::string_view kLetters = "\\'\"abfnrtv";
     constexpr std::string_view kMeanings = "\\'\"\a\b\f\n\r\t\v";
     take(1);
-    if (at(0) >= '0' && at(0) <= '7')
+    if (at(0) >= '0' && at(0) <= '7') {
       return read_code_point(std::min<size_t>(rest_.substr(0, 3).find_first_not_of("01234567"), 3), 8);
+    }
     const char letter = take(1).front();
     if (const size_t index = kLetters.find(letter); index != kNotFound) return {kMeanings[index]};
-    if (letter == 'x' || letter == 'u' || letter == 'U')
+    if (letter == 'x' || letter == 'u' || letter == 'U') {
       return read_code_point(letter == 'x' ? 2 : letter == 'u' ? 4 : 8, 16);
+    }
     if (letter == 'N') fail("the escape \\N is not supported");
     return letter == '\n' ? std::string() : std::string{'\\', letter};
   }

@@ -26,8 +26,9 @@ void assign(const Target& target, const Value& value, Scope& scope) {
     scope.variables[target.names.front()] = value;
   } else {
     const List parts = iterate(value);
-    if (parts.size() != target.names.size())
+    if (parts.size() != target.names.size()) {
       fail("cannot unpack {} values into {} names", parts.size(), target.names.size());
+    }
     for (size_t i = 0; i < parts.size(); ++i) scope.variables[target.names[i]] = parts[i];
   }
 }
