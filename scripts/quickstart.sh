@@ -7,10 +7,10 @@ source "$(dirname "$0")/common.sh"
 model=HuggingFaceTB/SmolLM2-135M-Instruct
 
 fetch_model() {
-  use_python_environment hub && hf download "$model" --include '*.json' --include '*.safetensors' >&2
+  scripts/install-packages.sh python && use_python_environment hub &&
+    hf download "$model" --include '*.json' --include '*.safetensors' >&2
 }
 
-scripts/install-packages.sh build python
 scripts/build.sh >&2
 
 if build/bin/shoal generate --model "$model" --prompt Hi --max-tokens 1 &>/dev/null || fetch_model; then

@@ -39,7 +39,7 @@ shoal_test(device SOURCES attention_test.cpp linear_test.cpp rig.cpp rows_test.c
 shoal_test(comm RANKS 2 5 SOURCES comm_test.cpp LIBRARIES shoal_cluster)
 shoal_test(loader SOURCES slicing_test.cpp LIBRARIES shoal_loader shoal_plan)
 shoal_test(models SOURCES molmo_test.cpp tables_test.cpp LIBRARIES shoal_image shoal_models)
-shoal_test(engine SOURCES scheduler_test.cpp token_choice_test.cpp LIBRARIES shoal_engine)
+shoal_test(engine SOURCES reply_test.cpp scheduler_test.cpp token_choice_test.cpp LIBRARIES shoal_engine)
 
 # The Python tests drive `shoal` and this program.
 add_executable(text-probe text/probe.cpp)
@@ -49,5 +49,5 @@ target_compile_options(text-probe PRIVATE -O0)
 file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
 foreach(file IN LISTS python_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${file})
-  shoal_add_test(${name} python python3 -m pytest -q ${file})
+  shoal_add_test(${name} python python3 -m pytest -q -s ${file})
 endforeach()

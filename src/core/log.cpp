@@ -33,6 +33,4 @@ void log_line(LogLevel level, std::string_view text) {
   }
 }
 
-void set_log_level(LogLevel least) { logger().set_level(to_spdlog(least)); }
-
 }  // namespace shoal

@@ -12,7 +12,6 @@ enum class LogLevel : uint8_t { info, warning, error };
 
 // Writes one line to standard error.
 void log_line(LogLevel level, std::string_view text);
-void set_log_level(LogLevel least);
 
 template <typename... Args>
 void log_info(fmt::format_string<Args...> message, Args&&... args) {

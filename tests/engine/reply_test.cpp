@@ -1,0 +1,38 @@
+#include <gmock/gmock.h>
+
+#include "engine/frontend.h"
+#include "engine/request_json.h"
+#include "image/image.h"
+#include "support/described.h"
+#include "text/tokenizer.h"
+
+namespace shoal::testing {
+namespace {
+
+// Random weights never point, so the test plays the model's part.
+TEST(Reply, OfMolmoEndsAtItsStopTokenAndGivesPointsInPixels) {
+  const Described molmo("molmo/model");
+  const Path& folder = molmo.checkpoint.folder();
+  const Frontend frontend(*molmo.model, molmo.checkpoint, folder, /*max_model_len=*/4096);
+  const Path picture = test_data("molmo/images/wide.png");
+  Reply reply = frontend.prepare({.prompt = "Point to the door.", .images = {picture}}).reply;
+
+  const std::string said = R"( <point x="50.0" y="25.0" alt="Tür">Tür</point>)";
+  std::string streamed;
+  for (const int32_t token : Tokenizer::load(folder / "tokenizer.json").encode(said + "<|endoftext|>")) {
+    ASSERT_FALSE(reply.is_complete());
+    streamed += reply.add({.token = {token}});
+  }
+  ASSERT_TRUE(reply.is_complete());
+  EXPECT_EQ(streamed, said);
+
+  const Image image = load_image(picture);
+  const std::string line = write_result("0", reply.take_result());
+  EXPECT_THAT(line, ::testing::HasSubstr(R"("finish_reason":"stop")"));
+  EXPECT_THAT(line, ::testing::HasSubstr(fmt::format(R"("points":[[{:#},{:#}]])",
+                                                     static_cast<double>(image.width) / 2,
+                                                     static_cast<double>(image.height) / 4)));
+}
+
+}  // namespace
+}  // namespace shoal::testing
