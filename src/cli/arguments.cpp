@@ -12,7 +12,6 @@
 namespace shoal::cli {
 namespace {
 
-constexpr int kMaxRanks = 1 << 16;
 constexpr int kMaxThreads = 1 << 10;
 constexpr int64_t kMaxBatch = 1 << 16;
 constexpr int64_t kMaxContext = 1 << 30;

@@ -10,6 +10,8 @@
 #include "shoal/options.h"
 #include "shoal/request.h"
 
+inline constexpr int kMaxRanks = 1 << 16;
+
 // Each command is its parsed flags, with a `run` that all ranks call and that returns the exit code.
 
 namespace shoal::cli {

@@ -16,9 +16,8 @@ namespace shoal::cli {
 namespace {
 
 Cluster cluster_of(const ShowPlan& command) {
-  constexpr int64_t kMaxRanks = 1 << 16;
   const int64_t implied = int64_t{command.engine.tp.value_or(1)} * command.engine.pp.value_or(1);
-  const int ranks = command.ranks.value_or(std::min(implied, kMaxRanks));
+  const int ranks = command.ranks.value_or(std::min<int64_t>(implied, kMaxRanks));
   Cluster cluster = {ranks, ranks};
   if (command.memory) {
     const int64_t bytes = blaming("--memory", [&] { return parse_bytes(*command.memory); });

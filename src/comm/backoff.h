@@ -1,7 +1,5 @@
 #pragma once
 
-#include <chrono>
-
 #include "core/units.h"
 
 namespace shoal {
@@ -10,8 +8,6 @@ namespace shoal {
 // fraction of the time already waited, which bounds both the added latency and the load of an idle rank.
 class Backoff {
  public:
-  // Zero while spinning.
-  std::chrono::microseconds next_pause() const;
   void pause() const;
 
  private:

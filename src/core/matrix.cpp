@@ -3,6 +3,20 @@
 #include "core/error.h"
 
 namespace shoal {
+namespace {
+
+// Scale number `index` of a 4-bit row.
+float decode_scale(const MatrixPiece& piece, int64_t row, int64_t index) {
+  const BlockScales& blocks = piece.block_scales();
+  const int64_t place = (row * (piece.width / blocks.span)) + index;
+  if (!blocks.nested) return blocks.scales.data<float>()[place];
+  const NestedScales& nested = *blocks.nested;
+  const float level = nested.levels.data<float>()[blocks.scales.data<uint8_t>()[place]];
+  const int64_t group = (nested.first_index + (row * nested.row_step) + index) / nested.group_size;
+  return (level * nested.group_scales.data<float>()[group]) + nested.offset;
+}
+
+}  // namespace
 
 const BlockScales& MatrixPiece::block_scales() const {
   if (!quantized) throw_broken_invariant("a 4-bit piece", std::source_location::current());
@@ -27,22 +41,6 @@ int64_t Matrix::bytes() const {
   return total;
 }
 
-void decode_scales(const MatrixPiece& piece, int64_t row, int64_t first, std::span<float> scales) {
-  const BlockScales& blocks = piece.block_scales();
-  const int64_t start = (row * (piece.width / blocks.span)) + first;
-  if (!blocks.nested) {
-    std::copy_n(blocks.scales.data<float>() + start, scales.size(), scales.begin());
-    return;
-  }
-  const NestedScales& nested = *blocks.nested;
-  const int64_t first_index = nested.first_index + (row * nested.row_step) + first;
-  for (int64_t i = 0; i < std::ssize(scales); ++i) {
-    const float level = nested.levels.data<float>()[blocks.scales.data<uint8_t>()[start + i]];
-    const float group_scale = nested.group_scales.data<float>()[(first_index + i) / nested.group_size];
-    scales[i] = (level * group_scale) + nested.offset;
-  }
-}
-
 void decode_row(const MatrixPiece& piece, int64_t row, float* values) {
   const uint8_t* stored = piece.row_data(row);
   if (!piece.quantized) {
@@ -51,8 +49,7 @@ void decode_row(const MatrixPiece& piece, int64_t row, float* values) {
   }
   const BlockScales& blocks = *piece.quantized;
   for (int64_t start = 0; start < piece.width; start += blocks.span) {
-    float scale = 0;
-    decode_scales(piece, row, start / blocks.span, {&scale, 1});
+    const float scale = decode_scale(piece, row, start / blocks.span);
     for (int64_t i = start; i < start + blocks.span; i += 2) {
       values[i] = blocks.levels[stored[i / 2] >> 4] * scale;
       values[i + 1] = blocks.levels[stored[i / 2] & 15] * scale;

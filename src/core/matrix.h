@@ -68,8 +68,6 @@ struct Matrix {
   int64_t bytes() const;
 };
 
-// The scales of a 4-bit row, from its scale number `first` on.
-void decode_scales(const MatrixPiece& piece, int64_t row, int64_t first, std::span<float> scales);
 // The `piece.width` values of a row. This defines what the kernels compute with.
 void decode_row(const MatrixPiece& piece, int64_t row, float* values);
 

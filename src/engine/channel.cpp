@@ -11,23 +11,22 @@ void Channel::Queue<T>::push(T item) {
     const std::lock_guard lock(mutex_);
     items_.push_back(std::move(item));
   }
-  has_item_.notify_one();
+  pushed_.notify_one();
 }
 
 template <typename T>
-std::optional<T> Channel::Queue<T>::pop_within(std::chrono::microseconds patience) {
-  std::unique_lock lock(mutex_);
-  if (!has_item_.wait_for(lock, patience, [&] { return !items_.empty(); })) return std::nullopt;
-  std::optional<T> item(std::in_place, std::move(items_.front()));
-  items_.pop_front();
-  return item;
+bool Channel::Queue<T>::has_item() {
+  const std::lock_guard lock(mutex_);
+  return !items_.empty();
 }
 
 template <typename T>
 T Channel::Queue<T>::pop() {
-  while (true) {
-    if (std::optional<T> item = pop_within(std::chrono::hours(1))) return *std::move(item);
-  }
+  std::unique_lock lock(mutex_);
+  pushed_.wait(lock, [&] { return !items_.empty(); });
+  T item = std::move(items_.front());
+  items_.pop_front();
+  return item;
 }
 
 Channel::Channel(Job& job, const Layout& layout)
@@ -55,9 +54,8 @@ StepResult Channel::await_result() {
   // MPI moves a message only while someone polls, so this thread may sleep for good only once all have left.
   for (const Backoff backoff;; backoff.pause()) {
     const bool is_flushed = steps_ == nullptr || steps_->flush();
-    if (is_local && is_flushed) return local_results_.pop();
     if (is_local) {
-      if (std::optional<StepResult> result = local_results_.pop_within({})) return *std::move(result);
+      if (is_flushed || local_results_.has_item()) return local_results_.pop();
     } else if (const std::optional<Mailbox::Message> message = results_->try_receive()) {
       return decode_result(*message);
     }

@@ -36,12 +36,12 @@ class Channel {
   class Queue {
    public:
     void push(T item);
-    T pop();
-    std::optional<T> pop_within(std::chrono::microseconds patience);
+    bool has_item();
+    T pop();  // waits for an item
 
    private:
     std::mutex mutex_;
-    std::condition_variable has_item_;
+    std::condition_variable pushed_;
     std::deque<T> items_;
   };
 

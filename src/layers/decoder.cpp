@@ -24,13 +24,6 @@ std::vector<Scratch> layer_scratch(const DecoderSpec& spec, const DecoderLayerSp
   return {attending, finishing};
 }
 
-Tensor gather(Runtime& runtime, Workspace::Frame& frame, Tensor source, const int32_t* rows, int64_t count) {
-  const Tensor gathered = frame.tensor(count, source.cols, source.dtype);
-  runtime.device.zero(gathered);
-  runtime.device.add_rows(source, rows, 1, gathered);
-  return gathered;
-}
-
 }  // namespace
 
 ModelDescription describe_decoder(std::string family, TensorTable tensors, const DecoderSpec& spec,
@@ -141,8 +134,8 @@ Tensor DecoderStage::run_layers(Runtime& runtime, const Step& step, Tensor hidde
       rows.reserve(sample_count);
       for (const SampleRequest& sample : step.samples) rows.push_back(sample.row);
       const int32_t* device_rows = frame.upload(rows);
-      attended = gather(runtime, frame, attended, device_rows, sample_count);
-      const Tensor sampled = gather(runtime, frame, hidden, device_rows, sample_count);
+      attended = frame.gather(attended, device_rows, sample_count);
+      const Tensor sampled = frame.gather(hidden, device_rows, sample_count);
       hidden = hidden.row_range({0, sample_count});
       runtime.device.zero(hidden);
       runtime.device.add(sampled, hidden);

@@ -23,6 +23,8 @@ class Workspace {
     ~Frame() { workspace_.used_ = start_; }
 
     Tensor tensor(int64_t rows, int64_t cols, DType dtype);
+    // A copy of the source's rows with these `count` numbers, which are on the device.
+    Tensor gather(Tensor source, const int32_t* rows, int64_t count);
     Tensor floats(int64_t rows, int64_t cols) { return tensor(rows, cols, DType::f32); }
     Tensor activations(int64_t rows, int64_t cols) {
       return tensor(rows, cols, workspace_.device_.activation_dtype());

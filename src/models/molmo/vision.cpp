@@ -101,10 +101,7 @@ class VisionEncoder final : public ImageEncoder {
 
   void project(Runtime& runtime, const std::vector<int32_t>& features, Tensor output) const override {
     Workspace::Frame frame(runtime.workspace);
-    const Tensor chosen = frame.floats(output.rows, tower_.width);
-    runtime.device.zero(chosen);
-    runtime.device.add_rows(pooled(), frame.upload(features), 1, chosen);
-    projector_.apply(runtime, chosen, output);
+    projector_.apply(runtime, frame.gather(pooled(), frame.upload(features), output.rows), output);
   }
 
  private:

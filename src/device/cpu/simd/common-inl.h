@@ -140,7 +140,7 @@ HWY_INLINE Magnitudes magnitudes_of(const T* values, int64_t count) {
 // 1 / step, or 0 where that would not be finite: such values round to zero.
 HWY_INLINE float inverse_of(float step) { return step >= std::numeric_limits<float>::min() ? 1 / step : 0; }
 
-// The fast twin of decode_scales. Returns the piece's own scales if they are floats, else fills `buffer`.
+// Some scales of a 4-bit row. Returns the piece's own scales if they are floats, else fills `buffer`.
 HWY_INLINE const float* row_scales(const MatrixPiece& piece, const BlockScales& blocks, int64_t row,
                                    Range wanted, float* HWY_RESTRICT buffer) {
   const int64_t per_row =
