@@ -3,11 +3,13 @@ project(shoal VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "Distributed inference on Hugging Face checkpoints as downloaded")
 
 option(SHOAL_TESTS "Build the tests and benchmarks" OFF)
+option(SHOAL_CUDA "Build the CUDA back end, if nvcc and NCCL are found" ON)
 option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
 set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 if(SHOAL_TESTS)

@@ -18,6 +18,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 if(SHOAL_TESTS)
   find_package(benchmark REQUIRED)
+  find_package(Boost 1.74 REQUIRED COMPONENTS context)
   find_package(GTest REQUIRED)
   find_package(rapidcheck REQUIRED)
 endif()

@@ -19,15 +19,16 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 # Stored scales and image sizes are defined by separately rounded products; kernels fuse explicitly.
-add_compile_options(-ffp-contract=off)
-add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
+set(cxx_options -ffp-contract=off)
+list(APPEND cxx_options -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
 if(SHOAL_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND cxx_options -Werror)
 endif()
 if(SHOAL_SANITIZE)
-  add_compile_options(-fsanitize=${SHOAL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  list(APPEND cxx_options -fsanitize=${SHOAL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SHOAL_SANITIZE})
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
 # shoal_library(NAME SOURCES files... [PUBLIC targets...] [PRIVATE targets...]) makes shoal_NAME.
 function(shoal_library name)

@@ -9,7 +9,7 @@ declare -A packages=(
            libhwy-dev libpcre2-dev libpng-dev libspdlog-dev libturbojpeg0-dev libutf8proc-dev
            nlohmann-json3-dev"
   [python]="ca-certificates python3 python3-venv"
-  [tests]="libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev"
+  [tests]="libbenchmark-dev libboost-context1.81-dev libgmock-dev libgtest-dev librapidcheck-dev"
   [lint]="clang-format-19 clang-tidy-19 git libomp-19-dev shellcheck"
 )
 

@@ -31,6 +31,8 @@ function(shoal_test name)
   endforeach()
 endfunction()
 
+add_subdirectory(emulation)
+
 shoal_test(core SOURCES core_test.cpp)
 shoal_test(checkpoint SOURCES files_test.cpp)
 shoal_test(text SOURCES chat_template_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)

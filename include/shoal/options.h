@@ -7,12 +7,18 @@
 namespace shoal {
 
 enum class Precision : uint8_t {
-  fast,  // block-scaled integer products and a 16-bit key/value cache
+  fast,  // block-scaled integers on a CPU, bfloat16 on a GPU; a 16-bit key/value cache
   f32,   // float32 arithmetic on the stored weights, for checking
 };
 
 // bitsandbytes' two 4-bit formats.
 enum class QuantType : uint8_t { nf4, fp4 };
+
+enum class DeviceChoice : uint8_t {
+  automatic,  // GPUs if every rank has one
+  cpu,
+  cuda,
+};
 
 // Which model to run, and how to spread it. The fields are the command-line flags of the same names.
 struct EngineOptions {
@@ -20,8 +26,10 @@ struct EngineOptions {
   std::optional<std::string> tokenizer;
   std::optional<QuantType> quantize;
   Precision precision = Precision::fast;
-  std::string device = "auto";
+  DeviceChoice device = DeviceChoice::automatic;
   std::optional<int> threads;  // per rank
+  double gpu_memory_utilization = 0.95;  // of what is free at the start
+  bool enforce_eager = false;  // no CUDA graphs
 
   // Those left out are planned.
   std::optional<int> tp;
@@ -30,7 +38,7 @@ struct EngineOptions {
 
   std::optional<int64_t> max_model_len;
   int64_t max_num_seqs = 16;
-  int64_t max_num_batched_tokens = 256;
+  std::optional<int64_t> max_num_batched_tokens;
   std::optional<int64_t> max_crops;
 };
 

@@ -87,9 +87,12 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
   add_choice<Precision>(command, "--precision", engine.precision,
                         {{"fast", Precision::fast}, {"f32", Precision::f32}},
                         "f32 is for checking (default: fast)");
-  add_choice<std::string>(command, "--device", engine.device,
-                          {{"auto", "auto"}, {"cpu", "cpu"}, {"cuda", "cuda"}},
+  add_choice<DeviceChoice>(command, "--device", engine.device,
+                          {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
                           "What to compute on (default: auto)");
+  add_number<double>(command, "--gpu-memory-utilization", engine.gpu_memory_utilization,
+                     fmt::format("The part of a GPU's free memory to use (default: {})", engine.gpu_memory_utilization), 0.01, 1);
+  command.add_flag("--enforce-eager", engine.enforce_eager, "Decode without CUDA graphs");
   add_number<int>(command, "--threads", engine.threads, "Per rank (default: its share of its CPUs)", 1,
                   kMaxThreads);
   add_number<int>(command, "--tp", engine.tp, "Ranks in a tensor-parallel group (default: planned)", 1,
@@ -102,7 +105,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
                       fmt::format("Requests that run at once (default: {})", engine.max_num_seqs), 1,
                       kMaxBatch);
   add_number<int64_t>(command, "--max-num-batched-tokens", engine.max_num_batched_tokens,
-                      fmt::format("Tokens in a step (default: {})", engine.max_num_batched_tokens), 1,
+                      "Tokens in a step (default: 256; on GPUs up to 2048)", 1,
                       kMaxBatch);
   add_number<int64_t>(command, "--max-crops", engine.max_crops,
                       "Molmo's tiles per image (default: the checkpoint's)", 1, kMaxBatch);
@@ -147,13 +150,10 @@ void declare(CLI::App& command, Generate& generate) {
 
 void declare(CLI::App& command, ShowPlan& plan) {
   command.description("Show how a model would be placed, without loading it");
-  command.footer("Example:\n  shoal plan --model molmo-nf4 --ranks 2 --memory 24GiB");
+  command.footer("Example:\n  shoal plan --model molmo-nf4 --device cuda --ranks 2 --memory 24GiB");
   add_number<int>(command, "--ranks", plan.ranks, "Number of ranks (default: tp x pp)", 1, kMaxRanks);
   add_string(command, "--memory", "SIZE", plan.memory,
              "Memory of each rank, such as 24GiB (default: unlimited)");
-  add_number<double>(command, "--gpu-memory-utilization", plan.memory_utilization,
-                     fmt::format("The part of --memory to use (default: {})", plan.memory_utilization), 0.01,
-                     1);
   command.add_flag("--json", plan.json, "Print JSON");
   add_engine_flags(command, plan.engine);
 }

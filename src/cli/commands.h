@@ -32,7 +32,6 @@ struct ShowPlan {
   EngineOptions engine;
   std::optional<int> ranks;
   std::optional<std::string> memory;
-  double memory_utilization = 0.95;
   bool json = false;
 
   int run(Job& job) const;

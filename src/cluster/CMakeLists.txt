@@ -1,1 +1,4 @@
-shoal_library(cluster SOURCES job.cpp resources.cpp PUBLIC shoal_comm shoal_plan PRIVATE shoal_mpi)
+shoal_library(cluster
+  SOURCES hardware.cpp job.cpp resources.cpp
+  PUBLIC shoal_backend shoal_plan
+  PRIVATE shoal_mpi)

@@ -3,19 +3,17 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <type_traits>
 #include <vector>
 
 #include "comm/communicator.h"
+#include "core/error.h"
 
 namespace shoal {
 
 class MpiWorld;
-
-// Exit codes.
-inline constexpr int kExitItemsFailed = 1;
-inline constexpr int kExitBadInput = 2;
-inline constexpr int kExitInternalError = 70;
 
 // This process's place among those that mpirun or srun started. Without a launcher it is the only rank, and
 // MPI is never started. Methods marked collective are called by all ranks, in the same order.
@@ -34,6 +32,8 @@ class Job {
   void together(const std::function<void()>& action);
   // Collective. The same, with only rank 0 running `action`.
   void on_rank_zero(const std::function<void()>& action);
+  // Collective. Like `together`, but it returns the message.
+  std::optional<std::string> attempt(const std::function<void()>& action);
 
   // Collective.
   template <typename T>
@@ -52,9 +52,15 @@ class Job {
   // other ranks do not know of it, this aborts.
   int give_up(const std::exception& error);
   // Ends every rank at once. For failures in the middle of a step, which the others cannot be told of.
-  [[noreturn]] void abort(const std::exception& error);
+  // `clean_up` runs first, and may hang.
+  [[noreturn]] void abort(const std::exception& error, const std::function<void()>& clean_up = [] {});
 
  private:
+  struct Failure;
+
+  // Collective. The exit code is 0 if no rank failed.
+  Failure first_failure(const std::function<void()>& action);
+
   std::unique_ptr<MpiWorld> mpi_;
   std::unique_ptr<Communicator> everyone_;
   bool has_failed_together_ = false;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <string>
@@ -59,6 +60,10 @@ int thread_share(std::span<const RankResources> ranks, int rank) {
   return std::max(static_cast<int>(share + kRoundingSlack), 1);
 }
 
+int local_rank(std::span<const RankResources> ranks, int rank) {
+  return static_cast<int>(std::ranges::count(ranks.first(rank), ranks[rank].host, &RankResources::host));
+}
+
 Cluster describe_cluster(std::span<const RankResources> ranks) {
   std::map<std::string_view, int> ranks_on_host;
   for (const RankResources& rank : ranks) ++ranks_on_host[rank.host.data()];
@@ -70,6 +75,16 @@ Cluster describe_cluster(std::span<const RankResources> ranks) {
     if (share > 0) cluster.memory_per_rank = std::min(cluster.memory_per_rank.value_or(share), share);
   }
   return cluster;
+}
+
+int count_users(std::span<const GpuState> gpus, const GpuState& gpu) {
+  return static_cast<int>(std::ranges::count(gpus, gpu.uuid, &GpuState::uuid));
+}
+
+int64_t gpu_memory_per_rank(std::span<const GpuState> gpus, double utilization) {
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (const GpuState& gpu : gpus) least = std::min(least, gpu.free_bytes / count_users(gpus, gpu));
+  return static_cast<int64_t>(static_cast<double>(least) * utilization);
 }
 
 }  // namespace shoal

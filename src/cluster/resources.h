@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "backend/backend.h"
 #include "plan/plan.h"
 
 namespace shoal {
@@ -22,7 +23,15 @@ struct RankResources {
 // A rank's fair number of threads: each CPU of its mask counts in part if other ranks may use it too.
 int thread_share(std::span<const RankResources> ranks, int rank);
 
+// The rank's number among those of its node.
+int local_rank(std::span<const RankResources> ranks, int rank);
+
 // With each node's memory divided among its ranks, and the poorest rank deciding.
 Cluster describe_cluster(std::span<const RankResources> ranks);
+
+// How many ranks use the same GPU as `gpu`.
+int count_users(std::span<const GpuState> gpus, const GpuState& gpu);
+// The same part of each rank's GPU, divided among its users, with the poorest rank deciding.
+int64_t gpu_memory_per_rank(std::span<const GpuState> gpus, double utilization);
 
 }  // namespace shoal

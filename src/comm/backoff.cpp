@@ -7,11 +7,10 @@
 namespace shoal {
 
 void Backoff::pause() const {
-  constexpr double kSpinMicroseconds = 1000;
   constexpr double kMaxPauseMicroseconds = 2000;
   constexpr double kPauseFraction = 1.0 / 64;
   const double waited = waited_.seconds() * 1e6;
-  if (waited < kSpinMicroseconds) {
+  if (waited < spin_seconds_ * 1e6) {
     std::this_thread::yield();
     return;
   }

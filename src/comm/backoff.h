@@ -8,9 +8,12 @@ namespace shoal {
 // fraction of the time already waited, which bounds both the added latency and the load of an idle rank.
 class Backoff {
  public:
+  explicit Backoff(double spin_seconds = 1e-3) : spin_seconds_(spin_seconds) {}
+
   void pause() const;
 
  private:
+  double spin_seconds_;
   Stopwatch waited_;
 };
 

@@ -31,9 +31,6 @@ class Communicator {
   virtual void receive(void* data, int64_t bytes, int from) = 0;
 };
 
-// The group of one, on host memory.
-std::unique_ptr<Communicator> make_solo_communicator();
-
 // Host messages of any size between ranks. No call waits for a peer, and messages between two ranks keep
 // their order. One thread of each rank may use it.
 class Mailbox {

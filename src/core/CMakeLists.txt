@@ -2,3 +2,6 @@ shoal_library(core
   SOURCES dtype.cpp error.cpp file.cpp json.cpp log.cpp matrix.cpp memory.cpp tensor_table.cpp units.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE spdlog::spdlog)
+# The CUDA library holds a copy.
+set_target_properties(shoal_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(shoal_core PRIVATE -fno-semantic-interposition)

@@ -11,6 +11,11 @@
 
 namespace shoal {
 
+inline constexpr int kExitItemsFailed = 1;
+inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitInternalError = 70;
+inline constexpr int kExitStoppedEarly = 75;
+
 // Rejects the user's input.
 template <typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {

@@ -3,6 +3,12 @@
 #include <cmath>
 #include <cstdint>
 
+#ifdef __CUDACC__
+#define SHOAL_HOST_DEVICE __host__ __device__
+#else
+#define SHOAL_HOST_DEVICE
+#endif
+
 namespace shoal {
 
 // Random bits as a pure function of a key and a counter (the SplitMix64 sequence), so that no result depends
@@ -17,10 +23,13 @@ constexpr uint64_t random_bits(uint64_t key, uint64_t counter) {
 // gumbel_noise never exceeds this.
 inline constexpr float kMaxGumbelNoise = 23;
 
+// The 32 bits that decide a token's noise, which rises with them.
+constexpr uint32_t noise_bits(uint64_t key, int32_t token) { return static_cast<uint32_t>(random_bits(key, token) >> 32); }
+
 // The token with the highest logit plus this noise is a draw from the softmax. A maximum can be taken over
 // vocabulary shares in any order, which a cumulative sum cannot.
-inline float gumbel_noise(uint64_t key, int32_t token) {
-  const double uniform = (static_cast<double>(random_bits(key, token) >> 32) + 0.5) * 0x1p-32;
+SHOAL_HOST_DEVICE inline float gumbel_noise(uint64_t key, int32_t token) {
+  const double uniform = (static_cast<double>(noise_bits(key, token)) + 0.5) * 0x1p-32;
   return -std::log(static_cast<float>(-std::log(uniform)));
 }
 

@@ -18,17 +18,18 @@ struct Tensor {
 
   static Tensor of(float* data, int64_t rows, int64_t cols) { return {data, rows, cols, cols}; }
 
-  bool empty() const { return rows == 0 || cols == 0; }
+  constexpr bool empty() const { return rows == 0 || cols == 0; }
   bool is_contiguous() const { return stride == cols || rows <= 1; }
-  Tensor row_range(Range range) const {
+  constexpr Tensor row_range(Range range) const {
     return {at(range.begin * stride), range.size(), cols, stride, dtype};
   }
-  Tensor column_range(Range range) const { return {at(range.begin), rows, range.size(), stride, dtype}; }
+  constexpr Tensor column_range(Range range) const { return {at(range.begin), rows, range.size(), stride, dtype}; }
+  constexpr void* address(int64_t row, int64_t column) const { return at((row * stride) + column); }
   // For float32 tensors.
   float* row(int64_t index) const { return static_cast<float*>(at(index * stride)); }
 
  private:
-  void* at(int64_t element) const { return static_cast<std::byte*>(data) + (element * size_of(dtype)); }
+  constexpr void* at(int64_t element) const { return static_cast<std::byte*>(data) + (element * size_of(dtype)); }
 };
 
 }  // namespace shoal

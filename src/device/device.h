@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -27,7 +28,7 @@ class Weight {
 };
 
 // The coarse operations that layers are made of. They take effect in the order of the calls, but only
-// `download` waits for them. Tensors have one row per token, and may be empty.
+// `download` and `finish` wait for them. Tensors have one row per token, and may be empty.
 class Device {
  public:
   virtual ~Device() = default;
@@ -43,6 +44,14 @@ class Device {
   // `source` may be reused once this returns.
   virtual void upload(std::span<const std::byte> source, void* destination) = 0;
   virtual void download(const void* source, std::span<std::byte> destination) = 0;
+  virtual void finish() = 0;
+
+  // Whether `repeat` saves time. Such a device also takes rows of padding, which have a negative cache slot
+  // and a sequence with no context.
+  virtual bool records() const { return false; }
+  // Runs `operations`, or a recording of an earlier call with this key. They must therefore be the same for
+  // the same key, addresses and sizes included, and may not allocate, upload or wait.
+  virtual void repeat(int64_t /*key*/, const std::function<void()>& operations) { operations(); }
 
   // output = input * transpose(weight) + bias. The bias is optional.
   virtual void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) = 0;
@@ -56,6 +65,8 @@ class Device {
   virtual void add_rows(Tensor source, const int32_t* rows, float scale, Tensor sum) = 0;
   // `output` may be `input`.
   virtual void normalize(const Normalization& norm, Tensor input, Tensor output) = 0;
+  // sum += addend, and then output = norm(sum). `output` may be `addend`.
+  virtual void add_and_normalize(Tensor addend, Tensor sum, const Normalization& norm, Tensor output) = 0;
   virtual void activate(Activation activation, Tensor values) = 0;
   // values *= activation(gate)
   virtual void gate(Activation activation, Tensor gate, Tensor values) = 0;
@@ -65,10 +76,10 @@ class Device {
   // Row t becomes amplitude * (cos, then sin) of positions[t] * frequencies.
   virtual void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions,
                              Tensor angles) = 0;
-  // Rotates element i with element i + size / 2 in each head of `angles.cols` values.
-  virtual void rotate(Tensor angles, Tensor heads) = 0;
-  virtual void write_cache(const Heads& heads, Tensor keys, Tensor values, const int32_t* slots,
-                           const KvCache& cache) = 0;
+  // Rotates element i with element i + size / 2 in each query and key head, and puts keys and values in their
+  // slots. The queries change in place, and the keys may.
+  virtual void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected,
+                                const int32_t* slots, const KvCache& cache) = 0;
   // Causal attention. A token sees `window` positions, its own included; 0 means all.
   virtual void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch,
                              const KvCache& cache, Tensor queries, Tensor output) = 0;

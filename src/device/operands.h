@@ -34,10 +34,24 @@ struct Heads {
   float score_scale = 1;
 
   // The rank's query heads that read its key/value head `kv`.
-  Range readers_of(int64_t kv) const {
+  constexpr Range readers_of(int64_t kv) const {
     return {std::max<int64_t>((kv * group) - first_in_group, 0),
             std::min(((kv + 1) * group) - first_in_group, query_count)};
   }
+};
+
+struct QueryKeyValue {
+  // The parts of a fused projection's output.
+  static QueryKeyValue split(const Heads& heads, Tensor fused) {
+    const int64_t first_key = heads.query_count * heads.size;
+    const int64_t first_value = first_key + (heads.kv_count * heads.size);
+    return {fused.column_range({0, first_key}), fused.column_range({first_key, first_value}),
+            fused.column_range({first_value, fused.cols})};
+  }
+
+  Tensor queries;
+  Tensor keys;
+  Tensor values;
 };
 
 // One layer's pages. Each holds keys and values of kPageTokens tokens for all of the rank's key/value heads,

@@ -1,10 +1,13 @@
 #include "engine/worker.h"
 
+#include "engine/bucket.h"
+
 namespace shoal {
 
 Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, Loader& loader, Device& device,
                const RankGroups& groups)
     : stage_(plan.stage),
+      limits_(limits),
       hidden_size_(model.description().hidden_size),
       pipeline_(*groups.pipeline),
       runtime_{device, *groups.tensor, Workspace(device, plan.arena_bytes)},
@@ -21,22 +24,42 @@ void Worker::serve(Channel& channel) {
   while (const std::optional<Step> step = channel.await_step()) {
     StepResult result = run(*step);
     if (reports_results) channel.send_result(std::move(result));
+    // A rank that downloads nothing would otherwise never learn that its device or a link has failed.
+    runtime_.device.finish();
   }
 }
 
 StepResult Worker::run(const Step& step) {
+  if (const std::optional<int64_t> rows = decode_bucket(step, limits_); rows && runtime_.device.records()) {
+    return run_recorded(step, *rows);
+  }
   Workspace::Frame frame(runtime_.workspace);
-  const Tensor hidden = frame.floats(std::ssize(step.token_ids), hidden_size_);
+  const DeviceStep uploaded = DeviceStep::upload(step, std::ssize(step.token_ids), limits_.kv_pages, frame);
+  const Tensor output = run_stage(uploaded, step.images, frame.floats(uploaded.rows, hidden_size_));
+  return stage_.is_last ? sample(step, output) : StepResult();
+}
+
+StepResult Worker::run_recorded(const Step& step, int64_t rows) {
+  Workspace::Frame frame(runtime_.workspace);
+  const DeviceStep uploaded = DeviceStep::upload(step, rows, limits_.kv_pages, frame);
+  runtime_.device.repeat(rows, [&] {
+    const Tensor output = run_stage(uploaded, {}, frame.floats(rows, hidden_size_));
+    if (stage_.is_last) decoder_.compute_logits(runtime_, output, sampler_->logits(rows));
+  });
+  // Sampling varies with the requests' settings, so it follows the recording.
+  return stage_.is_last ? sampler_->sample(runtime_, step, step.samples) : StepResult();
+}
+
+Tensor Worker::run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden) {
   const int64_t bytes = hidden.rows * hidden.cols * size_of(hidden.dtype);
   if (stage_.is_first) {
-    decoder_.embed(runtime_, step, hidden);
+    decoder_.embed(runtime_, step, images, hidden);
   } else {
     pipeline_.receive(hidden.data, bytes, pipeline_.rank() - 1);
   }
   const Tensor output = decoder_.run_layers(runtime_, step, hidden);
-  if (stage_.is_last) return sample(step, output);
-  pipeline_.send(output.data, bytes, pipeline_.rank() + 1);
-  return {};
+  if (!stage_.is_last) pipeline_.send(output.data, bytes, pipeline_.rank() + 1);
+  return output;
 }
 
 StepResult Worker::sample(const Step& step, Tensor hidden) {

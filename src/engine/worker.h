@@ -26,9 +26,13 @@ class Worker {
 
  private:
   StepResult run(const Step& step);
+  StepResult run_recorded(const Step& step, int64_t rows);
+  // From the embedding or the stage before, to the next stage. Returns what the last stage samples.
+  Tensor run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
   StepResult sample(const Step& step, Tensor hidden);
 
   Stage stage_;
+  Limits limits_;
   int64_t hidden_size_;
   Communicator& pipeline_;
   Runtime runtime_;

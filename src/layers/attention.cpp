@@ -2,11 +2,6 @@
 
 namespace shoal {
 
-QueryKeyValue::QueryKeyValue(const Heads& heads, Tensor fused)
-    : queries(fused.column_range({0, heads.query_count * heads.size})),
-      keys(fused.column_range(Range{0, heads.kv_count * heads.size}.shifted(queries.cols))),
-      values(fused.column_range({queries.cols + keys.cols, fused.cols})) {}
-
 CachedAttention::CachedAttention(const AttentionSpec& spec, Loader& loader, Device& device, int64_t pages)
     : heads_(spec.heads.share_of(loader.shard())),
       query_key_value_(spec.query_key_value, loader),
@@ -22,14 +17,13 @@ void CachedAttention::apply(Runtime& runtime, const StepLayout& layout, Tensor i
   Workspace::Frame frame(runtime.workspace);
   const Tensor fused = frame.activations(input.rows, query_key_value_.outputs());
   query_key_value_.apply(runtime, input, fused);
-  const auto [queries, keys, values] = QueryKeyValue(heads_, fused);
-  if (query_norm_) query_norm_->apply(runtime, queries, queries);
-  if (key_norm_) key_norm_->apply(runtime, keys, keys);
-  device.rotate(layout.rotary_angles[rotary_], fused.column_range({0, queries.cols + keys.cols}));
+  const QueryKeyValue projected = QueryKeyValue::split(heads_, fused);
+  if (query_norm_) query_norm_->apply(runtime, projected.queries, projected.queries);
+  if (key_norm_) key_norm_->apply(runtime, projected.keys, projected.keys);
 
   const KvCache cache = {pages_.data(), device.cache_dtype()};
-  device.write_cache(heads_, keys, values, layout.cache_slots, cache);
-  device.attend_cached(heads_, window_, layout.batch, cache, queries, output);
+  device.rotate_and_cache(heads_, layout.rotary_angles[rotary_], projected, layout.cache_slots, cache);
+  device.attend_cached(heads_, window_, layout.batch, cache, projected.queries, output);
 }
 
 }  // namespace shoal

@@ -14,15 +14,6 @@ struct StepLayout {
   std::vector<Tensor> rotary_angles;  // for each of DecoderSpec::rotaries
 };
 
-// The parts of a fused projection's output.
-struct QueryKeyValue {
-  QueryKeyValue(const Heads& heads, Tensor fused);
-
-  Tensor queries;
-  Tensor keys;
-  Tensor values;
-};
-
 // Causal self-attention over the rank's heads, with its pages of the cache. The output projection is left to
 // the caller, which may not want every row.
 class CachedAttention {

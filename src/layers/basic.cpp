@@ -57,12 +57,10 @@ Embedding::Embedding(const DecoderSpec& spec, Loader& loader) : scale_(spec.embe
   }
 }
 
-void Embedding::apply(Runtime& runtime, const std::vector<int32_t>& ids, Tensor output) const {
-  Workspace::Frame frame(runtime.workspace);
-  const int32_t* device_ids = frame.upload(ids);
+void Embedding::apply(Runtime& runtime, const int32_t* ids, Tensor output) const {
   runtime.device.zero(output);
   for (const Table& table : tables_) {
-    runtime.device.add_embeddings(*table.rows, table.first_id, device_ids, scale_, output);
+    runtime.device.add_embeddings(*table.rows, table.first_id, ids, scale_, output);
   }
   runtime.tensor_group.all_reduce(output);
 }

@@ -33,6 +33,10 @@ class Norm {
   void apply(Runtime& runtime, Tensor input, Tensor output) const {
     runtime.device.normalize(norm_, input, output);
   }
+  // Adds `update` to `hidden` first.
+  void apply_to_sum(Runtime& runtime, Tensor update, Tensor hidden, Tensor output) const {
+    runtime.device.add_and_normalize(update, hidden, norm_, output);
+  }
 
  private:
   Memory weight_;
@@ -60,7 +64,8 @@ class Embedding {
  public:
   Embedding(const DecoderSpec& spec, Loader& loader);
 
-  void apply(Runtime& runtime, const std::vector<int32_t>& ids, Tensor output) const;
+  // `ids` are on the device.
+  void apply(Runtime& runtime, const int32_t* ids, Tensor output) const;
 
  private:
   struct Table {

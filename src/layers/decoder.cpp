@@ -9,10 +9,8 @@ namespace {
 std::vector<Scratch> layer_scratch(const DecoderSpec& spec, const DecoderLayerSpec& layer,
                                    int64_t hidden_size) {
   const Partition hidden = Partition::whole(hidden_size);
-  const Partition index = Partition::whole(1);
   const HeadsSpec& heads = layer.attention.heads;
-  std::vector<Partition> common = {
-      hidden, heads.queries(), index, index, index, Partition::whole(sizeof(StepSequence) / sizeof(float))};
+  std::vector<Partition> common = {hidden, heads.queries(), Partition::whole(DeviceStep::kWordsPerRow)};
   common.insert(common.end(), spec.rotaries.size(), Partition::whole(heads.size));
 
   Scratch attending = {.widths = {hidden, heads.queries(), heads.keys(), heads.keys()}};
@@ -55,27 +53,26 @@ DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, Device&
       mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)) {}
 
 Tensor DecoderLayer::attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout,
-                            Tensor hidden) const {
-  const Tensor attended = frame.activations(hidden.rows, attention_.outputs());
-  Workspace::Frame inner(runtime.workspace);
-  const Tensor normed = inner.activations(hidden.rows, hidden.cols);
-  attention_norm_.apply(runtime, hidden, normed);
+                            Tensor normed) const {
+  const Tensor attended = frame.activations(normed.rows, attention_.outputs());
   attention_.apply(runtime, layout, normed, attended);
   return attended;
 }
 
-void DecoderLayer::finish(Runtime& runtime, Tensor attended, Tensor hidden) const {
+void DecoderLayer::finish(Runtime& runtime, Tensor attended, Tensor hidden, const DecoderLayer* next, Tensor normed) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor update = frame.floats(hidden.rows, hidden.cols);
   attention_output_.apply(runtime, attended, update);
   if (attention_output_norm_) attention_output_norm_->apply(runtime, update, update);
-  runtime.device.add(update, hidden);
+  mlp_norm_.apply_to_sum(runtime, update, hidden, normed);
 
-  const Tensor normed = frame.activations(hidden.rows, hidden.cols);
-  mlp_norm_.apply(runtime, hidden, normed);
   mlp_.apply(runtime, normed, update);
   if (mlp_output_norm_) mlp_output_norm_->apply(runtime, update, update);
-  runtime.device.add(update, hidden);
+  if (next != nullptr) {
+    next->attention_norm_.apply_to_sum(runtime, update, hidden, normed);
+  } else {
+    runtime.device.add(update, hidden);
+  }
 }
 
 DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, Device& device,
@@ -95,9 +92,9 @@ DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& 
   }
 }
 
-void DecoderStage::embed(Runtime& runtime, const Step& step, Tensor hidden) {
+void DecoderStage::embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden) {
   embedding_->apply(runtime, step.token_ids, hidden);
-  for (const ImageUse& use : step.images) {
+  for (const ImageUse& use : images) {
     expect(image_encoder_ != nullptr, "images only for a model that reads them");
     if (use.image != nullptr) image_encoder_->encode(runtime, *use.image);
     Workspace::Frame frame(runtime.workspace);
@@ -109,38 +106,34 @@ void DecoderStage::embed(Runtime& runtime, const Step& step, Tensor hidden) {
   }
 }
 
-StepLayout DecoderStage::lay_out(Runtime& runtime, Workspace::Frame& frame, const Step& step) const {
-  StepLayout layout = {{frame.upload(step.sequences), std::ssize(step.sequences), frame.upload(step.pages)},
-                       frame.upload(step.cache_slots)};
-  const int32_t* positions = frame.upload(step.positions);
+StepLayout DecoderStage::lay_out(Runtime& runtime, Workspace::Frame& frame, const DeviceStep& step) const {
+  StepLayout layout = {step.batch, step.cache_slots};
   for (const Rotary& rotary : rotaries_) {
-    const Tensor angles = frame.floats(std::ssize(step.positions), rotary.head_size);
-    runtime.device.rotary_angles(rotary.frequencies.data<float>(), rotary.amplitude, positions, angles);
+    const Tensor angles = frame.floats(step.rows, rotary.head_size);
+    runtime.device.rotary_angles(rotary.frequencies.data<float>(), rotary.amplitude, step.positions, angles);
     layout.rotary_angles.push_back(angles);
   }
   return layout;
 }
 
-Tensor DecoderStage::run_layers(Runtime& runtime, const Step& step, Tensor hidden) const {
+Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const {
   Workspace::Frame step_frame(runtime.workspace);
   const StepLayout layout = lay_out(runtime, step_frame, step);
+  const Tensor normed = step_frame.activations(hidden.rows, hidden.cols);
+  layers_.front().attention_norm().apply(runtime, hidden, normed);
   for (const DecoderLayer& layer : layers_) {
+    const DecoderLayer* next = &layer == &layers_.back() ? nullptr : &layer + 1;
     Workspace::Frame frame(runtime.workspace);
-    Tensor attended = layer.attend(runtime, frame, layout, hidden);
-    const int64_t sample_count = std::ssize(step.samples);
+    Tensor attended = layer.attend(runtime, frame, layout, normed);
     // After the model's last attention, nothing reads the rows that are not sampled.
-    if (head_ != nullptr && &layer == &layers_.back() && sample_count < hidden.rows) {
-      std::vector<int32_t> rows;
-      rows.reserve(sample_count);
-      for (const SampleRequest& sample : step.samples) rows.push_back(sample.row);
-      const int32_t* device_rows = frame.upload(rows);
-      attended = frame.gather(attended, device_rows, sample_count);
-      const Tensor sampled = frame.gather(hidden, device_rows, sample_count);
-      hidden = hidden.row_range({0, sample_count});
+    if (head_ != nullptr && next == nullptr && step.sample_count < hidden.rows) {
+      attended = frame.gather(attended, step.sampled_rows, step.sample_count);
+      const Tensor sampled = frame.gather(hidden, step.sampled_rows, step.sample_count);
+      hidden = hidden.row_range({0, step.sample_count});
       runtime.device.zero(hidden);
       runtime.device.add(sampled, hidden);
     }
-    layer.finish(runtime, attended, hidden);
+    layer.finish(runtime, attended, hidden, next, normed.row_range({0, hidden.rows}));
   }
   return hidden;
 }

@@ -7,6 +7,7 @@
 
 #include "core/step.h"
 #include "layers/attention.h"
+#include "layers/device_step.h"
 #include "layers/image_encoder.h"
 
 namespace shoal {
@@ -19,10 +20,12 @@ class DecoderLayer {
  public:
   DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, Device& device, int64_t pages);
 
+  const Norm& attention_norm() const { return attention_norm_; }
   // The half in which tokens see each other. Returns the heads' outputs, in `frame`.
-  Tensor attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout, Tensor hidden) const;
-  // The half that works row by row: the output projection and the MLP, added to `hidden`.
-  void finish(Runtime& runtime, Tensor attended, Tensor hidden) const;
+  Tensor attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout, Tensor normed) const;
+  // The half that works row by row: the output projection and the MLP, added to `hidden`. It overwrites
+  // `normed`, with the input of `next` if there is one.
+  void finish(Runtime& runtime, Tensor attended, Tensor hidden, const DecoderLayer* next, Tensor normed) const;
 
  private:
   Norm attention_norm_;
@@ -41,9 +44,9 @@ class DecoderStage {
                std::unique_ptr<ImageEncoder> image_encoder);
 
   // First stage only.
-  void embed(Runtime& runtime, const Step& step, Tensor hidden);
+  void embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
   // Updates `hidden`, and returns what goes on: all of it, or on the last stage one row per sample.
-  Tensor run_layers(Runtime& runtime, const Step& step, Tensor hidden) const;
+  Tensor run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const;
   // Last stage only: the rank's share of the vocabulary.
   void compute_logits(Runtime& runtime, Tensor hidden, Tensor logits) const;
 
@@ -59,7 +62,7 @@ class DecoderStage {
     std::optional<float> cap;
   };
 
-  StepLayout lay_out(Runtime& runtime, Workspace::Frame& frame, const Step& step) const;
+  StepLayout lay_out(Runtime& runtime, Workspace::Frame& frame, const DeviceStep& step) const;
 
   std::unique_ptr<const Embedding> embedding_;
   std::unique_ptr<ImageEncoder> image_encoder_;

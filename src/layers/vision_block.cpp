@@ -1,7 +1,5 @@
 #include "layers/vision_block.h"
 
-#include "layers/attention.h"
-
 namespace shoal {
 
 VisionBlock::VisionBlock(const VisionBlockSpec& spec, Loader& loader)
@@ -25,8 +23,7 @@ void VisionBlock::apply(Runtime& runtime, Tensor hidden) const {
   const Tensor update = frame.floats(hidden.rows, hidden.cols);
   attention_norm_.apply(runtime, hidden, normed);
   attend(runtime, normed, update);
-  runtime.device.add(update, hidden);
-  mlp_norm_.apply(runtime, hidden, normed);
+  mlp_norm_.apply_to_sum(runtime, update, hidden, normed);
   mlp_.apply(runtime, normed, update);
   runtime.device.add(update, hidden);
 }
@@ -35,7 +32,7 @@ void VisionBlock::attend(Runtime& runtime, Tensor input, Tensor output) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor fused = frame.activations(input.rows, query_key_value_.outputs());
   query_key_value_.apply(runtime, input, fused);
-  const auto [queries, keys, values] = QueryKeyValue(heads_, fused);
+  const auto [queries, keys, values] = QueryKeyValue::split(heads_, fused);
   const Tensor attended = frame.activations(input.rows, queries.cols);
   runtime.device.attend(heads_, /*groups=*/1, queries, keys, values, attended);
   output_.apply(runtime, attended, output);

@@ -30,9 +30,10 @@ class Workspace {
       return tensor(rows, cols, workspace_.device_.activation_dtype());
     }
 
+    // Takes room for at least `capacity` values.
     template <typename T>
-    const T* upload(const std::vector<T>& values) {
-      void* copy = take(std::ssize(values) * int64_t{sizeof(T)});
+    const T* upload(const std::vector<T>& values, int64_t capacity = 0) {
+      void* copy = take(std::max(std::ssize(values), capacity) * int64_t{sizeof(T)});
       workspace_.device_.upload(std::as_bytes(std::span(values)), copy);
       return static_cast<const T*>(copy);
     }

@@ -1,4 +1,4 @@
 shoal_library(loader
-  SOURCES loader.cpp slicing.cpp window.cpp
+  SOURCES loader.cpp read_ahead.cpp slicing.cpp window.cpp
   PUBLIC shoal_checkpoint shoal_device
-  PRIVATE OpenMP::OpenMP_CXX)
+  PRIVATE OpenMP::OpenMP_CXX Threads::Threads)

@@ -5,13 +5,13 @@
 namespace shoal {
 
 Loader::Loader(const Checkpoint& checkpoint, const TensorTable& table, std::span<const Storage> storage,
-               Shard shard, Device& device, int threads)
+               Shard shard, Device& device, int threads, std::function<void(TensorId)> on_read)
     : checkpoint_(checkpoint),
       table_(table),
       storage_(storage),
       shard_(shard),
       device_(device),
-      threads_(threads) {}
+      threads_(threads), on_read_(std::move(on_read)) {}
 
 std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
   std::shared_ptr<const Weight>& weight = matrices_[ids];
@@ -19,6 +19,7 @@ std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
     Matrix fused;
     for (const TensorId id : ids) {
       fused.append(read_matrix(checkpoint_, spec(id), storage_[id], slice_of(spec(id), shard_), threads_));
+      on_read_(id);
     }
     weight = device_.place(std::move(fused));
   }
@@ -31,6 +32,7 @@ Memory Loader::floats(const std::vector<TensorId>& ids, float offset) {
     for (const float value : read_floats(checkpoint_, spec(id), slice_of(spec(id), shard_))) {
       fused.push_back(value + offset);
     }
+    on_read_(id);
   }
   return upload(fused);
 }

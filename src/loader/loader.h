@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -16,8 +17,9 @@ namespace shoal {
 // the first axis. What it returns outlives it and the checkpoint.
 class Loader {
  public:
+  // `on_read` is told of each tensor that has been read.
   Loader(const Checkpoint& checkpoint, const TensorTable& table, std::span<const Storage> storage,
-         Shard shard, Device& device, int threads);
+         Shard shard, Device& device, int threads, std::function<void(TensorId)> on_read);
 
   const Shard& shard() const { return shard_; }
   const TensorSpec& spec(TensorId id) const { return table_.at(id); }
@@ -36,6 +38,7 @@ class Loader {
   Shard shard_;
   Device& device_;
   int threads_;
+  std::function<void(TensorId)> on_read_;
   std::map<std::vector<TensorId>, std::shared_ptr<const Weight>> matrices_;
 };
 

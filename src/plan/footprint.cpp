@@ -7,6 +7,10 @@ namespace shoal {
 namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
+// Expanded weights for products of 4,096 x 29,568, which fill a large GPU, and cuBLAS's workspace.
+constexpr int64_t kGpuKernelBytes = int64_t{288} << 20;
+// A GPU rounds a large allocation up to 2 MiB, and so loses half of that on average.
+constexpr int64_t kGpuRoundingBytes = int64_t{1} << 20;
 
 struct ScratchBytes {
   int64_t all = 0;
@@ -28,7 +32,7 @@ ScratchBytes largest_of(const std::vector<Scratch>& alternatives, const Shard& s
   return largest;
 }
 
-void measure_workspace(const ModelDescription& model, const Limits& limits, RankPlan& rank) {
+void measure_workspace(const ModelDescription& model, const Limits& limits, bool is_gpu, RankPlan& rank) {
   ScratchBytes scratch = largest_of(model.layer_scratch, rank.shard, limits.max_step_tokens);
   int64_t held = 0;
   if (rank.stage.is_first) {
@@ -44,7 +48,8 @@ void measure_workspace(const ModelDescription& model, const Limits& limits, Rank
   }
   const int64_t page_table = limits.kv_pages * int64_t{sizeof(int32_t)};
   rank.arena_bytes = scratch.all + page_table;
-  rank.workspace_bytes = rank.arena_bytes + scratch.widest + held;
+  rank.kernel_bytes = is_gpu ? kGpuKernelBytes : scratch.widest;
+  rank.workspace_bytes = rank.arena_bytes + rank.kernel_bytes + held;
 }
 
 }  // namespace
@@ -80,16 +85,19 @@ int64_t kv_bytes_per_token(const ModelDescription& model, Range layers, const Sh
 }
 
 void measure_rank(const ModelDescription& model, std::span<const Storage> storage, const Limits& limits,
-                  RankPlan& rank) {
+                  bool is_gpu, RankPlan& rank) {
   std::set<std::string_view> files;
+  int64_t large_allocations = rank.stage.layers.size();  // the caches
   for (size_t id = 0; id < model.tensors.size(); ++id) {
     if (!model.tensors[id].site.is_in(rank.stage)) continue;
     const int64_t bytes = slice_bytes(model.tensors[id], storage[id], rank.shard);
     rank.weight_bytes += bytes;
+    if (bytes > kGpuRoundingBytes) ++large_allocations;
     if (bytes > 0) files.insert(storage[id].files.begin(), storage[id].files.end());
   }
   rank.files = {files.begin(), files.end()};
-  measure_workspace(model, limits, rank);
+  measure_workspace(model, limits, is_gpu, rank);
+  if (is_gpu) rank.workspace_bytes += large_allocations * kGpuRoundingBytes;
 }
 
 }  // namespace shoal

@@ -14,8 +14,8 @@ int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shar
 int64_t kv_bytes_per_token(const ModelDescription& model, Range layers, const Shard& shard,
                            Precision precision);
 
-// Fills in the rank's weight, arena and workspace bytes and its files.
+// Fills in the rank's weight, arena, kernel and workspace bytes and its files.
 void measure_rank(const ModelDescription& model, std::span<const Storage> storage, const Limits& limits,
-                  RankPlan& rank);
+                  bool is_gpu, RankPlan& rank);
 
 }  // namespace shoal

@@ -1,6 +1,7 @@
 #include "plan/plan.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "core/error.h"
 #include "core/step.h"
@@ -13,38 +14,42 @@ namespace {
 
 // Unless the user fixes it, the context may shrink to this so that a model fits.
 constexpr int64_t kLeastDefaultContext = 4096;
+// Likewise a step. On a GPU, long steps pay for expanding 4-bit weights.
+constexpr int64_t kLeastDefaultStepTokens = 256;
+constexpr int64_t kGpuStepTokens = 2048;
 // Beyond this, all-reduces cost a tensor group more than its ranks gain.
 constexpr int kMaxPreferredTp = 8;
 constexpr int kMaxSuggestedRanks = 1024;
 
 class Planner {
  public:
-  Planner(const ModelDescription& model, std::span<const Storage> storage, const EngineOptions& options)
-      : model_(model), storage_(storage), options_(options) {
+  Planner(const ModelDescription& model, std::span<const Storage> storage, const Cluster& cluster, const EngineOptions& options)
+      : model_(model), storage_(held_storage(storage, cluster, options.precision)), cluster_(cluster), options_(options) {
     const int64_t context = options.max_model_len.value_or(model.max_positions);
     if (context > model.max_positions) {
       fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
            context, model.max_positions);
     }
-    wanted_ = {context, options.max_num_seqs, options.max_num_batched_tokens,
+    wanted_ = {context, options.max_num_seqs, options.max_num_batched_tokens.value_or(cluster.has_gpus ? kGpuStepTokens : kLeastDefaultStepTokens),
                options.max_num_seqs * ceil_div(context, kPageTokens)};
     least_pages_ =
         ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens);
     weigh_layers();
   }
 
-  Plan plan(const Cluster& cluster) const {
+  Plan plan() const {
+    const int64_t memory = cluster_.memory_per_rank.value_or(std::numeric_limits<int64_t>::max());
     std::optional<RankPlan> least_short;  // the fullest rank of the layout that comes closest
-    for (const Layout& layout : requested_layouts(cluster)) {
-      Plan placed = place(layout);
+    for (const Layout& layout : requested_layouts()) {
+      Plan placed = place_within(layout, memory);
       const RankPlan& fullest = fullest_rank(placed);
-      if (!cluster.memory_per_rank || fullest.total_bytes() <= *cluster.memory_per_rank) {
-        grow_cache(placed, cluster.memory_per_rank);
+      if (fullest.total_bytes() <= memory) {
+        grow_cache(placed, memory);
         return placed;
       }
       if (!least_short || fullest.total_bytes() < least_short->total_bytes()) least_short = fullest;
     }
-    refuse(least_short.value_or(RankPlan()), cluster.ranks, cluster.memory_per_rank.value_or(0));
+    refuse(least_short.value_or(RankPlan()), cluster_.ranks, memory);
   }
 
  private:
@@ -78,32 +83,32 @@ class Planner {
     return layouts;
   }
 
-  std::vector<Layout> requested_layouts(const Cluster& cluster) const {
+  std::vector<Layout> requested_layouts() const {
     if (options_.dp.value_or(1) != 1) {
       fail("--dp {}: replicas are not supported yet; use --dp 1", options_.dp.value_or(1));
     }
     const int64_t fixed = int64_t{options_.tp.value_or(1)} * options_.pp.value_or(1);
     const bool is_complete = options_.tp && options_.pp;
-    if (is_complete ? fixed != cluster.ranks : cluster.ranks % fixed != 0) {
+    if (is_complete ? fixed != cluster_.ranks : cluster_.ranks % fixed != 0) {
       fail("{}{}{} needs {}{}, but the job has {}; change the flags or the number of ranks",
            options_.tp ? fmt::format("--tp {}", *options_.tp) : "", is_complete ? " " : "",
            options_.pp ? fmt::format("--pp {}", *options_.pp) : "", is_complete ? "" : "a multiple of ",
-           counted(fixed, "rank"), cluster.ranks);
+           counted(fixed, "rank"), cluster_.ranks);
     }
-    std::vector<Layout> layouts = possible_layouts(cluster.ranks, cluster.ranks_per_node);
+    std::vector<Layout> layouts = possible_layouts(cluster_.ranks, cluster_.ranks_per_node);
     std::erase_if(layouts, [&](const Layout& layout) {
       return layout.tp != options_.tp.value_or(layout.tp) || layout.pp != options_.pp.value_or(layout.pp);
     });
     if (layouts.empty()) {
       fail("{} pipeline stages need a layer each, but the model has {}; lower --pp or raise --tp",
-           options_.pp.value_or(cluster.ranks / options_.tp.value_or(1)), model_.layer_count());
+           options_.pp.value_or(cluster_.ranks / options_.tp.value_or(1)), model_.layer_count());
     }
     return layouts;
   }
 
   // With the smallest cache that will do.
-  Plan place(const Layout& layout) const {
-    Plan placed = {layout, wanted_};
+  Plan place(const Layout& layout, const Limits& limits) const {
+    Plan placed = {layout, limits};
     const std::vector<Range> stages = balance_stages(layer_bytes_, layout.pp);
     for (int index = 0; index < layout.tp * layout.pp; ++index) {
       const int stage = index / layout.tp;
@@ -114,22 +119,31 @@ class Planner {
       rank.query_heads = rank.shard.units_of(model_.query_heads);
       rank.kv_heads = rank.shard.units_of(model_.cached_heads[rank.stage.layers.begin]);
       rank.kv_bytes = least_pages_ * page_bytes(rank.stage.layers, rank.shard);
-      measure_rank(model_, storage_, wanted_, rank);
+      measure_rank(model_, storage_, limits, cluster_.has_gpus, rank);
       placed.ranks.push_back(std::move(rank));
     }
     return placed;
+  }
+
+  // With the longest steps that fit, or else the shortest allowed.
+  Plan place_within(const Layout& layout, int64_t memory) const {
+    const int64_t shortest = options_.max_num_batched_tokens.value_or(kLeastDefaultStepTokens);
+    for (Limits limits = wanted_;; limits.max_step_tokens /= 2) {
+      Plan placed = place(layout, limits);
+      if (limits.max_step_tokens <= shortest || fullest_rank(placed).total_bytes() <= memory) return placed;
+    }
   }
 
   static const RankPlan& fullest_rank(const Plan& placed) {
     return *std::ranges::max_element(placed.ranks, {}, &RankPlan::total_bytes);
   }
 
-  void grow_cache(Plan& placed, std::optional<int64_t> memory) const {
+  void grow_cache(Plan& placed, int64_t memory) const {
     Limits& limits = placed.limits;
     for (const RankPlan& rank : placed.ranks) {
       const int64_t page = page_bytes(rank.stage.layers, rank.shard);
-      if (!memory || page == 0) continue;
-      limits.kv_pages = std::min(limits.kv_pages, least_pages_ + ((*memory - rank.total_bytes()) / page));
+      if (page == 0) continue;
+      limits.kv_pages = std::min(limits.kv_pages, least_pages_ + ((memory - rank.total_bytes()) / page));
     }
     limits.max_model_len = std::min(limits.max_model_len, limits.kv_pages * kPageTokens);
     for (RankPlan& rank : placed.ranks) {
@@ -141,7 +155,7 @@ class Planner {
     // Exact up to 32 ranks, then in steps of about 6%.
     for (int ranks = too_few; ranks <= kMaxSuggestedRanks; ranks += std::max(ranks / 16, 1)) {
       for (const Layout& layout : possible_layouts(ranks, ranks)) {
-        if (fullest_rank(place(layout)).total_bytes() <= memory) {
+        if (fullest_rank(place_within(layout, memory)).total_bytes() <= memory) {
           return fmt::format("{} of this size would do (--tp {} --pp {})", counted(ranks, "rank"), layout.tp,
                              layout.pp);
         }
@@ -162,7 +176,8 @@ class Planner {
   }
 
   const ModelDescription& model_;
-  std::span<const Storage> storage_;
+  std::vector<Storage> storage_;
+  const Cluster& cluster_;
   const EngineOptions& options_;
   Limits wanted_;
   int64_t least_pages_ = 0;
@@ -171,9 +186,17 @@ class Planner {
 
 }  // namespace
 
+std::vector<Storage> held_storage(std::span<const Storage> stored, const Cluster& cluster, Precision precision) {
+  std::vector<Storage> held(stored.begin(), stored.end());
+  if (cluster.has_gpus && precision == Precision::fast) {
+    for (Storage& storage : held) storage.dtype = DType::bf16;
+  }
+  return held;
+}
+
 Plan make_plan(const ModelDescription& model, std::span<const Storage> storage, const Cluster& cluster,
                const EngineOptions& options) {
-  return Planner(model, storage, options).plan(cluster);
+  return Planner(model, storage, cluster, options).plan();
 }
 
 }  // namespace shoal

@@ -16,6 +16,7 @@ struct Cluster {
   int ranks = 1;
   int ranks_per_node = 1;
   std::optional<int64_t> memory_per_rank;  // usable bytes; unlimited if absent
+  bool has_gpus = false;
 };
 
 // Rank = stage * tp + place in the tensor group.
@@ -44,7 +45,8 @@ struct RankPlan {
   int64_t weight_bytes = 0;
   int64_t kv_bytes = 0;
   int64_t arena_bytes = 0;      // for the layers' activations
-  int64_t workspace_bytes = 0;  // the arena, and the buffers of kernels, images and sampling
+  int64_t kernel_bytes = 0;     // for the device's own use
+  int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's rounding
   std::vector<std::string> files;
 
   int64_t total_bytes() const { return weight_bytes + kv_bytes + workspace_bytes; }
@@ -56,6 +58,9 @@ struct Plan {
   Limits limits;
   std::vector<RankPlan> ranks;
 };
+
+// The form in which the cluster holds tensors that are stored as `stored`.
+std::vector<Storage> held_storage(std::span<const Storage> stored, const Cluster& cluster, Precision precision);
 
 // A pure function, so every rank arrives at the same plan. It chooses what `options` leave open, and throws
 // an InputError that says what would do if the layout is impossible or the model does not fit.

@@ -18,7 +18,7 @@ class CpuDevice final : public Device {
   explicit CpuDevice(Context context) : context_(std::move(context)) {}
 
   std::string description() const override {
-    return fmt::format("CPU ({}, {})", context_.kernels.instruction_set, counted(context_.threads, "thread"));
+    return fmt::format("a CPU ({}, {})", context_.kernels.instruction_set, counted(context_.threads, "thread"));
   }
   DType activation_dtype() const override { return DType::f32; }
   DType cache_dtype() const override {
@@ -35,6 +35,7 @@ class CpuDevice final : public Device {
   void download(const void* source, std::span<std::byte> destination) override {
     std::copy_n(static_cast<const std::byte*>(source), destination.size(), destination.begin());
   }
+  void finish() override {}
 
   void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) override {
     cpu::linear(context_, static_cast<const CpuWeight&>(weight), bias, input, output);
@@ -56,10 +57,12 @@ class CpuDevice final : public Device {
     });
   }
   void normalize(const Normalization& norm, Tensor input, Tensor output) override {
-    for_each_row(input, [&](int64_t row) {
-      for (int64_t i = 0; i < input.cols; i += norm.width) {
-        context_.kernels.normalize(norm, input.row(row) + i, output.row(row) + i);
-      }
+    for_each_row(input, [&](int64_t row) { normalize_row(norm, input, row, output); });
+  }
+  void add_and_normalize(Tensor addend, Tensor sum, const Normalization& norm, Tensor output) override {
+    for_each_row(sum, [&](int64_t row) {
+      add_scaled(addend.row(row), 1, sum.row(row), sum.cols);
+      normalize_row(norm, sum, row, output);
     });
   }
   void activate(Activation activation, Tensor values) override {
@@ -89,16 +92,16 @@ class CpuDevice final : public Device {
       }
     });
   }
-  void rotate(Tensor angles, Tensor heads) override {
-    for_each_row(heads, [&](int64_t row) {
-      for (int64_t start = 0; start < heads.cols; start += angles.cols) {
-        rotate_head(angles.row(row), angles.cols / 2, heads.row(row) + start);
+  void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected, const int32_t* slots,
+                        const KvCache& cache) override {
+    for_each_row(projected.queries, [&](int64_t row) {
+      for (const Tensor& rotated : {projected.queries, projected.keys}) {
+        for (int64_t start = 0; start < rotated.cols; start += heads.size) {
+          rotate_head(angles.row(row), heads.size / 2, rotated.row(row) + start);
+        }
       }
     });
-  }
-  void write_cache(const Heads& heads, Tensor keys, Tensor values, const int32_t* slots,
-                   const KvCache& cache) override {
-    cpu::write_cache(context_, heads, keys, values, slots, cache);
+    write_cache(context_, heads, projected.keys, projected.values, slots, cache);
   }
   void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache,
                      Tensor queries, Tensor output) override {
@@ -122,6 +125,12 @@ class CpuDevice final : public Device {
   template <typename Task>
   void for_each_row(const Tensor& tensor, const Task& task) const {
     context_.for_each(tensor.rows, tensor.rows * tensor.cols, task);
+  }
+
+  void normalize_row(const Normalization& norm, const Tensor& input, int64_t row, const Tensor& output) const {
+    for (int64_t i = 0; i < input.cols; i += norm.width) {
+      context_.kernels.normalize(norm, input.row(row) + i, output.row(row) + i);
+    }
   }
 
   static void add_scaled(const float* addend, float scale, float* sum, int64_t count) {

@@ -1,0 +1,46 @@
+# Finds CUDA and NCCL, which are optional, and says how the CUDA library is made of its sources.
+
+set(SHOAL_HAS_CUDA OFF)
+if(SHOAL_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # The last brings PTX too, which the driver compiles for newer cards.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 86-real 89-real 90 CACHE STRING "GPUs to compile for")
+  endif()
+  find_package(CUDAToolkit 12 QUIET)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_ROOT ${NCCL_ROOT} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2
+    HINTS ENV NCCL_ROOT ${NCCL_ROOT} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib lib64)
+  if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT TARGET CUDA::cublas)
+    message(NOTICE "Building for CPUs only: no nvcc with cuBLAS, of CUDA 12 or later (set CUDAToolkit_ROOT)")
+  elseif(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
+    message(NOTICE "Building for CPUs only: there is nvcc, but no NCCL (set NCCL_ROOT)")
+  else()
+    set(SHOAL_HAS_CUDA ON)
+    if(NOT CMAKE_CUDA_COMPILER)
+      set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+    endif()
+    enable_language(CUDA)
+    set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+  endif()
+endif()
+
+set(SHOAL_KERNEL_SOURCES
+  elementwise expand flash_attention logits multiply_few multiply_vector norm plain_attention rotary)
+list(TRANSFORM SHOAL_KERNEL_SOURCES REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/device/cuda/kernels/\\0.cu")
+
+# shoal_cuda_module(NAME) makes libNAME.so, which is opened at run time. The caller supplies CUDA and NCCL.
+function(shoal_cuda_module name)
+  set(sources
+    backend/cuda/cuda_backend comm/nccl/nccl_communicator comm/nccl/nccl_group device/cuda/blas
+    device/cuda/cuda_device device/cuda/linear device/cuda/queue device/cuda/runtime device/cuda/staging
+    device/cuda/stream device/cuda/tiling device/cuda/weight)
+  list(TRANSFORM sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
+  set(exports ${PROJECT_SOURCE_DIR}/src/backend/cuda/exports.map)
+  add_library(${name} MODULE ${sources} ${SHOAL_KERNEL_SOURCES})
+  target_compile_definitions(${name} PRIVATE SHOAL_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${name} PRIVATE shoal_comm shoal_device OpenMP::OpenMP_CXX)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  # Written for the compiler to vectorise.
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/src/device/cuda/tiling.cpp PROPERTIES COMPILE_OPTIONS -O3)
+endfunction()

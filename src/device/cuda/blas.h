@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cublas_v2.h>
+
+#include <cstdint>
+
+#include "core/tensor.h"
+#include "device/cuda/runtime.h"
+
+namespace shoal::cuda {
+
+// Dense products by cuBLAS, which sums in float32.
+class Blas {
+ public:
+  // With a workspace of ours, cuBLAS allocates nothing in a step.
+  Blas(cudaStream_t stream, int64_t workspace_bytes);
+
+  // output = input * transpose(weights), plus what it held if `adds`. The factors have one dtype.
+  void multiply(Tensor weights, Tensor input, Tensor output, bool adds) const;
+
+ private:
+  Memory workspace_;
+  Owned<cublasHandle_t, cublasDestroy> handle_;
+};
+
+}  // namespace shoal::cuda

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <array>
+
+#include "device/cuda/kernels/packs.cuh"
+
+// Reading a TiledMatrix. Each function gives a lane its own part of a tile, as tiles.h lays it out.
+
+namespace shoal::cuda {
+
+inline constexpr int kHalfTile = kTileRows / 2;
+
+// The next block's codes are kWarpLanes further on.
+__device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int block, int lane = lane_index()) {
+  return static_cast<const uint4*>(matrix.codes) + (((int64_t{tile} * matrix.blocks) + block) * kWarpLanes) + lane;
+}
+
+// A scale each of rows g and g + 8, as loaded. Decoding is a step of its own, so that loads can run ahead.
+struct StoredScales {
+  float2 values;  // the scales or, if nested, those of their groups
+  uint32_t codes;
+};
+
+__device__ inline StoredScales load_scales(const TiledMatrix& matrix, const TileHeader& header, int tile, int index,
+                                           int g = quad_index()) {
+  const int64_t pair = (((int64_t{tile} * matrix.blocks * matrix.scales_per_block) + index) * kHalfTile) + g;
+  if (!matrix.is_nested()) return {__ldg(static_cast<const float2*>(matrix.scales) + pair), 0};
+  const uint32_t upper = header.first_index + (g * header.row_step) + index;
+  const uint32_t lower = upper + (kHalfTile * header.row_step);
+  return {{__ldg(matrix.group_scales + (upper >> matrix.group_shift)), __ldg(matrix.group_scales + (lower >> matrix.group_shift))},
+          __ldg(static_cast<const uint16_t*>(matrix.scales) + pair)};
+}
+
+// `book` may be a copy in shared memory. The product is rounded on its own, as bitsandbytes does.
+__device__ inline float2 decode_scales(const TiledMatrix& matrix, const CodeBook& book, float offset, const StoredScales& stored) {
+  if (!matrix.is_nested()) return stored.values;
+  return {__fmul_rn(book.scale_levels[stored.codes & 0xFF], stored.values.x) + offset,
+          __fmul_rn(book.scale_levels[stored.codes >> 8], stored.values.y) + offset};
+}
+
+// Called by the whole block, with a barrier to follow.
+__device__ inline void copy_book(const CodeBook& book, CodeBook& shared) {
+  for (int i = thread_index(); i < static_cast<int>(book.scale_levels.size()); i += thread_count()) {
+    shared.scale_levels[i] = book.scale_levels[i];
+    if (i < static_cast<int>(book.levels.size())) shared.levels[i] = book.levels[i];
+  }
+}
+
+// A block of 16 rows, unscaled, as the left factors of four tensor-core products.
+using BlockFragments = std::array<uint4, 4>;
+
+// A lane's 16 inputs of one block, at the same places as its codes.
+struct BlockInputs {
+  uint4 low;
+  uint4 high;
+};
+
+// Turns a byte of codes into two bfloat16 levels by one load from shared memory. Each lane has a copy of the
+// table in a bank of its own, so that no loads collide.
+class PairTable {
+ public:
+  // Called by the whole block, with a barrier to follow.
+  __device__ void fill(const CodeBook& book) {
+    constexpr int kStoresPerEntry = kWarpLanes / 4;
+    for (int i = thread_index(); i < kEntries * kStoresPerEntry; i += thread_count()) {
+      const int byte = i / kStoresPerEntry;
+      const uint32_t pair = pack_bf16(book.levels[byte >> 4], book.levels[byte & 15]);
+      words_[i] = {pair, pair, pair, pair};
+    }
+  }
+
+  __device__ BlockFragments decode(const uint4& codes) const {
+    return {fragment(codes.x, codes.z, 0), fragment(codes.x, codes.z, 2), fragment(codes.y, codes.w, 0),
+            fragment(codes.y, codes.w, 2)};
+  }
+
+ private:
+  static constexpr int kEntries = 256;
+  static constexpr uint32_t kEntryBytes = kWarpLanes * sizeof(uint32_t);
+
+  __device__ uint32_t look_up(uint32_t word, int byte) const {
+    // One dot product of bytes picks the code, scales it to an entry and adds the lane's bank.
+    const uint32_t offset = __dp4a(word, kEntryBytes << (8 * byte), static_cast<uint32_t>(lane_index() * sizeof(uint32_t)));
+    return *reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(words_.data()) + offset);
+  }
+  __device__ uint4 fragment(uint32_t upper, uint32_t lower, int byte) const {
+    return {look_up(upper, byte), look_up(lower, byte), look_up(upper, byte + 1), look_up(lower, byte + 1)};
+  }
+
+  std::array<uint4, kEntries * kEntryBytes / sizeof(uint4)> words_;
+};
+
+// The unscaled sums of one block: 16 rows by the inputs of the 8 quads.
+__device__ inline float4 multiply_block(const BlockFragments& weights, const BlockInputs& inputs) {
+  float4 sums = {};
+  multiply_add(weights[0], {inputs.low.x, inputs.low.y}, sums);
+  multiply_add(weights[1], {inputs.low.z, inputs.low.w}, sums);
+  multiply_add(weights[2], {inputs.high.x, inputs.high.y}, sums);
+  multiply_add(weights[3], {inputs.high.z, inputs.high.w}, sums);
+  return sums;
+}
+
+// Writes a finished sum for a row of a tile, unless that is padding.
+__device__ inline void store_output(const TileHeader& header, int row, const float* bias, const Tensor& output, int token, float sum) {
+  if (row >= header.rows) return;
+  const int column = header.output_of(row);
+  store(output, token, column, bias == nullptr ? sum : sum + bias[column]);
+}
+
+}  // namespace shoal::cuda

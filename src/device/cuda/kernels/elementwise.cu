@@ -1,0 +1,112 @@
+// Operations in which each value of the output depends on values at the same column.
+
+#include "device/cuda/kernels/packs.cuh"
+
+namespace shoal::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+// target[row] = operation(source[the operation's choice of row], target[row])
+template <int kCount, typename Operation>
+__global__ void __launch_bounds__(kThreads) combine_kernel(Operation operation, Tensor source, Tensor target) {
+  const int64_t row = blockIdx.x;
+  const int64_t column = ((int64_t{blockIdx.y} * thread_count()) + thread_index()) * kCount;
+  const int64_t source_row = operation.source_row(row, source);
+  if (column >= target.cols || source_row < 0) return;
+  const Pack<kCount> sources = source.data == nullptr ? Pack<kCount>() : load_pack<kCount>(source, source_row, column);
+  Pack<kCount> values = Operation::kReadsTarget ? load_pack<kCount>(target, row, column) : Pack<kCount>();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] = operation(sources[i], values[i]);
+  store_pack<kCount>(target, row, column, values);
+}
+
+template <int kCount, typename Operation>
+void launch_combine(const Queue& queue, const Operation& operation, Tensor source, Tensor target) {
+  const int64_t packs = target.cols / kCount;
+  launch<combine_kernel<kCount, Operation>>(queue, {target.rows, ceil_div(packs, kThreads)},
+                                            threads_for(packs, kThreads), operation, source, target);
+}
+
+// A source without data reads as zeros.
+template <typename Operation>
+void combine(const Queue& queue, const Operation& operation, Tensor source, Tensor target) {
+  if (is_packable(source) && is_packable(target)) {
+    launch_combine<kPackValues>(queue, operation, source, target);
+  } else {
+    launch_combine<1>(queue, operation, source, target);
+  }
+}
+
+struct RowByRow {
+  static constexpr bool kReadsTarget = true;
+  __device__ static int64_t source_row(int64_t row, const Tensor& /*source*/) { return row; }
+};
+
+struct Copy : RowByRow {
+  static constexpr bool kReadsTarget = false;
+  __device__ float operator()(float source, float /*target*/) const { return source; }
+};
+
+struct AddRows {
+  static constexpr bool kReadsTarget = true;
+  // Negative leaves the row alone.
+  __device__ int64_t source_row(int64_t row, const Tensor& source) const {
+    const int64_t chosen = ids == nullptr ? row : ids[row] - first_id;
+    return chosen < source.rows ? chosen : -1;
+  }
+  __device__ float operator()(float source, float target) const { return target + (scale * source); }
+
+  const int32_t* ids;
+  int64_t first_id;
+  float scale;
+};
+
+// Each activation is x * sigmoid(x * (linear + cubic * x^2)).
+struct Activate : RowByRow {
+  static Activate of(Activation activation) {
+    constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
+    if (activation == Activation::gelu_tanh) return {{}, kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
+    return {{}, activation == Activation::quick_gelu ? 1.702F : 1, 0};
+  }
+  __device__ float operator()(float /*source*/, float x) const { return x / (1 + expf(-x * (linear + (cubic * x * x)))); }
+
+  float linear;
+  float cubic;
+};
+
+struct Gate : RowByRow {
+  __device__ float operator()(float gate, float target) const { return activation(0, gate) * target; }
+
+  Activate activation;
+};
+
+struct SoftCap : RowByRow {
+  __device__ float operator()(float /*source*/, float x) const { return limit * tanhf(x / limit); }
+
+  float limit;
+};
+
+}  // namespace
+
+void fill_rows(const Queue& queue, const float* values, Tensor output) {
+  combine(queue, Copy(), repeated(values, output.cols), output);
+}
+
+void copy_rows(const Queue& queue, Tensor source, Tensor destination) { combine(queue, Copy(), source, destination); }
+
+void add_rows(const Queue& queue, Tensor source, const int32_t* ids, int64_t first_id, float scale, Tensor sum) {
+  combine(queue, AddRows{ids, first_id, scale}, source, sum);
+}
+
+void activate(const Queue& queue, Activation activation, Tensor values) {
+  combine(queue, Activate::of(activation), Tensor(), values);
+}
+
+void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values) {
+  combine(queue, Gate{{}, Activate::of(activation)}, gate, values);
+}
+
+void soft_cap(const Queue& queue, float limit, Tensor values) { combine(queue, SoftCap{{}, limit}, Tensor(), values); }
+
+}  // namespace shoal::cuda

@@ -1,0 +1,285 @@
+// Attention on tensor cores, with a running softmax, for prompts, decoding and pictures alike.
+//
+// A thread block takes one key/value head and 64 queries of one sequence, numbered by token and then by the
+// heads that read this one. A decoded token's heads thus share each load of a page. Where that makes too few
+// blocks to fill the GPU, the pages are split among several, and a second kernel joins their results.
+
+#include "device/cuda/kernels/pages.cuh"
+
+namespace shoal::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kThreads = kWarps * kWarpLanes;
+constexpr int kWarpQueries = 16;
+constexpr int kBlockQueries = kWarps * kWarpQueries;
+constexpr int kMaxSplits = kWarpLanes;
+constexpr int kMaxSize = 256;
+constexpr float kLog2OfE = 1.44269504F;
+
+// What each split leaves for each head of each row.
+struct Partial {
+  __device__ int64_t index(const Attention& attention, int split, int row, int head) const {
+    return (((row * attention.heads.query_count) + head) * splits) + split;
+  }
+
+  int splits = 1;
+  float* outputs = nullptr;     // [index][value], as if the split were all
+  float* log_totals = nullptr;  // to base 2
+};
+
+// The padding puts the eight rows of a matrix load in different banks.
+template <int kSize>
+using PageRows = std::array<std::array<uint4, (kSize / kPackValues) + 1>, kPageKeys>;
+
+template <int kSize>
+struct Shared {
+  std::array<PageRows<kSize>, 2> keys;
+  std::array<PageRows<kSize>, 2> values;
+};
+
+// One of a lane's two queries.
+struct Query {
+  int row = -1;  // negative if there is none
+  int head = 0;
+  Visible visible;
+  float peak = kLowest;
+  float total = 0;  // of this lane's weights
+};
+
+constexpr int readers_per_kv(const Heads& heads) { return static_cast<int>(std::min(heads.group, heads.query_count)); }
+
+// Leaves each sequence enough blocks without a sum over those before it, which a recorded launch cannot know.
+constexpr int first_block_of(int sequence, int first_row, int readers) { return (first_row * readers / kBlockQueries) + sequence; }
+
+// Zeros beyond `count` rows, where a page may hold anything, and beyond the head's size.
+template <int kSize>
+__device__ void fetch_rows(const Tensor& source, int count, PageRows<kSize>& shared) {
+  constexpr int kPacks = kSize / kPackValues;
+  const auto* first = static_cast<const uint16_t*>(source.data);
+  const auto stride = static_cast<int>(source.stride);
+  const int pack = thread_index() % kPacks;
+#pragma unroll 4
+  for (int row = thread_index() / kPacks; row < kPageKeys; row += kThreads / kPacks) {
+    const bool is_present = row < count && pack * kPackValues < source.cols;
+    start_copy(&shared[row][pack], first + (is_present ? (row * stride) + (pack * kPackValues) : 0), is_present);
+  }
+}
+
+// A warp's 16 queries, of which a lane has part of two: g and g + 8.
+template <int kSize>
+class WarpAttention {
+ public:
+  __device__ WarpAttention(const Attention& attention, const Query& upper, const Query& lower) : upper_(upper), lower_(lower) {
+    const auto pair_at = [&](const Query& query, int place) -> uint32_t {
+      const int column = place + (2 * index_in_quad());
+      if (query.row < 0 || column >= attention.heads.size) return 0;
+      return *static_cast<const uint32_t*>(attention.queries.address(query.row, (query.head * attention.heads.size) + column));
+    };
+#pragma unroll
+    for (int i = 0; i < kSize / 16; ++i) {
+      queries_[i] = {pair_at(upper, 16 * i), pair_at(lower, 16 * i), pair_at(upper, (16 * i) + 8), pair_at(lower, (16 * i) + 8)};
+    }
+  }
+
+  __device__ void add_page(int first_position, float scale, const PageRows<kSize>& keys, const PageRows<kSize>& values) {
+    Scores scores = score(keys);
+    const float upper_decay = weigh<&float4::x, &float4::y>(upper_, first_position, scale, scores);
+    const float lower_decay = weigh<&float4::z, &float4::w>(lower_, first_position, scale, scores);
+#pragma unroll
+    for (float4& sum : sums_) sum = {sum.x * upper_decay, sum.y * upper_decay, sum.z * lower_decay, sum.w * lower_decay};
+    add_values(scores, values);
+  }
+
+  __device__ void finish(const Attention& attention, const Partial& partial) const {
+    write<&float4::x, &float4::y>(upper_, attention, partial);
+    write<&float4::z, &float4::w>(lower_, attention, partial);
+  }
+
+ private:
+  using Scores = std::array<float4, kPageKeys / 8>;
+  using Member = float float4::*;
+
+  __device__ Scores score(const PageRows<kSize>& keys) const {
+    Scores scores = {};
+#pragma unroll
+    for (int i = 0; i < kSize / 32; ++i) {
+#pragma unroll
+      for (int run = 0; run < kPageKeys / 8; ++run) {
+        const uint4 pairs = load_matrices(&keys[(8 * run) + (lane_index() % 8)][(4 * i) + (lane_index() / 8)]);
+        multiply_add(queries_[2 * i], {pairs.x, pairs.y}, scores[run]);
+        multiply_add(queries_[(2 * i) + 1], {pairs.z, pairs.w}, scores[run]);
+      }
+    }
+    return scores;
+  }
+
+  // Turns one query's scores into weights. Returns the factor by which its earlier ones shrink.
+  template <Member kEven, Member kOdd>
+  __device__ static float weigh(Query& query, int first_position, float scale, Scores& scores) {
+    float peak = query.peak;
+#pragma unroll
+    for (int run = 0; run < kPageKeys / 8; ++run) {
+      const int position = first_position + (8 * run) + (2 * index_in_quad());
+      float4& pair = scores[run];
+      pair.*kEven = query.visible.contains(position) ? pair.*kEven * scale : kLowest;
+      pair.*kOdd = query.visible.contains(position + 1) ? pair.*kOdd * scale : kLowest;
+      peak = fmaxf(peak, fmaxf(pair.*kEven, pair.*kOdd));
+    }
+    peak = reduce_lanes<Largest, 4>(peak);
+    const float origin = softmax_origin(peak);
+    const float decay = exp2f(query.peak - origin);
+    query.peak = peak;
+    query.total *= decay;
+#pragma unroll
+    for (float4& pair : scores) {
+      pair.*kEven = exp2f(pair.*kEven - origin);
+      pair.*kOdd = exp2f(pair.*kOdd - origin);
+      query.total += pair.*kEven + pair.*kOdd;
+    }
+    return decay;
+  }
+
+  // Two neighbouring results of a product lie just as the left factor of the next needs them.
+  __device__ void add_values(const Scores& weights, const PageRows<kSize>& values) {
+#pragma unroll
+    for (int run = 0; run < kPageKeys / 16; ++run) {
+      const float4& low = weights[2 * run];
+      const float4& high = weights[(2 * run) + 1];
+      const uint4 packed = {pack_bf16(low.x, low.y), pack_bf16(low.z, low.w), pack_bf16(high.x, high.y), pack_bf16(high.z, high.w)};
+#pragma unroll
+      for (int i = 0; i < kSize / 16; ++i) {
+        const uint4 pairs = load_matrices_transposed(&values[(16 * run) + (lane_index() % 16)][(2 * i) + (lane_index() / 16)]);
+        multiply_add(packed, {pairs.x, pairs.y}, sums_[2 * i]);
+        multiply_add(packed, {pairs.z, pairs.w}, sums_[(2 * i) + 1]);
+      }
+    }
+  }
+
+  template <Member kEven, Member kOdd>
+  __device__ void write(const Query& query, const Attention& attention, const Partial& partial) const {
+    const float total = reduce_lanes<Sum, 4>(query.total);
+    if (query.row < 0) return;
+    const int64_t size = attention.heads.size;
+    const int64_t index = partial.index(attention, static_cast<int>(blockIdx.z), query.row, query.head);
+    const bool is_split = partial.splits > 1;
+    if (is_split && index_in_quad() == 0) partial.log_totals[index] = query.peak + log2f(total);
+    const float factor = softmax_factor(total);
+#pragma unroll
+    for (int i = 0; i < kSize / 8; ++i) {
+      const int column = (8 * i) + (2 * index_in_quad());
+      const float2 pair = {sums_[i].*kEven * factor, sums_[i].*kOdd * factor};
+      if (column >= size) continue;
+      if (is_split) {
+        *reinterpret_cast<float2*>(partial.outputs + (index * size) + column) = pair;
+      } else {
+        *static_cast<uint32_t*>(attention.output.address(query.row, (query.head * size) + column)) = pack_bf16(pair.x, pair.y);
+      }
+    }
+  }
+
+  Query upper_;
+  Query lower_;
+  std::array<uint4, kSize / 16> queries_ = {};
+  std::array<float4, kSize / 8> sums_ = {};
+};
+
+// The grid is (blocks of queries, key/value heads, splits). Heads are padded to kSize.
+template <int kSize>
+__global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention attention, Partial partial) {
+  auto& shared = shared_memory<Shared<kSize>>();
+  const auto kv = static_cast<int>(blockIdx.y);
+  const int readers = readers_per_kv(attention.heads);
+  const auto start_of = [&](int index) { return first_block_of(index, sequence_at(attention, index).first_row, readers); };
+  const int sequence_index = find_sequence(attention, static_cast<int>(blockIdx.x), start_of);
+  const StepSequence sequence = sequence_at(attention, sequence_index);
+  const int first_query = (static_cast<int>(blockIdx.x) - start_of(sequence_index)) * kBlockQueries;
+  const int end_query = std::min(first_query + kBlockQueries, sequence.token_count * readers);
+  if (first_query >= end_query) return;
+
+  const auto query_at = [&](int number) -> Query {
+    const Range heads = attention.heads.readers_of(kv);
+    const int head = static_cast<int>(heads.begin) + (number % readers);
+    if (number >= end_query || head >= heads.end) return {};
+    return {sequence.first_row + (number / readers), head, visible_to(attention, sequence, number / readers)};
+  };
+  const int warp_query = first_query + (warp_index() * kWarpQueries);
+  WarpAttention<kSize> warp(attention, query_at(warp_query + quad_index()), query_at(warp_query + quad_index() + 8));
+
+  const int first_seen = visible_to(attention, sequence, first_query / readers).begin / kPageKeys;
+  const int end_position = visible_to(attention, sequence, (end_query - 1) / readers).end;
+  const int seen = ((end_position + kPageKeys - 1) / kPageKeys) - first_seen;
+  const int first_page = first_seen + (seen * static_cast<int>(blockIdx.z) / partial.splits);
+  const int end_page = first_seen + (seen * static_cast<int>(blockIdx.z + 1) / partial.splits);
+  const auto fetch = [&](int index) {
+    if (index >= end_page) return;
+    const Page page = page_at(attention, sequence, index, kv);
+    fetch_rows<kSize>(page.keys, end_position - (index * kPageKeys), shared.keys[index % 2]);
+    fetch_rows<kSize>(page.values, end_position - (index * kPageKeys), shared.values[index % 2]);
+  };
+  fetch(first_page);
+  for (int index = first_page; index < end_page; ++index) {
+    finish_copies();
+    __syncthreads();
+    fetch(index + 1);
+    if (warp_query >= end_query) continue;
+    warp.add_page(index * kPageKeys, attention.heads.score_scale * kLog2OfE, shared.keys[index % 2], shared.values[index % 2]);
+  }
+  warp.finish(attention, partial);
+}
+
+// The grid is (rows, heads), with a thread for each value. Every warp weighs the splits, one to a lane.
+__global__ void __launch_bounds__(kMaxSize) join_attention_kernel(Attention attention, Partial partial) {
+  const int64_t size = attention.heads.size;
+  const int64_t first = partial.index(attention, 0, static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.y));
+  const float log_total = lane_index() < partial.splits ? partial.log_totals[first + lane_index()] : kLowest;
+  const float weight = exp2f(log_total - softmax_origin(reduce_lanes<Largest>(log_total)));
+  const float factor = softmax_factor(reduce_lanes<Sum>(weight));
+  const int64_t column = std::min<int64_t>(thread_index(), size - 1);
+  float sum = 0;
+#pragma unroll 8
+  for (int split = 0; split < partial.splits; ++split) {
+    sum += __shfl_sync(kAllLanes, weight, split) * partial.outputs[((first + split) * size) + column];
+  }
+  if (thread_index() < size) store(attention.output, blockIdx.x, (blockIdx.y * size) + column, sum * factor);
+}
+
+template <int kSize>
+void launch_flash(Queue queue, const Attention& attention) {
+  constexpr int64_t kBlocksPerMultiprocessor = 3;
+  const Heads& heads = attention.heads;
+  const int64_t blocks = first_block_of(static_cast<int>(attention.batch.sequence_count), static_cast<int>(attention.queries.rows), readers_per_kv(heads));
+  const int64_t queries = attention.queries.rows * heads.query_count;
+  // The count may not depend on the contexts' lengths, which change between runs of a recording.
+  const int64_t splits = std::min({kBlocksPerMultiprocessor * queue.multiprocessors / (blocks * heads.kv_count),
+                                   queue.scratch_bytes / (queries * (heads.size + 1) * size_of(DType::f32)), int64_t{kMaxSplits}});
+  Partial partial;
+  if (splits > 1) {
+    float* buffer = queue.take(splits * queries, heads.size + 1, DType::f32).row(0);
+    partial = {static_cast<int>(splits), buffer, buffer + (splits * queries * heads.size)};
+  }
+  launch<flash_attention_kernel<kSize>, Shared<kSize>>(queue, {blocks, heads.kv_count, partial.splits}, kThreads, attention, partial);
+  if (partial.splits == 1) return;
+  launch<join_attention_kernel>(queue, {attention.queries.rows, heads.query_count}, threads_for(heads.size, kMaxSize), attention, partial);
+}
+
+}  // namespace
+
+bool suits_flash_attention(const Attention& attention) {
+  const auto suits = [](const Tensor& tensor) { return tensor.dtype == DType::bf16 && is_packable(tensor); };
+  return attention.heads.size <= kMaxSize && attention.heads.size % kPackValues == 0 && suits(attention.queries) &&
+         suits(attention.output) &&
+         (attention.is_cached() ? attention.cache.dtype == DType::bf16 : suits(attention.keys) && suits(attention.values));
+}
+
+void flash_attention(const Queue& queue, const Attention& attention) {
+  if (attention.heads.size <= 64) {
+    launch_flash<64>(queue, attention);
+  } else if (attention.heads.size <= 128) {
+    launch_flash<128>(queue, attention);
+  } else {
+    launch_flash<kMaxSize>(queue, attention);
+  }
+}
+
+}  // namespace shoal::cuda

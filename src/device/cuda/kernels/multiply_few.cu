@@ -1,0 +1,196 @@
+// A 4-bit matrix times a few tokens, on tensor cores. Weights go from memory straight to the registers of the
+// one warp that uses them; inputs, which all warps use, pass through shared memory.
+
+#include "device/cuda/kernels/decode.cuh"
+
+namespace shoal::cuda {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarpLanes;
+// With these two, a quad's four lanes have one pair of scales each to fetch for a stage.
+constexpr int kWarpTiles = 2;
+constexpr int kStageBlocks = 2;
+constexpr int kBlockPacks = kBlockValues / kPackValues;
+constexpr int kStagePacks = kStageBlocks * kBlockPacks;
+constexpr int kGroupTokens = 8;  // of one tensor-core product
+
+// More tokens need more registers.
+constexpr int resident_blocks(int groups) { return groups <= 2 ? 2 : 1; }
+
+template <int kGroups>
+struct Shared {
+  // The padding puts two quads' loads in different banks.
+  using Stage = std::array<std::array<uint4, kStagePacks + 4>, size_t{kGroups} * kGroupTokens>;
+
+  PairTable table;
+  std::array<Stage, 2> inputs;
+  CodeBook book;
+};
+
+struct StageWeights {
+  std::array<std::array<uint4, kStageBlocks>, kWarpTiles> codes;
+  StoredScales scales;  // of tile t / 2 and block t % 2
+};
+
+// Zeros for absent tokens, and past the row's end.
+template <typename Stage>
+__device__ void fetch_inputs(const Tensor& input, int stage, Stage& shared) {
+  for (int i = thread_index(); i < static_cast<int>(shared.size()) * kStagePacks; i += kThreads) {
+    const int token = i / kStagePacks;
+    const int column = ((stage * kStagePacks) + (i % kStagePacks)) * kPackValues;
+    const bool is_present = token < input.rows && column < input.cols;
+    const uint16_t* source = static_cast<const uint16_t*>(input.data) + (is_present ? (token * input.stride) + column : 0);
+    start_copy(&shared[token][i % kStagePacks], source, is_present);
+  }
+}
+
+template <int kGroups>
+using Sums = std::array<std::array<float4, kGroups>, kWarpTiles>;
+
+template <int kGroups>
+__device__ void multiply_stage(const PairTable& table, const StageWeights& weights, float2 own_scales,
+                               const typename Shared<kGroups>::Stage& inputs, Sums<kGroups>& sums) {
+#pragma unroll
+  for (int block = 0; block < kStageBlocks; ++block) {
+    std::array<BlockFragments, kWarpTiles> fragments = {};
+    std::array<float2, kWarpTiles> scales = {};
+#pragma unroll
+    for (int tile = 0; tile < kWarpTiles; ++tile) {
+      fragments[tile] = table.decode(weights.codes[tile][block]);
+      const int holder = (4 * quad_index()) + (tile * kStageBlocks) + block;
+      scales[tile] = {__shfl_sync(kAllLanes, own_scales.x, holder), __shfl_sync(kAllLanes, own_scales.y, holder)};
+    }
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const uint4* packs = &inputs[(group * kGroupTokens) + quad_index()][(block * kBlockPacks) + index_in_quad()];
+      const BlockInputs values = {packs[0], packs[4]};
+#pragma unroll
+      for (int tile = 0; tile < kWarpTiles; ++tile) {
+        const float4 product = multiply_block(fragments[tile], values);
+        float4& sum = sums[tile][group];
+        sum.x += product.x * scales[tile].x;
+        sum.y += product.y * scales[tile].x;
+        sum.z += product.z * scales[tile].y;
+        sum.w += product.w * scales[tile].y;
+      }
+    }
+  }
+}
+
+// Calls write(row of the tile, token, sum) for the lane's sums of one tile.
+template <int kGroups, typename Write>
+__device__ void for_each_sum(const std::array<float4, kGroups>& sums, int64_t tokens, Write write) {
+#pragma unroll
+  for (int group = 0; group < kGroups; ++group) {
+    const int token = (group * kGroupTokens) + (2 * index_in_quad());
+    if (token < tokens) {
+      write(quad_index(), token, sums[group].x);
+      write(quad_index() + kHalfTile, token, sums[group].z);
+    }
+    if (token + 1 < tokens) {
+      write(quad_index(), token + 1, sums[group].y);
+      write(quad_index() + kHalfTile, token + 1, sums[group].w);
+    }
+  }
+}
+
+// The grid's y splits the inputs. If it does, sums go to `partial`: [split][token][row of all tiles].
+template <int kGroups>
+__global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
+    multiply_few_kernel(TiledMatrix matrix, const float* bias, Tensor input, Tensor output, float* partial) {
+  auto& shared = shared_memory<Shared<kGroups>>();
+  const Range share = deal(ceil_div(matrix.blocks, kStageBlocks), gridDim.y, blockIdx.y);
+  const auto first_stage = static_cast<int>(share.begin);
+  const auto end_stage = static_cast<int>(share.end);
+  const int first_tile = ((static_cast<int>(blockIdx.x) * kWarps) + warp_index()) * kWarpTiles;
+  // A warp past the end repeats the last tile, since the barriers need it.
+  const auto tile_at = [&](int index) { return std::min(first_tile + index, matrix.tiles - 1); };
+  const int scaled_tile = tile_at(index_in_quad() / kStageBlocks);
+  const TileHeader header = matrix.headers[scaled_tile];
+
+  StageWeights next = {};
+  const auto fetch = [&](int stage) {
+#pragma unroll
+    for (int tile = 0; tile < kWarpTiles; ++tile) {
+      const uint4* codes = codes_at(matrix, tile_at(tile), stage * kStageBlocks);
+#pragma unroll
+      for (int block = 0; block < kStageBlocks; ++block) next.codes[tile][block] = load_once(codes + (block * kWarpLanes));
+    }
+    fetch_inputs(input, stage, shared.inputs[stage % 2]);
+    const int block = std::min((stage * kStageBlocks) + (index_in_quad() % kStageBlocks), matrix.blocks - 1);
+    next.scales = load_scales(matrix, header, scaled_tile, block);
+  };
+
+  fetch(first_stage);
+  copy_book(*matrix.book, shared.book);
+  shared.table.fill(*matrix.book);
+  Sums<kGroups> sums = {};
+  for (int stage = first_stage; stage < end_stage; ++stage) {
+    finish_copies();
+    __syncthreads();
+    const StageWeights weights = next;
+    if (stage + 1 < end_stage) fetch(stage + 1);
+    multiply_stage<kGroups>(shared.table, weights, decode_scales(matrix, shared.book, header.offset, weights.scales),
+                            shared.inputs[stage % 2], sums);
+  }
+
+#pragma unroll
+  for (int index = 0; index < kWarpTiles; ++index) {
+    const int tile = first_tile + index;
+    if (tile >= matrix.tiles) break;
+    if (gridDim.y == 1) {
+      const TileHeader target = matrix.headers[tile];
+      for_each_sum<kGroups>(sums[index], input.rows, [&](int row, int token, float sum) { store_output(target, row, bias, output, token, sum); });
+    } else {
+      for_each_sum<kGroups>(sums[index], input.rows, [&](int row, int token, float sum) {
+        partial[(((((blockIdx.y * input.rows) + token) * matrix.tiles) + tile) * kTileRows) + row] = sum;
+      });
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kThreads)
+    join_splits_kernel(TiledMatrix matrix, const float* bias, const float* partial, int splits, Tensor output) {
+  const int rows = matrix.tiles * kTileRows;
+  const int row = (static_cast<int>(blockIdx.x) * kThreads) + thread_index();
+  const auto token = static_cast<int>(blockIdx.y);
+  if (row >= rows) return;
+  float sum = 0;
+  for (int split = 0; split < splits; ++split) sum += partial[(((split * output.rows) + token) * rows) + row];
+  store_output(matrix.headers[row / kTileRows], row % kTileRows, bias, output, token, sum);
+}
+
+template <int kGroups>
+void launch_few(Queue queue, const TiledMatrix& matrix, const float* bias, Tensor input, Tensor output) {
+  constexpr int64_t kLeastSplitBlocks = int64_t{2} * kStageBlocks;
+  const int64_t rows = int64_t{matrix.tiles} * kTileRows;
+  const int64_t row_blocks = ceil_div(matrix.tiles, int64_t{kWarps} * kWarpTiles);
+  // As many as fill the GPU once.
+  const int64_t splits = std::max<int64_t>(
+      std::min({int64_t{queue.multiprocessors} * resident_blocks(kGroups) / row_blocks, matrix.blocks / kLeastSplitBlocks,
+                queue.scratch_bytes / (input.rows * rows * size_of(DType::f32))}),
+      1);
+  float* partial = splits == 1 ? nullptr : queue.take(splits * input.rows, rows, DType::f32).row(0);
+  launch<multiply_few_kernel<kGroups>, Shared<kGroups>>(queue, {row_blocks, splits}, kThreads, matrix, bias, input, output, partial);
+  if (splits == 1) return;
+  launch<join_splits_kernel>(queue, {ceil_div(rows, kThreads), input.rows}, kThreads, matrix, bias, partial,
+                             static_cast<int>(splits), output);
+}
+
+}  // namespace
+
+void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input, Tensor output) {
+  const int64_t groups = ceil_div(input.rows, kGroupTokens);
+  if (groups <= 1) {
+    launch_few<1>(queue, matrix, bias, input, output);
+  } else if (groups <= 2) {
+    launch_few<2>(queue, matrix, bias, input, output);
+  } else if (groups <= 4) {
+    launch_few<4>(queue, matrix, bias, input, output);
+  } else {
+    launch_few<kMaxFusedTokens / kGroupTokens>(queue, matrix, bias, input, output);
+  }
+}
+
+}  // namespace shoal::cuda

@@ -1,0 +1,74 @@
+// The residual addition and the norm after it, a block to each run of values.
+
+#include "device/cuda/kernels/packs.cuh"
+#include "device/cuda/kernels/reduce.cuh"
+
+namespace shoal::cuda {
+namespace {
+
+constexpr int kThreads = 1024;
+
+// Every pass gives a thread the same columns, so it reads back only what it wrote itself.
+template <int kCount>
+__global__ void __launch_bounds__(kThreads) norm_kernel(Tensor addend, Tensor sum, Normalization norm, Tensor output) {
+  auto& partial = shared_memory<PerWarp<float>>();
+  const int64_t row = blockIdx.x;
+  const int64_t start = blockIdx.y * norm.width;
+  const auto for_each_pack = [&](auto visit) {
+    for (int i = thread_index() * kCount; i < norm.width; i += thread_count() * kCount) {
+      visit(i, load_pack<kCount>(sum, row, start + i));
+    }
+  };
+  const auto mean_of = [&](float mine) { return reduce_block<Sum>(mine, partial) / static_cast<float>(norm.width); };
+
+  float total = 0;
+  float squares = 0;
+  for_each_pack([&](int i, Pack<kCount> values) {
+    if (addend.data != nullptr) {
+      const Pack<kCount> added = load_pack<kCount>(addend, row, start + i);
+      for (int j = 0; j < kCount; ++j) values[j] += added[j];
+      store_pack<kCount>(sum, row, start + i, values);
+    }
+    for (const float value : values) {
+      total += value;
+      squares += value * value;
+    }
+  });
+
+  float mean = 0;
+  if (norm.kind == Normalization::layer) {
+    // Subtracting the mean's square afterwards would cancel badly.
+    mean = mean_of(total);
+    squares = 0;
+    for_each_pack([&](int /*i*/, const Pack<kCount>& values) {
+      for (const float value : values) squares += (value - mean) * (value - mean);
+    });
+  }
+  const float scale = 1 / sqrtf(mean_of(squares) + norm.epsilon);
+
+  for_each_pack([&](int i, Pack<kCount> values) {
+    const Pack<kCount> weights = load_pack<kCount>(repeated(norm.weight, norm.width), 0, i);
+    const Pack<kCount> biases = norm.bias == nullptr ? Pack<kCount>() : load_pack<kCount>(repeated(norm.bias, norm.width), 0, i);
+    for (int j = 0; j < kCount; ++j) values[j] = ((values[j] - mean) * scale * weights[j]) + biases[j];
+    store_pack<kCount>(output, row, start + i, values);
+  });
+}
+
+template <int kCount>
+void launch_norm(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm, Tensor output) {
+  launch<norm_kernel<kCount>, PerWarp<float>>(queue, {sum.rows, sum.cols / norm.width},
+                                              threads_for(norm.width / kCount, kThreads), addend, sum, norm, output);
+}
+
+}  // namespace
+
+void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm, Tensor output) {
+  const std::array operands = {addend, sum, output, repeated(norm.weight, norm.width), repeated(norm.bias, norm.width)};
+  if (std::all_of(operands.begin(), operands.end(), is_packable)) {
+    launch_norm<kPackValues>(queue, addend, sum, norm, output);
+  } else {
+    launch_norm<1>(queue, addend, sum, norm, output);
+  }
+}
+
+}  // namespace shoal::cuda

@@ -1,0 +1,20 @@
+#include "device/cuda/queue.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace shoal::cuda {
+
+Tensor Queue::take(int64_t rows, int64_t cols, DType dtype) {
+  constexpr int64_t kAlignment = 256;
+  const Tensor buffer = {scratch, rows, cols, cols, dtype};
+  const int64_t bytes = rows * cols * size_of(dtype);
+  expect(bytes <= scratch_bytes, "a buffer within the scratch memory");
+  const int64_t taken = std::min(round_up(bytes, kAlignment), scratch_bytes);
+  scratch += taken;
+  scratch_bytes -= taken;
+  return buffer;
+}
+
+}  // namespace shoal::cuda

@@ -1,0 +1,70 @@
+#include "device/cuda/stream.h"
+
+#include "comm/backoff.h"
+
+namespace shoal::cuda {
+
+Stream::Stream() {
+  cudaStream_t made = nullptr;
+  check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking));
+  stream_.reset(made);
+}
+
+void Stream::abort_links() {
+  forget_graphs();
+  for (Link* link : links_) link->abort();
+}
+
+void Stream::wait() const {
+  poll_until_done([&] { return cudaStreamQuery(get()); });
+}
+
+void Stream::wait(cudaEvent_t event) const {
+  poll_until_done([&] { return cudaEventQuery(event); });
+}
+
+void Stream::poll_until_done(const std::function<cudaError_t()>& query) const {
+  constexpr double kSpinSeconds = 0.05;  // longer than a decode step, which sleeping would delay
+  for (const Backoff backoff(kSpinSeconds);; backoff.pause()) {
+    const cudaError_t status = query();
+    if (status != cudaErrorNotReady) check(status);
+    // Also when the work is done, since a failed transfer can end with garbage.
+    for (Link* link : links_) link->poll();
+    if (status == cudaSuccess) return;
+  }
+}
+
+void Stream::repeat(int64_t key, const std::function<void()>& operations) {
+  const auto [entry, is_new] = graphs_.try_emplace(key);
+  // cuBLAS and NCCL set themselves up at their first use, which cannot be captured.
+  if (is_new) {
+    operations();
+    return;
+  }
+  if (entry->second == nullptr) entry->second = capture(operations);
+  check(cudaGraphLaunch(entry->second.get(), get()));
+}
+
+Stream::Graph Stream::capture(const std::function<void()>& operations) const {
+  const auto end_capture = [&](cudaError_t& status) {
+    cudaGraph_t graph = nullptr;
+    status = cudaStreamEndCapture(get(), &graph);
+    return Owned<cudaGraph_t, cudaGraphDestroy>(graph);
+  };
+  // The global mode would forbid what NCCL's threads do meanwhile.
+  cudaError_t status = cudaStreamBeginCapture(get(), cudaStreamCaptureModeThreadLocal);
+  check(status);
+  try {
+    operations();
+  } catch (...) {
+    end_capture(status);
+    throw;
+  }
+  const auto graph = end_capture(status);
+  check(status);
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0));
+  return Graph(executable);
+}
+
+}  // namespace shoal::cuda

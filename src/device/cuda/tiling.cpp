@@ -1,0 +1,155 @@
+#include "device/cuda/tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "core/error.h"
+
+namespace shoal::cuda {
+namespace {
+
+constexpr int kHalfTile = kTileRows / 2;
+
+// Where a tile comes from.
+struct TileSource {
+  // Padding repeats the last row.
+  int64_t row(int in_tile) const { return std::min(first_row + in_tile, piece->rows - 1); }
+
+  const MatrixPiece* piece;
+  int64_t first_row;
+};
+
+struct TileList {
+  std::vector<TileSource> sources;
+  std::vector<TileHeader> headers;
+  std::vector<float> group_scales;  // of each piece in turn, as far as its tiles reach
+};
+
+CodeBook book_of(const BlockScales& blocks) {
+  CodeBook book = {blocks.levels};
+  if (blocks.nested) std::memcpy(book.scale_levels.data(), blocks.nested->levels.data(), sizeof(book.scale_levels));
+  return book;
+}
+
+int64_t group_size_of(const BlockScales& blocks) { return blocks.nested ? blocks.nested->group_size : 0; }
+
+// Returns the index of the piece's first scale among the groups of `all`.
+int64_t append_groups(const MatrixPiece& piece, const NestedScales& nested, std::vector<float>& all) {
+  const int64_t first_index = (std::ssize(all) * nested.group_size) + (nested.first_index % nested.group_size);
+  const int64_t end_index =
+      first_index + ((round_up(piece.rows, kTileRows) - 1) * nested.row_step) + (piece.width / piece.block_scales().span);
+  expect(end_index <= std::numeric_limits<uint32_t>::max(), "a matrix of under 2^32 scales");
+  const std::span stored = std::span(nested.group_scales.data<float>(), nested.group_scales.size() / sizeof(float))
+                               .subspan(nested.first_index / nested.group_size);
+  all.insert(all.end(), stored.begin(), stored.end());
+  all.resize(ceil_div(end_index, nested.group_size));
+  return first_index;
+}
+
+TileList list_tiles(std::span<const MatrixPiece> pieces) {
+  TileList list;
+  for (const MatrixPiece& piece : pieces) {
+    const std::optional<NestedScales>& nested = piece.block_scales().nested;
+    const int64_t first_index = nested ? append_groups(piece, *nested, list.group_scales) : 0;
+    const int64_t row_step = nested ? nested->row_step : 0;
+    for (int64_t row = 0; row < piece.rows; row += kTileRows) {
+      list.sources.push_back({&piece, row});
+      list.headers.push_back({.first_output = static_cast<int32_t>(piece.output_of(row)),
+                              .output_step = static_cast<int32_t>(piece.output_step),
+                              .rows = static_cast<int32_t>(std::min<int64_t>(piece.rows - row, kTileRows)),
+                              .first_index = static_cast<uint32_t>(first_index + (row * row_step)),
+                              .row_step = static_cast<uint32_t>(row_step),
+                              .offset = nested ? nested->offset : 0});
+    }
+  }
+  return list;
+}
+
+void write_codes(const TileSource& source, std::byte* tile) {
+  using RowBlock = std::array<uint32_t, 8>;
+  const MatrixPiece& piece = *source.piece;
+  for (int64_t block = 0; block < piece.width / kBlockValues; ++block) {
+    const auto read = [&](int row) {
+      RowBlock words = {};
+      std::memcpy(words.data(), piece.row_data(source.row(row)) + (block * sizeof(words)), sizeof(words));
+      return words;
+    };
+    for (int g = 0; g < kHalfTile; ++g) {
+      const RowBlock upper = read(g);
+      const RowBlock lower = read(g + kHalfTile);
+      for (int t = 0; t < 4; ++t) {
+        const std::array lane = {upper[t], upper[4 + t], lower[t], lower[4 + t]};
+        std::memcpy(tile, lane.data(), sizeof(lane));
+        tile += sizeof(lane);
+      }
+    }
+  }
+}
+
+template <typename Scale>
+void write_scales(const TileSource& source, std::byte* tile) {
+  const BlockScales& blocks = source.piece->block_scales();
+  const int64_t per_row = source.piece->width / blocks.span;
+  for (int row = 0; row < kTileRows; ++row) {
+    const Scale* stored = blocks.scales.data<Scale>() + (source.row(row) * per_row);
+    Scale* column = reinterpret_cast<Scale*>(tile) + (2 * (row % kHalfTile)) + (row / kHalfTile);
+    for (int64_t i = 0; i < per_row; ++i) column[i * kTileRows] = stored[i];
+  }
+}
+
+}  // namespace
+
+bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b) {
+  return a.quantized && b.quantized && a.lead == b.lead && a.width == b.width &&
+         a.quantized->span == b.quantized->span && group_size_of(*a.quantized) == group_size_of(*b.quantized) &&
+         book_of(*a.quantized) == book_of(*b.quantized);
+}
+
+TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, int threads, Staging& staging, Memory& memory) {
+  const MatrixPiece& form = pieces.front();
+  const BlockScales& blocks = form.block_scales();
+  const TileList list = list_tiles(pieces);
+  const CodeBook book = book_of(blocks);
+  const int64_t tiles = std::ssize(list.sources);
+  const int64_t tile_code_bytes = kTileRows * form.row_bytes();
+  const int64_t tile_scale_bytes = kTileRows * (form.width / blocks.span) * (blocks.nested ? 1 : int64_t{sizeof(float)});
+  const std::array<std::byte, size_t{kSpareBlocks} * kTileBlockBytes> spare = {};
+  const auto headers = std::as_bytes(std::span(list.headers));
+  const auto group_scales = std::as_bytes(std::span(list.group_scales));
+  memory = allocate_on_gpu((tiles * (tile_code_bytes + tile_scale_bytes)) + std::ssize(spare) + std::ssize(headers) +
+                           int64_t{sizeof(book)} + std::ssize(group_scales));
+
+  // The sections follow each other in order of falling alignment.
+  std::byte* next = memory.data();
+  const auto append = [&](std::span<const std::byte> bytes) -> const void* {
+    staging.upload(bytes, next);
+    return std::exchange(next, next + bytes.size());
+  };
+  const auto append_tiles = [&](int64_t tile_bytes, auto write) -> const void* {
+    staging.upload(tiles, tile_bytes, next, [&](Range run, std::byte* buffer) {
+#pragma omp parallel for num_threads(threads)
+      for (int64_t i = 0; i < run.size(); ++i) write(list.sources[run.begin + i], buffer + (i * tile_bytes));
+    });
+    return std::exchange(next, next + (tiles * tile_bytes));
+  };
+  TiledMatrix matrix = {.tiles = static_cast<int>(tiles),
+                        .blocks = static_cast<int>(form.width / kBlockValues),
+                        .scales_per_block = static_cast<int>(kBlockValues / blocks.span),
+                        .lead = static_cast<int>(form.lead)};
+  matrix.codes = append_tiles(tile_code_bytes, write_codes);
+  append(spare);
+  matrix.scales = append_tiles(tile_scale_bytes, blocks.nested ? write_scales<uint8_t> : write_scales<float>);
+  matrix.headers = static_cast<const TileHeader*>(append(headers));
+  matrix.book = static_cast<const CodeBook*>(append(std::as_bytes(std::span(&book, 1))));
+  if (blocks.nested) {
+    matrix.group_scales = static_cast<const float*>(append(group_scales));
+    matrix.group_shift = std::countr_zero<uint64_t>(blocks.nested->group_size);
+  }
+  return matrix;
+}
+
+}  // namespace shoal::cuda

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "device/cuda/staging.h"
+#include "device/cuda/tiles.h"
+
+namespace shoal::cuda {
+
+// Whether both pieces are 4-bit and differ only in what a TileHeader holds.
+bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b);
+
+// Reorders the pieces on their way through the pinned buffers. `memory` receives all that the result points to.
+TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, int threads, Staging& staging, Memory& memory);
+
+}  // namespace shoal::cuda

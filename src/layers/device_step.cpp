@@ -1,0 +1,51 @@
+#include "layers/device_step.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "core/error.h"
+
+namespace shoal {
+
+DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages, Workspace::Frame& frame) {
+  expect(std::ssize(step.pages) <= max_pages, "a page table within the plan");
+  std::vector<int32_t> padding(rows - std::ssize(step.token_ids));
+  std::iota(padding.begin(), padding.end(), step.token_ids.size());
+
+  // All in one buffer, because each copy to a GPU takes microseconds.
+  std::vector<int32_t> words;
+  const auto append_padded = [&](const std::vector<int32_t>& values, int32_t filler) {
+    words.insert(words.end(), values.begin(), values.end());
+    words.insert(words.end(), padding.size(), filler);
+  };
+  append_padded(step.token_ids, 0);
+  append_padded(step.positions, 0);
+  append_padded(step.cache_slots, -1);
+
+  const int64_t first_sample = std::ssize(words);
+  for (const SampleRequest& sample : step.samples) words.push_back(sample.row);
+  words.insert(words.end(), padding.begin(), padding.end());
+
+  const int64_t first_sequence = std::ssize(words);
+  const auto append_sequence = [&](const StepSequence& sequence) {
+    std::ranges::copy(std::bit_cast<std::array<int32_t, 4>>(sequence), std::back_inserter(words));
+  };
+  std::ranges::for_each(step.sequences, append_sequence);
+  for (const int32_t row : padding) append_sequence({.first_row = row, .token_count = 1});
+
+  const int64_t first_page = std::ssize(words);
+  words.insert(words.end(), step.pages.begin(), step.pages.end());
+
+  const int32_t* copy = frame.upload(words, first_page + max_pages);
+  return {.rows = rows,
+          .token_ids = copy,
+          .positions = copy + rows,
+          .cache_slots = copy + (2 * rows),
+          .batch = {reinterpret_cast<const StepSequence*>(copy + first_sequence),
+                    std::ssize(step.sequences) + std::ssize(padding), copy + first_page},
+          .sample_count = first_sequence - first_sample,
+          .sampled_rows = copy + first_sample};
+}
+
+}  // namespace shoal

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/step.h"
+#include "layers/workspace.h"
+
+namespace shoal {
+
+// A step's numbers on the device. They are uploaded before its first operation, to addresses that depend on
+// its sizes alone, so that a recording of one step can run another.
+struct DeviceStep {
+  static constexpr int64_t kWordsPerRow = 8;  // at most, besides the page table
+
+  // The rows beyond the step's own, up to `rows`, are padding and are all sampled. `max_pages` bounds the
+  // page table of any step.
+  static DeviceStep upload(const Step& step, int64_t rows, int64_t max_pages, Workspace::Frame& frame);
+
+  int64_t rows = 0;
+  const int32_t* token_ids = nullptr;
+  const int32_t* positions = nullptr;
+  const int32_t* cache_slots = nullptr;
+  PagedBatch batch;
+  int64_t sample_count = 0;
+  const int32_t* sampled_rows = nullptr;
+};
+
+}  // namespace shoal

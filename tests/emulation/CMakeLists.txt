@@ -1,0 +1,23 @@
+# The CUDA library's own sources, compiled as C++ against stand-ins. It needs no CUDA toolkit.
+
+add_library(shoal_emulation STATIC
+  block.cpp cublas.cpp instructions.cpp launch.cpp machine.cpp memory.cpp mesh.cpp nccl.cpp stream.cpp)
+target_include_directories(shoal_emulation PUBLIC include ..)
+target_link_libraries(shoal_emulation PUBLIC shoal_comm PRIVATE Boost::context)
+set_target_properties(shoal_emulation PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+# AddressSanitizer does not follow these fibers' stacks; guard pages take its place.
+target_compile_options(shoal_emulation PUBLIC -fno-sanitize=address PRIVATE -fopenmp-simd)
+set_source_files_properties(instructions.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+shoal_cuda_module(shoal_cuda_emulated)
+# Ahead of src/, whose ptx.cuh this replaces.
+target_include_directories(shoal_cuda_emulated BEFORE PRIVATE include)
+target_link_libraries(shoal_cuda_emulated PRIVATE shoal_emulation)
+set_target_properties(shoal_cuda_emulated PROPERTIES CXX_VISIBILITY_PRESET hidden)
+# A misaligned access stops a kernel, as on a GPU.
+set(kernel_options -fsanitize=alignment -fsanitize-undefined-trap-on-error -fno-strict-aliasing -Wno-unknown-pragmas)
+set_source_files_properties(${SHOAL_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${kernel_options}")
+
+add_executable(shoal-cuda-emulated select.cpp)
+target_link_libraries(shoal-cuda-emulated PRIVATE shoal_cli)
+add_dependencies(shoal-cuda-emulated shoal_cuda_emulated)

@@ -1,0 +1,164 @@
+#include "emulation/block.h"
+
+#include <boost/context/fiber.hpp>
+#include <boost/context/protected_fixedsize_stack.hpp>
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "emulation/machine.h"
+#include "emulation/memory.h"
+
+namespace shoal::emulation {
+namespace {
+
+using boost::context::fiber;
+
+enum class State : uint8_t { ready, at_instruction, at_barrier, done };
+
+struct Thread {
+  struct Copy {
+    uint4* destination;
+    uint4 value;
+  };
+
+  fiber context;
+  State state = State::done;
+  WarpInstruction instruction = nullptr;
+  void* operands = nullptr;
+  std::vector<Copy> copies;
+};
+
+class Multiprocessor {
+ public:
+  void run_block(size_t shared_bytes, const std::function<void()>& body) {
+    body_ = &body;
+    // At the end of its mapping, so that an overrun meets the guard page.
+    shared_ = shared_mapping_.bytes().last(round_up(static_cast<int64_t>(shared_bytes), sizeof(uint4)));
+    std::ranges::fill(shared_, kPoison);
+    is_reversed_ = !is_reversed_;
+    const std::span threads = std::span(threads_).first(blockDim.x);
+    for (Thread& thread : threads) thread.state = State::ready;
+    const int warps = static_cast<int>(threads.size()) / kLanes;
+    for (bool is_waiting = true; is_waiting;) {
+      for (int i = 0; i < warps; ++i) run_warp(in_turn(i, warps) * kLanes);
+      is_waiting = false;
+      for (Thread& thread : threads) {
+        if (thread.state != State::at_barrier) continue;
+        is_waiting = true;
+        thread.state = State::ready;
+      }
+      require(!is_waiting || std::ranges::count(threads, State::done, &Thread::state) == 0, "some threads of a block left before a barrier");
+    }
+  }
+
+  std::span<std::byte> shared() const { return shared_; }
+  Thread& running() { return threads_[threadIdx.x]; }
+
+  void stop(State state) {
+    running().state = state;
+    scheduler_ = std::move(scheduler_).resume();
+  }
+
+ private:
+  int in_turn(int index, int count) const { return is_reversed_ ? count - 1 - index : index; }
+
+  void run_warp(int first) {
+    const std::span lanes = std::span(threads_).subspan(first, kLanes);
+    for (;;) {
+      for (int i = 0; i < kLanes; ++i) resume(first + in_turn(i, kLanes));
+      const auto waiting = std::ranges::find(lanes, State::at_instruction, &Thread::state);
+      if (waiting == lanes.end()) return;
+      WarpOperands operands = {};
+      for (int i = 0; i < kLanes; ++i) {
+        require(lanes[i].state == State::at_instruction && lanes[i].instruction == waiting->instruction,
+                "the lanes of a warp diverge at an instruction that needs them all");
+        operands[i] = lanes[i].operands;
+        lanes[i].state = State::ready;
+      }
+      waiting->instruction(operands);
+    }
+  }
+
+  void resume(int index) {
+    Thread& thread = threads_[index];
+    if (thread.state != State::ready) return;
+    if (!thread.context) thread.context = make_fiber();
+    threadIdx = {static_cast<unsigned>(index), 0, 0};
+    thread.context = std::move(thread.context).resume();
+  }
+
+  // It serves one thread of every block to come.
+  fiber make_fiber() {
+    constexpr size_t kStackBytes = size_t{128} << 10;
+    return {std::allocator_arg, boost::context::protected_fixedsize_stack(kStackBytes), [this](fiber&& scheduler) -> fiber {
+              scheduler_ = std::move(scheduler);
+              for (;;) {
+                (*body_)();
+                require(running().copies.empty(), "a thread ends with copies in flight");
+                stop(State::done);
+              }
+            }};
+  }
+
+  std::array<Thread, kMaxThreads> threads_;
+  fiber scheduler_;
+  const std::function<void()>* body_ = nullptr;
+  GuardedMapping shared_mapping_{kMaxSharedBytes};
+  std::span<std::byte> shared_;
+  bool is_reversed_ = false;
+};
+
+Multiprocessor& multiprocessor() {
+  // Never destroyed, which would unwind a thousand stacks at exit.
+  static auto* const only = new Multiprocessor();
+  return *only;
+}
+
+}  // namespace
+
+void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
+  gridDim = config.gridDim;
+  blockDim = config.blockDim;
+  for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z) {
+    for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) multiprocessor().run_block(config.dynamicSmemBytes, thread);
+    }
+  }
+}
+
+void* shared_memory(size_t bytes) {
+  require(bytes <= multiprocessor().shared().size(), "a kernel uses more shared memory than its launch gave it");
+  return multiprocessor().shared().data();
+}
+
+bool is_shared(const void* start, size_t bytes) {
+  const std::span shared = multiprocessor().shared();
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(shared.data());
+  return offset <= shared.size() && bytes <= shared.size() - offset;
+}
+
+void run_as_warp(WarpInstruction instruction, void* operands) {
+  Thread& thread = multiprocessor().running();
+  thread.instruction = instruction;
+  thread.operands = operands;
+  multiprocessor().stop(State::at_instruction);
+}
+
+void start_copy(uint4* shared, const void* global, bool is_present) {
+  require(is_shared(shared, sizeof(uint4)) && is_on_gpu(global, sizeof(uint4)), "cp.async needs a shared and a global address");
+  require(reinterpret_cast<uintptr_t>(global) % sizeof(uint4) == 0, "cp.async from a misaligned address");
+  multiprocessor().running().copies.push_back({shared, is_present ? *static_cast<const uint4*>(global) : uint4()});
+  std::ranges::fill(std::as_writable_bytes(std::span(shared, 1)), kPoison);
+}
+
+void finish_copies() {
+  std::vector<Thread::Copy>& copies = multiprocessor().running().copies;
+  for (const Thread::Copy& copy : copies) *copy.destination = copy.value;
+  copies.clear();
+}
+
+}  // namespace shoal::emulation
+
+void __syncthreads() { shoal::emulation::multiprocessor().stop(shoal::emulation::State::at_barrier); }

@@ -1,0 +1,95 @@
+#include <cublas_v2.h>
+
+#include <vector>
+
+#include "core/tensor.h"
+#include "emulation/machine.h"
+#include "emulation/memory.h"
+#include "emulation/stream.h"
+
+struct cublasContext {
+  cudaStream_t stream = nullptr;
+  bool has_workspace = false;
+};
+
+namespace shoal::emulation {
+namespace {
+
+// A column-major matrix, with a row of the tensor for each of its columns.
+Tensor columns_of(const void* data, cudaDataType_t type, int height, int count, int stride) {
+  const Tensor tensor = {const_cast<void*>(data), count, height, stride, type == CUDA_R_32F ? DType::f32 : DType::bf16};
+  require(reinterpret_cast<uintptr_t>(data) % size_of(tensor.dtype) == 0 &&
+              is_on_gpu(data, (((tensor.rows - 1) * stride) + height) * size_of(tensor.dtype)),
+          "a matrix for cuBLAS is misaligned or leaves its allocation");
+  return tensor;
+}
+
+std::vector<float> read(const Tensor& tensor) {
+  std::vector<float> values(tensor.rows * tensor.cols);
+  for (int64_t row = 0; row < tensor.rows; ++row) {
+    widen(tensor.dtype, tensor.address(row, 0), std::span(values).subspan(row * tensor.cols, tensor.cols));
+  }
+  return values;
+}
+
+// C = alpha * transpose(A) * B + beta * C, where a beta of zero does not read C.
+void multiply(float alpha, const Tensor& a, const Tensor& b, float beta, const Tensor& c) {
+  const std::vector<float> left = read(a);
+  const std::vector<float> right = read(b);
+  std::vector<float> column(c.cols);
+  for (int64_t j = 0; j < c.rows; ++j) {
+    widen(c.dtype, c.address(j, 0), column);
+    for (int64_t i = 0; i < c.cols; ++i) {
+      float sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int64_t k = 0; k < a.cols; ++k) sum += left[(i * a.cols) + k] * right[(j * a.cols) + k];
+      column[i] = (alpha * sum) + (beta == 0 ? 0 : beta * column[i]);
+    }
+    narrow(column, c.dtype, c.address(j, 0));
+  }
+}
+
+}  // namespace
+}  // namespace shoal::emulation
+
+using namespace shoal::emulation;
+
+const char* cublasGetStatusString(cublasStatus_t status) { return status == CUBLAS_STATUS_SUCCESS ? "success" : "invalid value"; }
+
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  *handle = new cublasContext();
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  delete handle;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  *handle = {.stream = stream, .has_workspace = false};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
+  handle->has_workspace = is_on_gpu(workspace, bytes) && reinterpret_cast<uintptr_t>(workspace) % 256 == 0;
+  return handle->has_workspace ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) { return CUBLAS_STATUS_SUCCESS; }
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m,
+                            int n, int k, const void* alpha, const void* a, cudaDataType_t a_type, int a_stride,
+                            const void* b, cudaDataType_t b_type, int b_stride, const void* beta, void* c,
+                            cudaDataType_t c_type, int c_stride, cublasComputeType_t /*compute*/, cublasGemmAlgo_t /*algorithm*/) {
+  require(a_operation == CUBLAS_OP_T && b_operation == CUBLAS_OP_N, "only transpose(A) * B is emulated");
+  if (!handle->has_workspace) Stream::forbid_in_capture("cuBLAS allocating its workspace");
+  const bool has_known_types = a_type == b_type && (c_type == a_type || c_type == CUDA_R_32F);
+  if (!has_known_types || m <= 0 || n <= 0 || k <= 0 || a_stride < k || b_stride < k || c_stride < m) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  handle->stream->enqueue_work(std::bind_front(multiply, *static_cast<const float*>(alpha), columns_of(a, a_type, k, m, a_stride),
+                                               columns_of(b, b_type, k, n, b_stride), *static_cast<const float*>(beta),
+                                               columns_of(c, c_type, m, n, c_stride)));
+  return CUBLAS_STATUS_SUCCESS;
+}

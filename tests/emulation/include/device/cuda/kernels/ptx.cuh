@@ -1,0 +1,28 @@
+#pragma once
+
+// Takes the place of the file of this name in src/, which says what these do.
+
+#include <cuda_runtime.h>
+
+#include "core/dtype.h"
+#include "emulation/block.h"
+
+namespace shoal::cuda {
+
+template <typename Layout>
+Layout& shared_memory() {
+  return *static_cast<Layout*>(emulation::shared_memory(sizeof(Layout)));
+}
+
+inline uint4 load_once(const uint4* address) { return *address; }
+inline uint32_t pack_bf16(float first, float second) { return float_to_bf16(first) | (uint32_t{float_to_bf16(second)} << 16); }
+inline float widen_f16(uint16_t bits) { return f16_to_float(bits); }
+
+void multiply_add(const uint4& a, const uint2& b, float4& c);
+uint4 load_matrices(const void* row);
+uint4 load_matrices_transposed(const void* row);
+
+using emulation::finish_copies;
+using emulation::start_copy;
+
+}  // namespace shoal::cuda
