@@ -6,5 +6,14 @@ add_executable(kernel-bench kernel_bench.cpp)
 target_link_libraries(kernel-bench PRIVATE
   shoal_bandwidth shoal_cluster shoal_cpu shoal_test_support benchmark::benchmark)
 
+add_library(shoal_bench STATIC figures.cpp requests.cpp)
+target_link_libraries(shoal_bench PUBLIC shoal_engine)
+
 add_executable(model-bench model_bench.cpp)
-target_link_libraries(model-bench PRIVATE shoal_bandwidth shoal_engine)
+target_link_libraries(model-bench PRIVATE shoal_bandwidth shoal_bench)
+
+add_executable(gpu-kernel-bench gpu_kernel_bench.cpp)
+target_link_libraries(gpu-kernel-bench PRIVATE shoal_bench shoal_test_support)
+
+add_executable(gpu-model-bench gpu_model_bench.cpp)
+target_link_libraries(gpu-model-bench PRIVATE shoal_bench)

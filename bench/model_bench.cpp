@@ -3,13 +3,13 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "bandwidth.h"
 #include "checkpoint/inventory.h"
 #include "core/units.h"
 #include "engine/session.h"
+#include "figures.h"
 #include "plan/footprint.h"
+#include "requests.h"
 
 namespace shoal::bench {
 namespace {
@@ -48,60 +48,33 @@ Work work_of(const std::string& name) {
   return work;
 }
 
-struct Timing {
-  double prefill_seconds = 0;
-  double decode_seconds = 0;
-};
-
-Timing time_request(const Frontend& frontend, Coordinator& coordinator) {
-  Request request = {.options = {.max_tokens = kDecodedTokens + 1, .temperature = 0, .ignore_eos = true}};
-  for (int32_t i = 0; i < kPromptTokens; ++i) request.input_ids.push_back(i);
-  Timing timing;
-  const Stopwatch clock;
-  const auto on_token = [&](std::string_view /*text*/) {
-    if (timing.prefill_seconds == 0) timing.prefill_seconds = clock.seconds();
-  };
-  coordinator.submit(frontend.prepare(request), {on_token, [](const Result& /*result*/) {}});
-  coordinator.finish();
-  timing.decode_seconds = clock.seconds() - timing.prefill_seconds;
-  return timing;
-}
-
-void print_row(std::string_view label, std::vector<double> values,
-               std::optional<double> target = std::nullopt) {
-  std::ranges::sort(values);
-  const double median = values[values.size() / 2];
-  fmt::print("{:<26}{:>9.2f}   ({:.2f} to {:.2f})", label, median, values.front(), values.back());
-  if (target) fmt::print("   target {}: {}", *target, median >= *target ? "met" : "MISSED");
-  fmt::print("\n");
-}
-
 void measure(const std::string& model, int threads, const Frontend& frontend, Coordinator& coordinator) {
   const Work work = work_of(model);
+  const Load load = {1, kPromptTokens, kDecodedTokens};
   const BandwidthProbe probe;
-  time_request(frontend, coordinator);
+  time_requests(load, frontend, coordinator);
   std::vector<double> read_rates;
   std::vector<Timing> timings;
   for (int round = 0; round < kRounds; ++round) {
-    timings.push_back(time_request(frontend, coordinator));
+    timings.push_back(time_requests(load, frontend, coordinator));
     constexpr int kReads = 8;
     const Stopwatch clock;
     for (int i = 0; i < kReads; ++i) probe.read(threads);
     read_rates.push_back(kReads * BandwidthProbe::kBytes / clock.seconds() / 1e9);
   }
-  const auto each_round = [&](auto figure) {
+  const auto each_round = [&](auto value_of) {
     std::vector<double> values(kRounds);
-    for (int round = 0; round < kRounds; ++round) values[round] = figure(timings[round], read_rates[round]);
+    for (int round = 0; round < kRounds; ++round) values[round] = value_of(timings[round], read_rates[round]);
     return values;
   };
-  const double decoded_gigabytes = kDecodedTokens * work.bytes_per_token / 1e9;
-  fmt::print("medians of {} rounds; a token reads {:.3f} GB\n", kRounds, work.bytes_per_token / 1e9);
+  const double token_gigabytes = work.bytes_per_token / 1e9;
+  fmt::print("medians of {} rounds; a token reads {:.3f} GB\n", kRounds, token_gigabytes);
   print_row("plain reading, GB/s", read_rates);
-  print_row("decode, tok/s", each_round([](Timing t, double) { return kDecodedTokens / t.decode_seconds; }));
+  print_row("decode, tok/s", each_round([](Timing t, double) { return t.decode_rate; }));
   print_row("decode, GB/s",
-            each_round([&](Timing t, double) { return decoded_gigabytes / t.decode_seconds; }));
+            each_round([&](Timing t, double) { return token_gigabytes * t.decode_rate; }));
   print_row("decode / reading",
-            each_round([&](Timing t, double read) { return decoded_gigabytes / t.decode_seconds / read; }),
+            each_round([&](Timing t, double read) { return token_gigabytes * t.decode_rate / read; }),
             kDecodeTarget);
   print_row("prefill of 128, tok/s",
             each_round([](Timing t, double) { return kPromptTokens / t.prefill_seconds; }));
@@ -113,16 +86,14 @@ void measure(const std::string& model, int threads, const Frontend& frontend, Co
 }  // namespace
 }  // namespace shoal::bench
 
-int main(int argc, char** argv) try {
-  if (argc < 2) throw std::invalid_argument("usage: model-bench MODEL [THREADS]");
-  const int threads = argc > 2 ? std::stoi(argv[2]) : 2;
-  shoal::Job job;
-  shoal::Session session(job, {.model = argv[1], .threads = threads});
-  session.run([&](shoal::Coordinator& coordinator) {
-    shoal::bench::measure(argv[1], threads, session.frontend(), coordinator);
+int main(int argc, char** argv) {
+  return shoal::Job::run([&](shoal::Job& job) {
+    if (argc < 2) shoal::fail("usage: model-bench MODEL [THREADS]");
+    const int threads = argc > 2 ? std::stoi(argv[2]) : 2;
+    shoal::Session session(job, {.model = argv[1], .device = shoal::DeviceChoice::cpu, .threads = threads});
+    session.run([&](shoal::Coordinator& coordinator) {
+      shoal::bench::measure(argv[1], threads, session.frontend(), coordinator);
+    });
+    return 0;
   });
-} catch (const std::exception& error) {
-  std::fputs(error.what(), stderr);
-  std::fputc('\n', stderr);
-  return shoal::kExitBadInput;
 }

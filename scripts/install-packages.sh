@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing, as root or through sudo.
-# Usage: scripts/install-packages.sh [build] [python] [tests] [lint]
+# Usage: scripts/install-packages.sh [build] [python] [tests] [bundle] [lint]
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -10,6 +10,7 @@ declare -A packages=(
            nlohmann-json3-dev"
   [python]="ca-certificates python3 python3-venv"
   [tests]="libbenchmark-dev libboost-context1.81-dev libgmock-dev libgtest-dev librapidcheck-dev"
+  [bundle]="binutils xz-utils"
   [lint]="clang-format-19 clang-tidy-19 git libomp-19-dev shellcheck"
 )
 

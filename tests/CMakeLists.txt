@@ -1,52 +1,71 @@
-add_library(shoal_test_support STATIC support/files.cpp support/random_data.cpp)
+add_library(shoal_test_support STATIC support/backends.cpp support/files.cpp support/random_data.cpp)
 target_include_directories(shoal_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(shoal_test_support PUBLIC shoal_checkpoint GTest::gtest GTest::gmock rapidcheck)
+target_link_libraries(shoal_test_support PUBLIC shoal_backend shoal_checkpoint GTest::gtest GTest::gmock rapidcheck)
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS SHOAL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+add_subdirectory(emulation)
 
 # Everything stays on this machine, whatever its cores and whoever the user.
 set(test_environment
   RC_PARAMS=seed=1 SHOAL_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
   OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_plm=isolated OMPI_MCA_oob_tcp_if_include=lo
-  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader)
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader NCCL_SOCKET_IFNAME=lo)
 
 function(shoal_add_test name label)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS ${label} ENVIRONMENT "${test_environment}" TIMEOUT 1200)
 endfunction()
 
-# shoal_test(FOLDER [RANKS counts...] SOURCES files... LIBRARIES targets...) makes the GoogleTest program
+# Cases for a real GPU are a test of their own, so that CTest shows when they are skipped.
+function(shoal_add_suite name has_gpu_cases)
+  shoal_add_test(${name} unit ${ARGN} --gtest_filter=-*/Gpu*)
+  if(has_gpu_cases)
+    shoal_add_test(${name}-gpu gpu ${ARGN} --gtest_filter=*/Gpu*)
+    set_tests_properties(${name}-gpu PROPERTIES SKIP_REGULAR_EXPRESSION "no GPU: ")
+  endif()
+endfunction()
+
+# shoal_test(FOLDER [GPU] [RANKS counts...] SOURCES files... LIBRARIES targets...) makes the GoogleTest program
 # FOLDER-test. With RANKS it also runs under mpirun, and brings its own main.
 function(shoal_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS;SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GPU" "" "RANKS;SOURCES;LIBRARIES")
   list(TRANSFORM arg_SOURCES PREPEND ${name}/)
   add_executable(${name}-test ${arg_SOURCES})
   target_link_libraries(${name}-test PRIVATE shoal_test_support GTest::gtest_main ${arg_LIBRARIES})
   # Test bodies take three times as long to compile when optimised.
   target_compile_options(${name}-test PRIVATE -O0)
-  shoal_add_test(${name} unit ${name}-test)
+  if(arg_GPU)
+    add_dependencies(${name}-test shoal-cuda-emulated shoal)  # for their CUDA libraries
+  endif()
+  shoal_add_suite(${name} ${arg_GPU} $<TARGET_FILE:${name}-test>)
   foreach(ranks IN LISTS arg_RANKS)
-    shoal_add_test(${name}-on-${ranks} unit ${MPIEXEC_EXECUTABLE} -np ${ranks} $<TARGET_FILE:${name}-test>)
+    shoal_add_suite(${name}-on-${ranks} ${arg_GPU} ${MPIEXEC_EXECUTABLE} -np ${ranks} $<TARGET_FILE:${name}-test>)
   endforeach()
 endfunction()
-
-add_subdirectory(emulation)
 
 shoal_test(core SOURCES core_test.cpp)
 shoal_test(checkpoint SOURCES files_test.cpp)
 shoal_test(text SOURCES chat_template_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)
 shoal_test(plan SOURCES plan_test.cpp LIBRARIES shoal_cluster shoal_models)
-shoal_test(device SOURCES attention_test.cpp linear_test.cpp rig.cpp rows_test.cpp LIBRARIES shoal_cpu)
-shoal_test(comm RANKS 2 5 SOURCES comm_test.cpp LIBRARIES shoal_cluster)
+shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp rig.cpp rows_test.cpp LIBRARIES shoal_cpu)
+shoal_test(comm GPU RANKS 2 5 SOURCES comm_test.cpp LIBRARIES shoal_cluster)
+shoal_test(emulation SOURCES emulation_test.cpp LIBRARIES shoal_emulation)
+target_include_directories(emulation-test BEFORE PRIVATE emulation/include)
 shoal_test(loader SOURCES slicing_test.cpp LIBRARIES shoal_loader shoal_plan)
 shoal_test(models SOURCES molmo_test.cpp tables_test.cpp LIBRARIES shoal_image shoal_models)
-shoal_test(engine SOURCES reply_test.cpp scheduler_test.cpp token_choice_test.cpp LIBRARIES shoal_engine)
+shoal_test(engine
+  SOURCES bucket_test.cpp reply_test.cpp scheduler_test.cpp token_choice_test.cpp LIBRARIES shoal_engine)
 
 # The Python tests drive `shoal` and this program.
 add_executable(text-probe text/probe.cpp)
 target_link_libraries(text-probe PRIVATE shoal_text)
 target_compile_options(text-probe PRIVATE -O0)
+
+add_executable(reference-check references/reference_check.cpp)
+target_link_libraries(reference-check PRIVATE shoal_checkpoint)
+target_compile_options(reference-check PRIVATE -O0)
 
 file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
 foreach(file IN LISTS python_tests)

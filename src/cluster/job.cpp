@@ -33,6 +33,17 @@ struct Job::Failure {
   std::string message;
 };
 
+int Job::run(const std::function<int(Job&)>& action) noexcept try {
+  Job job;
+  try {
+    return action(job);
+  } catch (const std::exception& error) {
+    return job.give_up(error);
+  }
+} catch (const std::exception& error) {
+  return Failure::of(error).report();
+}
+
 Job::Job() : mpi_(MpiWorld::is_launched() ? std::make_unique<MpiWorld>() : nullptr), everyone_(split(0)) {}
 
 Job::~Job() {

@@ -19,6 +19,10 @@ class MpiWorld;
 // MPI is never started. Methods marked collective are called by all ranks, in the same order.
 class Job {
  public:
+  // The body of a program's `main`: runs `action` in a job, and turns an exception into a message and an exit
+  // code.
+  static int run(const std::function<int(Job&)>& action) noexcept;
+
   Job();
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
@@ -48,9 +52,6 @@ class Job {
   // Collective. Null if there is no other rank.
   std::unique_ptr<Mailbox> open_mailbox();
 
-  // For an exception that ends the program: logs it once for the whole job and returns the exit code. If the
-  // other ranks do not know of it, this aborts.
-  int give_up(const std::exception& error);
   // Ends every rank at once. For failures in the middle of a step, which the others cannot be told of.
   // `clean_up` runs first, and may hang.
   [[noreturn]] void abort(const std::exception& error, const std::function<void()>& clean_up = [] {});
@@ -58,6 +59,9 @@ class Job {
  private:
   struct Failure;
 
+  // Logs the error once for the whole job and returns the exit code. If the other ranks do not know of it, this
+  // aborts.
+  int give_up(const std::exception& error);
   // Collective. The exit code is 0 if no rank failed.
   Failure first_failure(const std::function<void()>& action);
 

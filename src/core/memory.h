@@ -25,6 +25,8 @@ class Memory {
 
   int64_t size() const { return size_; }
   std::span<std::byte> bytes() const { return {data_.get(), static_cast<size_t>(size_)}; }
+  // It keeps all of this alive.
+  Memory part(Range range) const { return {{data_, data_.get() + range.begin}, range.size()}; }
   template <typename T = std::byte>
   T* data() const {
     return reinterpret_cast<T*>(data_.get());

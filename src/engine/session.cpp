@@ -94,11 +94,12 @@ void Session::abort(const std::exception& error) {
 }
 
 void Session::run(const std::function<void(Coordinator&)>& drive) {
+  const RankPlan& mine = plan_.ranks[job_.rank()];
   std::unique_ptr<Device> device;
   job_.together([&] {
     device = hardware_.backend->make_device({.precision = options_.precision,
                                              .threads = hardware_.threads,
-                                             .scratch_bytes = plan_.ranks[job_.rank()].kernel_bytes,
+                                             .scratch_bytes = mine.kernel_bytes, .planned_bytes = mine.total_bytes(),
                                              .records = !options_.enforce_eager});
     if (job_.rank() == 0) log_start(*device);
   });

@@ -7,10 +7,23 @@ namespace shoal {
 namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
-// Expanded weights for products of 4,096 x 29,568, which fill a large GPU, and cuBLAS's workspace.
-constexpr int64_t kGpuKernelBytes = int64_t{288} << 20;
-// A GPU rounds a large allocation up to 2 MiB, and so loses half of that on average.
-constexpr int64_t kGpuRoundingBytes = int64_t{1} << 20;
+
+// Expanded weights and cuBLAS's workspace. Long steps get room for 4,096 rows of Molmo-72B's widest matrix,
+// whose product fills a large GPU.
+int64_t gpu_kernel_bytes(const Limits& limits) {
+  constexpr int64_t kBytesPerToken = 144 << 10;
+  return std::clamp<int64_t>(limits.max_step_tokens, 512, 2048) * kBytesPerToken;
+}
+
+// A GPU pads a 4-bit slice of `bytes` to tiles of 16 rows, and adds a header to each and tables to the whole.
+int64_t gpu_tiling_bytes(const Slice& slice, int64_t bytes) {
+  constexpr int64_t kTileRows = 16;
+  constexpr int64_t kHeaderBytes = 24;
+  constexpr int64_t kTableBytes = 8 << 10;
+  int64_t rows = 0;
+  for (const Range& run : slice.rows) rows += round_up(run.size(), kTileRows);
+  return ((rows - slice.row_count()) * (bytes / slice.row_count())) + (rows / kTileRows * kHeaderBytes) + kTableBytes;
+}
 
 struct ScratchBytes {
   int64_t all = 0;
@@ -48,7 +61,7 @@ void measure_workspace(const ModelDescription& model, const Limits& limits, bool
   }
   const int64_t page_table = limits.kv_pages * int64_t{sizeof(int32_t)};
   rank.arena_bytes = scratch.all + page_table;
-  rank.kernel_bytes = is_gpu ? kGpuKernelBytes : scratch.widest;
+  rank.kernel_bytes = is_gpu ? gpu_kernel_bytes(limits) : scratch.widest;
   rank.workspace_bytes = rank.arena_bytes + rank.kernel_bytes + held;
 }
 
@@ -87,17 +100,19 @@ int64_t kv_bytes_per_token(const ModelDescription& model, Range layers, const Sh
 void measure_rank(const ModelDescription& model, std::span<const Storage> storage, const Limits& limits,
                   bool is_gpu, RankPlan& rank) {
   std::set<std::string_view> files;
-  int64_t large_allocations = rank.stage.layers.size();  // the caches
+  int64_t tiling_bytes = 0;
   for (size_t id = 0; id < model.tensors.size(); ++id) {
     if (!model.tensors[id].site.is_in(rank.stage)) continue;
     const int64_t bytes = slice_bytes(model.tensors[id], storage[id], rank.shard);
     rank.weight_bytes += bytes;
-    if (bytes > kGpuRoundingBytes) ++large_allocations;
+    if (is_gpu && bytes > 0 && storage[id].quantization) {
+      tiling_bytes += gpu_tiling_bytes(slice_of(model.tensors[id], rank.shard), bytes);
+    }
     if (bytes > 0) files.insert(storage[id].files.begin(), storage[id].files.end());
   }
   rank.files = {files.begin(), files.end()};
   measure_workspace(model, limits, is_gpu, rank);
-  if (is_gpu) rank.workspace_bytes += large_allocations * kGpuRoundingBytes;
+  rank.workspace_bytes += tiling_bytes;
 }
 
 }  // namespace shoal

@@ -46,7 +46,7 @@ struct RankPlan {
   int64_t kv_bytes = 0;
   int64_t arena_bytes = 0;      // for the layers' activations
   int64_t kernel_bytes = 0;     // for the device's own use
-  int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's rounding
+  int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's padding
   std::vector<std::string> files;
 
   int64_t total_bytes() const { return weight_bytes + kv_bytes + workspace_bytes; }

@@ -4,9 +4,10 @@
 
 #include <numeric>
 
-#include "cluster/job.h"
+#include "cluster/hardware.h"
 #include "comm/backoff.h"
 #include "core/error.h"
+#include "support/backends.h"
 #include "support/files.h"
 
 namespace shoal::testing {
@@ -18,42 +19,103 @@ Job* job = nullptr;
 
 // Either side of the size at which MPI stops buffering and waits for the receiver.
 constexpr std::array<int64_t, 2> kSizes = {3, 300'000};
+constexpr int64_t kFloatBytes = sizeof(float);
 
-TEST(Communicator, SumsOverItsGroupOnly) {
-  const std::unique_ptr<Communicator> group = job->split(job->rank() % 2);
+class OnEveryBackend : public ::testing::TestWithParam<BackendKind> {
+ protected:
+  void SetUp() override {
+    if (GetParam() != BackendKind::gpu) {
+      backend = open_backend(GetParam());
+    } else if (Hardware hardware = Hardware::choose(*job, {}); hardware.gpu != nullptr) {
+      backend = std::move(hardware.backend);
+    } else {
+      GTEST_SKIP() << "no GPU: " << hardware.why_no_gpu;
+    }
+    device = backend->make_device({.precision = Precision::f32, .scratch_bytes = 1 << 20});
+  }
+
+  std::unique_ptr<Communicator> split(int color) const { return backend->connect(job->split(color)); }
+
+  Tensor upload(const std::vector<float>& values) {
+    const Memory& memory = held.emplace_back(device->allocate(std::ssize(values) * kFloatBytes));
+    device->upload(std::as_bytes(std::span(values)), memory.data());
+    return Tensor::of(memory.data<float>(), 1, std::ssize(values));
+  }
+  Tensor filled(int64_t count, int value) { return upload(std::vector(count, static_cast<float>(value))); }
+  std::vector<float> download(Tensor tensor) const {
+    std::vector<float> values(tensor.cols);
+    device->download(tensor.data, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Device> device;
+  std::vector<Memory> held;
+};
+
+INSTANTIATE_TEST_SUITE_P(Communicators, OnEveryBackend,
+                         ::testing::Values(BackendKind::cpu, BackendKind::emulated, BackendKind::gpu),
+                         [](const auto& chosen) { return name_of(chosen.param); });
+
+TEST_P(OnEveryBackend, SumsOverItsGroupOnly) {
+  const std::unique_ptr<Communicator> group = split(job->rank() % 2);
   EXPECT_EQ(group->rank(), job->rank() / 2);
   float sum = 0;
   for (int rank = job->rank() % 2; rank < job->size(); rank += 2) sum += static_cast<float>(rank + 1);
   for (const int64_t size : kSizes) {
-    std::vector<float> values(size, static_cast<float>(job->rank() + 1));
-    group->all_reduce(Tensor::of(values.data(), 3, size / 3));
-    EXPECT_THAT(values, Each(sum));
+    const Tensor values = filled(size, job->rank() + 1);
+    group->all_reduce(Tensor::of(values.row(0), 3, size / 3));
+    EXPECT_THAT(download(values), Each(sum));
   }
 }
 
-TEST(Communicator, GathersInOrderOfRank) {
-  std::vector<int> ranks(job->size());
+TEST_P(OnEveryBackend, GathersInOrderOfRank) {
+  std::vector<float> ranks(job->size());
   std::iota(ranks.begin(), ranks.end(), 0);
-  EXPECT_EQ(job->all_gather(job->rank()), ranks);
+  const std::unique_ptr<Communicator> group = split(0);
+  const Tensor all = filled(job->size(), -1);
+  group->all_gather(filled(1, job->rank()).data, kFloatBytes, all.data);
+  EXPECT_EQ(download(all), ranks);
 }
 
-TEST(Communicator, BroadcastsFromAnyRank) {
-  const std::unique_ptr<Communicator> group = job->split(0);
+TEST_P(OnEveryBackend, BroadcastsFromAnyRank) {
+  const std::unique_ptr<Communicator> group = split(0);
   for (int root = 0; root < group->size(); ++root) {
-    int value = group->rank();
-    group->broadcast(&value, sizeof(value), root);
-    EXPECT_EQ(value, root);
+    const Tensor value = filled(1, group->rank());
+    group->broadcast(value.data, kFloatBytes, root);
+    EXPECT_THAT(download(value), Each(root));
   }
 }
 
-TEST(Communicator, PassesValuesDownAPipeline) {
-  const std::unique_ptr<Communicator> line = job->split(0);
+TEST_P(OnEveryBackend, PassesValuesDownAPipeline) {
+  const std::unique_ptr<Communicator> line = split(0);
   for (const int64_t size : kSizes) {
-    std::vector<char> hops(size);
-    if (line->rank() > 0) line->receive(hops.data(), size, line->rank() - 1);
-    EXPECT_THAT(hops, Each(line->rank()));
-    for (char& count : hops) ++count;
-    if (line->rank() + 1 < line->size()) line->send(hops.data(), size, line->rank() + 1);
+    const Tensor hops = filled(size, 0);
+    if (line->rank() > 0) line->receive(hops.data, size * kFloatBytes, line->rank() - 1);
+    device->add(filled(size, 1), hops);
+    if (line->rank() + 1 < line->size()) line->send(hops.data, size * kFloatBytes, line->rank() + 1);
+    EXPECT_THAT(download(hops), Each(line->rank() + 1));
+  }
+}
+
+// As a decode step does, with two groups and kernels between their calls.
+TEST_P(OnEveryBackend, RepeatsCallsInOrderWithKernels) {
+  const std::unique_ptr<Communicator> group = split(0);
+  const std::unique_ptr<Communicator> line = split(0);
+  const Tensor one = filled(64, 1);
+  const Tensor value = filled(64, 0);
+  const Tensor passed = filled(64, 0);
+  int expected = 0;
+  for (int step = 0; step < 4; ++step) {
+    device->repeat(1, [&] {
+      device->add(one, value);
+      group->all_reduce(value);
+      if (line->rank() > 0) line->receive(passed.data, passed.cols * kFloatBytes, line->rank() - 1);
+      if (line->rank() + 1 < line->size()) line->send(value.data, value.cols * kFloatBytes, line->rank() + 1);
+    });
+    expected = (expected + 1) * group->size();
+    EXPECT_THAT(download(value), Each(static_cast<float>(expected)));
+    EXPECT_THAT(download(passed), Each(static_cast<float>(line->rank() > 0 ? expected : 0)));
   }
 }
 

@@ -1,18 +1,20 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <complex>
 #include <numeric>
 
+#include "core/random.h"
 #include "device/rig.h"
 
 namespace shoal::testing {
 namespace {
 
 struct Inputs {
-  Inputs(const Heads& heads, int64_t query_rows, int64_t key_rows)
-      : queries(Floats::random(query_rows, heads.query_count * heads.size, 1)),
-        keys(Floats::random(key_rows, heads.kv_count * heads.size, 2)),
-        values(Floats::random(key_rows, heads.kv_count * heads.size, 3)) {}
+  Inputs(const Rig& rig, const Heads& heads, int64_t query_rows, int64_t key_rows)
+      : queries(rig.rounded(Floats::random(query_rows, heads.query_count * heads.size, 1))),
+        keys(rig.rounded(Floats::random(key_rows, heads.kv_count * heads.size, 2))),
+        values(rig.rounded(Floats::random(key_rows, heads.kv_count * heads.size, 3))) {}
 
   Floats queries;
   Floats keys;
@@ -39,6 +41,20 @@ void attend_by_definition(const Heads& heads, const Inputs& inputs, int64_t row,
   }
 }
 
+// Each head's halves are the real and imaginary parts of complex numbers, and so are the angles'.
+void rotate_by_definition(const Floats& angles, Floats& heads) {
+  const int64_t half = angles.cols / 2;
+  for (int64_t start = 0; start < std::ssize(heads.values); start += angles.cols) {
+    const float* turn = &angles.values[start / heads.cols * angles.cols];
+    float* head = &heads.values[start];
+    for (int64_t i = 0; i < half; ++i) {
+      const std::complex<float> turned = std::complex(head[i], head[half + i]) * std::complex(turn[i], turn[half + i]);
+      head[i] = turned.real();
+      head[half + i] = turned.imag();
+    }
+  }
+}
+
 // Scores are scaled up, so that a few keys dominate and a wrong one shows.
 std::vector<Heads> every_head_layout() {
   const auto sharp = [](int64_t size) { return 6 / std::sqrt(static_cast<float>(size)); };
@@ -51,14 +67,15 @@ std::vector<Heads> every_head_layout() {
            .group = 7,
            .first_in_group = 4,
            .score_scale = sharp(64)},
+          {.query_count = 16, .kv_count = 2, .size = 128, .group = 8, .score_scale = sharp(128)},
           {.query_count = 1, .kv_count = 1, .size = 6, .score_scale = sharp(6)}};
 }
 
-// A decode token, a whole prompt and a later chunk of one, on pages in reverse order.
+// Sequences on pages in reverse order.
 struct RaggedBatch {
-  RaggedBatch() {
+  explicit RaggedBatch(const std::vector<std::pair<int32_t, int32_t>>& tokens_and_contexts) {
     int32_t next_page = kPageCount;
-    for (const auto& [tokens, context] : {std::pair{1, 131}, {37, 37}, {1, 1}, {20, 84}, {1, 64}}) {
+    for (const auto& [tokens, context] : tokens_and_contexts) {
       sequences.push_back({query_rows, tokens, context, static_cast<int32_t>(pages.size())});
       query_rows += tokens;
       for (int32_t position = 0; position < context; ++position) {
@@ -82,31 +99,91 @@ struct RaggedBatch {
     return output;
   }
 
-  static constexpr int32_t kPageCount = 14;
+  // Unused slots hold NaNs, as a failed request may leave them.
+  KvCache fill_cache(Rig& rig, const Heads& heads, const Floats& angles, const Inputs& inputs, Tensor queries) const {
+    const int64_t words = kPageCount * kPageTokens * 2 * inputs.keys.cols * size_of(rig->cache_dtype()) / 4;
+    const KvCache cache = {rig.upload(std::vector<int32_t>(words, -1)), rig->cache_dtype()};
+    rig->rotate_and_cache(heads, rig.upload(angles), {queries, rig.upload_activations(inputs.keys), rig.upload_activations(inputs.values)}, rig.upload(slots), cache);
+    return cache;
+  }
+
+  Floats attend(Rig& rig, const Heads& heads, int64_t window, const KvCache& cache, Tensor queries) const {
+    const Tensor output = rig.upload_activations(Floats::random(query_rows, queries.cols, 9));
+    rig->attend_cached(heads, window, {rig.upload(sequences), std::ssize(sequences), rig.upload(pages)}, cache, queries, output);
+    return rig.download(output);
+  }
+
+  static constexpr int32_t kPageCount = 42;
   int32_t query_rows = 0;
   std::vector<StepSequence> sequences;
   std::vector<int32_t> pages;
   std::vector<int32_t> slots;  // of every cached token, sequence after sequence
 };
 
-TEST_P(OnEveryDevice, PagedAttentionFollowsItsDefinition) {
-  const RaggedBatch batch;
-  const PagedBatch paged = {rig.upload(batch.sequences), std::ssize(batch.sequences),
-                            rig.upload(batch.pages)};
+Floats no_rotation(int64_t rows, int64_t head_size) {
+  Floats angles(rows, head_size);
+  for (int64_t row = 0; row < rows; ++row) std::fill_n(&angles.values[row * head_size], head_size / 2, 1);
+  return angles;
+}
+
+// A CPU rounds keys and values to float16. A GPU gets them as they are, and rounds weights and result.
+double paged_tolerance(const Rig& rig, bool is_exact) { return is_exact ? 1e-5 : std::max(3e-3, rig.rounding_error(1.5)); }
+
+void expect_the_definition(Rig& rig, bool is_exact, const RaggedBatch& batch) {
+  const int64_t key_rows = std::ssize(batch.slots);
   for (const Heads& heads : every_head_layout()) {
-    const Inputs inputs(heads, batch.query_rows, std::ssize(batch.slots));
-    // Unused slots hold NaNs, as a failed request may leave them.
-    const int64_t cache_values = RaggedBatch::kPageCount * kPageTokens * 2 * inputs.keys.cols;
-    const KvCache cache = {rig.upload(std::vector<int32_t>(cache_values, -1)), rig->cache_dtype()};
-    rig->write_cache(heads, rig.upload(inputs.keys), rig.upload(inputs.values), rig.upload(batch.slots),
-                     cache);
+    const Inputs inputs(rig, heads, batch.query_rows, key_rows);
+    const KvCache cache = batch.fill_cache(rig, heads, no_rotation(key_rows, heads.size), inputs,
+                                           rig.upload_activations(Floats(key_rows, inputs.queries.cols)));
     for (const int64_t window : {0, 1, 32, 45}) {
-      const Tensor output = rig.upload(Floats(batch.query_rows, inputs.queries.cols));
-      rig->attend_cached(heads, window, paged, cache, rig.upload(inputs.queries), output);
-      EXPECT_LE(largest_difference(rig.download(output), batch.by_definition(heads, window, inputs)),
-                is_exact() ? 1e-5 : 3e-3)
+      EXPECT_LE(largest_difference(batch.attend(rig, heads, window, cache, rig.upload_activations(inputs.queries)),
+                                   batch.by_definition(heads, window, inputs)),
+                paged_tolerance(rig, is_exact))
           << fmt::format("heads of {}, window {}", heads.size, window);
     }
+  }
+}
+
+// Decode tokens, a whole prompt and a later chunk of one.
+TEST_P(OnEveryDevice, PagedAttentionFollowsItsDefinition) {
+  expect_the_definition(rig, is_exact(), RaggedBatch({{1, 131}, {37, 37}, {1, 1}, {20, 84}, {1, 64}}));
+}
+
+// A GPU splits these contexts, into more parts than the short one has pages.
+TEST_P(OnEveryDevice, DecodingFollowsTheDefinitionOfAttention) {
+  expect_the_definition(rig, is_exact(), RaggedBatch({{1, 1100}}));
+  expect_the_definition(rig, is_exact(), RaggedBatch({{1, 33}, {1, 300}}));
+}
+
+TEST_P(OnEveryDevice, QueriesAndKeysAreRotatedAndValuesAreNot) {
+  const RaggedBatch batch({{40, 40}});
+  for (const Heads& heads : every_head_layout()) {
+    // Quarter turns, which round nothing.
+    Floats angles(batch.query_rows, heads.size);
+    const int64_t half = heads.size / 2;
+    for (int64_t i = 0; i < angles.rows * half; ++i) {
+      const uint64_t turns = random_bits(1, i);
+      angles.values[(i / half * heads.size) + (i % half) + (turns % 2 * half)] = turns % 4 < 2 ? 1 : -1;
+    }
+    const Inputs inputs(rig, heads, batch.query_rows, batch.query_rows);
+    const Tensor queries = rig.upload_activations(inputs.queries);
+    const Floats output = batch.attend(rig, heads, 0, batch.fill_cache(rig, heads, angles, inputs, queries), queries);
+    Inputs turned = inputs;
+    for (Floats* rotated : {&turned.queries, &turned.keys}) rotate_by_definition(angles, *rotated);
+    EXPECT_LE(largest_difference(output, batch.by_definition(heads, 0, turned)), paged_tolerance(rig, is_exact())) << "heads of " << heads.size;
+  }
+}
+
+TEST_P(OnEveryDevice, PaddingWritesNoCacheAndGivesZeros) {
+  if (!rig->records()) GTEST_SKIP() << "only recorded steps are padded";
+  RaggedBatch batch({{1, 1}, {1, 0}});
+  batch.slots.push_back(-1);
+  for (const Heads& heads : every_head_layout()) {
+    const Inputs inputs(rig, heads, 2, 2);
+    const Tensor queries = rig.upload_activations(inputs.queries);
+    const Floats output = batch.attend(rig, heads, 0, batch.fill_cache(rig, heads, no_rotation(2, heads.size), inputs, queries), queries);
+    EXPECT_EQ(output.values.front(), inputs.values.values.front());
+    EXPECT_THAT(std::vector(output.values.begin() + output.cols, output.values.end()), ::testing::Each(0));
   }
 }
 
@@ -114,15 +191,14 @@ TEST_P(OnEveryDevice, UnmaskedAttentionFollowsItsDefinition) {
   constexpr int64_t kGroups = 3;
   for (const Heads& heads : every_head_layout()) {
     for (const auto& [queries, keys] : {std::pair<int64_t, int64_t>{1, 4}, {50, 65}}) {
-      const Inputs inputs(heads, kGroups * queries, kGroups * keys);
+      const Inputs inputs(rig, heads, kGroups * queries, kGroups * keys);
       Floats expected(inputs.queries.rows, inputs.queries.cols);
-      const Tensor output = rig.upload(expected);
-      rig->attend(heads, kGroups, rig.upload(inputs.queries), rig.upload(inputs.keys),
-                  rig.upload(inputs.values), output);
+      const Tensor output = rig.upload_activations(expected);
+      rig->attend(heads, kGroups, rig.upload_activations(inputs.queries), rig.upload_activations(inputs.keys), rig.upload_activations(inputs.values), output);
       for (int64_t row = 0; row < expected.rows; ++row) {
         attend_by_definition(heads, inputs, row, deal(inputs.keys.rows, kGroups, row / queries), expected);
       }
-      EXPECT_LE(largest_difference(rig.download(output), expected), 1e-5) << "heads of " << heads.size;
+      EXPECT_LE(largest_difference(rig.download(output), expected), 1e-5 + rig.rounding_error(1.5)) << "heads of " << heads.size;
     }
   }
 }

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "device/device.h"
+#include "support/backends.h"
 #include "support/random_data.h"
 
 namespace shoal::testing {
@@ -15,7 +15,10 @@ namespace shoal::testing {
 // A device with helpers that move values to and from it, so that no test assumes host memory.
 class Rig {
  public:
-  explicit Rig(std::unique_ptr<Device> device) : device_(std::move(device)) {}
+  Rig() = default;
+  // Rows are spaced by `gap` NaNs, which show any reading past their ends.
+  Rig(std::unique_ptr<Backend> backend, std::unique_ptr<Device> device, int64_t gap)
+      : backend_(std::move(backend)), device_(std::move(device)), gap_(gap) {}
   // One thread of plain float32 loops.
   static Rig oracle();
 
@@ -34,20 +37,28 @@ class Rig {
     return values;
   }
 
-  // The rows are spaced by NaNs, which show any reading past their ends.
-  Tensor upload(const Floats& floats);
+  Tensor upload(const Floats& floats, DType dtype = DType::f32);
+  Tensor upload_activations(const Floats& floats) { return upload(floats, device_->activation_dtype()); }
   // Also fails the test if anything was written between the rows.
   Floats download(Tensor tensor);
 
+  // What becomes of these values as the device's activations.
+  Floats rounded(Floats floats) const;
+  // The most that this changes a value of up to `magnitude`.
+  double rounding_error(double magnitude) const;
+
  private:
+  std::unique_ptr<Backend> backend_;
   std::unique_ptr<Device> device_;
+  int64_t gap_ = 0;
   std::vector<Memory> held_;
 };
 
 struct DeviceCase {
   std::string name;
   Precision precision = Precision::fast;
-  std::function<std::unique_ptr<Device>()> make;
+  std::function<Rig()> make;
+  bool may_be_absent = false;
 };
 
 std::ostream& operator<<(std::ostream& out, const DeviceCase& device);
@@ -55,9 +66,10 @@ std::ostream& operator<<(std::ostream& out, const DeviceCase& device);
 // Runs on every device, instruction set and precision that this machine has.
 class OnEveryDevice : public ::testing::TestWithParam<DeviceCase> {
  protected:
+  void SetUp() override;
   bool is_exact() const { return GetParam().precision == Precision::f32; }
 
-  Rig rig{GetParam().make()};
+  Rig rig;
 };
 
 // NaN if either holds one.

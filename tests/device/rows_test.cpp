@@ -10,7 +10,7 @@ namespace {
 using ::testing::FloatNear;
 using ::testing::Pointwise;
 
-constexpr std::array<int64_t, 4> kWidths = {1, 16, 77, 1000};
+constexpr std::array<int64_t, 5> kWidths = {1, 16, 77, 1000, 8200};
 
 Floats row_of(std::vector<float> values) {
   Floats row(1, std::ssize(values));
@@ -52,6 +52,23 @@ TEST_P(OnEveryDevice, NormsMatchThePlainTwin) {
   }
 }
 
+TEST_P(OnEveryDevice, ANormCanAddToTheResidualStreamFirst) {
+  Rig oracle = Rig::oracle();
+  for (const int64_t width : kWidths) {
+    const Floats weight = Floats::random(1, width, 1);
+    const Floats update = Floats::random(3, width, 2);
+    Floats sum = Floats::random(3, width, 3);
+    const Tensor hidden = rig.upload(sum);
+    const Tensor output = rig.upload_activations(Floats(3, width));
+    const Normalization norm = {Normalization::rms, width, 1e-5F, rig.upload(weight.values)};
+    rig->add_and_normalize(rig.upload(update), hidden, norm, output);
+
+    std::ranges::transform(sum.values, update.values, sum.values.begin(), std::plus());
+    EXPECT_EQ(rig.download(hidden).values, sum.values);
+    EXPECT_LE(largest_difference(rig.download(output), normalized(oracle, norm, sum, weight, weight)), 1e-5 + rig.rounding_error(3)) << width;
+  }
+}
+
 TEST_P(OnEveryDevice, ActivationsComputeWorkedExamples) {
   const auto activated = [&](Activation activation) {
     const Tensor values = rig.upload(row_of({-1e4F, -1, 0, 2, 1e4F}));
@@ -70,13 +87,19 @@ TEST_P(OnEveryDevice, GatesMatchThePlainTwin) {
       Floats gate = Floats::random(20, width, 1);
       for (float& value : gate.values) value *= 12;
       const auto run = [&](Rig& on) {
-        const Tensor values = on.upload(Floats::random(20, width, 2));
-        on->gate(activation, on.upload(gate), values);
+        const Tensor values = on.upload_activations(rig.rounded(Floats::random(20, width, 2)));
+        on->gate(activation, on.upload_activations(rig.rounded(gate)), values);
         return on.download(values);
       };
-      EXPECT_LE(largest_difference(run(rig), run(oracle)), 1e-5) << width;
+      EXPECT_LE(largest_difference(run(rig), run(oracle)), 1e-5 + rig.rounding_error(12)) << width;
     }
   }
+}
+
+TEST_P(OnEveryDevice, ASoftCapBoundsLogits) {
+  const Tensor values = rig.upload(row_of({-1e4F, 0, 2, 1e4F}));
+  rig->soft_cap(4, values);
+  EXPECT_THAT(rig.download(values).values, is_near({-4, 0, 1.848469F, 4}));
 }
 
 TEST_P(OnEveryDevice, RotationPairsTheHalvesOfEachHead) {
@@ -85,7 +108,7 @@ TEST_P(OnEveryDevice, RotationPairsTheHalvesOfEachHead) {
   const float quarter_turn = std::acos(0.0F);
   rig->rotary_angles(rig.upload<float>({quarter_turn / 3, 0}), /*amplitude=*/2, rig.upload<int32_t>({3}),
                      angles);
-  rig->rotate(angles, heads);
+  rig->rotate_and_cache({.query_count = 2, .size = 4}, angles, {heads}, rig.upload<int32_t>({0}), {});
   EXPECT_THAT(rig.download(heads).values, is_near({-6, 4, 2, 8, -14, 12, 10, 16}));
 }
 
@@ -99,20 +122,34 @@ TEST_P(OnEveryDevice, RowsAreAddedWhereAsked) {
   EXPECT_THAT(rig.download(sum).values, is_near({40, 0, 20}));
 }
 
+TEST_P(OnEveryDevice, RepeatedOperationsSeeNewValues) {
+  const Tensor sum = rig.upload(Floats(1, 1));
+  const Tensor addend = rig.upload(Floats(1, 1));
+  int calls = 0;
+  for (const float value : {1.0F, 10.0F, 100.0F, 1000.0F}) {
+    rig->upload(std::as_bytes(std::span(&value, 1)), addend.data);
+    rig->repeat(7, [&] {
+      ++calls;
+      rig->add(addend, sum);
+    });
+  }
+  EXPECT_THAT(rig.download(sum).values, is_near({1111}));
+  EXPECT_EQ(calls, rig->records() ? 2 : 4);
+}
+
 struct Summarized {
   LogitSummary summary;
   std::vector<int32_t> best;
 };
 
-Summarized summarize(Rig& rig, const Floats& logits, const LogitQuery& query) {
+Summarized summarize(Rig& rig, const Floats& logits, const LogitQuery& query, int64_t count = 4) {
   constexpr int64_t kFirstToken = 100;
-  constexpr int64_t kCount = 4;
   LogitSummary* summary = rig.upload(std::vector<LogitSummary>(1));
-  Candidate* best = rig.upload(std::vector<Candidate>(kCount));
-  rig->summarize_logits(rig.upload(logits), kFirstToken, rig.upload(std::vector{query}), summary, kCount,
+  Candidate* best = rig.upload(std::vector<Candidate>(count));
+  rig->summarize_logits(rig.upload(logits), kFirstToken, rig.upload(std::vector{query}), summary, count,
                         best);
   Summarized result = {rig.download(summary, 1).front()};
-  for (const Candidate& candidate : rig.download(best, kCount)) result.best.push_back(candidate.token);
+  for (const Candidate& candidate : rig.download(best, count)) result.best.push_back(candidate.token);
   return result;
 }
 
@@ -122,6 +159,18 @@ TEST_P(OnEveryDevice, LogitsAreSummarizedWithTiesToTheLowerId) {
   EXPECT_EQ(result.summary.known_logit, 500);
   EXPECT_NEAR(result.summary.log_sum_exp, 501 + std::log(2 + std::exp(-1.0)), 1e-4);
   EXPECT_EQ(summarize(rig, Floats(1, 0), {}).summary.log_sum_exp, -std::numeric_limits<float>::infinity());
+}
+
+TEST_P(OnEveryDevice, TheBestOfManyLogitsMatchThePlainTwin) {
+  Floats logits = Floats::random(1, 40'000, 1);
+  for (float& logit : logits.values) logit = std::round(logit * 1000) / 100;  // so that many are equal
+  // On a GPU, these belong to one thread.
+  for (size_t i = 5; i < logits.values.size(); i += 1024) logits.values[i] = 11;
+  Rig oracle = Rig::oracle();
+  const Summarized result = summarize(rig, logits, {}, kMaxCandidates);
+  const Summarized expected = summarize(oracle, logits, {}, kMaxCandidates);
+  EXPECT_EQ(result.best, expected.best);
+  EXPECT_NEAR(result.summary.log_sum_exp, expected.summary.log_sum_exp, 1e-4);
 }
 
 TEST_P(OnEveryDevice, ANanAmongTheLogitsShows) {

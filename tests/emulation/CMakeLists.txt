@@ -7,6 +7,9 @@ target_link_libraries(shoal_emulation PUBLIC shoal_comm PRIVATE Boost::context)
 set_target_properties(shoal_emulation PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 # AddressSanitizer does not follow these fibers' stacks; guard pages take its place.
 target_compile_options(shoal_emulation PUBLIC -fno-sanitize=address PRIVATE -fopenmp-simd)
+# For kernels. A misaligned access stops one, as on a GPU.
+target_compile_options(shoal_emulation INTERFACE
+  -fsanitize=alignment -fsanitize-undefined-trap-on-error -fno-strict-aliasing -Wno-unknown-pragmas)
 set_source_files_properties(instructions.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 shoal_cuda_module(shoal_cuda_emulated)
@@ -14,9 +17,7 @@ shoal_cuda_module(shoal_cuda_emulated)
 target_include_directories(shoal_cuda_emulated BEFORE PRIVATE include)
 target_link_libraries(shoal_cuda_emulated PRIVATE shoal_emulation)
 set_target_properties(shoal_cuda_emulated PROPERTIES CXX_VISIBILITY_PRESET hidden)
-# A misaligned access stops a kernel, as on a GPU.
-set(kernel_options -fsanitize=alignment -fsanitize-undefined-trap-on-error -fno-strict-aliasing -Wno-unknown-pragmas)
-set_source_files_properties(${SHOAL_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${kernel_options}")
+set_source_files_properties(${SHOAL_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX)
 
 add_executable(shoal-cuda-emulated select.cpp)
 target_link_libraries(shoal-cuda-emulated PRIVATE shoal_cli)

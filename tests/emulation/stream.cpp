@@ -45,7 +45,8 @@ void Stream::enqueue(Operation operation) {
     capture_->operations.push_back(std::move(operation));
     return;
   }
-  if (std::ssize(queue_) == kMaxQueued) wait_for(enqueued() - (kMaxQueued / 2));
+  // NCCL launches from a thread of its own.
+  if (operation.communicator == nullptr && std::ssize(queue_) >= kMaxQueued) wait_for(enqueued() - (kMaxQueued / 2));
   queue_.push_back(std::move(operation.advance));
 }
 

@@ -40,7 +40,30 @@ TEST(Molmo72B, FitsAnyNumberOf24GibCardsButOne) {
       ::testing::AllOf(is_rejected_with("GiB short"), is_rejected_with("2 ranks of this size would do")));
 }
 
-TEST(Molmo72B, FitsTwo22GibCardsWith36Crops) { expect_to_fit(cards(2, 22), {.max_crops = 36}); }
+TEST(Molmo72B, FitsTwo22GibCardsWith36Crops) {
+  Cluster cluster = cards(2, 22);
+  for (const bool has_gpus : {false, true}) {
+    cluster.has_gpus = has_gpus;
+    expect_to_fit(cluster, {.max_crops = 36});
+  }
+}
+
+TEST(Molmo72B, GpusGetTheLongestStepsThatFit) {
+  const auto step_tokens = [](int64_t mebibytes, const EngineOptions& options = {}) {
+    return plan_molmo({2, 2, mebibytes << 20, /*has_gpus=*/true}, options).limits.max_step_tokens;
+  };
+  EXPECT_EQ(step_tokens(23'000), 2048);
+  EXPECT_EQ(step_tokens(21'200), 512);
+  EXPECT_EQ(step_tokens(23'000, {.max_num_batched_tokens = 100}), 100);
+  EXPECT_EQ(plan_molmo(cards(2, 24)).limits.max_step_tokens, 256);
+}
+
+TEST(Plan, AGpuHoldsFloat32WeightsAsBfloat16UnlessChecking) {
+  const std::vector<Storage> stored = {{DType::f32}};
+  EXPECT_EQ(held_storage(stored, {.has_gpus = true}, Precision::fast).front().dtype, DType::bf16);
+  EXPECT_EQ(held_storage(stored, {.has_gpus = true}, Precision::f32).front().dtype, DType::f32);
+  EXPECT_EQ(held_storage(stored, {}, Precision::fast).front().dtype, DType::f32);
+}
 
 // Of the checkpoint's 42.41 GB, one block of the tower (25 MB) is never used. Every rank of a tensor group
 // holds the nested group scales (17 MB), the norms (5 MB) and the tower's small tables whole.
@@ -124,6 +147,20 @@ TEST(Resources, ThePoorestNodeDecidesTheMemory) {
   const Cluster cluster = describe_cluster(std::vector{rich, rich, poor, poor});
   EXPECT_EQ(cluster.ranks_per_node, 2);
   EXPECT_EQ(cluster.memory_per_rank, 30);
+}
+
+TEST(Resources, RanksAreNumberedWithinTheirNodeInAnyOrderOfNodes) {
+  const std::vector<RankResources> ranks = {{{"a"}}, {{"b"}}, {{"a"}}, {{"b"}}, {{"b"}}};
+  std::vector<int> numbers(ranks.size());
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) numbers[rank] = local_rank(ranks, rank);
+  EXPECT_THAT(numbers, ::testing::ElementsAre(0, 0, 1, 1, 2));
+}
+
+TEST(Resources, RanksOnOneGpuShareItsMemory) {
+  const GpuState large = {{"a"}, 1000};
+  const GpuState small = {{"b"}, 600};
+  EXPECT_EQ(gpu_memory_per_rank(std::vector{large, small}, 0.5), 300);
+  EXPECT_EQ(gpu_memory_per_rank(std::vector{large, large, small}, 1), 500);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "references")
 from harness import MOLMO, REAL_MODEL  # noqa: E402
 
 

@@ -25,15 +25,18 @@ def from_lines(text):
     return [json.loads(line) for line in text.split("\n") if line]
 
 
-def command(*arguments, ranks=1, wrapper=()):
+def command(*arguments, ranks=1, wrapper=(), program="shoal"):
+    """`generate` keeps to CPUs unless a later flag says otherwise."""
+    if arguments[:1] == ("generate",):
+        arguments = ["generate", "--device", "cpu", *arguments[1:]]
     launcher = ["mpirun", "-q", "-np", ranks] if ranks > 1 else []
-    return [str(word) for word in [*launcher, *wrapper, BIN / "shoal", *arguments]]
+    return [str(word) for word in [*launcher, *wrapper, BIN / program, *arguments]]
 
 
-def shoal(*arguments, ranks=1, wrapper=(), stdin="", exit_code=0):
+def shoal(*arguments, stdin="", exit_code=0, **launch):
     """The finished process, whose output was valid UTF-8."""
     done = subprocess.run(
-        command(*arguments, ranks=ranks, wrapper=wrapper),
+        command(*arguments, **launch),
         input=stdin.encode(),
         capture_output=True,
         timeout=TIMEOUT,
@@ -47,9 +50,9 @@ def report(*arguments, exit_code=0):
     return json.loads(shoal(*arguments, "--json", exit_code=exit_code).stdout)
 
 
-def generate(model, requests, *flags, tp=1, pp=1, precision="f32", exit_code=0):
+def generate(model, requests, *flags, tp=1, pp=1, precision="f32", **options):
     arguments = ["--model", model, "--input", "-", "--tp", tp, "--pp", pp, "--precision", precision, *flags]
-    done = shoal("generate", *arguments, ranks=tp * pp, stdin=as_lines(requests), exit_code=exit_code)
+    done = shoal("generate", *arguments, ranks=tp * pp, stdin=as_lines(requests), **options)
     results = from_lines(done.stdout)
     assert len(results) == len(requests)
     return results

@@ -12,15 +12,15 @@ namespace {
 
 // Start-up and a first operation wait for the peers to connect. The first transfer between two stages also
 // waits for all that the earlier stages compute before it.
-constexpr double kConnectSeconds = 600;
-constexpr double kCloseSeconds = 30;
+constexpr std::chrono::seconds kCallPatience{600};
+constexpr std::chrono::seconds kClosePatience{30};
 constexpr std::chrono::milliseconds kWatchPeriod{250};
 
 bool is_failure(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
 
 std::string describe(ncclResult_t result) {
   if (result == ncclInProgress) {
-    return fmt::format("NCCL: no answer from the other ranks in {} s; check NCCL_SOCKET_IFNAME, and run with NCCL_DEBUG=INFO", kConnectSeconds);
+    return fmt::format("NCCL: no answer from the other ranks in {} s; check NCCL_SOCKET_IFNAME, and run with NCCL_DEBUG=INFO", kCallPatience.count());
   }
   const std::string_view detail = ncclGetLastError(nullptr);
   return fmt::format("NCCL: {}{}{}", ncclGetErrorString(result), detail.empty() ? "" : ": ", detail);
@@ -45,7 +45,7 @@ NcclGroup::NcclGroup(Communicator& host_group, Stream& stream) : stream_(stream)
   config.blocking = 0;
   const ncclResult_t started = ncclCommInitRankConfig(&handle_, host_group.size(), id, host_group.rank(), &config);
   // A half-made communicator is left to the end of the process, which follows.
-  check_nccl(settle(started, kConnectSeconds));
+  check_nccl(settle(started, kCallPatience));
   stream_.attach(*this);
   watchdog_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
@@ -55,8 +55,8 @@ NcclGroup::~NcclGroup() {
   stream_.detach(*this);
   stream_.forget_graphs();
   if (handle_ == nullptr) return;
-  const ExitDeadline deadline(std::chrono::seconds(2 * static_cast<int>(kCloseSeconds)), kExitStoppedEarly, "NCCL does not shut down");
-  if (state() == ncclSuccess && settle(ncclCommFinalize(handle_), kCloseSeconds) == ncclSuccess) {
+  const ExitDeadline deadline(2 * kClosePatience, kExitStoppedEarly, "NCCL does not shut down");
+  if (state() == ncclSuccess && settle(ncclCommFinalize(handle_), kClosePatience) == ncclSuccess) {
     ncclCommDestroy(handle_);
   } else {
     abort();
@@ -66,7 +66,7 @@ NcclGroup::~NcclGroup() {
 void NcclGroup::enqueue(const std::function<ncclResult_t(ncclComm_t, cudaStream_t)>& operation) {
   const std::lock_guard lock(mutex_);
   check_nccl(state());
-  check_nccl(settle(operation(handle_, stream_.get()), kConnectSeconds));
+  check_nccl(settle(operation(handle_, stream_.get()), kCallPatience));
 }
 
 void NcclGroup::poll() {
@@ -85,12 +85,12 @@ ncclResult_t NcclGroup::state() const {
   return asked == ncclSuccess ? state : asked;
 }
 
-ncclResult_t NcclGroup::settle(ncclResult_t result, double patience_seconds) const {
+ncclResult_t NcclGroup::settle(ncclResult_t result, std::chrono::seconds patience) const {
   if (is_failure(result)) return result;
   const Stopwatch waited;
   wait_until([&] {
     result = state();
-    return result != ncclInProgress || waited.seconds() > patience_seconds;
+    return result != ncclInProgress || waited.seconds() > static_cast<double>(patience.count());
   });
   return result;
 }
@@ -98,10 +98,12 @@ ncclResult_t NcclGroup::settle(ncclResult_t result, double patience_seconds) con
 // Behind a stuck transfer the launch queue fills, and a launch then blocks the thread that would poll.
 void NcclGroup::watch(const std::stop_token& stop) {
   while (sleep_unless_stopped(stop, kWatchPeriod)) {
-    std::unique_lock lock(mutex_, std::try_to_lock);
-    const ncclResult_t result = lock.owns_lock() && handle_ != nullptr ? state() : ncclSuccess;
-    if (!is_failure(result)) continue;
-    lock.unlock();
+    ncclResult_t result = ncclInProgress;  // if a call into NCCL never returns
+    if (const std::unique_lock lock(mutex_, kCallPatience); lock.owns_lock()) {
+      result = handle_ == nullptr ? ncclSuccess : state();
+      if (!is_failure(result)) continue;
+    }
+    // The rank's own thread gets time to abort in order.
     const ExitDeadline deadline(2 * kAbortPatience, kExitStoppedEarly, describe(result));
     sleep_unless_stopped(stop, 4 * kAbortPatience);
   }

@@ -2,9 +2,9 @@
 
 #include <nccl.h>
 
+#include <chrono>
 #include <functional>
 #include <mutex>
-#include <string>
 #include <thread>
 
 #include "comm/communicator.h"
@@ -31,11 +31,11 @@ class NcclGroup final : public Link {
  private:
   // These two need the mutex, once the watchdog runs.
   ncclResult_t state() const;
-  ncclResult_t settle(ncclResult_t result, double patience_seconds) const;
+  ncclResult_t settle(ncclResult_t result, std::chrono::seconds patience) const;
   void watch(const std::stop_token& stop);
 
   Stream& stream_;
-  std::mutex mutex_;  // NCCL allows one thread at a time
+  std::timed_mutex mutex_;  // NCCL allows one thread at a time
   ncclComm_t handle_ = nullptr;
   std::jthread watchdog_;
 };

@@ -21,7 +21,7 @@ cudaDataType_t type_of(const Tensor& tensor) {
 
 }  // namespace
 
-Blas::Blas(cudaStream_t stream, int64_t workspace_bytes) : workspace_(allocate_on_gpu(workspace_bytes)) {
+Blas::Blas(cudaStream_t stream, Memory workspace) : workspace_(std::move(workspace)) {
   cublasHandle_t handle = nullptr;
   check_blas(cublasCreate(&handle));
   handle_.reset(handle);

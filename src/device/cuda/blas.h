@@ -13,7 +13,7 @@ namespace shoal::cuda {
 class Blas {
  public:
   // With a workspace of ours, cuBLAS allocates nothing in a step.
-  Blas(cudaStream_t stream, int64_t workspace_bytes);
+  Blas(cudaStream_t stream, Memory workspace);
 
   // output = input * transpose(weights), plus what it held if `adds`. The factors have one dtype.
   void multiply(Tensor weights, Tensor input, Tensor output, bool adds) const;

@@ -17,8 +17,9 @@ class CudaDevice final : public Device {
         stream_(stream),
         options_(options),
         staging_(stream),
-        blas_(stream.get(), options.scratch_bytes / kScratchPartsPerBlasPart),
-        scratch_(allocate_on_gpu(options.scratch_bytes - (options.scratch_bytes / kScratchPartsPerBlasPart))),
+        reservation_(options.planned_bytes),
+        blas_(stream.get(), reservation_.take(options.scratch_bytes / kScratchPartsPerBlasPart)),
+        scratch_(reservation_.take(options.scratch_bytes - (options.scratch_bytes / kScratchPartsPerBlasPart))),
         queue_{stream.get(), gpu.properties.multiProcessorCount, scratch_.data(), scratch_.size()} {}
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
@@ -28,9 +29,9 @@ class CudaDevice final : public Device {
   DType activation_dtype() const override { return options_.precision == Precision::f32 ? DType::f32 : DType::bf16; }
   DType cache_dtype() const override { return activation_dtype(); }
 
-  Memory allocate(int64_t bytes) override { return allocate_on_gpu(bytes); }
+  Memory allocate(int64_t bytes) override { return reservation_.take(bytes); }
   std::unique_ptr<Weight> place(Matrix matrix) override {
-    return std::make_unique<CudaWeight>(matrix, activation_dtype(), options_.threads, staging_);
+    return std::make_unique<CudaWeight>(matrix, activation_dtype(), Uploader{staging_, reservation_, options_.threads});
   }
   void upload(std::span<const std::byte> source, void* destination) override { staging_.upload(source, destination); }
   void download(const void* source, std::span<std::byte> destination) override { staging_.download(source, destination); }
@@ -105,6 +106,7 @@ class CudaDevice final : public Device {
   Stream& stream_;
   DeviceOptions options_;
   Staging staging_;
+  Reservation reservation_;
   Blas blas_;
   Memory scratch_;
   Queue queue_;

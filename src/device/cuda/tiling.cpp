@@ -109,7 +109,7 @@ bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b) {
          book_of(*a.quantized) == book_of(*b.quantized);
 }
 
-TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, int threads, Staging& staging, Memory& memory) {
+TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& uploader, Memory& memory) {
   const MatrixPiece& form = pieces.front();
   const BlockScales& blocks = form.block_scales();
   const TileList list = list_tiles(pieces);
@@ -117,21 +117,23 @@ TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, int threads, Stagi
   const int64_t tiles = std::ssize(list.sources);
   const int64_t tile_code_bytes = kTileRows * form.row_bytes();
   const int64_t tile_scale_bytes = kTileRows * (form.width / blocks.span) * (blocks.nested ? 1 : int64_t{sizeof(float)});
+  // Kernels count in 32 bits.
+  expect(tiles * tile_code_bytes < int64_t{16} << 30, "a 4-bit matrix of under 16 GiB");
   const std::array<std::byte, size_t{kSpareBlocks} * kTileBlockBytes> spare = {};
   const auto headers = std::as_bytes(std::span(list.headers));
   const auto group_scales = std::as_bytes(std::span(list.group_scales));
-  memory = allocate_on_gpu((tiles * (tile_code_bytes + tile_scale_bytes)) + std::ssize(spare) + std::ssize(headers) +
+  memory = uploader.reservation.take((tiles * (tile_code_bytes + tile_scale_bytes)) + std::ssize(spare) + std::ssize(headers) +
                            int64_t{sizeof(book)} + std::ssize(group_scales));
 
   // The sections follow each other in order of falling alignment.
   std::byte* next = memory.data();
   const auto append = [&](std::span<const std::byte> bytes) -> const void* {
-    staging.upload(bytes, next);
+    uploader.staging.upload(bytes, next);
     return std::exchange(next, next + bytes.size());
   };
   const auto append_tiles = [&](int64_t tile_bytes, auto write) -> const void* {
-    staging.upload(tiles, tile_bytes, next, [&](Range run, std::byte* buffer) {
-#pragma omp parallel for num_threads(threads)
+    uploader.staging.upload(tiles, tile_bytes, next, [&](Range run, std::byte* buffer) {
+#pragma omp parallel for num_threads(uploader.threads)
       for (int64_t i = 0; i < run.size(); ++i) write(list.sources[run.begin + i], buffer + (i * tile_bytes));
     });
     return std::exchange(next, next + (tiles * tile_bytes));

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "device/cuda/tiling.h"
 
 namespace shoal::cuda {
 namespace {
@@ -27,17 +26,17 @@ void convert(const std::byte* source, DType from, int64_t count, DType to, int t
   }
 }
 
-DenseRows upload_dense(std::span<const MatrixPiece> pieces, DType dtype, int threads, Staging& staging, Memory& memory) {
+DenseRows upload_dense(std::span<const MatrixPiece> pieces, DType dtype, const Uploader& uploader, Memory& memory) {
   const int64_t first_output = pieces.front().first_output;
   const int64_t rows = pieces.back().first_output + pieces.back().rows - first_output;
   const int64_t width = pieces.front().width;
-  memory = allocate_on_gpu(rows * width * size_of(dtype));
+  memory = uploader.reservation.take(rows * width * size_of(dtype));
   const Tensor values = {memory.data(), rows, width, width, dtype};
   for (const MatrixPiece& piece : pieces) {
     expect(piece.output_step == 1, "dense rows in order");
-    staging.upload(piece.rows * width, size_of(dtype), values.address(piece.first_output - first_output, 0),
+    uploader.staging.upload(piece.rows * width, size_of(dtype), values.address(piece.first_output - first_output, 0),
                    [&](Range run, std::byte* buffer) {
-                     convert(piece.values.data() + (run.begin * size_of(piece.dtype)), piece.dtype, run.size(), dtype, threads, buffer);
+                     convert(piece.values.data() + (run.begin * size_of(piece.dtype)), piece.dtype, run.size(), dtype, uploader.threads, buffer);
                    });
   }
   return {first_output, values};
@@ -45,7 +44,7 @@ DenseRows upload_dense(std::span<const MatrixPiece> pieces, DType dtype, int thr
 
 }  // namespace
 
-CudaWeight::CudaWeight(const Matrix& matrix, DType activations, int threads, Staging& staging) : Weight(matrix) {
+CudaWeight::CudaWeight(const Matrix& matrix, DType activations, const Uploader& uploader) : Weight(matrix) {
   const auto held_dtype = [&](const MatrixPiece& piece) { return activations == DType::f32 ? piece.dtype : activations; };
   for (auto first = matrix.pieces.begin(); first != matrix.pieces.end();) {
     const auto end = std::find_if_not(first, matrix.pieces.end(), [&](const MatrixPiece& piece) {
@@ -53,9 +52,9 @@ CudaWeight::CudaWeight(const Matrix& matrix, DType activations, int threads, Sta
       return !piece.quantized && held_dtype(piece) == held_dtype(*first);
     });
     if (first->quantized) {
-      tiled_.push_back(upload_tiles({first, end}, threads, staging, memory_.emplace_back()));
+      tiled_.push_back(upload_tiles({first, end}, uploader, memory_.emplace_back()));
     } else {
-      dense_.push_back(upload_dense({first, end}, held_dtype(*first), threads, staging, memory_.emplace_back()));
+      dense_.push_back(upload_dense({first, end}, held_dtype(*first), uploader, memory_.emplace_back()));
     }
     first = end;
   }

@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "device/cuda/staging.h"
-#include "device/cuda/tiles.h"
+#include "device/cuda/tiling.h"
 #include "device/device.h"
 
 namespace shoal::cuda {
@@ -19,7 +18,7 @@ struct DenseRows {
 class CudaWeight final : public Weight {
  public:
   // Copies `matrix` and keeps nothing of it. Dense values become bfloat16 if `activations` are.
-  CudaWeight(const Matrix& matrix, DType activations, int threads, Staging& staging);
+  CudaWeight(const Matrix& matrix, DType activations, const Uploader& uploader);
 
   const std::vector<DenseRows>& dense() const { return dense_; }
   const std::vector<TiledMatrix>& tiled() const { return tiled_; }

@@ -12,7 +12,7 @@ inline constexpr int kHalfTile = kTileRows / 2;
 
 // The next block's codes are kWarpLanes further on.
 __device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int block, int lane = lane_index()) {
-  return static_cast<const uint4*>(matrix.codes) + (((int64_t{tile} * matrix.blocks) + block) * kWarpLanes) + lane;
+  return static_cast<const uint4*>(matrix.codes) + ((((tile * matrix.blocks) + block) * kWarpLanes) + lane);
 }
 
 // A scale each of rows g and g + 8, as loaded. Decoding is a step of its own, so that loads can run ahead.
@@ -23,7 +23,7 @@ struct StoredScales {
 
 __device__ inline StoredScales load_scales(const TiledMatrix& matrix, const TileHeader& header, int tile, int index,
                                            int g = quad_index()) {
-  const int64_t pair = (((int64_t{tile} * matrix.blocks * matrix.scales_per_block) + index) * kHalfTile) + g;
+  const int pair = (((tile * matrix.blocks * matrix.scales_per_block) + index) * kHalfTile) + g;
   if (!matrix.is_nested()) return {__ldg(static_cast<const float2*>(matrix.scales) + pair), 0};
   const uint32_t upper = header.first_index + (g * header.row_step) + index;
   const uint32_t lower = upper + (kHalfTile * header.row_step);
@@ -79,9 +79,9 @@ class PairTable {
   static constexpr uint32_t kEntryBytes = kWarpLanes * sizeof(uint32_t);
 
   __device__ uint32_t look_up(uint32_t word, int byte) const {
-    // One dot product of bytes picks the code, scales it to an entry and adds the lane's bank.
-    const uint32_t offset = __dp4a(word, kEntryBytes << (8 * byte), static_cast<uint32_t>(lane_index() * sizeof(uint32_t)));
-    return *reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(words_.data()) + offset);
+    const uint32_t bank = shared_address(words_.data()) + (lane_index() * uint32_t{sizeof(uint32_t)});
+    // One dot product of bytes picks the code, scales it to an entry and adds the bank.
+    return load_shared(__dp4a(word, kEntryBytes << (8 * byte), bank));
   }
   __device__ uint4 fragment(uint32_t upper, uint32_t lower, int byte) const {
     return {look_up(upper, byte), look_up(lower, byte), look_up(upper, byte + 1), look_up(lower, byte + 1)};

@@ -34,6 +34,10 @@ using PageRows = std::array<std::array<uint4, (kSize / kPackValues) + 1>, kPageK
 
 template <int kSize>
 struct Shared {
+  // Registers hold a query's first 128 values, in fragments of 16. Each thread parks the rest here.
+  static constexpr int kHeldFragments = std::min(kSize, 128) / 16;
+
+  std::array<std::array<uint4, kThreads>, (kSize / 16) - kHeldFragments> parked_queries;
   std::array<PageRows<kSize>, 2> keys;
   std::array<PageRows<kSize>, 2> values;
 };
@@ -56,13 +60,13 @@ constexpr int first_block_of(int sequence, int first_row, int readers) { return 
 template <int kSize>
 __device__ void fetch_rows(const Tensor& source, int count, PageRows<kSize>& shared) {
   constexpr int kPacks = kSize / kPackValues;
-  const auto* first = static_cast<const uint16_t*>(source.data);
-  const auto stride = static_cast<int>(source.stride);
+  const auto stride = static_cast<unsigned>(source.stride) / kPackValues;
   const int pack = thread_index() % kPacks;
-#pragma unroll 4
-  for (int row = thread_index() / kPacks; row < kPageKeys; row += kThreads / kPacks) {
-    const bool is_present = row < count && pack * kPackValues < source.cols;
-    start_copy(&shared[row][pack], first + (is_present ? (row * stride) + (pack * kPackValues) : 0), is_present);
+  const int rows = pack * kPackValues < static_cast<int>(source.cols) ? count : 0;
+#pragma unroll
+  for (int first = 0; first < kPageKeys; first += kThreads / kPacks) {
+    const int row = first + (thread_index() / kPacks);
+    start_copy(&shared[row][pack], static_cast<const uint4*>(source.data) + (row < rows ? (row * stride) + pack : 0), row < rows);
   }
 }
 
@@ -78,7 +82,7 @@ class WarpAttention {
     };
 #pragma unroll
     for (int i = 0; i < kSize / 16; ++i) {
-      queries_[i] = {pair_at(upper, 16 * i), pair_at(lower, 16 * i), pair_at(upper, (16 * i) + 8), pair_at(lower, (16 * i) + 8)};
+      query_fragment(i) = {pair_at(upper, 16 * i), pair_at(lower, 16 * i), pair_at(upper, (16 * i) + 8), pair_at(lower, (16 * i) + 8)};
     }
   }
 
@@ -99,42 +103,52 @@ class WarpAttention {
  private:
   using Scores = std::array<float4, kPageKeys / 8>;
   using Member = float float4::*;
+  static constexpr int kHeld = Shared<kSize>::kHeldFragments;
 
-  __device__ Scores score(const PageRows<kSize>& keys) const {
+  __device__ uint4& query_fragment(int index) {
+    return index < kHeld ? queries_[index] : shared_memory<Shared<kSize>>().parked_queries[index - kHeld][thread_index()];
+  }
+
+  __device__ Scores score(const PageRows<kSize>& keys) {
     Scores scores = {};
 #pragma unroll
     for (int i = 0; i < kSize / 32; ++i) {
+      const uint4 low = query_fragment(2 * i);
+      const uint4 high = query_fragment((2 * i) + 1);
 #pragma unroll
       for (int run = 0; run < kPageKeys / 8; ++run) {
         const uint4 pairs = load_matrices(&keys[(8 * run) + (lane_index() % 8)][(4 * i) + (lane_index() / 8)]);
-        multiply_add(queries_[2 * i], {pairs.x, pairs.y}, scores[run]);
-        multiply_add(queries_[(2 * i) + 1], {pairs.z, pairs.w}, scores[run]);
+        multiply_add(low, {pairs.x, pairs.y}, scores[run]);
+        multiply_add(high, {pairs.z, pairs.w}, scores[run]);
       }
     }
     return scores;
   }
 
   // Turns one query's scores into weights. Returns the factor by which its earlier ones shrink.
+  // `scale` is positive.
   template <Member kEven, Member kOdd>
   __device__ static float weigh(Query& query, int first_position, float scale, Scores& scores) {
-    float peak = query.peak;
+    if (!query.visible.contains(first_position) || !query.visible.contains(first_position + kPageKeys - 1)) {
 #pragma unroll
-    for (int run = 0; run < kPageKeys / 8; ++run) {
-      const int position = first_position + (8 * run) + (2 * index_in_quad());
-      float4& pair = scores[run];
-      pair.*kEven = query.visible.contains(position) ? pair.*kEven * scale : kLowest;
-      pair.*kOdd = query.visible.contains(position + 1) ? pair.*kOdd * scale : kLowest;
-      peak = fmaxf(peak, fmaxf(pair.*kEven, pair.*kOdd));
+      for (int run = 0; run < kPageKeys / 8; ++run) {
+        const int position = first_position + (8 * run) + (2 * index_in_quad());
+        if (!query.visible.contains(position)) scores[run].*kEven = kLowest;
+        if (!query.visible.contains(position + 1)) scores[run].*kOdd = kLowest;
+      }
     }
-    peak = reduce_lanes<Largest, 4>(peak);
+    float highest = kLowest;
+#pragma unroll
+    for (const float4& pair : scores) highest = fmaxf(highest, fmaxf(pair.*kEven, pair.*kOdd));
+    const float peak = fmaxf(query.peak, reduce_lanes<Largest, 4>(highest) * scale);
     const float origin = softmax_origin(peak);
-    const float decay = exp2f(query.peak - origin);
+    const float decay = quick_exp2(query.peak - origin);
     query.peak = peak;
     query.total *= decay;
 #pragma unroll
     for (float4& pair : scores) {
-      pair.*kEven = exp2f(pair.*kEven - origin);
-      pair.*kOdd = exp2f(pair.*kOdd - origin);
+      pair.*kEven = quick_exp2((pair.*kEven * scale) - origin);
+      pair.*kOdd = quick_exp2((pair.*kOdd * scale) - origin);
       query.total += pair.*kEven + pair.*kOdd;
     }
     return decay;
@@ -180,7 +194,7 @@ class WarpAttention {
 
   Query upper_;
   Query lower_;
-  std::array<uint4, kSize / 16> queries_ = {};
+  std::array<uint4, kHeld> queries_ = {};
   std::array<float4, kSize / 8> sums_ = {};
 };
 
@@ -214,8 +228,8 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
   const auto fetch = [&](int index) {
     if (index >= end_page) return;
     const Page page = page_at(attention, sequence, index, kv);
-    fetch_rows<kSize>(page.keys, end_position - (index * kPageKeys), shared.keys[index % 2]);
-    fetch_rows<kSize>(page.values, end_position - (index * kPageKeys), shared.values[index % 2]);
+    fetch_rows<kSize>(page.keys, end_position - (index * kPageKeys), shared.keys[index & 1]);
+    fetch_rows<kSize>(page.values, end_position - (index * kPageKeys), shared.values[index & 1]);
   };
   fetch(first_page);
   for (int index = first_page; index < end_page; ++index) {
@@ -223,7 +237,7 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
     __syncthreads();
     fetch(index + 1);
     if (warp_query >= end_query) continue;
-    warp.add_page(index * kPageKeys, attention.heads.score_scale * kLog2OfE, shared.keys[index % 2], shared.values[index % 2]);
+    warp.add_page(index * kPageKeys, attention.heads.score_scale * kLog2OfE, shared.keys[index & 1], shared.values[index & 1]);
   }
   warp.finish(attention, partial);
 }

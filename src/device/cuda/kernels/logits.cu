@@ -81,7 +81,7 @@ __device__ Candidate draw(const Row& row, const LogitQuery& query, Candidate lik
   return reduce_block<Best>(best, shared.candidates);
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     summarize_kernel(Tensor logits, int first_token, const LogitQuery* queries, LogitSummary* summaries,
                      int candidate_count, Candidate* candidates) {
   auto& shared = shared_memory<Shared>();

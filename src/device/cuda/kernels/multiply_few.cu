@@ -33,15 +33,19 @@ struct StageWeights {
   StoredScales scales;  // of tile t / 2 and block t % 2
 };
 
-// Zeros for absent tokens, and past the row's end.
+// A thread copies the same pack of every 16th token. Absent tokens, and packs past the row's end, are zeros.
 template <typename Stage>
 __device__ void fetch_inputs(const Tensor& input, int stage, Stage& shared) {
-  for (int i = thread_index(); i < static_cast<int>(shared.size()) * kStagePacks; i += kThreads) {
-    const int token = i / kStagePacks;
-    const int column = ((stage * kStagePacks) + (i % kStagePacks)) * kPackValues;
-    const bool is_present = token < input.rows && column < input.cols;
-    const uint16_t* source = static_cast<const uint16_t*>(input.data) + (is_present ? (token * input.stride) + column : 0);
-    start_copy(&shared[token][i % kStagePacks], source, is_present);
+  constexpr int kTokens = std::tuple_size_v<Stage>;
+  const auto stride = static_cast<unsigned>(input.stride) / kPackValues;
+  const int place = thread_index() % kStagePacks;
+  const int pack = (stage * kStagePacks) + place;
+#pragma unroll
+  for (int first = 0; first < kTokens; first += kThreads / kStagePacks) {
+    const int token = first + (thread_index() / kStagePacks);
+    const bool is_present = token < static_cast<int>(input.rows) && pack * kPackValues < static_cast<int>(input.cols);
+    const uint4* source = static_cast<const uint4*>(input.data) + (is_present ? (token * stride) + pack : 0);
+    if (token < kTokens) start_copy(&shared[token][place], source, is_present);
   }
 }
 
@@ -51,13 +55,15 @@ using Sums = std::array<std::array<float4, kGroups>, kWarpTiles>;
 template <int kGroups>
 __device__ void multiply_stage(const PairTable& table, const StageWeights& weights, float2 own_scales,
                                const typename Shared<kGroups>::Stage& inputs, Sums<kGroups>& sums) {
-#pragma unroll
+  // With many tokens, overlapping the blocks would take more registers than there are.
+#pragma unroll(kGroups > 4 ? 1 : kStageBlocks)
   for (int block = 0; block < kStageBlocks; ++block) {
     std::array<BlockFragments, kWarpTiles> fragments = {};
     std::array<float2, kWarpTiles> scales = {};
 #pragma unroll
     for (int tile = 0; tile < kWarpTiles; ++tile) {
-      fragments[tile] = table.decode(weights.codes[tile][block]);
+      const auto [first, second] = weights.codes[tile];  // an index would put them in memory
+      fragments[tile] = table.decode(block == 0 ? uint4(first) : uint4(second));
       const int holder = (4 * quad_index()) + (tile * kStageBlocks) + block;
       scales[tile] = {__shfl_sync(kAllLanes, own_scales.x, holder), __shfl_sync(kAllLanes, own_scales.y, holder)};
     }
@@ -100,9 +106,9 @@ template <int kGroups>
 __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
     multiply_few_kernel(TiledMatrix matrix, const float* bias, Tensor input, Tensor output, float* partial) {
   auto& shared = shared_memory<Shared<kGroups>>();
-  const Range share = deal(ceil_div(matrix.blocks, kStageBlocks), gridDim.y, blockIdx.y);
-  const auto first_stage = static_cast<int>(share.begin);
-  const auto end_stage = static_cast<int>(share.end);
+  const int stages = (matrix.blocks + kStageBlocks - 1) / kStageBlocks;
+  const auto first_stage = static_cast<int>(blockIdx.y * stages / gridDim.y);
+  const auto end_stage = static_cast<int>((blockIdx.y + 1) * stages / gridDim.y);
   const int first_tile = ((static_cast<int>(blockIdx.x) * kWarps) + warp_index()) * kWarpTiles;
   // A warp past the end repeats the last tile, since the barriers need it.
   const auto tile_at = [&](int index) { return std::min(first_tile + index, matrix.tiles - 1); };
@@ -117,7 +123,7 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
 #pragma unroll
       for (int block = 0; block < kStageBlocks; ++block) next.codes[tile][block] = load_once(codes + (block * kWarpLanes));
     }
-    fetch_inputs(input, stage, shared.inputs[stage % 2]);
+    fetch_inputs(input, stage, shared.inputs[stage & 1]);
     const int block = std::min((stage * kStageBlocks) + (index_in_quad() % kStageBlocks), matrix.blocks - 1);
     next.scales = load_scales(matrix, header, scaled_tile, block);
   };
@@ -132,7 +138,7 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
     const StageWeights weights = next;
     if (stage + 1 < end_stage) fetch(stage + 1);
     multiply_stage<kGroups>(shared.table, weights, decode_scales(matrix, shared.book, header.offset, weights.scales),
-                            shared.inputs[stage % 2], sums);
+                            shared.inputs[stage & 1], sums);
   }
 
 #pragma unroll

@@ -26,11 +26,24 @@ struct Shared {
 
 // A warp's unit of work: 4 KiB of one tile.
 struct Chunk {
+  // The chunk `step` further on, where tiles are `blocks` wide when rounded up to whole chunks.
+  __device__ Chunk after(const Chunk& step, int blocks) const {
+    const int block = first_block + step.first_block;
+    return block < blocks ? Chunk{tile + step.tile, block} : Chunk{tile + step.tile + 1, block - blocks};
+  }
+
   int tile;  // among the thread block's
   int first_block;
-  std::array<uint4, kChunkBlocks> codes;
-  std::array<StoredScales, 2> scales;  // of blocks 2t and 2t + 1
 };
+
+using HalfChunk = std::array<uint4, kChunkBlocks / 2>;
+
+__device__ HalfChunk load_half(const uint4* codes, int half) {
+  HalfChunk loaded = {};
+#pragma unroll
+  for (int i = 0; i < kChunkBlocks / 2; ++i) loaded[i] = load_once(codes + (((half * kChunkBlocks / 2) + i) * kWarpLanes));
+  return loaded;
+}
 
 // Zeros past the row's end, which silence the codes that are read there.
 __device__ BlockInputs load_inputs(const Tensor& input, int blocks, int first_block) {
@@ -40,49 +53,40 @@ __device__ BlockInputs load_inputs(const Tensor& input, int blocks, int first_bl
   return {__ldg(values), __ldg(values + 4)};
 }
 
-// Returns the sums of rows g and g + 8.
-__device__ float2 multiply_chunk(const TiledMatrix& matrix, const Shared& shared, const Chunk& chunk, const BlockInputs& inputs) {
-  float4 own = {};
+// Lane 4g + t keeps in `own` the sums of blocks 2t and 2t + 1, for row g and then for row g + 8.
+__device__ void multiply_half(const PairTable& table, const HalfChunk& codes, int half, const BlockInputs& inputs, float4& own) {
 #pragma unroll
-  for (int pair = 0; pair < kChunkBlocks / 2; ++pair) {
-    const float4 even = multiply_block(shared.table.decode(chunk.codes[2 * pair]), inputs);
-    const float4 odd = multiply_block(shared.table.decode(chunk.codes[(2 * pair) + 1]), inputs);
-    if (pair == index_in_quad()) own = {even.x, odd.y, even.z, odd.w};
+  for (int pair = 0; pair < kChunkBlocks / 4; ++pair) {
+    const float4 even = multiply_block(table.decode(codes[2 * pair]), inputs);
+    const float4 odd = multiply_block(table.decode(codes[(2 * pair) + 1]), inputs);
+    if ((half * kChunkBlocks / 4) + pair == index_in_quad()) own = {even.x, odd.y, even.z, odd.w};
   }
-  const float offset = shared.headers[chunk.tile].offset;
-  const float2 even = decode_scales(matrix, shared.book, offset, chunk.scales[0]);
-  const float2 odd = decode_scales(matrix, shared.book, offset, chunk.scales[1]);
-  return {reduce_lanes<Sum, 4>((own.x * even.x) + (own.y * odd.x)), reduce_lanes<Sum, 4>((own.z * even.y) + (own.w * odd.y))};
 }
 
-// A thread block takes a run of tiles, whose chunks its warps take in turn. Each loads its next chunk while it
-// multiplies one, which keeps 64 KiB per multiprocessor in flight.
+// A thread block takes a run of tiles, whose chunks its warps take in turn. Half a chunk's registers are
+// loaded anew as soon as they have been used, which keeps up to 64 KiB per multiprocessor in flight.
 __global__ void __launch_bounds__(kThreads, 1)
     multiply_vector_kernel(TiledMatrix matrix, const float* bias, Tensor input, Tensor output) {
   auto& shared = shared_memory<Shared>();
-  const Range share = deal(matrix.tiles, gridDim.x, blockIdx.x);
-  const auto first_tile = static_cast<int>(share.begin);
-  const auto tiles = static_cast<int>(share.size());
+  const auto first_tile = static_cast<int>(blockIdx.x * matrix.tiles / gridDim.x);
+  const int tiles = static_cast<int>((blockIdx.x + 1) * matrix.tiles / gridDim.x) - first_tile;
   const int chunks_per_tile = (matrix.blocks + kChunkBlocks - 1) / kChunkBlocks;
-  const int chunks = tiles * chunks_per_tile;
-
-  Chunk next = {};
-  const auto fetch_codes = [&](int index) {
-    next.tile = index / chunks_per_tile;
-    next.first_block = index % chunks_per_tile * kChunkBlocks;
-    const uint4* codes = codes_at(matrix, first_tile + next.tile, next.first_block);
-#pragma unroll
-    for (int i = 0; i < kChunkBlocks; ++i) next.codes[i] = load_once(codes + (i * kWarpLanes));
-  };
-  const auto fetch_scales = [&] {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int block = std::min(next.first_block + (2 * index_in_quad()) + i, matrix.blocks - 1);
-      next.scales[i] = load_scales(matrix, shared.headers[next.tile], first_tile + next.tile, block);
-    }
+  const auto chunk_at = [&](int index) { return Chunk{index / chunks_per_tile, index % chunks_per_tile * kChunkBlocks}; };
+  const auto codes_of = [&](const Chunk& chunk) { return codes_at(matrix, first_tile + chunk.tile, chunk.first_block); };
+  const auto scales_of = [&](const Chunk& chunk, int parity) {
+    const int block = std::min(chunk.first_block + (2 * index_in_quad()) + parity, matrix.blocks - 1);
+    return load_scales(matrix, shared.headers[chunk.tile], first_tile + chunk.tile, block);
   };
 
-  if (warp_index() < chunks) fetch_codes(warp_index());
+  Chunk chunk = chunk_at(warp_index());
+  HalfChunk low = {};
+  HalfChunk high = {};
+  BlockInputs inputs = {};
+  if (chunk.tile < tiles) {
+    low = load_half(codes_of(chunk), 0);
+    high = load_half(codes_of(chunk), 1);
+    inputs = load_inputs(input, matrix.blocks, chunk.first_block);
+  }
   if (thread_index() < tiles) shared.headers[thread_index()] = matrix.headers[first_tile + thread_index()];
   copy_book(*matrix.book, shared.book);
   shared.table.fill(*matrix.book);
@@ -90,19 +94,28 @@ __global__ void __launch_bounds__(kThreads, 1)
     shared.sums[tile][warp_index()][lane_index() % kTileRows] = 0;
   }
   __syncthreads();
-  if (warp_index() < chunks) fetch_scales();
 
-  for (int index = warp_index(); index < chunks; index += kWarps) {
-    const Chunk chunk = next;
-    const BlockInputs inputs = load_inputs(input, matrix.blocks, chunk.first_block);
-    if (index + kWarps < chunks) {
-      fetch_codes(index + kWarps);
-      fetch_scales();
+  const Chunk step = chunk_at(kWarps);
+  while (chunk.tile < tiles) {
+    const std::array stored = {scales_of(chunk, 0), scales_of(chunk, 1)};
+    const Chunk next = chunk.after(step, chunks_per_tile * kChunkBlocks);
+    float4 own = {};
+    multiply_half(shared.table, low, 0, inputs, own);
+    if (next.tile < tiles) low = load_half(codes_of(next), 0);
+    multiply_half(shared.table, high, 1, inputs, own);
+    if (next.tile < tiles) {
+      inputs = load_inputs(input, matrix.blocks, next.first_block);
+      high = load_half(codes_of(next), 1);
     }
-    const float2 sums = multiply_chunk(matrix, shared, chunk, inputs);
+
+    const float2 even = decode_scales(matrix, shared.book, shared.headers[chunk.tile].offset, stored[0]);
+    const float2 odd = decode_scales(matrix, shared.book, shared.headers[chunk.tile].offset, stored[1]);
+    const float upper = reduce_lanes<Sum, 4>((own.x * even.x) + (own.y * odd.x));
+    const float lower = reduce_lanes<Sum, 4>((own.z * even.y) + (own.w * odd.y));
     if (const int half = index_in_quad(); half < 2) {
-      shared.sums[chunk.tile][warp_index()][quad_index() + (half * kHalfTile)] += half == 0 ? sums.x : sums.y;
+      shared.sums[chunk.tile][warp_index()][quad_index() + (half * kHalfTile)] += half == 0 ? upper : lower;
     }
+    chunk = next;
   }
   __syncthreads();
 

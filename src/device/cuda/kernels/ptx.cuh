@@ -37,6 +37,13 @@ __device__ inline float widen_f16(uint16_t bits) {
   return value;
 }
 
+// 2^x in one instruction, with no subnormal results.
+__device__ inline float quick_exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
 // A warp's c += a * b, for bfloat16 a of 16 x 16 and b of 16 x 8. Lane 4g + t holds pairs of neighbours:
 //   a: (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8), paired along the row
 //   b: (2t, g), (2t + 8, g), paired down the column
@@ -51,6 +58,10 @@ __device__ inline void multiply_add(const uint4& a, const uint2& b, float4& c) {
 
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ inline uint32_t load_shared(uint32_t address) {
+  return *static_cast<const uint32_t*>(__cvta_shared_to_generic(address));
 }
 
 // A warp loads four 8 x 8 matrices of 16-bit values from shared memory; lane 8m + r names row r of matrix m.

@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Packs Shoal, its checks and Open MPI into an archive that runs wherever it is unpacked, with no network.
+# The host supplies glibc, libstdc++, the NVIDIA driver, cuBLAS and NCCL.
+# Usage: scripts/bundle.sh [--with-emulation] [ARCHIVE], by default build/shoal-bundle.tar.xz
+archive_folder=$PWD
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+max_bytes=25000000
+programs=(shoal comm-test device-test gpu-kernel-bench gpu-model-bench reference-check)
+modules=(libshoal_cuda.so)
+if [[ ${1:-} == --with-emulation ]]; then
+  modules+=(libshoal_cuda_emulated.so)
+  shift
+fi
+(($# <= 1)) && [[ ${1:-} != -* ]] || die "usage: scripts/bundle.sh [--with-emulation] [ARCHIVE]"
+archive=$(cd "$archive_folder" && realpath -m -- "${1:-$OLDPWD/build/shoal-bundle.tar.xz}")
+
+scripts/install-packages.sh bundle
+scripts/build.sh --tests >&2
+[[ -e build/lib/libshoal_cuda.so ]] || die "this build has no CUDA library, which needs nvcc and NCCL"
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+bundle=$scratch/shoal
+mkdir -p "$bundle"/{bin,lib/openmpi,lib/pmix,share,scripts,tests/data/full-size}
+
+cp "${programs[@]/#/build/bin/}" "$bundle/bin"
+cp "${modules[@]/#/build/lib/}" "$bundle/lib"
+strip --strip-unneeded "$bundle"/bin/* "$bundle"/lib/*.so
+cp -r scripts/gpu-check.sh scripts/gpu-check "$bundle/scripts"
+cp scripts/run-bundled.sh "$bundle/run"
+cp -r tests/data/{molmo,gemma3} "$bundle/tests/data"
+cp -r tests/data/full-size/molmo "$bundle/tests/data/full-size"
+{
+  build/bin/shoal --version
+  git describe --always --dirty 2>/dev/null || true
+  sed -n 's/^CMAKE_CUDA_ARCHITECTURES:[A-Z]*=/CUDA architectures: /p' build/CMakeCache.txt
+} >"$bundle/VERSION"
+
+# Open MPI in Debian's layout. GPU jobs use it only to start and to pass steps, so TCP is enough.
+system=/usr/lib/$(g++ -print-multiarch)
+cp -L /usr/bin/{mpirun,orted} "$bundle/bin"
+cp -rL /usr/share/openmpi "$system/pmix2/share/pmix" "$bundle/share"
+cp "$system"/openmpi/lib/openmpi3/mca_*.so "$bundle/lib/openmpi"
+cp "$system"/pmix2/lib/pmix/*.so "$bundle/lib/pmix"
+rm -f "$bundle"/lib/openmpi/*{ofi,openib,psm,ucx,uct}*
+
+from_host='/lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|cublas|cublasLt|nccl)\.so'
+ldd "$bundle"/bin/* "$bundle"/lib/*.so "$bundle"/lib/*/*.so | awk '/=> \//{print $3}' | sort -u |
+  grep -vE "$from_host" | xargs cp -L -t "$bundle/lib"
+
+tar -C "$scratch" --owner=0 --group=0 -cJf "$scratch/archive" shoal
+bytes=$(stat -c %s "$scratch/archive")
+((bytes <= max_bytes)) || die "the archive has $bytes bytes, which is over $max_bytes"
+mv "$scratch/archive" "$archive"
+say "wrote $archive ($((bytes / 100000 / 10)).$((bytes / 100000 % 10)) MB); unpack it and run shoal/scripts/gpu-check.sh"
