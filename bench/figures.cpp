@@ -14,7 +14,9 @@ bool is_rehearsal() {
   return library != nullptr && std::string_view(library).ends_with("_emulated.so");
 }
 
-std::string figure(double value, int decimals) { return is_rehearsal() ? "-" : fmt::format("{:.{}f}", value, decimals); }
+std::string figure(double value, int decimals) {
+  return is_rehearsal() ? "-" : fmt::format("{:.{}f}", value, decimals);
+}
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -24,7 +26,8 @@ double median(std::vector<double> values) {
 void print_row(std::string_view label, const std::vector<double>& values, std::optional<double> target) {
   const auto [least, most] = std::ranges::minmax(values);
   fmt::print("{:<30}{:>9}   ({} to {})", label, figure(median(values), 2), figure(least, 2), figure(most, 2));
-  if (target && !is_rehearsal()) fmt::print("   target {}: {}", *target, median(values) >= *target ? "met" : "MISSED");
+  if (target && !is_rehearsal())
+    fmt::print("   target {}: {}", *target, median(values) >= *target ? "met" : "MISSED");
   fmt::print("\n");
 }
 

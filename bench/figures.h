@@ -14,6 +14,7 @@ std::string figure(double value, int decimals);
 
 double median(std::vector<double> values);
 // The median and range of several rounds, and whether the median reaches the target.
-void print_row(std::string_view label, const std::vector<double>& values, std::optional<double> target = std::nullopt);
+void print_row(std::string_view label, const std::vector<double>& values,
+               std::optional<double> target = std::nullopt);
 
 }  // namespace shoal::bench

@@ -1,5 +1,5 @@
-// gpu-kernel-bench: the GPU's kernels at Molmo-72B's shapes, beside cuBLAS on bfloat16 weights and a plain copy.
-// Under a launcher every rank measures its own GPU, the slowest counts, and NCCL is measured too.
+// gpu-kernel-bench: the GPU's kernels at Molmo-72B's shapes, beside cuBLAS on bfloat16 weights and a plain
+// copy. Under a launcher every rank measures its own GPU, the slowest counts, and NCCL is measured too.
 
 #include <fmt/core.h>
 
@@ -28,18 +28,21 @@ class Bench {
   explicit Bench(Job& job)
       : job_(job),
         hardware_(Hardware::choose(job, {.device = DeviceChoice::cuda})),
-        device_(hardware_.backend->make_device({.threads = hardware_.threads, .scratch_bytes = int64_t{288} << 20})) {}
+        device_(hardware_.backend->make_device(
+            {.threads = hardware_.threads, .scratch_bytes = int64_t{288} << 20})) {}
 
   void run() {
     print("{}; times are in microseconds, inside a CUDA graph\n", device_->description());
     copy();
-    print("\n{:<24}{:>7}{:>10}{:>8}{:>9}{:>9}{:>10}{:>10}\n", "nf4 matrix", "tokens", "time", "GB/s", "of copy", "TFLOP/s", "cuBLAS", "speed-up");
+    print("\n{:<24}{:>7}{:>10}{:>8}{:>9}{:>9}{:>10}{:>10}\n", "nf4 matrix", "tokens", "time", "GB/s",
+          "of copy", "TFLOP/s", "cuBLAS", "speed-up");
     linear("q, k and v", 10240, kHidden);
     linear("output", kHidden, kHidden);
     linear("up and gate", 2 * kInner, kHidden);
     linear("down", kHidden, kInner);
     print("\n{:<48}{:>10}{:>8}{:>9}\n", "other operations", "time", "GB/s", "TFLOP/s");
-    for (const auto& [sequences, tokens, context] : {std::array<int64_t, 3>{1, 1, 256}, {1, 1, 4096}, {16, 1, 1024}, {1, 2048, 2048}}) {
+    for (const auto& [sequences, tokens, context] :
+         {std::array<int64_t, 3>{1, 1, 256}, {1, 1, 4096}, {16, 1, 1024}, {1, 2048, 2048}}) {
       attention(sequences, shrunk(tokens), shrunk(context));
     }
     vision_attention();
@@ -57,7 +60,8 @@ class Bench {
   }
 
   void print_operation(const std::string& name, double seconds, int64_t bytes, int64_t operations = 0) const {
-    print("{:<48}{:>10}{:>8}{:>9}\n", name, figure(seconds * 1e6, 1), figure(static_cast<double>(bytes) / seconds / 1e9, 0),
+    print("{:<48}{:>10}{:>8}{:>9}\n", name, figure(seconds * 1e6, 1),
+          figure(static_cast<double>(bytes) / seconds / 1e9, 0),
           operations == 0 ? "" : figure(static_cast<double>(operations) / seconds / 1e12, 1));
   }
 
@@ -98,8 +102,10 @@ class Bench {
     const int64_t bytes = shrunk(kColdBytes);
     const Memory source = device_->allocate(bytes);
     const Memory destination = device_->allocate(bytes);
-    const std::unique_ptr<Communicator> alone = hardware_.backend->connect(std::make_unique<SoloCommunicator>());
-    copy_rate_ = 2.0 * static_cast<double>(bytes) / time([&](int64_t) { alone->all_gather(source.data(), bytes, destination.data()); });
+    const std::unique_ptr<Communicator> alone =
+        hardware_.backend->connect(std::make_unique<SoloCommunicator>());
+    copy_rate_ = 2.0 * static_cast<double>(bytes) /
+                 time([&](int64_t) { alone->all_gather(source.data(), bytes, destination.data()); });
     print("a copy reads and writes {} GB/s\n", figure(copy_rate_ / 1e9, 0));
   }
 
@@ -114,20 +120,23 @@ class Bench {
   void linear(std::string_view name, int64_t full_outputs, int64_t full_inputs) {
     const int64_t outputs = shrunk(full_outputs);
     const int64_t inputs = shrunk(full_inputs);
-    const Matrix matrix = testing::random_matrix(outputs, inputs, {.quantization = Quantization{.nested = true}}, 1);
+    const Matrix matrix =
+        testing::random_matrix(outputs, inputs, {.quantization = Quantization{.nested = true}}, 1);
     const Copies quantized = place(matrix);
     const Copies dense = place(testing::random_matrix(outputs, inputs, {DType::bf16}, 1));
     for (const int64_t tokens : std::vector<int64_t>{1, 2, 16, 32, 64, 65, shrunk(256), shrunk(2048)}) {
       const auto time_with = [&](const Copies& copies) {
         const Tensor input = random(tokens, inputs);
         const Tensor output = random(tokens, outputs);
-        return time([&](int64_t turn) { device_->linear(*copies[turn % copies.size()], nullptr, input, output); });
+        return time(
+            [&](int64_t turn) { device_->linear(*copies[turn % copies.size()], nullptr, input, output); });
       };
       const double ours = time_with(quantized);
       const double theirs = time_with(dense);
       const double rate = static_cast<double>(matrix.bytes()) / ours;
-      print("{:<24}{:>7}{:>10}{:>8}{:>9}{:>9}{:>10}{:>10}\n", name, tokens, figure(ours * 1e6, 1), figure(rate / 1e9, 0),
-            figure(rate / copy_rate_, 2), figure(static_cast<double>(2 * tokens * outputs * inputs) / ours / 1e12, 1),
+      print("{:<24}{:>7}{:>10}{:>8}{:>9}{:>9}{:>10}{:>10}\n", name, tokens, figure(ours * 1e6, 1),
+            figure(rate / 1e9, 0), figure(rate / copy_rate_, 2),
+            figure(static_cast<double>(2 * tokens * outputs * inputs) / ours / 1e12, 1),
             figure(theirs * 1e6, 1), figure(theirs / ours, 2));
     }
   }
@@ -136,8 +145,8 @@ class Bench {
     const int64_t pages_each = ceil_div(context, kPageTokens);
     std::vector<StepSequence> sequences;
     for (int64_t i = 0; i < count; ++i) {
-      sequences.push_back({static_cast<int32_t>(i * tokens), static_cast<int32_t>(tokens), static_cast<int32_t>(context),
-                           static_cast<int32_t>(i * pages_each)});
+      sequences.push_back({static_cast<int32_t>(i * tokens), static_cast<int32_t>(tokens),
+                           static_cast<int32_t>(context), static_cast<int32_t>(i * pages_each)});
     }
     std::vector<int32_t> pages(count * pages_each);
     std::iota(pages.begin(), pages.end(), 0);
@@ -148,10 +157,11 @@ class Bench {
     const Tensor queries = random(count * tokens, kHidden);
     const Tensor output = random(count * tokens, kHidden);
     const double seconds = time([&](int64_t turn) {
-      device_->attend_cached(kHeads, 0, batch, {caches.address(turn % caches.rows, 0), caches.dtype}, queries, output);
+      device_->attend_cached(kHeads, 0, batch, {caches.address(turn % caches.rows, 0), caches.dtype}, queries,
+                             output);
     });
-    print_operation(fmt::format("attention, {} x {} of {} tokens", count, tokens, context), seconds, cache_bytes,
-                    4 * queries.rows * kHidden * (context - ((tokens - 1) / 2)));
+    print_operation(fmt::format("attention, {} x {} of {} tokens", count, tokens, context), seconds,
+                    cache_bytes, 4 * queries.rows * kHidden * (context - ((tokens - 1) / 2)));
   }
 
   void vision_attention() {
@@ -159,7 +169,9 @@ class Bench {
     const Tensor input = random(shrunk(577), kTower.query_count * kTower.size);
     const Tensor output = random(input.rows, input.cols);
     const double seconds = time([&](int64_t) { device_->attend(kTower, 1, input, input, input, output); });
-    print_operation("attention, a crop in the tower", seconds, 4 * input.rows * input.cols * size_of(input.dtype), 4 * input.rows * input.rows * input.cols);
+    print_operation("attention, a crop in the tower", seconds,
+                    4 * input.rows * input.cols * size_of(input.dtype),
+                    4 * input.rows * input.rows * input.cols);
   }
 
   void rows(int64_t tokens) {
@@ -172,7 +184,8 @@ class Bench {
                     tokens * kHidden * ((3 * size_of(DType::f32)) + size_of(DType::bf16)));
     const Tensor gate = random(tokens, kInner);
     const Tensor values = random(tokens, kInner);
-    print_operation(fmt::format("gate, {}", counted(tokens, "token")), time([&](int64_t) { device_->gate(Activation::silu, gate, values); }),
+    print_operation(fmt::format("gate, {}", counted(tokens, "token")),
+                    time([&](int64_t) { device_->gate(Activation::silu, gate, values); }),
                     3 * tokens * kInner * size_of(DType::bf16));
   }
 
@@ -182,7 +195,8 @@ class Bench {
     LogitSummary* summary = upload(std::vector<LogitSummary>(1));
     Candidate* best = upload(std::vector<Candidate>(count));
     print_operation(fmt::format("the best {} of a row of logits", count),
-                    time([&](int64_t) { device_->summarize_logits(row, 0, query, summary, count, best); }), row.cols * size_of(row.dtype));
+                    time([&](int64_t) { device_->summarize_logits(row, 0, query, summary, count, best); }),
+                    row.cols * size_of(row.dtype));
   }
 
   void all_reduce() {
@@ -190,7 +204,8 @@ class Bench {
     for (const int64_t tokens : std::vector<int64_t>{1, 16, shrunk(512)}) {
       const Tensor values = Tensor::of(upload(std::vector<float>(tokens * kHidden)), tokens, kHidden);
       print_operation(fmt::format("all-reduce on {} ranks, {}", job_.size(), counted(tokens, "token")),
-                      time([&](int64_t) { group->all_reduce(values); }), tokens * kHidden * size_of(values.dtype));
+                      time([&](int64_t) { group->all_reduce(values); }),
+                      tokens * kHidden * size_of(values.dtype));
     }
   }
 

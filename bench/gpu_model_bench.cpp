@@ -1,5 +1,5 @@
-// gpu-model-bench MODEL [--enforce-eager]: the whole engine on GPUs, alone or under a launcher. The targets are
-// for Molmo-72B in nf4 on one H100.
+// gpu-model-bench MODEL [--enforce-eager]: the whole engine on GPUs, alone or under a launcher. The targets
+// are for Molmo-72B in nf4 on one H100.
 
 #include <fmt/core.h>
 
@@ -42,8 +42,11 @@ void print_memory(const Plan& plan, const std::vector<int64_t>& used_bytes) {
   for (const RankPlan& rank : plan.ranks) {
     const auto used = static_cast<double>(used_bytes[rank.rank]);
     const double excess = (used / static_cast<double>(rank.total_bytes())) - 1;
-    fmt::print("rank {}: {} GB of GPU memory, {}% over its plan", rank.rank, figure(used / 1e9, 2), figure(100 * excess, 1));
-    if (!is_rehearsal()) fmt::print("   target within {}%: {}", 100 * kMemoryTolerance, std::abs(excess) <= kMemoryTolerance ? "met" : "MISSED");
+    fmt::print("rank {}: {} GB of GPU memory, {}% over its plan", rank.rank, figure(used / 1e9, 2),
+               figure(100 * excess, 1));
+    if (!is_rehearsal())
+      fmt::print("   target within {}%: {}", 100 * kMemoryTolerance,
+                 std::abs(excess) <= kMemoryTolerance ? "met" : "MISSED");
     fmt::print("\n");
   }
 }
@@ -54,7 +57,8 @@ void run(Job& job, const std::vector<std::string>& words) {
     if (words.size() != 1 && !is_eager) fail("usage: gpu-model-bench MODEL [--enforce-eager]");
   });
   Session session(job, {.model = words[0], .device = DeviceChoice::cuda, .enforce_eager = is_eager});
-  session.run([&](Coordinator& coordinator) { measure(session.frontend(), session.plan().limits, coordinator); });
+  session.run(
+      [&](Coordinator& coordinator) { measure(session.frontend(), session.plan().limits, coordinator); });
   const std::vector<int64_t> used_bytes = job.all_gather(session.used_gpu_bytes());
   job.on_rank_zero([&] {
     print_memory(session.plan(), used_bytes);

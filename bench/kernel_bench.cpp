@@ -76,7 +76,8 @@ void cached_attention(benchmark::State& state, const cpu::Kernels& kernels) {
   std::vector<int32_t> in_order(keys.rows);
   std::iota(in_order.begin(), in_order.end(), 0);
   Floats angles = Floats::random(keys.rows, heads.size, 3);
-  device->rotate_and_cache(heads, angles.view(), {keys.view().column_range({}), keys.view(), keys.view()}, in_order.data(), cache);
+  device->rotate_and_cache(heads, angles.view(), {keys.view().column_range({}), keys.view(), keys.view()},
+                           in_order.data(), cache);
   Floats queries = Floats::random(sequence.token_count, heads.query_count * heads.size, 2);
   Floats output(queries.rows, queries.cols);
   for ([[maybe_unused]] auto iteration : state) {

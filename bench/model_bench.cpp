@@ -71,8 +71,7 @@ void measure(const std::string& model, int threads, const Frontend& frontend, Co
   fmt::print("medians of {} rounds; a token reads {:.3f} GB\n", kRounds, token_gigabytes);
   print_row("plain reading, GB/s", read_rates);
   print_row("decode, tok/s", each_round([](Timing t, double) { return t.decode_rate; }));
-  print_row("decode, GB/s",
-            each_round([&](Timing t, double) { return token_gigabytes * t.decode_rate; }));
+  print_row("decode, GB/s", each_round([&](Timing t, double) { return token_gigabytes * t.decode_rate; }));
   print_row("decode / reading",
             each_round([&](Timing t, double read) { return token_gigabytes * t.decode_rate / read; }),
             kDecodeTarget);

@@ -71,7 +71,9 @@ folder=$(realpath -m -- "$folder")
 [[ -z ${SLURM_STEP_ID:-} || ${SLURM_PROCID:-0} == 0 ]] || exit 0
 prepare_launching
 if $is_inside_stage; then
-  "stage_${stages[0]//-/_}"
+  edit=
+  if $rehearses; then edit='s# \([0-9.]+ (tok|GB)/s\)##g'; fi # the log's speeds would mean nothing
+  "stage_${stages[0]//-/_}" 2>&1 | sed -uE "$edit"
   exit
 fi
 
@@ -99,8 +101,14 @@ for stage in "${stages[@]}"; do
   echo "interrupted" >"$logs/$stage.verdict"
   start=$(date +%s)
   status=0
-  timeout --kill-after=5 "$stage_seconds" "$script" "${options[@]}" --inside-stage "$stage" </dev/null 2>&1 |
-    tee "$logs/$stage.log" || status=$?
+  : >"$logs/$stage.log"
+  timeout --kill-after=5 "$stage_seconds" "$script" "${options[@]}" --inside-stage "$stage" &>>"$logs/$stage.log" &
+  running=$!
+  # `timeout` has a process group of its own, which an interrupt from the terminal would miss.
+  trap 'kill "$running" 2>/dev/null' EXIT
+  tail --pid="$running" --sleep-interval=0.2 -f -n +1 "$logs/$stage.log"
+  wait "$running" || status=$?
+  trap - EXIT
   case $status in
   0) verdict=passed ;;
   "$skipped") verdict=SKIPPED ;;

@@ -15,7 +15,7 @@ enum class Precision : uint8_t {
 enum class QuantType : uint8_t { nf4, fp4 };
 
 enum class DeviceChoice : uint8_t {
-  automatic,  // GPUs if every rank has one
+  automatic,  // GPUs if every rank has one to itself
   cpu,
   cuda,
 };
@@ -27,9 +27,9 @@ struct EngineOptions {
   std::optional<QuantType> quantize;
   Precision precision = Precision::fast;
   DeviceChoice device = DeviceChoice::automatic;
-  std::optional<int> threads;  // per rank
+  std::optional<int> threads;            // per rank
   double gpu_memory_utilization = 0.95;  // of what is free at the start
-  bool enforce_eager = false;  // no CUDA graphs
+  bool enforce_eager = false;            // no CUDA graphs
 
   // Those left out are planned.
   std::optional<int> tp;

@@ -22,7 +22,8 @@ suite() {
 
 stage_host() {
   uname -srm
-  nvidia-smi --query-gpu=index,name,compute_cap,memory.total,memory.used,driver_version --format=csv || true
+  nvidia-smi --query-gpu=index,name,compute_cap,memory.total,memory.used,driver_version --format=csv 2>/dev/null ||
+    echo "no answer from nvidia-smi"
   "${with_libraries[@]}" ldd "$programs/../lib/libshoal_cuda.so" | grep -E 'cublas|nccl|not found' || true
   NCCL_DEBUG=${NCCL_DEBUG:-VERSION} on_ranks "$ranks" shoal generate --device cuda --model "$data/gemma3/model" \
     --prompt Hi --max-tokens 1 --json
@@ -92,7 +93,5 @@ stage_full_size() {
   on_ranks "$ranks" gpu-model-bench "$(full_size_model)"
   echo "-- a picture"
   on_ranks "$ranks" shoal generate --device cuda --model "$(full_size_model)" --image "$data/molmo/images/large.png" \
-    --prompt "Point to the door." --max-tokens 16 --ignore-eos --json 2>&1 | without_rehearsed_speeds
+    --prompt "Point to the door." --max-tokens 16 --ignore-eos --json
 }
-
-without_rehearsed_speeds() { if $rehearses; then grep -av 'tok/s'; else cat; fi; }

@@ -9,7 +9,9 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Device> make_device(const DeviceOptions& options) override {
     return make_cpu_device(options.precision, options.threads);
   }
-  std::unique_ptr<Communicator> connect(std::unique_ptr<Communicator> host_group) override { return host_group; }
+  std::unique_ptr<Communicator> connect(std::unique_ptr<Communicator> host_group) override {
+    return host_group;
+  }
 };
 
 }  // namespace

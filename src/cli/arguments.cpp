@@ -87,11 +87,14 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
   add_choice<Precision>(command, "--precision", engine.precision,
                         {{"fast", Precision::fast}, {"f32", Precision::f32}},
                         "f32 is for checking (default: fast)");
-  add_choice<DeviceChoice>(command, "--device", engine.device,
-                          {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
-                          "What to compute on (default: auto)");
-  add_number<double>(command, "--gpu-memory-utilization", engine.gpu_memory_utilization,
-                     fmt::format("The part of a GPU's free memory to use (default: {})", engine.gpu_memory_utilization), 0.01, 1);
+  add_choice<DeviceChoice>(
+      command, "--device", engine.device,
+      {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
+      "What to compute on (default: auto)");
+  add_number<double>(
+      command, "--gpu-memory-utilization", engine.gpu_memory_utilization,
+      fmt::format("The part of a GPU's free memory to use (default: {})", engine.gpu_memory_utilization),
+      0.01, 1);
   command.add_flag("--enforce-eager", engine.enforce_eager, "Decode without CUDA graphs");
   add_number<int>(command, "--threads", engine.threads, "Per rank (default: its share of its CPUs)", 1,
                   kMaxThreads);
@@ -105,8 +108,7 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
                       fmt::format("Requests that run at once (default: {})", engine.max_num_seqs), 1,
                       kMaxBatch);
   add_number<int64_t>(command, "--max-num-batched-tokens", engine.max_num_batched_tokens,
-                      "Tokens in a step (default: 256; on GPUs up to 2048)", 1,
-                      kMaxBatch);
+                      "Tokens in a step (default: 256; on GPUs up to 2048)", 1, kMaxBatch);
   add_number<int64_t>(command, "--max-crops", engine.max_crops,
                       "Molmo's tiles per image (default: the checkpoint's)", 1, kMaxBatch);
 }

@@ -18,10 +18,12 @@ namespace {
 Cluster cluster_of(const ShowPlan& command) {
   const int64_t implied = int64_t{command.engine.tp.value_or(1)} * command.engine.pp.value_or(1);
   const int ranks = command.ranks.value_or(std::min<int64_t>(implied, kMaxRanks));
-  Cluster cluster = {.ranks = ranks, .ranks_per_node = ranks, .has_gpus = command.engine.device == DeviceChoice::cuda};
+  Cluster cluster = {
+      .ranks = ranks, .ranks_per_node = ranks, .has_gpus = command.engine.device == DeviceChoice::cuda};
   if (command.memory) {
     const int64_t bytes = blaming("--memory", [&] { return parse_bytes(*command.memory); });
-    cluster.memory_per_rank = std::llround(static_cast<double>(bytes) * command.engine.gpu_memory_utilization);
+    cluster.memory_per_rank =
+        std::llround(static_cast<double>(bytes) * command.engine.gpu_memory_utilization);
   }
   return cluster;
 }

@@ -1,6 +1,5 @@
 #include "cluster/hardware.h"
 
-#include <algorithm>
 #include <cstdlib>
 
 #include "backend/cuda_library.h"
@@ -22,20 +21,13 @@ void pose_as_own_host(int rank, bool is_job_on_one_host) {
   if (is_job_on_one_host) set_default("NCCL_SOCKET_IFNAME", "lo");
 }
 
-void take_gpus(Job& job, std::unique_ptr<GpuBackend> gpu, double utilization, Hardware& hardware) {
-  const std::vector<GpuState> gpus = job.all_gather(gpu->state());
-  hardware.cluster.has_gpus = true;
-  hardware.cluster.memory_per_rank = gpu_memory_per_rank(gpus, utilization);
-  hardware.gpu = gpu.get();
-  hardware.backend = std::move(gpu);
-
-  const auto shared = std::ranges::find_if(gpus, [&](const GpuState& one) { return count_users(gpus, one) > 1; });
-  if (shared == gpus.end()) return;
-  pose_as_own_host(job.rank(), hardware.cluster.ranks_per_node == job.size());
-  if (job.rank() == 0) {
-    log_warning("{} ranks share the GPU of rank {}, which is very slow; start one rank per GPU",
-                count_users(gpus, *shared), shared - gpus.begin());
+// Such as "2 ranks share the GPU of rank 0", or nothing.
+std::optional<std::string> find_sharing(const std::vector<GpuState>& gpus) {
+  for (size_t rank = 0; rank < gpus.size(); ++rank) {
+    const int users = count_users(gpus, gpus[rank]);
+    if (users > 1) return fmt::format("{} ranks share the GPU of rank {}", users, rank);
   }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -47,16 +39,27 @@ Hardware Hardware::choose(Job& job, const EngineOptions& options) {
                        .threads = options.threads.value_or(thread_share(resources, job.rank()))};
   if (options.device == DeviceChoice::cpu) return hardware;
 
+  const bool needs_gpus = options.device == DeviceChoice::cuda;
   std::unique_ptr<GpuBackend> gpu;
-  const std::optional<std::string> problem =
-      job.attempt([&] { gpu = open_cuda_backend(local_rank(resources, job.rank())); });
-  if (!problem) {
-    take_gpus(job, std::move(gpu), options.gpu_memory_utilization, hardware);
-  } else if (options.device == DeviceChoice::cuda) {
-    job.on_rank_zero([&] { fail("--device cuda finds no GPU: {}; --device cpu needs none", *problem); });
-  } else {
+  if (const auto problem = job.attempt([&] { gpu = open_cuda_backend(local_rank(resources, job.rank())); })) {
+    if (needs_gpus)
+      job.on_rank_zero([&] { fail("--device cuda finds no GPU: {}; --device cpu needs none", *problem); });
     hardware.why_no_gpu = *problem;
+    return hardware;
   }
+  const std::vector<GpuState> gpus = job.all_gather(gpu->state());
+  if (const std::optional<std::string> sharing = find_sharing(gpus)) {
+    if (!needs_gpus) {
+      hardware.why_no_gpu = *sharing + "; start one rank per GPU";
+      return hardware;
+    }
+    if (job.rank() == 0) log_warning("{}, which is very slow; start one rank per GPU", *sharing);
+    pose_as_own_host(job.rank(), hardware.cluster.ranks_per_node == job.size());
+  }
+  hardware.cluster.has_gpus = true;
+  hardware.cluster.memory_per_rank = gpu_memory_per_rank(gpus, options.gpu_memory_utilization);
+  hardware.gpu = gpu.get();
+  hardware.backend = std::move(gpu);
   return hardware;
 }
 

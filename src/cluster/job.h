@@ -59,8 +59,8 @@ class Job {
  private:
   struct Failure;
 
-  // Logs the error once for the whole job and returns the exit code. If the other ranks do not know of it, this
-  // aborts.
+  // Logs the error once for the whole job and returns the exit code. If the other ranks do not know of it,
+  // this aborts.
   int give_up(const std::exception& error);
   // Collective. The exit code is 0 if no rank failed.
   Failure first_failure(const std::function<void()>& action);

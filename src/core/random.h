@@ -24,7 +24,9 @@ constexpr uint64_t random_bits(uint64_t key, uint64_t counter) {
 inline constexpr float kMaxGumbelNoise = 23;
 
 // The 32 bits that decide a token's noise, which rises with them.
-constexpr uint32_t noise_bits(uint64_t key, int32_t token) { return static_cast<uint32_t>(random_bits(key, token) >> 32); }
+constexpr uint32_t noise_bits(uint64_t key, int32_t token) {
+  return static_cast<uint32_t>(random_bits(key, token) >> 32);
+}
 
 // The token with the highest logit plus this noise is a draw from the softmax. A maximum can be taken over
 // vocabulary shares in any order, which a cumulative sum cannot.

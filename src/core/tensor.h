@@ -23,13 +23,17 @@ struct Tensor {
   constexpr Tensor row_range(Range range) const {
     return {at(range.begin * stride), range.size(), cols, stride, dtype};
   }
-  constexpr Tensor column_range(Range range) const { return {at(range.begin), rows, range.size(), stride, dtype}; }
+  constexpr Tensor column_range(Range range) const {
+    return {at(range.begin), rows, range.size(), stride, dtype};
+  }
   constexpr void* address(int64_t row, int64_t column) const { return at((row * stride) + column); }
   // For float32 tensors.
   float* row(int64_t index) const { return static_cast<float*>(at(index * stride)); }
 
  private:
-  constexpr void* at(int64_t element) const { return static_cast<std::byte*>(data) + (element * size_of(dtype)); }
+  constexpr void* at(int64_t element) const {
+    return static_cast<std::byte*>(data) + (element * size_of(dtype));
+  }
 };
 
 }  // namespace shoal

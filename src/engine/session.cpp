@@ -71,7 +71,8 @@ std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups) 
   job_.together([&] {
     // A CPU uses weights where they are mapped, so there is no copying for reads to overlap with.
     const std::unique_ptr<ReadAhead> read_ahead =
-        hardware_.gpu == nullptr ? nullptr : std::make_unique<ReadAhead>(*checkpoint_, table, mine.stage, mine.shard);
+        hardware_.gpu == nullptr ? nullptr
+                                 : std::make_unique<ReadAhead>(*checkpoint_, table, mine.stage, mine.shard);
     Loader loader(*checkpoint_, table, storage_, mine.shard, device, hardware_.threads, [&](TensorId id) {
       if (read_ahead != nullptr) read_ahead->note_loaded(id);
       if (job_.rank() == 0) progress.add(slice_bytes(table[id], held[id], mine.shard));
@@ -84,7 +85,8 @@ std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups) 
     for (const RankPlan& rank : plan_.ranks) bytes += rank.weight_bytes;
     progress.conclude(bytes);
     if (hardware_.gpu == nullptr) return;
-    log_info("rank 0's GPU has {} in use; its plan is {}", format_bytes(measure_gpu_use()), format_bytes(mine.total_bytes()));
+    log_info("rank 0's GPU has {} in use; its plan is {}", format_bytes(measure_gpu_use()),
+             format_bytes(mine.total_bytes()));
   });
   return worker;
 }
@@ -99,7 +101,8 @@ void Session::run(const std::function<void(Coordinator&)>& drive) {
   job_.together([&] {
     device = hardware_.backend->make_device({.precision = options_.precision,
                                              .threads = hardware_.threads,
-                                             .scratch_bytes = mine.kernel_bytes, .planned_bytes = mine.total_bytes(),
+                                             .scratch_bytes = mine.kernel_bytes,
+                                             .planned_bytes = mine.total_bytes(),
                                              .records = !options_.enforce_eager});
     if (job_.rank() == 0) log_start(*device);
   });

@@ -59,7 +59,8 @@ Tensor DecoderLayer::attend(Runtime& runtime, Workspace::Frame& frame, const Ste
   return attended;
 }
 
-void DecoderLayer::finish(Runtime& runtime, Tensor attended, Tensor hidden, const DecoderLayer* next, Tensor normed) const {
+void DecoderLayer::finish(Runtime& runtime, Tensor attended, Tensor hidden, const DecoderLayer* next,
+                          Tensor normed) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor update = frame.floats(hidden.rows, hidden.cols);
   attention_output_.apply(runtime, attended, update);
@@ -92,7 +93,8 @@ DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& 
   }
 }
 
-void DecoderStage::embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden) {
+void DecoderStage::embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images,
+                         Tensor hidden) {
   embedding_->apply(runtime, step.token_ids, hidden);
   for (const ImageUse& use : images) {
     expect(image_encoder_ != nullptr, "images only for a model that reads them");

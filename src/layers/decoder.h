@@ -25,7 +25,8 @@ class DecoderLayer {
   Tensor attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout, Tensor normed) const;
   // The half that works row by row: the output projection and the MLP, added to `hidden`. It overwrites
   // `normed`, with the input of `next` if there is one.
-  void finish(Runtime& runtime, Tensor attended, Tensor hidden, const DecoderLayer* next, Tensor normed) const;
+  void finish(Runtime& runtime, Tensor attended, Tensor hidden, const DecoderLayer* next,
+              Tensor normed) const;
 
  private:
   Norm attention_norm_;

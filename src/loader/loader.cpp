@@ -11,7 +11,8 @@ Loader::Loader(const Checkpoint& checkpoint, const TensorTable& table, std::span
       storage_(storage),
       shard_(shard),
       device_(device),
-      threads_(threads), on_read_(std::move(on_read)) {}
+      threads_(threads),
+      on_read_(std::move(on_read)) {}
 
 std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
   std::shared_ptr<const Weight>& weight = matrices_[ids];

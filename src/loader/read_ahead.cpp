@@ -17,7 +17,8 @@ Range bytes_of_rows(const StoredTensor& stored, int64_t row_count, Range rows) {
 
 }  // namespace
 
-ReadAhead::ReadAhead(const Checkpoint& checkpoint, const TensorTable& table, const Stage& stage, const Shard& shard)
+ReadAhead::ReadAhead(const Checkpoint& checkpoint, const TensorTable& table, const Stage& stage,
+                     const Shard& shard)
     : tensor_bytes_(table.size()) {
   for (size_t id = 0; id < table.size(); ++id) {
     const Slice slice = slice_of(table[id], shard);

@@ -22,7 +22,8 @@ int64_t gpu_tiling_bytes(const Slice& slice, int64_t bytes) {
   constexpr int64_t kTableBytes = 8 << 10;
   int64_t rows = 0;
   for (const Range& run : slice.rows) rows += round_up(run.size(), kTileRows);
-  return ((rows - slice.row_count()) * (bytes / slice.row_count())) + (rows / kTileRows * kHeaderBytes) + kTableBytes;
+  return ((rows - slice.row_count()) * (bytes / slice.row_count())) + (rows / kTileRows * kHeaderBytes) +
+         kTableBytes;
 }
 
 struct ScratchBytes {

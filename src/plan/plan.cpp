@@ -23,15 +23,21 @@ constexpr int kMaxSuggestedRanks = 1024;
 
 class Planner {
  public:
-  Planner(const ModelDescription& model, std::span<const Storage> storage, const Cluster& cluster, const EngineOptions& options)
-      : model_(model), storage_(held_storage(storage, cluster, options.precision)), cluster_(cluster), options_(options) {
+  Planner(const ModelDescription& model, std::span<const Storage> storage, const Cluster& cluster,
+          const EngineOptions& options)
+      : model_(model),
+        storage_(held_storage(storage, cluster, options.precision)),
+        cluster_(cluster),
+        options_(options) {
     const int64_t context = options.max_model_len.value_or(model.max_positions);
     if (context > model.max_positions) {
       fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
            context, model.max_positions);
     }
-    wanted_ = {context, options.max_num_seqs, options.max_num_batched_tokens.value_or(cluster.has_gpus ? kGpuStepTokens : kLeastDefaultStepTokens),
-               options.max_num_seqs * ceil_div(context, kPageTokens)};
+    wanted_ = {
+        context, options.max_num_seqs,
+        options.max_num_batched_tokens.value_or(cluster.has_gpus ? kGpuStepTokens : kLeastDefaultStepTokens),
+        options.max_num_seqs * ceil_div(context, kPageTokens)};
     least_pages_ =
         ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens);
     weigh_layers();
@@ -186,7 +192,8 @@ class Planner {
 
 }  // namespace
 
-std::vector<Storage> held_storage(std::span<const Storage> stored, const Cluster& cluster, Precision precision) {
+std::vector<Storage> held_storage(std::span<const Storage> stored, const Cluster& cluster,
+                                  Precision precision) {
   std::vector<Storage> held(stored.begin(), stored.end());
   if (cluster.has_gpus && precision == Precision::fast) {
     for (Storage& storage : held) storage.dtype = DType::bf16;

@@ -60,7 +60,8 @@ struct Plan {
 };
 
 // The form in which the cluster holds tensors that are stored as `stored`.
-std::vector<Storage> held_storage(std::span<const Storage> stored, const Cluster& cluster, Precision precision);
+std::vector<Storage> held_storage(std::span<const Storage> stored, const Cluster& cluster,
+                                  Precision precision);
 
 // A pure function, so every rank arrives at the same plan. It chooses what `options` leave open, and throws
 // an InputError that says what would do if the layout is impossible or the model does not fit.

@@ -26,10 +26,10 @@ class OnEveryBackend : public ::testing::TestWithParam<BackendKind> {
   void SetUp() override {
     if (GetParam() != BackendKind::gpu) {
       backend = open_backend(GetParam());
-    } else if (Hardware hardware = Hardware::choose(*job, {}); hardware.gpu != nullptr) {
-      backend = std::move(hardware.backend);
+    } else if (const auto problem = job->attempt([] { open_backend(BackendKind::gpu); })) {
+      GTEST_SKIP() << "no GPU: " << *problem;
     } else {
-      GTEST_SKIP() << "no GPU: " << hardware.why_no_gpu;
+      backend = Hardware::choose(*job, {.device = DeviceChoice::cuda}).backend;  // which lets ranks share one
     }
     device = backend->make_device({.precision = Precision::f32, .scratch_bytes = 1 << 20});
   }

@@ -48,7 +48,8 @@ void rotate_by_definition(const Floats& angles, Floats& heads) {
     const float* turn = &angles.values[start / heads.cols * angles.cols];
     float* head = &heads.values[start];
     for (int64_t i = 0; i < half; ++i) {
-      const std::complex<float> turned = std::complex(head[i], head[half + i]) * std::complex(turn[i], turn[half + i]);
+      const std::complex<float> turned =
+          std::complex(head[i], head[half + i]) * std::complex(turn[i], turn[half + i]);
       head[i] = turned.real();
       head[half + i] = turned.imag();
     }
@@ -100,16 +101,21 @@ struct RaggedBatch {
   }
 
   // Unused slots hold NaNs, as a failed request may leave them.
-  KvCache fill_cache(Rig& rig, const Heads& heads, const Floats& angles, const Inputs& inputs, Tensor queries) const {
+  KvCache fill_cache(Rig& rig, const Heads& heads, const Floats& angles, const Inputs& inputs,
+                     Tensor queries) const {
     const int64_t words = kPageCount * kPageTokens * 2 * inputs.keys.cols * size_of(rig->cache_dtype()) / 4;
     const KvCache cache = {rig.upload(std::vector<int32_t>(words, -1)), rig->cache_dtype()};
-    rig->rotate_and_cache(heads, rig.upload(angles), {queries, rig.upload_activations(inputs.keys), rig.upload_activations(inputs.values)}, rig.upload(slots), cache);
+    rig->rotate_and_cache(
+        heads, rig.upload(angles),
+        {queries, rig.upload_activations(inputs.keys), rig.upload_activations(inputs.values)},
+        rig.upload(slots), cache);
     return cache;
   }
 
   Floats attend(Rig& rig, const Heads& heads, int64_t window, const KvCache& cache, Tensor queries) const {
     const Tensor output = rig.upload_activations(Floats::random(query_rows, queries.cols, 9));
-    rig->attend_cached(heads, window, {rig.upload(sequences), std::ssize(sequences), rig.upload(pages)}, cache, queries, output);
+    rig->attend_cached(heads, window, {rig.upload(sequences), std::ssize(sequences), rig.upload(pages)},
+                       cache, queries, output);
     return rig.download(output);
   }
 
@@ -127,7 +133,9 @@ Floats no_rotation(int64_t rows, int64_t head_size) {
 }
 
 // A CPU rounds keys and values to float16. A GPU gets them as they are, and rounds weights and result.
-double paged_tolerance(const Rig& rig, bool is_exact) { return is_exact ? 1e-5 : std::max(3e-3, rig.rounding_error(1.5)); }
+double paged_tolerance(const Rig& rig, bool is_exact) {
+  return is_exact ? 1e-5 : std::max(3e-3, rig.rounding_error(1.5));
+}
 
 void expect_the_definition(Rig& rig, bool is_exact, const RaggedBatch& batch) {
   const int64_t key_rows = std::ssize(batch.slots);
@@ -136,9 +144,10 @@ void expect_the_definition(Rig& rig, bool is_exact, const RaggedBatch& batch) {
     const KvCache cache = batch.fill_cache(rig, heads, no_rotation(key_rows, heads.size), inputs,
                                            rig.upload_activations(Floats(key_rows, inputs.queries.cols)));
     for (const int64_t window : {0, 1, 32, 45}) {
-      EXPECT_LE(largest_difference(batch.attend(rig, heads, window, cache, rig.upload_activations(inputs.queries)),
-                                   batch.by_definition(heads, window, inputs)),
-                paged_tolerance(rig, is_exact))
+      EXPECT_LE(
+          largest_difference(batch.attend(rig, heads, window, cache, rig.upload_activations(inputs.queries)),
+                             batch.by_definition(heads, window, inputs)),
+          paged_tolerance(rig, is_exact))
           << fmt::format("heads of {}, window {}", heads.size, window);
     }
   }
@@ -167,10 +176,13 @@ TEST_P(OnEveryDevice, QueriesAndKeysAreRotatedAndValuesAreNot) {
     }
     const Inputs inputs(rig, heads, batch.query_rows, batch.query_rows);
     const Tensor queries = rig.upload_activations(inputs.queries);
-    const Floats output = batch.attend(rig, heads, 0, batch.fill_cache(rig, heads, angles, inputs, queries), queries);
+    const Floats output =
+        batch.attend(rig, heads, 0, batch.fill_cache(rig, heads, angles, inputs, queries), queries);
     Inputs turned = inputs;
     for (Floats* rotated : {&turned.queries, &turned.keys}) rotate_by_definition(angles, *rotated);
-    EXPECT_LE(largest_difference(output, batch.by_definition(heads, 0, turned)), paged_tolerance(rig, is_exact())) << "heads of " << heads.size;
+    EXPECT_LE(largest_difference(output, batch.by_definition(heads, 0, turned)),
+              paged_tolerance(rig, is_exact()))
+        << "heads of " << heads.size;
   }
 }
 
@@ -181,8 +193,9 @@ TEST_P(OnEveryDevice, PaddingWritesNoCacheAndGivesZeros) {
   for (const Heads& heads : every_head_layout()) {
     const Inputs inputs(rig, heads, 2, 2);
     const Tensor queries = rig.upload_activations(inputs.queries);
-    const Floats output = batch.attend(rig, heads, 0, batch.fill_cache(rig, heads, no_rotation(2, heads.size), inputs, queries), queries);
-    EXPECT_EQ(output.values.front(), inputs.values.values.front());
+    const Floats output = batch.attend(
+        rig, heads, 0, batch.fill_cache(rig, heads, no_rotation(2, heads.size), inputs, queries), queries);
+    EXPECT_FLOAT_EQ(output.values.front(), inputs.values.values.front());
     EXPECT_THAT(std::vector(output.values.begin() + output.cols, output.values.end()), ::testing::Each(0));
   }
 }
@@ -194,11 +207,13 @@ TEST_P(OnEveryDevice, UnmaskedAttentionFollowsItsDefinition) {
       const Inputs inputs(rig, heads, kGroups * queries, kGroups * keys);
       Floats expected(inputs.queries.rows, inputs.queries.cols);
       const Tensor output = rig.upload_activations(expected);
-      rig->attend(heads, kGroups, rig.upload_activations(inputs.queries), rig.upload_activations(inputs.keys), rig.upload_activations(inputs.values), output);
+      rig->attend(heads, kGroups, rig.upload_activations(inputs.queries), rig.upload_activations(inputs.keys),
+                  rig.upload_activations(inputs.values), output);
       for (int64_t row = 0; row < expected.rows; ++row) {
         attend_by_definition(heads, inputs, row, deal(inputs.keys.rows, kGroups, row / queries), expected);
       }
-      EXPECT_LE(largest_difference(rig.download(output), expected), 1e-5 + rig.rounding_error(1.5)) << "heads of " << heads.size;
+      EXPECT_LE(largest_difference(rig.download(output), expected), 1e-5 + rig.rounding_error(1.5))
+          << "heads of " << heads.size;
     }
   }
 }

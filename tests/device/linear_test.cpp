@@ -20,7 +20,8 @@ std::vector<Storage> every_storage() {
 // One side is float32 and the other is activations, as in a layer; which is which goes with the bias.
 Floats multiply(Rig& rig, const Matrix& matrix, const Floats& input, const std::vector<float>& bias = {}) {
   const DType activations = rig->activation_dtype();
-  const Tensor output = rig.upload(Floats::random(input.rows, matrix.outputs, 99), bias.empty() ? DType::f32 : activations);
+  const Tensor output =
+      rig.upload(Floats::random(input.rows, matrix.outputs, 99), bias.empty() ? DType::f32 : activations);
   rig->linear(*rig->place(matrix), bias.empty() ? nullptr : rig.upload(bias),
               rig.upload(input, bias.empty() ? activations : DType::f32), output);
   return rig.download(output);
@@ -55,9 +56,10 @@ TEST_P(OnEveryDevice, LinearMatchesThePlainTwinAtAnySize) {
     int64_t inputs;
     int64_t lead = 0;
   };
-  const std::vector<Size> sizes = {{1, 1, 1},     {1, 67, 64},      {1, 13, 4800},  {2, 9, 77, 33},
-                                   {3, 40, 448},  {5, 17, 100, 63}, {12, 33, 1088}, {13, 8, 192},
-                                   {16, 21, 576}, {17, 130, 72, 8}, {49, 50, 2368}, {300, 19, 130}, {8, 16, 128}, {32, 35, 704}, {33, 16, 64}, {64, 18, 320}, {65, 24, 256}, {150, 70, 1024}};
+  const std::vector<Size> sizes = {
+      {1, 1, 1},      {1, 67, 64},   {1, 13, 4800}, {2, 9, 77, 33},   {3, 40, 448},   {5, 17, 100, 63},
+      {12, 33, 1088}, {13, 8, 192},  {16, 21, 576}, {17, 130, 72, 8}, {49, 50, 2368}, {300, 19, 130},
+      {8, 16, 128},   {32, 35, 704}, {33, 16, 64},  {64, 18, 320},    {65, 24, 256},  {150, 70, 1024}};
   const std::vector<Storage> storages = every_storage();
   uint64_t seed = 0;
   for (const Storage& storage : storages) {
@@ -66,7 +68,8 @@ TEST_P(OnEveryDevice, LinearMatchesThePlainTwinAtAnySize) {
           fmt::format("case {}: {} tokens, {} x {}", ++seed, size.tokens, size.outputs, size.inputs));
       expect_like_the_oracle(rig, is_exact(),
                              random_matrix(size.outputs, size.inputs, storage, seed, size.lead),
-                             Floats::random(size.tokens, size.inputs, ~seed), /*has_bias=*/(seed + (&storage - storages.data())) % 2 == 0);
+                             Floats::random(size.tokens, size.inputs, ~seed),
+                             /*has_bias=*/(seed + (&storage - storages.data())) % 2 == 0);
     }
   }
 }
@@ -86,7 +89,8 @@ TEST_P(OnEveryDevice, LinearMatchesThePlainTwinOnLargeMatrices) {
   const Storage nested = {.quantization = Quantization{QuantType::nf4, /*nested=*/true}};
   for (const auto& [outputs, inputs] : {std::pair{6500, 128}, {2200, 1152}, {40, 9280}}) {
     for (const int64_t tokens : {1, 9}) {
-      expect_like_the_oracle(rig, is_exact(), random_matrix(outputs, inputs, nested, 1), Floats::random(tokens, inputs, 2), /*has_bias=*/false);
+      expect_like_the_oracle(rig, is_exact(), random_matrix(outputs, inputs, nested, 1),
+                             Floats::random(tokens, inputs, 2), /*has_bias=*/false);
     }
   }
 }
@@ -95,7 +99,8 @@ TEST_P(OnEveryDevice, LinearMatchesThePlainTwinOnLargeMatrices) {
 TEST_P(OnEveryDevice, LinearFusesMatricesOfOneForm) {
   Matrix fused;
   for (const int64_t outputs : {40, 7, 16}) {
-    Matrix part = random_matrix(outputs, 1024, {.quantization = Quantization{QuantType::nf4, /*nested=*/true}}, outputs);
+    Matrix part = random_matrix(outputs, 1024,
+                                {.quantization = Quantization{QuantType::nf4, /*nested=*/true}}, outputs);
     BlockScales blocks = part.pieces.front().block_scales();
     NestedScales nested = blocks.nested.value_or(NestedScales());
     nested.offset = static_cast<float>(outputs) / 80;
@@ -115,12 +120,14 @@ TEST_P(OnEveryDevice, LinearInterleavesPieces) {
   Matrix matrix = {.outputs = 4 * kRows, .inputs = 2000};
   for (int64_t phase = 0; phase < 4; ++phase) {
     MatrixPiece& piece = matrix.pieces.emplace_back(
-        random_matrix(kRows, matrix.inputs, {.quantization = Quantization()}, phase, /*lead=*/16 * phase).pieces.front());
+        random_matrix(kRows, matrix.inputs, {.quantization = Quantization()}, phase, /*lead=*/16 * phase)
+            .pieces.front());
     piece.first_output = phase;
     piece.output_step = 4;
   }
   for (const int64_t tokens : {1, 20, 70}) {
-    expect_like_the_oracle(rig, is_exact(), matrix, Floats::random(tokens, matrix.inputs, 1), /*has_bias=*/true);
+    expect_like_the_oracle(rig, is_exact(), matrix, Floats::random(tokens, matrix.inputs, 1),
+                           /*has_bias=*/true);
   }
 }
 
@@ -185,12 +192,14 @@ TEST_P(OnEveryDevice, EmbeddingsAddOnlyTheRowsOfTheirShare) {
 // On its way to a GPU, this fills both pinned buffers and then the first again.
 TEST_P(OnEveryDevice, ALargeMatrixArrivesWhole) {
   constexpr int32_t kRows = 1100;
-  static const Matrix table = random_matrix(kRows, 1 << 16, {.quantization = Quantization{.nested = true}}, 1);
+  static const Matrix table =
+      random_matrix(kRows, 1 << 16, {.quantization = Quantization{.nested = true}}, 1);
   const std::vector<int32_t> ids = {0, 511, 512, kRows - 1};
   Floats expected(std::ssize(ids), table.inputs);
   const Tensor output = rig.upload(expected);
   rig->add_embeddings(*rig->place(table), /*first_id=*/0, rig.upload(ids), /*scale=*/1, output);
-  for (size_t i = 0; i < ids.size(); ++i) decode_row(table.pieces.front(), ids[i], &expected.values[i * table.inputs]);
+  for (size_t i = 0; i < ids.size(); ++i)
+    decode_row(table.pieces.front(), ids[i], &expected.values[i * table.inputs]);
   EXPECT_EQ(largest_difference(rig.download(output), expected), 0);
 }
 

@@ -23,8 +23,9 @@ void add_cpus(std::vector<DeviceCase>& devices) {
     std::string name = name_of(BackendKind::cpu) + "_" + kernels.instruction_set;
     std::erase_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; });
     for (const Precision precision : kPrecisions) {
-      devices.push_back({name + suffix_of(precision), precision,
-                         [=] { return Rig(nullptr, make_cpu_device(precision, /*threads=*/2, kernels), kOddGap); }});
+      devices.push_back({name + suffix_of(precision), precision, [=] {
+                           return Rig(nullptr, make_cpu_device(precision, /*threads=*/2, kernels), kOddGap);
+                         }});
     }
   }
 }
@@ -38,7 +39,8 @@ void add_gpus(BackendKind kind, std::vector<DeviceCase>& devices) {
         std::unique_ptr<Device> device = backend->make_device({precision, /*threads=*/2, kScratchBytes});
         return Rig(std::move(backend), std::move(device), gap);
       };
-      devices.push_back({name_of(kind) + suffix_of(precision) + (gap == kOddGap ? "_unaligned" : ""), precision, make,
+      devices.push_back({name_of(kind) + suffix_of(precision) + (gap == kOddGap ? "_unaligned" : ""),
+                         precision, make,
                          /*may_be_absent=*/kind == BackendKind::gpu});
     }
   }
@@ -59,9 +61,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, OnEveryDevice, ::testing::ValuesIn(all_devices
 
 std::ostream& operator<<(std::ostream& out, const DeviceCase& device) { return out << device.name; }
 
-void OnEveryDevice::SetUp() try {
-  rig = GetParam().make();
-} catch (const InputError& error) {
+void OnEveryDevice::SetUp() try { rig = GetParam().make(); } catch (const InputError& error) {
   if (!GetParam().may_be_absent) throw;
   GTEST_SKIP() << "no GPU: " << error.what();
 }
@@ -81,7 +81,10 @@ Tensor Rig::upload(const Floats& floats, DType dtype) {
 
 Floats Rig::download(Tensor tensor) {
   std::vector<float> spaced(tensor.rows * tensor.stride);
-  widen(tensor.dtype, download(static_cast<const std::byte*>(tensor.data), std::ssize(spaced) * size_of(tensor.dtype)).data(), spaced);
+  widen(
+      tensor.dtype,
+      download(static_cast<const std::byte*>(tensor.data), std::ssize(spaced) * size_of(tensor.dtype)).data(),
+      spaced);
   Floats floats(tensor.rows, tensor.cols);
   for (int64_t row = 0; row < tensor.rows; ++row) {
     const auto start = spaced.begin() + (row * tensor.stride);

@@ -65,7 +65,9 @@ TEST_P(OnEveryDevice, ANormCanAddToTheResidualStreamFirst) {
 
     std::ranges::transform(sum.values, update.values, sum.values.begin(), std::plus());
     EXPECT_EQ(rig.download(hidden).values, sum.values);
-    EXPECT_LE(largest_difference(rig.download(output), normalized(oracle, norm, sum, weight, weight)), 1e-5 + rig.rounding_error(3)) << width;
+    EXPECT_LE(largest_difference(rig.download(output), normalized(oracle, norm, sum, weight, weight)),
+              1e-5 + rig.rounding_error(3))
+        << width;
   }
 }
 

@@ -49,7 +49,8 @@ class Multiprocessor {
         is_waiting = true;
         thread.state = State::ready;
       }
-      require(!is_waiting || std::ranges::count(threads, State::done, &Thread::state) == 0, "some threads of a block left before a barrier");
+      require(!is_waiting || std::ranges::count(threads, State::done, &Thread::state) == 0,
+              "some threads of a block left before a barrier");
     }
   }
 
@@ -92,7 +93,8 @@ class Multiprocessor {
   // It serves one thread of every block to come.
   fiber make_fiber() {
     constexpr size_t kStackBytes = size_t{128} << 10;
-    return {std::allocator_arg, boost::context::protected_fixedsize_stack(kStackBytes), [this](fiber&& scheduler) -> fiber {
+    return {std::allocator_arg, boost::context::protected_fixedsize_stack(kStackBytes),
+            [this](fiber&& scheduler) -> fiber {
               scheduler_ = std::move(scheduler);
               for (;;) {
                 (*body_)();
@@ -123,13 +125,15 @@ void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thr
   blockDim = config.blockDim;
   for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z) {
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
-      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) multiprocessor().run_block(config.dynamicSmemBytes, thread);
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x)
+        multiprocessor().run_block(config.dynamicSmemBytes, thread);
     }
   }
 }
 
 void* shared_memory(size_t bytes) {
-  require(bytes <= multiprocessor().shared().size(), "a kernel uses more shared memory than its launch gave it");
+  require(bytes <= multiprocessor().shared().size(),
+          "a kernel uses more shared memory than its launch gave it");
   return multiprocessor().shared().data();
 }
 
@@ -147,9 +151,11 @@ void run_as_warp(WarpInstruction instruction, void* operands) {
 }
 
 void start_copy(uint4* shared, const void* global, bool is_present) {
-  require(is_shared(shared, sizeof(uint4)) && is_on_gpu(global, sizeof(uint4)), "cp.async needs a shared and a global address");
+  require(is_shared(shared, sizeof(uint4)) && is_on_gpu(global, sizeof(uint4)),
+          "cp.async needs a shared and a global address");
   require(reinterpret_cast<uintptr_t>(global) % sizeof(uint4) == 0, "cp.async from a misaligned address");
-  multiprocessor().running().copies.push_back({shared, is_present ? *static_cast<const uint4*>(global) : uint4()});
+  multiprocessor().running().copies.push_back(
+      {shared, is_present ? *static_cast<const uint4*>(global) : uint4()});
   std::ranges::fill(std::as_writable_bytes(std::span(shared, 1)), kPoison);
 }
 

@@ -8,8 +8,8 @@
 
 // Thread blocks, one after another, with a fiber for each thread.
 //
-// A warp runs as far as it can before the next starts, and the order of warps and lanes turns round from block
-// to block. A missing barrier thus meets poison or stale values instead of luck.
+// A warp runs as far as it can before the next starts, and the order of warps and lanes turns round from
+// block to block. A missing barrier thus meets poison or stale values instead of luck.
 
 namespace shoal::emulation {
 

@@ -17,7 +17,8 @@ namespace {
 
 // A column-major matrix, with a row of the tensor for each of its columns.
 Tensor columns_of(const void* data, cudaDataType_t type, int height, int count, int stride) {
-  const Tensor tensor = {const_cast<void*>(data), count, height, stride, type == CUDA_R_32F ? DType::f32 : DType::bf16};
+  const Tensor tensor = {const_cast<void*>(data), count, height, stride,
+                         type == CUDA_R_32F ? DType::f32 : DType::bf16};
   require(reinterpret_cast<uintptr_t>(data) % size_of(tensor.dtype) == 0 &&
               is_on_gpu(data, (((tensor.rows - 1) * stride) + height) * size_of(tensor.dtype)),
           "a matrix for cuBLAS is misaligned or leaves its allocation");
@@ -54,7 +55,9 @@ void multiply(float alpha, const Tensor& a, const Tensor& b, float beta, const T
 
 using namespace shoal::emulation;
 
-const char* cublasGetStatusString(cublasStatus_t status) { return status == CUBLAS_STATUS_SUCCESS ? "success" : "invalid value"; }
+const char* cublasGetStatusString(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_SUCCESS ? "success" : "invalid value";
+}
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
   *handle = new cublasContext();
@@ -76,20 +79,25 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
   return handle->has_workspace ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
 
-cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) { return CUBLAS_STATUS_SUCCESS; }
+cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) {
+  return CUBLAS_STATUS_SUCCESS;
+}
 
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m,
-                            int n, int k, const void* alpha, const void* a, cudaDataType_t a_type, int a_stride,
-                            const void* b, cudaDataType_t b_type, int b_stride, const void* beta, void* c,
-                            cudaDataType_t c_type, int c_stride, cublasComputeType_t /*compute*/, cublasGemmAlgo_t /*algorithm*/) {
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation,
+                            cublasOperation_t b_operation, int m, int n, int k, const void* alpha,
+                            const void* a, cudaDataType_t a_type, int a_stride, const void* b,
+                            cudaDataType_t b_type, int b_stride, const void* beta, void* c,
+                            cudaDataType_t c_type, int c_stride, cublasComputeType_t /*compute*/,
+                            cublasGemmAlgo_t /*algorithm*/) {
   require(a_operation == CUBLAS_OP_T && b_operation == CUBLAS_OP_N, "only transpose(A) * B is emulated");
   if (!handle->has_workspace) Stream::forbid_in_capture("cuBLAS allocating its workspace");
   const bool has_known_types = a_type == b_type && (c_type == a_type || c_type == CUDA_R_32F);
   if (!has_known_types || m <= 0 || n <= 0 || k <= 0 || a_stride < k || b_stride < k || c_stride < m) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  handle->stream->enqueue_work(std::bind_front(multiply, *static_cast<const float*>(alpha), columns_of(a, a_type, k, m, a_stride),
-                                               columns_of(b, b_type, k, n, b_stride), *static_cast<const float*>(beta),
-                                               columns_of(c, c_type, m, n, c_stride)));
+  handle->stream->enqueue_work(
+      std::bind_front(multiply, *static_cast<const float*>(alpha), columns_of(a, a_type, k, m, a_stride),
+                      columns_of(b, b_type, k, n, b_stride), *static_cast<const float*>(beta),
+                      columns_of(c, c_type, m, n, c_stride)));
   return CUBLAS_STATUS_SUCCESS;
 }

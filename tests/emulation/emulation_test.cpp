@@ -24,7 +24,8 @@ class Emulation : public ::testing::Test {
     cudaHostAlloc(&pinned, sizeof(Values), cudaHostAllocDefault);
   }
 
-  cudaError_t start(Kernel kernel, size_t shared_bytes = sizeof(Values), dim3 grid = {}, unsigned threads = 64) {
+  cudaError_t start(Kernel kernel, size_t shared_bytes = sizeof(Values), dim3 grid = {},
+                    unsigned threads = 64) {
     const cudaLaunchConfig_t config = {grid, {threads}, shared_bytes, &stream};
     return cudaLaunchKernelEx(&config, kernel, static_cast<float*>(memory));
   }
@@ -77,8 +78,10 @@ TEST_F(Emulation, LaunchesKeepToTheLimits) {
   EXPECT_EQ(start(do_nothing, 0, {1, 65536}), cudaErrorInvalidConfiguration);
   EXPECT_EQ(start(do_nothing, 0, {0}), cudaErrorInvalidConfiguration);
   EXPECT_EQ(start(do_nothing, 49 << 10), cudaErrorInvalidValue);
-  EXPECT_EQ(cudaFuncSetAttribute(do_nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 << 10), cudaErrorInvalidValue);
-  EXPECT_EQ(cudaFuncSetAttribute(do_nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, 49 << 10), cudaSuccess);
+  EXPECT_EQ(cudaFuncSetAttribute(do_nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 << 10),
+            cudaErrorInvalidValue);
+  EXPECT_EQ(cudaFuncSetAttribute(do_nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, 49 << 10),
+            cudaSuccess);
   EXPECT_EQ(start(do_nothing, 49 << 10), cudaSuccess);
 }
 
@@ -91,8 +94,14 @@ TEST_F(Emulation, StrayAccessesAreFatal) {
 }
 
 TEST_F(Emulation, DivergenceIsFatal) {
-  EXPECT_DEATH(run([](float*) { if (threadIdx.x != 3) __shfl_xor_sync(~0U, 1, 1); }), "diverge");
-  EXPECT_DEATH(run([](float*) { if (threadIdx.x < 32) __syncthreads(); }), "before a barrier");
+  EXPECT_DEATH(run([](float*) {
+                 if (threadIdx.x != 3) __shfl_xor_sync(~0U, 1, 1);
+               }),
+               "diverge");
+  EXPECT_DEATH(run([](float*) {
+                 if (threadIdx.x < 32) __syncthreads();
+               }),
+               "before a barrier");
 }
 
 TEST_F(Emulation, ACaptureMayNotWaitOrAllocate) {

@@ -51,7 +51,8 @@ void run_product(const WarpOperands& lanes) {
   }
   for (int lane = 0; lane < kLanes; ++lane) {
     auto& mine = *static_cast<Product*>(lanes[lane]);
-    for (int i = 0; i < 4; ++i) mine.c[i] += product[(lane >> 2) + (i >= 2 ? 8 : 0)][(lane % 4 * 2) + (i & 1)];
+    for (int i = 0; i < 4; ++i)
+      mine.c[i] += product[(lane >> 2) + (i >= 2 ? 8 : 0)][(lane % 4 * 2) + (i & 1)];
   }
 }
 
@@ -97,13 +98,18 @@ namespace shoal::cuda {
 
 void multiply_add(const uint4& a, const uint2& b, float4& c) {
   using emulation::Product;
-  Product operands = {std::bit_cast<decltype(Product::a)>(a), std::bit_cast<decltype(Product::b)>(b), std::bit_cast<decltype(Product::c)>(c)};
+  Product operands = {std::bit_cast<decltype(Product::a)>(a), std::bit_cast<decltype(Product::b)>(b),
+                      std::bit_cast<decltype(Product::c)>(c)};
   emulation::run_as_warp(emulation::run_product, &operands);
   c = std::bit_cast<float4>(operands.c);
 }
 
-uint4 load_matrices(const void* row) { return emulation::load_matrices(emulation::run_matrix_load<false>, row); }
+uint4 load_matrices(const void* row) {
+  return emulation::load_matrices(emulation::run_matrix_load<false>, row);
+}
 
-uint4 load_matrices_transposed(const void* row) { return emulation::load_matrices(emulation::run_matrix_load<true>, row); }
+uint4 load_matrices_transposed(const void* row) {
+  return emulation::load_matrices(emulation::run_matrix_load<true>, row);
+}
 
 }  // namespace shoal::cuda

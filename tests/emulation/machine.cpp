@@ -24,7 +24,9 @@ std::vector<std::string> split(const std::string& list) {
 }
 
 // The free memory of each GPU.
-std::vector<std::string> all_gpus() { return split(setting("GPUS", "24GiB,24GiB,24GiB,24GiB,24GiB,24GiB,24GiB,24GiB")); }
+std::vector<std::string> all_gpus() {
+  return split(setting("GPUS", "24GiB,24GiB,24GiB,24GiB,24GiB,24GiB,24GiB,24GiB"));
+}
 
 std::vector<int> visible_gpus() {
   std::vector<int> gpus(all_gpus().size());
@@ -69,7 +71,8 @@ int64_t gpu_memory_bytes() { return parse_bytes(all_gpus().at(current_gpu())); }
 using namespace shoal::emulation;
 
 const char* cudaGetErrorString(cudaError_t error) {
-  constexpr std::array kWords = {"no error", "invalid argument", "invalid launch", "no such GPU", "no GPU is visible"};
+  constexpr std::array kWords = {"no error", "invalid argument", "invalid launch", "no such GPU",
+                                 "no GPU is visible"};
   return error < kWords.size() ? kWords.at(error) : "another error";
 }
 
@@ -82,7 +85,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   const std::vector<int> gpus = visible_gpus();
   if (device < 0 || device >= std::ssize(gpus)) return cudaErrorInvalidDevice;
   // With so few multiprocessors, small problems take both the split and the unsplit paths.
-  *properties = {.name = "emulated", .uuid = {static_cast<char>(gpus[device])}, .major = 8, .minor = 6, .multiProcessorCount = 12};
+  *properties = {.name = "emulated",
+                 .uuid = {static_cast<char>(gpus[device])},
+                 .major = 8,
+                 .minor = 6,
+                 .multiProcessorCount = 12};
   return cudaSuccess;
 }
 

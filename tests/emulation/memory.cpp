@@ -61,7 +61,8 @@ class Heap {
     const Allocation& allocation = *found->second;
     allocation.mapping.set_accessible(true);
     const std::span slack = allocation.with_slack().subspan(allocation.size);
-    require(std::ranges::count(slack, kPoison) == std::ssize(slack), "something wrote past the end of an allocation");
+    require(std::ranges::count(slack, kPoison) == std::ssize(slack),
+            "something wrote past the end of an allocation");
     cost_ -= allocation.cost();
     allocations_.erase(found);
   }
@@ -92,20 +93,25 @@ bool is_open = false;
 
 GuardedMapping::GuardedMapping(int64_t least_bytes) {
   const int64_t size = round_up(least_bytes, page_bytes());
-  void* whole = mmap(nullptr, size + (2 * page_bytes()), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* whole =
+      mmap(nullptr, size + (2 * page_bytes()), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   require(whole != MAP_FAILED, "out of address space");
   bytes_ = std::span(static_cast<std::byte*>(whole) + page_bytes(), size);
   for (int64_t index = 0; index < ceil_div(size, kPoisonFileBytes); ++index) {
     const Range run = nth_run(index, kPoisonFileBytes, size);
-    require(mmap(&bytes_[run.begin], run.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, poison_file(), 0) != MAP_FAILED,
+    require(mmap(&bytes_[run.begin], run.size(), PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, poison_file(), 0) != MAP_FAILED,
             "out of mappings");
   }
 }
 
-GuardedMapping::~GuardedMapping() { munmap(bytes_.data() - page_bytes(), bytes_.size() + (2 * page_bytes())); }
+GuardedMapping::~GuardedMapping() {
+  munmap(bytes_.data() - page_bytes(), bytes_.size() + (2 * page_bytes()));
+}
 
 void GuardedMapping::set_accessible(bool is_accessible) const {
-  require(mprotect(bytes_.data(), bytes_.size(), is_accessible ? PROT_READ | PROT_WRITE : PROT_NONE) == 0, "cannot protect memory");
+  require(mprotect(bytes_.data(), bytes_.size(), is_accessible ? PROT_READ | PROT_WRITE : PROT_NONE) == 0,
+          "cannot protect memory");
 }
 
 bool is_on_gpu(const void* start, size_t bytes) { return gpu_heap.holds(start, bytes); }
@@ -155,10 +161,12 @@ cudaError_t cudaFreeHost(void* start) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
   const Heap& source = kind == cudaMemcpyHostToDevice ? pinned_heap : gpu_heap;
   const Heap& destination = kind == cudaMemcpyDeviceToHost ? pinned_heap : gpu_heap;
-  require(source.holds(from, bytes) && destination.holds(to, bytes), "a copy leaves its allocations, or uses pageable memory");
+  require(source.holds(from, bytes) && destination.holds(to, bytes),
+          "a copy leaves its allocations, or uses pageable memory");
   if (kind != cudaMemcpyDeviceToDevice) Stream::forbid_in_capture("a copy from or to the host");
   stream->enqueue_work([=] { std::memcpy(to, from, bytes); });
   return cudaSuccess;

@@ -17,7 +17,8 @@ namespace {
 struct Address {
   Address(const std::string& prefix, int rank) {
     const std::string path = fmt::format("{}-{}", prefix, rank);
-    require(path.copy(named.sun_path, sizeof(named.sun_path) - 1) == path.size(), "a socket's path is too long");
+    require(path.copy(named.sun_path, sizeof(named.sun_path) - 1) == path.size(),
+            "a socket's path is too long");
   }
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&named); }
 
@@ -37,7 +38,8 @@ bool count(ssize_t result, size_t& total) {
 Mesh::Mesh(const std::string& prefix, int rank, int size) : sockets_(size, -1) {
   const Address own(prefix, rank);
   const int listener = open_socket();
-  require(bind(listener, own.get(), sizeof(own.named)) == 0 && listen(listener, size) == 0, "cannot listen on a socket");
+  require(bind(listener, own.get(), sizeof(own.named)) == 0 && listen(listener, size) == 0,
+          "cannot listen on a socket");
   for (int peer = 0; peer < rank; ++peer) {
     const Address address(prefix, peer);
     sockets_[peer] = open_socket();
@@ -68,8 +70,10 @@ Mesh::Progress Mesh::advance(std::span<Swap> swaps) const {
       const int socket = sockets_[swap.peer];
       const std::span unsent = std::span(swap.outgoing).subspan(swap.sent);
       const std::span missing = std::span(swap.incoming).subspan(swap.received);
-      if ((!unsent.empty() && !count(send(socket, unsent.data(), unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL), swap.sent)) ||
-          (!missing.empty() && !count(recv(socket, missing.data(), missing.size(), MSG_DONTWAIT), swap.received))) {
+      if ((!unsent.empty() &&
+           !count(send(socket, unsent.data(), unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL), swap.sent)) ||
+          (!missing.empty() &&
+           !count(recv(socket, missing.data(), missing.size(), MSG_DONTWAIT), swap.received))) {
         return Progress::broken;
       }
       if (swap.sent < swap.outgoing.size()) waits.push_back({socket, POLLOUT});

@@ -1,5 +1,5 @@
-// NCCL's non-blocking interface, as strict as its rules: every call is in progress until it has been polled, a
-// send ends only once its receiver has come, and after a fault an operation never ends.
+// NCCL's non-blocking interface, as strict as its rules: every call is in progress until it has been polled,
+// a send ends only once its receiver has come, and after a fault an operation never ends.
 
 #include <fmt/core.h>
 #include <nccl.h>
@@ -58,7 +58,8 @@ struct Call {
 
 class Transfer {
  public:
-  Transfer(std::shared_ptr<Network> network, int rank, Call call) : network_(std::move(network)), rank_(rank), call_(std::move(call)) {}
+  Transfer(std::shared_ptr<Network> network, int rank, Call call)
+      : network_(std::move(network)), rank_(rank), call_(std::move(call)) {}
 
   bool operator()() {
     if (network_->is_aborted) return true;
@@ -67,7 +68,8 @@ class Transfer {
     const Mesh::Progress progress = network_->mesh->advance(swaps_);
     if (progress == Mesh::Progress::broken) network_->error = ncclRemoteError;
     for (const Mesh::Swap& swap : swaps_) {
-      require(swap.received < sizeof(Header) || std::memcmp(swap.incoming.data(), &call_.header, sizeof(Header)) == 0,
+      require(swap.received < sizeof(Header) ||
+                  std::memcmp(swap.incoming.data(), &call_.header, sizeof(Header)) == 0,
               "ranks disagree on the kind or size of an NCCL call");
     }
     if (progress != Mesh::Progress::done) return false;
@@ -89,7 +91,8 @@ class Transfer {
     for (const Call::Peer& peer : call_.peers) {
       Bytes outgoing(header.begin(), header.end());
       if (peer.gets_ours) outgoing.insert(outgoing.end(), ours_.begin(), ours_.end());
-      swaps_.push_back({peer.rank, outgoing, Bytes(header.size() + (peer.gives_theirs ? call_.header.bytes : 0))});
+      swaps_.push_back(
+          {peer.rank, outgoing, Bytes(header.size() + (peer.gives_theirs ? call_.header.bytes : 0))});
     }
   }
 
@@ -105,7 +108,8 @@ ncclResult_t compare_gpus(const Mesh& mesh, int rank, int size) {
   std::array<char, 256> name = {};
   gethostname(name.data(), name.size() - 1);
   const char* claimed = std::getenv("NCCL_HOSTID");
-  const size_t place = std::hash<std::string>()(fmt::format("{} {}", claimed == nullptr ? name.data() : claimed, current_gpu()));
+  const size_t place = std::hash<std::string>()(
+      fmt::format("{} {}", claimed == nullptr ? name.data() : claimed, current_gpu()));
   const auto ours = std::as_bytes(std::span(&place, 1));
   std::vector<Mesh::Swap> swaps;
   for (int peer = 0; peer < size; ++peer) {
@@ -114,7 +118,8 @@ ncclResult_t compare_gpus(const Mesh& mesh, int rank, int size) {
   Mesh::Progress progress = Mesh::Progress::pending;
   while (progress == Mesh::Progress::pending) progress = mesh.advance(swaps);
   if (progress == Mesh::Progress::broken) return ncclRemoteError;
-  const bool is_shared = std::ranges::any_of(swaps, [](const Mesh::Swap& swap) { return swap.incoming == swap.outgoing; });
+  const bool is_shared =
+      std::ranges::any_of(swaps, [](const Mesh::Swap& swap) { return swap.incoming == swap.outgoing; });
   return is_shared ? ncclInvalidUsage : ncclSuccess;
 }
 
@@ -137,13 +142,15 @@ struct ncclComm {
         (destination != nullptr && !is_on_gpu(destination, destination_bytes))) {
       return ncclInvalidArgument;
     }
-    return begin([=, this, call = std::move(call)] { stream->enqueue({Transfer(network, rank, call), graph_count}); });
+    return begin(
+        [=, this, call = std::move(call)] { stream->enqueue({Transfer(network, rank, call), graph_count}); });
   }
 
   std::vector<Call::Peer> everyone_else(std::optional<int> only_giver = std::nullopt) const {
     std::vector<Call::Peer> peers;
     for (int peer = 0; peer < size; ++peer) {
-      if (peer != rank) peers.push_back({peer, only_giver.value_or(rank) == rank, only_giver.value_or(peer) == peer});
+      if (peer != rank)
+        peers.push_back({peer, only_giver.value_or(rank) == rank, only_giver.value_or(peer) == peer});
     }
     return peers;
   }
@@ -157,20 +164,24 @@ struct ncclComm {
 };
 
 const char* ncclGetErrorString(ncclResult_t result) {
-  constexpr std::array kWords = {"no error", "internal error", "invalid argument", "invalid usage", "a peer or the network failed", "in progress"};
+  constexpr std::array kWords = {
+      "no error",   "internal error", "invalid argument", "invalid usage", "a peer or the network failed",
+      "in progress"};
   return kWords.at(result);
 }
 
 const char* ncclGetLastError(ncclComm_t /*group*/) { return ""; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  const std::string prefix = std::filesystem::temp_directory_path() / fmt::format("nccl-{}-{:x}", getpid(), std::random_device()());
+  const std::string prefix =
+      std::filesystem::temp_directory_path() / fmt::format("nccl-{}-{:x}", getpid(), std::random_device()());
   *id = {};
   prefix.copy(id->internal.data(), id->internal.size() - 1);
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* group, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* group, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
   require(config->blocking == 0 && size > 1, "only non-blocking communicators of several ranks are emulated");
   *group = new ncclComm{rank, size};
   return (*group)->begin([=, network = (*group)->network] {
@@ -180,7 +191,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* group, int size, ncclUniqueId id
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t group, ncclResult_t* state) {
-  if (group->pending != nullptr && std::exchange(group->has_been_polled, true)) std::exchange(group->pending, nullptr)();
+  if (group->pending != nullptr && std::exchange(group->has_been_polled, true))
+    std::exchange(group->pending, nullptr)();
   *state = group->pending != nullptr ? ncclInProgress : group->network->error.load();
   return ncclSuccess;
 }
@@ -188,7 +200,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t group, ncclResult_t* state) {
 ncclResult_t ncclCommFinalize(ncclComm_t group) { return group->begin(Stream::finish_all); }
 
 ncclResult_t ncclCommDestroy(ncclComm_t group) {
-  require(group->graph_count.use_count() == 1, "NCCL would wait for ever for a graph that uses the communicator");
+  require(group->graph_count.use_count() == 1,
+          "NCCL would wait for ever for a graph that uses the communicator");
   group->network->is_aborted = true;
   group->network->mesh.reset();
   delete group;
@@ -201,41 +214,56 @@ ncclResult_t ncclCommAbort(ncclComm_t group) {
   return ncclCommDestroy(group);
 }
 
-ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t /*operation*/,
-                           ncclComm_t group, cudaStream_t stream) {
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclRedOp_t /*operation*/, ncclComm_t group, cudaStream_t stream) {
   require(type == ncclFloat32, "only sums of floats are emulated");
   const auto add_up = [=](const auto& given) {
     const std::span sums(static_cast<float*>(to), count);
     std::ranges::fill(sums, 0);
     for (const auto& [rank, bytes] : given) {
-      std::ranges::transform(sums, std::span(reinterpret_cast<const float*>(bytes.data()), count), sums.begin(), std::plus());
+      std::ranges::transform(sums, std::span(reinterpret_cast<const float*>(bytes.data()), count),
+                             sums.begin(), std::plus());
     }
   };
   const size_t bytes = count * sizeof(float);
   return group->begin(stream, {{Header::all_reduce, bytes}, from, group->everyone_else(), add_up}, to, bytes);
 }
 
-ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type, ncclComm_t group, cudaStream_t stream) {
+ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type, ncclComm_t group,
+                           cudaStream_t stream) {
   require(type == ncclUint8, "only bytes are gathered");
   const auto line_up = [=](const auto& given) {
-    for (const auto& [rank, bytes] : given) std::ranges::copy(bytes, static_cast<std::byte*>(to) + (rank * count));
+    for (const auto& [rank, bytes] : given)
+      std::ranges::copy(bytes, static_cast<std::byte*>(to) + (rank * count));
   };
-  return group->begin(stream, {{Header::all_gather, count}, from, group->everyone_else(), line_up}, to, group->size * count);
+  return group->begin(stream, {{Header::all_gather, count}, from, group->everyone_else(), line_up}, to,
+                      group->size * count);
 }
 
-ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root, ncclComm_t group, cudaStream_t stream) {
+ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t group, cudaStream_t stream) {
   require(type == ncclUint8, "only bytes are broadcast");
-  const auto keep = [=](const auto& given) { std::ranges::copy(given.at(root), static_cast<std::byte*>(to)); };
-  return group->begin(stream, {{Header::broadcast, count}, from, group->everyone_else(root), keep}, to, count);
+  const auto keep = [=](const auto& given) {
+    std::ranges::copy(given.at(root), static_cast<std::byte*>(to));
+  };
+  return group->begin(stream, {{Header::broadcast, count}, from, group->everyone_else(root), keep}, to,
+                      count);
 }
 
-ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t group, cudaStream_t stream) {
+ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t group,
+                      cudaStream_t stream) {
   require(type == ncclUint8, "only bytes are sent");
-  return group->begin(stream, {{Header::point_to_point, count}, from, {{peer, true, false}}, [](const auto& /*given*/) {}}, nullptr, 0);
+  return group->begin(
+      stream, {{Header::point_to_point, count}, from, {{peer, true, false}}, [](const auto& /*given*/) {}},
+      nullptr, 0);
 }
 
-ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t group, cudaStream_t stream) {
+ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t group,
+                      cudaStream_t stream) {
   require(type == ncclUint8, "only bytes are received");
-  const auto keep = [=](const auto& given) { std::ranges::copy(given.at(peer), static_cast<std::byte*>(to)); };
-  return group->begin(stream, {{Header::point_to_point, count}, nullptr, {{peer, false, true}}, keep}, to, count);
+  const auto keep = [=](const auto& given) {
+    std::ranges::copy(given.at(peer), static_cast<std::byte*>(to));
+  };
+  return group->begin(stream, {{Header::point_to_point, count}, nullptr, {{peer, false, true}}, keep}, to,
+                      count);
 }

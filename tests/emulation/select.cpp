@@ -6,6 +6,7 @@
 
 namespace {
 
-[[maybe_unused]] const int is_selected = setenv(shoal::kCudaLibraryVariable, "libshoal_cuda_emulated.so", /*overwrite=*/1);
+[[maybe_unused]] const int is_selected =
+    setenv(shoal::kCudaLibraryVariable, "libshoal_cuda_emulated.so", /*overwrite=*/1);
 
 }  // namespace

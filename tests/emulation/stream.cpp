@@ -46,7 +46,8 @@ void Stream::enqueue(Operation operation) {
     return;
   }
   // NCCL launches from a thread of its own.
-  if (operation.communicator == nullptr && std::ssize(queue_) >= kMaxQueued) wait_for(enqueued() - (kMaxQueued / 2));
+  if (operation.communicator == nullptr && std::ssize(queue_) >= kMaxQueued)
+    wait_for(enqueued() - (kMaxQueued / 2));
   queue_.push_back(std::move(operation.advance));
 }
 
@@ -95,7 +96,9 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return stream->advance_to(stream->enqueued()) ? cudaSuccess : cudaErrorNotReady; }
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  return stream->advance_to(stream->enqueued()) ? cudaSuccess : cudaErrorNotReady;
+}
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   *event = new Event();
@@ -113,7 +116,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return event->stream == nullptr || event->stream->advance_to(event->count) ? cudaSuccess : cudaErrorNotReady;
+  return event->stream == nullptr || event->stream->advance_to(event->count) ? cudaSuccess
+                                                                             : cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
@@ -126,7 +130,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned /*flags*/) {
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned /*flags*/) {
   trace("capture");
   *executable = new Graph(*graph);
   return cudaSuccess;

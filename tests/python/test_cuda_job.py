@@ -58,6 +58,7 @@ def test_auto_takes_gpus_only_if_every_rank_has_one(emulate):
     assert "rank 0 is GPU 0 (emulated)" in emulate(device="auto", ranks=2)
     log = emulate(device="auto", ranks=2, each_rank="[ $rank = 0 ] || export CUDA_VISIBLE_DEVICES=")
     assert "--device auto chose CPUs: rank 1: " in log
+    assert "chose CPUs: 2 ranks share the GPU" in emulate(device="auto", ranks=2, gpus="24GiB")
 
 
 def test_the_gpu_follows_the_local_rank(emulate):

@@ -24,16 +24,19 @@ Json cases_of(const Path& folder) { return Json::parse(read_file(folder / "cases
 
 void print_requests(const Path& folder) {
   for (const Json& one : cases_of(folder)) {
-    Json request = {{"prompt", one.at("prompt")}, {"raw", one.at("raw")}, {"images", Json::array()},
-                    {"max_tokens", one.at("greedy_ids").size()}, {"temperature", 0}, {"ignore_eos", true},
-                    {"top_logprobs", 5}, {"return_prompt_ids", true}};
-    for (const Json& image : one.at("images")) request["images"].push_back(absolute(folder / image.get<std::string>()).string());
+    Json request = {{"prompt", one.at("prompt")}, {"raw", one.at("raw")},
+                    {"images", Json::array()},    {"max_tokens", one.at("greedy_ids").size()},
+                    {"temperature", 0},           {"ignore_eos", true},
+                    {"top_logprobs", 5},          {"return_prompt_ids", true}};
+    for (const Json& image : one.at("images"))
+      request["images"].push_back(absolute(folder / image.get<std::string>()).string());
     fmt::print("{}\n", request.dump());
   }
 }
 
 // Of each reported token, up to and with the first step that chose another.
-void add_errors(const Json& one, const Json& result, const SafetensorsFile& upstream, std::vector<double>& errors) {
+void add_errors(const Json& one, const Json& result, const SafetensorsFile& upstream,
+                std::vector<double>& errors) {
   const std::string name = one.at("name").get<std::string>() + ".logits";
   const StoredTensor stored = {name, &upstream.file(), upstream.tensors().at(name)};
   const std::vector<float> all = stored.read_floats();
@@ -43,7 +46,8 @@ void add_errors(const Json& one, const Json& result, const SafetensorsFile& upst
     double total = 0;
     for (const double logit : logits) total += std::exp(logit);
     for (const Json& pair : result.at("top_logprobs").at(step)) {
-      errors.push_back(std::abs(pair.at(1).get<double>() - (logits[pair.at(0).get<size_t>()] - std::log(total))));
+      errors.push_back(
+          std::abs(pair.at(1).get<double>() - (logits[pair.at(0).get<size_t>()] - std::log(total))));
     }
     if (result.at("token_ids").at(step) != one.at("greedy_ids").at(step)) break;
   }
@@ -57,15 +61,19 @@ void judge(bool is_exact, const Path& folder, const Path& results) {
     std::string line;
     if (!std::getline(lines, line)) fail("{}: too few results", results.string());
     const Json result = Json::parse(line);
-    if (result.at("prompt_token_ids") != one.at("input_ids") || (is_exact && result.at("token_ids") != one.at("greedy_ids"))) {
+    if (result.at("prompt_token_ids") != one.at("input_ids") ||
+        (is_exact && result.at("token_ids") != one.at("greedy_ids"))) {
       fail("case {} has other tokens", one.at("name").dump());
     }
     add_errors(one, result, upstream, errors);
   }
   if (errors.empty()) fail("{}: no log-probabilities", results.string());
-  const double error = is_exact ? std::ranges::max(errors) : std::reduce(errors.begin(), errors.end()) / static_cast<double>(errors.size());
+  const double error = is_exact
+                           ? std::ranges::max(errors)
+                           : std::reduce(errors.begin(), errors.end()) / static_cast<double>(errors.size());
   const double limit = is_exact ? kMaxF32Error : kMaxMeanFastError;
-  fmt::print("{} error of log-probabilities: {:.2g} (limit {})\n", is_exact ? "largest" : "mean", error, limit);
+  fmt::print("{} error of log-probabilities: {:.2g} (limit {})\n", is_exact ? "largest" : "mean", error,
+             limit);
   if (error > limit) fail("the error is over the limit");
 }
 

@@ -17,7 +17,8 @@ std::unique_ptr<Backend> open_backend(BackendKind kind) {
   for (const char* name : {"SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"}) {
     if (const char* number = std::getenv(name)) local_rank = std::stoi(number);
   }
-  return kind == BackendKind::gpu ? open_cuda_backend(local_rank) : open_cuda_backend(local_rank, "libshoal_cuda_emulated.so");
+  return kind == BackendKind::gpu ? open_cuda_backend(local_rank)
+                                  : open_cuda_backend(local_rank, "libshoal_cuda_emulated.so");
 }
 
 }  // namespace shoal::testing

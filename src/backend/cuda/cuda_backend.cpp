@@ -23,7 +23,9 @@ class CudaBackend final : public GpuBackend {
     return state;
   }
 
-  std::unique_ptr<Device> make_device(const DeviceOptions& options) override { return cuda::make_device(gpu_, stream_, options); }
+  std::unique_ptr<Device> make_device(const DeviceOptions& options) override {
+    return cuda::make_device(gpu_, stream_, options);
+  }
   std::unique_ptr<Communicator> connect(std::unique_ptr<Communicator> host_group) override {
     return make_communicator(*host_group, stream_);
   }

@@ -19,21 +19,30 @@ class NcclCommunicator final : public Communicator {
     expect(values.is_contiguous() && values.dtype == DType::f32, "a contiguous float32 tensor");
     if (values.empty()) return;
     group_.enqueue([&](ncclComm_t group, cudaStream_t stream) {
-      return ncclAllReduce(values.data, values.data, values.rows * values.cols, ncclFloat32, ncclSum, group, stream);
+      return ncclAllReduce(values.data, values.data, values.rows * values.cols, ncclFloat32, ncclSum, group,
+                           stream);
     });
   }
   void all_gather(const void* mine, int64_t bytes, void* all) override {
-    group_.enqueue([&](ncclComm_t group, cudaStream_t stream) { return ncclAllGather(mine, all, bytes, ncclUint8, group, stream); });
+    group_.enqueue([&](ncclComm_t group, cudaStream_t stream) {
+      return ncclAllGather(mine, all, bytes, ncclUint8, group, stream);
+    });
   }
   void broadcast(void* data, int64_t bytes, int root) override {
-    group_.enqueue([&](ncclComm_t group, cudaStream_t stream) { return ncclBroadcast(data, data, bytes, ncclUint8, root, group, stream); });
+    group_.enqueue([&](ncclComm_t group, cudaStream_t stream) {
+      return ncclBroadcast(data, data, bytes, ncclUint8, root, group, stream);
+    });
   }
 
   void send(const void* data, int64_t bytes, int to) override {
-    group_.enqueue([&](ncclComm_t group, cudaStream_t stream) { return ncclSend(data, bytes, ncclUint8, to, group, stream); });
+    group_.enqueue([&](ncclComm_t group, cudaStream_t stream) {
+      return ncclSend(data, bytes, ncclUint8, to, group, stream);
+    });
   }
   void receive(void* data, int64_t bytes, int from) override {
-    group_.enqueue([&](ncclComm_t group, cudaStream_t stream) { return ncclRecv(data, bytes, ncclUint8, from, group, stream); });
+    group_.enqueue([&](ncclComm_t group, cudaStream_t stream) {
+      return ncclRecv(data, bytes, ncclUint8, from, group, stream);
+    });
   }
 
  private:

@@ -20,7 +20,10 @@ bool is_failure(ncclResult_t result) { return result != ncclSuccess && result !=
 
 std::string describe(ncclResult_t result) {
   if (result == ncclInProgress) {
-    return fmt::format("NCCL: no answer from the other ranks in {} s; check NCCL_SOCKET_IFNAME, and run with NCCL_DEBUG=INFO", kCallPatience.count());
+    return fmt::format(
+        "NCCL: no answer from the other ranks in {} s; check NCCL_SOCKET_IFNAME, and run with "
+        "NCCL_DEBUG=INFO",
+        kCallPatience.count());
   }
   const std::string_view detail = ncclGetLastError(nullptr);
   return fmt::format("NCCL: {}{}{}", ncclGetErrorString(result), detail.empty() ? "" : ": ", detail);
@@ -43,7 +46,8 @@ NcclGroup::NcclGroup(Communicator& host_group, Stream& stream) : stream_(stream)
 
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  const ncclResult_t started = ncclCommInitRankConfig(&handle_, host_group.size(), id, host_group.rank(), &config);
+  const ncclResult_t started =
+      ncclCommInitRankConfig(&handle_, host_group.size(), id, host_group.rank(), &config);
   // A half-made communicator is left to the end of the process, which follows.
   check_nccl(settle(started, kCallPatience));
   stream_.attach(*this);

@@ -18,7 +18,8 @@ class CpuDevice final : public Device {
   explicit CpuDevice(Context context) : context_(std::move(context)) {}
 
   std::string description() const override {
-    return fmt::format("a CPU ({}, {})", context_.kernels.instruction_set, counted(context_.threads, "thread"));
+    return fmt::format("a CPU ({}, {})", context_.kernels.instruction_set,
+                       counted(context_.threads, "thread"));
   }
   DType activation_dtype() const override { return DType::f32; }
   DType cache_dtype() const override {
@@ -92,8 +93,8 @@ class CpuDevice final : public Device {
       }
     });
   }
-  void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected, const int32_t* slots,
-                        const KvCache& cache) override {
+  void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected,
+                        const int32_t* slots, const KvCache& cache) override {
     for_each_row(projected.queries, [&](int64_t row) {
       for (const Tensor& rotated : {projected.queries, projected.keys}) {
         for (int64_t start = 0; start < rotated.cols; start += heads.size) {
@@ -127,7 +128,8 @@ class CpuDevice final : public Device {
     context_.for_each(tensor.rows, tensor.rows * tensor.cols, task);
   }
 
-  void normalize_row(const Normalization& norm, const Tensor& input, int64_t row, const Tensor& output) const {
+  void normalize_row(const Normalization& norm, const Tensor& input, int64_t row,
+                     const Tensor& output) const {
     for (int64_t i = 0; i < input.cols; i += norm.width) {
       context_.kernels.normalize(norm, input.row(row) + i, output.row(row) + i);
     }

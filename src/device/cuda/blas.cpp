@@ -36,10 +36,11 @@ void Blas::multiply(Tensor weights, Tensor input, Tensor output, bool adds) cons
   const float kept = adds ? 1 : 0;
   const auto narrowed = [](int64_t size) { return static_cast<int>(size); };
   // cuBLAS is column-major, so it sees every tensor transposed.
-  check_blas(cublasGemmEx(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, narrowed(weights.rows), narrowed(input.rows),
-                          narrowed(input.cols), &one, weights.data, type_of(weights), narrowed(weights.stride),
-                          input.data, type_of(input), narrowed(input.stride), &kept, output.data, type_of(output),
-                          narrowed(output.stride), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+  check_blas(cublasGemmEx(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, narrowed(weights.rows),
+                          narrowed(input.rows), narrowed(input.cols), &one, weights.data, type_of(weights),
+                          narrowed(weights.stride), input.data, type_of(input), narrowed(input.stride), &kept,
+                          output.data, type_of(output), narrowed(output.stride), CUBLAS_COMPUTE_32F,
+                          CUBLAS_GEMM_DEFAULT));
 }
 
 }  // namespace shoal::cuda

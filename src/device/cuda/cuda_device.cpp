@@ -19,22 +19,32 @@ class CudaDevice final : public Device {
         staging_(stream),
         reservation_(options.planned_bytes),
         blas_(stream.get(), reservation_.take(options.scratch_bytes / kScratchPartsPerBlasPart)),
-        scratch_(reservation_.take(options.scratch_bytes - (options.scratch_bytes / kScratchPartsPerBlasPart))),
+        scratch_(
+            reservation_.take(options.scratch_bytes - (options.scratch_bytes / kScratchPartsPerBlasPart))),
         queue_{stream.get(), gpu.properties.multiProcessorCount, scratch_.data(), scratch_.size()} {}
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
   ~CudaDevice() override { stream_.forget_graphs(); }
 
-  std::string description() const override { return fmt::format("GPU {} ({})", gpu_.index, gpu_.properties.name); }
-  DType activation_dtype() const override { return options_.precision == Precision::f32 ? DType::f32 : DType::bf16; }
+  std::string description() const override {
+    return fmt::format("GPU {} ({})", gpu_.index, gpu_.properties.name);
+  }
+  DType activation_dtype() const override {
+    return options_.precision == Precision::f32 ? DType::f32 : DType::bf16;
+  }
   DType cache_dtype() const override { return activation_dtype(); }
 
   Memory allocate(int64_t bytes) override { return reservation_.take(bytes); }
   std::unique_ptr<Weight> place(Matrix matrix) override {
-    return std::make_unique<CudaWeight>(matrix, activation_dtype(), Uploader{staging_, reservation_, options_.threads});
+    return std::make_unique<CudaWeight>(matrix, activation_dtype(),
+                                        Uploader{staging_, reservation_, options_.threads});
   }
-  void upload(std::span<const std::byte> source, void* destination) override { staging_.upload(source, destination); }
-  void download(const void* source, std::span<std::byte> destination) override { staging_.download(source, destination); }
+  void upload(std::span<const std::byte> source, void* destination) override {
+    staging_.upload(source, destination);
+  }
+  void download(const void* source, std::span<std::byte> destination) override {
+    staging_.download(source, destination);
+  }
   void finish() override { stream_.wait(); }
 
   bool records() const override { return options_.records; }
@@ -47,9 +57,11 @@ class CudaDevice final : public Device {
   }
 
   void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) override {
-    cuda::linear(queue_, blas_, activation_dtype(), static_cast<const CudaWeight&>(weight), bias, input, output);
+    cuda::linear(queue_, blas_, activation_dtype(), static_cast<const CudaWeight&>(weight), bias, input,
+                 output);
   }
-  void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale, Tensor output) override {
+  void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
+                      Tensor output) override {
     const auto& weight = static_cast<const CudaWeight&>(table);
     for (const DenseRows& part : weight.dense()) {
       cuda::add_rows(queue_, part.values, ids, first_id + part.first_output, scale, output);
@@ -69,26 +81,40 @@ class CudaDevice final : public Device {
     cuda::add_and_normalize(queue_, addend, sum, norm, output);
   }
   void activate(Activation activation, Tensor values) override { cuda::activate(queue_, activation, values); }
-  void gate(Activation activation, Tensor gate, Tensor values) override { cuda::gate(queue_, activation, gate, values); }
+  void gate(Activation activation, Tensor gate, Tensor values) override {
+    cuda::gate(queue_, activation, gate, values);
+  }
   void soft_cap(float limit, Tensor values) override { cuda::soft_cap(queue_, limit, values); }
 
-  void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions, Tensor angles) override {
+  void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions,
+                     Tensor angles) override {
     cuda::rotary_angles(queue_, frequencies, amplitude, positions, angles);
   }
-  void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected, const int32_t* slots,
-                        const KvCache& cache) override {
+  void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected,
+                        const int32_t* slots, const KvCache& cache) override {
     cuda::rotate_and_cache(queue_, heads, angles, projected, slots, cache);
   }
-  void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache, Tensor queries,
-                     Tensor output) override {
-    run({.heads = heads, .queries = queries, .output = output, .batch = batch, .window = window, .cache = cache});
+  void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache,
+                     Tensor queries, Tensor output) override {
+    run({.heads = heads,
+         .queries = queries,
+         .output = output,
+         .batch = batch,
+         .window = window,
+         .cache = cache});
   }
-  void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values, Tensor output) override {
-    run({.heads = heads, .queries = queries, .output = output, .batch = {.sequence_count = groups}, .keys = keys, .values = values});
+  void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
+              Tensor output) override {
+    run({.heads = heads,
+         .queries = queries,
+         .output = output,
+         .batch = {.sequence_count = groups},
+         .keys = keys,
+         .values = values});
   }
 
-  void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries, LogitSummary* summaries,
-                        int64_t candidate_count, Candidate* candidates) override {
+  void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
+                        LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) override {
     cuda::summarize_logits(queue_, logits, first_token, queries, summaries, candidate_count, candidates);
   }
 

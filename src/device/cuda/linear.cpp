@@ -10,7 +10,8 @@ namespace {
 // The most of `count` things of `bytes` each that go in `room`, evened out over the passes that this takes.
 int64_t pass_length(int64_t count, int64_t bytes, int64_t room) {
   constexpr int64_t kPreferredMultiple = 256;  // cuBLAS's largest tile
-  const int64_t most = room / bytes;
+  int64_t most = room / bytes;
+  if (most > kPreferredMultiple) most -= most % kPreferredMultiple;
   expect(most > 0, "a row that fits the scratch memory");
   return std::min({round_up(ceil_div(count, ceil_div(count, most)), kPreferredMultiple), most, count});
 }
@@ -36,7 +37,8 @@ class Product {
  private:
   bool can_fuse(int64_t tokens) const {
     return dtype_ == DType::bf16 && tokens <= kMaxFusedTokens && weight_.dense().empty() &&
-           std::ranges::all_of(weight_.tiled(), [](const TiledMatrix& part) { return part.scales_per_block == 1; });
+           std::ranges::all_of(weight_.tiled(),
+                               [](const TiledMatrix& part) { return part.scales_per_block == 1; });
   }
 
   void run_fused(const TiledMatrix& matrix, Tensor input, Tensor output) {
@@ -86,7 +88,8 @@ class Product {
   void expand(Range outputs, Tensor expanded) const {
     for (const TiledMatrix& matrix : weight_.tiled()) expand_tiles(queue_, matrix, outputs.begin, expanded);
     for (const DenseRows& part : weight_.dense()) {
-      const Range common = {std::max(outputs.begin, part.outputs().begin), std::min(outputs.end, part.outputs().end)};
+      const Range common = {std::max(outputs.begin, part.outputs().begin),
+                            std::min(outputs.end, part.outputs().end)};
       if (common.empty()) continue;
       copy_rows(queue_, part.values.row_range(common.shifted(-part.first_output)),
                 expanded.row_range(common.shifted(-outputs.begin)));

@@ -6,7 +6,8 @@
 
 namespace shoal::cuda {
 
-// Device::linear, with products in `dtype`. It chooses among the kernels, and keeps within the queue's scratch.
+// Device::linear, with products in `dtype`. It chooses among the kernels, and keeps within the queue's
+// scratch.
 void linear(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
             Tensor input, Tensor output);
 

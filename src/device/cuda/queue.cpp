@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "device/cuda/runtime.h"
 
 namespace shoal::cuda {
 
@@ -16,5 +17,7 @@ Tensor Queue::take(int64_t rows, int64_t cols, DType dtype) {
   scratch_bytes -= taken;
   return buffer;
 }
+
+void check_launch(cudaError_t status) { check(status); }
 
 }  // namespace shoal::cuda

@@ -20,4 +20,7 @@ struct Queue {
   int64_t scratch_bytes = 0;
 };
 
+// `check` for the kernels' files, since the nvcc of early CUDA 12 cannot compile its header.
+void check_launch(cudaError_t status);
+
 }  // namespace shoal::cuda

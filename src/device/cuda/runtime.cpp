@@ -28,8 +28,8 @@ void check(cudaError_t status, const std::source_location& where) {
   if (status == cudaErrorECCUncorrectable || status == cudaErrorNvlinkUncorrectable) {
     throw Interruption(fmt::format("the GPU has failed: {}", cudaGetErrorString(status)));
   }
-  throw std::logic_error(fmt::format("{}:{}: CUDA: {}", Path(where.file_name()).filename().string(), where.line(),
-                                     cudaGetErrorString(status)));
+  throw std::logic_error(fmt::format("{}:{}: CUDA: {}", Path(where.file_name()).filename().string(),
+                                     where.line(), cudaGetErrorString(status)));
 }
 
 Memory allocate_on_gpu(int64_t bytes) {
@@ -41,7 +41,8 @@ Memory allocate_on_gpu(int64_t bytes) {
 
 Memory allocate_pinned(int64_t bytes) {
   void* start = nullptr;
-  require(cudaHostAlloc(&start, bytes, cudaHostAllocDefault), fmt::format("cannot pin {} of host memory", format_bytes(bytes)));
+  require(cudaHostAlloc(&start, bytes, cudaHostAllocDefault),
+          fmt::format("cannot pin {} of host memory", format_bytes(bytes)));
   return {{static_cast<std::byte*>(start), Releaser<cudaFreeHost>()}, bytes};
 }
 
@@ -54,8 +55,8 @@ Gpu Gpu::select(int local_rank) {
   const std::string name = fmt::format("GPU {}", gpu.index);
   require(cudaGetDeviceProperties(&gpu.properties, gpu.index), name);
   if (gpu.properties.major < kOldestArchitecture) {
-    fail("{} ({}) has compute capability {}.{}, and Shoal needs {}.0", name, gpu.properties.name, gpu.properties.major,
-         gpu.properties.minor, kOldestArchitecture);
+    fail("{} ({}) has compute capability {}.{}, and Shoal needs {}.0", name, gpu.properties.name,
+         gpu.properties.major, gpu.properties.minor, kOldestArchitecture);
   }
   require(cudaSetDevice(gpu.index), name);
   return gpu;

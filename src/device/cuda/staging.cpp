@@ -47,8 +47,9 @@ void Staging::upload(int64_t count, int64_t record_bytes, void* destination,
 }
 
 void Staging::upload(std::span<const std::byte> source, void* destination) {
-  upload(std::ssize(source), 1, destination,
-         [&](Range run, std::byte* buffer) { std::ranges::copy(source.subspan(run.begin, run.size()), buffer); });
+  upload(std::ssize(source), 1, destination, [&](Range run, std::byte* buffer) {
+    std::ranges::copy(source.subspan(run.begin, run.size()), buffer);
+  });
 }
 
 // A copy to pageable memory would block where no failed link could end the wait.

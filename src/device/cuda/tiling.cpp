@@ -31,7 +31,8 @@ struct TileList {
 
 CodeBook book_of(const BlockScales& blocks) {
   CodeBook book = {blocks.levels};
-  if (blocks.nested) std::memcpy(book.scale_levels.data(), blocks.nested->levels.data(), sizeof(book.scale_levels));
+  if (blocks.nested)
+    std::memcpy(book.scale_levels.data(), blocks.nested->levels.data(), sizeof(book.scale_levels));
   return book;
 }
 
@@ -39,12 +40,14 @@ int64_t group_size_of(const BlockScales& blocks) { return blocks.nested ? blocks
 
 // Returns the index of the piece's first scale among the groups of `all`.
 int64_t append_groups(const MatrixPiece& piece, const NestedScales& nested, std::vector<float>& all) {
-  const int64_t first_index = (std::ssize(all) * nested.group_size) + (nested.first_index % nested.group_size);
-  const int64_t end_index =
-      first_index + ((round_up(piece.rows, kTileRows) - 1) * nested.row_step) + (piece.width / piece.block_scales().span);
+  const int64_t first_index =
+      (std::ssize(all) * nested.group_size) + (nested.first_index % nested.group_size);
+  const int64_t end_index = first_index + ((round_up(piece.rows, kTileRows) - 1) * nested.row_step) +
+                            (piece.width / piece.block_scales().span);
   expect(end_index <= std::numeric_limits<uint32_t>::max(), "a matrix of under 2^32 scales");
-  const std::span stored = std::span(nested.group_scales.data<float>(), nested.group_scales.size() / sizeof(float))
-                               .subspan(nested.first_index / nested.group_size);
+  const std::span stored =
+      std::span(nested.group_scales.data<float>(), nested.group_scales.size() / sizeof(float))
+          .subspan(nested.first_index / nested.group_size);
   all.insert(all.end(), stored.begin(), stored.end());
   all.resize(ceil_div(end_index, nested.group_size));
   return first_index;
@@ -105,7 +108,8 @@ void write_scales(const TileSource& source, std::byte* tile) {
 
 bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b) {
   return a.quantized && b.quantized && a.lead == b.lead && a.width == b.width &&
-         a.quantized->span == b.quantized->span && group_size_of(*a.quantized) == group_size_of(*b.quantized) &&
+         a.quantized->span == b.quantized->span &&
+         group_size_of(*a.quantized) == group_size_of(*b.quantized) &&
          book_of(*a.quantized) == book_of(*b.quantized);
 }
 
@@ -116,14 +120,15 @@ TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& up
   const CodeBook book = book_of(blocks);
   const int64_t tiles = std::ssize(list.sources);
   const int64_t tile_code_bytes = kTileRows * form.row_bytes();
-  const int64_t tile_scale_bytes = kTileRows * (form.width / blocks.span) * (blocks.nested ? 1 : int64_t{sizeof(float)});
+  const int64_t tile_scale_bytes =
+      kTileRows * (form.width / blocks.span) * (blocks.nested ? 1 : int64_t{sizeof(float)});
   // Kernels count in 32 bits.
   expect(tiles * tile_code_bytes < int64_t{16} << 30, "a 4-bit matrix of under 16 GiB");
   const std::array<std::byte, size_t{kSpareBlocks} * kTileBlockBytes> spare = {};
   const auto headers = std::as_bytes(std::span(list.headers));
   const auto group_scales = std::as_bytes(std::span(list.group_scales));
-  memory = uploader.reservation.take((tiles * (tile_code_bytes + tile_scale_bytes)) + std::ssize(spare) + std::ssize(headers) +
-                           int64_t{sizeof(book)} + std::ssize(group_scales));
+  memory = uploader.reservation.take((tiles * (tile_code_bytes + tile_scale_bytes)) + std::ssize(spare) +
+                                     std::ssize(headers) + int64_t{sizeof(book)} + std::ssize(group_scales));
 
   // The sections follow each other in order of falling alignment.
   std::byte* next = memory.data();

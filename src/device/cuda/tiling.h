@@ -18,7 +18,8 @@ struct Uploader {
 // Whether both pieces are 4-bit and differ only in what a TileHeader holds.
 bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b);
 
-// Reorders the pieces on their way through the pinned buffers. `memory` receives all that the result points to.
+// Reorders the pieces on their way through the pinned buffers. `memory` receives all that the result points
+// to.
 TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& uploader, Memory& memory);
 
 }  // namespace shoal::cuda

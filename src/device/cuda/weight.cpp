@@ -8,7 +8,8 @@
 namespace shoal::cuda {
 namespace {
 
-void convert(const std::byte* source, DType from, int64_t count, DType to, int threads, std::byte* destination) {
+void convert(const std::byte* source, DType from, int64_t count, DType to, int threads,
+             std::byte* destination) {
   constexpr int64_t kRunValues = 4096;
 #pragma omp parallel for num_threads(threads)
   for (int64_t index = 0; index < ceil_div(count, kRunValues); ++index) {
@@ -26,7 +27,8 @@ void convert(const std::byte* source, DType from, int64_t count, DType to, int t
   }
 }
 
-DenseRows upload_dense(std::span<const MatrixPiece> pieces, DType dtype, const Uploader& uploader, Memory& memory) {
+DenseRows upload_dense(std::span<const MatrixPiece> pieces, DType dtype, const Uploader& uploader,
+                       Memory& memory) {
   const int64_t first_output = pieces.front().first_output;
   const int64_t rows = pieces.back().first_output + pieces.back().rows - first_output;
   const int64_t width = pieces.front().width;
@@ -34,10 +36,12 @@ DenseRows upload_dense(std::span<const MatrixPiece> pieces, DType dtype, const U
   const Tensor values = {memory.data(), rows, width, width, dtype};
   for (const MatrixPiece& piece : pieces) {
     expect(piece.output_step == 1, "dense rows in order");
-    uploader.staging.upload(piece.rows * width, size_of(dtype), values.address(piece.first_output - first_output, 0),
-                   [&](Range run, std::byte* buffer) {
-                     convert(piece.values.data() + (run.begin * size_of(piece.dtype)), piece.dtype, run.size(), dtype, uploader.threads, buffer);
-                   });
+    uploader.staging.upload(piece.rows * width, size_of(dtype),
+                            values.address(piece.first_output - first_output, 0),
+                            [&](Range run, std::byte* buffer) {
+                              convert(piece.values.data() + (run.begin * size_of(piece.dtype)), piece.dtype,
+                                      run.size(), dtype, uploader.threads, buffer);
+                            });
   }
   return {first_output, values};
 }
@@ -45,7 +49,9 @@ DenseRows upload_dense(std::span<const MatrixPiece> pieces, DType dtype, const U
 }  // namespace
 
 CudaWeight::CudaWeight(const Matrix& matrix, DType activations, const Uploader& uploader) : Weight(matrix) {
-  const auto held_dtype = [&](const MatrixPiece& piece) { return activations == DType::f32 ? piece.dtype : activations; };
+  const auto held_dtype = [&](const MatrixPiece& piece) {
+    return activations == DType::f32 ? piece.dtype : activations;
+  };
   for (auto first = matrix.pieces.begin(); first != matrix.pieces.end();) {
     const auto end = std::find_if_not(first, matrix.pieces.end(), [&](const MatrixPiece& piece) {
       if (first->quantized) return can_tile_together(*first, piece);

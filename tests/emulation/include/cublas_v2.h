@@ -19,9 +19,11 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle);
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream);
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes);
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode);
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m,
-                            int n, int k, const void* alpha, const void* a, cudaDataType_t a_type, int a_stride,
-                            const void* b, cudaDataType_t b_type, int b_stride, const void* beta, void* c,
-                            cudaDataType_t c_type, int c_stride, cublasComputeType_t compute, cublasGemmAlgo_t algorithm);
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation,
+                            cublasOperation_t b_operation, int m, int n, int k, const void* alpha,
+                            const void* a, cudaDataType_t a_type, int a_stride, const void* b,
+                            cudaDataType_t b_type, int b_stride, const void* beta, void* c,
+                            cudaDataType_t c_type, int c_stride, cublasComputeType_t compute,
+                            cublasGemmAlgo_t algorithm);
 
 // NOLINTEND(readability-identifier-naming)

@@ -85,7 +85,8 @@ cudaError_t cudaMalloc(void** start, size_t bytes);
 cudaError_t cudaFree(void* start);
 cudaError_t cudaHostAlloc(void** start, size_t bytes, unsigned flags);
 cudaError_t cudaFreeHost(void* start);
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream);
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
@@ -114,10 +115,12 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribut
 }
 
 template <typename... Parameters, typename... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), const Arguments&... arguments) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Arguments&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...) && (sizeof(Parameters) + ... + 0) <= 4096);
-  return shoal::emulation::launch(*config, reinterpret_cast<const void*>(kernel),
-                                  [kernel, copies = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, copies); });
+  return shoal::emulation::launch(
+      *config, reinterpret_cast<const void*>(kernel),
+      [kernel, copies = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, copies); });
 }
 
 void __syncthreads();

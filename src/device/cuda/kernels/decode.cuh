@@ -11,7 +11,8 @@ namespace shoal::cuda {
 inline constexpr int kHalfTile = kTileRows / 2;
 
 // The next block's codes are kWarpLanes further on.
-__device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int block, int lane = lane_index()) {
+__device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int block,
+                                        int lane = lane_index()) {
   return static_cast<const uint4*>(matrix.codes) + ((((tile * matrix.blocks) + block) * kWarpLanes) + lane);
 }
 
@@ -21,18 +22,20 @@ struct StoredScales {
   uint32_t codes;
 };
 
-__device__ inline StoredScales load_scales(const TiledMatrix& matrix, const TileHeader& header, int tile, int index,
-                                           int g = quad_index()) {
+__device__ inline StoredScales load_scales(const TiledMatrix& matrix, const TileHeader& header, int tile,
+                                           int index, int g = quad_index()) {
   const int pair = (((tile * matrix.blocks * matrix.scales_per_block) + index) * kHalfTile) + g;
   if (!matrix.is_nested()) return {__ldg(static_cast<const float2*>(matrix.scales) + pair), 0};
   const uint32_t upper = header.first_index + (g * header.row_step) + index;
   const uint32_t lower = upper + (kHalfTile * header.row_step);
-  return {{__ldg(matrix.group_scales + (upper >> matrix.group_shift)), __ldg(matrix.group_scales + (lower >> matrix.group_shift))},
+  return {{__ldg(matrix.group_scales + (upper >> matrix.group_shift)),
+           __ldg(matrix.group_scales + (lower >> matrix.group_shift))},
           __ldg(static_cast<const uint16_t*>(matrix.scales) + pair)};
 }
 
 // `book` may be a copy in shared memory. The product is rounded on its own, as bitsandbytes does.
-__device__ inline float2 decode_scales(const TiledMatrix& matrix, const CodeBook& book, float offset, const StoredScales& stored) {
+__device__ inline float2 decode_scales(const TiledMatrix& matrix, const CodeBook& book, float offset,
+                                       const StoredScales& stored) {
   if (!matrix.is_nested()) return stored.values;
   return {__fmul_rn(book.scale_levels[stored.codes & 0xFF], stored.values.x) + offset,
           __fmul_rn(book.scale_levels[stored.codes >> 8], stored.values.y) + offset};
@@ -101,7 +104,8 @@ __device__ inline float4 multiply_block(const BlockFragments& weights, const Blo
 }
 
 // Writes a finished sum for a row of a tile, unless that is padding.
-__device__ inline void store_output(const TileHeader& header, int row, const float* bias, const Tensor& output, int token, float sum) {
+__device__ inline void store_output(const TileHeader& header, int row, const float* bias,
+                                    const Tensor& output, int token, float sum) {
   if (row >= header.rows) return;
   const int column = header.output_of(row);
   store(output, token, column, bias == nullptr ? sum : sum + bias[column]);

@@ -9,12 +9,14 @@ constexpr int kThreads = 256;
 
 // target[row] = operation(source[the operation's choice of row], target[row])
 template <int kCount, typename Operation>
-__global__ void __launch_bounds__(kThreads) combine_kernel(Operation operation, Tensor source, Tensor target) {
+__global__ void __launch_bounds__(kThreads)
+    combine_kernel(Operation operation, Tensor source, Tensor target) {
   const int64_t row = blockIdx.x;
   const int64_t column = ((int64_t{blockIdx.y} * thread_count()) + thread_index()) * kCount;
   const int64_t source_row = operation.source_row(row, source);
   if (column >= target.cols || source_row < 0) return;
-  const Pack<kCount> sources = source.data == nullptr ? Pack<kCount>() : load_pack<kCount>(source, source_row, column);
+  const Pack<kCount> sources =
+      source.data == nullptr ? Pack<kCount>() : load_pack<kCount>(source, source_row, column);
   Pack<kCount> values = Operation::kReadsTarget ? load_pack<kCount>(target, row, column) : Pack<kCount>();
 #pragma unroll
   for (int i = 0; i < kCount; ++i) values[i] = operation(sources[i], values[i]);
@@ -66,10 +68,13 @@ struct AddRows {
 struct Activate : RowByRow {
   static Activate of(Activation activation) {
     constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
-    if (activation == Activation::gelu_tanh) return {{}, kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
+    if (activation == Activation::gelu_tanh)
+      return {{}, kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
     return {{}, activation == Activation::quick_gelu ? 1.702F : 1, 0};
   }
-  __device__ float operator()(float /*source*/, float x) const { return x / (1 + expf(-x * (linear + (cubic * x * x)))); }
+  __device__ float operator()(float /*source*/, float x) const {
+    return x / (1 + expf(-x * (linear + (cubic * x * x))));
+  }
 
   float linear;
   float cubic;
@@ -93,9 +98,12 @@ void fill_rows(const Queue& queue, const float* values, Tensor output) {
   combine(queue, Copy(), repeated(values, output.cols), output);
 }
 
-void copy_rows(const Queue& queue, Tensor source, Tensor destination) { combine(queue, Copy(), source, destination); }
+void copy_rows(const Queue& queue, Tensor source, Tensor destination) {
+  combine(queue, Copy(), source, destination);
+}
 
-void add_rows(const Queue& queue, Tensor source, const int32_t* ids, int64_t first_id, float scale, Tensor sum) {
+void add_rows(const Queue& queue, Tensor source, const int32_t* ids, int64_t first_id, float scale,
+              Tensor sum) {
   combine(queue, AddRows{ids, first_id, scale}, source, sum);
 }
 
@@ -107,6 +115,8 @@ void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values)
   combine(queue, Gate{{}, Activate::of(activation)}, gate, values);
 }
 
-void soft_cap(const Queue& queue, float limit, Tensor values) { combine(queue, SoftCap{{}, limit}, Tensor(), values); }
+void soft_cap(const Queue& queue, float limit, Tensor values) {
+  combine(queue, SoftCap{{}, limit}, Tensor(), values);
+}
 
 }  // namespace shoal::cuda

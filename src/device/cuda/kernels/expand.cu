@@ -11,7 +11,9 @@ constexpr int kWarpBlocks = 4;  // loaded together
 constexpr int kHalfBlock = kBlockValues / 2;
 
 // The first of two codes is in a byte's high nibble.
-__device__ float level_of(const CodeBook& book, uint32_t word, int index) { return book.levels[(word >> (4 * (index ^ 1))) & 15]; }
+__device__ float level_of(const CodeBook& book, uint32_t word, int index) {
+  return book.levels[(word >> (4 * (index ^ 1))) & 15];
+}
 
 // The number of the scale for one half of a block.
 __device__ int scale_index(const TiledMatrix& matrix, int block, int half) {
@@ -20,7 +22,8 @@ __device__ int scale_index(const TiledMatrix& matrix, int block, int half) {
 
 // Eight values, of which those outside the tensor are padding.
 template <bool kIsPackable>
-__device__ void store_word(const CodeBook& book, uint32_t word, float scale, const Tensor& expanded, int64_t row, int column) {
+__device__ void store_word(const CodeBook& book, uint32_t word, float scale, const Tensor& expanded,
+                           int64_t row, int column) {
   if (row < 0) return;
   Pack<kPackValues> values = {};
 #pragma unroll
@@ -37,10 +40,12 @@ __device__ void store_word(const CodeBook& book, uint32_t word, float scale, con
 }
 
 template <bool kIsPackable>
-__global__ void __launch_bounds__(kThreads) expand_kernel(TiledMatrix matrix, int64_t first_output, Tensor expanded) {
+__global__ void __launch_bounds__(kThreads)
+    expand_kernel(TiledMatrix matrix, int64_t first_output, Tensor expanded) {
   const auto tile = static_cast<int>(blockIdx.x);
   const TileHeader header = matrix.headers[tile];
-  if (header.output_of(header.rows - 1) < first_output || header.first_output >= first_output + expanded.rows) return;
+  if (header.output_of(header.rows - 1) < first_output || header.first_output >= first_output + expanded.rows)
+    return;
 
   const int first_block = ((static_cast<int>(blockIdx.y) * kWarps) + warp_index()) * kWarpBlocks;
   std::array<uint4, kWarpBlocks> codes = {};
@@ -50,7 +55,8 @@ __global__ void __launch_bounds__(kThreads) expand_kernel(TiledMatrix matrix, in
     const int block = std::min(first_block + i, matrix.blocks - 1);
     codes[i] = load_once(codes_at(matrix, tile, block));
     stored[i][0] = load_scales(matrix, header, tile, scale_index(matrix, block, 0));
-    if (matrix.scales_per_block == 2) stored[i][1] = load_scales(matrix, header, tile, scale_index(matrix, block, 1));
+    if (matrix.scales_per_block == 2)
+      stored[i][1] = load_scales(matrix, header, tile, scale_index(matrix, block, 1));
   }
   auto& book = shared_memory<CodeBook>();
   copy_book(*matrix.book, book);
@@ -65,8 +71,10 @@ __global__ void __launch_bounds__(kThreads) expand_kernel(TiledMatrix matrix, in
 #pragma unroll
   for (int i = 0; i < kWarpBlocks; ++i) {
     const float2 low = decode_scales(matrix, book, header.offset, stored[i][0]);
-    const float2 high = matrix.scales_per_block == 1 ? low : decode_scales(matrix, book, header.offset, stored[i][1]);
-    const int column = ((first_block + i) * int{kBlockValues}) + (index_in_quad() * kPackValues) - matrix.lead;
+    const float2 high =
+        matrix.scales_per_block == 1 ? low : decode_scales(matrix, book, header.offset, stored[i][1]);
+    const int column =
+        ((first_block + i) * int{kBlockValues}) + (index_in_quad() * kPackValues) - matrix.lead;
     store_word<kIsPackable>(book, codes[i].x, low.x, expanded, upper, column);
     store_word<kIsPackable>(book, codes[i].y, high.x, expanded, upper, column + kHalfBlock);
     store_word<kIsPackable>(book, codes[i].z, low.y, expanded, lower, column);
@@ -78,10 +86,13 @@ __device__ float value_at(const TiledMatrix& matrix, int tile, int row, int colu
   const int block = column / int{kBlockValues};
   const int half = column / kHalfBlock % 2;
   const int g = row % kHalfTile;
-  const auto* words = reinterpret_cast<const uint32_t*>(codes_at(matrix, tile, block, (4 * g) + (column % kHalfBlock / kPackValues)));
+  const auto* words = reinterpret_cast<const uint32_t*>(
+      codes_at(matrix, tile, block, (4 * g) + (column % kHalfBlock / kPackValues)));
   const TileHeader& header = matrix.headers[tile];
-  const float2 scales = decode_scales(matrix, *matrix.book, header.offset, load_scales(matrix, header, tile, scale_index(matrix, block, half), g));
-  return level_of(*matrix.book, words[(row / kHalfTile * 2) + half], column % kPackValues) * (row == g ? scales.x : scales.y);
+  const float2 scales = decode_scales(matrix, *matrix.book, header.offset,
+                                      load_scales(matrix, header, tile, scale_index(matrix, block, half), g));
+  return level_of(*matrix.book, words[(row / kHalfTile * 2) + half], column % kPackValues) *
+         (row == g ? scales.x : scales.y);
 }
 
 // Embeddings are hardly ever 4-bit, so this simply searches all tiles for the row.
@@ -114,7 +125,8 @@ void expand_tiles(const Queue& queue, const TiledMatrix& matrix, int64_t first_o
   }
 }
 
-void add_tiled_rows(const Queue& queue, const TiledMatrix& matrix, const int32_t* ids, int64_t first_id, float scale, Tensor sum) {
+void add_tiled_rows(const Queue& queue, const TiledMatrix& matrix, const int32_t* ids, int64_t first_id,
+                    float scale, Tensor sum) {
   launch<add_tiled_rows_kernel, int>(queue, {sum.rows}, kThreads, matrix, ids, first_id, scale, sum);
 }
 

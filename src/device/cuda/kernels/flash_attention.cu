@@ -51,10 +51,14 @@ struct Query {
   float total = 0;  // of this lane's weights
 };
 
-constexpr int readers_per_kv(const Heads& heads) { return static_cast<int>(std::min(heads.group, heads.query_count)); }
+constexpr int readers_per_kv(const Heads& heads) {
+  return static_cast<int>(std::min(heads.group, heads.query_count));
+}
 
 // Leaves each sequence enough blocks without a sum over those before it, which a recorded launch cannot know.
-constexpr int first_block_of(int sequence, int first_row, int readers) { return (first_row * readers / kBlockQueries) + sequence; }
+constexpr int first_block_of(int sequence, int first_row, int readers) {
+  return (first_row * readers / kBlockQueries) + sequence;
+}
 
 // Zeros beyond `count` rows, where a page may hold anything, and beyond the head's size.
 template <int kSize>
@@ -66,7 +70,8 @@ __device__ void fetch_rows(const Tensor& source, int count, PageRows<kSize>& sha
 #pragma unroll
   for (int first = 0; first < kPageKeys; first += kThreads / kPacks) {
     const int row = first + (thread_index() / kPacks);
-    start_copy(&shared[row][pack], static_cast<const uint4*>(source.data) + (row < rows ? (row * stride) + pack : 0), row < rows);
+    start_copy(&shared[row][pack],
+               static_cast<const uint4*>(source.data) + (row < rows ? (row * stride) + pack : 0), row < rows);
   }
 }
 
@@ -74,24 +79,29 @@ __device__ void fetch_rows(const Tensor& source, int count, PageRows<kSize>& sha
 template <int kSize>
 class WarpAttention {
  public:
-  __device__ WarpAttention(const Attention& attention, const Query& upper, const Query& lower) : upper_(upper), lower_(lower) {
+  __device__ WarpAttention(const Attention& attention, const Query& upper, const Query& lower)
+      : upper_(upper), lower_(lower) {
     const auto pair_at = [&](const Query& query, int place) -> uint32_t {
       const int column = place + (2 * index_in_quad());
       if (query.row < 0 || column >= attention.heads.size) return 0;
-      return *static_cast<const uint32_t*>(attention.queries.address(query.row, (query.head * attention.heads.size) + column));
+      return *static_cast<const uint32_t*>(
+          attention.queries.address(query.row, (query.head * attention.heads.size) + column));
     };
 #pragma unroll
     for (int i = 0; i < kSize / 16; ++i) {
-      query_fragment(i) = {pair_at(upper, 16 * i), pair_at(lower, 16 * i), pair_at(upper, (16 * i) + 8), pair_at(lower, (16 * i) + 8)};
+      query_fragment(i) = {pair_at(upper, 16 * i), pair_at(lower, 16 * i), pair_at(upper, (16 * i) + 8),
+                           pair_at(lower, (16 * i) + 8)};
     }
   }
 
-  __device__ void add_page(int first_position, float scale, const PageRows<kSize>& keys, const PageRows<kSize>& values) {
+  __device__ void add_page(int first_position, float scale, const PageRows<kSize>& keys,
+                           const PageRows<kSize>& values) {
     Scores scores = score(keys);
     const float upper_decay = weigh<&float4::x, &float4::y>(upper_, first_position, scale, scores);
     const float lower_decay = weigh<&float4::z, &float4::w>(lower_, first_position, scale, scores);
 #pragma unroll
-    for (float4& sum : sums_) sum = {sum.x * upper_decay, sum.y * upper_decay, sum.z * lower_decay, sum.w * lower_decay};
+    for (float4& sum : sums_)
+      sum = {sum.x * upper_decay, sum.y * upper_decay, sum.z * lower_decay, sum.w * lower_decay};
     add_values(scores, values);
   }
 
@@ -106,7 +116,8 @@ class WarpAttention {
   static constexpr int kHeld = Shared<kSize>::kHeldFragments;
 
   __device__ uint4& query_fragment(int index) {
-    return index < kHeld ? queries_[index] : shared_memory<Shared<kSize>>().parked_queries[index - kHeld][thread_index()];
+    return index < kHeld ? queries_[index]
+                         : shared_memory<Shared<kSize>>().parked_queries[index - kHeld][thread_index()];
   }
 
   __device__ Scores score(const PageRows<kSize>& keys) {
@@ -117,7 +128,8 @@ class WarpAttention {
       const uint4 high = query_fragment((2 * i) + 1);
 #pragma unroll
       for (int run = 0; run < kPageKeys / 8; ++run) {
-        const uint4 pairs = load_matrices(&keys[(8 * run) + (lane_index() % 8)][(4 * i) + (lane_index() / 8)]);
+        const uint4 pairs =
+            load_matrices(&keys[(8 * run) + (lane_index() % 8)][(4 * i) + (lane_index() / 8)]);
         multiply_add(low, {pairs.x, pairs.y}, scores[run]);
         multiply_add(high, {pairs.z, pairs.w}, scores[run]);
       }
@@ -160,10 +172,12 @@ class WarpAttention {
     for (int run = 0; run < kPageKeys / 16; ++run) {
       const float4& low = weights[2 * run];
       const float4& high = weights[(2 * run) + 1];
-      const uint4 packed = {pack_bf16(low.x, low.y), pack_bf16(low.z, low.w), pack_bf16(high.x, high.y), pack_bf16(high.z, high.w)};
+      const uint4 packed = {pack_bf16(low.x, low.y), pack_bf16(low.z, low.w), pack_bf16(high.x, high.y),
+                            pack_bf16(high.z, high.w)};
 #pragma unroll
       for (int i = 0; i < kSize / 16; ++i) {
-        const uint4 pairs = load_matrices_transposed(&values[(16 * run) + (lane_index() % 16)][(2 * i) + (lane_index() / 16)]);
+        const uint4 pairs = load_matrices_transposed(
+            &values[(16 * run) + (lane_index() % 16)][(2 * i) + (lane_index() / 16)]);
         multiply_add(packed, {pairs.x, pairs.y}, sums_[2 * i]);
         multiply_add(packed, {pairs.z, pairs.w}, sums_[(2 * i) + 1]);
       }
@@ -187,7 +201,8 @@ class WarpAttention {
       if (is_split) {
         *reinterpret_cast<float2*>(partial.outputs + (index * size) + column) = pair;
       } else {
-        *static_cast<uint32_t*>(attention.output.address(query.row, (query.head * size) + column)) = pack_bf16(pair.x, pair.y);
+        *static_cast<uint32_t*>(attention.output.address(query.row, (query.head * size) + column)) =
+            pack_bf16(pair.x, pair.y);
       }
     }
   }
@@ -204,7 +219,9 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
   auto& shared = shared_memory<Shared<kSize>>();
   const auto kv = static_cast<int>(blockIdx.y);
   const int readers = readers_per_kv(attention.heads);
-  const auto start_of = [&](int index) { return first_block_of(index, sequence_at(attention, index).first_row, readers); };
+  const auto start_of = [&](int index) {
+    return first_block_of(index, sequence_at(attention, index).first_row, readers);
+  };
   const int sequence_index = find_sequence(attention, static_cast<int>(blockIdx.x), start_of);
   const StepSequence sequence = sequence_at(attention, sequence_index);
   const int first_query = (static_cast<int>(blockIdx.x) - start_of(sequence_index)) * kBlockQueries;
@@ -218,7 +235,8 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
     return {sequence.first_row + (number / readers), head, visible_to(attention, sequence, number / readers)};
   };
   const int warp_query = first_query + (warp_index() * kWarpQueries);
-  WarpAttention<kSize> warp(attention, query_at(warp_query + quad_index()), query_at(warp_query + quad_index() + 8));
+  WarpAttention<kSize> warp(attention, query_at(warp_query + quad_index()),
+                            query_at(warp_query + quad_index() + 8));
 
   const int first_seen = visible_to(attention, sequence, first_query / readers).begin / kPageKeys;
   const int end_position = visible_to(attention, sequence, (end_query - 1) / readers).end;
@@ -237,7 +255,8 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
     __syncthreads();
     fetch(index + 1);
     if (warp_query >= end_query) continue;
-    warp.add_page(index * kPageKeys, attention.heads.score_scale * kLog2OfE, shared.keys[index & 1], shared.values[index & 1]);
+    warp.add_page(index * kPageKeys, attention.heads.score_scale * kLog2OfE, shared.keys[index & 1],
+                  shared.values[index & 1]);
   }
   warp.finish(attention, partial);
 }
@@ -245,7 +264,8 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
 // The grid is (rows, heads), with a thread for each value. Every warp weighs the splits, one to a lane.
 __global__ void __launch_bounds__(kMaxSize) join_attention_kernel(Attention attention, Partial partial) {
   const int64_t size = attention.heads.size;
-  const int64_t first = partial.index(attention, 0, static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.y));
+  const int64_t first =
+      partial.index(attention, 0, static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.y));
   const float log_total = lane_index() < partial.splits ? partial.log_totals[first + lane_index()] : kLowest;
   const float weight = exp2f(log_total - softmax_origin(reduce_lanes<Largest>(log_total)));
   const float factor = softmax_factor(reduce_lanes<Sum>(weight));
@@ -262,28 +282,33 @@ template <int kSize>
 void launch_flash(Queue queue, const Attention& attention) {
   constexpr int64_t kBlocksPerMultiprocessor = 3;
   const Heads& heads = attention.heads;
-  const int64_t blocks = first_block_of(static_cast<int>(attention.batch.sequence_count), static_cast<int>(attention.queries.rows), readers_per_kv(heads));
+  const int64_t blocks = first_block_of(static_cast<int>(attention.batch.sequence_count),
+                                        static_cast<int>(attention.queries.rows), readers_per_kv(heads));
   const int64_t queries = attention.queries.rows * heads.query_count;
   // The count may not depend on the contexts' lengths, which change between runs of a recording.
-  const int64_t splits = std::min({kBlocksPerMultiprocessor * queue.multiprocessors / (blocks * heads.kv_count),
-                                   queue.scratch_bytes / (queries * (heads.size + 1) * size_of(DType::f32)), int64_t{kMaxSplits}});
+  const int64_t splits = std::min(
+      {kBlocksPerMultiprocessor * queue.multiprocessors / (blocks * heads.kv_count),
+       queue.scratch_bytes / (queries * (heads.size + 1) * size_of(DType::f32)), int64_t{kMaxSplits}});
   Partial partial;
   if (splits > 1) {
     float* buffer = queue.take(splits * queries, heads.size + 1, DType::f32).row(0);
     partial = {static_cast<int>(splits), buffer, buffer + (splits * queries * heads.size)};
   }
-  launch<flash_attention_kernel<kSize>, Shared<kSize>>(queue, {blocks, heads.kv_count, partial.splits}, kThreads, attention, partial);
+  launch<flash_attention_kernel<kSize>, Shared<kSize>>(queue, {blocks, heads.kv_count, partial.splits},
+                                                       kThreads, attention, partial);
   if (partial.splits == 1) return;
-  launch<join_attention_kernel>(queue, {attention.queries.rows, heads.query_count}, threads_for(heads.size, kMaxSize), attention, partial);
+  launch<join_attention_kernel>(queue, {attention.queries.rows, heads.query_count},
+                                threads_for(heads.size, kMaxSize), attention, partial);
 }
 
 }  // namespace
 
 bool suits_flash_attention(const Attention& attention) {
   const auto suits = [](const Tensor& tensor) { return tensor.dtype == DType::bf16 && is_packable(tensor); };
-  return attention.heads.size <= kMaxSize && attention.heads.size % kPackValues == 0 && suits(attention.queries) &&
-         suits(attention.output) &&
-         (attention.is_cached() ? attention.cache.dtype == DType::bf16 : suits(attention.keys) && suits(attention.values));
+  return attention.heads.size <= kMaxSize && attention.heads.size % kPackValues == 0 &&
+         suits(attention.queries) && suits(attention.output) &&
+         (attention.is_cached() ? attention.cache.dtype == DType::bf16
+                                : suits(attention.keys) && suits(attention.values));
 }
 
 void flash_attention(const Queue& queue, const Attention& attention) {

@@ -26,32 +26,37 @@ void fill_rows(const Queue& queue, const float* values, Tensor output);
 // The source of these two may be float16.
 void copy_rows(const Queue& queue, Tensor source, Tensor destination);
 // sum[i] += scale * source[ids[i] - first_id], where there is such a row. Without ids, it is row i.
-void add_rows(const Queue& queue, Tensor source, const int32_t* ids, int64_t first_id, float scale, Tensor sum);
+void add_rows(const Queue& queue, Tensor source, const int32_t* ids, int64_t first_id, float scale,
+              Tensor sum);
 void activate(const Queue& queue, Activation activation, Tensor values);
 void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values);
 void soft_cap(const Queue& queue, float limit, Tensor values);
 
 // norm.cu. The addend may be empty.
-void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm, Tensor output);
+void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm,
+                       Tensor output);
 
 // rotary.cu
-void rotary_angles(const Queue& queue, const float* frequencies, float amplitude, const int32_t* positions, Tensor angles);
+void rotary_angles(const Queue& queue, const float* frequencies, float amplitude, const int32_t* positions,
+                   Tensor angles);
 void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                       const int32_t* slots, const KvCache& cache);
 
 // The fused products need one scale per block, and a packable bfloat16 input as wide as the blocks.
 inline constexpr int kMaxFusedTokens = 64;
 // multiply_vector.cu: one token.
-void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input, Tensor output);
+void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
+                     Tensor output);
 // multiply_few.cu: up to kMaxFusedTokens.
-void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input, Tensor output);
+void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
+                  Tensor output);
 
 // expand.cu
 // Row i of `expanded` becomes the weights of output first_output + i, if the matrix has that output.
 void expand_tiles(const Queue& queue, const TiledMatrix& matrix, int64_t first_output, Tensor expanded);
 // As add_rows.
-void add_tiled_rows(const Queue& queue, const TiledMatrix& matrix, const int32_t* ids, int64_t first_id, float scale,
-                    Tensor sum);
+void add_tiled_rows(const Queue& queue, const TiledMatrix& matrix, const int32_t* ids, int64_t first_id,
+                    float scale, Tensor sum);
 
 // Either kind of attention: causal over a cache, or unmasked over `keys` and `values` in as many equal groups
 // as the batch counts.

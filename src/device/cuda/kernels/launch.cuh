@@ -5,7 +5,6 @@
 
 #include "device/cuda/kernels/kernels.h"
 #include "device/cuda/kernels/ptx.cuh"
-#include "device/cuda/runtime.h"
 
 namespace shoal::cuda {
 
@@ -32,14 +31,15 @@ void launch(const Queue& queue, const Grid& grid, int threads, const Arguments&.
   static_assert(kSharedBytes <= 99 << 10, "more shared memory than sm_86 and sm_89 give a block");
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
   if constexpr (kSharedBytes > 48 << 10) {
-    check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
+    check_launch(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
   }
   cudaLaunchConfig_t config = {};
-  config.gridDim = {static_cast<unsigned>(grid.x), static_cast<unsigned>(grid.y), static_cast<unsigned>(grid.z)};
+  config.gridDim = {static_cast<unsigned>(grid.x), static_cast<unsigned>(grid.y),
+                    static_cast<unsigned>(grid.z)};
   config.blockDim = {static_cast<unsigned>(threads), 1, 1};
   config.dynamicSmemBytes = kSharedBytes;
   config.stream = queue.stream;
-  check(cudaLaunchKernelEx(&config, kKernel, arguments...));
+  check_launch(cudaLaunchKernelEx(&config, kKernel, arguments...));
 }
 
 // A thread's place, as signed numbers.

@@ -44,7 +44,8 @@ __device__ Candidate list_best(const Row& row, int count, Shared& shared, Candid
     if (thread_index() == 0) list[place] = best;
     const int winner = (best.token - row.first_token) % thread_count();
     if (place + 1 == count || best.token == kNoToken || winner / kWarpLanes != warp_index()) continue;
-    const Candidate next = reduce_lanes<Best>(row.best_below(best, winner + (lane_index() * thread_count()), kWarpLanes * thread_count()));
+    const Candidate next = reduce_lanes<Best>(
+        row.best_below(best, winner + (lane_index() * thread_count()), kWarpLanes * thread_count()));
     if (thread_index() == winner) offer = next;
   }
   return first;
@@ -69,7 +70,8 @@ __device__ float noise_bound(uint64_t key, int32_t token) {
 __device__ Candidate draw(const Row& row, const LogitQuery& query, Candidate likeliest, Shared& shared) {
   const float inverse = 1 / query.temperature;
   const auto scored = [&](Candidate candidate) -> Candidate {
-    return {__fmul_rn(candidate.logit, inverse) + gumbel_noise(query.noise_key, candidate.token), candidate.token};
+    return {__fmul_rn(candidate.logit, inverse) + gumbel_noise(query.noise_key, candidate.token),
+            candidate.token};
   };
   Candidate best = scored(likeliest);
   for (int i = thread_index(); i < row.count; i += thread_count()) {
@@ -86,7 +88,8 @@ __global__ void __launch_bounds__(kThreads, 1)
                      int candidate_count, Candidate* candidates) {
   auto& shared = shared_memory<Shared>();
   const int64_t index = blockIdx.x;
-  const Row row = {static_cast<const float*>(logits.address(index, 0)), static_cast<int>(logits.cols), first_token};
+  const Row row = {static_cast<const float*>(logits.address(index, 0)), static_cast<int>(logits.cols),
+                   first_token};
   const LogitQuery query = queries[index];
   const Candidate best = list_best(row, candidate_count, shared, candidates + (index * candidate_count));
   const int known = query.known_token - first_token;
@@ -106,8 +109,9 @@ __global__ void __launch_bounds__(kThreads, 1)
 void summarize_logits(const Queue& queue, Tensor logits, int64_t first_token, const LogitQuery* queries,
                       LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) {
   constexpr int kLeastPerThread = 8;
-  launch<summarize_kernel, Shared>(queue, {logits.rows}, threads_for(logits.cols / kLeastPerThread, kThreads), logits,
-                                   static_cast<int>(first_token), queries, summaries, static_cast<int>(candidate_count), candidates);
+  launch<summarize_kernel, Shared>(queue, {logits.rows}, threads_for(logits.cols / kLeastPerThread, kThreads),
+                                   logits, static_cast<int>(first_token), queries, summaries,
+                                   static_cast<int>(candidate_count), candidates);
 }
 
 }  // namespace shoal::cuda

@@ -43,7 +43,8 @@ __device__ void fetch_inputs(const Tensor& input, int stage, Stage& shared) {
 #pragma unroll
   for (int first = 0; first < kTokens; first += kThreads / kStagePacks) {
     const int token = first + (thread_index() / kStagePacks);
-    const bool is_present = token < static_cast<int>(input.rows) && pack * kPackValues < static_cast<int>(input.cols);
+    const bool is_present =
+        token < static_cast<int>(input.rows) && pack * kPackValues < static_cast<int>(input.cols);
     const uint4* source = static_cast<const uint4*>(input.data) + (is_present ? (token * stride) + pack : 0);
     if (token < kTokens) start_copy(&shared[token][place], source, is_present);
   }
@@ -65,11 +66,13 @@ __device__ void multiply_stage(const PairTable& table, const StageWeights& weigh
       const auto [first, second] = weights.codes[tile];  // an index would put them in memory
       fragments[tile] = table.decode(block == 0 ? uint4(first) : uint4(second));
       const int holder = (4 * quad_index()) + (tile * kStageBlocks) + block;
-      scales[tile] = {__shfl_sync(kAllLanes, own_scales.x, holder), __shfl_sync(kAllLanes, own_scales.y, holder)};
+      scales[tile] = {__shfl_sync(kAllLanes, own_scales.x, holder),
+                      __shfl_sync(kAllLanes, own_scales.y, holder)};
     }
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
-      const uint4* packs = &inputs[(group * kGroupTokens) + quad_index()][(block * kBlockPacks) + index_in_quad()];
+      const uint4* packs =
+          &inputs[(group * kGroupTokens) + quad_index()][(block * kBlockPacks) + index_in_quad()];
       const BlockInputs values = {packs[0], packs[4]};
 #pragma unroll
       for (int tile = 0; tile < kWarpTiles; ++tile) {
@@ -121,7 +124,8 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
     for (int tile = 0; tile < kWarpTiles; ++tile) {
       const uint4* codes = codes_at(matrix, tile_at(tile), stage * kStageBlocks);
 #pragma unroll
-      for (int block = 0; block < kStageBlocks; ++block) next.codes[tile][block] = load_once(codes + (block * kWarpLanes));
+      for (int block = 0; block < kStageBlocks; ++block)
+        next.codes[tile][block] = load_once(codes + (block * kWarpLanes));
     }
     fetch_inputs(input, stage, shared.inputs[stage & 1]);
     const int block = std::min((stage * kStageBlocks) + (index_in_quad() % kStageBlocks), matrix.blocks - 1);
@@ -137,7 +141,8 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
     __syncthreads();
     const StageWeights weights = next;
     if (stage + 1 < end_stage) fetch(stage + 1);
-    multiply_stage<kGroups>(shared.table, weights, decode_scales(matrix, shared.book, header.offset, weights.scales),
+    multiply_stage<kGroups>(shared.table, weights,
+                            decode_scales(matrix, shared.book, header.offset, weights.scales),
                             shared.inputs[stage & 1], sums);
   }
 
@@ -147,7 +152,9 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
     if (tile >= matrix.tiles) break;
     if (gridDim.y == 1) {
       const TileHeader target = matrix.headers[tile];
-      for_each_sum<kGroups>(sums[index], input.rows, [&](int row, int token, float sum) { store_output(target, row, bias, output, token, sum); });
+      for_each_sum<kGroups>(sums[index], input.rows, [&](int row, int token, float sum) {
+        store_output(target, row, bias, output, token, sum);
+      });
     } else {
       for_each_sum<kGroups>(sums[index], input.rows, [&](int row, int token, float sum) {
         partial[(((((blockIdx.y * input.rows) + token) * matrix.tiles) + tile) * kTileRows) + row] = sum;
@@ -157,7 +164,8 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
 }
 
 __global__ void __launch_bounds__(kThreads)
-    join_splits_kernel(TiledMatrix matrix, const float* bias, const float* partial, int splits, Tensor output) {
+    join_splits_kernel(TiledMatrix matrix, const float* bias, const float* partial, int splits,
+                       Tensor output) {
   const int rows = matrix.tiles * kTileRows;
   const int row = (static_cast<int>(blockIdx.x) * kThreads) + thread_index();
   const auto token = static_cast<int>(blockIdx.y);
@@ -173,12 +181,14 @@ void launch_few(Queue queue, const TiledMatrix& matrix, const float* bias, Tenso
   const int64_t rows = int64_t{matrix.tiles} * kTileRows;
   const int64_t row_blocks = ceil_div(matrix.tiles, int64_t{kWarps} * kWarpTiles);
   // As many as fill the GPU once.
-  const int64_t splits = std::max<int64_t>(
-      std::min({int64_t{queue.multiprocessors} * resident_blocks(kGroups) / row_blocks, matrix.blocks / kLeastSplitBlocks,
-                queue.scratch_bytes / (input.rows * rows * size_of(DType::f32))}),
-      1);
+  const int64_t splits =
+      std::max<int64_t>(std::min({int64_t{queue.multiprocessors} * resident_blocks(kGroups) / row_blocks,
+                                  matrix.blocks / kLeastSplitBlocks,
+                                  queue.scratch_bytes / (input.rows * rows * size_of(DType::f32))}),
+                        1);
   float* partial = splits == 1 ? nullptr : queue.take(splits * input.rows, rows, DType::f32).row(0);
-  launch<multiply_few_kernel<kGroups>, Shared<kGroups>>(queue, {row_blocks, splits}, kThreads, matrix, bias, input, output, partial);
+  launch<multiply_few_kernel<kGroups>, Shared<kGroups>>(queue, {row_blocks, splits}, kThreads, matrix, bias,
+                                                        input, output, partial);
   if (splits == 1) return;
   launch<join_splits_kernel>(queue, {ceil_div(rows, kThreads), input.rows}, kThreads, matrix, bias, partial,
                              static_cast<int>(splits), output);
@@ -186,7 +196,8 @@ void launch_few(Queue queue, const TiledMatrix& matrix, const float* bias, Tenso
 
 }  // namespace
 
-void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input, Tensor output) {
+void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
+                  Tensor output) {
   const int64_t groups = ceil_div(input.rows, kGroupTokens);
   if (groups <= 1) {
     launch_few<1>(queue, matrix, bias, input, output);

@@ -41,7 +41,8 @@ using HalfChunk = std::array<uint4, kChunkBlocks / 2>;
 __device__ HalfChunk load_half(const uint4* codes, int half) {
   HalfChunk loaded = {};
 #pragma unroll
-  for (int i = 0; i < kChunkBlocks / 2; ++i) loaded[i] = load_once(codes + (((half * kChunkBlocks / 2) + i) * kWarpLanes));
+  for (int i = 0; i < kChunkBlocks / 2; ++i)
+    loaded[i] = load_once(codes + (((half * kChunkBlocks / 2) + i) * kWarpLanes));
   return loaded;
 }
 
@@ -49,12 +50,14 @@ __device__ HalfChunk load_half(const uint4* codes, int half) {
 __device__ BlockInputs load_inputs(const Tensor& input, int blocks, int first_block) {
   const int block = first_block + quad_index();
   if (block >= blocks) return {};
-  const uint4* values = static_cast<const uint4*>(input.data) + (block * (kBlockValues / kPackValues)) + index_in_quad();
+  const uint4* values =
+      static_cast<const uint4*>(input.data) + (block * (kBlockValues / kPackValues)) + index_in_quad();
   return {__ldg(values), __ldg(values + 4)};
 }
 
 // Lane 4g + t keeps in `own` the sums of blocks 2t and 2t + 1, for row g and then for row g + 8.
-__device__ void multiply_half(const PairTable& table, const HalfChunk& codes, int half, const BlockInputs& inputs, float4& own) {
+__device__ void multiply_half(const PairTable& table, const HalfChunk& codes, int half,
+                              const BlockInputs& inputs, float4& own) {
 #pragma unroll
   for (int pair = 0; pair < kChunkBlocks / 4; ++pair) {
     const float4 even = multiply_block(table.decode(codes[2 * pair]), inputs);
@@ -71,8 +74,12 @@ __global__ void __launch_bounds__(kThreads, 1)
   const auto first_tile = static_cast<int>(blockIdx.x * matrix.tiles / gridDim.x);
   const int tiles = static_cast<int>((blockIdx.x + 1) * matrix.tiles / gridDim.x) - first_tile;
   const int chunks_per_tile = (matrix.blocks + kChunkBlocks - 1) / kChunkBlocks;
-  const auto chunk_at = [&](int index) { return Chunk{index / chunks_per_tile, index % chunks_per_tile * kChunkBlocks}; };
-  const auto codes_of = [&](const Chunk& chunk) { return codes_at(matrix, first_tile + chunk.tile, chunk.first_block); };
+  const auto chunk_at = [&](int index) {
+    return Chunk{index / chunks_per_tile, index % chunks_per_tile * kChunkBlocks};
+  };
+  const auto codes_of = [&](const Chunk& chunk) {
+    return codes_at(matrix, first_tile + chunk.tile, chunk.first_block);
+  };
   const auto scales_of = [&](const Chunk& chunk, int parity) {
     const int block = std::min(chunk.first_block + (2 * index_in_quad()) + parity, matrix.blocks - 1);
     return load_scales(matrix, shared.headers[chunk.tile], first_tile + chunk.tile, block);
@@ -130,9 +137,11 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
-void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input, Tensor output) {
+void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
+                     Tensor output) {
   const int64_t blocks = round_up(ceil_div(matrix.tiles, kMaxTiles), queue.multiprocessors);
-  launch<multiply_vector_kernel, Shared>(queue, {std::min<int64_t>(blocks, matrix.tiles)}, kThreads, matrix, bias, input, output);
+  launch<multiply_vector_kernel, Shared>(queue, {std::min<int64_t>(blocks, matrix.tiles)}, kThreads, matrix,
+                                         bias, input, output);
 }
 
 }  // namespace shoal::cuda

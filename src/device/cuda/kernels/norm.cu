@@ -10,7 +10,8 @@ constexpr int kThreads = 1024;
 
 // Every pass gives a thread the same columns, so it reads back only what it wrote itself.
 template <int kCount>
-__global__ void __launch_bounds__(kThreads) norm_kernel(Tensor addend, Tensor sum, Normalization norm, Tensor output) {
+__global__ void __launch_bounds__(kThreads)
+    norm_kernel(Tensor addend, Tensor sum, Normalization norm, Tensor output) {
   auto& partial = shared_memory<PerWarp<float>>();
   const int64_t row = blockIdx.x;
   const int64_t start = blockIdx.y * norm.width;
@@ -19,7 +20,9 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(Tensor addend, Tensor su
       visit(i, load_pack<kCount>(sum, row, start + i));
     }
   };
-  const auto mean_of = [&](float mine) { return reduce_block<Sum>(mine, partial) / static_cast<float>(norm.width); };
+  const auto mean_of = [&](float mine) {
+    return reduce_block<Sum>(mine, partial) / static_cast<float>(norm.width);
+  };
 
   float total = 0;
   float squares = 0;
@@ -48,7 +51,8 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(Tensor addend, Tensor su
 
   for_each_pack([&](int i, Pack<kCount> values) {
     const Pack<kCount> weights = load_pack<kCount>(repeated(norm.weight, norm.width), 0, i);
-    const Pack<kCount> biases = norm.bias == nullptr ? Pack<kCount>() : load_pack<kCount>(repeated(norm.bias, norm.width), 0, i);
+    const Pack<kCount> biases =
+        norm.bias == nullptr ? Pack<kCount>() : load_pack<kCount>(repeated(norm.bias, norm.width), 0, i);
     for (int j = 0; j < kCount; ++j) values[j] = ((values[j] - mean) * scale * weights[j]) + biases[j];
     store_pack<kCount>(output, row, start + i, values);
   });
@@ -57,13 +61,16 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(Tensor addend, Tensor su
 template <int kCount>
 void launch_norm(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm, Tensor output) {
   launch<norm_kernel<kCount>, PerWarp<float>>(queue, {sum.rows, sum.cols / norm.width},
-                                              threads_for(norm.width / kCount, kThreads), addend, sum, norm, output);
+                                              threads_for(norm.width / kCount, kThreads), addend, sum, norm,
+                                              output);
 }
 
 }  // namespace
 
-void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm, Tensor output) {
-  const std::array operands = {addend, sum, output, repeated(norm.weight, norm.width), repeated(norm.bias, norm.width)};
+void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm,
+                       Tensor output) {
+  const std::array operands = {addend, sum, output, repeated(norm.weight, norm.width),
+                               repeated(norm.bias, norm.width)};
   if (std::all_of(operands.begin(), operands.end(), is_packable)) {
     launch_norm<kPackValues>(queue, addend, sum, norm, output);
   } else {

@@ -65,6 +65,8 @@ __device__ void store_pack(const Tensor& tensor, int64_t row, int64_t column, co
 }
 
 // A vector as a tensor whose rows are all that vector. It is only to be read.
-constexpr Tensor repeated(const float* values, int64_t count) { return {const_cast<float*>(values), 1, count, 0}; }
+constexpr Tensor repeated(const float* values, int64_t count) {
+  return {const_cast<float*>(values), 1, count, 0};
+}
 
 }  // namespace shoal::cuda

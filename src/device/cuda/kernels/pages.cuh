@@ -3,7 +3,8 @@
 #include "device/cuda/kernels/packs.cuh"
 #include "device/cuda/kernels/reduce.cuh"
 
-// Where attention finds its keys and values. A page of the cache is [key/value head][keys, values][token][value].
+// Where attention finds its keys and values. A page of the cache is [key/value head][keys,
+// values][token][value].
 
 namespace shoal::cuda {
 
@@ -44,11 +45,13 @@ __device__ int find_sequence(const Attention& attention, int place, Start start)
 // The sequence's keys and values from position index * kPageKeys on.
 __device__ inline Page page_at(const Attention& attention, const StepSequence& sequence, int index, int kv) {
   if (attention.is_cached()) {
-    return cache_page(attention.cache, attention.heads, attention.batch.pages[sequence.first_page + index], kv);
+    return cache_page(attention.cache, attention.heads, attention.batch.pages[sequence.first_page + index],
+                      kv);
   }
   const Range rows = Range{0, kPageKeys}.shifted(sequence.first_page + (index * kPageKeys));
   const Range columns = Range{0, attention.heads.size}.shifted(kv * attention.heads.size);
-  return {attention.keys.row_range(rows).column_range(columns), attention.values.row_range(rows).column_range(columns)};
+  return {attention.keys.row_range(rows).column_range(columns),
+          attention.values.row_range(rows).column_range(columns)};
 }
 
 // Positions of keys.

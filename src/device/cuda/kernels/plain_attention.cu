@@ -19,8 +19,9 @@ __global__ void __launch_bounds__(kWarpLanes) plain_attention_kernel(Attention a
   const auto row = static_cast<int>(blockIdx.x);
   const int64_t first_column = blockIdx.y * heads.size;
   const auto kv = static_cast<int>((heads.first_in_group + blockIdx.y) / heads.group);
-  const StepSequence sequence =
-      sequence_at(attention, find_sequence(attention, row, [&](int index) { return sequence_at(attention, index).first_row; }));
+  const StepSequence sequence = sequence_at(attention, find_sequence(attention, row, [&](int index) {
+                                              return sequence_at(attention, index).first_row;
+                                            }));
   const Visible visible = visible_to(attention, sequence, row - sequence.first_row);
   for (int i = lane_index(); i < heads.size; i += kWarpLanes) {
     shared.query[i] = load(attention.queries, row, first_column + i);
@@ -63,7 +64,8 @@ __global__ void __launch_bounds__(kWarpLanes) plain_attention_kernel(Attention a
 }  // namespace
 
 void plain_attention(const Queue& queue, const Attention& attention) {
-  launch<plain_attention_kernel, Shared>(queue, {attention.queries.rows, attention.heads.query_count}, kWarpLanes, attention);
+  launch<plain_attention_kernel, Shared>(queue, {attention.queries.rows, attention.heads.query_count},
+                                         kWarpLanes, attention);
 }
 
 }  // namespace shoal::cuda

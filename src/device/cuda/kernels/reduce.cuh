@@ -48,7 +48,8 @@ using PerWarp = std::array<Value, kWarpLanes>;
 
 // `shared` is free again on return.
 template <typename Reduction>
-__device__ typename Reduction::Value reduce_block(typename Reduction::Value value, PerWarp<typename Reduction::Value>& shared) {
+__device__ typename Reduction::Value reduce_block(typename Reduction::Value value,
+                                                  PerWarp<typename Reduction::Value>& shared) {
   value = reduce_lanes<Reduction>(value);
   if (thread_count() == kWarpLanes) return value;
   if (lane_index() == 0) shared[warp_index()] = value;

@@ -30,7 +30,8 @@ __global__ void __launch_bounds__(kThreads)
   const int slot = slots[row];
   if (kv_or_more >= 2 * heads.kv_count || (kv_or_more >= 0 && slot < 0)) return;
 
-  const auto move = [&](const Tensor& source, int64_t head, bool rotates, const Tensor& target, int64_t target_row) {
+  const auto move = [&](const Tensor& source, int64_t head, bool rotates, const Tensor& target,
+                        int64_t target_row) {
     Pack<kCount> first = load_pack<kCount>(source, row, (head * heads.size) + place);
     Pack<kCount> second = load_pack<kCount>(source, row, (head * heads.size) + half + place);
     if (rotates) {
@@ -47,12 +48,15 @@ __global__ void __launch_bounds__(kThreads)
   };
   if (kv_or_more < 0) {
     const int64_t head = index / half;
-    move(projected.queries, head, true, projected.queries.column_range(Range{0, heads.size}.shifted(head * heads.size)), row);
+    move(projected.queries, head, true,
+         projected.queries.column_range(Range{0, heads.size}.shifted(head * heads.size)), row);
   } else if (kv_or_more < heads.kv_count) {
-    move(projected.keys, kv_or_more, true, cache_page(cache, heads, slot / kPageKeys, kv_or_more).keys, slot % kPageKeys);
+    move(projected.keys, kv_or_more, true, cache_page(cache, heads, slot / kPageKeys, kv_or_more).keys,
+         slot % kPageKeys);
   } else {
     const int64_t kv = kv_or_more - heads.kv_count;
-    move(projected.values, kv, false, cache_page(cache, heads, slot / kPageKeys, kv).values, slot % kPageKeys);
+    move(projected.values, kv, false, cache_page(cache, heads, slot / kPageKeys, kv).values,
+         slot % kPageKeys);
   }
 }
 
@@ -60,19 +64,22 @@ template <int kCount>
 void launch_rotate(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                    const int32_t* slots, const KvCache& cache) {
   const int64_t count = (heads.query_count + (2 * heads.kv_count)) * (heads.size / 2 / kCount);
-  launch<rotate_kernel<kCount>>(queue, {angles.rows, ceil_div(count, kThreads)}, threads_for(count, kThreads), heads,
-                                angles, projected, slots, cache);
+  launch<rotate_kernel<kCount>>(queue, {angles.rows, ceil_div(count, kThreads)}, threads_for(count, kThreads),
+                                heads, angles, projected, slots, cache);
 }
 
 }  // namespace
 
-void rotary_angles(const Queue& queue, const float* frequencies, float amplitude, const int32_t* positions, Tensor angles) {
-  launch<angles_kernel>(queue, {angles.rows}, threads_for(angles.cols / 2, kThreads), frequencies, amplitude, positions, angles);
+void rotary_angles(const Queue& queue, const float* frequencies, float amplitude, const int32_t* positions,
+                   Tensor angles) {
+  launch<angles_kernel>(queue, {angles.rows}, threads_for(angles.cols / 2, kThreads), frequencies, amplitude,
+                        positions, angles);
 }
 
 void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                       const int32_t* slots, const KvCache& cache) {
-  const std::array operands = {angles.column_range({0, heads.size / 2}), projected.queries, projected.keys, projected.values};
+  const std::array operands = {angles.column_range({0, heads.size / 2}), projected.queries, projected.keys,
+                               projected.values};
   if (std::all_of(operands.begin(), operands.end(), is_packable)) {
     launch_rotate<kPackValues>(queue, heads, angles, projected, slots, cache);
   } else {

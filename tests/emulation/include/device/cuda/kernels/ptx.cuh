@@ -15,14 +15,18 @@ Layout& shared_memory() {
 }
 
 inline uint4 load_once(const uint4* address) { return *address; }
-inline uint32_t pack_bf16(float first, float second) { return float_to_bf16(first) | (uint32_t{float_to_bf16(second)} << 16); }
+inline uint32_t pack_bf16(float first, float second) {
+  return float_to_bf16(first) | (uint32_t{float_to_bf16(second)} << 16);
+}
 inline float quick_exp2(float x) { return std::exp2(x); }
 inline float widen_f16(uint16_t bits) { return f16_to_float(bits); }
 
 inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(static_cast<const char*>(pointer) - &shared_memory<char>());
 }
-inline uint32_t load_shared(uint32_t address) { return *reinterpret_cast<const uint32_t*>(&shared_memory<char>() + address); }
+inline uint32_t load_shared(uint32_t address) {
+  return *reinterpret_cast<const uint32_t*>(&shared_memory<char>() + address);
+}
 
 void multiply_add(const uint4& a, const uint2& b, float4& c);
 uint4 load_matrices(const void* row);
