@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "core/units.h"
 #include "engine/session.h"
 #include "figures.h"
 #include "requests.h"
@@ -32,7 +33,7 @@ void measure(const Frontend& frontend, const Limits& limits, Coordinator& coordi
     batch_rates.push_back(batch.decode_rate);
     prefill_rates.push_back(static_cast<double>(long_prompt) / prefill.prefill_seconds);
   }
-  fmt::print("medians of {} rounds, with steps of up to {} tokens\n", rounds, limits.max_step_tokens);
+  fmt::print("medians of {}, with steps of up to {} tokens\n", counted(rounds, "round"), limits.max_step_tokens);
   print_row("decode, batch 1, tok/s", lone_rates, 60);
   print_row("decode, batch 16, tok/s in all", batch_rates, 600);
   print_row(fmt::format("prefill of {}, tok/s", long_prompt), prefill_rates, 2500);

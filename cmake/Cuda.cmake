@@ -48,6 +48,4 @@ function(shoal_cuda_module name)
   target_link_libraries(${name} PRIVATE shoal_comm shoal_device OpenMP::OpenMP_CXX)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-  # Written for the compiler to vectorise.
-  set_source_files_properties(${PROJECT_SOURCE_DIR}/src/device/cuda/tiling.cpp PROPERTIES COMPILE_OPTIONS -O3)
 endfunction()

@@ -2,7 +2,7 @@
 # Packs Shoal, its checks and Open MPI into an archive that runs wherever it is unpacked, with no network.
 # The host supplies glibc, libstdc++, the NVIDIA driver, cuBLAS and NCCL.
 # Usage: scripts/bundle.sh [--with-emulation] [ARCHIVE], by default build/shoal-bundle.tar.xz
-archive_folder=$PWD
+caller_folder=$PWD
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -13,8 +13,9 @@ if [[ ${1:-} == --with-emulation ]]; then
   modules+=(libshoal_cuda_emulated.so)
   shift
 fi
-(($# <= 1)) && [[ ${1:-} != -* ]] || die "usage: scripts/bundle.sh [--with-emulation] [ARCHIVE]"
-archive=$(cd "$archive_folder" && realpath -m -- "${1:-$OLDPWD/build/shoal-bundle.tar.xz}")
+[[ $# -le 1 && ${1:-} != -* ]] || die "usage: scripts/bundle.sh [--with-emulation] [ARCHIVE]"
+archive=${1:-$PWD/build/shoal-bundle.tar.xz}
+[[ $archive == /* ]] || archive=$caller_folder/$archive
 
 scripts/install-packages.sh bundle
 scripts/build.sh --tests >&2
@@ -54,4 +55,4 @@ tar -C "$scratch" --owner=0 --group=0 -cJf "$scratch/archive" shoal
 bytes=$(stat -c %s "$scratch/archive")
 ((bytes <= max_bytes)) || die "the archive has $bytes bytes, which is over $max_bytes"
 mv "$scratch/archive" "$archive"
-say "wrote $archive ($((bytes / 100000 / 10)).$((bytes / 100000 % 10)) MB); unpack it and run shoal/scripts/gpu-check.sh"
+say "wrote $archive ($((bytes / 1000000)).$((bytes / 100000 % 10)) MB); unpack it and run shoal/scripts/gpu-check.sh"

@@ -22,14 +22,14 @@ use_python_environment lint
 cmake --preset tests --log-level=WARNING >/dev/null # for compile_commands.json
 
 if $fix; then
-  each '\.(cpp|h)$' clang-format-19 -i
+  each '\.(cpp|h|cu|cuh)$' clang-format-19 -i
   each '\.py$' ruff check --quiet --fix-only
   each '\.py$' ruff format --quiet
 fi
-each '\.(cpp|h)$' clang-format-19 --dry-run --Werror
+each '\.(cpp|h|cu|cuh)$' clang-format-19 --dry-run --Werror
 each '\.sh$|^\.ci/run$' shellcheck --external-sources
 each '\.py$' ruff check --quiet
 each '\.py$' ruff format --quiet --check
 each '^(?!tests/).*\.py$' mypy
-each '\.cpp$' -n 1 -P "$(nproc)" scripts/tidy.sh
+each '\.(cpp|cu)$' -n 1 -P "$(nproc)" scripts/tidy.sh
 say "all clean"

@@ -5,3 +5,5 @@ shoal_library(core
 # The CUDA library holds a copy.
 set_target_properties(shoal_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(shoal_core PRIVATE -fno-semantic-interposition)
+# Written for the compiler to vectorise.
+set_source_files_properties(dtype.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -2,9 +2,11 @@
 
 #include <cuda_runtime.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <numeric>
 #include <sstream>
 #include <vector>
@@ -59,6 +61,12 @@ void trace(std::string_view event) {
   if (is_on) fmt::print(stderr, "emulated GPU {}: {}\n", selected, event);
 }
 
+std::string host_name() {
+  std::array<char, 256> name = {};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
 int current_gpu() {
   require(selected >= 0, "no GPU has been selected");
   return selected;
@@ -86,10 +94,12 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   if (device < 0 || device >= std::ssize(gpus)) return cudaErrorInvalidDevice;
   // With so few multiprocessors, small problems take both the split and the unsplit paths.
   *properties = {.name = "emulated",
-                 .uuid = {static_cast<char>(gpus[device])},
+                
                  .major = 8,
                  .minor = 6,
                  .multiProcessorCount = 12};
+  const std::array<uint64_t, 2> uuid = {std::hash<std::string>()(host_name()), static_cast<uint64_t>(gpus[device])};
+  std::memcpy(properties->uuid, uuid.data(), sizeof(uuid));
   return cudaSuccess;
 }
 

@@ -23,7 +23,8 @@ std::string setting(std::string_view name, std::string_view fallback = "");
 // Writes a line to standard error, if tracing is on.
 void trace(std::string_view event);
 
-// The selected GPU's number on the machine, whichever are visible.
+std::string host_name();
+// The selected GPU's number on the host, whichever are visible.
 int current_gpu();
 int64_t gpu_memory_bytes();
 

@@ -105,11 +105,9 @@ class Transfer {
 
 // Two ranks may not share a GPU, unless they claim different hosts.
 ncclResult_t compare_gpus(const Mesh& mesh, int rank, int size) {
-  std::array<char, 256> name = {};
-  gethostname(name.data(), name.size() - 1);
   const char* claimed = std::getenv("NCCL_HOSTID");
   const size_t place = std::hash<std::string>()(
-      fmt::format("{} {}", claimed == nullptr ? name.data() : claimed, current_gpu()));
+      fmt::format("{} {}", claimed == nullptr ? host_name() : claimed, current_gpu()));
   const auto ours = std::as_bytes(std::span(&place, 1));
   std::vector<Mesh::Swap> swaps;
   for (int peer = 0; peer < size; ++peer) {

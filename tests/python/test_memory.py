@@ -16,7 +16,7 @@ sys.stdout.write(f"{os.environ['OMPI_COMM_WORLD_RANK']} {peak}\\n")
 """
 
 
-def assert_within_budget(model, flags, request):
+def assert_within_budget(model, flags, request, **launch):
     flags = ["--model", model, "--max-model-len", 1024, "--max-num-seqs", 1, *flags]
     shares = report("plan", *flags)["ranks"]
     done = shoal(
@@ -27,6 +27,7 @@ def assert_within_budget(model, flags, request):
         2,
         ranks=len(shares),
         wrapper=[sys.executable, "-c", MEASURE],
+        **launch,
     )
     peaks = dict(map(int, line.split()) for line in done.stdout.splitlines())
     for share in shares:
@@ -60,3 +61,9 @@ def test_stored_in_4_bits(molmo, layout):
 @pytest.mark.parametrize("flags", [[], ["--quantize", "nf4"]], ids=str)
 def test_stored_in_16_bits(gemma, flags):
     assert_within_budget(gemma, ["--tp", 2, *flags], ["--prompt", "word " * 60])
+
+
+def test_a_gpu_leaves_no_second_copy_on_the_host(molmo):
+    """The emulated GPU's memory is the host's, so one copy is counted."""
+    flags = ["--tp", 4, "--device", "cuda"]
+    assert_within_budget(molmo, flags, ["--input", "/dev/null"], program="shoal-cuda-emulated")

@@ -72,23 +72,29 @@ TileList list_tiles(std::span<const MatrixPiece> pieces) {
   return list;
 }
 
+// Half a block of one row.
+using Words = uint32_t __attribute__((vector_size(16)));
+
+std::array<Words, 4> transpose(const std::array<Words, 4>& rows) {
+  const auto low = [](Words a, Words b) -> Words { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
+  const auto high = [](Words a, Words b) -> Words { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+  const std::array<Words, 4> mixed = {low(rows[0], rows[2]), low(rows[1], rows[3]), high(rows[0], rows[2]), high(rows[1], rows[3])};
+  return {low(mixed[0], mixed[1]), high(mixed[0], mixed[1]), low(mixed[2], mixed[3]), high(mixed[2], mixed[3])};
+}
+
+// A quad's four lanes hold the transpose of its two rows' four half blocks.
 void write_codes(const TileSource& source, std::byte* tile) {
-  using RowBlock = std::array<uint32_t, 8>;
-  const MatrixPiece& piece = *source.piece;
-  for (int64_t block = 0; block < piece.width / kBlockValues; ++block) {
-    const auto read = [&](int row) {
-      RowBlock words = {};
-      std::memcpy(words.data(), piece.row_data(source.row(row)) + (block * sizeof(words)), sizeof(words));
-      return words;
-    };
-    for (int g = 0; g < kHalfTile; ++g) {
-      const RowBlock upper = read(g);
-      const RowBlock lower = read(g + kHalfTile);
-      for (int t = 0; t < 4; ++t) {
-        const std::array lane = {upper[t], upper[4 + t], lower[t], lower[4 + t]};
-        std::memcpy(tile, lane.data(), sizeof(lane));
-        tile += sizeof(lane);
-      }
+  constexpr int64_t kRowBlockBytes = kBlockValues / 2;
+  const int64_t blocks = source.piece->width / kBlockValues;
+  for (int g = 0; g < kHalfTile; ++g) {
+    const uint8_t* upper = source.piece->row_data(source.row(g));
+    const uint8_t* lower = source.piece->row_data(source.row(g + kHalfTile));
+    for (int64_t block = 0; block < blocks; ++block) {
+      std::array<Words, 4> quad = {};
+      std::memcpy(quad.data(), upper + (block * kRowBlockBytes), kRowBlockBytes);
+      std::memcpy(&quad[2], lower + (block * kRowBlockBytes), kRowBlockBytes);
+      quad = transpose(quad);
+      std::memcpy(tile + (block * kTileBlockBytes) + (g * sizeof(quad)), quad.data(), sizeof(quad));
     }
   }
 }
