@@ -26,8 +26,9 @@ double median(std::vector<double> values) {
 void print_row(std::string_view label, const std::vector<double>& values, std::optional<double> target) {
   const auto [least, most] = std::ranges::minmax(values);
   fmt::print("{:<30}{:>9}   ({} to {})", label, figure(median(values), 2), figure(least, 2), figure(most, 2));
-  if (target && !is_rehearsal())
+  if (target && !is_rehearsal()) {
     fmt::print("   target {}: {}", *target, median(values) >= *target ? "met" : "MISSED");
+  }
   fmt::print("\n");
 }
 

@@ -144,6 +144,7 @@ class Bench {
   void attention(int64_t count, int64_t tokens, int64_t context) {
     const int64_t pages_each = ceil_div(context, kPageTokens);
     std::vector<StepSequence> sequences;
+    sequences.reserve(count);
     for (int64_t i = 0; i < count; ++i) {
       sequences.push_back({static_cast<int32_t>(i * tokens), static_cast<int32_t>(tokens),
                            static_cast<int32_t>(context), static_cast<int32_t>(i * pages_each)});

@@ -33,7 +33,8 @@ void measure(const Frontend& frontend, const Limits& limits, Coordinator& coordi
     batch_rates.push_back(batch.decode_rate);
     prefill_rates.push_back(static_cast<double>(long_prompt) / prefill.prefill_seconds);
   }
-  fmt::print("medians of {}, with steps of up to {} tokens\n", counted(rounds, "round"), limits.max_step_tokens);
+  fmt::print("medians of {}, with steps of up to {} tokens\n", counted(rounds, "round"),
+             limits.max_step_tokens);
   print_row("decode, batch 1, tok/s", lone_rates, 60);
   print_row("decode, batch 16, tok/s in all", batch_rates, 600);
   print_row(fmt::format("prefill of {}, tok/s", long_prompt), prefill_rates, 2500);
@@ -45,9 +46,10 @@ void print_memory(const Plan& plan, const std::vector<int64_t>& used_bytes) {
     const double excess = (used / static_cast<double>(rank.total_bytes())) - 1;
     fmt::print("rank {}: {} GB of GPU memory, {}% over its plan", rank.rank, figure(used / 1e9, 2),
                figure(100 * excess, 1));
-    if (!is_rehearsal())
+    if (!is_rehearsal()) {
       fmt::print("   target within {}%: {}", 100 * kMemoryTolerance,
                  std::abs(excess) <= kMemoryTolerance ? "met" : "MISSED");
+    }
     fmt::print("\n");
   }
 }

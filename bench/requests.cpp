@@ -11,8 +11,9 @@ Timing time_requests(const Load& load, const Frontend& frontend, Coordinator& co
   constexpr int64_t kCommonIds = 256;  // that any vocabulary has
   Request request = {
       .options = {.max_tokens = load.decoded_tokens + 1, .temperature = 0, .ignore_eos = true}};
-  for (int64_t i = 0; i < load.prompt_tokens; ++i)
+  for (int64_t i = 0; i < load.prompt_tokens; ++i) {
     request.input_ids.push_back(static_cast<int32_t>(i % kCommonIds));
+  }
 
   Timing timing;
   int64_t prefilling = load.requests;

@@ -3,7 +3,8 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-inputs=$(g++ -x c++ -std=c++20 -MM -MG -Itests/emulation/include -Iinclude -Isrc -Itests -Ibench "$1" | grep -oE '\b(include|src|tests|bench)/\S+')
+inputs=$(g++ -x c++ -std=c++20 -MM -MG -Itests/emulation/include -Iinclude -Isrc -Itests -Ibench "$1" |
+  grep -oE '\b(include|src|tests|bench)/\S+')
 # shellcheck disable=SC2086 # one path per word
 stamp=$cache/tidy/$({ clang-tidy-19 --version && sha256sum .clang-tidy cmake/* $inputs; } | sha256sum | cut -c1-64)
 [[ ! -e $stamp ]] || exit 0

@@ -67,8 +67,8 @@ stage_references() {
         echo "-- $family, tp $tp, pp $pp, $precision"
         rm -f "$folder/results.jsonl"
         on_ranks $((tp * pp)) shoal generate --device cuda --model "$data/$family/model" --tp "$tp" --pp "$pp" \
-          --precision "$precision" --input "$folder/requests.jsonl" --output "$folder/results.jsonl" 2>"$folder/run.log" ||
-          { cat "$folder/run.log" && return 1; }
+          --precision "$precision" --input "$folder/requests.jsonl" --output "$folder/results.jsonl" \
+          2>"$folder/run.log" || { cat "$folder/run.log" && return 1; }
         alone reference-check "$precision" "$data/$family" "$folder/results.jsonl"
       done
     done

@@ -88,8 +88,9 @@ QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& t
   }
   if (quantization.nested) {
     const int64_t group_size = state.count("nested_blocksize");
-    if (!std::has_single_bit<uint64_t>(group_size))
+    if (!std::has_single_bit<uint64_t>(group_size)) {
       state.reject("nested_blocksize", "must be a power of two");
+    }
     opened.nesting = {.levels = open_side_tensor(checkpoint, names.nested_levels, "F32", 256),
                       .group_scales = open_side_tensor(checkpoint, names.group_scales, "F32",
                                                        ceil_div(scale_count, group_size)),

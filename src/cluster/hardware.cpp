@@ -42,8 +42,9 @@ Hardware Hardware::choose(Job& job, const EngineOptions& options) {
   const bool needs_gpus = options.device == DeviceChoice::cuda;
   std::unique_ptr<GpuBackend> gpu;
   if (const auto problem = job.attempt([&] { gpu = open_cuda_backend(local_rank(resources, job.rank())); })) {
-    if (needs_gpus)
+    if (needs_gpus) {
       job.on_rank_zero([&] { fail("--device cuda finds no GPU: {}; --device cpu needs none", *problem); });
+    }
     hardware.why_no_gpu = *problem;
     return hardware;
   }

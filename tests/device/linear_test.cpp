@@ -198,8 +198,9 @@ TEST_P(OnEveryDevice, ALargeMatrixArrivesWhole) {
   Floats expected(std::ssize(ids), table.inputs);
   const Tensor output = rig.upload(expected);
   rig->add_embeddings(*rig->place(table), /*first_id=*/0, rig.upload(ids), /*scale=*/1, output);
-  for (size_t i = 0; i < ids.size(); ++i)
+  for (size_t i = 0; i < ids.size(); ++i) {
     decode_row(table.pieces.front(), ids[i], &expected.values[i * table.inputs]);
+  }
   EXPECT_EQ(largest_difference(rig.download(output), expected), 0);
 }
 

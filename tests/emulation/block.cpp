@@ -125,8 +125,9 @@ void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thr
   blockDim = config.blockDim;
   for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z) {
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
-      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x)
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
         multiprocessor().run_block(config.dynamicSmemBytes, thread);
+      }
     }
   }
 }

@@ -51,8 +51,9 @@ void run_product(const WarpOperands& lanes) {
   }
   for (int lane = 0; lane < kLanes; ++lane) {
     auto& mine = *static_cast<Product*>(lanes[lane]);
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < 4; ++i) {
       mine.c[i] += product[(lane >> 2) + (i >= 2 ? 8 : 0)][(lane % 4 * 2) + (i & 1)];
+    }
   }
 }
 

@@ -30,8 +30,9 @@ cudaError_t allow_shared_bytes(const void* kernel, int bytes) {
 
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread) {
   const dim3& block = config.blockDim;
-  if (!is_possible(config.gridDim) || block.x == 0 || block.x > kMaxThreads)
+  if (!is_possible(config.gridDim) || block.x == 0 || block.x > kMaxThreads) {
     return cudaErrorInvalidConfiguration;
+  }
   require(block.x % kLanes == 0 && block.y == 1 && block.z == 1, "only rows of whole warps are emulated");
   if (config.dynamicSmemBytes > allowed_shared_bytes.try_emplace(kernel, kDefaultSharedBytes).first->second) {
     return cudaErrorInvalidValue;

@@ -94,11 +94,12 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   if (device < 0 || device >= std::ssize(gpus)) return cudaErrorInvalidDevice;
   // With so few multiprocessors, small problems take both the split and the unsplit paths.
   *properties = {.name = "emulated",
-                
+
                  .major = 8,
                  .minor = 6,
                  .multiProcessorCount = 12};
-  const std::array<uint64_t, 2> uuid = {std::hash<std::string>()(host_name()), static_cast<uint64_t>(gpus[device])};
+  const std::array<uint64_t, 2> uuid = {std::hash<std::string>()(host_name()),
+                                        static_cast<uint64_t>(gpus[device])};
   std::memcpy(properties->uuid, uuid.data(), sizeof(uuid));
   return cudaSuccess;
 }

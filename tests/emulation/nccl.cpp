@@ -147,8 +147,9 @@ struct ncclComm {
   std::vector<Call::Peer> everyone_else(std::optional<int> only_giver = std::nullopt) const {
     std::vector<Call::Peer> peers;
     for (int peer = 0; peer < size; ++peer) {
-      if (peer != rank)
+      if (peer != rank) {
         peers.push_back({peer, only_giver.value_or(rank) == rank, only_giver.value_or(peer) == peer});
+      }
     }
     return peers;
   }
@@ -189,8 +190,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* group, int size, ncclUniqueId id
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t group, ncclResult_t* state) {
-  if (group->pending != nullptr && std::exchange(group->has_been_polled, true))
+  if (group->pending != nullptr && std::exchange(group->has_been_polled, true)) {
     std::exchange(group->pending, nullptr)();
+  }
   *state = group->pending != nullptr ? ncclInProgress : group->network->error.load();
   return ncclSuccess;
 }
@@ -231,8 +233,9 @@ ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataTyp
                            cudaStream_t stream) {
   require(type == ncclUint8, "only bytes are gathered");
   const auto line_up = [=](const auto& given) {
-    for (const auto& [rank, bytes] : given)
+    for (const auto& [rank, bytes] : given) {
       std::ranges::copy(bytes, static_cast<std::byte*>(to) + (rank * count));
+    }
   };
   return group->begin(stream, {{Header::all_gather, count}, from, group->everyone_else(), line_up}, to,
                       group->size * count);

@@ -46,8 +46,9 @@ void Stream::enqueue(Operation operation) {
     return;
   }
   // NCCL launches from a thread of its own.
-  if (operation.communicator == nullptr && std::ssize(queue_) >= kMaxQueued)
+  if (operation.communicator == nullptr && std::ssize(queue_) >= kMaxQueued) {
     wait_for(enqueued() - (kMaxQueued / 2));
+  }
   queue_.push_back(std::move(operation.advance));
 }
 

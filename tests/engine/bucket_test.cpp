@@ -15,8 +15,9 @@ Step decode_step(size_t rows) {
 
 TEST(DecodeBucket, DoublesAndThenGrowsBySixteenUpToTheLimits) {
   std::vector<int64_t> buckets;
-  for (const size_t rows : {1, 2, 3, 5, 16, 17, 33, 97})
+  for (const size_t rows : {1, 2, 3, 5, 16, 17, 33, 97}) {
     buckets.push_back(decode_bucket(decode_step(rows), kLimits).value_or(0));
+  }
   EXPECT_THAT(buckets, ::testing::ElementsAre(1, 2, 4, 8, 16, 32, 48, 100));
   EXPECT_EQ(decode_bucket(decode_step(5), {.max_sequences = 16, .max_step_tokens = 7}), 7);
 }
@@ -28,8 +29,9 @@ TEST(DecodeBucket, IsOnlyForSingleSampledTokensWithoutPictures) {
   unsampled.samples.pop_back();
   Step pictured = decode_step(1);
   pictured.images.emplace_back();
-  for (const Step& step : {prompt, unsampled, pictured})
+  for (const Step& step : {prompt, unsampled, pictured}) {
     EXPECT_EQ(decode_bucket(step, kLimits), std::nullopt);
+  }
 }
 
 }  // namespace

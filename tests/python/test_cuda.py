@@ -33,7 +33,12 @@ def assert_like_the_cpu(program, model, requests, *flags, precision="f32", **lay
             for key in {"top_logprobs", "prompt_logprobs"} & theirs.keys():
                 np.testing.assert_allclose(ours[key], theirs[key], atol=1e-4)
         else:
-            assert np.abs(np.subtract(logprobs_before_any_choice(ours), logprobs_before_any_choice(theirs))).mean() < 0.05
+            assert (
+                np.abs(
+                    np.subtract(logprobs_before_any_choice(ours), logprobs_before_any_choice(theirs))
+                ).mean()
+                < 0.05
+            )
 
 
 @pytest.mark.parametrize("family", ["molmo", "gemma3"])
@@ -55,8 +60,22 @@ def test_a_batch_that_shrinks_through_every_bucket(program, flags):
 
 
 def test_every_way_to_sample_draws_what_a_cpu_draws(program):
-    settings = [{}, {"top_k": 40}, {"top_p": 0.8}, {"top_k": 300}, {"repetition_penalty": 1.5}, {"top_logprobs": 200}]
-    common = {"prompt": "Once", "max_tokens": 6, "temperature": 1.3, "top_k": 0, "top_p": 1, "ignore_eos": True}
+    settings = [
+        {},
+        {"top_k": 40},
+        {"top_p": 0.8},
+        {"top_k": 300},
+        {"repetition_penalty": 1.5},
+        {"top_logprobs": 200},
+    ]
+    common = {
+        "prompt": "Once",
+        "max_tokens": 6,
+        "temperature": 1.3,
+        "top_k": 0,
+        "top_p": 1,
+        "ignore_eos": True,
+    }
     requests = [common | {"seed": seed} | chosen for seed, chosen in enumerate(settings)]
     assert_like_the_cpu(program, GEMMA, requests, tp=3)
 

@@ -84,7 +84,9 @@ def test_all_that_a_rank_allocates_is_in_its_plan(emulate, tmp_path):
     config = json.loads((DATA / "full-size/molmo/config.json").read_text())
     config |= {"hidden_size": 1024, "num_attention_heads": 8, "intermediate_size": 2 * 47 * 64}
     config |= {"num_hidden_layers": 3, "embedding_size": 5000, "vocab_size": 5000, "torch_dtype": "float32"}
-    config |= {key: json.loads((MOLMO / "config.json").read_text())[key] for key in ["vision_config", "vit_layers"]}
+    config |= {
+        key: json.loads((MOLMO / "config.json").read_text())[key] for key in ["vision_config", "vit_layers"]
+    }
     model = synthesize(tmp_path, config)
     flags = ["--tp", 3, "--max-num-batched-tokens", 64, "--max-model-len", 128]
     amount, unit = re.search(r"GPU has (\S+) (\S+) in use", emulate(*flags, model=model, ranks=3)).groups()

@@ -34,7 +34,9 @@ def test_the_reference_check_notices_a_small_error(tmp_path):
 
     def verdicts():
         results_file.write_text(as_lines(results))
-        return [run(check, precision, DATA / "gemma3", results_file).returncode for precision in ["f32", "fast"]]
+        return [
+            run(check, precision, DATA / "gemma3", results_file).returncode for precision in ["f32", "fast"]
+        ]
 
     assert verdicts() == [0, 0]
     results[-1]["top_logprobs"][-1][-1][1] += 0.001

@@ -28,8 +28,9 @@ void print_requests(const Path& folder) {
                     {"images", Json::array()},    {"max_tokens", one.at("greedy_ids").size()},
                     {"temperature", 0},           {"ignore_eos", true},
                     {"top_logprobs", 5},          {"return_prompt_ids", true}};
-    for (const Json& image : one.at("images"))
+    for (const Json& image : one.at("images")) {
       request["images"].push_back(absolute(folder / image.get<std::string>()).string());
+    }
     fmt::print("{}\n", request.dump());
   }
 }

@@ -31,8 +31,9 @@ struct TileList {
 
 CodeBook book_of(const BlockScales& blocks) {
   CodeBook book = {blocks.levels};
-  if (blocks.nested)
+  if (blocks.nested) {
     std::memcpy(book.scale_levels.data(), blocks.nested->levels.data(), sizeof(book.scale_levels));
+  }
   return book;
 }
 
@@ -78,8 +79,10 @@ using Words = uint32_t __attribute__((vector_size(16)));
 std::array<Words, 4> transpose(const std::array<Words, 4>& rows) {
   const auto low = [](Words a, Words b) -> Words { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
   const auto high = [](Words a, Words b) -> Words { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
-  const std::array<Words, 4> mixed = {low(rows[0], rows[2]), low(rows[1], rows[3]), high(rows[0], rows[2]), high(rows[1], rows[3])};
-  return {low(mixed[0], mixed[1]), high(mixed[0], mixed[1]), low(mixed[2], mixed[3]), high(mixed[2], mixed[3])};
+  const std::array<Words, 4> mixed = {low(rows[0], rows[2]), low(rows[1], rows[3]), high(rows[0], rows[2]),
+                                      high(rows[1], rows[3])};
+  return {low(mixed[0], mixed[1]), high(mixed[0], mixed[1]), low(mixed[2], mixed[3]),
+          high(mixed[2], mixed[3])};
 }
 
 // A quad's four lanes hold the transpose of its two rows' four half blocks.

@@ -117,7 +117,8 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribut
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
-  static_assert((std::is_trivially_copyable_v<Parameters> && ...) && (sizeof(Parameters) + ... + 0) <= 4096);
+  static_assert((std::is_trivially_copyable_v<Parameters> && ...) &&
+                sizeof(std::tuple<Parameters...>) <= 4096);
   return shoal::emulation::launch(
       *config, reinterpret_cast<const void*>(kernel),
       [kernel, copies = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, copies); });

@@ -90,7 +90,7 @@ class PairTable {
     return {look_up(upper, byte), look_up(lower, byte), look_up(upper, byte + 1), look_up(lower, byte + 1)};
   }
 
-  std::array<uint4, kEntries * kEntryBytes / sizeof(uint4)> words_;
+  std::array<uint4, size_t{kEntries} * kEntryBytes / sizeof(uint4)> words_;
 };
 
 // The unscaled sums of one block: 16 rows by the inputs of the 8 quads.

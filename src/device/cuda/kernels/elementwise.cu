@@ -33,7 +33,7 @@ void launch_combine(const Queue& queue, const Operation& operation, Tensor sourc
 // A source without data reads as zeros.
 template <typename Operation>
 void combine(const Queue& queue, const Operation& operation, Tensor source, Tensor target) {
-  if (is_packable(source) && is_packable(target)) {
+  if (are_packable(source, target)) {
     launch_combine<kPackValues>(queue, operation, source, target);
   } else {
     launch_combine<1>(queue, operation, source, target);
@@ -68,8 +68,9 @@ struct AddRows {
 struct Activate : RowByRow {
   static Activate of(Activation activation) {
     constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
-    if (activation == Activation::gelu_tanh)
+    if (activation == Activation::gelu_tanh) {
       return {{}, kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
+    }
     return {{}, activation == Activation::quick_gelu ? 1.702F : 1, 0};
   }
   __device__ float operator()(float /*source*/, float x) const {

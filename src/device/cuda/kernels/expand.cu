@@ -44,8 +44,10 @@ __global__ void __launch_bounds__(kThreads)
     expand_kernel(TiledMatrix matrix, int64_t first_output, Tensor expanded) {
   const auto tile = static_cast<int>(blockIdx.x);
   const TileHeader header = matrix.headers[tile];
-  if (header.output_of(header.rows - 1) < first_output || header.first_output >= first_output + expanded.rows)
+  if (header.output_of(header.rows - 1) < first_output ||
+      header.first_output >= first_output + expanded.rows) {
     return;
+  }
 
   const int first_block = ((static_cast<int>(blockIdx.y) * kWarps) + warp_index()) * kWarpBlocks;
   std::array<uint4, kWarpBlocks> codes = {};
@@ -55,8 +57,9 @@ __global__ void __launch_bounds__(kThreads)
     const int block = std::min(first_block + i, matrix.blocks - 1);
     codes[i] = load_once(codes_at(matrix, tile, block));
     stored[i][0] = load_scales(matrix, header, tile, scale_index(matrix, block, 0));
-    if (matrix.scales_per_block == 2)
+    if (matrix.scales_per_block == 2) {
       stored[i][1] = load_scales(matrix, header, tile, scale_index(matrix, block, 1));
+    }
   }
   auto& book = shared_memory<CodeBook>();
   copy_book(*matrix.book, book);

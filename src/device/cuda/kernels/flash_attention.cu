@@ -100,8 +100,9 @@ class WarpAttention {
     const float upper_decay = weigh<&float4::x, &float4::y>(upper_, first_position, scale, scores);
     const float lower_decay = weigh<&float4::z, &float4::w>(lower_, first_position, scale, scores);
 #pragma unroll
-    for (float4& sum : sums_)
+    for (float4& sum : sums_) {
       sum = {sum.x * upper_decay, sum.y * upper_decay, sum.z * lower_decay, sum.w * lower_decay};
+    }
     add_values(scores, values);
   }
 
@@ -170,7 +171,7 @@ class WarpAttention {
   __device__ void add_values(const Scores& weights, const PageRows<kSize>& values) {
 #pragma unroll
     for (int run = 0; run < kPageKeys / 16; ++run) {
-      const float4& low = weights[2 * run];
+      const float4& low = weights[size_t{2} * run];
       const float4& high = weights[(2 * run) + 1];
       const uint4 packed = {pack_bf16(low.x, low.y), pack_bf16(low.z, low.w), pack_bf16(high.x, high.y),
                             pack_bf16(high.z, high.w)};

@@ -20,6 +20,11 @@ inline bool is_packable(const Tensor& tensor) {
          tensor.cols % kPackValues == 0;
 }
 
+template <typename... Tensors>
+bool are_packable(const Tensors&... tensors) {
+  return (is_packable(tensors) && ...);
+}
+
 // elementwise.cu
 // Every row becomes `values`, or zeros if that is null.
 void fill_rows(const Queue& queue, const float* values, Tensor output);

@@ -124,8 +124,9 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
     for (int tile = 0; tile < kWarpTiles; ++tile) {
       const uint4* codes = codes_at(matrix, tile_at(tile), stage * kStageBlocks);
 #pragma unroll
-      for (int block = 0; block < kStageBlocks; ++block)
-        next.codes[tile][block] = load_once(codes + (block * kWarpLanes));
+      for (int block = 0; block < kStageBlocks; ++block) {
+        next.codes[tile][block] = load_once(codes + (block * int64_t{kWarpLanes}));
+      }
     }
     fetch_inputs(input, stage, shared.inputs[stage & 1]);
     const int block = std::min((stage * kStageBlocks) + (index_in_quad() % kStageBlocks), matrix.blocks - 1);

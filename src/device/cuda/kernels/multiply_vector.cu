@@ -41,8 +41,9 @@ using HalfChunk = std::array<uint4, kChunkBlocks / 2>;
 __device__ HalfChunk load_half(const uint4* codes, int half) {
   HalfChunk loaded = {};
 #pragma unroll
-  for (int i = 0; i < kChunkBlocks / 2; ++i)
-    loaded[i] = load_once(codes + (((half * kChunkBlocks / 2) + i) * kWarpLanes));
+  for (int i = 0; i < kChunkBlocks / 2; ++i) {
+    loaded[i] = load_once(codes + (((half * kChunkBlocks / 2) + i) * int64_t{kWarpLanes}));
+  }
   return loaded;
 }
 
@@ -60,7 +61,7 @@ __device__ void multiply_half(const PairTable& table, const HalfChunk& codes, in
                               const BlockInputs& inputs, float4& own) {
 #pragma unroll
   for (int pair = 0; pair < kChunkBlocks / 4; ++pair) {
-    const float4 even = multiply_block(table.decode(codes[2 * pair]), inputs);
+    const float4 even = multiply_block(table.decode(codes[size_t{2} * pair]), inputs);
     const float4 odd = multiply_block(table.decode(codes[(2 * pair) + 1]), inputs);
     if ((half * kChunkBlocks / 4) + pair == index_in_quad()) own = {even.x, odd.y, even.z, odd.w};
   }

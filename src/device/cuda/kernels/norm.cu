@@ -69,9 +69,7 @@ void launch_norm(const Queue& queue, Tensor addend, Tensor sum, const Normalizat
 
 void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm,
                        Tensor output) {
-  const std::array operands = {addend, sum, output, repeated(norm.weight, norm.width),
-                               repeated(norm.bias, norm.width)};
-  if (std::all_of(operands.begin(), operands.end(), is_packable)) {
+  if (are_packable(addend, sum, output, repeated(norm.weight, norm.width), repeated(norm.bias, norm.width))) {
     launch_norm<kPackValues>(queue, addend, sum, norm, output);
   } else {
     launch_norm<1>(queue, addend, sum, norm, output);

@@ -78,9 +78,8 @@ void rotary_angles(const Queue& queue, const float* frequencies, float amplitude
 
 void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                       const int32_t* slots, const KvCache& cache) {
-  const std::array operands = {angles.column_range({0, heads.size / 2}), projected.queries, projected.keys,
-                               projected.values};
-  if (std::all_of(operands.begin(), operands.end(), is_packable)) {
+  const Tensor cosines = angles.column_range({0, heads.size / 2});
+  if (are_packable(cosines, projected.queries, projected.keys, projected.values)) {
     launch_rotate<kPackValues>(queue, heads, angles, projected, slots, cache);
   } else {
     launch_rotate<1>(queue, heads, angles, projected, slots, cache);
