@@ -83,8 +83,9 @@ int count_users(std::span<const GpuState> gpus, const GpuState& gpu) {
 
 int64_t gpu_memory_per_rank(std::span<const GpuState> gpus, double utilization) {
   int64_t least = std::numeric_limits<int64_t>::max();
-  for (const GpuState& gpu : gpus)
+  for (const GpuState& gpu : gpus) {
     least = std::min(least, gpu.free_bytes / std::max(count_users(gpus, gpu), 1));
+  }
   return static_cast<int64_t>(static_cast<double>(least) * utilization);
 }
 
