@@ -52,7 +52,7 @@ __device__ Candidate list_best(const Row& row, int count, Shared& shared, Candid
 }
 
 __device__ float log_sum_exp(const Row& row, float peak, Shared& shared) {
-  const float origin = peak == kLowest ? 0 : peak;
+  const float origin = softmax_origin(peak);
   float sum = 0;
 #pragma unroll 8
   for (int i = thread_index(); i < row.count; i += thread_count()) sum += expf(row.logits[i] - origin);

@@ -70,8 +70,6 @@ __device__ inline Visible visible_to(const Attention& attention, const StepSeque
   return {is_cut ? end - static_cast<int>(attention.window) : 0, end};
 }
 
-// What to subtract from scores whose largest is `peak`. While none is visible, that would be infinity.
-__device__ inline float softmax_origin(float peak) { return peak == kLowest ? 0 : peak; }
 // Padding sees nothing, and gives zeros.
 __device__ inline float softmax_factor(float total) { return total == 0 ? 0 : 1 / total; }
 

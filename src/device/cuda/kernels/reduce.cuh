@@ -11,6 +11,9 @@ namespace shoal::cuda {
 
 inline constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
+// What to subtract from scores whose largest is `peak`. If there is none, that would be infinity.
+__device__ inline float softmax_origin(float peak) { return peak == kLowest ? 0 : peak; }
+
 struct Sum {
   using Value = float;
   __device__ static float neutral() { return 0; }
