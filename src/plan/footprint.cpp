@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/tile_shape.h"
+
 namespace shoal {
 namespace {
 
@@ -15,14 +17,12 @@ int64_t gpu_kernel_bytes(const Limits& limits) {
   return std::clamp<int64_t>(limits.max_step_tokens, 512, 2048) * kBytesPerToken;
 }
 
-// A GPU pads a 4-bit slice of `bytes` to tiles of 16 rows, and adds a header to each and tables to the whole.
+// A GPU pads a 4-bit slice of `bytes` to whole tiles, and adds a header to each and tables to the whole.
 int64_t gpu_tiling_bytes(const Slice& slice, int64_t bytes) {
-  constexpr int64_t kTileRows = 16;
-  constexpr int64_t kHeaderBytes = 24;
   constexpr int64_t kTableBytes = 8 << 10;
   int64_t rows = 0;
   for (const Range& run : slice.rows) rows += round_up(run.size(), kTileRows);
-  return ((rows - slice.row_count()) * (bytes / slice.row_count())) + (rows / kTileRows * kHeaderBytes) +
+  return ((rows - slice.row_count()) * (bytes / slice.row_count())) + (rows / kTileRows * kTileHeaderBytes) +
          kTableBytes;
 }
 

@@ -8,7 +8,6 @@
 namespace shoal::cuda {
 
 Tensor Queue::take(int64_t rows, int64_t cols, DType dtype) {
-  constexpr int64_t kAlignment = 256;
   const Tensor buffer = {scratch, rows, cols, cols, dtype};
   const int64_t bytes = rows * cols * size_of(dtype);
   expect(bytes <= scratch_bytes, "a buffer within the scratch memory");

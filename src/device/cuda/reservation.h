@@ -14,7 +14,6 @@ class Reservation {
 
   // What does not fit is allocated on its own.
   Memory take(int64_t bytes) {
-    constexpr int64_t kAlignment = 256;
     if (bytes == 0 || used_ + bytes > memory_.size()) return allocate_on_gpu(bytes);
     const Range taken = Range{0, bytes}.shifted(used_);
     used_ = round_up(taken.end, kAlignment);

@@ -14,6 +14,9 @@
 
 namespace shoal::cuda {
 
+// Of what cudaMalloc returns, and so of every buffer that is cut from it.
+inline constexpr int64_t kAlignment = 256;
+
 // Throws unless `status` is success: an InputError if the GPU is full, an Interruption if it is broken.
 void check(cudaError_t status, const std::source_location& where = std::source_location::current());
 

@@ -8,7 +8,6 @@ namespace shoal::cuda {
 namespace {
 
 constexpr int64_t kBufferBytes = int64_t{16} << 20;
-constexpr int64_t kAlignment = 256;
 
 }  // namespace
 

@@ -1,5 +1,7 @@
 #include "device/cuda/stream.h"
 
+#include <exception>
+
 #include "comm/backoff.h"
 
 namespace shoal::cuda {
@@ -46,21 +48,19 @@ void Stream::repeat(int64_t key, const std::function<void()>& operations) {
 }
 
 Stream::Graph Stream::capture(const std::function<void()>& operations) const {
-  const auto end_capture = [&](cudaError_t& status) {
-    cudaGraph_t graph = nullptr;
-    status = cudaStreamEndCapture(get(), &graph);
-    return Owned<cudaGraph_t, cudaGraphDestroy>(graph);
-  };
   // The global mode would forbid what NCCL's threads do meanwhile.
-  cudaError_t status = cudaStreamBeginCapture(get(), cudaStreamCaptureModeThreadLocal);
-  check(status);
+  check(cudaStreamBeginCapture(get(), cudaStreamCaptureModeThreadLocal));
+  std::exception_ptr failure;
   try {
     operations();
   } catch (...) {
-    end_capture(status);
-    throw;
+    failure = std::current_exception();
   }
-  const auto graph = end_capture(status);
+  // Also after a failure, since NCCL cannot abort while a capture refers to it.
+  cudaGraph_t captured = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(get(), &captured);
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+  if (failure) std::rethrow_exception(failure);
   check(status);
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0));

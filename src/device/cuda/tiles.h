@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/matrix.h"
+#include "core/tile_shape.h"
 
 // How 4-bit weights lie in GPU memory: the stored codes and scales, reordered so that a warp reads 512
 // adjacent bytes and each lane gets its own tensor-core fragment.
@@ -15,7 +16,7 @@
 
 namespace shoal::cuda {
 
-inline constexpr int kTileRows = 16;
+inline constexpr int kHalfTile = kTileRows / 2;
 inline constexpr int kTileBlockBytes = kTileRows * kBlockValues / 2;
 // Kernels may read this many blocks past the last, whose products they discard.
 inline constexpr int kSpareBlocks = 7;
@@ -32,6 +33,7 @@ struct TileHeader {
   uint32_t row_step;
   float offset;
 };
+static_assert(sizeof(TileHeader) == kTileHeaderBytes);
 
 struct CodeBook {
   bool operator==(const CodeBook&) const = default;

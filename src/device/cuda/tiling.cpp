@@ -12,8 +12,6 @@
 namespace shoal::cuda {
 namespace {
 
-constexpr int kHalfTile = kTileRows / 2;
-
 // Where a tile comes from.
 struct TileSource {
   // Padding repeats the last row.

@@ -8,8 +8,6 @@
 
 namespace shoal::cuda {
 
-inline constexpr int kHalfTile = kTileRows / 2;
-
 // The next block's codes are kWarpLanes further on.
 __device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int block,
                                         int lane = lane_index()) {
