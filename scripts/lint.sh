@@ -21,15 +21,16 @@ scripts/install-packages.sh build tests python lint
 use_python_environment lint
 cmake --preset tests --log-level=WARNING >/dev/null # for compile_commands.json
 
+python='\.py$|^launcher/shoal-run$'
 if $fix; then
   each '\.(cpp|h|cu|cuh)$' clang-format-19 -i
-  each '\.py$' ruff check --quiet --fix-only
-  each '\.py$' ruff format --quiet
+  each "$python" ruff check --quiet --fix-only
+  each "$python" ruff format --quiet
 fi
 each '\.(cpp|h|cu|cuh)$' clang-format-19 --dry-run --Werror
-each '\.sh$|^\.ci/run$' shellcheck --external-sources
-each '\.py$' ruff check --quiet
-each '\.py$' ruff format --quiet --check
-each '^(?!tests/).*\.py$' mypy
+each '\.(sh|sbatch)$|^\.ci/run$' shellcheck --external-sources
+each "$python" ruff check --quiet
+each "$python" ruff format --quiet --check
+each '^(?!tests/).*\.py$|^launcher/shoal-run$' mypy
 each '\.(cpp|cu)$' -n 1 -P "$(nproc)" scripts/tidy.sh
 say "all clean"

@@ -6,14 +6,9 @@ source "$(dirname "$0")/common.sh"
 
 model=HuggingFaceTB/SmolLM2-135M-Instruct
 
-fetch_model() {
-  scripts/install-packages.sh python && use_python_environment hub &&
-    hf download "$model" --include '*.json' --include '*.safetensors' >&2
-}
-
 scripts/build.sh >&2
 
-if build/bin/shoal generate --model "$model" --prompt Hi --max-tokens 1 &>/dev/null || fetch_model; then
+if build/bin/shoal generate --model "$model" --prompt Hi --max-tokens 1 &>/dev/null || scripts/fetch-model.sh "$model"; then
   request=(--model "$model" --quantize nf4 --prompt "${1:-What is the capital of France?}" --max-tokens 48)
 else
   say "cannot fetch $model (offline?); running the bundled tiny Molmo, whose random weights write gibberish"
@@ -21,9 +16,6 @@ else
     --prompt "${1:-Point to the door.}" --max-tokens 16)
 fi
 
-# Without --bind-to none, mpirun ties each of two ranks to a single core.
-launch=(mpirun -np 2 --oversubscribe --bind-to none)
-((EUID != 0)) || launch+=(--allow-run-as-root)
-command=("${launch[@]}" build/bin/shoal generate "${request[@]}")
+command=(launcher/shoal-run -n 2 generate "${request[@]}")
 say "running:$(printf ' %q' "${command[@]}")"
 "${command[@]}"

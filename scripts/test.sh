@@ -11,6 +11,7 @@ if [[ ${1:-} == --sanitize ]]; then
 fi
 
 scripts/install-packages.sh build tests python
+((EUID != 0)) || scripts/install-packages.sh cluster # only root can make the nodes that SLURM is tested on
 cmake --preset "$preset" --log-level=WARNING
 cmake --build --preset "$preset"
 use_python_environment tests

@@ -20,6 +20,12 @@ enum class DeviceChoice : uint8_t {
   cuda,
 };
 
+// What the planner makes the most of.
+enum class Objective : uint8_t {
+  latency,     // one request's time
+  throughput,  // tokens per second under full load
+};
+
 // Which model to run, and how to spread it. The fields are the command-line flags of the same names.
 struct EngineOptions {
   std::string model;  // a folder, or org/name in the Hugging Face cache
@@ -35,9 +41,11 @@ struct EngineOptions {
   std::optional<int> tp;
   std::optional<int> pp;
   std::optional<int> dp;
+  std::optional<Objective> optimize;  // latency, unless a command has many requests
+  bool allow_paging = false;          // on CPUs, weights that do not fit may be read again at every step
 
   std::optional<int64_t> max_model_len;
-  int64_t max_num_seqs = 16;
+  int64_t max_num_seqs = 16;  // per replica
   std::optional<int64_t> max_num_batched_tokens;
   std::optional<int64_t> max_crops;
 };

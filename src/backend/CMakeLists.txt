@@ -2,6 +2,5 @@ shoal_library(backend
   SOURCES cpu_backend.cpp cuda_library.cpp
   PUBLIC shoal_comm shoal_device
   PRIVATE shoal_cpu ${CMAKE_DL_LIBS})
-target_compile_definitions(shoal_backend PRIVATE SHOAL_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(cuda)

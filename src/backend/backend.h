@@ -21,11 +21,16 @@ class Backend {
   virtual std::unique_ptr<Communicator> connect(std::unique_ptr<Communicator> host_group) = 0;
   // After a failure, gives up the transfers under way. The process must then exit.
   virtual void abort() {}
+  // The one call that other threads may make. Waits for transfers then throw an Interruption.
+  virtual void interrupt() {}
 };
 
 struct GpuState {
   std::array<char, 16> uuid = {};
   int64_t free_bytes = 0;
+  int64_t total_bytes = 0;
+  int visible_gpus = 0;  // to this rank
+  std::array<char, 64> name = {};
 };
 
 class GpuBackend : public Backend {
@@ -36,6 +41,6 @@ class GpuBackend : public Backend {
 std::unique_ptr<Backend> open_cpu_backend();
 
 // What a CUDA library exports, as shoal_open_gpu. It throws an InputError that says why there is no GPU.
-using OpenGpu = void(const char* version, int local_rank, std::unique_ptr<GpuBackend>& opened);
+using OpenGpu = void(const char* program_version, int local_rank, std::unique_ptr<GpuBackend>& opened);
 
 }  // namespace shoal

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/version.h"
 
 namespace shoal {
 namespace {
@@ -40,7 +41,7 @@ std::unique_ptr<GpuBackend> open_cuda_backend(int local_rank, const std::string&
   auto* open = reinterpret_cast<OpenGpu*>(dlsym(handle, "shoal_open_gpu"));
   if (open == nullptr) fail("{} is not Shoal's CUDA library", path.string());
   std::unique_ptr<GpuBackend> backend;
-  open(SHOAL_VERSION, local_rank, backend);
+  open(version(), local_rank, backend);
   return backend;
 }
 

@@ -1,6 +1,7 @@
 shoal_library(checkpoint
-  SOURCES bitsandbytes.cpp checkpoint.cpp hub.cpp inventory.cpp quantize.cpp safetensors.cpp
-          safetensors_writer.cpp synthetic.cpp
-  PUBLIC shoal_core)
+  SOURCES bitsandbytes.cpp bitsandbytes_writer.cpp checkpoint.cpp fingerprint.cpp hub.cpp inventory.cpp quantize.cpp
+          safetensors.cpp safetensors_writer.cpp split_manifest.cpp synthetic.cpp
+  PUBLIC shoal_core
+  PRIVATE OpenMP::OpenMP_CXX)
 # Written for the compiler to vectorise.
 set_source_files_properties(quantize.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -62,6 +62,15 @@ std::optional<Quantization> find_quantization(const Checkpoint& checkpoint, cons
   return std::nullopt;
 }
 
+Levels read_levels(const StoredTensor& stored) {
+  Levels levels = {};
+  std::ranges::copy(stored.read_floats(), levels.begin());
+  if (!std::ranges::all_of(levels, [](float level) { return level >= -1 && level <= 1; })) {
+    fail("{} has values outside -1 to 1", stored.place());
+  }
+  return levels;
+}
+
 QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& tensor,
                                const Quantization& quantization) {
   const SideTensorNames names(tensor.name, quantization);
@@ -81,11 +90,7 @@ QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& t
 
   const int64_t scale_count = ceil_div(element_count(shape), opened.block_size);
   opened.scales = open_side_tensor(checkpoint, names.scales, quantization.nested ? "U8" : "F32", scale_count);
-  const StoredTensor levels = open_side_tensor(checkpoint, names.levels, "F32", std::ssize(opened.levels));
-  std::ranges::copy(levels.read_floats(), opened.levels.begin());
-  if (!std::ranges::all_of(opened.levels, [](float level) { return level >= -1 && level <= 1; })) {
-    fail("{} has values outside -1 to 1", levels.place());
-  }
+  opened.levels = read_levels(open_side_tensor(checkpoint, names.levels, "F32", std::ssize(opened.levels)));
   if (quantization.nested) {
     const int64_t group_size = state.count("nested_blocksize");
     if (!std::has_single_bit<uint64_t>(group_size)) {

@@ -41,6 +41,9 @@ struct QuantizedTensor {
 // Decided from names and headers alone. Absent for an ordinary tensor.
 std::optional<Quantization> find_quantization(const Checkpoint& checkpoint, const TensorSpec& tensor);
 
+// Of an F32 [16] tensor.
+Levels read_levels(const StoredTensor& stored);
+
 // Reads the matrix's state, and checks it and the side tensors against `tensor`.
 QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& tensor,
                                const Quantization& quantization);

@@ -19,8 +19,10 @@ JsonObject load_config(const Path& folder) {
 
 Checkpoint::Checkpoint(const std::string& model)
     : name_(model), folder_(resolve_model_folder(model)), config_(load_config(folder_)) {
-  // As in transformers, a single file wins over an index that an earlier save left behind.
-  if (path_exists(folder_ / kSingleWeightsFile)) {
+  if (path_exists(folder_ / kSplitManifestFile)) {
+    split_ = SplitManifest::load(folder_ / kSplitManifestFile);
+  } else if (path_exists(folder_ / kSingleWeightsFile)) {
+    // As in transformers, a single file wins over an index that an earlier save left behind.
     const std::string file(kSingleWeightsFile);
     open_shard(file);
     if (const auto& contents = shards_.at(file).contents) {
@@ -60,6 +62,13 @@ void Checkpoint::open_shard(const std::string& name) {
   } catch (const InputError& error) {
     shard.problem = error.what();
   }
+}
+
+std::vector<std::string> Checkpoint::shard_names() const {
+  std::vector<std::string> names;
+  names.reserve(shards_.size());
+  for (const auto& [name, shard] : shards_) names.push_back(name);
+  return names;
 }
 
 bool Checkpoint::has_weight_files() const {

@@ -4,8 +4,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/safetensors.h"
+#include "checkpoint/split_manifest.h"
 #include "core/json.h"
 
 namespace shoal {
@@ -27,8 +29,11 @@ class Checkpoint {
 
   const Path& folder() const { return folder_; }
   const JsonObject& config() const { return config_; }
+  // Present if `shoal convert` has pre-split it. Then it lists neither shards nor tensors.
+  const std::optional<SplitManifest>& split() const { return split_; }
   // By file name.
   const std::map<std::string, ShardFile>& shards() const { return shards_; }
+  std::vector<std::string> shard_names() const;
   // Each tensor's name, with its shard's.
   const std::map<std::string, std::string>& tensor_files() const { return tensor_files_; }
 
@@ -49,6 +54,7 @@ class Checkpoint {
   std::string name_;
   Path folder_;
   JsonObject config_;
+  std::optional<SplitManifest> split_;
   std::map<std::string, ShardFile> shards_;
   std::map<std::string, std::string> tensor_files_;
 };

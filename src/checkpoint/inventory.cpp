@@ -9,15 +9,10 @@
 namespace shoal {
 namespace {
 
-DType configured_dtype(const JsonObject& config) {
-  const auto name = config.get("dtype", config.get<std::string>("torch_dtype", "bfloat16"));
-  if (name == "float32") return DType::f32;
-  return name == "float16" ? DType::f16 : DType::bf16;
-}
-
 void apply_quantize_flag(const TensorSpec& tensor, std::optional<QuantType> quantize, Storage& storage) {
   if (quantize && tensor.role == TensorRole::decoder_matrix && !storage.quantization) {
     storage.quantization = {.type = *quantize};
+    storage.is_quantized_at_load = true;
   }
 }
 
@@ -50,7 +45,29 @@ std::vector<std::string> stored_names(const TensorSpec& tensor, const Storage& s
   return names;
 }
 
+Inventory take_split_inventory(const Checkpoint& checkpoint, const SplitManifest& split, const TensorTable& table,
+                               std::optional<QuantType> quantize) {
+  Inventory inventory;
+  for (const TensorSpec& tensor : table) {
+    const auto entry = split.storage.find(tensor.name);
+    if (entry == split.storage.end()) inventory.missing.push_back(tensor.name);
+    Storage& storage = inventory.storage.emplace_back(entry == split.storage.end() ? Storage() : entry->second);
+    apply_quantize_flag(tensor, quantize, storage);
+    if (storage.is_quantized_at_load) {
+      fail("{}: is pre-split, so --quantize comes too late; give it to `shoal convert`",
+           checkpoint.folder().string());
+    }
+  }
+  return inventory;
+}
+
 }  // namespace
+
+DType configured_dtype(const JsonObject& config) {
+  const auto name = config.get("dtype", config.get<std::string>("torch_dtype", "bfloat16"));
+  if (name == "float32") return DType::f32;
+  return name == "float16" ? DType::f16 : DType::bf16;
+}
 
 std::vector<Storage> configured_storage(const JsonObject& config, const TensorTable& table,
                                         std::optional<QuantType> quantize) {
@@ -65,6 +82,7 @@ std::vector<Storage> configured_storage(const JsonObject& config, const TensorTa
 Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
                          std::optional<QuantType> quantize) {
   require_supported_quantization(checkpoint.config());
+  if (const auto& split = checkpoint.split()) return take_split_inventory(checkpoint, *split, table, quantize);
   if (checkpoint.tensor_files().empty()) return {configured_storage(checkpoint.config(), table, quantize)};
 
   Inventory inventory;

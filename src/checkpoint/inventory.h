@@ -23,7 +23,8 @@ struct Inventory {
 Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
                          std::optional<QuantType> quantize = std::nullopt);
 
-// The storage that config.json alone implies.
+// What config.json alone implies.
+DType configured_dtype(const JsonObject& config);
 std::vector<Storage> configured_storage(const JsonObject& config, const TensorTable& table,
                                         std::optional<QuantType> quantize);
 

@@ -69,4 +69,14 @@ float Quantizer::quantize(std::span<const float, kBlockValues> values, uint8_t* 
   return scale;
 }
 
+void Quantizer::quantize_blocks(DType dtype, const std::byte* stored, std::span<float> scales, uint8_t* codes,
+                                int threads) const {
+#pragma omp parallel for num_threads(threads)
+  for (int64_t i = 0; i < std::ssize(scales); ++i) {
+    std::array<float, kBlockValues> block = {};
+    widen(dtype, stored + (i * kBlockValues * size_of(dtype)), block);
+    scales[i] = quantize(block, codes + (i * kBlockValues / 2));
+  }
+}
+
 }  // namespace shoal

@@ -20,6 +20,9 @@ class Quantizer {
 
   // Writes kBlockValues / 2 bytes and returns the block's scale. Pad a short block with zeros.
   float quantize(std::span<const float, kBlockValues> values, uint8_t* codes) const;
+  // The same for one stored block per element of `scales`.
+  void quantize_blocks(DType dtype, const std::byte* stored, std::span<float> scales, uint8_t* codes,
+                       int threads) const;
 
  private:
   std::array<uint8_t, 16> codes_by_level_ = {};  // ascending

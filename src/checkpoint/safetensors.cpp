@@ -77,11 +77,16 @@ int64_t element_size(std::string_view dtype) {
 SafetensorsFile::SafetensorsFile(const Path& path) : file_(File::open(path)) {
   const std::string text = read_header_text(file_);
   const JsonObject header = JsonObject::parse(text, file_.name());
+  const JsonObject notes = header.object("__metadata__");
+  for (const std::string& key : notes.keys()) {
+    if (notes.is_text(key)) metadata_[key] = notes.required<std::string>(key);
+  }
+  data_start_ = kLengthBytes + std::ssize(text);
   int64_t end = 0;
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
     const TensorHeader entry =
-        parse_entry(header.required<JsonObject>(name), kLengthBytes + std::ssize(text));
+        parse_entry(header.required<JsonObject>(name), data_start_);
     end = std::max(end, entry.bytes.end);
     tensors_.emplace(name, entry);
   }

@@ -31,10 +31,15 @@ class SafetensorsFile {
 
   const File& file() const { return file_; }
   const std::map<std::string, TensorHeader>& tensors() const { return tensors_; }
+  // The entries of `__metadata__` that are text.
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  int64_t data_start() const { return data_start_; }
 
  private:
   File file_;
   std::map<std::string, TensorHeader> tensors_;
+  std::map<std::string, std::string> metadata_;
+  int64_t data_start_ = 0;
 };
 
 // A tensor and the file that holds it.

@@ -1,98 +1,135 @@
 #include "checkpoint/safetensors_writer.h"
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/safetensors.h"
+#include "core/error.h"
 #include "core/json.h"
 
 namespace shoal {
 namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
+constexpr int64_t kLengthBytes = sizeof(uint64_t);
 
 // The format allows no gaps, so tensors are aligned by writing those with the roundest sizes first.
-int64_t roundness(const TensorToWrite& tensor) {
-  const int64_t bytes = tensor.byte_count() | kCacheLineBytes;
+int64_t roundness(const TensorEntry* entry) {
+  const int64_t bytes = entry->byte_count() | kCacheLineBytes;
   return bytes & -bytes;
 }
 
-std::string header_of(const std::vector<TensorToWrite>& tensors) {
-  Json header = {{"__metadata__", {{"format", "pt"}}}};
-  int64_t offset = 0;
-  for (const TensorToWrite& tensor : tensors) {
-    const int64_t end = offset + tensor.byte_count();
-    header[tensor.name] = {{"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
-    offset = end;
+struct FileLayout {
+  std::string header;
+  std::map<std::string, Range> places;  // from the end of the header
+};
+
+FileLayout lay_out(std::span<const TensorGroup> groups, const std::map<std::string, std::string>& metadata) {
+  std::vector<const TensorEntry*> entries;
+  for (const TensorGroup& group : groups) {
+    for (const TensorEntry& entry : group.entries) entries.push_back(&entry);
   }
-  std::string text = header.dump();
-  constexpr int64_t kLengthBytes = sizeof(uint64_t);
-  text.resize(round_up(kLengthBytes + std::ssize(text), kCacheLineBytes) - kLengthBytes, ' ');
-  return text;
+  std::ranges::stable_sort(entries, std::greater(), roundness);
+
+  FileLayout layout;
+  Json header = {{"__metadata__", metadata}};
+  Range place;
+  for (const TensorEntry* entry : entries) {
+    place = {place.end, place.end + entry->byte_count()};
+    layout.places[entry->name] = place;
+    header[entry->name] = {
+        {"dtype", entry->dtype}, {"shape", entry->shape}, {"data_offsets", {place.begin, place.end}}};
+  }
+  layout.header = header.dump();
+  layout.header.resize(round_up(kLengthBytes + std::ssize(layout.header), kCacheLineBytes) - kLengthBytes, ' ');
+  return layout;
 }
 
 }  // namespace
 
-TensorToWrite TensorToWrite::from_bytes(std::string name, std::string dtype, Shape shape,
-                                        std::span<const std::byte> bytes) {
-  return {std::move(name), std::move(dtype), std::move(shape),
-          [copy = std::vector(bytes.begin(), bytes.end())](int64_t offset, std::span<std::byte> part) {
-            std::copy_n(copy.begin() + offset, part.size(), part.begin());
-          }};
+int64_t TensorEntry::byte_count() const { return element_count(shape) * element_size(dtype); }
+
+TensorGroup TensorGroup::streamed(TensorEntry entry, Source source) {
+  auto write = [name = entry.name, size = entry.byte_count(), source = std::move(source)](const TensorSink& sink) {
+    constexpr int64_t kRunBytes = int64_t{8} << 20;
+    std::vector<std::byte> buffer(std::min(kRunBytes, size));
+    for (int64_t offset = 0; offset < size; offset += kRunBytes) {
+      const auto run = std::span(buffer).first(std::min(kRunBytes, size - offset));
+      source(offset, run);
+      sink(name, offset, run);
+    }
+  };
+  return {{std::move(entry)}, std::move(write)};
 }
 
-int64_t TensorToWrite::byte_count() const { return element_count(shape) * element_size(dtype); }
+TensorGroup TensorGroup::from_bytes(TensorEntry entry, std::span<const std::byte> bytes) {
+  auto write = [name = entry.name, copy = std::vector(bytes.begin(), bytes.end())](const TensorSink& sink) {
+    sink(name, 0, copy);
+  };
+  return {{std::move(entry)}, std::move(write)};
+}
 
-void write_safetensors(const Path& path, std::vector<TensorToWrite> tensors) {
-  std::ranges::sort(tensors, {}, [](const TensorToWrite& tensor) {
-    return std::pair(-roundness(tensor), std::string_view(tensor.name));
-  });
-  const std::string header = header_of(tensors);
-  const uint64_t length = header.size();
+int64_t byte_count(std::span<const TensorGroup> groups) {
+  int64_t bytes = 0;
+  for (const TensorGroup& group : groups) {
+    for (const TensorEntry& entry : group.entries) bytes += entry.byte_count();
+  }
+  return bytes;
+}
+
+void write_safetensors(const Path& path, std::span<const TensorGroup> groups,
+                       const std::map<std::string, std::string>& metadata, const WriteProgress& progress) {
+  const FileLayout layout = lay_out(groups, metadata);
+  const uint64_t length = layout.header.size();
+  const int64_t data_start = kLengthBytes + std::ssize(layout.header);
+  int64_t unwritten = byte_count(groups);
 
   File file = File::open_for_writing(path);
   file.truncate();
+  file.allocate(data_start + unwritten);
   file.write(std::as_bytes(std::span(&length, 1)));
-  file.write(header);
-  constexpr int64_t kRunBytes = int64_t{8} << 20;
-  std::vector<std::byte> buffer(kRunBytes);
-  for (const TensorToWrite& tensor : tensors) {
-    for (int64_t offset = 0; offset < tensor.byte_count(); offset += kRunBytes) {
-      const auto run = std::span(buffer).first(std::min(kRunBytes, tensor.byte_count() - offset));
-      tensor.source(offset, run);
-      file.write(run);
-    }
-  }
+  file.write(layout.header);
+  const TensorSink sink = [&](const std::string& name, int64_t offset, std::span<const std::byte> bytes) {
+    const Range place = layout.places.at(name);
+    expect(offset + std::ssize(bytes) <= place.size(), "bytes inside their tensor");
+    file.write_at(data_start + place.begin + offset, bytes);
+    unwritten -= std::ssize(bytes);
+    progress(std::ssize(bytes));
+  };
+  for (const TensorGroup& group : groups) group.write(sink);
+  expect(unwritten == 0, "every byte written once");
+  file.sync();
   file.close();
 }
 
-void write_shards(const Path& folder, std::vector<TensorToWrite> tensors, int64_t max_shard_bytes) {
-  std::vector<std::vector<TensorToWrite>> shards(1);
+void write_shards(const Path& folder, const std::vector<TensorGroup>& groups, int64_t max_shard_bytes,
+                  const WriteProgress& progress) {
+  const std::span all(groups);
+  std::vector<std::span<const TensorGroup>> shards = {all.first(0)};
   int64_t shard_bytes = 0;
-  int64_t total_bytes = 0;
-  for (TensorToWrite& tensor : tensors) {
-    if (shard_bytes > 0 && shard_bytes + tensor.byte_count() > max_shard_bytes) {
-      shards.emplace_back();
+  for (size_t i = 0; i < all.size(); ++i) {
+    const int64_t bytes = byte_count(all.subspan(i, 1));
+    if (shard_bytes > 0 && shard_bytes + bytes > max_shard_bytes) {
+      shards.push_back(all.subspan(i, 0));
       shard_bytes = 0;
     }
-    shard_bytes += tensor.byte_count();
-    total_bytes += tensor.byte_count();
-    shards.back().push_back(std::move(tensor));
+    shard_bytes += bytes;
+    shards.back() = {shards.back().data(), shards.back().size() + 1};
   }
-  if (shards.size() == 1) {
-    write_safetensors(folder / kSingleWeightsFile, std::move(shards.front()));
-    return;
-  }
-  Json index = {{"metadata", {{"total_size", total_bytes}}}};
+
+  Json index = {{"metadata", {{"total_size", byte_count(all)}}}};
   for (size_t i = 0; i < shards.size(); ++i) {
-    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    for (const TensorToWrite& tensor : shards[i]) index["weight_map"][tensor.name] = name;
-    write_safetensors(folder / name, std::move(shards[i]));
+    const std::string name = shards.size() == 1
+                                 ? std::string(kSingleWeightsFile)
+                                 : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    for (const TensorGroup& group : shards[i]) {
+      for (const TensorEntry& entry : group.entries) index["weight_map"][entry.name] = name;
+    }
+    write_safetensors(folder / name, shards[i], {{"format", "pt"}}, progress);
   }
-  write_file(folder / kIndexFile, index.dump(2) + "\n");
+  if (shards.size() > 1) write_file(folder / kIndexFile, index.dump(2) + "\n");
 }
 
 }  // namespace shoal

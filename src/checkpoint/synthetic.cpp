@@ -1,20 +1,17 @@
 #include "checkpoint/synthetic.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numbers>
 
 #include "checkpoint/bitsandbytes.h"
+#include "checkpoint/bitsandbytes_writer.h"
 #include "checkpoint/quantize.h"
 #include "core/random.h"
 
 namespace shoal {
 namespace {
-
-constexpr int64_t kNestedGroupSize = 256;
 
 // Values from center - spread to center + spread.
 struct Uniform {
@@ -29,7 +26,7 @@ Uniform distribution_of(const TensorSpec& tensor) {
   return {0, std::numbers::sqrt3_v<float> / std::sqrt(static_cast<float>(tensor.columns.size))};
 }
 
-TensorToWrite random_floats(std::string name, DType dtype, Shape shape, Uniform uniform, uint64_t key) {
+TensorGroup random_floats(std::string name, DType dtype, Shape shape, Uniform uniform, uint64_t key) {
   const auto source = [=](int64_t offset, std::span<std::byte> bytes) {
     std::vector<float> values(bytes.size() / size_of(dtype));
     int64_t index = offset / size_of(dtype);
@@ -39,12 +36,12 @@ TensorToWrite random_floats(std::string name, DType dtype, Shape shape, Uniform 
     }
     narrow(values, dtype, bytes.data());
   };
-  return {std::move(name), std::string(name_of(dtype)), std::move(shape), source};
+  return TensorGroup::streamed({std::move(name), std::string(name_of(dtype)), std::move(shape)}, source);
 }
 
 using ByteMap = std::array<uint8_t, 256>;
 
-TensorToWrite random_bytes(std::string name, Shape shape, const ByteMap& map, uint64_t key) {
+TensorGroup random_bytes(std::string name, Shape shape, const ByteMap& map, uint64_t key) {
   const auto source = [=](int64_t offset, std::span<std::byte> bytes) {
     for (size_t start = 0; start < bytes.size(); start += 8) {
       uint64_t bits = random_bits(key, (offset + start) / 8);
@@ -53,7 +50,7 @@ TensorToWrite random_bytes(std::string name, Shape shape, const ByteMap& map, ui
       }
     }
   };
-  return {std::move(name), "U8", std::move(shape), source};
+  return TensorGroup::streamed({std::move(name), "U8", std::move(shape)}, source);
 }
 
 // nf4 has one more positive level than negative. Left so, wide layers would all compute their inputs' mean.
@@ -66,41 +63,13 @@ ByteMap zero_mean_codes(QuantType type) {
   return map;
 }
 
-// bitsandbytes' table for 8-bit scale codes: seven decades, each with twice the steps of the one below.
-std::vector<float> nested_levels() {
-  std::vector<float> levels = {0, 1};
-  for (int decade = 0; decade < 7; ++decade) {
-    const int steps = 1 << decade;
-    for (int step = 0; step < steps; ++step) {
-      const auto level = static_cast<float>(std::pow(10, decade - 6) * (0.1 + (0.9 * (step + 0.5) / steps)));
-      levels.insert(levels.end(), {level, -level});
-    }
-  }
-  std::ranges::sort(levels);
-  return levels;
-}
-
-TensorToWrite constant_floats(std::string name, std::span<const float> values) {
-  return TensorToWrite::from_bytes(std::move(name), "F32", {std::ssize(values)}, std::as_bytes(values));
-}
-
-TensorToWrite state_tensor(std::string name, const TensorSpec& tensor, const Storage& storage,
-                           const Quantization& quantization, float offset) {
-  const std::string_view wide_dtype = storage.dtype == DType::f32 ? "float32" : "bfloat16";
-  std::string text = fmt::format(
-      R"({{"quant_type": "{}", "blocksize": {}, "dtype": "{}", "shape": {})", name_of(quantization.type),
-      quantization.block_size, storage.dtype == DType::f16 ? "float16" : wide_dtype, describe(tensor.shape));
-  if (quantization.nested) {
-    text += fmt::format(R"(, "nested_blocksize": {}, "nested_dtype": "float32", "nested_offset": {})",
-                        kNestedGroupSize, double{offset});
-  }
-  text += "}";
-  return TensorToWrite::from_bytes(std::move(name), "U8", {std::ssize(text)}, std::as_bytes(std::span(text)));
+TensorGroup constant_floats(std::string name, std::span<const float> values) {
+  return TensorGroup::from_bytes({std::move(name), "F32", {std::ssize(values)}}, std::as_bytes(values));
 }
 
 // Draws codes directly: quantizing random floats would take ten times as long.
 void add_quantized(const TensorSpec& tensor, const Storage& storage, const Quantization& quantization,
-                   uint64_t key, std::vector<TensorToWrite>& tensors) {
+                   uint64_t key, std::vector<TensorGroup>& tensors) {
   const SideTensorNames names(tensor.name, quantization);
   const int64_t count = element_count(tensor.shape);
   const int64_t scale_count = ceil_div(count, quantization.block_size);
@@ -108,7 +77,9 @@ void add_quantized(const TensorSpec& tensor, const Storage& storage, const Quant
   tensors.push_back(
       random_bytes(tensor.name, {ceil_div(count, 2), 1}, zero_mean_codes(quantization.type), key));
   tensors.push_back(constant_floats(names.levels, levels_of(quantization.type)));
-  tensors.push_back(state_tensor(names.state, tensor, storage, quantization, scale));
+  const std::string state = describe_state(tensor.shape, storage.dtype, quantization, scale);
+  tensors.push_back(
+      TensorGroup::from_bytes({names.state, "U8", {std::ssize(state)}}, std::as_bytes(std::span(state))));
   if (!quantization.nested) {
     tensors.push_back(random_floats(names.scales, DType::f32, {scale_count}, {scale, scale / 4}, ~key));
     return;
@@ -122,9 +93,9 @@ void add_quantized(const TensorSpec& tensor, const Storage& storage, const Quant
 
 }  // namespace
 
-std::vector<TensorToWrite> random_tensors(const TensorTable& table, const std::vector<Storage>& storage,
+std::vector<TensorGroup> random_tensors(const TensorTable& table, const std::vector<Storage>& storage,
                                           uint64_t seed) {
-  std::vector<TensorToWrite> tensors;
+  std::vector<TensorGroup> tensors;
   for (size_t id = 0; id < table.size(); ++id) {
     const TensorSpec& tensor = table[id];
     const uint64_t key = random_bits(seed, id);

@@ -6,11 +6,10 @@
 #include <variant>
 #include <vector>
 
+#include "cli/cluster_file.h"
 #include "cluster/job.h"
 #include "shoal/options.h"
 #include "shoal/request.h"
-
-inline constexpr int kMaxRanks = 1 << 16;
 
 // Each command is its parsed flags, with a `run` that all ranks call and that returns the exit code.
 
@@ -23,6 +22,7 @@ struct Generate {
   std::vector<std::string> images;
   std::string input;
   std::string output = "-";
+  std::optional<std::string> rank_stats;
   bool json = false;
 
   int run(Job& job) const;
@@ -30,8 +30,8 @@ struct Generate {
 
 struct ShowPlan {
   EngineOptions engine;
-  std::optional<int> ranks;
-  std::optional<std::string> memory;
+  ClusterFlags cluster;
+  std::optional<std::string> svg;  // a path, or -
   bool json = false;
 
   int run(Job& job) const;
@@ -40,6 +40,24 @@ struct ShowPlan {
 struct Inspect {
   std::string model;
   bool json = false;
+
+  int run(Job& job) const;
+};
+
+struct Doctor {
+  EngineOptions engine;  // the model is optional
+  std::optional<std::string> write_cluster;
+  bool json = false;
+
+  int run(Job& job) const;
+};
+
+struct Convert {
+  EngineOptions engine;
+  ClusterFlags cluster;
+  std::string output;
+  bool double_quant = false;
+  std::string max_shard_size = "5GB";
 
   int run(Job& job) const;
 };
@@ -55,16 +73,21 @@ struct Synth {
   int run(Job& job) const;
 };
 
-// --help and --version.
+// --help, --version and --show-settings.
 struct ShowText {
   std::string text;
 
   int run(Job& job) const;
 };
 
-using Command = std::variant<ShowText, Generate, ShowPlan, Inspect, Synth>;
+using Command = std::variant<ShowText, Generate, ShowPlan, Inspect, Doctor, Convert, Synth>;
+
+struct Invocation {
+  Command command;
+  JobOptions job;
+};
 
 // Throws an InputError for bad usage.
-Command parse_arguments(int argc, char** argv);
+Invocation parse_arguments(int argc, char** argv);
 
 }  // namespace shoal::cli

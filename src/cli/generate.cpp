@@ -1,7 +1,13 @@
+#include <fmt/format.h>
+
 #include <memory>
 
+#include "checkpoint/fingerprint.h"
+#include "checkpoint/quantize.h"
 #include "cli/commands.h"
+#include "cli/rank_stats.h"
 #include "cli/request_file.h"
+#include "core/digest.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
@@ -11,29 +17,23 @@
 namespace shoal::cli {
 namespace {
 
-// Opened before the load, so that a bad path shows at once, but emptied only after it.
-class Output {
- public:
-  explicit Output(const Generate& command)
-      : is_named_(command.output != "-"),
-        file_(is_named_ ? File::open_for_writing(command.output) : File::standard_output()) {
-    std::error_code absent;
-    if (is_named_ && std::filesystem::equivalent(command.input, command.output, absent)) {
-      fail("{}: is both --input and --output, and would be overwritten", command.output);
-    }
-  }
+template <typename T>
+std::string spelled(const std::optional<T>& value) {
+  return value ? fmt::to_string(*value) : "";
+}
 
-  template <typename Write>
-  void fill(Write write) {
-    if (is_named_) file_.truncate();
-    write(file_);
-    file_.close();
-  }
-
- private:
-  bool is_named_;
-  File file_;
-};
+// The layout is not part of it, so a run can go on with other ranks.
+ResultFile::Origin origin_of(const Generate& command, const Checkpoint& checkpoint) {
+  const EngineOptions& engine = command.engine;
+  const auto& [max_tokens, temperature, top_p, top_k, penalty, seed, stop, ignore_eos, raw, top_logprobs,
+               prompt_logprobs, return_prompt_ids] = command.generation;
+  const std::string settings = fmt::format(
+      "{} {} {} {} {} {} {} {} {} {} {} {} {} {} {} {}", spelled(max_tokens), spelled(temperature), spelled(top_p),
+      spelled(top_k), spelled(penalty), spelled(seed), ignore_eos, raw, top_logprobs, prompt_logprobs,
+      return_prompt_ids, engine.quantize ? name_of(*engine.quantize) : "", engine.precision == Precision::f32,
+      spelled(engine.max_crops), spelled(engine.tokenizer), fmt::join(stop, std::string_view("\0", 1)));
+  return {{"input", digest_of_file(command.input)}, {"model", identify(checkpoint)}, {"settings", digest_of(settings)}};
+}
 
 void log_summary(const Result& result, double first_token_seconds, double total_seconds) {
   for (const Point& point : result.points) log_info("point at x {:.1f}, y {:.1f} pixels", point.x, point.y);
@@ -46,7 +46,8 @@ void log_summary(const Result& result, double first_token_seconds, double total_
 }
 
 // Returns whether there is an answer.
-bool stream_answer(PreparedRequest request, bool as_json, Coordinator& coordinator, const File& output) {
+bool stream_answer(const Job& job, PreparedRequest request, bool as_json, Coordinator& coordinator,
+                   const File& output) {
   const Stopwatch clock;
   double first_token_seconds = 0;
   const auto on_token = [&](std::string_view text) {
@@ -55,7 +56,11 @@ bool stream_answer(PreparedRequest request, bool as_json, Coordinator& coordinat
   };
   Result result;
   coordinator.submit(std::move(request), {on_token, [&](Result finished) { result = std::move(finished); }});
-  coordinator.finish();
+  while (!coordinator.is_idle() && !job.is_drain_overdue()) coordinator.advance();
+  if (!coordinator.is_idle()) {
+    if (!as_json) output.write("\n");
+    return false;
+  }
   const double total_seconds = clock.seconds();
   output.write(as_json ? write_result("0", result) + "\n" : "\n");
   if (result.error) {
@@ -67,13 +72,17 @@ bool stream_answer(PreparedRequest request, bool as_json, Coordinator& coordinat
 }
 
 // Returns whether all requests succeeded.
-bool run_file(RequestFile& requests, const Frontend& frontend, Coordinator& coordinator, const File& output) {
+bool run_file(const Job& job, RequestFile& requests, const Frontend& frontend, Coordinator& coordinator,
+              ResultFile& output) {
+  if (output.resumed() > 0) {
+    log_info("resuming after {}, of which {} failed", counted(output.resumed(), "result"), output.resumed_failures());
+  }
   const Stopwatch clock;
-  const RequestFile::Totals totals = requests.run(frontend, coordinator, output);
+  const RequestFile::Totals totals = requests.run(job, frontend, coordinator, output);
   log_info("{} in {:.2f} s, {} failed; {} prompt and {} generated tokens",
            counted(totals.requests, "request"), clock.seconds(), totals.failed, totals.prompt_tokens,
            totals.generated_tokens);
-  return totals.failed == 0;
+  return totals.failed + output.resumed_failures() == 0;
 }
 
 }  // namespace
@@ -85,11 +94,13 @@ int Generate::run(Job& job) const {
     }
     validate(generation);
   });
-  Session session(job, engine);
+  EngineOptions options = engine;
+  options.optimize = engine.optimize.value_or(prompt ? Objective::latency : Objective::throughput);
+  Session session(job, options);
 
   std::unique_ptr<PreparedRequest> lone_request;
   std::unique_ptr<RequestFile> requests;
-  std::unique_ptr<Output> destination;
+  std::unique_ptr<ResultFile> results;
   job.on_rank_zero([&] {
     if (prompt) {
       lone_request = std::make_unique<PreparedRequest>(
@@ -97,7 +108,7 @@ int Generate::run(Job& job) const {
     } else {
       requests = std::make_unique<RequestFile>(input, generation);
     }
-    destination = std::make_unique<Output>(*this);
+    results = std::make_unique<ResultFile>(output, input, [&] { return origin_of(*this, session.checkpoint()); });
   });
 
   // Only a result line can show what these flags ask for.
@@ -105,11 +116,15 @@ int Generate::run(Job& job) const {
       json || generation.top_logprobs > 0 || generation.prompt_logprobs || generation.return_prompt_ids;
   bool has_succeeded = true;
   session.run([&](Coordinator& coordinator) {
-    destination->fill([&](const File& file) {
-      has_succeeded = prompt ? stream_answer(std::move(*lone_request), as_json, coordinator, file)
-                             : run_file(*requests, session.frontend(), coordinator, file);
-    });
+    job.wait_for_drains();
+    results->begin();
+    has_succeeded = prompt ? stream_answer(job, std::move(*lone_request), as_json, coordinator, results->file())
+                           : run_file(job, *requests, session.frontend(), coordinator, *results);
+    const bool is_drained = job.is_draining();
+    results->close(/*is_complete=*/!is_drained);
+    if (is_drained) throw Interruption("stopped by SIGUSR1, keeping what was finished; run the same command again");
   });
+  if (rank_stats) write_rank_stats(job, session, *rank_stats);
   return job.all_gather(has_succeeded ? 0 : kExitItemsFailed).front();
 }
 

@@ -52,6 +52,7 @@ class Report {
         model_(describe_model({checkpoint_.config(), checkpoint_.folder()})),
         inventory_(take_inventory(checkpoint_, table())) {
     check_quantized_states(checkpoint_, table(), inventory_);
+    if (const auto& split = checkpoint_.split()) check_rank_files(split->division);
     for (size_t id = 0; id < table().size(); ++id) {
       FormatTotals& totals = formats_[format_of(inventory_.storage[id])];
       ++totals.tensors;
@@ -76,16 +77,19 @@ class Report {
       shards.push_back(shard.contents ? OrderedJson{{"file", file}, {"bytes", shard.contents->file().size()}}
                                       : OrderedJson{{"file", file}, {"problem", shard.problem}});
     }
-    const OrderedJson json = {{"folder", checkpoint_.folder().string()},
+    OrderedJson json = {{"folder", checkpoint_.folder().string()},
                               {"family", model_->description().family},
                               {"layers", model_->description().layer_count()},
                               {"parameters", parameters_},
-                              {"tensors", checkpoint_.tensor_files().size()},
+                              {"tensors", tensor_count()},
                               {"formats", formats},
                               {"shards", shards},
                               {"missing", inventory_.missing},
                               {"unexpected", inventory_.unexpected},
                               {"misshapen", inventory_.misshapen}};
+    if (const auto& split = checkpoint_.split()) {
+      json["pre_split"] = {{"tp", split->division.tp()}, {"pp", split->division.pp()}, {"present", rank_files_}};
+    }
     return to_text(json, 2) + "\n";
   }
 
@@ -98,8 +102,7 @@ class Report {
          fmt::format("{}, width {}, vocabulary {}, context {}", counted(model.layer_count(), "layer"),
                      model.hidden_size, model.vocabulary_size, model.max_positions)},
         {"parameters", fmt::format("{}", parameters_)},
-        {"tensors", checkpoint_.tensor_files().empty() ? "no list: only the configuration is checked"
-                                                       : std::to_string(checkpoint_.tensor_files().size())}};
+        {"tensors", tensor_count() == 0 ? "no list: only the configuration is checked" : std::to_string(tensor_count())}};
     std::vector<std::string> formats;
     formats.reserve(formats_.size());
     for (const auto& [format, totals] : formats_) {
@@ -107,7 +110,10 @@ class Report {
                                     counted(totals.tensors, "tensor")));
     }
     add_list(rows, "formats", formats);
-    add_list(rows, "shards", shard_lines());
+    if (const auto& split = checkpoint_.split()) {
+      rows.push_back({"pre-split", fmt::format("--tp {} --pp {}", split->division.tp(), split->division.pp())});
+    }
+    add_list(rows, "shards", checkpoint_.split() ? rank_files_ : shard_lines());
     add_list(rows, "missing", inventory_.missing);
     add_list(rows, "unexpected", inventory_.unexpected);
     add_list(rows, "misshapen", inventory_.misshapen);
@@ -116,6 +122,24 @@ class Report {
 
  private:
   const TensorTable& table() const { return model_->description().tensors; }
+
+  size_t tensor_count() const {
+    const auto& split = checkpoint_.split();
+    return split ? split->storage.size() : checkpoint_.tensor_files().size();
+  }
+
+  // A node may hold only some.
+  void check_rank_files(const Division& division) {
+    for (int place = 0; place < division.ranks(); ++place) {
+      if (!path_exists(checkpoint_.folder() / division.file_of(place))) continue;
+      rank_files_.push_back(division.file_of(place));
+      try {
+        open_slices(checkpoint_, {table(), inventory_.storage, division.stage_of(place), division.shard_of(place)}, place, 1);
+      } catch (const InputError& error) {
+        inventory_.misshapen.emplace_back(error.what());
+      }
+    }
+  }
 
   std::vector<std::string> shard_lines() const {
     if (!checkpoint_.shards().empty() && !checkpoint_.has_weight_files()) {
@@ -144,6 +168,7 @@ class Report {
   Inventory inventory_;
   std::map<std::string, FormatTotals> formats_;
   int64_t parameters_ = 0;
+  std::vector<std::string> rank_files_;  // those present, if it is pre-split
 };
 
 }  // namespace

@@ -25,12 +25,12 @@ void LineReader::read_more() {
   }
 }
 
-std::optional<LineReader::Line> LineReader::next(bool may_wait) {
+std::optional<LineReader::Line> LineReader::next(std::chrono::milliseconds patience) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   while (!is_at_end()) {
     const size_t end = std::min(buffer_.find('\n', scanned_), buffer_.size());
     if (end == buffer_.size() && !has_ended_) {
-      if (!may_wait && !file_.can_read_without_waiting()) return std::nullopt;
+      if (!file_.can_read_within(patience)) return std::nullopt;
       read_more();
       continue;
     }

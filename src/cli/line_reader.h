@@ -24,8 +24,8 @@ class LineReader {
 
   const std::string& name() const { return file_.name(); }
   bool is_at_end() const { return has_ended_ && start_ == buffer_.size(); }
-  // Absent at the end, or if no whole line has come and `may_wait` is false.
-  std::optional<Line> next(bool may_wait);
+  // Absent at the end, or if there is no whole line and nothing comes within `patience`.
+  std::optional<Line> next(std::chrono::milliseconds patience);
 
  private:
   void read_more();

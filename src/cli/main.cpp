@@ -11,9 +11,19 @@ int ShowText::run(Job& job) const {
 }  // namespace shoal::cli
 
 int main(int argc, char** argv) {
-  return shoal::Job::run([&](shoal::Job& job) {
-    shoal::cli::Command command;
-    job.together([&] { command = shoal::cli::parse_arguments(argc, argv); });
-    return std::visit([&](const auto& chosen) { return chosen.run(job); }, command);
-  });
+  // The flags say how to start the job, but only the job can report a bad one just once.
+  shoal::cli::Invocation invocation;
+  std::exception_ptr bad_usage;
+  try {
+    invocation = shoal::cli::parse_arguments(argc, argv);
+  } catch (const std::exception&) {
+    bad_usage = std::current_exception();
+  }
+  const auto run_command = [&](shoal::Job& job) {
+    job.together([&] {
+      if (bad_usage) std::rethrow_exception(bad_usage);
+    });
+    return std::visit([&](const auto& chosen) { return chosen.run(job); }, invocation.command);
+  };
+  return shoal::Job::run(run_command, invocation.job);
 }

@@ -12,24 +12,27 @@ RequestFile::RequestFile(const std::string& input, GenerationOptions defaults)
       folder_(Path(input).parent_path()),
       defaults_(std::move(defaults)) {}
 
-RequestFile::Totals RequestFile::run(const Frontend& frontend, Coordinator& coordinator, const File& output) {
-  int64_t written = 0;
-  while (!reader_.is_at_end() || !coordinator.is_idle()) {
+RequestFile::Totals RequestFile::run(const Job& job, const Frontend& frontend, Coordinator& coordinator,
+                                     ResultFile& output) {
+  const auto takes_more = [&] { return !reader_.is_at_end() && !job.is_draining(); };
+  while ((takes_more() || !coordinator.is_idle()) && !job.is_drain_overdue()) {
     // A program on the other end of a pipe may wait for a result before it sends the next line.
+    const std::chrono::milliseconds patience(coordinator.is_idle() ? 200 : 0);
     const std::optional<LineReader::Line> line =
-        coordinator.wants_requests() ? reader_.next(/*may_wait=*/coordinator.is_idle()) : std::nullopt;
+        takes_more() && coordinator.wants_requests() ? reader_.next(patience) : std::nullopt;
     if (line) {
-      start(*line, frontend, coordinator);
+      start(*line, frontend, coordinator, output);
     } else if (!coordinator.is_idle()) {
       coordinator.advance();
     }
-    for (; unwritten_.contains(written); ++written) output.write(unwritten_.extract(written).mapped());
   }
   return totals_;
 }
 
-void RequestFile::start(const LineReader::Line& line, const Frontend& frontend, Coordinator& coordinator) {
-  const int64_t index = totals_.requests++;
+void RequestFile::start(const LineReader::Line& line, const Frontend& frontend, Coordinator& coordinator,
+                        ResultFile& output) {
+  const int64_t index = next_index_++;
+  if (output.has(index)) return;
   const std::string place = fmt::format("{} line {}", reader_.name(), line.number);
   std::string id = std::to_string(index);
   try {
@@ -42,24 +45,25 @@ void RequestFile::start(const LineReader::Line& line, const Frontend& frontend, 
       if (reported_keys_.insert(key).second) log_warning("{}: ignoring the unknown key '{}'", place, key);
     }
     const Request request = read_request(object, defaults_, folder_);
-    const auto on_result = [=, this](Result result) {
+    const auto on_result = [=, this, &output](Result result) {
       if (result.error) result.error = place + ": " + *result.error;
-      record(index, id, result);
+      output.add(index, record(id, result));
     };
     coordinator.submit(blaming(place, [&] { return frontend.prepare(request); }), {.on_result = on_result});
   } catch (const InputError& error) {
-    record(index, id, {.error = error.what()});
+    output.add(index, record(id, {.error = error.what()}));
   }
 }
 
-void RequestFile::record(int64_t index, const std::string& id, const Result& result) {
+std::string RequestFile::record(const std::string& id, const Result& result) {
+  ++totals_.requests;
   if (result.error) {
     ++totals_.failed;
     log_warning("{}", *result.error);
   }
   totals_.prompt_tokens += result.prompt_tokens;
   totals_.generated_tokens += std::ssize(result.token_ids);
-  unwritten_[index] = write_result(id, result) + "\n";
+  return write_result(id, result);
 }
 
 }  // namespace shoal::cli

@@ -1,21 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <set>
 #include <string>
 
 #include "cli/line_reader.h"
+#include "cli/result_file.h"
 #include "engine/coordinator.h"
 
 namespace shoal::cli {
 
-// Runs a file of requests, writing one result line for each, in input order, as soon as it can. A bad request
-// fails alone.
+// Runs those of a file's requests that have no result yet. A bad request fails alone.
 class RequestFile {
  public:
   struct Totals {
-    int64_t requests = 0;
+    int64_t requests = 0;  // finished in this run
     int64_t failed = 0;
     int64_t prompt_tokens = 0;
     int64_t generated_tokens = 0;
@@ -24,17 +23,19 @@ class RequestFile {
   // `input` is a path, or - for standard input.
   RequestFile(const std::string& input, GenerationOptions defaults);
 
-  Totals run(const Frontend& frontend, Coordinator& coordinator, const File& output);
+  // After a drain it starts no more, and gives the rest up when that is overdue.
+  Totals run(const Job& job, const Frontend& frontend, Coordinator& coordinator, ResultFile& output);
 
  private:
-  void start(const LineReader::Line& line, const Frontend& frontend, Coordinator& coordinator);
-  void record(int64_t index, const std::string& id, const Result& result);
+  void start(const LineReader::Line& line, const Frontend& frontend, Coordinator& coordinator, ResultFile& output);
+  // Returns the line.
+  std::string record(const std::string& id, const Result& result);
 
   LineReader reader_;
   Path folder_;
   GenerationOptions defaults_;
   std::set<std::string> reported_keys_;
-  std::map<int64_t, std::string> unwritten_;  // result lines, by the request's index
+  int64_t next_index_ = 0;
   Totals totals_;
 };
 

@@ -1,5 +1,7 @@
 #include "cli/table.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace shoal::cli {
@@ -20,6 +22,22 @@ std::string format_table(const Table& rows) {
     text += '\n';
   }
   return text;
+}
+
+std::string first_to_last(Range range) {
+  if (range.empty()) return "none";
+  return range.size() == 1 ? std::to_string(range.begin) : fmt::format("{}-{}", range.begin, range.end - 1);
+}
+
+std::string as_runs(const std::vector<int64_t>& numbers, std::string_view separator) {
+  std::vector<Range> runs;
+  for (const int64_t number : numbers) {
+    if (runs.empty() || runs.back().end != number) runs.push_back({number, number});
+    ++runs.back().end;
+  }
+  std::vector<std::string> parts(runs.size());
+  std::ranges::transform(runs, parts.begin(), first_to_last);
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 }  // namespace shoal::cli

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "core/range.h"
 
 namespace shoal::cli {
 
@@ -9,5 +12,10 @@ using Table = std::vector<std::vector<std::string>>;
 
 // Aligns the cells of each column at their left edge.
 std::string format_table(const Table& rows);
+
+// "3-7", "3" or "none".
+std::string first_to_last(Range range);
+// Ascending numbers as "1-5, 10".
+std::string as_runs(const std::vector<int64_t>& numbers, std::string_view separator);
 
 }  // namespace shoal::cli

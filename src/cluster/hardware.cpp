@@ -1,24 +1,18 @@
 #include "cluster/hardware.h"
 
-#include <cstdlib>
-
 #include "backend/cuda_library.h"
-#include "cluster/resources.h"
+#include "cluster/agreement.h"
+#include "cluster/launch_environment.h"
 #include "core/log.h"
 
 namespace shoal {
 namespace {
 
-// NCCL refuses two ranks on one GPU, unless it takes them for ranks of different hosts.
-void pose_as_own_host(int rank, bool is_job_on_one_host) {
-  const auto set_default = [](const char* name, const std::string& value) {
-    setenv(name, value.c_str(), /*overwrite=*/0);
-  };
-  set_default("NCCL_HOSTID", fmt::format("shoal-rank-{}", rank));
-  set_default("NCCL_NET", "Socket");
-  set_default("NCCL_P2P_DISABLE", "1");
-  set_default("NCCL_SHM_DISABLE", "1");
-  if (is_job_on_one_host) set_default("NCCL_SOCKET_IFNAME", "lo");
+// The rank's number among those of its node.
+int local_rank(const Job& job) {
+  int earlier = 0;
+  for (int rank = 0; rank < job.rank(); ++rank) earlier += job.host_of(rank) == job.host_of(job.rank()) ? 1 : 0;
+  return earlier;
 }
 
 // Such as "2 ranks share the GPU of rank 0", or nothing.
@@ -30,37 +24,61 @@ std::optional<std::string> find_sharing(const std::vector<GpuState>& gpus) {
   return std::nullopt;
 }
 
-}  // namespace
-
-Hardware Hardware::choose(Job& job, const EngineOptions& options) {
-  const std::vector<RankResources> resources = job.all_gather(RankResources::of_this_process());
-  Hardware hardware = {.backend = open_cpu_backend(),
-                       .cluster = describe_cluster(resources),
-                       .threads = options.threads.value_or(thread_share(resources, job.rank()))};
-  if (options.device == DeviceChoice::cpu) return hardware;
-
-  const bool needs_gpus = options.device == DeviceChoice::cuda;
+// Collective. Leaves `hardware` on CPUs if the choice is open and the GPUs will not do.
+void try_gpus(Job& job, bool needs_gpus, Hardware& hardware) {
   std::unique_ptr<GpuBackend> gpu;
-  if (const auto problem = job.attempt([&] { gpu = open_cuda_backend(local_rank(resources, job.rank())); })) {
+  if (const auto problem = job.attempt([&] { gpu = open_cuda_backend(local_rank(job)); })) {
     if (needs_gpus) {
       job.on_rank_zero([&] { fail("--device cuda finds no GPU: {}; --device cpu needs none", *problem); });
     }
     hardware.why_no_gpu = *problem;
-    return hardware;
+    return;
   }
-  const std::vector<GpuState> gpus = job.all_gather(gpu->state());
+  std::vector<GpuState> gpus = job.all_gather(gpu->state());
   if (const std::optional<std::string> sharing = find_sharing(gpus)) {
     if (!needs_gpus) {
       hardware.why_no_gpu = *sharing + "; start one rank per GPU";
-      return hardware;
+      return;
     }
     if (job.rank() == 0) log_warning("{}, which is very slow; start one rank per GPU", *sharing);
-    pose_as_own_host(job.rank(), hardware.cluster.ranks_per_node == job.size());
+    bool is_one_host = true;
+    for (int rank = 1; rank < job.size(); ++rank) is_one_host = is_one_host && job.host_of(rank) == job.host_of(0);
+    pose_as_own_host(job.rank(), is_one_host);
   }
-  hardware.cluster.has_gpus = true;
-  hardware.cluster.memory_per_rank = gpu_memory_per_rank(gpus, options.gpu_memory_utilization);
+  hardware.gpus = std::move(gpus);
   hardware.gpu = gpu.get();
   hardware.backend = std::move(gpu);
+}
+
+Processor own_processor(const Hardware& hardware, int rank, double gpu_memory_utilization) {
+  if (hardware.gpu == nullptr) {
+    Processor cpus = Processor::cpu(std::min<double>(cpu_share(hardware.resources, rank), hardware.threads));
+    cpus.memory = memory_share(hardware.resources, rank);
+    return cpus;
+  }
+  const GpuState& state = hardware.gpus[rank];
+  const int users = count_users(hardware.gpus, state);
+  Processor gpu = Processor::gpu(state.total_bytes / users);
+  gpu.memory = usable_part(state.free_bytes / users, gpu_memory_utilization);
+  return gpu;
+}
+
+}  // namespace
+
+void Hardware::log_choice() const {
+  if (!why_no_gpu.empty()) log_info("--device auto chose CPUs: {}", why_no_gpu);
+}
+
+Hardware Hardware::choose(Job& job, const EngineOptions& options) {
+  Hardware hardware = {.backend = open_cpu_backend(), .resources = job.all_gather(RankResources::of_this_process())};
+  hardware.threads = options.threads.value_or(thread_share(hardware.resources, job.rank()));
+  // One rank that went its own way here would leave the others in a collective.
+  require_agreement(job, {{"--device", std::to_string(static_cast<int>(options.device))}}, kSameFlagsCure);
+  if (options.device != DeviceChoice::cpu) try_gpus(job, options.device == DeviceChoice::cuda, hardware);
+
+  Cluster& cluster = hardware.cluster = Cluster::of_kind(hardware.gpu != nullptr);
+  cluster.ranks = job.all_gather(own_processor(hardware, job.rank(), options.gpu_memory_utilization));
+  for (int rank = 0; rank < job.size(); ++rank) cluster.ranks[rank].node = cluster.node_named(job.host_of(rank));
   return hardware;
 }
 

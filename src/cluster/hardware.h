@@ -2,10 +2,12 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "backend/backend.h"
 #include "cluster/job.h"
-#include "plan/plan.h"
+#include "cluster/resources.h"
+#include "plan/cluster.h"
 
 namespace shoal {
 
@@ -14,11 +16,16 @@ struct Hardware {
   // Collective. All ranks get the same kind, and fail alike.
   static Hardware choose(Job& job, const EngineOptions& options);
 
+  // Says why the choice fell on CPUs, if it was left open.
+  void log_choice() const;
+
   std::unique_ptr<Backend> backend;
   const GpuBackend* gpu = nullptr;  // `backend`, if it is a GPU
-  Cluster cluster;
   int threads = 1;
-  std::string why_no_gpu;  // if the choice was left open and fell on CPUs
+  Cluster cluster;
+  std::vector<RankResources> resources;  // by rank
+  std::vector<GpuState> gpus;            // by rank, if the job runs on them
+  std::string why_no_gpu;
 };
 
 }  // namespace shoal

@@ -1,15 +1,23 @@
 #include "cluster/job.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <new>
 #include <string>
 
+#include "cluster/drain.h"
+#include "cluster/launch_environment.h"
+#include "cluster/monitor.h"
+#include "cluster/resources.h"
+#include "cluster/start_deadline.h"
 #include "comm/exit_deadline.h"
 #include "comm/mpi/world.h"
 #include "comm/solo.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/version.h"
 
 namespace shoal {
 
@@ -33,9 +41,12 @@ struct Job::Failure {
   std::string message;
 };
 
-int Job::run(const std::function<int(Job&)>& action) noexcept try {
-  Job job;
+int Job::run(const std::function<int(Job&)>& action, const JobOptions& options) noexcept try {
+  listen_for_drain();
+  Job job(options);
   try {
+    job.require_one_version();
+    job.start_heartbeats();
     return action(job);
   } catch (const std::exception& error) {
     return job.give_up(error);
@@ -44,10 +55,72 @@ int Job::run(const std::function<int(Job&)>& action) noexcept try {
   return Failure::of(error).report();
 }
 
-Job::Job() : mpi_(MpiWorld::is_launched() ? std::make_unique<MpiWorld>() : nullptr), everyone_(split(0)) {}
+Job::Job(const JobOptions& options) : options_(options), monitor_(std::make_unique<Monitor>(options)) {
+  if (MpiWorld::is_launched()) {
+    start_deadline_ = std::make_unique<StartDeadline>(options.start_timeout);
+    pass_interface_to_libraries(options.interface);
+    mpi_ = std::make_unique<MpiWorld>();
+  } else {
+    warn_of_unconnected_tasks();
+  }
+  everyone_ = split(0);
+  hosts_ = all_gather_text(host_name());
+}
 
-Job::~Job() {
-  // The launcher kills all ranks when one exits with an error, so none may leave before rank 0 has spoken.
+// The launcher kills all ranks when one exits with an error, so none may leave before rank 0 has spoken.
+Job::~Job() { wait_for_all(); }
+
+std::string Job::name_of(int rank) const { return fmt::format("rank {} on {}", rank, host_of(rank)); }
+
+// Up to here, every release must make the same MPI calls.
+void Job::require_one_version() {
+  const std::vector<std::string> versions = all_gather_text(version());
+  for (int other = 1; other < size(); ++other) {
+    if (versions[other] == versions[0]) continue;
+    has_failed_together_ = true;
+    fail("{} runs Shoal {}, but {} runs {}; install one version everywhere", name_of(other), versions[other],
+         name_of(0), versions[0]);
+  }
+}
+
+void Job::start_heartbeats() {
+  struct Address {
+    Interface interface;
+    uint16_t port = 0;
+  };
+  Address mine;
+  if (size() > 1) {
+    const std::vector<NetworkView> views = all_gather(NetworkView::of_this_process(options_.interface));
+    together([&] {
+      mine.interface = blaming(host_of(rank()), [&] {
+        return choose_interface(views, rank(), options_.interface, interfaces_of_mpi());
+      });
+      mine.port = monitor_->bind(mine.interface);
+    });
+    interface_ = mine.interface.describe();
+  }
+  Secret secret = Secret::fresh();
+  everyone_->broadcast(&secret, sizeof(secret), 0);
+  std::vector<Monitor::Peer> peers;
+  for (const Address& address : all_gather(mine)) {
+    peers.push_back({hosts_[peers.size()], address.interface, address.port});
+  }
+  monitor_->start(rank(), std::move(peers), secret);
+  start_deadline_ = nullptr;
+}
+
+std::vector<std::string> Job::all_gather_text(const std::string& mine) {
+  const std::vector<size_t> lengths = all_gather(mine.size());
+  std::string padded = mine;
+  padded.resize(std::ranges::max(lengths));
+  std::string all(padded.size() * size(), '\0');
+  everyone_->all_gather(padded.data(), std::ssize(padded), all.data());
+  std::vector<std::string> texts(size());
+  for (int other = 0; other < size(); ++other) texts[other] = all.substr(other * padded.size(), lengths[other]);
+  return texts;
+}
+
+void Job::wait_for_all() {
   if (mpi_ != nullptr) mpi_->wait_for_all();
 }
 
@@ -58,7 +131,7 @@ Job::Failure Job::first_failure(const std::function<void()>& action) {
   } catch (const std::exception& error) {
     failure = Failure::of(error);
   }
-  if (mpi_ != nullptr) mpi_->wait_for_all();
+  wait_for_all();
 
   struct Outcome {
     int exit_code;
@@ -71,7 +144,7 @@ Job::Failure Job::first_failure(const std::function<void()>& action) {
   const auto failed_rank = static_cast<int>(first - outcomes.begin());
   failure.message.resize(first->message_length);
   everyone_->broadcast(failure.message.data(), std::ssize(failure.message), failed_rank);
-  if (failed_rank != 0) failure.message = fmt::format("rank {}: {}", failed_rank, failure.message);
+  if (failed_rank != 0) failure.message = fmt::format("{}: {}", name_of(failed_rank), failure.message);
   return {first->exit_code, failure.message};
 }
 
@@ -96,12 +169,17 @@ void Job::on_rank_zero(const std::function<void()>& action) {
   });
 }
 
-std::unique_ptr<Communicator> Job::split(int color) {
+std::unique_ptr<Communicator> Job::split(int color, int key) {
   if (mpi_ == nullptr) return std::make_unique<SoloCommunicator>();
-  return mpi_->split(color);
+  return mpi_->split(color, key);
 }
 
 std::unique_ptr<Mailbox> Job::open_mailbox() { return size() > 1 ? mpi_->open_mailbox() : nullptr; }
+
+void Job::wait_for_drains() { monitor_->wait_for_drains(); }
+bool Job::is_draining() const { return seconds_since_drain().has_value(); }
+bool Job::is_drain_overdue() const { return seconds_since_drain().value_or(-1) >= options_.drain_timeout; }
+void Job::before_ending(std::function<void()> warn) { monitor_->before_ending(std::move(warn)); }
 
 int Job::give_up(const std::exception& error) {
   if (size() > 1 && !has_failed_together_) abort(error);
@@ -109,12 +187,17 @@ int Job::give_up(const std::exception& error) {
 }
 
 void Job::abort(const std::exception& error, const std::function<void()>& clean_up) {
+  if (monitor_->is_ending()) {
+    // The cause has been logged, and the monitor ends the process.
+    clean_up();
+    while (true) pause();
+  }
   Failure failure = Failure::of(error);
-  failure.message = fmt::format("rank {}: {}", rank(), failure.message);
+  failure.message = fmt::format("{}: {}", name_of(rank()), failure.message);
   const int exit_code = failure.report();
   const ExitDeadline deadline(kAbortPatience, exit_code, "aborting takes too long; leaving at once");
   clean_up();
-  if (mpi_ != nullptr) mpi_->abort(exit_code);
+  // The launcher or the heartbeats end the others. MPI_Abort can hang on a cut link, and srun drops its code.
   std::_Exit(exit_code);
 }
 

@@ -8,12 +8,15 @@
 #include <type_traits>
 #include <vector>
 
+#include "cluster/job_options.h"
 #include "comm/communicator.h"
 #include "core/error.h"
 
 namespace shoal {
 
+class Monitor;
 class MpiWorld;
+class StartDeadline;
 
 // This process's place among those that mpirun or srun started. Without a launcher it is the only rank, and
 // MPI is never started. Methods marked collective are called by all ranks, in the same order.
@@ -21,15 +24,21 @@ class Job {
  public:
   // The body of a program's `main`: runs `action` in a job, and turns an exception into a message and an exit
   // code.
-  static int run(const std::function<int(Job&)>& action) noexcept;
+  static int run(const std::function<int(Job&)>& action, const JobOptions& options = {}) noexcept;
 
-  Job();
+  // Only `run` also starts the heartbeats.
+  explicit Job(const JobOptions& options = {});
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
 
   int rank() const { return everyone_->rank(); }
   int size() const { return everyone_->size(); }
+  const std::string& host_of(int rank) const { return hosts_[rank]; }
+  // "rank 3 on node2"
+  std::string name_of(int rank) const;
+  // The network interface of this rank's heartbeats, if it has peers.
+  const std::string& interface() const { return interface_; }
 
   // Collective. Runs `action`. If it throws on any rank, every rank throws the error of the lowest of those,
   // so that none is left waiting for another.
@@ -47,10 +56,22 @@ class Job {
     everyone_->all_gather(&mine, sizeof(T), all.data());
     return all;
   }
-  // Collective. The ranks that pass the same `color`, in their order.
-  std::unique_ptr<Communicator> split(int color);
+  // Collective.
+  std::vector<std::string> all_gather_text(const std::string& mine);
+  // Collective. A barrier that sleeps.
+  void wait_for_all();
+  // Collective. The ranks that pass the same `color`, ordered by `key` and then by rank.
+  std::unique_ptr<Communicator> split(int color, int key = 0);
   // Collective. Null if there is no other rank.
   std::unique_ptr<Mailbox> open_mailbox();
+
+  // For rank 0, once it has work to finish. Until then a drain ends the job at once, and from then on shortly
+  // after --drain-timeout.
+  void wait_for_drains();
+  bool is_draining() const;
+  bool is_drain_overdue() const;
+  // `warn` runs on another thread if a lost rank or a drain is about to end this process.
+  void before_ending(std::function<void()> warn);
 
   // Ends every rank at once. For failures in the middle of a step, which the others cannot be told of.
   // `clean_up` runs first, and may hang.
@@ -59,14 +80,22 @@ class Job {
  private:
   struct Failure;
 
+  // Collective.
+  void require_one_version();
+  void start_heartbeats();
   // Logs the error once for the whole job and returns the exit code. If the other ranks do not know of it,
   // this aborts.
   int give_up(const std::exception& error);
   // Collective. The exit code is 0 if no rank failed.
   Failure first_failure(const std::function<void()>& action);
 
+  JobOptions options_;
+  std::unique_ptr<Monitor> monitor_;  // outlives MPI, whose end also waits for every rank
+  std::unique_ptr<StartDeadline> start_deadline_;
   std::unique_ptr<MpiWorld> mpi_;
   std::unique_ptr<Communicator> everyone_;
+  std::vector<std::string> hosts_;
+  std::string interface_;
   bool has_failed_together_ = false;
 };
 

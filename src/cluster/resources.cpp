@@ -1,92 +1,142 @@
 #include "cluster/resources.h"
 
+#include <fmt/core.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
-#include <limits>
-#include <map>
-#include <numeric>
-#include <string>
+#include <set>
+#include <vector>
+
+#include "plan/cluster.h"
 
 namespace shoal {
 namespace {
 
-// "<quota> <period>" in microseconds, or "max <period>".
-double read_cpu_quota() {
-  double quota = 0;
-  double period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
-  return period > 0 ? quota / period : 0;
+constexpr int64_t kKibibyte = 1024;
+
+std::string first_word_of(const Path& path) {
+  std::string word;
+  std::ifstream(path) >> word;
+  return word;
 }
 
-int64_t read_available_bytes() {
-  std::ifstream memory("/proc/meminfo");
-  for (std::string word; memory >> word;) {
-    if (int64_t kibibytes = 0; word == "MemAvailable:" && memory >> kibibytes) return kibibytes * 1024;
+RankResources::Allowances tightest_of(std::vector<Allowance> all) {
+  RankResources::Allowances tightest = {};
+  std::ranges::sort(all, {}, &Allowance::amount);
+  std::copy_n(all.begin(), std::min(all.size(), tightest.size()), tightest.begin());
+  return tightest;
+}
+
+int count_cores(const std::bitset<1024>& cpus) {
+  std::set<std::string> cores;
+  for (size_t cpu = 0; cpu < cpus.size(); ++cpu) {
+    if (!cpus[cpu]) continue;
+    const std::string siblings =
+        first_word_of(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
+    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+  }
+  return static_cast<int>(cores.size());
+}
+
+// The ranks of one machine, which divide evenly whatever several of them may use.
+class Neighbours {
+ public:
+  Neighbours(std::span<const RankResources> ranks, int rank) : mine_(ranks[rank]) {
+    for (const RankResources& other : ranks) {
+      if (other.machine == mine_.machine) all_.push_back(&other);
+    }
+  }
+
+  double count() const { return static_cast<double>(all_.size()); }
+  double count_if(auto condition) const {
+    return static_cast<double>(std::ranges::count_if(all_, [&](const RankResources* it) { return condition(*it); }));
+  }
+
+  double limit(double share, RankResources::Allowances RankResources::* limits) const {
+    for (const Allowance& allowance : mine_.*limits) {
+      if (allowance.group == 0) continue;
+      const double members = count_if([&](const RankResources& other) {
+        return std::ranges::count(other.*limits, allowance.group, &Allowance::group) > 0;
+      });
+      share = std::min(share, allowance.amount / members);
+    }
+    return share;
+  }
+
+ private:
+  const RankResources& mine_;
+  std::vector<const RankResources*> all_;
+};
+
+}  // namespace
+
+std::string host_name() {
+  std::array<char, 256> name = {};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+uint64_t machine_id() {
+  const std::string boot = first_word_of("/proc/sys/kernel/random/boot_id");
+  return std::hash<std::string>()(boot.empty() ? host_name() : boot);
+}
+
+int64_t read_field(const Path& path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string word; file >> word;) {
+    if (int64_t value = 0; word == key && file >> value) return value;
   }
   return 0;
 }
 
-}  // namespace
-
 RankResources RankResources::of_this_process() {
-  RankResources mine = {.cpu_quota = read_cpu_quota(), .available_bytes = read_available_bytes()};
-  gethostname(mine.host.data(), mine.host.size() - 1);
+  const CgroupLimits limits = CgroupLimits::read();
+  RankResources mine = {.machine = machine_id(),
+                        .available_bytes = read_field("/proc/meminfo", "MemAvailable:") * kKibibyte,
+                        .memory_limits = tightest_of(limits.memory),
+                        .cpu_limits = tightest_of(limits.cpus),
+                        .machine_cpus = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))};
   cpu_set_t mask = {};
   if (sched_getaffinity(0, sizeof(mask), &mask) == 0) {
     for (size_t cpu = 0; cpu < mine.cpus.size(); ++cpu) mine.cpus[cpu] = CPU_ISSET(cpu, &mask);
   }
+  mine.cores = count_cores(mine.cpus);
   return mine;
 }
 
-int thread_share(std::span<const RankResources> ranks, int rank) {
-  const RankResources& mine = ranks[rank];
-  const auto count_neighbours = [&](auto condition) {
-    return static_cast<double>(std::ranges::count_if(
-        ranks, [&](const RankResources& other) { return other.host == mine.host && condition(other); }));
-  };
+double cpu_share(std::span<const RankResources> ranks, int rank) {
+  const Neighbours neighbours(ranks, rank);
   double share = 0;
-  for (size_t cpu = 0; cpu < mine.cpus.size(); ++cpu) {
-    if (mine.cpus[cpu]) {
-      share += 1 / count_neighbours([&](const RankResources& other) { return other.cpus[cpu]; });
+  for (size_t cpu = 0; cpu < ranks[rank].cpus.size(); ++cpu) {
+    if (ranks[rank].cpus[cpu]) {
+      share += 1 / neighbours.count_if([&](const RankResources& other) { return other.cpus[cpu]; });
     }
   }
-  if (mine.cpu_quota > 0) {
-    share = std::min(share, mine.cpu_quota / count_neighbours([](const RankResources&) { return true; }));
-  }
+  return neighbours.limit(share > 0 ? share : 1, &RankResources::cpu_limits);
+}
+
+int thread_share(std::span<const RankResources> ranks, int rank) {
   constexpr double kRoundingSlack = 1e-6;
-  return std::max(static_cast<int>(share + kRoundingSlack), 1);
+  return std::max(static_cast<int>(cpu_share(ranks, rank) + kRoundingSlack), 1);
 }
 
-int local_rank(std::span<const RankResources> ranks, int rank) {
-  return static_cast<int>(std::ranges::count(ranks.first(rank), ranks[rank].host, &RankResources::host));
-}
-
-Cluster describe_cluster(std::span<const RankResources> ranks) {
-  std::map<std::string_view, int> ranks_on_host;
-  for (const RankResources& rank : ranks) ++ranks_on_host[rank.host.data()];
-  Cluster cluster = {.ranks = static_cast<int>(ranks.size()), .ranks_per_node = 0};
-  for (const RankResources& rank : ranks) {
-    const int neighbours = ranks_on_host[rank.host.data()];
-    cluster.ranks_per_node = std::gcd(cluster.ranks_per_node, neighbours);
-    const int64_t share = rank.available_bytes / neighbours;
-    if (share > 0) cluster.memory_per_rank = std::min(cluster.memory_per_rank.value_or(share), share);
-  }
-  return cluster;
+int64_t memory_share(std::span<const RankResources> ranks, int rank) {
+  const Neighbours neighbours(ranks, rank);
+  const int64_t available = ranks[rank].available_bytes;
+  const double share =
+      available > 0 ? static_cast<double>(available) / neighbours.count() : static_cast<double>(kUnlimitedMemory);
+  return static_cast<int64_t>(neighbours.limit(share, &RankResources::memory_limits));
 }
 
 int count_users(std::span<const GpuState> gpus, const GpuState& gpu) {
   return static_cast<int>(std::ranges::count(gpus, gpu.uuid, &GpuState::uuid));
 }
 
-int64_t gpu_memory_per_rank(std::span<const GpuState> gpus, double utilization) {
-  int64_t least = std::numeric_limits<int64_t>::max();
-  for (const GpuState& gpu : gpus) {
-    least = std::min(least, gpu.free_bytes / std::max(count_users(gpus, gpu), 1));
-  }
-  return static_cast<int64_t>(static_cast<double>(least) * utilization);
+ProcessUsage ProcessUsage::now() {
+  return {read_field("/proc/self/io", "read_bytes:"), read_field("/proc/self/status", "VmHWM:") * kKibibyte,
+          read_field("/proc/self/status", "RssAnon:") * kKibibyte};
 }
 
 }  // namespace shoal

@@ -4,34 +4,53 @@
 #include <bitset>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "backend/backend.h"
-#include "plan/plan.h"
+#include "cluster/cgroups.h"
 
 namespace shoal {
 
+std::string host_name();
+// Equal for processes under one running kernel, whatever their containers and host names.
+uint64_t machine_id();
+// The number after `key` in a file such as /proc/meminfo; 0 if there is none.
+int64_t read_field(const Path& path, std::string_view key);
+
 // What one rank sees of its machine. Plain bytes, so that ranks can exchange it.
 struct RankResources {
+  // The tightest few. A slot whose group is 0 is unused.
+  using Allowances = std::array<Allowance, 4>;
+
   static RankResources of_this_process();
 
-  std::array<char, 72> host = {};
+  uint64_t machine = 0;
   std::bitset<1024> cpus;       // the affinity mask
-  double cpu_quota = 0;         // in CPUs, if a container limits the node's ranks together; else 0
-  int64_t available_bytes = 0;  // on the node; 0 if unknown
+  int64_t available_bytes = 0;  // on the machine; 0 if unknown
+  Allowances memory_limits = {};
+  Allowances cpu_limits = {};
+  int cores = 0;  // that the mask touches
+  int machine_cpus = 0;
 };
 
-// A rank's fair number of threads: each CPU of its mask counts in part if other ranks may use it too.
+// A rank's fair number of CPUs: each of its mask counts in part if other ranks may use it too.
+double cpu_share(std::span<const RankResources> ranks, int rank);
+// That, rounded down, and at least one.
 int thread_share(std::span<const RankResources> ranks, int rank);
-
-// The rank's number among those of its node.
-int local_rank(std::span<const RankResources> ranks, int rank);
-
-// With each node's memory divided among its ranks, and the poorest rank deciding.
-Cluster describe_cluster(std::span<const RankResources> ranks);
+// Its even part of the machine's free memory, or of a control group's if that is less.
+int64_t memory_share(std::span<const RankResources> ranks, int rank);
 
 // How many ranks use the same GPU as `gpu`.
 int count_users(std::span<const GpuState> gpus, const GpuState& gpu);
-// The same part of each rank's GPU, divided among its users, with the poorest rank deciding.
-int64_t gpu_memory_per_rank(std::span<const GpuState> gpus, double utilization);
+
+// What this process has used so far.
+struct ProcessUsage {
+  static ProcessUsage now();
+
+  int64_t disk_bytes = 0;  // read from storage, rather than found in the page cache
+  int64_t peak_resident_bytes = 0;
+  int64_t anonymous_bytes = 0;  // resident, and no file's pages
+};
 
 }  // namespace shoal

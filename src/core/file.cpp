@@ -77,9 +77,9 @@ size_t File::read_some(std::span<char> bytes) const {
   return transfer(*this, "read", [&] { return ::read(descriptor_, bytes.data(), bytes.size()); });
 }
 
-bool File::can_read_without_waiting() const {
+bool File::can_read_within(std::chrono::milliseconds patience) const {
   pollfd request = {.fd = descriptor_, .events = POLLIN};
-  return poll(&request, 1, 0) > 0;
+  return poll(&request, 1, static_cast<int>(patience.count())) > 0;
 }
 
 void File::write(std::span<const std::byte> bytes) const {
@@ -89,8 +89,27 @@ void File::write(std::span<const std::byte> bytes) const {
   }
 }
 
-void File::truncate() const {
-  if (S_ISREG(status_of(*this).st_mode)) transfer(*this, "write", [&] { return ftruncate(descriptor_, 0); });
+void File::write_at(int64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const size_t count =
+        transfer(*this, "write", [&] { return pwrite(descriptor_, bytes.data(), bytes.size(), offset); });
+    offset += static_cast<int64_t>(count);
+    bytes = bytes.subspan(count);
+  }
+}
+
+void File::truncate(int64_t size) const {
+  if (!S_ISREG(status_of(*this).st_mode)) return;
+  transfer(*this, "write", [&] { return ftruncate(descriptor_, size); });
+  transfer(*this, "write", [&] { return lseek(descriptor_, size, SEEK_SET); });
+}
+
+void File::allocate(int64_t size) const {
+  transfer(*this, "write", [&] { return fallocate(descriptor_, 0, 0, size) == 0 || errno == EOPNOTSUPP ? 0 : -1; });
+}
+
+void File::sync() const {
+  transfer(*this, "write", [&] { return fdatasync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
 }
 
 void File::close() {
@@ -119,7 +138,27 @@ void write_file(const Path& path, std::string_view contents) {
   File file = File::open_for_writing(path);
   file.truncate();
   file.write(contents);
+  file.sync();
   file.close();
+}
+
+void replace_file(const Path& path, std::string_view contents) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (path_exists(path) && !fs::is_regular_file(path, error)) {
+    write_file(path, contents);
+    return;
+  }
+  const Path target = path_exists(path) ? fs::canonical(path) : path;
+  const Path partial = fmt::format("{}.partial-{}", target.string(), getpid());
+  try {
+    write_file(partial, contents);
+    fs::rename(partial, target);
+  } catch (const std::exception&) {
+    const std::string cause = system_error_text();
+    fs::remove(partial, error);
+    fail("{}: cannot write: {}", path.string(), cause);
+  }
 }
 
 }  // namespace shoal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -32,12 +33,17 @@ class File {
   void read_at(int64_t offset, std::span<std::byte> bytes) const;
   // Reads what is available, waiting for at least one byte. Returns 0 at the end.
   size_t read_some(std::span<char> bytes) const;
-  bool can_read_without_waiting() const;
+  bool can_read_within(std::chrono::milliseconds patience) const;
 
   void write(std::span<const std::byte> bytes) const;
   void write(std::string_view text) const { write(std::as_bytes(std::span(text))); }
-  // Empties a regular file; leaves pipes and terminals alone.
-  void truncate() const;
+  void write_at(int64_t offset, std::span<const std::byte> bytes) const;
+  // Cuts a regular file to `size`, and writes on from there. Leaves pipes and terminals alone.
+  void truncate(int64_t size = 0) const;
+  // Claims the disk space at once, if the file system can.
+  void allocate(int64_t size) const;
+  // Returns once what was written would survive a crash of the machine.
+  void sync() const;
   // Closes the file and reports a delayed write error, as network file systems give.
   void close();
 
@@ -52,5 +58,7 @@ class File {
 bool path_exists(const Path& path);
 std::string read_file(const Path& path);
 void write_file(const Path& path, std::string_view contents);
+// Readers see the old contents or the new, whatever happens. Pipes and devices are simply written to.
+void replace_file(const Path& path, std::string_view contents);
 
 }  // namespace shoal

@@ -61,6 +61,8 @@ std::string to_text(const OrderedJson& value, int indent) {
   return value.dump(indent, ' ', /*ensure_ascii=*/false, OrderedJson::error_handler_t::replace);
 }
 
+std::string as_json_string(const std::string& text) { return to_text(text); }
+
 JsonObject::JsonObject(std::shared_ptr<const Json> value, std::string origin, std::string key_prefix)
     : value_(std::move(value)), origin_(std::move(origin)), key_prefix_(std::move(key_prefix)) {}
 

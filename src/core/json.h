@@ -23,6 +23,9 @@ Json parse_json(std::string_view text, std::string_view origin);
 // One line, or indented when `indent` is positive. Invalid UTF-8 becomes U+FFFD.
 std::string to_text(const OrderedJson& value, int indent = -1);
 
+// The same for a string.
+std::string as_json_string(const std::string& text);
+
 // Typed reading of a JSON object, with errors that name its origin and the key. A null counts as absent.
 // Cheap to copy. It also spares its users nlohmann's heavy header.
 class JsonObject {

@@ -33,4 +33,9 @@ void log_line(LogLevel level, std::string_view text) {
   }
 }
 
+void log_last_line(std::string_view text) {
+  if (!text.empty()) log_line(LogLevel::error, text);
+  logger().set_level(spdlog::level::off);
+}
+
 }  // namespace shoal

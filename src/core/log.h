@@ -13,6 +13,9 @@ enum class LogLevel : uint8_t { info, warning, error };
 // Writes one line to standard error.
 void log_line(LogLevel level, std::string_view text);
 
+// An error, unless it is empty, after which nothing more is written, for a process that is about to be ended.
+void log_last_line(std::string_view text);
+
 template <typename... Args>
 void log_info(fmt::format_string<Args...> message, Args&&... args) {
   log_line(LogLevel::info, fmt::format(message, std::forward<Args>(args)...));

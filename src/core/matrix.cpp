@@ -18,6 +18,15 @@ float decode_scale(const MatrixPiece& piece, int64_t row, int64_t index) {
 
 }  // namespace
 
+BlockScales BlockScales::for_window(int64_t first, int64_t stride, Memory window_scales) const {
+  BlockScales blocks = {levels, span, std::move(window_scales), nested};
+  if (blocks.nested) {
+    blocks.nested->first_index = first / span;
+    blocks.nested->row_step = stride / span;
+  }
+  return blocks;
+}
+
 const BlockScales& MatrixPiece::block_scales() const {
   if (!quantized) throw_broken_invariant("a 4-bit piece", std::source_location::current());
   return *quantized;

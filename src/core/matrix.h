@@ -35,7 +35,13 @@ struct BlockScales {
   int64_t span = kBlockValues;  // values that share a scale: 32 or 64
   Memory scales;                // [rows][width / span]: float, or uint8 codes if nested
   std::optional<NestedScales> nested;
+
+  // These tables, for rows that start at value `first` of the whole tensor and lie `stride` apart.
+  BlockScales for_window(int64_t first, int64_t stride, Memory window_scales) const;
 };
+
+// Longer blocks are held as blocks of kBlockValues that repeat their scale.
+constexpr int64_t span_of(int64_t block_size) { return std::min(block_size, kBlockValues); }
 
 // Rows of a weight matrix in the one form that kernels see.
 struct MatrixPiece {

@@ -21,6 +21,7 @@ struct Storage {
   DType dtype = DType::f32;  // if not quantized
   std::optional<Quantization> quantization;
   std::vector<std::string> files;  // empty if only the configuration is known
+  bool is_quantized_at_load = false;
 };
 
 }  // namespace shoal

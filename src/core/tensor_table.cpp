@@ -2,14 +2,37 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 
 namespace shoal {
 
+Shard Shard::weighted(int index, const std::vector<int64_t>& weights) {
+  Shard shard = {index, static_cast<int>(weights.size())};
+  if (std::ranges::adjacent_find(weights, std::not_equal_to()) == weights.end()) return shard;
+  shard.weight_before.resize(weights.size() + 1);
+  std::partial_sum(weights.begin(), weights.end(), shard.weight_before.begin() + 1);
+  return shard;
+}
+
+int64_t Shard::widest_share(int64_t things) const {
+  if (weight_before.empty()) return ceil_div(things, count);
+  int64_t heaviest = 0;
+  for (int rank = 0; rank < count; ++rank) {
+    heaviest = std::max(heaviest, weight_before[rank + 1] - weight_before[rank]);
+  }
+  return ceil_div(things * heaviest, weight_before.back());
+}
+
 Range Shard::units_of(const Partition& partition) const {
   if (partition.unit == 0) return {0, 1};
-  const Range readers = deal(ceil_div(partition.size, partition.unit) * partition.readers, count, index);
+  const int64_t all = ceil_div(partition.size, partition.unit) * partition.readers;
+  const auto cut_before = [&](int rank) { 
+    return ((all * weight_before[rank]) + (weight_before.back() / 2)) / weight_before.back();
+  };
+  const Range readers =
+      weight_before.empty() ? deal(all, count, index) : Range{cut_before(index), cut_before(index + 1)};
   const int64_t first = readers.begin / partition.readers;
   return {first, readers.empty() ? first : ceil_div(readers.end, partition.readers)};
 }
@@ -18,6 +41,15 @@ Range Shard::share_of(const Partition& partition) const {
   if (partition.unit == 0) return {0, partition.size};
   const Range units = units_of(partition);
   return {units.begin * partition.unit, std::min(units.end * partition.unit, partition.size)};
+}
+
+std::string Division::file_of(int place) const {
+  return fmt::format("rank-{:05}-of-{:05}.safetensors", place, ranks());
+}
+
+Stage Division::stage_of(int place) const {
+  const int stage = place / tp();
+  return {stages[stage].layers, stage == 0, stage == pp() - 1};
 }
 
 bool Site::is_in(const Stage& stage) const {

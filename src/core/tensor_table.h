@@ -27,9 +27,16 @@ struct Partition {
 
 // A rank's place in its tensor-parallel group.
 struct Shard {
+  // In a group whose shares are in proportion to `weights`.
+  static Shard weighted(int index, const std::vector<int64_t>& weights);
+
   int index = 0;
   int count = 1;
+  std::vector<int64_t> weight_before;  // for each rank, and then the sum; empty if all weigh the same
 
+  Shard peer(int other) const { return {other, count, weight_before}; }
+  // No rank's share of `count` single things is larger.
+  int64_t widest_share(int64_t things) const;
   // Shares are uneven in general, and may be empty.
   Range share_of(const Partition& partition) const;
   // The same, counted in units.
@@ -41,6 +48,25 @@ struct Stage {
   Range layers;
   bool is_first = true;
   bool is_last = true;
+};
+
+// A stage's layers, and the weights of its ranks' shares.
+struct StageShare {
+  Range layers;
+  std::vector<int64_t> weights;
+};
+
+// How one copy of a model is divided among tp x pp ranks, which are counted stage by stage.
+struct Division {
+  std::vector<StageShare> stages;
+
+  int tp() const { return static_cast<int>(stages.front().weights.size()); }
+  int pp() const { return static_cast<int>(stages.size()); }
+  int ranks() const { return tp() * pp(); }
+  // Of a pre-split checkpoint.
+  std::string file_of(int place) const;
+  Stage stage_of(int place) const;
+  Shard shard_of(int place) const { return Shard::weighted(place % tp(), stages[place / tp()].weights); }
 };
 
 // Where in the model something is used, which decides the stage that holds it.

@@ -1,8 +1,5 @@
 #include "engine/channel.h"
 
-#include "comm/backoff.h"
-#include "engine/wire.h"
-
 namespace shoal {
 
 template <typename T>
@@ -15,9 +12,10 @@ void Channel::Queue<T>::push(T item) {
 }
 
 template <typename T>
-bool Channel::Queue<T>::has_item() {
-  const std::lock_guard lock(mutex_);
-  return !items_.empty();
+bool Channel::Queue<T>::has_item_within(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  const auto has_item = [&] { return !items_.empty(); };
+  return patience.count() == 0 ? has_item() : pushed_.wait_for(lock, patience, has_item);
 }
 
 template <typename T>
@@ -29,42 +27,63 @@ T Channel::Queue<T>::pop() {
   return item;
 }
 
-Channel::Channel(Job& job, const Layout& layout)
-    : rank_(job.rank()), layout_(layout), steps_(job.open_mailbox()), results_(job.open_mailbox()) {}
-
-void Channel::broadcast(std::optional<Step> step) {
-  const auto post = [&](Range ranks, bool with_images) {
-    if (ranks.empty()) return;
-    const auto message = std::make_shared<const Mailbox::Message>(encode_step(step, with_images));
-    for (int64_t rank = ranks.begin; rank < ranks.end; ++rank) steps_->post(message, static_cast<int>(rank));
-  };
-  post({1, layout_.tp}, /*with_images=*/true);
-  post({layout_.tp, int64_t{layout_.tp} * layout_.pp}, /*with_images=*/false);
-  local_steps_.push(std::move(step));
-}
-
-void Channel::send_step(Step step) {
-  ++steps_in_flight_;
-  broadcast(std::move(step));
-}
-
-StepResult Channel::await_result() {
-  --steps_in_flight_;
-  const bool is_local = layout_.pp == 1;
-  // MPI moves a message only while someone polls, so this thread may sleep for good only once all have left.
-  for (const Backoff backoff;; backoff.pause()) {
-    const bool is_flushed = steps_ == nullptr || steps_->flush();
-    if (is_local) {
-      if (is_flushed || local_results_.has_item()) return local_results_.pop();
-    } else if (const std::optional<Mailbox::Message> message = results_->try_receive()) {
-      return decode_result(*message);
-    }
+Channel::Channel(Job& job, const Plan& plan)
+    : rank_(job.rank()),
+      own_replica_(plan.ranks[rank_].replica),
+      are_results_local_(plan.layout.pp == 1 && plan.layout.dp == 1),
+      replicas_(plan.layout.dp),
+      steps_(job.open_mailbox()),
+      results_(job.open_mailbox()) {
+  for (const RankPlan& rank : std::span(plan.ranks).subspan(1)) {
+    Replica& replica = replicas_[rank.replica];
+    (rank.stage.is_first ? replica.first_stage : replica.later_stages).push_back(rank.rank);
   }
 }
 
+void Channel::broadcast(int replica, std::optional<Step> step) {
+  const auto post = [&](const std::vector<int>& ranks, bool with_images) {
+    if (ranks.empty()) return;
+    const auto message = std::make_shared<const Mailbox::Message>(encode_step(step, with_images));
+    for (const int rank : ranks) steps_->post(message, rank);
+  };
+  post(replicas_[replica].first_stage, /*with_images=*/true);
+  post(replicas_[replica].later_stages, /*with_images=*/false);
+  if (replica == own_replica_) local_steps_.push(std::move(step));
+}
+
+void Channel::send_step(int replica, Step step) {
+  ++replicas_[replica].steps_in_flight;
+  result_wait_ = Backoff();
+  broadcast(replica, std::move(step));
+}
+
+// MPI moves a message only while someone polls, so this thread may sleep on the queue only once all have left.
+std::optional<ReplicaResult> Channel::poll_result(std::chrono::milliseconds patience) {
+  const bool may_sleep = (steps_ == nullptr || steps_->flush()) && are_results_local_;
+  if (local_results_.has_item_within(may_sleep ? patience : std::chrono::milliseconds(0))) {
+    return local_results_.pop();
+  }
+  const std::optional<Mailbox::Message> message = are_results_local_ ? std::nullopt : results_->try_receive();
+  return message ? std::optional(decode_result(*message)) : std::nullopt;
+}
+
+std::optional<ReplicaResult> Channel::await_result(std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  for (; std::chrono::steady_clock::now() < deadline; result_wait_.pause()) {
+    if (std::optional<ReplicaResult> result = poll_result(patience)) {
+      --replicas_[result->replica].steps_in_flight;
+      result_wait_ = Backoff();
+      return result;
+    }
+  }
+  return std::nullopt;
+}
+
 void Channel::close() {
-  while (steps_in_flight_ > 0) await_result();
-  broadcast(std::nullopt);
+  for (int replica = 0; replica < std::ssize(replicas_); ++replica) {
+    while (steps_in_flight(replica) > 0) await_result(std::chrono::seconds(1));
+    broadcast(replica, std::nullopt);
+  }
   if (steps_ != nullptr) wait_until([&] { return steps_->flush(); });
 }
 
@@ -81,10 +100,11 @@ std::optional<Step> Channel::await_step() {
 }
 
 void Channel::send_result(StepResult result) {
+  ReplicaResult labelled = {own_replica_, std::move(result)};
   if (rank_ == 0) {
-    local_results_.push(std::move(result));
+    local_results_.push(std::move(labelled));
   } else {
-    results_->post(std::make_shared<const Mailbox::Message>(encode_result(result)), 0);
+    results_->post(std::make_shared<const Mailbox::Message>(encode_result(labelled)), 0);
   }
 }
 

@@ -1,29 +1,34 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "cluster/job.h"
+#include "comm/backoff.h"
 #include "core/step.h"
+#include "engine/wire.h"
 #include "plan/plan.h"
 
 namespace shoal {
 
-// Carries steps from the coordinator to every worker, and results back from the last stage's first rank.
-// Sending never blocks, since a blocking send could close a cycle with the pipeline's own; waiting sleeps.
-// Between rank 0's two threads it is a queue.
+// Carries steps from the coordinator to the workers of a replica, and results back from the first rank of its
+// last stage. Sending never blocks, since a blocking send could close a cycle with the pipeline's own; waiting
+// sleeps. Between rank 0's two threads it is a queue.
 class Channel {
  public:
   // Collective.
-  Channel(Job& job, const Layout& layout);
+  Channel(Job& job, const Plan& plan);
 
-  // For the coordinator's thread. Results come in the order of their steps.
-  void send_step(Step step);
-  int64_t steps_in_flight() const { return steps_in_flight_; }
-  StepResult await_result();
+  // For the coordinator's thread. A replica's results come in the order of its steps.
+  void send_step(int replica, Step step);
+  int64_t steps_in_flight(int replica) const { return replicas_[replica].steps_in_flight; }
+  // Absent if none comes in time.
+  std::optional<ReplicaResult> await_result(std::chrono::milliseconds patience);
   // Lets the steps in flight finish, then stops the workers.
   void close();
 
@@ -36,7 +41,7 @@ class Channel {
   class Queue {
    public:
     void push(T item);
-    bool has_item();
+    bool has_item_within(std::chrono::milliseconds patience);
     T pop();  // waits for an item
 
    private:
@@ -45,15 +50,25 @@ class Channel {
     std::deque<T> items_;
   };
 
-  void broadcast(std::optional<Step> step);
+  // Its ranks, but for rank 0.
+  struct Replica {
+    std::vector<int> first_stage;
+    std::vector<int> later_stages;
+    int64_t steps_in_flight = 0;
+  };
+
+  void broadcast(int replica, std::optional<Step> step);
+  std::optional<ReplicaResult> poll_result(std::chrono::milliseconds patience);
 
   int rank_;
-  Layout layout_;
+  int own_replica_;
+  bool are_results_local_;
+  std::vector<Replica> replicas_;
   std::unique_ptr<Mailbox> steps_;  // both null in a job of one rank
   std::unique_ptr<Mailbox> results_;
   Queue<std::optional<Step>> local_steps_;
-  Queue<StepResult> local_results_;
-  int64_t steps_in_flight_ = 0;
+  Queue<ReplicaResult> local_results_;
+  Backoff result_wait_;  // since a step last left or came back
 };
 
 }  // namespace shoal

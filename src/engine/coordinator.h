@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <string_view>
+#include <vector>
 
 #include "engine/channel.h"
 #include "engine/frontend.h"
@@ -22,11 +23,12 @@ class Coordinator {
   Coordinator(Channel& channel, const Plan& plan);
 
   bool is_idle() const { return active_.empty(); }
-  bool wants_requests() const { return scheduler_.wants_requests(); }
+  bool wants_requests() const;
 
+  // To the least busy replica, so a slow one takes fewer.
   void submit(PreparedRequest request, Callbacks callbacks);
-  // Sends out what steps it can, then waits for the oldest and hands on its tokens. Not to be called when
-  // idle.
+  // Sends out what steps it can, then waits a moment for a result and hands on its tokens. Not to be called
+  // when idle.
   void advance();
   // Advances until idle.
   void finish();
@@ -37,11 +39,11 @@ class Coordinator {
     Callbacks callbacks;
   };
 
-  void accept(const Sample& sample);
+  void accept(const Sample& sample, Scheduler& scheduler);
 
   Channel& channel_;
   int max_steps_in_flight_;
-  Scheduler scheduler_;
+  std::vector<Scheduler> schedulers_;  // by replica
   std::map<int64_t, Active> active_;
   int64_t next_id_ = 0;
 };

@@ -66,18 +66,18 @@ Sample conclude(const SampleRequest& request, uint64_t noise_key, const std::vec
 
 }  // namespace
 
-Sampler::Sampler(Device& device, Shard shard, int64_t vocabulary_size, int64_t max_rows)
+Sampler::Sampler(Device& device, const Shard& shard, int64_t vocabulary_size, int64_t max_rows)
     : shard_(shard),
       vocabulary_size_(vocabulary_size),
       max_rows_(max_rows),
-      widest_share_(ceil_div(vocabulary_size, shard.count)),
+      widest_share_(shard.widest_share(vocabulary_size)),
       logits_(device.allocate(max_rows * widest_share_ * kFloatBytes)),
       queries_(device.allocate(max_rows * int64_t{sizeof(LogitQuery)})),
       report_(device.allocate(report_bytes(max_rows, kMaxCandidates))),
       gathered_(device.allocate(shard.count * std::max(report_.size(), widest_share_ * kFloatBytes))) {}
 
 Range Sampler::share_of(int index) const {
-  return Shard{index, shard_.count}.share_of(Partition::singly(vocabulary_size_));
+  return shard_.peer(index).share_of(Partition::singly(vocabulary_size_));
 }
 
 Tensor Sampler::logits(int64_t rows) const {

@@ -14,7 +14,7 @@ namespace shoal {
 // best few tokens; a whole row travels only if a request's settings need it.
 class Sampler {
  public:
-  Sampler(Device& device, Shard shard, int64_t vocabulary_size, int64_t max_rows);
+  Sampler(Device& device, const Shard& shard, int64_t vocabulary_size, int64_t max_rows);
 
   int64_t max_rows() const { return max_rows_; }
   // Where the rank's logits for `rows` requests are to be put.

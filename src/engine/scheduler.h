@@ -29,6 +29,7 @@ class Scheduler {
 
   // Whether one more request could start soon. Requests hold their pictures, so they are best added late.
   bool wants_requests() const;
+  int64_t sequence_count() const { return std::ssize(sequences_); }
   int64_t free_pages() const { return limits_.kv_pages - next_new_page_ + std::ssize(returned_pages_); }
 
   // Ids must rise.

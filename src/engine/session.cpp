@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <thread>
 
+#include "checkpoint/fingerprint.h"
 #include "checkpoint/hub.h"
-#include "checkpoint/inventory.h"
+#include "checkpoint/quantize.h"
+#include "cluster/agreement.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
@@ -18,19 +20,38 @@ Session::Session(Job& job, const EngineOptions& options)
     : job_(job), options_(options), hardware_(Hardware::choose(job, options)) {
   job.together([&] {
     if (hardware_.gpu != nullptr) free_gpu_bytes_ = hardware_.gpu->state().free_bytes;
-    checkpoint_ = std::make_unique<const Checkpoint>(options.model);
-    model_ = describe_model({checkpoint_->config(), checkpoint_->folder(), options.max_crops});
-    Inventory inventory = take_inventory(*checkpoint_, model_->description().tensors, options.quantize);
-    checkpoint_->require_weights();
-    require_complete(*checkpoint_, inventory);
-    storage_ = std::move(inventory.storage);
-    plan_ = make_plan(model_->description(), storage_, hardware_.cluster, options);
+    opened_ = std::make_unique<const OpenedModel>(options);
+    // Missing weights are the better message than too little memory for them.
+    if (!checkpoint().split()) checkpoint().require_weights();
+    plan_ = opened_->place_on(hardware_.cluster, options);
+    slices_ = open_slices(checkpoint(), opened_->share_of(mine()), mine().place(), hardware_.threads);
     if (job.rank() != 0) return;
-    const Path tokenizer =
-        options.tokenizer ? resolve_model_folder(*options.tokenizer) : checkpoint_->folder();
+    const Path tokenizer = options.tokenizer ? resolve_model_folder(*options.tokenizer) : checkpoint().folder();
     frontend_ =
-        std::make_unique<const Frontend>(*model_, *checkpoint_, tokenizer, plan_.limits.max_model_len);
+        std::make_unique<const Frontend>(*opened_->model, checkpoint(), tokenizer, plan_.limits.max_model_len);
   });
+  require_agreement_on_model();
+  job.before_ending([this] { hardware_.backend->interrupt(); });
+}
+
+Session::~Session() { job_.before_ending(nullptr); }
+
+void Session::require_agreement_on_model() {
+  if (job_.size() == 1) return;
+  Fingerprint fingerprint;
+  job_.together([&] { fingerprint = take_fingerprint(checkpoint(), mine().files); });
+  require_agreement(job_, fingerprint, fmt::format("every node needs the same checkpoint as {}", options_.model));
+
+  const auto [tp, pp, dp] = plan_.layout;
+  const auto [context, sequences, step_tokens, pages] = plan_.limits;
+  require_agreement(job_,
+                    {{"--precision", std::to_string(static_cast<int>(options_.precision))},
+                     {"--quantize", options_.quantize ? std::string(name_of(*options_.quantize)) : ""},
+                     {"--max-crops", std::to_string(options_.max_crops.value_or(0))},
+                     {"--enforce-eager", options_.enforce_eager ? "on" : "off"},
+                     {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
+                     {"their limits", fmt::format("{} {} {} {}", context, sequences, step_tokens, pages)}},
+                    kSameFlagsCure);
 }
 
 int64_t Session::measure_gpu_use() const {
@@ -38,10 +59,12 @@ int64_t Session::measure_gpu_use() const {
 }
 
 void Session::log_start(const Device& device) const {
-  const ModelDescription& model = model_->description();
-  if (!hardware_.why_no_gpu.empty()) log_info("--device auto chose CPUs: {}", hardware_.why_no_gpu);
-  log_info("{} on {} (tp {}, pp {}); rank 0 is {}", model.family, counted(job_.size(), "rank"),
-           plan_.layout.tp, plan_.layout.pp, device.description());
+  const ModelDescription& model = opened_->model->description();
+  hardware_.log_choice();
+  const auto [tp, pp, dp] = plan_.layout;
+  log_info("{} on {} (tp {}, pp {}{}); rank 0 is {}", model.family, counted(job_.size(), "rank"), tp, pp,
+           dp > 1 ? fmt::format(", dp {}", dp) : "", device.description());
+  if (plan_.is_paged) log_warning("the weights exceed the memory, so every step reads them from disk again");
   if (plan_.limits.max_model_len < options_.max_model_len.value_or(model.max_positions)) {
     log_warning("memory allows a context of {} tokens, of the model's {}", plan_.limits.max_model_len,
                 model.max_positions);
@@ -49,36 +72,35 @@ void Session::log_start(const Device& device) const {
   const auto differs_from_flag = [&](const Storage& storage) {
     return options_.quantize && storage.quantization && storage.quantization->type != *options_.quantize;
   };
-  if (std::ranges::any_of(storage_, differs_from_flag)) {
+  if (std::ranges::any_of(opened_->storage, differs_from_flag)) {
     log_warning("the checkpoint is already 4-bit in another format, which --quantize leaves as it is");
   }
 }
 
 RankGroups Session::connect_groups() try {
-  const RankPlan& mine = plan_.ranks[job_.rank()];
-  return {hardware_.backend->connect(job_.split(mine.stage_index)),
-          hardware_.backend->connect(job_.split(mine.shard.index))};
+  const int stage = mine().stage_index;
+  const int index = mine().shard.index;
+  return {hardware_.backend->connect(job_.split((mine().replica * plan_.layout.pp) + stage, index)),
+          hardware_.backend->connect(job_.split((mine().replica * plan_.layout.tp) + index, stage))};
 } catch (const std::exception& error) {
   abort(error);
 }
 
 std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups) {
-  const RankPlan& mine = plan_.ranks[job_.rank()];
-  const TensorTable& table = model_->description().tensors;
-  const std::vector<Storage> held = held_storage(storage_, hardware_.cluster, options_.precision);
-  LoadProgress progress(mine.weight_bytes);
+  const TensorTable& table = slices_->share().table;
+  const std::vector<Storage> held = held_storage(opened_->storage, hardware_.cluster.has_gpus, options_.precision);
+  LoadProgress progress(mine().weight_bytes);
   std::unique_ptr<Worker> worker;
   job_.together([&] {
-    // A CPU uses weights where they are mapped, so there is no copying for reads to overlap with.
-    const std::unique_ptr<ReadAhead> read_ahead =
-        hardware_.gpu == nullptr ? nullptr
-                                 : std::make_unique<ReadAhead>(*checkpoint_, table, mine.stage, mine.shard);
-    Loader loader(*checkpoint_, table, storage_, mine.shard, device, hardware_.threads, [&](TensorId id) {
-      if (read_ahead != nullptr) read_ahead->note_loaded(id);
-      if (job_.rank() == 0) progress.add(slice_bytes(table[id], held[id], mine.shard));
+    const Stopwatch clock;
+    ReadAhead read_ahead(*slices_);
+    Loader loader(*slices_, device, [&](TensorId id) {
+      read_ahead.note_loaded(id);
+      if (job_.rank() == 0) progress.add(slice_bytes(table[id], held[id], mine().shard));
     });
-    worker = std::make_unique<Worker>(*model_, mine, plan_.limits, loader, device, groups);
+    worker = std::make_unique<Worker>(*opened_->model, mine(), plan_.limits, loader, device, groups);
     device.finish();
+    stats_ = {clock.seconds(), ProcessUsage::now().disk_bytes - earlier_disk_bytes_};
   });
   job_.on_rank_zero([&] {
     int64_t bytes = 0;
@@ -86,7 +108,7 @@ std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups) 
     progress.conclude(bytes);
     if (hardware_.gpu == nullptr) return;
     log_info("rank 0's GPU has {} in use; its plan is {}", format_bytes(measure_gpu_use()),
-             format_bytes(mine.total_bytes()));
+             format_bytes(mine().total_bytes()));
   });
   return worker;
 }
@@ -96,20 +118,19 @@ void Session::abort(const std::exception& error) {
 }
 
 void Session::run(const std::function<void(Coordinator&)>& drive) {
-  const RankPlan& mine = plan_.ranks[job_.rank()];
   std::unique_ptr<Device> device;
   job_.together([&] {
     device = hardware_.backend->make_device({.precision = options_.precision,
                                              .threads = hardware_.threads,
-                                             .scratch_bytes = mine.kernel_bytes,
-                                             .planned_bytes = mine.total_bytes(),
+                                             .scratch_bytes = mine().kernel_bytes,
+                                             .planned_bytes = mine().total_bytes(),
                                              .records = !options_.enforce_eager});
     if (job_.rank() == 0) log_start(*device);
   });
   const RankGroups groups = connect_groups();
   const std::unique_ptr<Worker> worker = load(*device, groups);
 
-  Channel channel(job_, plan_.layout);
+  Channel channel(job_, plan_);
   std::exception_ptr drive_error;
   std::thread coordinator_thread;
   if (job_.rank() == 0) {
@@ -125,7 +146,8 @@ void Session::run(const std::function<void(Coordinator&)>& drive) {
   }
   try {
     worker->serve(channel);
-    used_gpu_bytes_ = measure_gpu_use();
+    stats_.at_end = ProcessUsage::now();
+    stats_.gpu_bytes = measure_gpu_use();
   } catch (const std::exception& error) {
     abort(error);
   }

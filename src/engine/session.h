@@ -7,27 +7,42 @@
 #include "cluster/hardware.h"
 #include "engine/coordinator.h"
 #include "engine/frontend.h"
+#include "engine/opened_model.h"
 #include "engine/worker.h"
 #include "shoal/options.h"
 
 namespace shoal {
+
+// What a run cost one rank.
+struct RankStats {
+  double load_seconds = 0;
+  int64_t load_disk_bytes = 0;  // read from storage while it opened and loaded the model
+  ProcessUsage at_end;
+  int64_t gpu_bytes = 0;  // what its GPU gave out, to anyone, from the start to the last step
+};
 
 // A model on all ranks of a job. Both steps are collective, and fail on every rank alike.
 class Session {
  public:
   // Opens and checks the checkpoint and makes the plan. This is quick: no weight is read.
   Session(Job& job, const EngineOptions& options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
 
   // On rank 0 only. Requests can be prepared, and found bad, before the load.
   const Frontend& frontend() const { return *frontend_; }
   const Plan& plan() const { return plan_; }
-  // What the rank's GPU gave out, to anyone, from the start until `run` had served its last step.
-  int64_t used_gpu_bytes() const { return used_gpu_bytes_; }
+  const Checkpoint& checkpoint() const { return opened_->checkpoint; }
+  // Once `run` has returned.
+  const RankStats& stats() const { return stats_; }
 
   // Loads the weights and serves steps until `drive` returns, which rank 0 runs on a thread of its own.
   void run(const std::function<void(Coordinator&)>& drive);
 
  private:
+  const RankPlan& mine() const { return plan_.ranks[job_.rank()]; }
+  void require_agreement_on_model();
   int64_t measure_gpu_use() const;
   void log_start(const Device& device) const;
   RankGroups connect_groups();
@@ -39,11 +54,11 @@ class Session {
   EngineOptions options_;
   Hardware hardware_;
   int64_t free_gpu_bytes_ = 0;  // at the start
-  int64_t used_gpu_bytes_ = 0;
-  std::unique_ptr<const Checkpoint> checkpoint_;
-  std::unique_ptr<const Model> model_;
-  std::vector<Storage> storage_;
+  int64_t earlier_disk_bytes_ = ProcessUsage::now().disk_bytes;
+  RankStats stats_;
+  std::unique_ptr<const OpenedModel> opened_;
   Plan plan_;
+  std::unique_ptr<const SliceSource> slices_;
   std::unique_ptr<const Frontend> frontend_;
 };
 

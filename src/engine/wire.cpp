@@ -131,16 +131,16 @@ std::optional<Step> decode_step(const Mailbox::Message& message) {
   return step;
 }
 
-Mailbox::Message encode_result(const StepResult& result) {
+Mailbox::Message encode_result(const ReplicaResult& result) {
   Writer write;
-  write(result);
+  write(result.replica, result.samples);
   return write.take();
 }
 
-StepResult decode_result(const Mailbox::Message& message) {
-  StepResult result;
+ReplicaResult decode_result(const Mailbox::Message& message) {
+  ReplicaResult result;
   Reader read(message);
-  read(result);
+  read(result.replica, result.samples);
   return result;
 }
 

@@ -13,7 +13,12 @@ namespace shoal {
 Mailbox::Message encode_step(const std::optional<Step>& step, bool with_images);
 std::optional<Step> decode_step(const Mailbox::Message& message);
 
-Mailbox::Message encode_result(const StepResult& result);
-StepResult decode_result(const Mailbox::Message& message);
+struct ReplicaResult {
+  int replica = 0;
+  StepResult samples;
+};
+
+Mailbox::Message encode_result(const ReplicaResult& result);
+ReplicaResult decode_result(const Mailbox::Message& message);
 
 }  // namespace shoal

@@ -1,4 +1,4 @@
 shoal_library(loader
-  SOURCES loader.cpp read_ahead.cpp slicing.cpp window.cpp
+  SOURCES loader.cpp rank_file.cpp read_ahead.cpp slicing.cpp source.cpp window.cpp
   PUBLIC shoal_checkpoint shoal_device
-  PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+  PRIVATE Threads::Threads)

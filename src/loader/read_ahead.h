@@ -6,8 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "checkpoint/checkpoint.h"
-#include "core/tensor_table.h"
+#include "loader/source.h"
 
 namespace shoal {
 
@@ -15,19 +14,14 @@ namespace shoal {
 // the loader, so that the disk is busy while weights are being copied.
 class ReadAhead {
  public:
-  ReadAhead(const Checkpoint& checkpoint, const TensorTable& table, const Stage& stage, const Shard& shard);
+  explicit ReadAhead(const SliceSource& source);
 
   void note_loaded(TensorId id);
 
  private:
-  struct Run {
-    const File* file;
-    Range bytes;
-  };
-
   void read(const std::stop_token& stop);
 
-  std::vector<Run> runs_;
+  std::vector<FileRun> runs_;
   std::vector<int64_t> tensor_bytes_;  // by id
   std::mutex mutex_;
   std::condition_variable_any progressed_;

@@ -1,18 +1,13 @@
 #include "loader/slicing.h"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 
 #include "checkpoint/bitsandbytes.h"
 #include "checkpoint/quantize.h"
-#include "loader/window.h"
 
 namespace shoal {
 namespace {
-
-// Makes a piece from a window of the flattened matrix, counted in values.
-using PieceReader = std::function<MatrixPiece(const Window&)>;
 
 Memory copy_of(const std::vector<float>& values) {
   Memory memory = Memory::allocate(std::ssize(values) * int64_t{sizeof(float)});
@@ -39,32 +34,23 @@ Memory read_repeated_scales(const QuantizedTensor& tensor, const Window& values,
 }
 
 PieceReader quantized_reader(const QuantizedTensor& tensor) {
-  const int64_t span = std::min(tensor.block_size, kBlockValues);
-  std::optional<NestedScales> nested;
+  BlockScales tables = {.levels = tensor.levels, .span = span_of(tensor.block_size)};
   if (tensor.nesting) {
     // Groups cannot be sliced, but they are tiny. The spare one serves the padding after the last value.
     std::vector<float> group_scales = tensor.nesting->group_scales.read_floats();
     group_scales.push_back(0);
-    nested = {.levels = copy_of(tensor.nesting->levels.read_floats()),
-              .group_scales = copy_of(group_scales),
-              .offset = tensor.nesting->offset,
-              .group_size = tensor.nesting->group_size * (tensor.block_size / span)};
+    tables.nested = {.levels = copy_of(tensor.nesting->levels.read_floats()),
+                     .group_scales = copy_of(group_scales),
+                     .offset = tensor.nesting->offset,
+                     .group_size = tensor.nesting->group_size * (tensor.block_size / tables.span)};
   }
   return [=](const Window& values) {
-    const Window scales = values.over(span);
-    const int64_t scale_bytes = nested ? 1 : sizeof(float);
-    BlockScales blocks = {.levels = tensor.levels,
-                          .span = span,
-                          .scales = tensor.block_size == span
-                                        ? read_window(tensor.scales, scales, scale_bytes)
-                                        : read_repeated_scales(tensor, values, scale_bytes),
-                          .nested = nested};
-    if (blocks.nested) {
-      blocks.nested->first_index = scales.first;
-      blocks.nested->row_step = scales.stride;
-    }
+    const int64_t scale_bytes = tables.nested ? 1 : sizeof(float);
+    const Memory scales = tensor.block_size == tables.span
+                              ? read_window(tensor.scales, values.over(tables.span), scale_bytes)
+                              : read_repeated_scales(tensor, values, scale_bytes);
     return MatrixPiece{.values = read_window(tensor.codes, values.over(2), 1),
-                       .quantized = std::move(blocks)};
+                       .quantized = tables.for_window(values.first, values.stride, scales)};
   };
 }
 
@@ -79,21 +65,18 @@ PieceReader quantizing_reader(const StoredTensor& tensor, DType dtype, QuantType
     for (int64_t batch = 0; batch < ceil_div(values.rows, batch_rows); ++batch) {
       const Range rows = nth_run(batch, batch_rows, values.rows);
       copy_window(tensor, values.row_range(rows).times(size_of(dtype)), stored.data());
-#pragma omp parallel for num_threads(threads)
-      for (int64_t i = 0; i < rows.size() * row_blocks; ++i) {
-        std::array<float, kBlockValues> block = {};
-        widen(dtype, &stored[i * kBlockValues * size_of(dtype)], block);
-        const int64_t index = (rows.begin * row_blocks) + i;
-        scales.data<float>()[index] =
-            quantizer.quantize(block, codes.data<uint8_t>() + (index * kBlockValues / 2));
-      }
+      const int64_t first = rows.begin * row_blocks;
+      quantizer.quantize_blocks(dtype, stored.data(), std::span(scales.data<float>() + first, rows.size() * row_blocks),
+                                codes.data<uint8_t>() + (first * kBlockValues / 2), threads);
     }
     return MatrixPiece{.values = codes,
                        .quantized = BlockScales{.levels = levels_of(type), .scales = scales}};
   };
 }
 
-PieceReader reader_for(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
+}  // namespace
+
+PieceReader piece_reader(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
                        int threads) {
   if (const std::optional<Quantization> stored = find_quantization(checkpoint, tensor)) {
     return quantized_reader(open_quantized(checkpoint, tensor, *stored));
@@ -106,38 +89,45 @@ PieceReader reader_for(const Checkpoint& checkpoint, const TensorSpec& tensor, c
   };
 }
 
-// Cuts rows and columns out of a matrix whose windows must start and end at multiples of `alignment`. Rows
-// `period` apart start at the same place within such a unit, so each of those classes is one window.
-Matrix read_rows(const PieceReader& read, int64_t row_length, Range rows, Range columns, int64_t alignment) {
-  const int64_t period = alignment / std::gcd(row_length, alignment);
-  Matrix matrix = {.outputs = rows.size(), .inputs = columns.size()};
-  for (int64_t phase = 0; phase < std::min(period, rows.size()); ++phase) {
-    const int64_t first = ((rows.begin + phase) * row_length) + columns.begin;
-    const int64_t lead = first % alignment;
-    const Window window = {.first = first - lead,
-                           .stride = period * row_length,
-                           .rows = ceil_div(rows.size() - phase, period),
-                           .width = round_up(lead + columns.size(), alignment)};
-    MatrixPiece& piece = matrix.pieces.emplace_back(read(window));
-    piece.rows = window.rows;
-    piece.width = window.width;
-    piece.lead = lead;
-    piece.first_output = phase;
-    piece.output_step = period;
-  }
-  return matrix;
+MatrixPiece PieceCut::shape(MatrixPiece piece) const {
+  piece.rows = window.rows;
+  piece.width = window.width;
+  piece.lead = lead;
+  piece.first_output = first_output;
+  piece.output_step = output_step;
+  return piece;
 }
 
-}  // namespace
+// A 4-bit window must start and end at block borders. Rows `period` apart start at the same place within a
+// block, so each of those classes is one window.
+std::vector<PieceCut> cut_into_pieces(const TensorSpec& tensor, const Storage& storage, const Slice& slice) {
+  const int64_t alignment = storage.quantization ? kBlockValues : 1;
+  const int64_t row_length = tensor.columns.size;
+  const int64_t period = alignment / std::gcd(row_length, alignment);
+  std::vector<PieceCut> cuts;
+  int64_t outputs = 0;
+  for (const Range& rows : slice.rows) {
+    for (int64_t phase = 0; phase < std::min(period, rows.size()); ++phase) {
+      const int64_t first = ((rows.begin + phase) * row_length) + slice.columns.begin;
+      const int64_t lead = first % alignment;
+      const Window window = {.first = first - lead,
+                             .stride = period * row_length,
+                             .rows = ceil_div(rows.size() - phase, period),
+                             .width = round_up(lead + slice.columns.size(), alignment)};
+      cuts.push_back({window, lead, outputs + phase, period});
+    }
+    outputs += rows.size();
+  }
+  return cuts;
+}
 
 Matrix read_matrix(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
                    const Slice& slice, int threads) {
-  if (slice.empty()) return {.outputs = slice.row_count(), .inputs = slice.columns.size()};
-  const PieceReader read = reader_for(checkpoint, tensor, storage, threads);
-  Matrix matrix;
-  for (const Range& rows : slice.rows) {
-    matrix.append(
-        read_rows(read, tensor.columns.size, rows, slice.columns, storage.quantization ? kBlockValues : 1));
+  Matrix matrix = {.outputs = slice.row_count(), .inputs = slice.columns.size()};
+  if (slice.empty()) return matrix;
+  const PieceReader read = piece_reader(checkpoint, tensor, storage, threads);
+  for (const PieceCut& cut : cut_into_pieces(tensor, storage, slice)) {
+    matrix.pieces.push_back(cut.shape(read(cut.window)));
   }
   return matrix;
 }

@@ -1,1 +1,3 @@
-shoal_library(plan SOURCES footprint.cpp plan.cpp stages.cpp PUBLIC shoal_core)
+shoal_library(plan
+  SOURCES cluster.cpp footprint.cpp placement.cpp plan.cpp speed.cpp stages.cpp
+  PUBLIC shoal_core)

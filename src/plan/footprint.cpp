@@ -1,8 +1,11 @@
 #include "plan/footprint.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 #include <set>
 
+#include "core/step.h"
 #include "core/tile_shape.h"
 
 namespace shoal {
@@ -46,24 +49,21 @@ ScratchBytes largest_of(const std::vector<Scratch>& alternatives, const Shard& s
   return largest;
 }
 
-void measure_workspace(const ModelDescription& model, const Limits& limits, bool is_gpu, RankPlan& rank) {
-  ScratchBytes scratch = largest_of(model.layer_scratch, rank.shard, limits.max_step_tokens);
-  int64_t held = 0;
-  if (rank.stage.is_first) {
-    const ScratchBytes images = largest_of(model.image_scratch, rank.shard, limits.max_step_tokens);
-    const int64_t embeddings = limits.max_step_tokens * model.hidden_size * kFloatBytes;
-    scratch = {std::max(scratch.all, embeddings + images.all), std::max(scratch.widest, images.widest)};
-    held += model.held_image_values * kFloatBytes;
-  }
-  if (rank.stage.is_last) {
-    // The logits of a batch, and one row gathered whole.
-    const int64_t share = ceil_div(model.vocabulary_size, rank.shard.count);
-    held += ((limits.max_sequences * share) + model.vocabulary_size) * kFloatBytes;
-  }
-  const int64_t page_table = limits.kv_pages * int64_t{sizeof(int32_t)};
-  rank.arena_bytes = scratch.all + page_table;
-  rank.kernel_bytes = is_gpu ? gpu_kernel_bytes(limits) : scratch.widest;
-  rank.workspace_bytes = rank.arena_bytes + rank.kernel_bytes + held;
+// Equal for tensors whose slices cost the same on any rank.
+std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& storage) {
+  const Quantization quantization = storage.quantization.value_or(Quantization{.block_size = 0});
+  std::vector<int64_t> signature = {tensor.site.kind,
+                                    static_cast<int64_t>(tensor.role),
+                                    size_of(storage.dtype),
+                                    quantization.block_size,
+                                    quantization.nested ? 1 : 0,
+                                    storage.is_quantized_at_load ? 1 : 0};
+  const auto add = [&](const Partition& part) {
+    signature.insert(signature.end(), {part.size, part.unit, part.readers});
+  };
+  add(tensor.columns);
+  std::ranges::for_each(tensor.row_parts, add);
+  return signature;
 }
 
 }  // namespace
@@ -89,31 +89,106 @@ int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shar
          nesting_bytes;
 }
 
-int64_t kv_bytes_per_token(const ModelDescription& model, Range layers, const Shard& shard,
-                           Precision precision) {
-  int64_t values = 0;
-  for (int64_t layer = layers.begin; layer < layers.end; ++layer) {
-    values += 2 * shard.share_of(model.cached_heads[layer]).size();
-  }
-  return values * size_of(precision == Precision::f32 ? DType::f32 : DType::f16);
+int64_t MemoryModel::Kind::count_in(const Stage& stage, const Site& site) const {
+  if (site.kind == Site::layer) return count_before[stage.layers.end] - count_before[stage.layers.begin];
+  return site.is_in(stage) ? count_before.back() : 0;
 }
 
-void measure_rank(const ModelDescription& model, std::span<const Storage> storage, const Limits& limits,
-                  bool is_gpu, RankPlan& rank) {
-  std::set<std::string_view> files;
-  int64_t tiling_bytes = 0;
-  for (size_t id = 0; id < model.tensors.size(); ++id) {
-    if (!model.tensors[id].site.is_in(rank.stage)) continue;
-    const int64_t bytes = slice_bytes(model.tensors[id], storage[id], rank.shard);
-    rank.weight_bytes += bytes;
-    if (is_gpu && bytes > 0 && storage[id].quantization) {
-      tiling_bytes += gpu_tiling_bytes(slice_of(model.tensors[id], rank.shard), bytes);
-    }
-    if (bytes > 0) files.insert(storage[id].files.begin(), storage[id].files.end());
+MemoryModel::MemoryModel(const PlannedModel& model, bool has_gpus, Precision precision)
+    : model_(model.description),
+      storage_(held_storage(model.storage, has_gpus, precision)),
+      is_pre_split_(model.division.has_value()),
+      has_gpus_(has_gpus),
+      precision_(precision) {
+  std::map<std::vector<int64_t>, size_t> known;
+  for (TensorId id = 0; id < std::ssize(model_.tensors); ++id) {
+    const Site site = model_.tensors[id].site;
+    const bool is_in_layer = site.kind == Site::layer;
+    const auto [entry, is_new] = known.emplace(signature_of(model_.tensors[id], storage_[id]), kinds_.size());
+    if (is_new) kinds_.push_back({id, std::vector<int64_t>(is_in_layer ? model_.layer_count() + 1 : 1)});
+    ++kinds_[entry->second].count_before[is_in_layer ? site.layer_index + 1 : 0];
   }
-  rank.files = {files.begin(), files.end()};
-  measure_workspace(model, limits, is_gpu, rank);
-  rank.workspace_bytes += tiling_bytes;
+  for (Kind& kind : kinds_) {
+    std::partial_sum(kind.count_before.begin(), kind.count_before.end(), kind.count_before.begin());
+  }
+}
+
+Footprint MemoryModel::measure(const Stage& stage, const Shard& shard, const Limits& limits) const {
+  Footprint footprint;
+  for (const Kind& kind : kinds_) add_weights(kind, stage, shard, footprint);
+  const int64_t value_bytes = size_of(precision_ == Precision::f32 ? DType::f32 : DType::f16);
+  for (int64_t layer = stage.layers.begin; layer < stage.layers.end; ++layer) {
+    footprint.page_bytes += 2 * kPageTokens * shard.share_of(model_.cached_heads[layer]).size() * value_bytes;
+  }
+  add_workspace(stage, shard, limits, footprint);
+  return footprint;
+}
+
+void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard& shard,
+                              Footprint& footprint) const {
+  const TensorSpec& tensor = model_.tensors[kind.example];
+  const Storage& storage = storage_[kind.example];
+  const int64_t count = kind.count_in(stage, tensor.site);
+  if (count == 0) return;
+  const Slice slice = slice_of(tensor, shard);
+  const int64_t bytes = slice_bytes(tensor, storage, shard);
+  footprint.weight_bytes += count * bytes;
+  if (slice.empty() || tensor.is_held_as_floats()) return;
+
+  const bool is_one_run = slice.columns.size() == tensor.columns.size && !storage.is_quantized_at_load &&
+                          (!storage.quantization || tensor.columns.size % kBlockValues == 0);
+  if (has_gpus_) {
+    if (storage.quantization) footprint.workspace_bytes += count * gpu_tiling_bytes(slice, bytes);
+  } else if (is_pre_split_ || is_one_run) {
+    footprint.mapped_bytes += count * bytes;
+  }
+  const bool is_in_layer = tensor.site.kind == Site::layer;
+  if (is_in_layer || (stage.is_last && tensor.site.kind != Site::input)) {
+    footprint.streamed_bytes += count * bytes;
+    (is_in_layer ? footprint.layer_parameters : footprint.head_parameters) +=
+        count * slice.row_count() * slice.columns.size();
+  }
+}
+
+void MemoryModel::add_workspace(const Stage& stage, const Shard& shard, const Limits& limits,
+                                Footprint& footprint) const {
+  ScratchBytes scratch = largest_of(model_.layer_scratch, shard, limits.max_step_tokens);
+  int64_t held = 0;
+  if (stage.is_first) {
+    const ScratchBytes images = largest_of(model_.image_scratch, shard, limits.max_step_tokens);
+    const int64_t embeddings = limits.max_step_tokens * model_.hidden_size * kFloatBytes;
+    scratch = {std::max(scratch.all, embeddings + images.all), std::max(scratch.widest, images.widest)};
+    held += model_.held_image_values * kFloatBytes;
+  }
+  if (stage.is_last) {
+    // The logits of a batch, and one row gathered whole.
+    const int64_t share = shard.widest_share(model_.vocabulary_size);
+    held += (limits.max_sequences + shard.count) * share * kFloatBytes;
+  }
+  const int64_t page_table = limits.kv_pages * int64_t{sizeof(int32_t)};
+  footprint.arena_bytes = scratch.all + page_table;
+  footprint.kernel_bytes = has_gpus_ ? gpu_kernel_bytes(limits) : scratch.widest;
+  footprint.workspace_bytes += footprint.arena_bytes + footprint.kernel_bytes + held;
+}
+
+std::vector<int64_t> MemoryModel::layer_bytes(int64_t pages) const {
+  std::vector<int64_t> bytes;
+  for (int64_t layer = 0; layer < model_.layer_count(); ++layer) {
+    const Stage alone = {{layer, layer + 1}, layer == 0, layer == model_.layer_count() - 1};
+    const Footprint footprint = measure(alone, Shard(), Limits());
+    bytes.push_back(footprint.weight_bytes + (pages * footprint.page_bytes));
+  }
+  return bytes;
+}
+
+std::vector<std::string> MemoryModel::files_of(const Stage& stage, const Shard& shard) const {
+  std::set<std::string_view> files;
+  for (size_t id = 0; id < model_.tensors.size(); ++id) {
+    if (model_.tensors[id].site.is_in(stage) && !slice_of(model_.tensors[id], shard).empty()) {
+      files.insert(storage_[id].files.begin(), storage_[id].files.end());
+    }
+  }
+  return {files.begin(), files.end()};
 }
 
 }  // namespace shoal

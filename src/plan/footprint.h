@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "plan/plan.h"
 
@@ -10,12 +12,34 @@ namespace shoal {
 
 int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shard& shard);
 
-// One token's keys and values in the given layers.
-int64_t kv_bytes_per_token(const ModelDescription& model, Range layers, const Shard& shard,
-                           Precision precision);
+class MemoryModel {
+ public:
+  MemoryModel(const PlannedModel& model, bool has_gpus, Precision precision);
 
-// Fills in the rank's weight, arena, kernel and workspace bytes and its files.
-void measure_rank(const ModelDescription& model, std::span<const Storage> storage, const Limits& limits,
-                  bool is_gpu, RankPlan& rank);
+  // Its time does not grow with the number of tensors, so that thousands of placements can be tried.
+  Footprint measure(const Stage& stage, const Shard& shard, const Limits& limits) const;
+  // Each layer's weights and `pages` pages. The first and last carry what lies before and after them.
+  std::vector<int64_t> layer_bytes(int64_t pages) const;
+  std::vector<std::string> files_of(const Stage& stage, const Shard& shard) const;
+
+ private:
+  // Tensors that differ only in name and layer.
+  struct Kind {
+    TensorId example = 0;
+    std::vector<int64_t> count_before;  // by layer, if they lie in layers; else one count
+
+    int64_t count_in(const Stage& stage, const Site& site) const;
+  };
+
+  void add_weights(const Kind& kind, const Stage& stage, const Shard& shard, Footprint& footprint) const;
+  void add_workspace(const Stage& stage, const Shard& shard, const Limits& limits, Footprint& footprint) const;
+
+  const ModelDescription& model_;
+  std::vector<Storage> storage_;
+  bool is_pre_split_;
+  bool has_gpus_;
+  Precision precision_;
+  std::vector<Kind> kinds_;
+};
 
 }  // namespace shoal

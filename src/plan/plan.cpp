@@ -1,13 +1,13 @@
 #include "plan/plan.h"
 
 #include <algorithm>
-#include <limits>
+#include <tuple>
 
 #include "core/error.h"
 #include "core/step.h"
 #include "core/units.h"
-#include "plan/footprint.h"
-#include "plan/stages.h"
+#include "plan/placement.h"
+#include "plan/speed.h"
 
 namespace shoal {
 namespace {
@@ -17,193 +17,247 @@ constexpr int64_t kLeastDefaultContext = 4096;
 // Likewise a step. On a GPU, long steps pay for expanding 4-bit weights.
 constexpr int64_t kLeastDefaultStepTokens = 256;
 constexpr int64_t kGpuStepTokens = 2048;
-// Beyond this, all-reduces cost a tensor group more than its ranks gain.
-constexpr int kMaxPreferredTp = 8;
 constexpr int kMaxSuggestedRanks = 1024;
+constexpr int kUsualTp = 8;
+// A rank that pages needs the rest of its memory for the pages.
+constexpr double kMaxUnpagedPart = 0.75;
+
+Placer::Bounds bounds_of(const ModelDescription& model, bool has_gpus, const EngineOptions& options) {
+  const int64_t context = options.max_model_len.value_or(model.max_positions);
+  if (context > model.max_positions) {
+    fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
+         context, model.max_positions);
+  }
+  return {.wanted = {context, options.max_num_seqs,
+                     options.max_num_batched_tokens.value_or(has_gpus ? kGpuStepTokens : kLeastDefaultStepTokens),
+                     options.max_num_seqs * ceil_div(context, kPageTokens)},
+          .least_step_tokens = options.max_num_batched_tokens.value_or(kLeastDefaultStepTokens),
+          .least_pages =
+              ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens)};
+}
+
+// Those with a layer for every stage that agree with the flags.
+std::vector<Layout> possible_layouts(const ModelDescription& model, int ranks, const EngineOptions& flags) {
+  std::vector<Layout> layouts;
+  for (int tp = 1; tp <= ranks; ++tp) {
+    if (ranks % tp != 0 || tp != flags.tp.value_or(tp)) continue;
+    for (int pp = 1; pp <= model.layer_count(); ++pp) {
+      const int dp = ranks / tp / pp;
+      if (tp * pp * dp == ranks && pp == flags.pp.value_or(pp) && dp == flags.dp.value_or(dp)) {
+        layouts.push_back({tp, pp, dp});
+      }
+    }
+  }
+  return layouts;
+}
+
+void require_matching_ranks(const EngineOptions& flags, int ranks) {
+  std::string given;
+  int64_t product = 1;
+  for (const auto& [name, count] : {std::pair{"tp", flags.tp}, {"pp", flags.pp}, {"dp", flags.dp}}) {
+    if (count) given += fmt::format("--{} {} ", name, *count);
+    product *= count.value_or(1);
+  }
+  const bool is_complete = flags.tp && flags.pp && flags.dp;
+  if (is_complete ? product == ranks : ranks % product == 0) return;
+  const bool leaves_only_replicas = flags.tp && flags.pp && ranks < product;
+  fail("{}needs {}{}, but the job has {}; change the flags or the number of ranks", given,
+       is_complete || leaves_only_replicas ? "" : "a multiple of ", counted(product, "rank"), ranks);
+}
+
+void adopt_division(const Division& division, int ranks, EngineOptions& flags) {
+  const std::string split = fmt::format("the checkpoint is pre-split for --tp {} --pp {}", division.tp(), division.pp());
+  if (flags.tp.value_or(division.tp()) != division.tp() || flags.pp.value_or(division.pp()) != division.pp()) {
+    fail("{}; leave those flags out, or convert the original again", split);
+  }
+  if (ranks % division.ranks() != 0) {
+    fail("{}, so it needs {} or a multiple, but the job has {}", split, counted(division.ranks(), "rank"), ranks);
+  }
+  flags.tp = division.tp();
+  flags.pp = division.pp();
+}
 
 class Planner {
  public:
-  Planner(const ModelDescription& model, std::span<const Storage> storage, const Cluster& cluster,
-          const EngineOptions& options)
+  Planner(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options)
       : model_(model),
-        storage_(held_storage(storage, cluster, options.precision)),
         cluster_(cluster),
-        options_(options) {
-    const int64_t context = options.max_model_len.value_or(model.max_positions);
-    if (context > model.max_positions) {
-      fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
-           context, model.max_positions);
-    }
-    wanted_ = {
-        context, options.max_num_seqs,
-        options.max_num_batched_tokens.value_or(cluster.has_gpus ? kGpuStepTokens : kLeastDefaultStepTokens),
-        options.max_num_seqs * ceil_div(context, kPageTokens)};
-    least_pages_ =
-        ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens);
-    weigh_layers();
-  }
+        options_(options),
+        bounds_(bounds_of(model.description, cluster.has_gpus, options)),
+        memory_(model, cluster.has_gpus, options.precision),
+        placer_(model, memory_, cluster, bounds_) {}
 
   Plan plan() const {
-    const int64_t memory = cluster_.memory_per_rank.value_or(std::numeric_limits<int64_t>::max());
-    std::optional<RankPlan> least_short;  // the fullest rank of the layout that comes closest
-    for (const Layout& layout : requested_layouts()) {
-      Plan placed = place_within(layout, memory);
-      const RankPlan& fullest = fullest_rank(placed);
-      if (fullest.total_bytes() <= memory) {
-        grow_cache(placed, memory);
-        return placed;
-      }
-      if (!least_short || fullest.total_bytes() < least_short->total_bytes()) least_short = fullest;
-    }
-    refuse(least_short.value_or(RankPlan()), cluster_.ranks, memory);
+    std::vector<Placement> placements;
+    for (const Layout& layout : requested_layouts()) placements.push_back(placer_.place(layout));
+    std::vector<Candidate> candidates = rate(placements, /*may_page=*/false);
+    if (candidates.empty() && options_.allow_paging) candidates = rate(placements, /*may_page=*/true);
+    if (candidates.empty()) refuse(placements);
+
+    const Objective objective = options_.optimize.value_or(Objective::latency);
+    std::ranges::stable_sort(candidates, {}, [&](const Candidate& it) { return demerits(it.rated, objective); });
+    Plan plan = spell_out(candidates.front());
+    plan.objective = objective;
+    for (const Candidate& candidate : candidates) plan.alternatives.push_back(candidate.rated);
+    return plan;
   }
 
  private:
-  // The first and last layer carry what lies before and after them.
-  void weigh_layers() {
-    for (int64_t layer = 0; layer < model_.layer_count(); ++layer) {
-      layer_bytes_.push_back(least_pages_ * page_bytes({layer, layer + 1}, Shard()));
-    }
-    for (size_t id = 0; id < model_.tensors.size(); ++id) {
-      const Site site = model_.tensors[id].site;
-      const int64_t bytes = slice_bytes(model_.tensors[id], storage_[id], Shard());
-      if (site.kind == Site::layer) layer_bytes_[site.layer_index] += bytes;
-      if (site.is_in({.is_first = true, .is_last = false})) layer_bytes_.front() += bytes;
-      if (site.is_in({.is_first = false, .is_last = true})) layer_bytes_.back() += bytes;
-    }
-  }
-
-  int64_t page_bytes(Range layers, const Shard& shard) const {
-    return kPageTokens * kv_bytes_per_token(model_, layers, shard, options_.precision);
-  }
-
-  // Best first: the widest tensor groups that stay inside a node and have a head for every rank.
-  std::vector<Layout> possible_layouts(int ranks, int ranks_per_node) const {
-    const int64_t heads = Shard().units_of(model_.query_heads).size();
-    std::vector<Layout> layouts;
-    for (int tp = 1; tp <= ranks; ++tp) {
-      if (ranks % tp != 0 || ranks / tp > model_.layer_count()) continue;
-      const bool is_preferred = ranks_per_node % tp == 0 && tp <= std::min<int64_t>(heads, kMaxPreferredTp);
-      layouts.insert(is_preferred ? layouts.begin() : layouts.end(), {tp, ranks / tp});
-    }
-    return layouts;
-  }
+  struct Candidate {
+    const Placement* placement;
+    Alternative rated;
+  };
 
   std::vector<Layout> requested_layouts() const {
-    if (options_.dp.value_or(1) != 1) {
-      fail("--dp {}: replicas are not supported yet; use --dp 1", options_.dp.value_or(1));
-    }
-    const int64_t fixed = int64_t{options_.tp.value_or(1)} * options_.pp.value_or(1);
-    const bool is_complete = options_.tp && options_.pp;
-    if (is_complete ? fixed != cluster_.ranks : cluster_.ranks % fixed != 0) {
-      fail("{}{}{} needs {}{}, but the job has {}; change the flags or the number of ranks",
-           options_.tp ? fmt::format("--tp {}", *options_.tp) : "", is_complete ? " " : "",
-           options_.pp ? fmt::format("--pp {}", *options_.pp) : "", is_complete ? "" : "a multiple of ",
-           counted(fixed, "rank"), cluster_.ranks);
-    }
-    std::vector<Layout> layouts = possible_layouts(cluster_.ranks, cluster_.ranks_per_node);
-    std::erase_if(layouts, [&](const Layout& layout) {
-      return layout.tp != options_.tp.value_or(layout.tp) || layout.pp != options_.pp.value_or(layout.pp);
-    });
+    EngineOptions flags = options_;
+    if (model_.division) adopt_division(*model_.division, cluster_.size(), flags);
+    require_matching_ranks(flags, cluster_.size());
+    std::vector<Layout> layouts = possible_layouts(model_.description, cluster_.size(), flags);
     if (layouts.empty()) {
       fail("{} pipeline stages need a layer each, but the model has {}; lower --pp or raise --tp",
-           options_.pp.value_or(cluster_.ranks / options_.tp.value_or(1)), model_.layer_count());
+           flags.pp.value_or(cluster_.size() / flags.tp.value_or(1) / flags.dp.value_or(1)),
+           model_.description.layer_count());
     }
     return layouts;
   }
 
-  // With the smallest cache that will do.
-  Plan place(const Layout& layout, const Limits& limits) const {
-    Plan placed = {layout, limits};
-    const std::vector<Range> stages = balance_stages(layer_bytes_, layout.pp);
-    for (int index = 0; index < layout.tp * layout.pp; ++index) {
-      const int stage = index / layout.tp;
-      RankPlan rank = {.rank = index,
-                       .stage_index = stage,
-                       .stage = {stages[stage], stage == 0, stage == layout.pp - 1},
-                       .shard = {index % layout.tp, layout.tp}};
-      rank.query_heads = rank.shard.units_of(model_.query_heads);
-      rank.kv_heads = rank.shard.units_of(model_.cached_heads[rank.stage.layers.begin]);
-      rank.kv_bytes = least_pages_ * page_bytes(rank.stage.layers, rank.shard);
-      measure_rank(model_, storage_, limits, cluster_.has_gpus, rank);
-      placed.ranks.push_back(std::move(rank));
+  std::vector<Candidate> rate(const std::vector<Placement>& placements, bool may_page) const {
+    std::vector<Candidate> candidates;
+    for (const Placement& placement : placements) {
+      if (may_page ? !can_page(placement) : placer_.worst_shortage(placement).bytes > 0) continue;
+      Alternative rated = {.layout = placement.layout, .limits = placement.limits, .is_paged = may_page};
+      if (!may_page) rated.limits.kv_pages = most_pages(placement);
+      rated.limits.max_model_len = std::min(rated.limits.max_model_len, rated.limits.kv_pages * kPageTokens);
+      predict_speed(model_.description, cluster_, placer_, placement, rated);
+      candidates.push_back({&placement, rated});
     }
-    return placed;
+    return candidates;
   }
 
-  // With the longest steps that fit, or else the shortest allowed.
-  Plan place_within(const Layout& layout, int64_t memory) const {
-    const int64_t shortest = options_.max_num_batched_tokens.value_or(kLeastDefaultStepTokens);
-    for (Limits limits = wanted_;; limits.max_step_tokens /= 2) {
-      Plan placed = place(layout, limits);
-      if (limits.max_step_tokens <= shortest || fullest_rank(placed).total_bytes() <= memory) return placed;
+  // Replicas that page would only fight over the disk.
+  bool can_page(const Placement& placement) const {
+    const bool is_dp_given = options_.dp || model_.division || (options_.tp && options_.pp);
+    if (cluster_.has_gpus || (placement.layout.dp > 1 && !is_dp_given)) return false;
+    for (int seat = 0; seat < cluster_.size(); ++seat) {
+      const Footprint& footprint = placement.footprint(seat);
+      const int64_t unpaged = footprint.bytes_with(bounds_.least_pages) - footprint.mapped_bytes;
+      if (unpaged > usable_part(placer_.processor_at(seat).memory, kMaxUnpagedPart)) return false;
     }
+    return true;
   }
 
-  static const RankPlan& fullest_rank(const Plan& placed) {
-    return *std::ranges::max_element(placed.ranks, {}, &RankPlan::total_bytes);
+  int64_t most_pages(const Placement& placement) const {
+    int64_t pages = bounds_.wanted.kv_pages;
+    for (int seat = 0; seat < cluster_.size(); ++seat) {
+      const Footprint& footprint = placement.footprint(seat);
+      if (footprint.page_bytes == 0) continue;
+      pages = std::min(pages, (placer_.processor_at(seat).memory - footprint.bytes_with(0)) / footprint.page_bytes);
+    }
+    return pages;
   }
 
-  void grow_cache(Plan& placed, int64_t memory) const {
-    Limits& limits = placed.limits;
-    for (const RankPlan& rank : placed.ranks) {
-      const int64_t page = page_bytes(rank.stage.layers, rank.shard);
-      if (page == 0) continue;
-      limits.kv_pages = std::min(limits.kv_pages, least_pages_ + ((memory - rank.total_bytes()) / page));
-    }
-    limits.max_model_len = std::min(limits.max_model_len, limits.kv_pages * kPageTokens);
-    for (RankPlan& rank : placed.ranks) {
-      rank.kv_bytes = limits.kv_pages * page_bytes(rank.stage.layers, rank.shard);
-    }
+  // The least is best.
+  std::tuple<bool, bool, double, double> demerits(const Alternative& rated, Objective objective) const {
+    const double seconds = rated.prediction.request_seconds();
+    const double slowness = -rated.prediction.throughput;
+    const bool is_for_latency = objective == Objective::latency;
+    return {!rated.has_tensor_groups_inside_nodes, rated.limits.max_model_len < bounds_.wanted.max_model_len,
+            is_for_latency ? seconds : slowness, is_for_latency ? slowness : seconds};
   }
 
-  std::string suggest_ranks(int too_few, int64_t memory) const {
+  Plan spell_out(const Candidate& chosen) const {
+    const Placement& placement = *chosen.placement;
+    const int places = placement.layout.tp * placement.layout.pp;
+    Plan plan = {chosen.rated};
+    plan.ranks.resize(cluster_.size());
+    for (const auto& replica : placement.replicas) plan.replicas.push_back(replica->division);
+    for (int seat = 0; seat < cluster_.size(); ++seat) {
+      RankPlan& rank = plan.ranks[placer_.rank_at(seat)];
+      const int replica = seat / places;
+      const bool is_repeated = replica > 0 && placement.replicas[replica] == placement.replicas[replica - 1];
+      rank = is_repeated ? plan.ranks[placer_.rank_at(seat - places)]
+                         : plan_place(*placement.replicas[replica], seat % places, plan.limits);
+      rank.rank = placer_.rank_at(seat);
+      rank.replica = replica;
+    }
+    return plan;
+  }
+
+  RankPlan plan_place(const Replica& replica, int place, const Limits& limits) const {
+    RankPlan rank = {replica.footprints[place]};
+    rank.stage_index = place / replica.division.tp();
+    rank.stage = replica.division.stage_of(place);
+    rank.shard = replica.division.shard_of(place);
+    rank.query_heads = rank.shard.units_of(model_.description.query_heads);
+    rank.kv_heads = rank.shard.units_of(model_.description.cached_heads[rank.stage.layers.begin]);
+    rank.kv_bytes = limits.kv_pages * rank.page_bytes;
+    rank.files = model_.division ? std::vector{replica.division.file_of(place)}
+                                 : memory_.files_of(rank.stage, rank.shard);
+    return rank;
+  }
+
+  std::string suggest_ranks(int64_t memory) const {
+    const PlannedModel undivided = {model_.description, model_.storage};
     // Exact up to 32 ranks, then in steps of about 6%.
-    for (int ranks = too_few; ranks <= kMaxSuggestedRanks; ranks += std::max(ranks / 16, 1)) {
-      for (const Layout& layout : possible_layouts(ranks, ranks)) {
-        if (fullest_rank(place_within(layout, memory)).total_bytes() <= memory) {
-          return fmt::format("{} of this size would do (--tp {} --pp {})", counted(ranks, "rank"), layout.tp,
-                             layout.pp);
-        }
+    for (int ranks = cluster_.size(); ranks <= kMaxSuggestedRanks; ranks += std::max(ranks / 16, 1)) {
+      const Cluster larger = Cluster::uniform(cluster_.has_gpus, ranks, 1, memory, 1);
+      const Placer placer(undivided, memory_, larger, bounds_);
+      std::vector<Layout> layouts = possible_layouts(model_.description, ranks, {.dp = 1});
+      std::ranges::stable_sort(layouts, {}, [](const Layout& it) { return std::abs(it.tp - kUsualTp); });
+      for (const Layout& layout : layouts) {
+        if (placer.worst_shortage(placer.place(layout)).bytes > 0) continue;
+        return fmt::format("{} of this size would do (--tp {} --pp {})", counted(ranks, "rank"), layout.tp,
+                           layout.pp);
       }
     }
-    return fmt::format("not even {} ranks of this size would do", kMaxSuggestedRanks);
+    return fmt::format("not even {} ranks of this size would do", std::max(kMaxSuggestedRanks, cluster_.size()));
   }
 
-  [[noreturn]] void refuse(const RankPlan& fullest, int ranks, int64_t memory) const {
-    fail(
-        "the model does not fit {} with {} usable each: rank {} is {} short, as it needs {} (weights {}, KV "
-        "cache "
-        "{} for {} tokens, workspace {}); {}",
-        counted(ranks, "rank"), format_bytes(memory), fullest.rank,
-        format_bytes(fullest.total_bytes() - memory), format_bytes(fullest.total_bytes()),
-        format_bytes(fullest.weight_bytes), format_bytes(fullest.kv_bytes), least_pages_ * kPageTokens,
-        format_bytes(fullest.workspace_bytes), suggest_ranks(ranks, memory));
+  std::string advise_on_paging() const {
+    if (cluster_.has_gpus) return options_.allow_paging ? "; --allow-paging is for CPUs only" : "";
+    return options_.allow_paging ? "; too much of it is copied for --allow-paging, which `shoal convert` cures"
+                                 : "; or --allow-paging reads the weights from disk at every step";
   }
 
-  const ModelDescription& model_;
-  std::vector<Storage> storage_;
+  [[noreturn]] void refuse(const std::vector<Placement>& placements) const {
+    const Placement& closest = *std::ranges::min_element(
+        placements, {}, [&](const Placement& it) { return placer_.worst_shortage(it).bytes; });
+    const Shortage shortage = placer_.worst_shortage(closest);
+    const Footprint& needs = closest.footprint(shortage.seat);
+    const int64_t memory = placer_.processor_at(shortage.seat).memory;
+    const auto [least, most] = std::ranges::minmax(cluster_.ranks, {}, &Processor::memory);
+    const std::string range = format_bytes(least.memory) == format_bytes(most.memory)
+                                  ? format_bytes(memory)
+                                  : format_bytes(least.memory) + " to " + format_bytes(most.memory);
+    const int64_t pages = bounds_.least_pages;
+    fail("the model does not fit {} with {} usable each: rank {} is {} short, as it needs {} (weights {}, "
+         "KV cache {} for {} tokens, workspace {}); {}{}",
+         counted(cluster_.size(), "rank"), range, placer_.rank_at(shortage.seat), format_bytes(shortage.bytes),
+         format_bytes(needs.bytes_with(pages)), format_bytes(needs.weight_bytes),
+         format_bytes(pages * needs.page_bytes), pages * kPageTokens, format_bytes(needs.workspace_bytes),
+         suggest_ranks(memory), advise_on_paging());
+  }
+
+  const PlannedModel& model_;
   const Cluster& cluster_;
   const EngineOptions& options_;
-  Limits wanted_;
-  int64_t least_pages_ = 0;
-  std::vector<int64_t> layer_bytes_;
+  Placer::Bounds bounds_;
+  MemoryModel memory_;
+  Placer placer_;
 };
 
 }  // namespace
 
-std::vector<Storage> held_storage(std::span<const Storage> stored, const Cluster& cluster,
-                                  Precision precision) {
+std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus, Precision precision) {
   std::vector<Storage> held(stored.begin(), stored.end());
-  if (cluster.has_gpus && precision == Precision::fast) {
+  if (has_gpus && precision == Precision::fast) {
     for (Storage& storage : held) storage.dtype = DType::bf16;
   }
   return held;
 }
 
-Plan make_plan(const ModelDescription& model, std::span<const Storage> storage, const Cluster& cluster,
-               const EngineOptions& options) {
-  return Planner(model, storage, cluster, options).plan();
+Plan make_plan(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options) {
+  return Planner(model, cluster, options).plan();
 }
 
 }  // namespace shoal

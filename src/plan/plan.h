@@ -8,18 +8,12 @@
 
 #include "core/model_description.h"
 #include "core/storage.h"
+#include "plan/cluster.h"
 #include "shoal/options.h"
 
 namespace shoal {
 
-struct Cluster {
-  int ranks = 1;
-  int ranks_per_node = 1;
-  std::optional<int64_t> memory_per_rank;  // usable bytes; unlimited if absent
-  bool has_gpus = false;
-};
-
-// Rank = stage * tp + place in the tensor group.
+// Replicas of pp stages of tp ranks.
 struct Layout {
   int tp = 1;
   int pp = 1;
@@ -34,38 +28,80 @@ struct Limits {
   int64_t kv_pages = 0;
 };
 
-struct RankPlan {
+// What a rank's slices cost it.
+struct Footprint {
+  int64_t weight_bytes = 0;
+  int64_t mapped_bytes = 0;    // of those, what a CPU uses in place in the files
+  int64_t streamed_bytes = 0;  // of those, what every step reads
+  int64_t layer_parameters = 0;
+  int64_t head_parameters = 0;
+
+  int64_t page_bytes = 0;       // of the KV cache
+  int64_t arena_bytes = 0;      // for the layers' activations
+  int64_t kernel_bytes = 0;     // for the device's own use
+  int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's padding
+
+  int64_t bytes_with(int64_t pages) const { return weight_bytes + (pages * page_bytes) + workspace_bytes; }
+};
+
+struct RankPlan : Footprint {
   int rank = 0;
+  int replica = 0;
   int stage_index = 0;
   Stage stage;
   Shard shard;
   Range query_heads;
   Range kv_heads;
-
-  int64_t weight_bytes = 0;
   int64_t kv_bytes = 0;
-  int64_t arena_bytes = 0;      // for the layers' activations
-  int64_t kernel_bytes = 0;     // for the device's own use
-  int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's padding
   std::vector<std::string> files;
 
+  // Its number in its replica's Division.
+  int place() const { return (stage_index * shard.count) + shard.index; }
   int64_t total_bytes() const { return weight_bytes + kv_bytes + workspace_bytes; }
 };
 
-// Who holds which slice.
-struct Plan {
+// The request that speeds are predicted for.
+inline constexpr int64_t kModelPromptTokens = 1024;
+inline constexpr int64_t kModelReplyTokens = 128;
+
+struct Prediction {
+  double first_token_seconds = 0;  // of a lone request, on the slowest replica
+  double decode_rate = 0;          // its tokens per second
+  double throughput = 0;           // generated tokens per second of all replicas under full load
+
+  double request_seconds() const { return first_token_seconds + (kModelReplyTokens / decode_rate); }
+};
+
+// A layout that the model fits in.
+struct Alternative {
   Layout layout;
   Limits limits;
-  std::vector<RankPlan> ranks;
+  Prediction prediction;
+  bool has_tensor_groups_inside_nodes = true;
+  bool is_paged = false;  // the mapped weights do not fit, and are read again at every step
+};
+
+// Who holds which slice.
+struct Plan : Alternative {
+  std::vector<RankPlan> ranks;  // by rank
+  std::vector<Division> replicas;
+  Objective objective = Objective::latency;
+  std::vector<Alternative> alternatives;  // best first, so the plan's own leads
+};
+
+// All that the planner knows of a checkpoint.
+struct PlannedModel {
+  const ModelDescription& description;
+  std::span<const Storage> storage;
+  std::optional<Division> division;  // if it is pre-split
+  bool keeps_rank_order = false;     // rank = place, since users copy pre-split files to nodes by rank
 };
 
 // The form in which the cluster holds tensors that are stored as `stored`.
-std::vector<Storage> held_storage(std::span<const Storage> stored, const Cluster& cluster,
-                                  Precision precision);
+std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus, Precision precision);
 
 // A pure function, so every rank arrives at the same plan. It chooses what `options` leave open, and throws
 // an InputError that says what would do if the layout is impossible or the model does not fit.
-Plan make_plan(const ModelDescription& model, std::span<const Storage> storage, const Cluster& cluster,
-               const EngineOptions& options);
+Plan make_plan(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options);
 
 }  // namespace shoal

@@ -11,7 +11,7 @@ namespace {
 
 // The best way found to cut some first layers into some first stages.
 struct Cut {
-  int64_t largest = std::numeric_limits<int64_t>::max();
+  double largest = std::numeric_limits<double>::infinity();
   double squares = 0;
   int64_t last_stage_begin = 0;
 
@@ -22,7 +22,8 @@ struct Cut {
 
 }  // namespace
 
-std::vector<Range> balance_stages(std::span<const int64_t> layer_costs, int stage_count) {
+std::vector<Range> balance_stages(std::span<const int64_t> layer_costs, std::span<const int64_t> capacities) {
+  const auto stage_count = static_cast<int>(capacities.size());
   const int64_t layers = std::ssize(layer_costs);
   expect(stage_count >= 1 && stage_count <= layers, "a layer for every stage");
   std::vector<int64_t> before(layers + 1);
@@ -31,12 +32,13 @@ std::vector<Range> balance_stages(std::span<const int64_t> layer_costs, int stag
   std::vector best(stage_count + 1, std::vector<Cut>(layers + 1));  // [stages][layers]
   best[0][0] = {.largest = 0};
   for (int stages = 1; stages <= stage_count; ++stages) {
-    for (int64_t end = stages; end <= layers; ++end) {
-      for (int64_t begin = stages - 1; begin < end; ++begin) {
+    const int64_t last_end = layers - (stage_count - stages);
+    for (int64_t end = stages == stage_count ? layers : stages; end <= last_end; ++end) {
+      for (int64_t begin = stages - 1; begin < (stages == 1 ? 1 : end); ++begin) {
         const Cut& earlier = best[stages - 1][begin];
-        const int64_t cost = before[end] - before[begin];
-        const auto real_cost = static_cast<double>(cost);
-        const Cut cut = {std::max(earlier.largest, cost), earlier.squares + (real_cost * real_cost), begin};
+        const auto cost = static_cast<double>(before[end] - before[begin]);
+        const double load = cost / static_cast<double>(capacities[stages - 1]);
+        const Cut cut = {std::max(earlier.largest, load), earlier.squares + (cost * load), begin};
         if (cut.is_better_than(best[stages][end])) best[stages][end] = cut;
       }
     }

@@ -8,8 +8,8 @@
 
 namespace shoal {
 
-// Cuts layers with the given costs into `stage_count` runs of at least one, so that the costliest run costs
-// least. Ties go to the more even cut.
-std::vector<Range> balance_stages(std::span<const int64_t> layer_costs, int stage_count);
+// Cuts layers with the given costs into one run for each stage, of at least one layer, so that the largest
+// cost per capacity is least. Ties go to the more even cut.
+std::vector<Range> balance_stages(std::span<const int64_t> layer_costs, std::span<const int64_t> capacities);
 
 }  // namespace shoal

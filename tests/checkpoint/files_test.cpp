@@ -51,7 +51,7 @@ class TwoShards : public ::testing::Test {
     folder.write("config.json", "{}");
     const std::vector<float> values = {1, 2, 3};
     const auto tensor = [&](const char* name) {
-      return TensorToWrite::from_bytes(name, "F32", {3}, std::as_bytes(std::span(values)));
+      return TensorGroup::from_bytes({name, "F32", {3}}, std::as_bytes(std::span(values)));
     };
     write_shards(folder.path(), {tensor("a"), tensor("b")}, /*max_shard_bytes=*/12);
   }

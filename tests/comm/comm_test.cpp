@@ -141,13 +141,22 @@ TEST(Mailbox, KeepsOrderAndNeverWaitsForTheReceiver) {
   EXPECT_EQ(received, sizes);
 }
 
+TEST(Job, GroupsAreOrderedByKey) {
+  EXPECT_EQ(job->split(0, -job->rank())->rank(), job->size() - 1 - job->rank());
+}
+
+TEST(Job, TextsOfAnyLengthAreGathered) {
+  const std::vector<std::string> texts = job->all_gather_text(std::string(job->rank(), '\0'));
+  for (int rank = 0; rank < job->size(); ++rank) EXPECT_EQ(texts.at(rank), std::string(rank, '\0'));
+}
+
 TEST(Job, OneRanksErrorIsThrownOnAll) {
   const int last = job->size() - 1;
   const auto fail_on_last = [&] {
     if (job->rank() == last) fail("no disk");
   };
   EXPECT_THAT([&] { job->together(fail_on_last); },
-              is_rejected_with(last == 0 ? "no disk" : fmt::format("rank {}: no disk", last)));
+              is_rejected_with(last == 0 ? "no disk" : fmt::format("rank {} on {}: no disk", last, host_name())));
   EXPECT_THROW(job->on_rank_zero([] { expect(false, "a fault"); }), std::logic_error);
 }
 

@@ -10,6 +10,7 @@
 #include "checkpoint/quantize.h"
 #include "checkpoint/safetensors_writer.h"
 #include "checkpoint/synthetic.h"
+#include "loader/rank_file.h"
 #include "plan/footprint.h"
 #include "support/files.h"
 
@@ -111,6 +112,25 @@ TEST_P(Bitsandbytes, QuantizingAtLoadDoesNotDependOnTheSlice) {
   }
 }
 
+TEST_P(Bitsandbytes, ARankFileGivesBackItsSlice) {
+  const SplitManifest manifest = {"id", {{{{0, 1}, {1, 3, 2}}}}};
+  for (const char* suffix : {".weight", ".source"}) {
+    for (const int64_t unit : {0, 24, 64}) {
+      TensorTable table = {spec(suffix)};
+      table.front().columns.unit = unit;
+      if (unit == 0) table.front().row_parts.front().unit = 1;
+      const std::vector<Storage> storage = take_inventory(checkpoint, table, QuantType::fp4).storage;
+      for (int place = 0; place < 3; ++place) {
+        const RankShare share = {table, storage, {}, manifest.division.shard_of(place)};
+        write_safetensors(folder.path() / manifest.division.file_of(place), rank_file_tensors(checkpoint, share, 1),
+                          manifest.marks_of(place), [](int64_t) {});
+        ASSERT_EQ(decode(open_rank_file(folder.path(), manifest, share, place)->matrix(0)),
+                  decode(open_slices(checkpoint, share, place, 1)->matrix(0)));
+      }
+    }
+  }
+}
+
 TEST_P(Bitsandbytes, AnotherShapeIsRefused) {
   TensorSpec tensor = spec(".weight");
   const Storage storage = take_inventory(checkpoint, {tensor}).storage.front();
@@ -166,7 +186,7 @@ TEST(Slicing, MappedSlicesAgreeWithTheWholeAndWithThePlan) {
     for (const bool by_rows : {true, false}) {
       tensor.row_parts = {by_rows ? Partition::singly(512) : Partition::whole(512)};
       tensor.columns = by_rows ? Partition::whole(1024) : Partition::blocks(1024);
-      for (const Shard shard : {Shard{0, 3}, Shard{2, 3}}) {
+      for (const Shard& shard : {Shard{0, 3}, Shard{2, 3}}) {
         const Matrix matrix = read_matrix(checkpoint, tensor, storage, slice_of(tensor, shard), 1);
         EXPECT_TRUE(decode(matrix) == cut(whole, 1024, slice_of(tensor, shard)));
         EXPECT_LE(std::abs(matrix.bytes() - slice_bytes(tensor, storage, shard)), 2048);

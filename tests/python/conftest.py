@@ -4,8 +4,10 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
-pytest.register_assert_rewrite("harness", "references")
+pytest.register_assert_rewrite("harness", "jobs", "references")
 from harness import MOLMO, REAL_MODEL  # noqa: E402
+from jobs import Job  # noqa: E402
+from nodes import Nodes  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +17,27 @@ def real_model():
         return Path(huggingface_hub.snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors"]))
     except OSError as error:
         pytest.skip(f"{REAL_MODEL} cannot be fetched: {error}")
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    """Three hosts on one bridge."""
+    with Nodes(tmp_path_factory.mktemp("nodes")) as made:
+        yield made
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts commands in the background, and ends what is left of them."""
+    started = []
+
+    def start_one(*words, **options):
+        started.append(Job(words, tmp_path, **options))
+        return started[-1]
+
+    yield start_one
+    for job in started:
+        job.clean_up()
 
 
 @pytest.fixture

@@ -2,17 +2,21 @@
 
 import json
 import os
+import socket
 import subprocess
 from pathlib import Path
 
-DATA = Path(__file__).parents[1] / "data"
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests/data"
 MOLMO = DATA / "molmo/model"
 GEMMA = DATA / "gemma3/model"
 PICTURE = DATA / "molmo/images/wide.png"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 BIN = Path(os.environ["SHOAL_BIN"]).resolve()
+HOST = socket.gethostname()
 TIMEOUT = 600
+SHOAL_RUN = [ROOT / "launcher/shoal-run", "--shoal", BIN / "shoal"]
 GREEDY = {"temperature": 0, "ignore_eos": True}
 
 

@@ -17,14 +17,25 @@ def request_for(family, case):
     return {"prompt": case["prompt"], "raw": case["raw"], "images": images, **options, **GREEDY}
 
 
+def requests_of(family):
+    return [request_for(family, case) for case in cases_of(family)]
+
+
 def logprob_errors(family, *flags, precision, **layout):
+    results = generate(DATA / family / "model", requests_of(family), *flags, precision=precision, **layout)
+    return errors_of(family, results, precision)
+
+
+def assert_matches_upstream(family, results):
+    """For results in f32."""
+    assert errors_of(family, results, "f32").max() < 1e-4
+
+
+def errors_of(family, results, precision):
     """For each reported token, up to and with a case's first step that chose another token."""
-    cases = cases_of(family)
     upstream = load_file(DATA / family / "expected.safetensors")
-    requests = [request_for(family, case) for case in cases]
-    results = generate(DATA / family / "model", requests, *flags, precision=precision, **layout)
     errors = []
-    for case, result in zip(cases, results, strict=True):
+    for case, result in zip(cases_of(family), results, strict=True):
         assert result["prompt_token_ids"] == case["input_ids"]
         assert precision == "fast" or result["token_ids"] == case["greedy_ids"]
         logits = upstream[case["name"] + ".logits"].astype(np.float64)

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import GEMMA, MOLMO, PICTURE, TIMEOUT, as_lines, command, edit_json, from_lines, generate, shoal
+from harness import HOST, GEMMA, MOLMO, PICTURE, TIMEOUT, as_lines, command, edit_json, from_lines, generate, shoal
 from safetensors.numpy import load_file, save_file
 
 RANKS = 3
@@ -47,7 +47,7 @@ def test_a_cut_shard(molmo_copy, size):
 def test_damage_that_only_the_last_stage_reads(molmo_copy):
     state = "model.transformer.blocks.3.ff_out.weight.quant_state.bitsandbytes__nf4"
     file = change_tensor(molmo_copy, state, lambda text: text[:-1])
-    assert f"rank 2: {file}: {state}" in refusal_of(molmo_copy, "--pp", RANKS)
+    assert f"rank 2 on {HOST}: {file}: {state}" in refusal_of(molmo_copy, "--pp", RANKS)
 
 
 @pytest.mark.parametrize(

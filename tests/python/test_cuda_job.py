@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import BIN, DATA, GEMMA, MOLMO, report, shoal, synthesize
+from harness import BIN, DATA, GEMMA, HOST, MOLMO, report, shoal, synthesize
 
 UNITS = {"MiB": 2**20, "GiB": 2**30}
 
@@ -57,7 +57,7 @@ def test_the_real_library_loads_without_a_driver(monkeypatch):
 def test_auto_takes_gpus_only_if_every_rank_has_one(emulate):
     assert "rank 0 is GPU 0 (emulated)" in emulate(device="auto", ranks=2)
     log = emulate(device="auto", ranks=2, each_rank="[ $rank = 0 ] || export CUDA_VISIBLE_DEVICES=")
-    assert "--device auto chose CPUs: rank 1: " in log
+    assert f"--device auto chose CPUs: rank 1 on {HOST}: " in log
     assert "chose CPUs: 2 ranks share the GPU" in emulate(device="auto", ranks=2, gpus="24GiB")
 
 
@@ -116,7 +116,7 @@ def break_link_of(rank, transfers):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_broken_link_ends_the_job(emulate, rank, transfers):
     log = emulate(ranks=2, tokens=9, each_rank=break_link_of(rank, transfers), trace=1, exit_code=75)
-    assert f"rank {rank}: NCCL: a peer or the network failed" in log
+    assert f"rank {rank} on {HOST}: NCCL: a peer or the network failed" in log
     assert f"emulated GPU {rank}: abort" in log
 
 

@@ -5,6 +5,7 @@
 #include "backend/backend.h"
 #include "comm/nccl/nccl_communicator.h"
 #include "core/error.h"
+#include "core/version.h"
 #include "device/cuda/cuda_device.h"
 
 namespace shoal::cuda {
@@ -18,7 +19,9 @@ class CudaBackend final : public GpuBackend {
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total));
-    GpuState state = {.free_bytes = static_cast<int64_t>(free)};
+    GpuState state = {.free_bytes = static_cast<int64_t>(free), .total_bytes = static_cast<int64_t>(total)};
+    check(cudaGetDeviceCount(&state.visible_gpus));
+    std::string_view(gpu_.properties.name).copy(state.name.data(), state.name.size() - 1);
     std::memcpy(state.uuid.data(), &gpu_.properties.uuid, state.uuid.size());
     return state;
   }
@@ -30,6 +33,7 @@ class CudaBackend final : public GpuBackend {
     return make_communicator(*host_group, stream_);
   }
   void abort() override { stream_.abort_links(); }
+  void interrupt() override { stream_.interrupt(); }
 
  private:
   Gpu gpu_;
@@ -40,9 +44,9 @@ class CudaBackend final : public GpuBackend {
 
 extern "C" __attribute__((visibility("default"))) OpenGpu shoal_open_gpu;
 
-void shoal_open_gpu(const char* version, int local_rank, std::unique_ptr<GpuBackend>& opened) {
-  if (std::strcmp(version, SHOAL_VERSION) != 0) {
-    fail("the CUDA library is of Shoal {}, and this is {}", SHOAL_VERSION, version);
+void shoal_open_gpu(const char* program_version, int local_rank, std::unique_ptr<GpuBackend>& opened) {
+  if (std::strcmp(program_version, version()) != 0) {
+    fail("the CUDA library is of Shoal {}, and this is {}", version(), program_version);
   }
   opened = std::make_unique<CudaBackend>(local_rank);
 }

@@ -31,7 +31,7 @@ void sleep_until_done(MPI_Request& request) {
 
 class Group {
  public:
-  explicit Group(int color) { MPI_Comm_split(MPI_COMM_WORLD, color, 0, &handle_); }
+  Group(int color, int key) { MPI_Comm_split(MPI_COMM_WORLD, color, key, &handle_); }
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group() { MPI_Comm_free(&handle_); }
@@ -44,7 +44,7 @@ class Group {
 
 class MpiCommunicator final : public Communicator {
  public:
-  explicit MpiCommunicator(int color) : group_(color) {
+  MpiCommunicator(int color, int key) : group_(color, key) {
     MPI_Comm_rank(group_.get(), &rank_);
     MPI_Comm_size(group_.get(), &size_);
   }
@@ -126,7 +126,7 @@ class MpiMailbox final : public Mailbox {
     return true;
   }
 
-  Group group_{0};
+  Group group_{0, 0};
   std::deque<Transfer<std::shared_ptr<const Message>>> sending_;
   Transfer<Message> receiving_;
 };
@@ -142,6 +142,8 @@ MpiWorld::MpiWorld() {
   // Rank 0's two threads may share a core, as may ranks. Without yielding, a collective then takes a time
   // slice.
   setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*overwrite=*/0);
+  // Copying through shared memory is faster for an activation's size, and works in containers.
+  setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", /*overwrite=*/0);
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted);
   if (granted < MPI_THREAD_MULTIPLE) {
@@ -152,8 +154,8 @@ MpiWorld::MpiWorld() {
 
 MpiWorld::~MpiWorld() { MPI_Finalize(); }
 
-std::unique_ptr<Communicator> MpiWorld::split(int color) const {
-  return std::make_unique<MpiCommunicator>(color);
+std::unique_ptr<Communicator> MpiWorld::split(int color, int key) const {
+  return std::make_unique<MpiCommunicator>(color, key);
 }
 
 std::unique_ptr<Mailbox> MpiWorld::open_mailbox() const { return std::make_unique<MpiMailbox>(); }
@@ -162,11 +164,6 @@ void MpiWorld::wait_for_all() const {
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Ibarrier(MPI_COMM_WORLD, &request);
   sleep_until_done(request);
-}
-
-void MpiWorld::abort(int exit_code) const {
-  MPI_Abort(MPI_COMM_WORLD, exit_code);
-  std::_Exit(exit_code);
 }
 
 }  // namespace shoal

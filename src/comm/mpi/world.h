@@ -19,13 +19,11 @@ class MpiWorld {
   ~MpiWorld();
 
   // These three are collective.
-  // The group of the ranks that pass the same `color`, in their order, on host memory.
-  std::unique_ptr<Communicator> split(int color) const;
+  // The group of the ranks that pass the same `color`, ordered by `key` and then by rank, on host memory.
+  std::unique_ptr<Communicator> split(int color, int key) const;
   std::unique_ptr<Mailbox> open_mailbox() const;
   // A barrier that sleeps.
   void wait_for_all() const;
-
-  [[noreturn]] void abort(int exit_code) const;
 };
 
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "comm/backoff.h"
+#include "core/error.h"
 
 namespace shoal::cuda {
 
@@ -32,6 +33,7 @@ void Stream::poll_until_done(const std::function<cudaError_t()>& query) const {
     if (status != cudaErrorNotReady) check(status);
     // Also when the work is done, since a failed transfer can end with garbage.
     for (Link* link : links_) link->poll();
+    if (is_interrupted_) throw Interruption("the job is ending");
     if (status == cudaSuccess) return;
   }
 }

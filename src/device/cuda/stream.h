@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -29,6 +30,8 @@ class Stream {
   void attach(Link& link) { links_.push_back(&link); }
   void detach(Link& link) { std::erase(links_, &link); }
   void abort_links();
+  // From any thread. Waits then throw.
+  void interrupt() { is_interrupted_ = true; }
 
   // These poll the links meanwhile, which CUDA's own waits would not.
   void wait() const;
@@ -47,6 +50,7 @@ class Stream {
 
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::vector<Link*> links_;
+  std::atomic<bool> is_interrupted_ = false;
   std::map<int64_t, Graph> graphs_;  // null for a key that has run only once
 };
 

@@ -1,0 +1,94 @@
+"""What the launcher asks of the `shoal` program before any rank starts."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from .messages import BAD_INPUT, UsageError, say
+
+ROOT = Path(__file__).resolve().parents[2]
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
+# What is left of an enclosing srun would pass for the launcher of every program.
+STEP_VARIABLES = ("PMIX_", "PMI_", "SLURM_CPU_BIND", "SLURM_STEP_NUM_TASKS")
+
+
+def outer_environment() -> dict[str, str]:
+    kept = ("PMIX_MCA_", "PMIX_PREFIX")
+    return {name: value for name, value in os.environ.items() if name.startswith(kept) or not name.startswith(STEP_VARIABLES)}
+
+
+def find_program(chosen: str | None) -> str:
+    """An absolute path, since other nodes have another PATH."""
+    built = ROOT / "build/bin/shoal"
+    found = shutil.which(chosen or (str(built) if built.exists() else "shoal"))
+    if not found:
+        raise UsageError(f"--shoal {chosen}: no such program" if chosen else f"there is no {built}; run scripts/build.sh")
+    return os.path.abspath(found)
+
+
+class Invocation:
+    """A command line of `shoal`, checked by `shoal` itself."""
+
+    def __init__(self, program: str, words: list[str]) -> None:
+        self.program = program
+        self.words = words
+        self.complaint = ""  # about bad usage
+        self.help = ""
+        self.settings: dict[str, list[str]] = {}  # those of --config too
+        done = self._ask(words[0], "--show-settings", *words[1:])
+        # Any other failure may be this node's alone, which need not run a rank.
+        if done.returncode == BAD_INPUT:
+            self.complaint = done.stderr
+        elif done.returncode == 0 and done.stdout.startswith("{"):
+            self.settings = json.loads(done.stdout)
+        elif done.returncode == 0 and {"-h", "--help"} & set(words):
+            self.help = done.stdout
+
+    def _ask(self, *words: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [self.program, *words],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=outer_environment(),
+        )
+
+    def setting(self, flag: str) -> str | None:
+        return self.settings[flag][-1] if flag in self.settings else None
+
+    def implied_ranks(self) -> int | None:
+        """What the layout flags or a pre-split checkpoint ask for."""
+        tp, pp, dp = (int(self.setting(flag) or 0) for flag in ("tp", "pp", "dp"))
+        model = self.setting("model")
+        if model and Path(model, "shoal-split.json").exists():
+            split = json.loads(self._ask("inspect", "--json", f"--model={model}").stdout or "{}").get("pre_split")
+            if split:
+                tp, pp = split["tp"], split["pp"]
+        return (tp or 1) * (pp or 1) * (dp or 1) if tp or pp or dp else None
+
+    def _is_cached(self, name: str, needs_weights: bool) -> bool:
+        done = self._ask("inspect", "--json", f"--model={name}")
+        if not done.stdout:  # either absent, or there and of no use
+            return "Hugging Face cache" not in done.stderr and "no config.json" not in done.stderr
+        shards = json.loads(done.stdout)["shards"]
+        return not needs_weights or (bool(shards) and all("problem" not in shard for shard in shards))
+
+    def download_models(self) -> None:
+        """Once, here, so that ranks neither race for the cache nor need the internet."""
+        reads_weights = self.words[0] not in ("plan", "synth")
+        for flag, needs_weights in (("model", reads_weights), ("tokenizer", False)):
+            name = self.setting(flag)
+            if not name or not HUB_NAME.fullmatch(name) or os.path.exists(name) or self._is_cached(name, needs_weights):
+                continue
+            say(f"downloading {name}")
+            fetch = [str(ROOT / "scripts/fetch-model.sh"), name, *([] if needs_weights else ["--no-weights"])]
+            if subprocess.run(fetch, stdin=subprocess.DEVNULL).returncode != 0:
+                raise UsageError(
+                    f"{name} is no folder, and cannot be downloaded; where there is internet, run: hf download {name}"
+                )

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+
+namespace shoal {
+
+// Digests of a checkpoint's parts, by their names. It tells copies of different models apart, fine-tunes
+// included, without reading much. It does not find a flipped bit.
+using Fingerprint = std::map<std::string, std::string>;
+
+// Of the configuration and of each shard's header and first page. `sampled` shards are also read at 32 places.
+Fingerprint take_fingerprint(const Checkpoint& checkpoint, std::span<const std::string> sampled);
+
+// One digest, with every shard sampled.
+std::string identify(const Checkpoint& checkpoint);
+
+}  // namespace shoal

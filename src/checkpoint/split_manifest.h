@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "core/file.h"
+#include "core/storage.h"
+#include "core/tensor_table.h"
+
+namespace shoal {
+
+inline constexpr std::string_view kSplitManifestFile = "shoal-split.json";
+
+// What every node needs to know of a pre-split checkpoint, whichever rank files it holds.
+struct SplitManifest {
+  static SplitManifest load(const Path& path);
+  std::string to_json() const;
+
+  // The `__metadata__` that marks a file as this conversion's, for that place.
+  std::map<std::string, std::string> marks_of(int place) const;
+
+  std::string id;  // a digest of the original and of how it was split
+  Division division;
+  std::map<std::string, Storage> storage;  // by tensor
+};
+
+}  // namespace shoal

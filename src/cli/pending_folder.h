@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "checkpoint/safetensors_writer.h"
+#include "cluster/job.h"
+#include "core/units.h"
+
+namespace shoal::cli {
+
+// A checkpoint folder that appears under its name only when complete. It is removed if that never happens,
+// even after SIGINT, SIGTERM, SIGHUP or a drain.
+class PendingFolder {
+ public:
+  // Throws unless `name` is new or empty, and its disk has room for `bytes`.
+  PendingFolder(Job& job, const Path& name, int64_t bytes);
+  PendingFolder(const PendingFolder&) = delete;
+  PendingFolder& operator=(const PendingFolder&) = delete;
+  ~PendingFolder();
+
+  const Path& path() const { return path_; }
+  // Logs every few seconds, and throws after a signal.
+  WriteProgress progress();
+  void publish() const;
+
+ private:
+  const Job& job_;
+  Path final_;
+  Path path_;
+  int64_t total_bytes_;
+  int64_t written_bytes_ = 0;
+  Stopwatch since_line_;
+};
+
+}  // namespace shoal::cli

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace shoal {
+
+// Known to a job's ranks alone.
+struct Secret {
+  static Secret fresh();
+
+  std::array<unsigned char, 32> key = {};
+};
+
+// One heartbeat datagram.
+struct Beat {
+  enum class Kind : uint64_t {
+    alive,
+    draining,  // alive, and asked to drain
+    ending,    // the sender has said why the job ends
+  };
+  // The fields as they lie in memory, and their HMAC.
+  using Sealed = std::array<unsigned char, 56>;
+
+  // Absent unless it was sealed with this secret.
+  static std::optional<Beat> open(std::span<const unsigned char> datagram, const Secret& secret);
+  Sealed seal(const Secret& secret) const;
+
+  int32_t from = 0;
+  int32_t to = 0;
+  uint64_t number = 0;  // rises with every beat of a sender, so that none can be replayed
+  Kind kind = Kind::alive;
+};
+
+}  // namespace shoal

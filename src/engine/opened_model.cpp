@@ -1,0 +1,36 @@
+#include "engine/opened_model.h"
+
+#include "checkpoint/inventory.h"
+#include "core/error.h"
+
+namespace shoal {
+
+OpenedModel::OpenedModel(const EngineOptions& options)
+    : checkpoint(options.model),
+      model(describe_model({checkpoint.config(), checkpoint.folder(), options.max_crops})) {
+  Inventory inventory = take_inventory(checkpoint, model->description().tensors, options.quantize);
+  require_complete(checkpoint, inventory);
+  storage = std::move(inventory.storage);
+  if (const std::optional<SplitManifest>& split = checkpoint.split()) {
+    const int64_t layers = split->division.stages.back().layers.end;
+    if (layers != model->description().layer_count()) {
+      fail("{}: divides {} layers, but config.json has {}", (checkpoint.folder() / kSplitManifestFile).string(),
+           layers, model->description().layer_count());
+    }
+  }
+}
+
+Plan OpenedModel::place_on(const Cluster& cluster, const EngineOptions& options) const {
+  PlannedModel planned = {model->description(), storage};
+  if (const std::optional<SplitManifest>& split = checkpoint.split()) {
+    planned.division = split->division;
+    planned.keeps_rank_order = true;
+  }
+  return make_plan(planned, cluster, options);
+}
+
+RankShare OpenedModel::share_of(const RankPlan& rank) const {
+  return {model->description().tensors, storage, rank.stage, rank.shard};
+}
+
+}  // namespace shoal

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "loader/source.h"
+#include "models/model.h"
+#include "plan/plan.h"
+
+namespace shoal {
+
+// A checkpoint that agrees with its configuration, as far as its headers or names show. No weight is read.
+struct OpenedModel {
+  explicit OpenedModel(const EngineOptions& options);
+
+  Plan place_on(const Cluster& cluster, const EngineOptions& options) const;
+  RankShare share_of(const RankPlan& rank) const;
+
+  Checkpoint checkpoint;
+  std::unique_ptr<const Model> model;
+  std::vector<Storage> storage;
+};
+
+}  // namespace shoal

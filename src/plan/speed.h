@@ -1,0 +1,13 @@
+#pragma once
+
+#include "plan/placement.h"
+
+// The cost model, which docs/placement.md states.
+
+namespace shoal {
+
+// Fills in the prediction, and whether the tensor groups are inside nodes.
+void predict_speed(const ModelDescription& model, const Cluster& cluster, const Placer& placer,
+                   const Placement& placement, Alternative& alternative);
+
+}  // namespace shoal

@@ -1,0 +1,149 @@
+"""`shoal-run` on one host, and the commands that it makes for others."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+
+import pytest
+from harness import BIN, GEMMA, MOLMO, REAL_MODEL, SHOAL_RUN, TIMEOUT, shoal
+from jobs import SERVING, marked_processes, wait_for
+
+ASKING = ["generate", "--device", "cpu", "--model", GEMMA, "--max-tokens", 1]
+
+
+def shoal_run(*words, exit_code=0, stdin="", **variables):
+    words = [str(word) for word in [*SHOAL_RUN, *words]]
+    done = subprocess.run(words, input=stdin, capture_output=True, text=True, env=os.environ | variables, timeout=TIMEOUT)
+    assert done.returncode == exit_code, done.stderr
+    return done
+
+
+def dry_run(*options, flags=(), **variables):
+    """The launcher's part of the command."""
+    words = shlex.split(shoal_run("--dry-run", *options, *ASKING, *flags, **variables).stdout)
+    return " ".join(words[: words.index(str(BIN / "shoal"))]) + " "
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    """Puts a shell script first on PATH."""
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    def write(name, code):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{code}\n")
+        (tmp_path / name).chmod(0o755)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("prompt", ["""a  'b' "c" $HOME `d` \\ * é;\n""", ":", "", "--mca", "-n", "--dry-run"])
+def test_arguments_pass_unchanged(prompt):
+    words = [*ASKING, "--temperature", 0, "--precision", "f32", "--raw", "--return-prompt-ids", "--prompt", prompt]
+    expected = shoal(*words).stdout
+    assert shoal_run("-n", 2, *words).stdout == expected
+    printed = shoal_run("-n", 2, "--dry-run", *words).stdout
+    assert subprocess.run(["sh", "-c", printed], capture_output=True, text=True).stdout == expected
+
+
+def test_ranks_are_unbound_and_may_outnumber_the_cores(monkeypatch):
+    for name in ("OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_oversubscribe", "OMPI_ALLOW_RUN_AS_ROOT"):
+        monkeypatch.delenv(name)
+    own = json.loads(shoal("doctor", "--json").stdout)["ranks"][0]["cpus"]
+    for count in (2, min(os.cpu_count() + 1, 9)):
+        ranks = json.loads(shoal_run("-n", count, "doctor", "--device", "cpu", "--json").stdout)["ranks"]
+        assert [rank["cpus"] for rank in ranks] == count * [own]
+
+
+def test_exit_codes_pass_through_without_open_mpis_banners():
+    assert "---" not in shoal_run("-n", 2, *ASKING, "--input", "-", stdin="{}\n", exit_code=1).stderr
+    for flags, complaint in [(["--tp", 3, "--prompt", "Hi"], "--tp 3 needs"), (["--tq", 3], "--tq")]:
+        [line] = shoal_run("-n", 2, *ASKING, *flags, exit_code=2).stderr.splitlines()
+        assert complaint in line
+
+
+def test_a_crash_is_not_taken_for_a_reason_to_run_again(start):
+    job = start(*SHOAL_RUN, "-n", 2, *SERVING).ask()
+    os.kill(job.ranks()[1], signal.SIGSEGV)
+    assert "rank 1 on " in job.ends_with(70).log.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("number", "exit_code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_nothing_outlives_the_launcher(start, number, exit_code):
+    job = start(*SHOAL_RUN, "-n", 2, *SERVING).ask()
+    job.process.send_signal(number)
+    job.ends_with(exit_code)
+    wait_for(lambda: not marked_processes(job.mark))
+
+
+def test_a_host_that_ssh_hangs_on_is_named(fake):
+    fake("mpirun", "exec sleep 600")
+    fake("ssh", '[ "$1" = a ] || exec sleep 600')
+    log = shoal_run("--hosts", "a,b", *ASKING, "--prompt", "Hi", "--start-timeout", 1, exit_code=75).stderr
+    assert log.endswith("ssh does not get through to b\n")
+
+
+def test_hosts_are_filled_evenly_or_by_their_slots(tmp_path):
+    assert "-np 5 " in dry_run("-n", 5, "--hosts", "a,b") and "--host a:3,b:2 " in dry_run("-n", 5, "--hosts", "a,b")
+    assert "--host a:4,b:1 " in dry_run("-n", 5, "--hosts", "a:4, b:4,c:4")
+    assert "--host a:2,b:2 " in dry_run("--hosts", "a,b", flags=["--tp", 2, "--pp", 2])
+    (tmp_path / "hosts").write_bytes("\ufeff# ours\r\na slots=2 # new\r\n\r\nb\r\nb\r\nc:3".encode())
+    assert "-np 7 " in dry_run("--hostfile", tmp_path / "hosts")
+    assert "--host a:2,b:2,c:3 " in dry_run("--hostfile", tmp_path / "hosts")
+    (tmp_path / "hosts").write_text("a\n-oProxyCommand=b\n")
+    assert "hosts:2: " in shoal_run("--hostfile", tmp_path / "hosts", *ASKING, exit_code=2).stderr
+
+
+def test_a_pre_split_checkpoint_gives_the_number_of_ranks(tmp_path):
+    shoal("convert", "--model", MOLMO, "--pp", 3, "--output", tmp_path / "split")
+    assert "-np 3 " in dry_run(flags=["--model", tmp_path / "split"])
+
+
+def test_variables_and_the_interface_are_forwarded(monkeypatch):
+    monkeypatch.delenv("OMPI_MCA_oob_tcp_if_include")
+    variables = {"NCCL_IB_HCA": "mlx5", "HF_HOME": "/h", "LD_LIBRARY_PATH": "/l", "HF_TOKEN": "secret"}
+    words = dry_run("--hosts", "a,b", "-x", "MINE=1", flags=["--interface", "ib0"], **variables)
+    for expected in ("-x NCCL_IB_HCA ", "-x HF_HOME ", "-x LD_LIBRARY_PATH ", "-x MINE ", "oob_tcp_if_include ib0 "):
+        assert expected in words
+    assert "HF_TOKEN" not in words
+
+
+ALLOCATION = {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_CPUS_PER_NODE": "16(x2)"}
+
+
+def test_in_an_allocation_srun_gets_its_cpus_and_sees_all_gpus(fake):
+    fake("srun", "echo '  pmix_v4' >&2")
+    words = dry_run(**ALLOCATION, SLURM_GPUS_ON_NODE="4", SLURM_GPUS_PER_TASK="1")
+    assert words.startswith("srun --mpi=pmix --kill-on-bad-exit --ntasks=8 --nodes=2 ")
+    assert "--cpus-per-task=4 " in words and "--gpu-bind=none " in words
+    asked = {"SLURM_NTASKS": "4", "SLURM_TASKS_PER_NODE": "2(x2)", "SLURM_CPUS_PER_TASK": "3"}
+    assert "--ntasks=4 --nodes=2 --cpus-per-task=3 " in dry_run(**ALLOCATION, **asked)
+
+
+def test_mpirun_stands_in_where_srun_lacks_pmix(fake):
+    fake("srun", "echo 'none pmi2'")
+    words = dry_run("-n", 6, **ALLOCATION, CUDA_VISIBLE_DEVICES="0,1")
+    assert words.startswith("mpirun -np 6 ") and "ppr:3:node" in words and "CUDA_VISIBLE_DEVICES" not in words
+
+
+def test_a_hub_model_is_downloaded_once_before_the_ranks_start(fake, tmp_path):
+    snapshot = tmp_path / "hub/models--some--model/snapshots/abc"
+    fake("hf", f'echo "$2 $PMIX_RANK" >>{tmp_path}/calls; mkdir -p {snapshot}; cp {GEMMA}/* {snapshot}')
+    (tmp_path / "run.toml").write_text('model = "some/model"\nprompt = "Hi"\nmax_tokens = 1\ndevice = "cpu"')
+    words = ["-n", 3, "generate", "--config", tmp_path / "run.toml"]
+    shoal_run("--dry-run", *words, HF_HUB_CACHE=str(tmp_path / "hub"))
+    assert not (tmp_path / "calls").exists()
+    for _ in range(2):
+        shoal_run(*words, HF_HUB_CACHE=str(tmp_path / "hub"))
+    assert (tmp_path / "calls").read_text() == "some/model \n"
+
+    fake("hf", "exit 1")
+    assert "cannot be downloaded" in shoal_run(*words, HF_HUB_CACHE=str(tmp_path / "empty"), exit_code=2).stderr
+
+
+@pytest.mark.usefixtures("real_model")
+def test_a_plan_downloads_no_weights_from_the_real_hub(tmp_path):
+    assert "llama on" in shoal_run("plan", "--model", REAL_MODEL, HF_HUB_CACHE=str(tmp_path)).stdout
+    assert list(tmp_path.rglob("config.json")) and not list(tmp_path.rglob("*.safetensors"))

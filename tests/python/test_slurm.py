@@ -1,0 +1,194 @@
+"""The sbatch script and the launcher under a real SLURM, which the test starts on its own nodes."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import uuid
+
+import pytest
+from harness import BIN, GEMMA, MOLMO, ROOT, SHOAL_RUN, as_lines, from_lines, generate
+from jobs import PATIENCE, QUICK_TO_GIVE_UP, long_requests, marked_processes, wait_for
+from references import assert_matches_upstream, requests_of
+
+SCRIPT = ROOT / "launcher/slurm/generate.sbatch"
+REQUESTS = long_requests(24, tokens=100)
+
+CONFIGURATION = """
+ClusterName=test
+SlurmctldHost=node1
+SlurmUser=root
+AuthInfo=socket={0}/munge.sock
+StateSaveLocation={0}/state
+SlurmdSpoolDir={0}/%n
+TmpFS={0}/%n
+SlurmctldPidFile={0}/controller.pid
+SlurmdPidFile={0}/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SlurmdParameters=config_overrides
+ReturnToService=2
+KillWait=2
+GresTypes=gpu
+NodeName=node[1-2] CPUs=4 RealMemory=4000 Gres=gpu:2
+PartitionName=main Nodes=ALL Default=YES
+PartitionName=other Nodes=ALL
+"""
+
+
+class Slurm:
+    def __init__(self, nodes, folder):
+        self.nodes, self.folder = nodes, folder
+        self.mark = uuid.uuid4().hex
+        self.environment = {name: value for name, value in nodes.environment.items() if "rsh" not in name}
+        self.environment |= {"SLURM_CONF": str(folder / "slurm.conf"), "SHOAL_TEST_MARK": self.mark, "SHOAL_PROGRAM": str(BIN / "shoal")}
+        self.daemons = []
+
+    def start(self):
+        folder = self.folder
+        (folder / "state").mkdir()
+        (folder / "slurm.conf").write_text(CONFIGURATION.format(folder))
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null,/dev/zero\n")
+        self.run("mungekey", "--create", f"--keyfile={folder}/key")
+        files = [f"--{name}-file={folder}/munge.{name}" for name in ("pid", "log", "seed")]
+        self._start_daemon("node1", "munged", "--foreground", "--force", f"--key-file={folder}/key", f"--socket={folder}/munge.sock", *files)
+        wait_for((folder / "munge.sock").exists)
+        self._start_daemon("node1", "slurmctld", "-D", "-c")
+        for node in ("node1", "node2"):
+            self._start_daemon(node, "slurmd", "-D")
+        wait_for(lambda: self.run("sinfo", "-h", "-p", "main", "-o", "%t %D", check=False).split() == ["idle", "2"])
+
+    def _start_daemon(self, node, *words):
+        with (self.folder / f"{words[0]}-{node}.log").open("w") as log:
+            self.daemons.append(subprocess.Popen([*self.nodes.on(node), *words], env=self.environment, stdout=log, stderr=log))
+
+    def stop(self):
+        for daemon in self.daemons:
+            daemon.kill()
+            daemon.wait()
+
+    def run(self, *words, check=True, cwd=None):
+        words = [*self.nodes.on("node1"), *map(str, words)]
+        done = subprocess.run(words, env=self.environment, cwd=cwd, capture_output=True, text=True, timeout=PATIENCE)
+        assert not check or done.returncode == 0, done.stderr
+        return done.stdout
+
+    def submit(self, folder, *words):
+        return self.run("sbatch", "--parsable", "--nodes=2", "--output=job.log", *words, cwd=folder).strip()
+
+    def describe(self, job):
+        return dict(re.findall(r"(\S+?)=(\S*)", self.run("scontrol", "show", "job", job)))
+
+    def wait_until_done(self):
+        """A job that is queued again would wait two minutes."""
+
+        def is_empty():
+            jobs = [line.split() for line in self.run("squeue", "-h", "-o", "%i %T %r").splitlines()]
+            for job, state, reason, *_ in jobs:
+                if (state, reason) == ("PENDING", "BeginTime"):
+                    self.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+            return not jobs
+
+        wait_for(is_empty)
+        wait_for(lambda: not self.ranks())
+
+    def ranks(self):
+        processes = marked_processes(self.mark).items()
+        return {int(variables["PMIX_RANK"]): pid for pid, variables in processes if "PMIX_RANK" in variables}
+
+
+@pytest.fixture(scope="module")
+def slurm(nodes, tmp_path_factory):
+    for program in ("munged", "slurmctld", "slurmd", "sbatch"):
+        if not shutil.which(program):
+            pytest.skip(f"no SLURM: {program} is not installed")
+    cluster = Slurm(nodes, tmp_path_factory.mktemp("slurm"))
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+def files(folder, model, requests):
+    (folder / "my requests.jsonl").write_text(as_lines(requests))
+    return ["--device", "cpu", "--precision", "f32", "--model", model, "--input", "my requests.jsonl", "--output", "out.jsonl"]
+
+
+def results_in(folder):
+    return from_lines((folder / "out.jsonl").read_text())
+
+
+def test_the_script_runs_a_rank_per_gpu_on_two_nodes(slurm, tmp_path):
+    flags = files(tmp_path, MOLMO, requests_of("molmo"))
+    job = slurm.submit(tmp_path, "--gres=gpu:2", SCRIPT, *flags, "--rank-stats", "stats.json")
+    slurm.wait_until_done()
+    assert slurm.describe(job)["ExitCode"] == "0:0", (tmp_path / "job.log").read_text()
+    assert_matches_upstream("molmo", results_in(tmp_path))
+    hosts = [rank["host"] for rank in json.loads((tmp_path / "stats.json").read_text())["ranks"]]
+    assert hosts == ["node1", "node1", "node2", "node2"]
+
+
+def test_bad_input_is_not_queued_again(slurm, tmp_path):
+    job = slurm.submit(tmp_path, "--ntasks=4", SCRIPT, *files(tmp_path, tmp_path, []))
+    slurm.wait_until_done()
+    assert [slurm.describe(job)[key] for key in ("ExitCode", "Restarts")] == ["2:0", "0"]
+    assert "no config.json" in (tmp_path / "job.log").read_text().splitlines()[-1]
+
+
+def submit_and_await_a_result(slurm, folder, *options):
+    flags = [*files(folder, GEMMA, REQUESTS), "--max-num-seqs", 1, "--pp", 2, *QUICK_TO_GIVE_UP]
+    job = slurm.submit(folder, *options, SCRIPT, *flags)
+    wait_for(lambda: (folder / "out.jsonl").exists() and "\n" in (folder / "out.jsonl").read_text())
+    return job
+
+
+def assert_resumed_to_the_end(slurm, folder):
+    slurm.wait_until_done()
+    log = (folder / "job.log").read_text()
+    assert "resuming after" in log, log
+    assert results_in(folder) == generate(GEMMA, REQUESTS)
+    return log
+
+
+def test_a_drained_job_is_queued_again(slurm, tmp_path):
+    job = submit_and_await_a_result(slurm, tmp_path)
+    slurm.run("scancel", "--batch", "--signal=USR1", job)
+    assert "stopped by SIGUSR1" in assert_resumed_to_the_end(slurm, tmp_path)
+    assert [slurm.describe(job)[key] for key in ("ExitCode", "Restarts")] == ["0:0", "1"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_job_that_lost_a_rank_is_resubmitted_where_requeuing_is_forbidden(slurm, tmp_path, how):
+    options = ["--no-requeue", "--partition=other", "--time=17", "--gres=gpu:1", "--cpus-per-task=2", "--mem=900M"]
+    job = submit_and_await_a_result(slurm, tmp_path, *options)
+    os.kill(slurm.ranks()[1], how)
+    assert "rank 1 on node2" in assert_resumed_to_the_end(slurm, tmp_path)
+    first, second = slurm.describe(job), slurm.describe(int(job) + 1)
+    assert (first["ExitCode"], second["ExitCode"]) == ("75:0", "0:0")
+    for key in ("Partition", "TimeLimit", "TresPerNode", "NumNodes", "CPUs/Task", "MinMemoryNode", "StdOut"):
+        assert first[key] == second[key]
+
+
+def test_a_cancelled_job_stays_cancelled(slurm, tmp_path):
+    job = submit_and_await_a_result(slurm, tmp_path)
+    slurm.run("scancel", job)
+    slurm.wait_until_done()
+    assert [slurm.describe(job)[key] for key in ("JobState", "Restarts")] == ["CANCELLED", "0"]
+    assert len(results_in(tmp_path)) < len(REQUESTS)
+
+
+@pytest.mark.parametrize(
+    ("options", "hosts"),
+    [(["-n", 3], "112"), (["-n", 1], "1"), (["-n", 10], "1111122222"), (["--hosts", "node2:2,node1:1"], "221"), (["-n", 4, "--launcher", "mpirun"], "1122")],
+    ids=str,
+)
+def test_the_launcher_places_ranks_in_an_allocation(slurm, options, hosts):
+    allocation = ["salloc", "--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=4"]
+    found = json.loads(slurm.run(*allocation, *SHOAL_RUN, *options, "doctor", "--device", "cpu", "--json"))
+    assert "".join(rank["host"][-1] for rank in found["ranks"]) == hosts
