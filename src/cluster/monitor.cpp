@@ -59,6 +59,7 @@ class Monitor::Loop {
     secret_ = secret;
     heard_.resize(peers_.size());
     if (socket_.is_open()) receive();
+    if (rank != 0) send(0, Beat::Kind::alive);
     // Spread over the period, or their bursts would overflow rank 0's socket.
     tick_after(period_ * (rank + 1) / static_cast<double>(peers_.size()));
     thread_ = std::jthread([this] { context_.run(); });

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,6 +71,15 @@ void File::read_at(int64_t offset, std::span<std::byte> bytes) const {
     if (count == 0) fail("{}: the file ends early, at byte {}", name_, offset);
     offset += static_cast<int64_t>(count);
     bytes = bytes.subspan(count);
+  }
+}
+
+// POSIX_FADV_WILLNEED is cut to the device's read-ahead size, and fills small pages, so it is slower.
+void File::prefetch(int64_t offset, int64_t length) const {
+  static const int nowhere = ::open("/dev/null", O_WRONLY | O_CLOEXEC);
+  for (off_t next = offset; next < offset + length;) {
+    const ssize_t count = sendfile(nowhere, descriptor_, &next, offset + length - next);
+    if (count == 0 || (count < 0 && errno != EINTR)) return;
   }
 }
 

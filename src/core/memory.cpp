@@ -1,6 +1,5 @@
 #include "core/memory.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -21,18 +20,19 @@ std::shared_ptr<std::byte> own_mapping(void* start, int64_t length, int64_t skip
   return {static_cast<std::byte*>(start) + skipped, [start, length](std::byte*) { munmap(start, length); }};
 }
 
-// Page faults alone read a network file system at a few MiB/s, so the next run is always asked for ahead.
+// Page faults alone read a network file system at a few MiB/s, so the kernel is told to read far ahead.
 void read_in(const File& file, int64_t offset, std::byte* mapping, int64_t length) {
   constexpr int64_t kRunBytes = int64_t{16} << 20;
+  madvise(mapping, length, MADV_HUGEPAGE);  // also makes for large reads if the pages are ever evicted
+  madvise(mapping, length, MADV_SEQUENTIAL);
   for (int64_t index = 0; index < ceil_div(length, kRunBytes); ++index) {
     const Range run = nth_run(index, kRunBytes, length);
-    posix_fadvise(file.descriptor(), offset + run.begin, std::min(2 * kRunBytes, length - run.begin),
-                  POSIX_FADV_WILLNEED);
     // Kernels before 5.14 answer EINVAL, and fault the pages in at their first use.
     if (madvise(mapping + run.begin, run.size(), MADV_POPULATE_READ) != 0 && errno != EINVAL) {
       fail("{}: cannot read at byte {}: {}", file.name(), offset + run.begin, system_error_text());
     }
   }
+  madvise(mapping, length, MADV_NORMAL);
 }
 
 }  // namespace

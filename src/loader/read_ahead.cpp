@@ -1,8 +1,5 @@
 #include "loader/read_ahead.h"
 
-#include "core/error.h"
-#include "core/memory.h"
-
 namespace shoal {
 namespace {
 
@@ -38,11 +35,7 @@ void ReadAhead::read(const std::stop_token& stop) {
     if (stop.stop_requested()) return;
     lead_ += run.bytes.size();
     lock.unlock();
-    try {
-      Memory::map(*run.file, run.bytes);
-    } catch (const InputError&) {
-      return;  // the loader will meet the same fault, and report it
-    }
+    run.file->prefetch(run.bytes.begin, run.bytes.size());
   }
 }
 

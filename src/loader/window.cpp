@@ -1,7 +1,6 @@
 #include "loader/window.h"
 
 #include <algorithm>
-#include <vector>
 
 namespace shoal {
 namespace {
@@ -20,18 +19,23 @@ void copy_window(const StoredTensor& tensor, const Window& bytes, std::byte* des
     read_padded(tensor, bytes.first, std::span(destination, bytes.rows * bytes.width));
     return;
   }
-  // Reading over a small gap is cheaper than a call for every run.
+  // Passing over a small gap is cheaper than a call for every run, and a mapping spares copying the gaps.
   constexpr int64_t kMaxGapBytes = int64_t{64} << 10;
-  constexpr int64_t kReadBytes = int64_t{4} << 20;
-  const int64_t rows_per_read =
-      bytes.stride - bytes.width > kMaxGapBytes ? 1 : ceil_div(kReadBytes, bytes.stride);
-  std::vector<std::byte> buffer;
-  for (int64_t index = 0; index < ceil_div(bytes.rows, rows_per_read); ++index) {
-    const Window part = bytes.row_range(nth_run(index, rows_per_read, bytes.rows));
-    buffer.resize(part.end() - part.first);
-    read_padded(tensor, part.first, buffer);
-    for (int64_t row = 0; row < part.rows; ++row) {
-      destination = std::copy_n(buffer.begin() + (row * part.stride), part.width, destination);
+  constexpr int64_t kBatchBytes = int64_t{8} << 20;
+  const bool has_wide_gaps = bytes.stride - bytes.width > kMaxGapBytes;
+  const int64_t batch_rows = ceil_div(kBatchBytes, bytes.stride);
+  const Range stored = tensor.header.bytes;
+  for (int64_t index = 0; index < ceil_div(bytes.rows, batch_rows); ++index) {
+    const Window part = bytes.row_range(nth_run(index, batch_rows, bytes.rows));
+    const Range present = {part.first, std::min(part.end(), stored.size())};
+    const Memory mapped = has_wide_gaps ? Memory() : Memory::map(*tensor.file, present.shifted(stored.begin));
+    for (int64_t row = 0; row < part.rows; ++row, destination += part.width) {
+      const int64_t start = row * part.stride;
+      if (start + part.width <= mapped.size()) {
+        std::copy_n(mapped.data() + start, part.width, destination);
+      } else {
+        read_padded(tensor, part.first + start, std::span(destination, part.width));
+      }
     }
   }
 }

@@ -86,8 +86,8 @@ def test_the_doctor_finds_the_slow_link_and_plan_reads_its_file(nodes, launch, t
     assert [rank["node"] for rank in plan["ranks"]] == ["node1", "node1", "node2", "node3"]
 
 
-def start_busy(launch, **where):
-    job = launch(*ALL, *SERVING, *QUICK_TO_GIVE_UP, "--tp", 2, "--pp", 3, **where).ask()
+def start_busy(launch, hosts=ALL[1], **where):
+    job = launch("--hosts", hosts, *SERVING, *QUICK_TO_GIVE_UP, "--tp", 2, "--pp", 3, **where).ask()
     job.send(long_requests(64))
     return job
 
@@ -102,10 +102,10 @@ def test_a_lost_rank_ends_the_job(launch, how, rank, host):
 
 @pytest.mark.parametrize(
     ("launching", "cut", "named"),
-    [("node1", "node2", "lost ranks 2-3 on node2"), ("node2", "node1", "lost rank 0 on node1"), ("node1", "node1", "rank 0 on node1 is cut off")],
+    [("node1", "node2", "lost ranks 2-5 on node2"), ("node3", "node1", "lost rank 0 on node1"), ("node1", "node1", "rank 0 on node1 is cut off")],
 )
 def test_a_cut_link_ends_the_ranks_on_both_sides(nodes, launch, launching, cut, named):
-    job = start_busy(launch, node=launching)
+    job = start_busy(launch, "node1:2,node2:4", node=launching)
     with nodes.cut_off(cut):
         assert named in job.ends_with(75).log.splitlines()[-1]
 

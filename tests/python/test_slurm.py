@@ -87,11 +87,14 @@ class Slurm:
     def wait_until_done(self):
         """A job that is queued again would wait two minutes."""
 
+        hurried = set()
+
         def is_empty():
             jobs = [line.split() for line in self.run("squeue", "-h", "-o", "%i %T %r").splitlines()]
             for job, state, reason, *_ in jobs:
-                if (state, reason) == ("PENDING", "BeginTime"):
-                    self.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+                if (state, reason) == ("PENDING", "BeginTime") and job not in hurried:
+                    hurried.add(job)  # but not into the second in which its credential was revoked
+                    self.run("scontrol", "update", f"JobId={job}", "StartTime=now+3")
             return not jobs
 
         wait_for(is_empty)
