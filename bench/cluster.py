@@ -33,7 +33,9 @@ def run(*words: object) -> None:
 
 def show(label: str, values: list[float], target: str = "") -> None:
     spread = f"({min(values):.3g} to {max(values):.3g})"
-    print(f"{label:<52}{statistics.median(values):<8.3g}{spread:<20}{target and 'target ' + target}", flush=True)
+    print(
+        f"{label:<52}{statistics.median(values):<8.3g}{spread:<20}{target and 'target ' + target}", flush=True
+    )
 
 
 def seconds_of(action: Callable[[], object]) -> float:
@@ -87,7 +89,9 @@ def idle_job() -> Iterator[tuple[subprocess.Popen[str], list[int]]]:
     """Four ranks that wait for a second request, and their process ids."""
     flags = ["--device", "cpu", "--tp", "2", "--pp", "2", "--input", "-", "--model", str(TINY)]
     pipe = subprocess.PIPE
-    with subprocess.Popen([str(SHOAL_RUN), "-n", "4", "generate", *flags], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as job:
+    with subprocess.Popen(
+        [str(SHOAL_RUN), "-n", "4", "generate", *flags], stdin=pipe, stdout=pipe, stderr=pipe, text=True
+    ) as job:
         assert job.stdin and job.stdout
         print('{"prompt": "Hi", "max_tokens": 1}', file=job.stdin, flush=True)
         job.stdout.readline()
@@ -108,7 +112,9 @@ def measure_failures() -> None:
     with idle_job() as (job, ranks):
         before = [cpu_seconds(pid) for pid in ranks]
         seconds = seconds_of(lambda: time.sleep(10))
-        shares = [100 * (cpu_seconds(pid) - earlier) / seconds for pid, earlier in zip(ranks, before, strict=True)]
+        shares = [
+            100 * (cpu_seconds(pid) - earlier) / seconds for pid, earlier in zip(ranks, before, strict=True)
+        ]
         show("an idle rank's part of a core, %", shares, "< 5")
     for label, number in [("frozen", signal.SIGSTOP), ("killed", signal.SIGKILL)]:
         delays = []
@@ -130,7 +136,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=sys.argv[1] if len(sys.argv) > 1 else ROOT / "build") as scratch:
         whole, split = Path(scratch, "whole"), Path(scratch, "split")
         # A small vocabulary keeps the proportions of the real model, whose layers are most of it.
-        config = json.loads((MOLMO_72B / "config.json").read_text()) | {"embedding_size": 16384, "vocab_size": 16384}
+        config = json.loads((MOLMO_72B / "config.json").read_text()) | {
+            "embedding_size": 16384,
+            "vocab_size": 16384,
+        }
         Path(scratch, "config.json").write_text(json.dumps(config))
         run(SHOAL, "synth", "--model", scratch, "--layers", 10, "--output", whole)
         run(SHOAL, "convert", "--model", whole, "--tp", 2, "--output", split)

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Molmo-72B in nf4 with random weights answers an image prompt on four CPU ranks, paging if memory is short.
 
-Usage: bench/full_size.py [FOLDER [FLAG...]]. FOLDER (default: build) needs 45 GB free, and gets them back. The
-flags go to `shoal generate`, as in --tp 4.
+Usage: bench/full_size.py [FOLDER [FLAG...]]. FOLDER (default: build) needs 45 GB free, and gets them back.
+The flags go to `shoal generate`, as in --tp 4.
 """
 
 import json
@@ -38,7 +38,11 @@ def read_index(model: Path) -> Any:
 
 
 def show_ranks(stats: Any) -> None:
-    print(f"tp {stats['tp']}, pp {stats['pp']}; GB", "rank" + "".join(f"{name:>16}" for name in COLUMNS), sep="\n")
+    print(
+        f"tp {stats['tp']}, pp {stats['pp']}; GB",
+        "rank" + "".join(f"{name:>16}" for name in COLUMNS),
+        sep="\n",
+    )
     for rank in stats["ranks"]:
         print(f"{rank['rank']:<4}" + "".join(f"{rank[key] / 1e9:16.2f}" for key in COLUMNS.values()))
 
@@ -57,7 +61,9 @@ def main() -> None:
         if index["weight_map"].keys() != read_index(CONFIGURATION)["weight_map"].keys():
             sys.exit("the tensors' names are not those of the real index")
         size = index["metadata"]["total_size"]
-        print(f"{len(index['weight_map'])} tensors with the real index's names, {size / 1e9:.2f} GB", flush=True)
+        print(
+            f"{len(index['weight_map'])} tensors with the real index's names, {size / 1e9:.2f} GB", flush=True
+        )
 
         request = ["--image", ROOT / "tests/data/molmo/images/wide.png", "--prompt", "Point to the door."]
         request += ["--max-tokens", "4", "--ignore-eos", "--temperature", "0", "--top-logprobs", "1"]

@@ -68,7 +68,9 @@ def spread(ranks: int, nodes: int) -> list[int]:
 
 def srun_lacks_pmix() -> bool:
     try:
-        done = subprocess.run(["srun", "--mpi=list"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
+        done = subprocess.run(
+            ["srun", "--mpi=list"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20
+        )
     except subprocess.TimeoutExpired:
         return False
     return done.returncode == 0 and b"pmix" not in done.stdout + done.stderr
@@ -90,7 +92,10 @@ def srun(job: Job, allocation: Allocation | None) -> list[str]:
         words.append("--cpus-per-task=" + os.environ["SLURM_CPUS_PER_TASK"])
     elif all(allocation.cpus):
         is_as_allocated = counts == allocation.tasks
-        each = min(cpus // (count if is_as_allocated else max(counts)) for cpus, count in zip(allocation.cpus, counts))
+        each = min(
+            cpus // (count if is_as_allocated else max(counts))
+            for cpus, count in zip(allocation.cpus, counts)
+        )
         words += [f"--cpus-per-task={each}"] if each else ["--overcommit", "--cpus-per-task=1"]
     if "SLURM_GPUS_PER_TASK" in os.environ:
         words.append("--gpu-bind=none")  # NCCL must see the node's other GPUs

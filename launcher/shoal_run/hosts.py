@@ -13,7 +13,10 @@ from pathlib import Path
 
 from .messages import UsageError
 
-HOST = re.compile(r"(?P<name>\w[\w.@-]*)(?:(?::|\s+slots\s*=\s*|\s+)(?P<slots>[1-9]\d*))?(?:\s+max.slots\s*=\s*\d+)?", re.ASCII)
+HOST = re.compile(
+    r"(?P<name>\w[\w.@-]*)(?:(?::|\s+slots\s*=\s*|\s+)(?P<slots>[1-9]\d*))?(?:\s+max.slots\s*=\s*\d+)?",
+    re.ASCII,
+)
 
 
 @dataclass
@@ -46,7 +49,9 @@ def from_file(path: str) -> list[Host]:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     except OSError as error:
         raise UsageError(f"{path}: cannot read: {error.strerror}") from error
-    lines = [(f"{path}:{number}", line.split("#")[0].strip()) for number, line in enumerate(text.splitlines(), 1)]
+    lines = [
+        (f"{path}:{number}", line.split("#")[0].strip()) for number, line in enumerate(text.splitlines(), 1)
+    ]
     hosts = parse([(place, line) for place, line in lines if line])
     if not hosts:
         raise UsageError(f"{path}: names no host")
@@ -62,7 +67,14 @@ def find_unreachable(names: list[str]) -> list[str]:
             return True
         quiet = subprocess.DEVNULL
         try:
-            done = subprocess.run([*agent, name, "true"], stdin=quiet, stdout=quiet, stderr=quiet, timeout=5, start_new_session=True)
+            done = subprocess.run(
+                [*agent, name, "true"],
+                stdin=quiet,
+                stdout=quiet,
+                stderr=quiet,
+                timeout=5,
+                start_new_session=True,
+            )
         except (OSError, subprocess.TimeoutExpired):
             return False
         return done.returncode == 0

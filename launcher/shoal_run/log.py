@@ -12,11 +12,18 @@ from .messages import BAD_INPUT, INTERNAL_ERROR, STOPPED_EARLY
 RULE = re.compile(r"-{40,}\s*")  # above and below each of Open MPI's messages
 MPIRUN_KILLED = re.compile(r"process rank (\d+) with PID \d+ on node (\S+) exited on signal (\d+)")
 MPIRUN_EXITED = re.compile(r"exited with non-zero status.*Exit code:\s+(\d+)", re.DOTALL)
-SRUN_TASKS = re.compile(r"srun: error: (\S+): tasks? (\S+): (?:Exited with exit code (\d+)|(.+?))(?: \(core dumped\))?\s*")
-ROUTINE = re.compile(r"Primary job\s+terminated normally|Terminating StepId|\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ \*\*\*|Forwarding signal")
+SRUN_TASKS = re.compile(
+    r"srun: error: (\S+): tasks? (\S+): (?:Exited with exit code (\d+)|(.+?))(?: \(core dumped\))?\s*"
+)
+ROUTINE = re.compile(
+    r"Primary job\s+terminated normally|Forwarding signal"
+    r"|Terminating StepId|\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ \*\*\*"
+)
 NO_PROGRAM = re.compile(r"unable to (find|launch) the specified|execve\(\): ")
 # After these lines a launcher may wait for ever for a node that it cannot reach.
-FAREWELL = re.compile(r"shoal: error: (lost rank|.* did not start within|not all ranks started|all ranks have started)")
+FAREWELL = re.compile(
+    r"shoal: error: (lost rank|.* did not start within|not all ranks started|all ranks have started)"
+)
 
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 SIGNALS_BY_TEXT = {signal.strsignal(number): int(number) for number in signal.Signals}
@@ -74,7 +81,11 @@ class JobLog:
             self._death = Death(who, number)
 
     def _digest(self, text: str, is_launchers: bool) -> None:
-        killed, exited, tasks = MPIRUN_KILLED.search(text), MPIRUN_EXITED.search(text), SRUN_TASKS.fullmatch(text)
+        killed, exited, tasks = (
+            MPIRUN_KILLED.search(text),
+            MPIRUN_EXITED.search(text),
+            SRUN_TASKS.fullmatch(text),
+        )
         if killed:
             self._note_death(f"rank {killed[1]} on {killed[2]}", int(killed[3]))
         elif exited:
@@ -83,7 +94,9 @@ class JobLog:
             self._exit_codes.append(int(tasks[3]))
         elif tasks:
             noun = "rank" if tasks[2].isdigit() else "ranks"
-            self._note_death(f"{noun} {tasks[2]} on {tasks[1]}", SIGNALS_BY_TEXT.get(tasks[4], signal.SIGKILL))
+            self._note_death(
+                f"{noun} {tasks[2]} on {tasks[1]}", SIGNALS_BY_TEXT.get(tasks[4], signal.SIGKILL)
+            )
         elif not ROUTINE.search(text):
             self._has_launcher_complained |= is_launchers
             self._lacks_program |= is_launchers and bool(NO_PROGRAM.search(text))
@@ -107,7 +120,9 @@ class JobLog:
             return explain(self._death)
         if self._exit_codes[:1] == [1] and self.has_shoal_spoken:
             return 1, ""
-        if status in (0, BAD_INPUT, INTERNAL_ERROR, STOPPED_EARLY) or (status == 1 and not self._has_launcher_complained):
+        if status in (0, BAD_INPUT, INTERNAL_ERROR, STOPPED_EARLY) or (
+            status == 1 and not self._has_launcher_complained
+        ):
             return status, ""
         if 128 < status < 128 + signal.NSIG and not self._has_launcher_complained:
             return explain(Death("a rank", status - 128))

@@ -16,7 +16,6 @@ from .messages import BAD_INPUT, UsageError, say
 from .shoal import Invocation, find_program, outer_environment
 from .supervisor import Supervisor
 
-
 DEFAULT_START_SECONDS = 120  # as in shoal
 
 
@@ -30,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="shoal-run",
         usage="%(prog)s [OPTION...] COMMAND [FLAG...]",
-        description="Runs a command of shoal on several ranks: with srun in a SLURM allocation, else with mpirun.",
+        description="Runs shoal on several ranks: with srun in a SLURM allocation, else with mpirun.",
         epilog='Example: shoal-run --hosts a:4,b:4 generate --model molmo-nf4 --prompt "Hello"',
         allow_abbrev=False,
     )
@@ -40,11 +39,30 @@ def parse_arguments() -> argparse.Namespace:
     where.add_argument("--hosts", metavar="A[:N],B[:N]", help="the nodes, and how many ranks each takes")
     where.add_argument("--hostfile", metavar="FILE", help="the same, a line each: NAME [slots=N]")
     add("--launcher", choices=["auto", "srun", "mpirun"], default="auto", help="default: auto")
-    add("--launcher-options", default="", metavar="'WORDS'", help="more options for it, given with = as one word")
-    add("-x", action="append", default=[], dest="variables", metavar="NAME[=VALUE]", help="forward this variable too")
-    add("--shoal", metavar="FILE", default=os.environ.get("SHOAL_PROGRAM"), help="default: $SHOAL_PROGRAM, else this checkout's build, else the one on PATH")
+    add(
+        "--launcher-options",
+        default="",
+        metavar="'WORDS'",
+        help="more options for it, given with = as one word",
+    )
+    add(
+        "-x",
+        action="append",
+        default=[],
+        dest="variables",
+        metavar="NAME[=VALUE]",
+        help="forward this variable too",
+    )
+    add(
+        "--shoal",
+        metavar="FILE",
+        default=os.environ.get("SHOAL_PROGRAM"),
+        help="default: $SHOAL_PROGRAM, else this checkout's build, else the one on PATH",
+    )
     add("--dry-run", action="store_true", help="print the command, and neither download nor run")
-    add("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="generate, doctor, ...; see `shoal --help`")
+    add(
+        "words", nargs=argparse.REMAINDER, metavar="COMMAND", help="generate, doctor, ...; see `shoal --help`"
+    )
     options = parser.parse_args()
     if options.words[:1] == ["--"]:
         del options.words[0]

@@ -19,7 +19,11 @@ STEP_VARIABLES = ("PMIX_", "PMI_", "SLURM_CPU_BIND", "SLURM_STEP_NUM_TASKS")
 
 def outer_environment() -> dict[str, str]:
     kept = ("PMIX_MCA_", "PMIX_PREFIX")
-    return {name: value for name, value in os.environ.items() if name.startswith(kept) or not name.startswith(STEP_VARIABLES)}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(kept) or not name.startswith(STEP_VARIABLES)
+    }
 
 
 def find_program(chosen: str | None) -> str:
@@ -27,7 +31,9 @@ def find_program(chosen: str | None) -> str:
     built = ROOT / "build/bin/shoal"
     found = shutil.which(chosen or (str(built) if built.exists() else "shoal"))
     if not found:
-        raise UsageError(f"--shoal {chosen}: no such program" if chosen else f"there is no {built}; run scripts/build.sh")
+        raise UsageError(
+            f"--shoal {chosen}: no such program" if chosen else f"there is no {built}; run scripts/build.sh"
+        )
     return os.path.abspath(found)
 
 
@@ -67,7 +73,9 @@ class Invocation:
         tp, pp, dp = (int(self.setting(flag) or 0) for flag in ("tp", "pp", "dp"))
         model = self.setting("model")
         if model and Path(model, "shoal-split.json").exists():
-            split = json.loads(self._ask("inspect", "--json", f"--model={model}").stdout or "{}").get("pre_split")
+            split = json.loads(self._ask("inspect", "--json", f"--model={model}").stdout or "{}").get(
+                "pre_split"
+            )
             if split:
                 tp, pp = split["tp"], split["pp"]
         return (tp or 1) * (pp or 1) * (dp or 1) if tp or pp or dp else None
@@ -84,11 +92,16 @@ class Invocation:
         reads_weights = self.words[0] not in ("plan", "synth")
         for flag, needs_weights in (("model", reads_weights), ("tokenizer", False)):
             name = self.setting(flag)
-            if not name or not HUB_NAME.fullmatch(name) or os.path.exists(name) or self._is_cached(name, needs_weights):
+            if (
+                not name
+                or not HUB_NAME.fullmatch(name)
+                or os.path.exists(name)
+                or self._is_cached(name, needs_weights)
+            ):
                 continue
             say(f"downloading {name}")
             fetch = [str(ROOT / "scripts/fetch-model.sh"), name, *([] if needs_weights else ["--no-weights"])]
             if subprocess.run(fetch, stdin=subprocess.DEVNULL).returncode != 0:
                 raise UsageError(
-                    f"{name} is no folder, and cannot be downloaded; where there is internet, run: hf download {name}"
+                    f"{name} is no folder and cannot be downloaded; on a login node, try: hf download {name}"
                 )

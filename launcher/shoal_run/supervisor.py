@@ -27,7 +27,7 @@ def end_with_parent() -> None:
 
 
 def follow(child: subprocess.Popen[bytes], log: JobLog) -> Iterator[None]:
-    """Feeds the log, and yields every moment until the child has exited. An ssh may keep the pipe open after that."""
+    """Feeds the log, and yields every moment until the child exits. An ssh may hold the pipe for longer."""
     assert child.stderr
     pipes = [child.stderr]
     unfinished = b""
@@ -78,9 +78,13 @@ class Supervisor:
         for number in STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
                 signal.signal(number, self._stop)
-        # A session of its own, or Ctrl-C would reach it twice, which mpirun takes as an order to skip cleaning up.
+        # In our session Ctrl-C would reach it twice, and mpirun would then skip cleaning up.
         self._child = subprocess.Popen(
-            command, env=environment, stderr=subprocess.PIPE, start_new_session=True, preexec_fn=end_with_parent
+            command,
+            env=environment,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=end_with_parent,
         )
         log = JobLog()
         # mpirun starts no rank, which could keep the deadline, until it has reached every host.

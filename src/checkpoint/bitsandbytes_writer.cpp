@@ -41,8 +41,9 @@ std::vector<float> write_codes(const StoredTensor& stored, DType dtype, QuantTyp
     stored.file->read_at(stored.header.bytes.begin + (batch.begin * size_of(dtype)), values);
     values.resize(blocks * kBlockValues * size_of(dtype));
     codes.resize(blocks * kBlockValues / 2);
-    quantizer.quantize_blocks(dtype, values.data(), std::span(scales).subspan(batch.begin / kBlockValues, blocks),
-                              codes.data(), threads);
+    quantizer.quantize_blocks(dtype, values.data(),
+                              std::span(scales).subspan(batch.begin / kBlockValues, blocks), codes.data(),
+                              threads);
     sink(stored.name, batch.begin / 2, std::as_bytes(std::span(codes).first(ceil_div(batch.size(), 2))));
   }
   const auto broken = std::ranges::find_if_not(scales, [](float scale) { return std::isfinite(scale); });
@@ -60,7 +61,8 @@ uint8_t nearest_nested_level(float value) {
 }
 
 // Returns the offset.
-float write_nested_scales(const std::vector<float>& scales, const SideTensorNames& names, const TensorSink& sink) {
+float write_nested_scales(const std::vector<float>& scales, const SideTensorNames& names,
+                          const TensorSink& sink) {
   const int64_t count = std::ssize(scales);
   const auto offset =
       static_cast<float>(std::accumulate(scales.begin(), scales.end(), 0.0) / static_cast<double>(count));
@@ -69,7 +71,8 @@ float write_nested_scales(const std::vector<float>& scales, const SideTensorName
   for (int64_t index = 0; index < std::ssize(group_scales); ++index) {
     const Range group = nth_run(index, kNestedGroupSize, count);
     float& largest = group_scales[index];
-    for (int64_t i = group.begin; i < group.end; ++i) largest = std::max(largest, std::abs(scales[i] - offset));
+    for (int64_t i = group.begin; i < group.end; ++i)
+      largest = std::max(largest, std::abs(scales[i] - offset));
     for (int64_t i = group.begin; i < group.end; ++i) {
       codes[i] = nearest_nested_level(largest == 0 ? 0 : (scales[i] - offset) / largest);
     }
@@ -128,7 +131,8 @@ const std::vector<float>& nested_levels() {
     for (int decade = 0; decade < 7; ++decade) {
       const int steps = 1 << decade;
       for (int step = 0; step < steps; ++step) {
-        const auto level = static_cast<float>(std::pow(10, decade - 6) * (0.1 + (0.9 * (step + 0.5) / steps)));
+        const auto level =
+            static_cast<float>(std::pow(10, decade - 6) * (0.1 + (0.9 * (step + 0.5) / steps)));
         levels.insert(levels.end(), {level, -level});
       }
     }
@@ -140,9 +144,9 @@ const std::vector<float>& nested_levels() {
 
 std::string describe_state(const Shape& shape, DType dtype, const Quantization& quantization,
                            float nested_offset) {
-  std::string text = fmt::format(R"({{"quant_type": "{}", "blocksize": {}, "dtype": "{}", "shape": {})",
-                                 name_of(quantization.type), quantization.block_size, torch_name(dtype),
-                                 describe(shape));
+  std::string text =
+      fmt::format(R"({{"quant_type": "{}", "blocksize": {}, "dtype": "{}", "shape": {})",
+                  name_of(quantization.type), quantization.block_size, torch_name(dtype), describe(shape));
   if (quantization.nested) {
     text += fmt::format(R"(, "nested_blocksize": {}, "nested_dtype": "float32", "nested_offset": {:.16e})",
                         kNestedGroupSize, double{nested_offset});
@@ -158,8 +162,9 @@ std::vector<TensorGroup> quantize_tensors(const Checkpoint& checkpoint, const Te
   for (const TensorSpec& tensor : table) {
     const std::optional<StoredTensor> stored = checkpoint.find(tensor.name);
     if (!stored || !written.insert(tensor.name).second) continue;
-    groups.push_back(tensor.role == TensorRole::decoder_matrix ? quantized_copy(*stored, quantization, threads)
-                                                               : exact_copy(*stored));
+    groups.push_back(tensor.role == TensorRole::decoder_matrix
+                         ? quantized_copy(*stored, quantization, threads)
+                         : exact_copy(*stored));
   }
   for (const auto& [name, file] : checkpoint.tensor_files()) {
     if (!written.contains(name)) groups.push_back(exact_copy(checkpoint.at(name)));
@@ -167,8 +172,8 @@ std::vector<TensorGroup> quantize_tensors(const Checkpoint& checkpoint, const Te
   return groups;
 }
 
-JsonObject with_quantization(const JsonObject& config, const TensorTable& table, const Quantization& quantization,
-                             const std::vector<std::string>& others) {
+JsonObject with_quantization(const JsonObject& config, const TensorTable& table,
+                             const Quantization& quantization, const std::vector<std::string>& others) {
   // transformers quantizes every linear module that is not named here.
   std::set<std::string> left_alone;
   for (const TensorSpec& tensor : table) {

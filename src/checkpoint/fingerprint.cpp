@@ -31,7 +31,8 @@ std::string sample(const File& file) {
 Fingerprint take_fingerprint(const Checkpoint& checkpoint, std::span<const std::string> sampled) {
   constexpr int64_t kPageBytes = 4096;
   Fingerprint parts;
-  for (const std::string_view name : {std::string_view("config.json"), {"preprocessor_config.json"}, kSplitManifestFile}) {
+  for (const std::string_view name :
+       {std::string_view("config.json"), {"preprocessor_config.json"}, kSplitManifestFile}) {
     const Path path = checkpoint.folder() / name;
     parts[std::string(name)] = path_exists(path) ? digest_of_file(path) : "absent";
   }
@@ -44,9 +45,9 @@ Fingerprint take_fingerprint(const Checkpoint& checkpoint, std::span<const std::
   return parts;
 }
 
-std::string identify(const Checkpoint& checkpoint) {
+std::string digest_of(const Fingerprint& fingerprint) {
   std::string all;
-  for (const auto& [name, digest] : take_fingerprint(checkpoint, checkpoint.shard_names())) all += fmt::format("{} {}\n", name, digest);
+  for (const auto& [name, digest] : fingerprint) all += fmt::format("{} {}\n", name, digest);
   return digest_of(all);
 }
 

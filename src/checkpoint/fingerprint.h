@@ -12,10 +12,11 @@ namespace shoal {
 // included, without reading much. It does not find a flipped bit.
 using Fingerprint = std::map<std::string, std::string>;
 
-// Of the configuration and of each shard's header and first page. `sampled` shards are also read at 32 places.
+// Of the configuration and of each shard's header and first page. `sampled` shards are also read at 32
+// places.
 Fingerprint take_fingerprint(const Checkpoint& checkpoint, std::span<const std::string> sampled);
 
-// One digest, with every shard sampled.
-std::string identify(const Checkpoint& checkpoint);
+// One digest of all parts.
+std::string digest_of(const Fingerprint& fingerprint);
 
 }  // namespace shoal

@@ -45,13 +45,14 @@ std::vector<std::string> stored_names(const TensorSpec& tensor, const Storage& s
   return names;
 }
 
-Inventory take_split_inventory(const Checkpoint& checkpoint, const SplitManifest& split, const TensorTable& table,
-                               std::optional<QuantType> quantize) {
+Inventory take_split_inventory(const Checkpoint& checkpoint, const SplitManifest& split,
+                               const TensorTable& table, std::optional<QuantType> quantize) {
   Inventory inventory;
   for (const TensorSpec& tensor : table) {
     const auto entry = split.storage.find(tensor.name);
     if (entry == split.storage.end()) inventory.missing.push_back(tensor.name);
-    Storage& storage = inventory.storage.emplace_back(entry == split.storage.end() ? Storage() : entry->second);
+    Storage& storage =
+        inventory.storage.emplace_back(entry == split.storage.end() ? Storage() : entry->second);
     apply_quantize_flag(tensor, quantize, storage);
     if (storage.is_quantized_at_load) {
       fail("{}: is pre-split, so --quantize comes too late; give it to `shoal convert`",
@@ -82,7 +83,8 @@ std::vector<Storage> configured_storage(const JsonObject& config, const TensorTa
 Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
                          std::optional<QuantType> quantize) {
   require_supported_quantization(checkpoint.config());
-  if (const auto& split = checkpoint.split()) return take_split_inventory(checkpoint, *split, table, quantize);
+  if (const auto& split = checkpoint.split())
+    return take_split_inventory(checkpoint, *split, table, quantize);
   if (checkpoint.tensor_files().empty()) return {configured_storage(checkpoint.config(), table, quantize)};
 
   Inventory inventory;

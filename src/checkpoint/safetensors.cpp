@@ -85,8 +85,7 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(File::open(path)) {
   int64_t end = 0;
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
-    const TensorHeader entry =
-        parse_entry(header.required<JsonObject>(name), data_start_);
+    const TensorHeader entry = parse_entry(header.required<JsonObject>(name), data_start_);
     end = std::max(end, entry.bytes.end);
     tensors_.emplace(name, entry);
   }

@@ -43,7 +43,8 @@ FileLayout lay_out(std::span<const TensorGroup> groups, const std::map<std::stri
         {"dtype", entry->dtype}, {"shape", entry->shape}, {"data_offsets", {place.begin, place.end}}};
   }
   layout.header = header.dump();
-  layout.header.resize(round_up(kLengthBytes + std::ssize(layout.header), kCacheLineBytes) - kLengthBytes, ' ');
+  layout.header.resize(round_up(kLengthBytes + std::ssize(layout.header), kCacheLineBytes) - kLengthBytes,
+                       ' ');
   return layout;
 }
 
@@ -52,7 +53,8 @@ FileLayout lay_out(std::span<const TensorGroup> groups, const std::map<std::stri
 int64_t TensorEntry::byte_count() const { return element_count(shape) * element_size(dtype); }
 
 TensorGroup TensorGroup::streamed(TensorEntry entry, Source source) {
-  auto write = [name = entry.name, size = entry.byte_count(), source = std::move(source)](const TensorSink& sink) {
+  auto write = [name = entry.name, size = entry.byte_count(),
+                source = std::move(source)](const TensorSink& sink) {
     constexpr int64_t kRunBytes = int64_t{8} << 20;
     std::vector<std::byte> buffer(std::min(kRunBytes, size));
     for (int64_t offset = 0; offset < size; offset += kRunBytes) {

@@ -21,7 +21,8 @@ struct TensorEntry {
 };
 
 // Takes bytes of the named tensor, from `offset` on.
-using TensorSink = std::function<void(const std::string& name, int64_t offset, std::span<const std::byte> bytes)>;
+using TensorSink =
+    std::function<void(const std::string& name, int64_t offset, std::span<const std::byte> bytes)>;
 
 // Tensors that go into one file and are made together, as they are written, so that they never have to fit in
 // memory.
@@ -45,7 +46,8 @@ void write_safetensors(const Path& path, std::span<const TensorGroup> groups,
                        const std::map<std::string, std::string>& metadata, const WriteProgress& progress);
 
 // Writes model.safetensors, or numbered shards and their index if the tensors exceed `max_shard_bytes`.
-void write_shards(const Path& folder, const std::vector<TensorGroup>& groups, int64_t max_shard_bytes,
-                  const WriteProgress& progress = [](int64_t) {});
+void write_shards(
+    const Path& folder, const std::vector<TensorGroup>& groups, int64_t max_shard_bytes,
+    const WriteProgress& progress = [](int64_t) {});
 
 }  // namespace shoal

@@ -22,7 +22,8 @@ Division read_division(const JsonObject& manifest) {
   for (const JsonObject& stage : manifest.list<JsonObject>("stages")) {
     const Range layers = {first_layer, first_layer + stage.count("layers")};
     first_layer = layers.end;
-    const StageShare& share = division.stages.emplace_back(StageShare{layers, stage.list<int64_t>("weights")});
+    const StageShare& share =
+        division.stages.emplace_back(StageShare{layers, stage.list<int64_t>("weights")});
     const auto is_weight = [](int64_t weight) { return weight > 0 && weight <= kMaxWeight; };
     if (share.weights.empty() || std::ssize(share.weights) != division.tp() ||
         !std::ranges::all_of(share.weights, is_weight)) {

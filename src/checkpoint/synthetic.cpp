@@ -94,7 +94,7 @@ void add_quantized(const TensorSpec& tensor, const Storage& storage, const Quant
 }  // namespace
 
 std::vector<TensorGroup> random_tensors(const TensorTable& table, const std::vector<Storage>& storage,
-                                          uint64_t seed) {
+                                        uint64_t seed) {
   std::vector<TensorGroup> tensors;
   for (size_t id = 0; id < table.size(); ++id) {
     const TensorSpec& tensor = table[id];

@@ -12,6 +12,6 @@ namespace shoal {
 // Random weights for a tensor table, side tensors included, scaled so that activations stay near 1.
 // The same seed gives the same bytes.
 std::vector<TensorGroup> random_tensors(const TensorTable& table, const std::vector<Storage>& storage,
-                                          uint64_t seed);
+                                        uint64_t seed);
 
 }  // namespace shoal

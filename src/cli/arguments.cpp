@@ -37,8 +37,8 @@ CLI::Option* add_string(CLI::App& command, const std::string& flag, const std::s
 
 template <typename Number, typename Target>
 CLI::Option* add_number(CLI::App& command, const std::string& flag, Target& target, const std::string& help,
-                Number least = std::numeric_limits<Number>::lowest(),
-                Number most = std::numeric_limits<Number>::max()) {
+                        Number least = std::numeric_limits<Number>::lowest(),
+                        Number most = std::numeric_limits<Number>::max()) {
   constexpr bool kIsWhole = std::is_integral_v<Number>;
   return add_text(command, flag, kIsWhole ? "N" : "F", help, [=, &target](const std::string& text) {
     Number value = 0;
@@ -114,8 +114,8 @@ void add_placement_flags(CLI::App& command, EngineOptions& engine) {
   add_number<int64_t>(command, "--max-model-len", engine.max_model_len,
                       "Tokens of prompt and reply (default: the model's, if it fits)", 2, kMaxContext);
   add_number<int64_t>(command, "--max-num-seqs", engine.max_num_seqs,
-                      fmt::format("Requests that a replica runs at once (default: {})", engine.max_num_seqs), 1,
-                      kMaxBatch);
+                      fmt::format("Requests that a replica runs at once (default: {})", engine.max_num_seqs),
+                      1, kMaxBatch);
   add_number<int64_t>(command, "--max-num-batched-tokens", engine.max_num_batched_tokens,
                       "Tokens in a step (default: 256; on GPUs up to 2048)", 1, kMaxBatch);
   add_number<int64_t>(command, "--max-crops", engine.max_crops,
@@ -124,19 +124,24 @@ void add_placement_flags(CLI::App& command, EngineOptions& engine) {
 
 void add_engine_flags(CLI::App& command, EngineOptions& engine) {
   add_placement_flags(command, engine);
-  add_string(command, "--tokenizer", "DIR", engine.tokenizer, "Take the tokenizer and chat template from here");
+  add_string(command, "--tokenizer", "DIR", engine.tokenizer,
+             "Take the tokenizer and chat template from here");
   command.add_flag("--enforce-eager", engine.enforce_eager, "Decode without CUDA graphs");
   command.add_flag("--allow-paging", engine.allow_paging,
                    "On CPUs, run a model that exceeds the memory by reading it at every step");
 }
 
 void add_cluster_flags(CLI::App& command, ClusterFlags& cluster) {
-  CLI::Option* file = add_string(command, "--cluster", "FILE", cluster.file, "A cluster file, as `doctor` writes");
-  add_number<int>(command, "--ranks", cluster.ranks, "Number of equal ranks (default: tp x pp x dp)", 1, kMaxRanks)
+  CLI::Option* file =
+      add_string(command, "--cluster", "FILE", cluster.file, "A cluster file, as `doctor` writes");
+  add_number<int>(command, "--ranks", cluster.ranks, "Number of equal ranks (default: tp x pp x dp)", 1,
+                  kMaxRanks)
       ->excludes(file);
-  add_number<int>(command, "--nodes", cluster.nodes, "Nodes that they are spread over (default: 1)", 1, kMaxRanks)
+  add_number<int>(command, "--nodes", cluster.nodes, "Nodes that they are spread over (default: 1)", 1,
+                  kMaxRanks)
       ->excludes(file);
-  add_string(command, "--memory", "SIZE", cluster.memory, "Memory of each, such as 24GiB (default: unlimited)")
+  add_string(command, "--memory", "SIZE", cluster.memory,
+             "Memory of each, such as 24GiB (default: unlimited)")
       ->excludes(file);
 }
 
@@ -147,7 +152,8 @@ void add_job_flags(CLI::App& command, JobOptions& job) {
         ->type_name("SECONDS");
   };
   command.option_defaults()->group("Job");
-  add_string(command, "--interface", "NAME|SUBNET", job.interface, "The network between nodes (default: chosen)");
+  add_string(command, "--interface", "NAME|SUBNET", job.interface,
+             "The network between nodes (default: chosen)");
   add_seconds("--start-timeout", job.start_timeout, "For all ranks to start; 0 is none");
   add_seconds("--heartbeat-timeout", job.heartbeat_timeout, "Of silence that ends the job; 0 is none");
   add_seconds("--drain-timeout", job.drain_timeout, "For requests to finish after SIGUSR1");
@@ -186,7 +192,8 @@ void declare(CLI::App& command, Generate& generate) {
   add_string(command, "--input", "FILE", generate.input, "Requests as JSON Lines; - is standard input")
       ->excludes(prompt);
   add_string(command, "--output", "FILE", generate.output, "Where results go (default: standard output)");
-  add_string(command, "--rank-stats", "FILE", generate.rank_stats, "Write what each rank read and held, as JSON");
+  add_string(command, "--rank-stats", "FILE", generate.rank_stats,
+             "Write what each rank read and held, as JSON");
   command.add_flag("--json", generate.json, "Give the prompt's result as a JSON line");
   add_engine_flags(command, generate.engine);
   add_generation_flags(command, generate.generation);
@@ -261,7 +268,8 @@ FlagNames settable_flags(const CLI::App& app) {
   for (const CLI::App* command : app.get_subcommands({})) {
     for (const CLI::Option* option : command->get_options()) {
       const std::string& name = option->get_single_name();
-      if (name != "help" && name != "config" && name != "show-settings") flags[command->get_name()].push_back(name);
+      if (name != "help" && name != "config" && name != "show-settings")
+        flags[command->get_name()].push_back(name);
     }
   }
   return flags;
@@ -270,9 +278,11 @@ FlagNames settable_flags(const CLI::App& app) {
 void apply_setting(const TomlValue& setting, CLI::Option& option) {
   using Kind = TomlValue::Kind;
   const bool is_switch = option.get_type_name().empty();
-  if (setting.kind == Kind::list && option.get_expected_max() <= 1) setting.reject("takes one value, not a list");
+  if (setting.kind == Kind::list && option.get_expected_max() <= 1)
+    setting.reject("takes one value, not a list");
   for (const TomlValue& value : setting.as_list()) {
-    if (value.kind == Kind::list || value.kind == Kind::table) value.reject("holds a list or a table, not a value");
+    if (value.kind == Kind::list || value.kind == Kind::table)
+      value.reject("holds a list or a table, not a value");
     if (is_switch != (value.kind == Kind::boolean)) {
       value.reject(is_switch ? "must be true or false, without quotes" : "needs a value, not true or false");
     }
@@ -291,7 +301,8 @@ void apply_config_file(CLI::App& command, const std::string& path) {
   };
   for (const auto& [flag, setting] : settings) {
     CLI::Option& option = *command.get_option("--" + flag);
-    if (is_given(&option) || is_ruled_out(&option) || std::ranges::any_of(option.get_needs(), is_ruled_out)) continue;
+    if (is_given(&option) || is_ruled_out(&option) || std::ranges::any_of(option.get_needs(), is_ruled_out))
+      continue;
     apply_setting(setting, option);
   }
 }

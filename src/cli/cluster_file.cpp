@@ -66,7 +66,8 @@ void add_nodes(const TomlValue& node, double utilization, Cluster& cluster) {
 void read_link(const TomlValue* link, LinkSpeed& speed) {
   if (link == nullptr) return;
   link->allow_only({"latency_us", "gb_per_s"});
-  if (const TomlValue* latency = link->find("latency_us")) speed.latency_seconds = latency->as_positive() / 1e6;
+  if (const TomlValue* latency = link->find("latency_us"))
+    speed.latency_seconds = latency->as_positive() / 1e6;
   if (const TomlValue* rate = link->find("gb_per_s")) speed.bytes_per_second = rate->as_positive() * 1e9;
 }
 
@@ -79,7 +80,8 @@ Cluster read_cluster_file(const Path& path, const EngineOptions& options) {
   if (options.device == (cluster.has_gpus ? DeviceChoice::cpu : DeviceChoice::cuda)) {
     device.reject(fmt::format("is {}, which --device contradicts", device.text));
   }
-  for (const TomlValue& node : file.at("nodes").as_list()) add_nodes(node, options.gpu_memory_utilization, cluster);
+  for (const TomlValue& node : file.at("nodes").as_list())
+    add_nodes(node, options.gpu_memory_utilization, cluster);
   if (cluster.ranks.empty()) file.at("nodes").reject("is empty");
   if (const TomlValue* links = file.find("links")) {
     links->allow_only({"inside_node", "between_nodes"});
@@ -123,7 +125,8 @@ Cluster ClusterFlags::describe(const EngineOptions& options) const {
   if (file) return read_cluster_file(*file, options);
   const int64_t implied = int64_t{options.tp.value_or(1)} * options.pp.value_or(1) * options.dp.value_or(1);
   const int count = ranks.value_or(std::min<int64_t>(implied, kMaxRanks));
-  if (nodes.value_or(1) > count) fail("--nodes {} is more than the {}", nodes.value_or(1), counted(count, "rank"));
+  if (nodes.value_or(1) > count)
+    fail("--nodes {} is more than the {}", nodes.value_or(1), counted(count, "rank"));
   const int64_t bytes = memory ? blaming("--memory", [&] { return parse_bytes(*memory); }) : kUnlimitedMemory;
   return Cluster::uniform(options.device == DeviceChoice::cuda, count, nodes.value_or(1), bytes,
                           options.gpu_memory_utilization);

@@ -20,9 +20,11 @@ namespace {
 namespace fs = std::filesystem;
 
 bool holds_weights(const Path& file) {
-  static const std::set<std::string> suffixes = {".safetensors", ".bin",     ".pt",   ".pth",  ".ckpt",
-                                                 ".gguf",        ".msgpack", ".onnx", ".h5", ".ot"};
-  return suffixes.contains(file.extension()) || file.filename().string().ends_with(".index.json");
+  static const std::set<std::string> suffixes = {".safetensors", ".bin",     ".pt",   ".pth", ".ckpt",
+                                                 ".gguf",        ".msgpack", ".onnx", ".h5",  ".ot"};
+  constexpr uintmax_t kLargestOther = 256 << 20;
+  return suffixes.contains(file.extension()) || fs::file_size(file) > kLargestOther ||
+         file.filename().string().ends_with(".index.json");
 }
 
 // Tokenizer, configuration, licence, a model's own Python code.
@@ -41,8 +43,10 @@ class Conversion {
         command_(command),
         source_(command.engine),
         table_(source_.model->description().tensors),
-        threads_(command.engine.threads.value_or(thread_share(std::vector{RankResources::of_this_process()}, 0))) {
-    if (source_.checkpoint.split()) fail("{}: is pre-split already; convert the original", command.engine.model);
+        threads_(
+            command.engine.threads.value_or(thread_share(std::vector{RankResources::of_this_process()}, 0))) {
+    if (source_.checkpoint.split())
+      fail("{}: is pre-split already; convert the original", command.engine.model);
     source_.checkpoint.require_weights();
     const auto is_four_bit = [](const Storage& it) { return it.quantization && !it.is_quantized_at_load; };
     if (command.engine.quantize && std::ranges::any_of(source_.storage, is_four_bit)) {
@@ -52,33 +56,36 @@ class Conversion {
 
   void quantize(QuantType type) const {
     const Checkpoint& checkpoint = source_.checkpoint;
-    const int64_t max_shard_bytes = blaming("--max-shard-size", [&] { return parse_bytes(command_.max_shard_size); });
+    const int64_t max_shard_bytes =
+        blaming("--max-shard-size", [&] { return parse_bytes(command_.max_shard_size); });
     const Quantization quantization = {type, command_.double_quant};
     const std::vector<TensorGroup> tensors = quantize_tensors(checkpoint, table_, quantization, threads_);
 
     PendingFolder folder(job_, command_.output, byte_count(tensors));
     log_info("writing {} in {} to {}", format_bytes(byte_count(tensors)), name_of(type), command_.output);
     copy_all_but_weights(checkpoint.folder(), folder.path());
-    const JsonObject config =
-        with_quantization(checkpoint.config(), table_, quantization, take_inventory(checkpoint, table_).unexpected);
+    const JsonObject config = with_quantization(checkpoint.config(), table_, quantization,
+                                                take_inventory(checkpoint, table_).unexpected);
     write_file(folder.path() / "config.json", config.json().dump(2) + "\n");
     write_shards(folder.path(), tensors, max_shard_bytes, folder.progress());
     folder.publish();
   }
 
   void split() const {
-    const Plan plan = make_plan({source_.model->description(), source_.storage, {}, /*keeps_rank_order=*/true},
-                                command_.cluster.describe(command_.engine), command_.engine);
+    const Plan plan =
+        make_plan({source_.model->description(), source_.storage, {}, /*keeps_rank_order=*/true},
+                  command_.cluster.describe(command_.engine), command_.engine);
     SplitManifest manifest = {.division = plan.replicas.front()};
     for (size_t id = 0; id < table_.size(); ++id) manifest.storage[table_[id].name] = source_.storage[id];
-    manifest.id = digest_of(identify(source_.checkpoint) + manifest.to_json());
+    const Fingerprint original = take_fingerprint(source_.checkpoint, source_.checkpoint.shard_names());
+    manifest.id = digest_of(digest_of(original) + manifest.to_json());
     const auto ranks = std::span(plan.ranks).first(manifest.division.ranks());
     int64_t bytes = 0;
     for (const RankPlan& rank : ranks) bytes += rank_bytes(rank);
 
     PendingFolder folder(job_, command_.output, bytes);
-    log_info("writing {} in {} (tp {}, pp {}) to {}", format_bytes(bytes), counted(std::ssize(ranks), "rank file"),
-             plan.layout.tp, plan.layout.pp, command_.output);
+    log_info("writing {} in {} (tp {}, pp {}) to {}", format_bytes(bytes),
+             counted(std::ssize(ranks), "rank file"), plan.layout.tp, plan.layout.pp, command_.output);
     copy_all_but_weights(source_.checkpoint.folder(), folder.path());
     write_file(folder.path() / kSplitManifestFile, manifest.to_json());
     for (const RankPlan& rank : ranks) {

@@ -59,7 +59,8 @@ class Examination {
   std::string as_cluster_file() const { return write_cluster_file(hardware_, links_); }
 
   std::string as_text() const {
-    Table ranks = {{"rank", "host", "cores", "bound to CPUs", "threads", "device", "free memory", "interface", "model"}};
+    Table ranks = {
+        {"rank", "host", "cores", "bound to CPUs", "threads", "device", "free memory", "interface", "model"}};
     for (int rank = 0; rank < job_.size(); ++rank) {
       const RankResources& resources = hardware_.resources[rank];
       const std::string model = is_model_readable(rank) ? "readable" : "NOT READABLE";
@@ -87,15 +88,16 @@ class Examination {
                         {"warnings", warnings_},
                         {"problems", problems_}};
     for (int rank = 0; rank < job_.size(); ++rank) {
-      json["ranks"].push_back({{"rank", rank},
-                               {"host", job_.host_of(rank)},
-                               {"cores", hardware_.resources[rank].cores},
-                               {"cpus", list_cpus(hardware_.resources[rank])},
-                               {"threads", threads_[rank]},
-                               {"device", device_of(rank)},
-                               {"memory_bytes", hardware_.cluster.ranks[rank].memory},
-                               {"interface", interfaces_[rank]},
-                               {"model_readable", has_model_ ? OrderedJson(is_model_readable(rank)) : nullptr}});
+      json["ranks"].push_back(
+          {{"rank", rank},
+           {"host", job_.host_of(rank)},
+           {"cores", hardware_.resources[rank].cores},
+           {"cpus", list_cpus(hardware_.resources[rank])},
+           {"threads", threads_[rank]},
+           {"device", device_of(rank)},
+           {"memory_bytes", hardware_.cluster.ranks[rank].memory},
+           {"interface", interfaces_[rank]},
+           {"model_readable", has_model_ ? OrderedJson(is_model_readable(rank)) : nullptr}});
     }
     for (const auto& [from, to, speed] : links_) {
       json["links"].push_back({{"from", from},
@@ -139,7 +141,8 @@ class Examination {
     model_problems_ = job_.all_gather_text(own_problem);
     for (const std::string& problem : std::set(model_problems_.begin(), model_problems_.end())) {
       if (problem.empty()) continue;
-      problems_.push_back(name_ranks_if([&](int rank) { return model_problems_[rank] == problem; }) + ": " + problem);
+      problems_.push_back(name_ranks_if([&](int rank) { return model_problems_[rank] == problem; }) + ": " +
+                          problem);
     }
     if (const auto difference = find_disagreement(job_, fingerprint)) {
       problems_.push_back(*difference + "; every node needs the same checkpoint");
@@ -148,9 +151,13 @@ class Examination {
 
   void warn_of_binding() {
     const auto& all = hardware_.resources;
-    warn_if([&](int rank) { return all[rank].cores == 1 && std::cmp_less(all[rank].cpus.count(), all[rank].machine_cpus); },
-            "pinned to one core, which all of a rank's threads share; use shoal-run, or give mpirun --bind-to none "
-            "or srun --cpus-per-task");
+    warn_if(
+        [&](int rank) {
+          return all[rank].cores == 1 && std::cmp_less(all[rank].cpus.count(), all[rank].machine_cpus);
+        },
+        "pinned to one core, which all of a rank's threads share; use shoal-run, or give mpirun --bind-to "
+        "none "
+        "or srun --cpus-per-task");
     warn_if([&](int rank) { return cpu_share(all, rank) < 0.99; },
             "less than one CPU each; start fewer ranks, or ask for more CPUs");
   }
@@ -158,10 +165,14 @@ class Examination {
   void warn_of_gpus() {
     if (!hardware_.cluster.has_gpus) return;
     std::vector<std::set<std::array<char, 16>>> used(hardware_.cluster.nodes.size());
-    for (int rank = 0; rank < job_.size(); ++rank) used[hardware_.cluster.ranks[rank].node].insert(hardware_.gpus[rank].uuid);
+    for (int rank = 0; rank < job_.size(); ++rank)
+      used[hardware_.cluster.ranks[rank].node].insert(hardware_.gpus[rank].uuid);
     warn_if(
-        [&](int rank) { return hardware_.gpus[rank].visible_gpus < std::ssize(used[hardware_.cluster.ranks[rank].node]); },
-        "peer GPUs are hidden, so NCCL cannot use NVLink or peer-to-peer copies; ask SLURM for --gpus-per-node "
+        [&](int rank) {
+          return hardware_.gpus[rank].visible_gpus < std::ssize(used[hardware_.cluster.ranks[rank].node]);
+        },
+        "peer GPUs are hidden, so NCCL cannot use NVLink or peer-to-peer copies; ask SLURM for "
+        "--gpus-per-node "
         "rather than --gpus-per-task, and leave CUDA_VISIBLE_DEVICES alike on a node");
   }
 

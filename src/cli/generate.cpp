@@ -28,11 +28,14 @@ ResultFile::Origin origin_of(const Generate& command, const Checkpoint& checkpoi
   const auto& [max_tokens, temperature, top_p, top_k, penalty, seed, stop, ignore_eos, raw, top_logprobs,
                prompt_logprobs, return_prompt_ids] = command.generation;
   const std::string settings = fmt::format(
-      "{} {} {} {} {} {} {} {} {} {} {} {} {} {} {} {}", spelled(max_tokens), spelled(temperature), spelled(top_p),
-      spelled(top_k), spelled(penalty), spelled(seed), ignore_eos, raw, top_logprobs, prompt_logprobs,
-      return_prompt_ids, engine.quantize ? name_of(*engine.quantize) : "", engine.precision == Precision::f32,
-      spelled(engine.max_crops), spelled(engine.tokenizer), fmt::join(stop, std::string_view("\0", 1)));
-  return {{"input", digest_of_file(command.input)}, {"model", identify(checkpoint)}, {"settings", digest_of(settings)}};
+      "{} {} {} {} {} {} {} {} {} {} {} {} {} {} {} {}", spelled(max_tokens), spelled(temperature),
+      spelled(top_p), spelled(top_k), spelled(penalty), spelled(seed), ignore_eos, raw, top_logprobs,
+      prompt_logprobs, return_prompt_ids, engine.quantize ? name_of(*engine.quantize) : "",
+      engine.precision == Precision::f32, spelled(engine.max_crops), spelled(engine.tokenizer),
+      fmt::join(stop, std::string_view("\0", 1)));
+  return {{"input", digest_of_file(command.input)},
+          {"model", digest_of(engine.model + digest_of(take_fingerprint(checkpoint, {})))},
+          {"settings", digest_of(settings)}};
 }
 
 void log_summary(const Result& result, double first_token_seconds, double total_seconds) {
@@ -75,7 +78,8 @@ bool stream_answer(const Job& job, PreparedRequest request, bool as_json, Coordi
 bool run_file(const Job& job, RequestFile& requests, const Frontend& frontend, Coordinator& coordinator,
               ResultFile& output) {
   if (output.resumed() > 0) {
-    log_info("resuming after {}, of which {} failed", counted(output.resumed(), "result"), output.resumed_failures());
+    log_info("resuming after {}, of which {} failed", counted(output.resumed(), "result"),
+             output.resumed_failures());
   }
   const Stopwatch clock;
   const RequestFile::Totals totals = requests.run(job, frontend, coordinator, output);
@@ -108,7 +112,8 @@ int Generate::run(Job& job) const {
     } else {
       requests = std::make_unique<RequestFile>(input, generation);
     }
-    results = std::make_unique<ResultFile>(output, input, [&] { return origin_of(*this, session.checkpoint()); });
+    results =
+        std::make_unique<ResultFile>(output, input, [&] { return origin_of(*this, session.checkpoint()); });
   });
 
   // Only a result line can show what these flags ask for.
@@ -118,11 +123,13 @@ int Generate::run(Job& job) const {
   session.run([&](Coordinator& coordinator) {
     job.wait_for_drains();
     results->begin();
-    has_succeeded = prompt ? stream_answer(job, std::move(*lone_request), as_json, coordinator, results->file())
-                           : run_file(job, *requests, session.frontend(), coordinator, *results);
+    has_succeeded = prompt
+                        ? stream_answer(job, std::move(*lone_request), as_json, coordinator, results->file())
+                        : run_file(job, *requests, session.frontend(), coordinator, *results);
     const bool is_drained = job.is_draining();
     results->close(/*is_complete=*/!is_drained);
-    if (is_drained) throw Interruption("stopped by SIGUSR1, keeping what was finished; run the same command again");
+    if (is_drained)
+      throw Interruption("stopped by SIGUSR1, keeping what was finished; run the same command again");
   });
   if (rank_stats) write_rank_stats(job, session, *rank_stats);
   return job.all_gather(has_succeeded ? 0 : kExitItemsFailed).front();

@@ -78,31 +78,32 @@ class Report {
                                       : OrderedJson{{"file", file}, {"problem", shard.problem}});
     }
     OrderedJson json = {{"folder", checkpoint_.folder().string()},
-                              {"family", model_->description().family},
-                              {"layers", model_->description().layer_count()},
-                              {"parameters", parameters_},
-                              {"tensors", tensor_count()},
-                              {"formats", formats},
-                              {"shards", shards},
-                              {"missing", inventory_.missing},
-                              {"unexpected", inventory_.unexpected},
-                              {"misshapen", inventory_.misshapen}};
+                        {"family", model_->description().family},
+                        {"layers", model_->description().layer_count()},
+                        {"parameters", parameters_},
+                        {"tensors", tensor_count()},
+                        {"formats", formats},
+                        {"shards", shards},
+                        {"missing", inventory_.missing},
+                        {"unexpected", inventory_.unexpected},
+                        {"misshapen", inventory_.misshapen}};
     if (const auto& split = checkpoint_.split()) {
-      json["pre_split"] = {{"tp", split->division.tp()}, {"pp", split->division.pp()}, {"present", rank_files_}};
+      json["pre_split"] = {
+          {"tp", split->division.tp()}, {"pp", split->division.pp()}, {"present", rank_files_}};
     }
     return to_text(json, 2) + "\n";
   }
 
   std::string as_text() const {
     const ModelDescription& model = model_->description();
-    Table rows = {
-        {"folder", checkpoint_.folder().string()},
-        {"family", model.family},
-        {"shape",
-         fmt::format("{}, width {}, vocabulary {}, context {}", counted(model.layer_count(), "layer"),
-                     model.hidden_size, model.vocabulary_size, model.max_positions)},
-        {"parameters", fmt::format("{}", parameters_)},
-        {"tensors", tensor_count() == 0 ? "no list: only the configuration is checked" : std::to_string(tensor_count())}};
+    Table rows = {{"folder", checkpoint_.folder().string()},
+                  {"family", model.family},
+                  {"shape", fmt::format("{}, width {}, vocabulary {}, context {}",
+                                        counted(model.layer_count(), "layer"), model.hidden_size,
+                                        model.vocabulary_size, model.max_positions)},
+                  {"parameters", fmt::format("{}", parameters_)},
+                  {"tensors", tensor_count() == 0 ? "no list: only the configuration is checked"
+                                                  : std::to_string(tensor_count())}};
     std::vector<std::string> formats;
     formats.reserve(formats_.size());
     for (const auto& [format, totals] : formats_) {
@@ -111,7 +112,8 @@ class Report {
     }
     add_list(rows, "formats", formats);
     if (const auto& split = checkpoint_.split()) {
-      rows.push_back({"pre-split", fmt::format("--tp {} --pp {}", split->division.tp(), split->division.pp())});
+      rows.push_back(
+          {"pre-split", fmt::format("--tp {} --pp {}", split->division.tp(), split->division.pp())});
     }
     add_list(rows, "shards", checkpoint_.split() ? rank_files_ : shard_lines());
     add_list(rows, "missing", inventory_.missing);
@@ -134,7 +136,9 @@ class Report {
       if (!path_exists(checkpoint_.folder() / division.file_of(place))) continue;
       rank_files_.push_back(division.file_of(place));
       try {
-        open_slices(checkpoint_, {table(), inventory_.storage, division.stage_of(place), division.shard_of(place)}, place, 1);
+        open_slices(checkpoint_,
+                    {table(), inventory_.storage, division.stage_of(place), division.shard_of(place)}, place,
+                    1);
       } catch (const InputError& error) {
         inventory_.misshapen.emplace_back(error.what());
       }

@@ -17,7 +17,8 @@ std::atomic<bool> is_told_to_stop = false;
 void catch_stop_signals() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     // nohup has its reasons.
-    if (std::signal(number, [](int /*signal*/) { is_told_to_stop = true; }) == SIG_IGN) std::signal(number, SIG_IGN);
+    if (std::signal(number, [](int /*signal*/) { is_told_to_stop = true; }) == SIG_IGN)
+      std::signal(number, SIG_IGN);
   }
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes then fails the write, as a full disk does
 }
@@ -25,7 +26,9 @@ void catch_stop_signals() {
 }  // namespace
 
 PendingFolder::PendingFolder(Job& job, const Path& name, int64_t bytes)
-    : job_(job), final_(fs::weakly_canonical(fs::absolute(name) / "").lexically_normal()), total_bytes_(bytes) {
+    : job_(job),
+      final_(fs::weakly_canonical(fs::absolute(name) / "").lexically_normal()),
+      total_bytes_(bytes) {
   if (!final_.has_filename()) final_ = final_.parent_path();
   if (fs::exists(final_) && !(fs::is_directory(final_) && fs::is_empty(final_))) {
     fail("{}: exists and is not an empty folder; choose another --output", name.string());
@@ -38,7 +41,8 @@ PendingFolder::PendingFolder(Job& job, const Path& name, int64_t bytes)
   }
   if (const auto room = static_cast<int64_t>(fs::space(path_).available); room < bytes) {
     fs::remove(path_);
-    fail("{}: the weights need {}, but the disk has {} free", name.string(), format_bytes(bytes), format_bytes(room));
+    fail("{}: the weights need {}, but the disk has {} free", name.string(), format_bytes(bytes),
+         format_bytes(room));
   }
 }
 
@@ -63,7 +67,8 @@ WriteProgress PendingFolder::progress() {
 void PendingFolder::publish() const {
   std::error_code error;
   fs::rename(path_, final_, error);
-  if (error) fail("{}: cannot be replaced: {}; choose a new folder as --output", final_.string(), error.message());
+  if (error)
+    fail("{}: cannot be replaced: {}; choose a new folder as --output", final_.string(), error.message());
 }
 
 }  // namespace shoal::cli

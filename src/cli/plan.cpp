@@ -24,35 +24,42 @@ std::string abbreviate(const std::vector<std::string>& files) {
   for (const std::string& file : files) {
     const size_t of = file.rfind("-of-");
     const size_t dash = of == std::string::npos ? of : file.rfind('-', of - 1);
-    if (dash == std::string::npos || file.starts_with("rank-")) return fmt::format("{}", fmt::join(files, " "));
+    if (dash == std::string::npos || file.starts_with("rank-"))
+      return fmt::format("{}", fmt::join(files, " "));
     numbers.push_back(std::strtol(&file[dash + 1], nullptr, 10));
     total = std::strtol(&file[of + 4], nullptr, 10);
   }
   return files.empty() ? "-" : fmt::format("{} of {}", as_runs(numbers, ", "), total);
 }
 
-std::string_view name_of(Objective objective) { return objective == Objective::latency ? "latency" : "throughput"; }
+std::string_view name_of(Objective objective) {
+  return objective == Objective::latency ? "latency" : "throughput";
+}
 
 // The first few, but always with the one that generates most.
 std::vector<Alternative> listed_alternatives(const Plan& plan) {
   const std::vector<Alternative>& all = plan.alternatives;
-  std::vector<Alternative> listed(all.begin(), all.begin() + std::min<int64_t>(std::ssize(all), kMaxListedLayouts));
-  const auto busiest = std::ranges::max_element(all, {}, [](const Alternative& it) { return it.prediction.throughput; });
+  std::vector<Alternative> listed(all.begin(),
+                                  all.begin() + std::min<int64_t>(std::ssize(all), kMaxListedLayouts));
+  const auto busiest =
+      std::ranges::max_element(all, {}, [](const Alternative& it) { return it.prediction.throughput; });
   if (busiest - all.begin() >= std::ssize(listed)) listed.back() = *busiest;
   return listed;
 }
 
-std::string rounded(double value) { return value < 100 ? fmt::format("{:.3g}", value) : fmt::format("{:.0f}", value); }
+std::string rounded(double value) {
+  return value < 100 ? fmt::format("{:.3g}", value) : fmt::format("{:.0f}", value);
+}
 
 std::string list_ranks(const Cluster& cluster, const Plan& plan) {
   Table table = {{"rank", "node", "replica", "stage", "layers", "heads", "KV heads", "weights", "KV cache",
                   "workspace", "total", "files"}};
   for (const RankPlan& rank : std::span(plan.ranks).first(std::min(plan.ranks.size(), kMaxListedRanks))) {
-    table.push_back({std::to_string(rank.rank), cluster.node_of(rank.rank), std::to_string(rank.replica),
-                     std::to_string(rank.stage_index), first_to_last(rank.stage.layers),
-                     first_to_last(rank.query_heads), first_to_last(rank.kv_heads), format_bytes(rank.weight_bytes),
-                     format_bytes(rank.kv_bytes), format_bytes(rank.workspace_bytes),
-                     format_bytes(rank.total_bytes()), abbreviate(rank.files)});
+    table.push_back(
+        {std::to_string(rank.rank), cluster.node_of(rank.rank), std::to_string(rank.replica),
+         std::to_string(rank.stage_index), first_to_last(rank.stage.layers), first_to_last(rank.query_heads),
+         first_to_last(rank.kv_heads), format_bytes(rank.weight_bytes), format_bytes(rank.kv_bytes),
+         format_bytes(rank.workspace_bytes), format_bytes(rank.total_bytes()), abbreviate(rank.files)});
   }
   const size_t unlisted = plan.ranks.size() + 1 - table.size();
   return format_table(table) + (unlisted > 0 ? fmt::format("and {} more; --json lists all\n", unlisted) : "");
@@ -78,9 +85,9 @@ std::string list_alternatives(const Plan& plan) {
 }
 
 std::string as_text(const ModelDescription& model, const Cluster& cluster, const Plan& plan) {
-  return fmt::format("{}, for {}\ncontext of {} tokens, KV cache for {}\n\n{}\n{}", headline(model, cluster, plan),
-                     name_of(plan.objective), plan.limits.max_model_len, plan.limits.kv_pages * kPageTokens,
-                     list_ranks(cluster, plan), list_alternatives(plan));
+  return fmt::format("{}, for {}\ncontext of {} tokens, KV cache for {}\n\n{}\n{}",
+                     headline(model, cluster, plan), name_of(plan.objective), plan.limits.max_model_len,
+                     plan.limits.kv_pages * kPageTokens, list_ranks(cluster, plan), list_alternatives(plan));
 }
 
 OrderedJson summarize(const Alternative& it) {

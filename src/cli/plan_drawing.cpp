@@ -47,20 +47,24 @@ class Drawing {
   Drawing(const ModelDescription& model, const Cluster& cluster, const Plan& plan)
       : model_(model), cluster_(cluster), plan_(plan) {
     add_line(headline(model, cluster, plan), R"(font-size="17" font-weight="bold")");
-    add_line(fmt::format("Predicted, not measured: {:.3g} tok/s for one request, {:.4g} tok/s under full load",
-                         plan.prediction.decode_rate, plan.prediction.throughput));
+    add_line(
+        fmt::format("Predicted, not measured: {:.3g} tok/s for one request, {:.4g} tok/s under full load",
+                    plan.prediction.decode_rate, plan.prediction.throughput));
     std::vector<const RankPlan*> drawn;
-    for (int replica = 0; replica < std::min(plan.layout.dp, kMaxDrawnReplicas); ++replica) add_replica(replica, drawn);
-    if (plan.layout.dp > kMaxDrawnReplicas) add_line(fmt::format("and {} more replicas", plan.layout.dp - kMaxDrawnReplicas));
+    for (int replica = 0; replica < std::min(plan.layout.dp, kMaxDrawnReplicas); ++replica)
+      add_replica(replica, drawn);
+    if (plan.layout.dp > kMaxDrawnReplicas)
+      add_line(fmt::format("and {} more replicas", plan.layout.dp - kMaxDrawnReplicas));
     drawn.resize(std::min(drawn.size(), kMaxBars));
     add_memory(drawn);
   }
 
   std::string svg() const {
-    return fmt::format(R"svg(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" )svg"
-                       R"svg(font-family="sans-serif" font-size="12">{3}<rect width="{0}" height="{1}" fill="white"/>)svg"
-                       "{3}{2}</svg>{3}",
-                       kWidth, y_ + kMargin, body_, '\n');
+    return fmt::format(
+        R"svg(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" )svg"
+        R"svg(font-family="sans-serif" font-size="12">{3}<rect width="{0}" height="{1}" fill="white"/>)svg"
+        "{3}{2}</svg>{3}",
+        kWidth, y_ + kMargin, body_, '\n');
   }
 
  private:
@@ -74,9 +78,10 @@ class Drawing {
   }
 
   void add_box(const Box& box, std::string_view color, std::string_view hint) {
-    body_ += fmt::format(R"(<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" fill="{}" stroke="#555" )"
-                         R"(stroke-width="0.5"><title>{}</title></rect>{})",
-                         box.x, box.y, box.width, box.height, color, escaped(hint), '\n');
+    body_ +=
+        fmt::format(R"(<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" fill="{}" stroke="#555" )"
+                    R"(stroke-width="0.5"><title>{}</title></rect>{})",
+                    box.x, box.y, box.width, box.height, color, escaped(hint), '\n');
   }
 
   std::string name_of(const RankPlan& rank) const {
@@ -94,7 +99,8 @@ class Drawing {
 
   void add_replica(int replica, std::vector<const RankPlan*>& drawn) {
     y_ += kLine / 2;
-    add_line(fmt::format("Replica {}: layers across, shares of each layer down", replica), R"(font-weight="bold")");
+    add_line(fmt::format("Replica {}: layers across, shares of each layer down", replica),
+             R"(font-weight="bold")");
     y_ += kLine / 2;
     const double height = std::clamp(30.0 * plan_.layout.tp, 45.0, 480.0);
     const double layer_width = (kWidth - (2 * kMargin)) / static_cast<double>(model_.layer_count());
@@ -107,8 +113,8 @@ class Drawing {
                        y_ + (height * static_cast<double>(share.begin) / kParts),
                        layer_width * static_cast<double>(rank.stage.layers.size()),
                        height * static_cast<double>(share.size()) / kParts};
-      const std::string full = fmt::format("{}: layers {}, heads {}", name_of(rank), first_to_last(rank.stage.layers),
-                                           first_to_last(rank.query_heads));
+      const std::string full = fmt::format("{}: layers {}, heads {}", name_of(rank),
+                                           first_to_last(rank.stage.layers), first_to_last(rank.query_heads));
       add_box(box, kNodeColors[cluster_.ranks[rank.rank].node % kNodeColors.size()], full);
       label(box, {full, name_of(rank), std::to_string(rank.rank)});
     }
@@ -132,7 +138,9 @@ class Drawing {
     };
     int64_t largest = 1;
     for (const RankPlan* rank : ranks) largest = std::max({largest, room_of(rank), rank->total_bytes()});
-    const auto pixels = [&](int64_t bytes) { return kLongest * static_cast<double>(bytes) / static_cast<double>(largest); };
+    const auto pixels = [&](int64_t bytes) {
+      return kLongest * static_cast<double>(bytes) / static_cast<double>(largest);
+    };
     for (const RankPlan* rank : ranks) {
       add_line(name_of(*rank));
       Box box = {kLeft, y_ - 12, pixels(room_of(rank)), 15};
@@ -161,7 +169,8 @@ class Drawing {
 std::string headline(const ModelDescription& model, const Cluster& cluster, const Plan& plan) {
   return fmt::format("{} on {} in {}: --tp {} --pp {} --dp {}", model.family,
                      counted(cluster.size(), cluster.has_gpus ? "GPU" : "CPU rank"),
-                     counted(std::ssize(cluster.nodes), "node"), plan.layout.tp, plan.layout.pp, plan.layout.dp);
+                     counted(std::ssize(cluster.nodes), "node"), plan.layout.tp, plan.layout.pp,
+                     plan.layout.dp);
 }
 
 std::string draw_plan(const ModelDescription& model, const Cluster& cluster, const Plan& plan) {

@@ -8,7 +8,8 @@ void write_rank_stats(Job& job, const Session& session, const Path& path) {
   const std::vector<RankStats> all = job.all_gather(session.stats());
   job.on_rank_zero([&] {
     const Plan& plan = session.plan();
-    OrderedJson json = {{"format_version", 1}, {"tp", plan.layout.tp}, {"pp", plan.layout.pp}, {"dp", plan.layout.dp}};
+    OrderedJson json = {
+        {"format_version", 1}, {"tp", plan.layout.tp}, {"pp", plan.layout.pp}, {"dp", plan.layout.dp}};
     for (const RankPlan& rank : plan.ranks) {
       const RankStats& stats = all[rank.rank];
       json["ranks"].push_back({{"rank", rank.rank},

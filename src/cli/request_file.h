@@ -27,7 +27,8 @@ class RequestFile {
   Totals run(const Job& job, const Frontend& frontend, Coordinator& coordinator, ResultFile& output);
 
  private:
-  void start(const LineReader::Line& line, const Frontend& frontend, Coordinator& coordinator, ResultFile& output);
+  void start(const LineReader::Line& line, const Frontend& frontend, Coordinator& coordinator,
+             ResultFile& output);
   // Returns the line.
   std::string record(const std::string& id, const Result& result);
 

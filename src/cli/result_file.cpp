@@ -21,7 +21,8 @@ ResultFile::ResultFile(const std::string& output, const std::string& input,
     : is_named_(output != "-"), file_(is_named_ ? File::open_for_writing(output) : File::standard_output()) {
   std::error_code absent;
   if (!is_named_ || !fs::is_regular_file(output, absent)) return;
-  if (fs::equivalent(input, output, absent)) fail("{}: is both --input and --output, and would be overwritten", output);
+  if (fs::equivalent(input, output, absent))
+    fail("{}: is both --input and --output, and would be overwritten", output);
   state_file_ = fs::canonical(output) += ".resume";
   if (input != "-" && fs::is_regular_file(input, absent)) origin_ = find_origin();
   if (path_exists(*state_file_) && file_.size() > 0) read_earlier_run(output);
@@ -33,9 +34,10 @@ void ResultFile::read_earlier_run(const Path& output) {
   const JsonObject origin = state.object("origin");
   for (const std::string& name : origin.keys()) {
     if (origin_.contains(name) && origin_.at(name) == origin.required<std::string>(name)) continue;
-    fail("{}: holds the results of an unfinished run, which differed in its {}; delete it to start again, or "
-         "choose another --output",
-         output.string(), name);
+    fail(
+        "{}: holds the results of an unfinished run, which differed in its {}; delete it to start again, or "
+        "choose another --output",
+        output.string(), name);
   }
 
   const int64_t end = state.get("bytes_in_turn", file_.size());
@@ -92,7 +94,8 @@ void ResultFile::save_state() const {
   }
   OrderedJson state = {{"format_version", kFormatVersion}, {"origin", origin_}};
   if (has_lines_out_of_turn_) state["bytes_in_turn"] = written_bytes_;
-  for (const auto& [index, line] : waiting_) state["out_of_turn"].push_back({{"index", index}, {"line", line}});
+  for (const auto& [index, line] : waiting_)
+    state["out_of_turn"].push_back({{"index", index}, {"line", line}});
   replace_file(*state_file_, to_text(state, 2) + "\n");
 }
 

@@ -19,7 +19,8 @@ class ResultFile {
   // Digests of what the results depend on, by name.
   using Origin = std::map<std::string, std::string>;
 
-  // `output` and `input` are paths, or -. Nothing is changed yet, so that a run that cannot start loses nothing.
+  // `output` and `input` are paths, or -. Nothing is changed yet, so that a run that cannot start loses
+  // nothing.
   ResultFile(const std::string& output, const std::string& input, const std::function<Origin()>& find_origin);
 
   // Drops what the output holds, but for the results that are resumed.

@@ -20,13 +20,16 @@ TomlValue convert(const toml::node& node, const std::string& key, const std::str
   const std::string place = fmt::format("{}:{}", file, node.source().begin.line);
   if (const auto* text = node.as_string()) return {key, place, Kind::text, text->get()};
   if (const auto* whole = node.as_integer()) return {key, place, Kind::number, std::to_string(whole->get())};
-  if (const auto* real = node.as_floating_point()) return {key, place, Kind::number, fmt::format("{}", real->get())};
-  if (const auto* truth = node.as_boolean()) return {key, place, Kind::boolean, truth->get() ? "true" : "false"};
+  if (const auto* real = node.as_floating_point())
+    return {key, place, Kind::number, fmt::format("{}", real->get())};
+  if (const auto* truth = node.as_boolean())
+    return {key, place, Kind::boolean, truth->get() ? "true" : "false"};
   TomlValue value = {key, place, node.is_array() ? Kind::list : Kind::table};
   if (const toml::array* list = node.as_array()) {
     for (const toml::node& item : *list) value.items.push_back(convert(item, key, file));
   } else if (const toml::table* table = node.as_table()) {
-    for (const auto& [name, item] : *table) value.items.push_back(convert(item, std::string(name.str()), file));
+    for (const auto& [name, item] : *table)
+      value.items.push_back(convert(item, std::string(name.str()), file));
   } else {
     value.reject("is a date or a time; put it in quotes");
   }
@@ -76,7 +79,8 @@ void TomlValue::reject(std::string_view problem) const { fail("{}: {} {}", place
 
 void TomlValue::reject_key(const std::vector<std::string>& known) const {
   const auto distance = [&](const std::string& name) { return edit_distance(key, name); };
-  fail("{}: unknown key '{}'; did you mean '{}'?", place, key, *std::ranges::min_element(known, {}, distance));
+  fail("{}: unknown key '{}'; did you mean '{}'?", place, key,
+       *std::ranges::min_element(known, {}, distance));
 }
 
 void TomlValue::allow_only(const std::vector<std::string>& known) const {
@@ -107,7 +111,8 @@ double TomlValue::as_positive() const {
 
 int TomlValue::as_count(int most) const {
   const double number = as_positive();
-  if (number != std::floor(number) || number > most) reject(fmt::format("must be a whole number up to {}", most));
+  if (number != std::floor(number) || number > most)
+    reject(fmt::format("must be a whole number up to {}", most));
   return static_cast<int>(number);
 }
 

@@ -11,7 +11,8 @@
 namespace shoal {
 
 static_assert(std::has_unique_object_representations_v<Beat>, "no padding is sent");
-static_assert(sizeof(Beat::Sealed) == sizeof(Beat) + crypto_auth_BYTES && sizeof(Secret) == crypto_auth_KEYBYTES);
+static_assert(sizeof(Beat::Sealed) == sizeof(Beat) + crypto_auth_BYTES &&
+              sizeof(Secret) == crypto_auth_KEYBYTES);
 
 Secret Secret::fresh() {
   expect(sodium_init() >= 0, "a source of random numbers");

@@ -38,7 +38,8 @@ std::vector<Path> folders_of(const Path& root, const std::string& controller) {
     std::string type;
     std::string options;
     std::istringstream(line) >> skipped >> skipped >> skipped >> top >> mount_point;
-    std::istringstream(line.substr(std::min(line.find(" - "), line.size()))) >> skipped >> type >> skipped >> options;
+    std::istringstream(line.substr(std::min(line.find(" - "), line.size()))) >> skipped >> type >> skipped >>
+        options;
     if (controller.empty() ? type != "cgroup2" : (type != "cgroup" || !lists(options, controller))) continue;
 
     std::vector<Path> folders = {root / Path(mount_point).relative_path()};
@@ -80,10 +81,12 @@ void add_memory(const Path& folder, const char* limit_file, const char* usage_fi
 CgroupLimits CgroupLimits::read(const Path& root) {
   CgroupLimits limits;
   for (const Path& folder : folders_of(root, "")) {
-    for (const char* limit : {"memory.max", "memory.high"}) add_memory(folder, limit, "memory.current", "", limits.memory);
+    for (const char* limit : {"memory.max", "memory.high"})
+      add_memory(folder, limit, "memory.current", "", limits.memory);
     double quota = 0;
     double period = 0;
-    if (std::ifstream(folder / "cpu.max") >> quota >> period) limits.cpus.push_back(allowance_of(folder, quota / period));
+    if (std::ifstream(folder / "cpu.max") >> quota >> period)
+      limits.cpus.push_back(allowance_of(folder, quota / period));
   }
   for (const Path& folder : folders_of(root, "memory")) {
     add_memory(folder, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_", limits.memory);

@@ -2,7 +2,8 @@
 
 #include <optional>
 
-// A drain is the request to stop soon and keep what is done. SIGUSR1 makes it, and heartbeats carry it to rank 0.
+// A drain is the request to stop soon and keep what is done. SIGUSR1 makes it, and heartbeats carry it to
+// rank 0.
 
 namespace shoal {
 

@@ -74,8 +74,8 @@ bool Interface::matches(std::string_view choice) const {
 }
 
 std::string Interface::describe() const {
-  return fmt::format("{} ({}.{}.{}.{})", name.data(), address >> 24, (address >> 16) & 255, (address >> 8) & 255,
-                     address & 255);
+  return fmt::format("{} ({}.{}.{}.{})", name.data(), address >> 24, (address >> 16) & 255,
+                     (address >> 8) & 255, address & 255);
 }
 
 NetworkView NetworkView::of_this_process(std::string_view choice) {
@@ -84,7 +84,8 @@ NetworkView NetworkView::of_this_process(std::string_view choice) {
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
   std::vector<Interface> found;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET || (entry->ifa_flags & IFF_RUNNING) == 0) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET ||
+        (entry->ifa_flags & IFF_RUNNING) == 0) {
       continue;
     }
     found.push_back({.address = address_in(entry->ifa_addr), .mask = address_in(entry->ifa_netmask)});
@@ -113,15 +114,17 @@ Interface choose_interface(std::span<const NetworkView> ranks, int rank, std::st
   const Census census(ranks);
   if (!choice.empty()) {
     const std::optional<Interface> chosen = mine.find(choice);
-    if (!chosen) fail("--interface {}: there is no such interface up; there are: {}", choice, list_interfaces(mine));
-    if (!census.is_reachable(*chosen)) fail("--interface {}: other nodes cannot reach {}", choice, chosen->describe());
+    if (!chosen)
+      fail("--interface {}: there is no such interface up; there are: {}", choice, list_interfaces(mine));
+    if (!census.is_reachable(*chosen))
+      fail("--interface {}: other nodes cannot reach {}", choice, chosen->describe());
     return *chosen;
   }
   // The subnet breaks ties, so that nodes that list their interfaces in different orders choose alike.
   const auto merit = [&](const Interface& interface) {
     const uint32_t subnet = interface.address & interface.mask;
-    return std::tuple(census.is_reachable(interface), interface.is_loopback(), census.by_subnet.at(subnet).size(),
-                      interface.matches(hint), ~subnet);
+    return std::tuple(census.is_reachable(interface), interface.is_loopback(),
+                      census.by_subnet.at(subnet).size(), interface.matches(hint), ~subnet);
   };
   const auto best = std::ranges::max_element(mine.interfaces(), {}, merit);
   if (mine.count == 0 || !census.is_reachable(*best)) {

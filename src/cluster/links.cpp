@@ -36,7 +36,8 @@ std::vector<MeasuredLink> choose_links(const Cluster& cluster) {
 }
 
 // Links that share no machine are timed at once.
-std::vector<std::vector<MeasuredLink*>> into_rounds(std::vector<MeasuredLink>& links, const Hardware& hardware) {
+std::vector<std::vector<MeasuredLink*>> into_rounds(std::vector<MeasuredLink>& links,
+                                                    const Hardware& hardware) {
   std::vector<std::vector<MeasuredLink*>> rounds;
   std::set<std::pair<size_t, uint64_t>> busy;  // rounds and machines
   for (MeasuredLink& link : links) {
@@ -104,7 +105,8 @@ std::vector<MeasuredLink> measure_links(Job& job, const Hardware& hardware) {
   Memory buffer;
   job.together([&] {
     constexpr int64_t kScratchBytes = int64_t{64} << 20;  // unused, but a GPU insists on some
-    device = hardware.backend->make_device({.scratch_bytes = kScratchBytes, .planned_bytes = kScratchBytes + kLargestBytes});
+    device = hardware.backend->make_device(
+        {.scratch_bytes = kScratchBytes, .planned_bytes = kScratchBytes + kLargestBytes});
     buffer = device->allocate(kLargestBytes);
     device->zero(Tensor::of(buffer.data<float>(), 1, kLargestBytes / size_of(DType::f32)));
   });

@@ -135,11 +135,13 @@ class Monitor::Loop {
 
   void report_loss(const std::vector<RankOnHost>& silent, bool may_be_cut_off) {
     const Peer& me = peers_[rank_];
-    std::string line = fmt::format("lost {}: no heartbeat for {} s", name_ranks(silent), options_.heartbeat_timeout);
+    std::string line =
+        fmt::format("lost {}: no heartbeat for {} s", name_ranks(silent), options_.heartbeat_timeout);
     const int first = silent.front().rank;
     if (heard_[first].last_number == 0) {
-      line += fmt::format(", nor any before, between {} and {}; check that UDP passes there, or give --interface",
-                          me.interface.describe(), peers_[first].interface.describe());
+      line +=
+          fmt::format(", nor any before, between {} and {}; check that UDP passes there, or give --interface",
+                      me.interface.describe(), peers_[first].interface.describe());
     } else if (may_be_cut_off && silent.front().host != me.host) {
       line += fmt::format(" (or else rank {} on {} is cut off)", rank_, me.host);
     }
@@ -176,13 +178,14 @@ class Monitor::Loop {
   void send(int to, Beat::Kind kind) {
     const Beat::Sealed sealed = Beat{rank_, to, ++sent_, kind}.seal(secret_);
     error_code ignored;
-    socket_.send_to(asio::buffer(sealed), {asio::ip::address_v4(peers_[to].interface.address), peers_[to].port}, 0,
-                    ignored);
+    socket_.send_to(asio::buffer(sealed),
+                    {asio::ip::address_v4(peers_[to].interface.address), peers_[to].port}, 0, ignored);
   }
 
   void receive() {
     socket_.async_receive(asio::buffer(datagram_), [this](const error_code& error, size_t length) {
-      const std::optional<Beat> beat = error ? std::nullopt : Beat::open(std::span(datagram_).first(length), secret_);
+      const std::optional<Beat> beat =
+          error ? std::nullopt : Beat::open(std::span(datagram_).first(length), secret_);
       if (beat && beat->to == rank_ && beat->number > heard_.at(beat->from).last_number) accept(*beat);
       receive();
     });

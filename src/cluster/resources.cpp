@@ -51,7 +51,8 @@ class Neighbours {
 
   double count() const { return static_cast<double>(all_.size()); }
   double count_if(auto condition) const {
-    return static_cast<double>(std::ranges::count_if(all_, [&](const RankResources* it) { return condition(*it); }));
+    return static_cast<double>(
+        std::ranges::count_if(all_, [&](const RankResources* it) { return condition(*it); }));
   }
 
   double limit(double share, RankResources::Allowances RankResources::* limits) const {
@@ -125,8 +126,8 @@ int thread_share(std::span<const RankResources> ranks, int rank) {
 int64_t memory_share(std::span<const RankResources> ranks, int rank) {
   const Neighbours neighbours(ranks, rank);
   const int64_t available = ranks[rank].available_bytes;
-  const double share =
-      available > 0 ? static_cast<double>(available) / neighbours.count() : static_cast<double>(kUnlimitedMemory);
+  const double share = available > 0 ? static_cast<double>(available) / neighbours.count()
+                                     : static_cast<double>(kUnlimitedMemory);
   return static_cast<int64_t>(neighbours.limit(share, &RankResources::memory_limits));
 }
 

@@ -18,12 +18,14 @@ std::string explain(double seconds) {
   const std::optional<std::vector<RankOnHost>> absent = find_absent_ranks();
   if (!absent) return "";
   if (absent->empty()) {
-    return fmt::format("all ranks have started, but cannot reach each other after {} s; choose a network "
-                       "with --interface",
-                       seconds);
+    return fmt::format(
+        "all ranks have started, but cannot reach each other after {} s; choose a network "
+        "with --interface",
+        seconds);
   }
-  return fmt::format("{} did not start within {} s; check the node and its file systems, or raise --start-timeout",
-                     name_ranks(*absent), seconds);
+  return fmt::format(
+      "{} did not start within {} s; check the node and its file systems, or raise --start-timeout",
+      name_ranks(*absent), seconds);
 }
 
 void watch(const std::stop_token& stop, double seconds) {

@@ -115,7 +115,8 @@ void File::truncate(int64_t size) const {
 }
 
 void File::allocate(int64_t size) const {
-  transfer(*this, "write", [&] { return fallocate(descriptor_, 0, 0, size) == 0 || errno == EOPNOTSUPP ? 0 : -1; });
+  transfer(*this, "write",
+           [&] { return fallocate(descriptor_, 0, 0, size) == 0 || errno == EOPNOTSUPP ? 0 : -1; });
 }
 
 void File::sync() const {

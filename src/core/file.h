@@ -31,8 +31,8 @@ class File {
 
   // Fills `bytes` from `offset`. Safe to call from several threads.
   void read_at(int64_t offset, std::span<std::byte> bytes) const;
-  // Returns once the bytes are in the page cache. It reads as `read_at` would, without the copy, and leaves any
-  // error to the real read.
+  // Returns once the bytes are in the page cache. It reads as `read_at` would, without the copy, and leaves
+  // any error to the real read.
   void prefetch(int64_t offset, int64_t length) const;
   // Reads what is available, waiting for at least one byte. Returns 0 at the end.
   size_t read_some(std::span<char> bytes) const;

@@ -28,7 +28,7 @@ int64_t Shard::widest_share(int64_t things) const {
 Range Shard::units_of(const Partition& partition) const {
   if (partition.unit == 0) return {0, 1};
   const int64_t all = ceil_div(partition.size, partition.unit) * partition.readers;
-  const auto cut_before = [&](int rank) { 
+  const auto cut_before = [&](int rank) {
     return ((all * weight_before[rank]) + (weight_before.back() / 2)) / weight_before.back();
   };
   const Range readers =

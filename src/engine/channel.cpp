@@ -57,7 +57,8 @@ void Channel::send_step(int replica, Step step) {
   broadcast(replica, std::move(step));
 }
 
-// MPI moves a message only while someone polls, so this thread may sleep on the queue only once all have left.
+// MPI moves a message only while someone polls, so this thread may sleep on the queue only once all have
+// left.
 std::optional<ReplicaResult> Channel::poll_result(std::chrono::milliseconds patience) {
   const bool may_sleep = (steps_ == nullptr || steps_->flush()) && are_results_local_;
   if (local_results_.has_item_within(may_sleep ? patience : std::chrono::milliseconds(0))) {

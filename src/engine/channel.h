@@ -17,8 +17,8 @@
 namespace shoal {
 
 // Carries steps from the coordinator to the workers of a replica, and results back from the first rank of its
-// last stage. Sending never blocks, since a blocking send could close a cycle with the pipeline's own; waiting
-// sleeps. Between rank 0's two threads it is a queue.
+// last stage. Sending never blocks, since a blocking send could close a cycle with the pipeline's own;
+// waiting sleeps. Between rank 0's two threads it is a queue.
 class Channel {
  public:
   // Collective.

@@ -11,7 +11,9 @@ Coordinator::Coordinator(Channel& channel, const Plan& plan)
       max_steps_in_flight_(plan.layout.pp),
       schedulers_(plan.layout.dp, Scheduler(plan.limits, plan.layout.pp)) {}
 
-bool Coordinator::wants_requests() const { return std::ranges::any_of(schedulers_, &Scheduler::wants_requests); }
+bool Coordinator::wants_requests() const {
+  return std::ranges::any_of(schedulers_, &Scheduler::wants_requests);
+}
 
 void Coordinator::submit(PreparedRequest request, Callbacks callbacks) {
   const int64_t id = next_id_++;

@@ -14,8 +14,8 @@ OpenedModel::OpenedModel(const EngineOptions& options)
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     const int64_t layers = split->division.stages.back().layers.end;
     if (layers != model->description().layer_count()) {
-      fail("{}: divides {} layers, but config.json has {}", (checkpoint.folder() / kSplitManifestFile).string(),
-           layers, model->description().layer_count());
+      fail("{}: divides {} layers, but config.json has {}",
+           (checkpoint.folder() / kSplitManifestFile).string(), layers, model->description().layer_count());
     }
   }
 }

@@ -26,9 +26,10 @@ Session::Session(Job& job, const EngineOptions& options)
     plan_ = opened_->place_on(hardware_.cluster, options);
     slices_ = open_slices(checkpoint(), opened_->share_of(mine()), mine().place(), hardware_.threads);
     if (job.rank() != 0) return;
-    const Path tokenizer = options.tokenizer ? resolve_model_folder(*options.tokenizer) : checkpoint().folder();
-    frontend_ =
-        std::make_unique<const Frontend>(*opened_->model, checkpoint(), tokenizer, plan_.limits.max_model_len);
+    const Path tokenizer =
+        options.tokenizer ? resolve_model_folder(*options.tokenizer) : checkpoint().folder();
+    frontend_ = std::make_unique<const Frontend>(*opened_->model, checkpoint(), tokenizer,
+                                                 plan_.limits.max_model_len);
   });
   require_agreement_on_model();
   job.before_ending([this] { hardware_.backend->interrupt(); });
@@ -40,7 +41,8 @@ void Session::require_agreement_on_model() {
   if (job_.size() == 1) return;
   Fingerprint fingerprint;
   job_.together([&] { fingerprint = take_fingerprint(checkpoint(), mine().files); });
-  require_agreement(job_, fingerprint, fmt::format("every node needs the same checkpoint as {}", options_.model));
+  require_agreement(job_, fingerprint,
+                    fmt::format("every node needs the same checkpoint as {}", options_.model));
 
   const auto [tp, pp, dp] = plan_.layout;
   const auto [context, sequences, step_tokens, pages] = plan_.limits;
@@ -88,7 +90,8 @@ RankGroups Session::connect_groups() try {
 
 std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups) {
   const TensorTable& table = slices_->share().table;
-  const std::vector<Storage> held = held_storage(opened_->storage, hardware_.cluster.has_gpus, options_.precision);
+  const std::vector<Storage> held =
+      held_storage(opened_->storage, hardware_.cluster.has_gpus, options_.precision);
   LoadProgress progress(mine().weight_bytes);
   std::unique_ptr<Worker> worker;
   job_.together([&] {

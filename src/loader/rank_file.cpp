@@ -12,17 +12,20 @@ namespace {
 // The entries that hold one slice of a matrix, but for the group scales, whose count varies.
 struct MatrixEntries {
   MatrixEntries(const RankShare& share, TensorId id)
-      : name(share.table[id].name), pieces(cut_into_pieces(share.table[id], share.storage[id], share.slice(id))) {
+      : name(share.table[id].name),
+        pieces(cut_into_pieces(share.table[id], share.storage[id], share.slice(id))) {
     const Storage& storage = share.storage[id];
     for (const PieceCut& piece : pieces) {
       const std::string prefix = fmt::format("{}.{}.", name, values.size());
       const Window& window = piece.window;
       if (const std::optional<Quantization>& quantization = storage.quantization) {
         values.push_back({prefix + "codes", "U8", {window.rows, window.width / 2}});
-        scales.push_back({prefix + "scales", quantization->nested ? "U8" : "F32",
+        scales.push_back({prefix + "scales",
+                          quantization->nested ? "U8" : "F32",
                           {window.rows, window.width / span_of(quantization->block_size)}});
       } else {
-        values.push_back({prefix + "values", std::string(name_of(storage.dtype)), {window.rows, window.width}});
+        values.push_back(
+            {prefix + "values", std::string(name_of(storage.dtype)), {window.rows, window.width}});
       }
     }
   }
@@ -113,7 +116,9 @@ class RankFile final : public SliceSource {
     for (size_t index = 0; index < entries.pieces.size(); ++index) {
       const PieceCut& cut = entries.pieces[index];
       MatrixPiece piece = {.values = read(entries.values[index]), .dtype = share().storage[id].dtype};
-      if (tables) piece.quantized = tables->for_window(cut.window.first, cut.window.stride, read(entries.scales[index]));
+      if (tables)
+        piece.quantized =
+            tables->for_window(cut.window.first, cut.window.stride, read(entries.scales[index]));
       matrix.pieces.push_back(cut.shape(std::move(piece)));
     }
     return matrix;
@@ -135,7 +140,8 @@ class RankFile final : public SliceSource {
  private:
   StoredTensor find(const TensorEntry& entry) const {
     const auto found = file_.tensors().find(entry.name);
-    if (found == file_.tensors().end() || found->second.dtype != entry.dtype || found->second.shape != entry.shape) {
+    if (found == file_.tensors().end() || found->second.dtype != entry.dtype ||
+        found->second.shape != entry.shape) {
       fail("{}: lacks {} as {} {}, which config.json and {} imply; convert the original again",
            file_.file().name(), entry.name, entry.dtype, describe(entry.shape), kSplitManifestFile);
     }
@@ -150,7 +156,8 @@ class RankFile final : public SliceSource {
   std::optional<BlockScales> read_tables(const MatrixEntries& entries, TensorId id) const {
     const std::optional<Quantization>& quantization = share().storage[id].quantization;
     if (!quantization) return std::nullopt;
-    BlockScales tables = {.levels = read_levels(find(entries.levels())), .span = span_of(quantization->block_size)};
+    BlockScales tables = {.levels = read_levels(find(entries.levels())),
+                          .span = span_of(quantization->block_size)};
     if (!quantization->nested) return tables;
     const int64_t group_size = *read(entries.group_size()).data<int64_t>();
     if (!std::has_single_bit<uint64_t>(group_size) || group_size > (int64_t{1} << 32)) {
@@ -169,7 +176,8 @@ class RankFile final : public SliceSource {
 
 }  // namespace
 
-std::vector<TensorGroup> rank_file_tensors(const Checkpoint& checkpoint, const RankShare& share, int threads) {
+std::vector<TensorGroup> rank_file_tensors(const Checkpoint& checkpoint, const RankShare& share,
+                                           int threads) {
   std::vector<TensorGroup> groups;
   for (TensorId id = 0; id < std::ssize(share.table); ++id) {
     if (!share.holds(id)) continue;

@@ -66,7 +66,8 @@ PieceReader quantizing_reader(const StoredTensor& tensor, DType dtype, QuantType
       const Range rows = nth_run(batch, batch_rows, values.rows);
       copy_window(tensor, values.row_range(rows).times(size_of(dtype)), stored.data());
       const int64_t first = rows.begin * row_blocks;
-      quantizer.quantize_blocks(dtype, stored.data(), std::span(scales.data<float>() + first, rows.size() * row_blocks),
+      quantizer.quantize_blocks(dtype, stored.data(),
+                                std::span(scales.data<float>() + first, rows.size() * row_blocks),
                                 codes.data<uint8_t>() + (first * kBlockValues / 2), threads);
     }
     return MatrixPiece{.values = codes,
@@ -77,7 +78,7 @@ PieceReader quantizing_reader(const StoredTensor& tensor, DType dtype, QuantType
 }  // namespace
 
 PieceReader piece_reader(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
-                       int threads) {
+                         int threads) {
   if (const std::optional<Quantization> stored = find_quantization(checkpoint, tensor)) {
     return quantized_reader(open_quantized(checkpoint, tensor, *stored));
   }

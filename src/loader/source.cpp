@@ -34,7 +34,9 @@ class ShardSource final : public SliceSource {
     for (const std::string& name : names) {
       const StoredTensor stored = checkpoint_.at(name);
       const Range all = stored.header.bytes;
-      const auto start_of = [&](int64_t row) { return all.begin + (all.size() * row / tensor.shape.front()); };
+      const auto start_of = [&](int64_t row) {
+        return all.begin + (all.size() * row / tensor.shape.front());
+      };
       for (const Range& rows : share().slice(id).rows) {
         runs.push_back({stored.file, {start_of(rows.begin), start_of(rows.end)}});
       }
@@ -51,7 +53,8 @@ class ShardSource final : public SliceSource {
 
 std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const RankShare& share, int place,
                                          int threads) {
-  if (const auto& split = checkpoint.split()) return open_rank_file(checkpoint.folder(), *split, share, place);
+  if (const auto& split = checkpoint.split())
+    return open_rank_file(checkpoint.folder(), *split, share, place);
   return std::make_unique<ShardSource>(checkpoint, share, threads);
 }
 

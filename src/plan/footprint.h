@@ -32,7 +32,8 @@ class MemoryModel {
   };
 
   void add_weights(const Kind& kind, const Stage& stage, const Shard& shard, Footprint& footprint) const;
-  void add_workspace(const Stage& stage, const Shard& shard, const Limits& limits, Footprint& footprint) const;
+  void add_workspace(const Stage& stage, const Shard& shard, const Limits& limits,
+                     Footprint& footprint) const;
 
   const ModelDescription& model_;
   std::vector<Storage> storage_;

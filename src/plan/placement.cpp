@@ -16,8 +16,9 @@ std::vector<int64_t> as_weights(const std::vector<double>& sizes) {
   constexpr double kHeaviest = 4096;
   const double largest = std::ranges::max(sizes);
   std::vector<int64_t> weights(sizes.size());
-  std::ranges::transform(sizes, weights.begin(),
-                         [&](double size) { return std::max<int64_t>(std::llround(kHeaviest * size / largest), 1); });
+  std::ranges::transform(sizes, weights.begin(), [&](double size) {
+    return std::max<int64_t>(std::llround(kHeaviest * size / largest), 1);
+  });
   return weights;
 }
 
@@ -59,7 +60,8 @@ std::vector<int> seat_ranks(const Cluster& cluster, const std::vector<int64_t>& 
 
 }  // namespace
 
-Placer::Placer(const PlannedModel& model, const MemoryModel& memory, const Cluster& cluster, const Bounds& bounds)
+Placer::Placer(const PlannedModel& model, const MemoryModel& memory, const Cluster& cluster,
+               const Bounds& bounds)
     : memory_(memory),
       fixed_(model.division),
       cluster_(cluster),
@@ -149,7 +151,8 @@ Shortage Placer::worst_shortage(const Replica& replica, int first_seat) const {
   Shortage worst = {.bytes = std::numeric_limits<int64_t>::min()};
   for (int place = 0; place < std::ssize(replica.footprints); ++place) {
     const int seat = first_seat + place;
-    const int64_t bytes = replica.footprints[place].bytes_with(bounds_.least_pages) - processor_at(seat).memory;
+    const int64_t bytes =
+        replica.footprints[place].bytes_with(bounds_.least_pages) - processor_at(seat).memory;
     if (bytes > worst.bytes) worst = {seat, bytes};
   }
   return worst;

@@ -28,12 +28,13 @@ Placer::Bounds bounds_of(const ModelDescription& model, bool has_gpus, const Eng
     fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
          context, model.max_positions);
   }
-  return {.wanted = {context, options.max_num_seqs,
-                     options.max_num_batched_tokens.value_or(has_gpus ? kGpuStepTokens : kLeastDefaultStepTokens),
-                     options.max_num_seqs * ceil_div(context, kPageTokens)},
-          .least_step_tokens = options.max_num_batched_tokens.value_or(kLeastDefaultStepTokens),
-          .least_pages =
-              ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens)};
+  return {
+      .wanted = {context, options.max_num_seqs,
+                 options.max_num_batched_tokens.value_or(has_gpus ? kGpuStepTokens : kLeastDefaultStepTokens),
+                 options.max_num_seqs * ceil_div(context, kPageTokens)},
+      .least_step_tokens = options.max_num_batched_tokens.value_or(kLeastDefaultStepTokens),
+      .least_pages =
+          ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens)};
 }
 
 // Those with a layer for every stage that agree with the flags.
@@ -66,12 +67,15 @@ void require_matching_ranks(const EngineOptions& flags, int ranks) {
 }
 
 void adopt_division(const Division& division, int ranks, EngineOptions& flags) {
-  const std::string split = fmt::format("the checkpoint is pre-split for --tp {} --pp {}", division.tp(), division.pp());
-  if (flags.tp.value_or(division.tp()) != division.tp() || flags.pp.value_or(division.pp()) != division.pp()) {
+  const std::string split =
+      fmt::format("the checkpoint is pre-split for --tp {} --pp {}", division.tp(), division.pp());
+  if (flags.tp.value_or(division.tp()) != division.tp() ||
+      flags.pp.value_or(division.pp()) != division.pp()) {
     fail("{}; leave those flags out, or convert the original again", split);
   }
   if (ranks % division.ranks() != 0) {
-    fail("{}, so it needs {} or a multiple, but the job has {}", split, counted(division.ranks(), "rank"), ranks);
+    fail("{}, so it needs {} or a multiple, but the job has {}", split, counted(division.ranks(), "rank"),
+         ranks);
   }
   flags.tp = division.tp();
   flags.pp = division.pp();
@@ -95,7 +99,8 @@ class Planner {
     if (candidates.empty()) refuse(placements);
 
     const Objective objective = options_.optimize.value_or(Objective::latency);
-    std::ranges::stable_sort(candidates, {}, [&](const Candidate& it) { return demerits(it.rated, objective); });
+    std::ranges::stable_sort(candidates, {},
+                             [&](const Candidate& it) { return demerits(it.rated, objective); });
     Plan plan = spell_out(candidates.front());
     plan.objective = objective;
     for (const Candidate& candidate : candidates) plan.alternatives.push_back(candidate.rated);
@@ -151,7 +156,8 @@ class Planner {
     for (int seat = 0; seat < cluster_.size(); ++seat) {
       const Footprint& footprint = placement.footprint(seat);
       if (footprint.page_bytes == 0) continue;
-      pages = std::min(pages, (placer_.processor_at(seat).memory - footprint.bytes_with(0)) / footprint.page_bytes);
+      pages = std::min(pages,
+                       (placer_.processor_at(seat).memory - footprint.bytes_with(0)) / footprint.page_bytes);
     }
     return pages;
   }
@@ -210,13 +216,15 @@ class Planner {
                            layout.pp);
       }
     }
-    return fmt::format("not even {} ranks of this size would do", std::max(kMaxSuggestedRanks, cluster_.size()));
+    return fmt::format("not even {} ranks of this size would do",
+                       std::max(kMaxSuggestedRanks, cluster_.size()));
   }
 
   std::string advise_on_paging() const {
     if (cluster_.has_gpus) return options_.allow_paging ? "; --allow-paging is for CPUs only" : "";
-    return options_.allow_paging ? "; too much of it is copied for --allow-paging, which `shoal convert` cures"
-                                 : "; or --allow-paging reads the weights from disk at every step";
+    return options_.allow_paging
+               ? "; too much of it is copied for --allow-paging, which `shoal convert` cures"
+               : "; or --allow-paging reads the weights from disk at every step";
   }
 
   [[noreturn]] void refuse(const std::vector<Placement>& placements) const {
@@ -230,12 +238,13 @@ class Planner {
                                   ? format_bytes(memory)
                                   : format_bytes(least.memory) + " to " + format_bytes(most.memory);
     const int64_t pages = bounds_.least_pages;
-    fail("the model does not fit {} with {} usable each: rank {} is {} short, as it needs {} (weights {}, "
-         "KV cache {} for {} tokens, workspace {}); {}{}",
-         counted(cluster_.size(), "rank"), range, placer_.rank_at(shortage.seat), format_bytes(shortage.bytes),
-         format_bytes(needs.bytes_with(pages)), format_bytes(needs.weight_bytes),
-         format_bytes(pages * needs.page_bytes), pages * kPageTokens, format_bytes(needs.workspace_bytes),
-         suggest_ranks(memory), advise_on_paging());
+    fail(
+        "the model does not fit {} with {} usable each: rank {} is {} short, as it needs {} (weights {}, "
+        "KV cache {} for {} tokens, workspace {}); {}{}",
+        counted(cluster_.size(), "rank"), range, placer_.rank_at(shortage.seat), format_bytes(shortage.bytes),
+        format_bytes(needs.bytes_with(pages)), format_bytes(needs.weight_bytes),
+        format_bytes(pages * needs.page_bytes), pages * kPageTokens, format_bytes(needs.workspace_bytes),
+        suggest_ranks(memory), advise_on_paging());
   }
 
   const PlannedModel& model_;

@@ -73,8 +73,9 @@ class ReplicaTimer {
       const Footprint& held = replica_.footprints[place];
       const auto operations =
           static_cast<double>(2 * ((tokens * held.layer_parameters) + (sampled * held.head_parameters)));
-      slowest = std::max({slowest, static_cast<double>(held.streamed_bytes) / processor(place).bytes_per_second,
-                          operations / processor(place).operations_per_second});
+      slowest =
+          std::max({slowest, static_cast<double>(held.streamed_bytes) / processor(place).bytes_per_second,
+                    operations / processor(place).operations_per_second});
       if (is_paged_) paging += static_cast<double>(held.mapped_bytes) / kDiskBytesPerSecond;
     }
     return slowest + paging;
@@ -124,8 +125,8 @@ void predict_speed(const ModelDescription& model, const Cluster& cluster, const 
     const ReplicaTimer timer(model, cluster, placer, *placement.replicas[replica],
                              replica * layout.tp * layout.pp, alternative.is_paged);
     const Prediction one = predict_replica(timer, layout.pp, alternative.limits);
-    all = {std::max(all.first_token_seconds, one.first_token_seconds), std::min(all.decode_rate, one.decode_rate),
-           all.throughput + one.throughput};
+    all = {std::max(all.first_token_seconds, one.first_token_seconds),
+           std::min(all.decode_rate, one.decode_rate), all.throughput + one.throughput};
     if (!timer.has_tensor_groups_inside_nodes()) alternative.has_tensor_groups_inside_nodes = false;
   }
 }

@@ -13,8 +13,13 @@ using ::testing::ElementsAre;
 using ::testing::Field;
 
 TEST(Resources, ThreadsFollowTheMaskTheNeighboursAndTheQuota) {
-  const std::vector<RankResources> ranks = {
-      {1, 0xFF}, {1, 0xFF}, {1, 0xF00}, {2, 0xFF}, {3, 0x1}, {3, 0x1}, {.machine = 4, .cpus = 0xFF, .cpu_limits = {{{7, 2.5}}}}};
+  const std::vector<RankResources> ranks = {{1, 0xFF},
+                                            {1, 0xFF},
+                                            {1, 0xF00},
+                                            {2, 0xFF},
+                                            {3, 0x1},
+                                            {3, 0x1},
+                                            {.machine = 4, .cpus = 0xFF, .cpu_limits = {{{7, 2.5}}}}};
   std::vector<int> threads(ranks.size());
   for (int rank = 0; rank < std::ssize(ranks); ++rank) threads[rank] = thread_share(ranks, rank);
   EXPECT_THAT(threads, ElementsAre(4, 4, 4, 8, 1, 1, 2));
@@ -22,11 +27,12 @@ TEST(Resources, ThreadsFollowTheMaskTheNeighboursAndTheQuota) {
 
 TEST(Resources, MemoryIsDividedAmongThoseUnderOneLimit) {
   const Allowance job = {7, 300};
-  const std::vector<RankResources> ranks = {{.machine = 1, .available_bytes = 1000, .memory_limits = {job}},
-                                            {.machine = 1, .available_bytes = 1000, .memory_limits = {{{8, 40}, job}}},
-                                            {.machine = 1, .available_bytes = 1000},
-                                            {.machine = 1, .available_bytes = 1000},
-                                            {.machine = 2, .available_bytes = 1000, .memory_limits = {job}}};
+  const std::vector<RankResources> ranks = {
+      {.machine = 1, .available_bytes = 1000, .memory_limits = {job}},
+      {.machine = 1, .available_bytes = 1000, .memory_limits = {{{8, 40}, job}}},
+      {.machine = 1, .available_bytes = 1000},
+      {.machine = 1, .available_bytes = 1000},
+      {.machine = 2, .available_bytes = 1000, .memory_limits = {job}}};
   std::vector<int64_t> shares(ranks.size());
   for (int rank = 0; rank < std::ssize(ranks); ++rank) shares[rank] = memory_share(ranks, rank);
   EXPECT_THAT(shares, ElementsAre(150, 40, 250, 250, 300));
@@ -37,11 +43,13 @@ auto amounts_to(double amount) { return Field(&Allowance::amount, amount); }
 TEST(Cgroups, Version2IsReadUpToTheTopAndCachedFilesAreFree) {
   const ScratchFolder root;
   root.write("proc/self/cgroup", "0::/slurm/job_1/task_0\n");
-  root.write("proc/self/mountinfo",
-             "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n30 20 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n");
+  root.write(
+      "proc/self/mountinfo",
+      "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n30 20 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n");
   root.write("sys/fs/cgroup/slurm/job_1/memory.max", "1000\n");
   root.write("sys/fs/cgroup/slurm/job_1/memory.current", "700\n");
-  root.write("sys/fs/cgroup/slurm/job_1/memory.stat", "anon 200\nfile 500\ninactive_file 400\nactive_file 100\n");
+  root.write("sys/fs/cgroup/slurm/job_1/memory.stat",
+             "anon 200\nfile 500\ninactive_file 400\nactive_file 100\n");
   root.write("sys/fs/cgroup/slurm/job_1/cpu.max", "250000 100000\n");
   root.write("sys/fs/cgroup/slurm/job_1/task_0/memory.max", "max\n");
   root.write("sys/fs/cgroup/slurm/job_1/task_0/memory.high", "600\n");
@@ -61,7 +69,8 @@ TEST(Cgroups, Version1IsFoundWhereAContainerMountsIt) {
              "31 20 0:27 /docker/ab /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct\n");
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "1000\n");
   root.write("sys/fs/cgroup/memory/memory.usage_in_bytes", "900\n");
-  root.write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 600\ntotal_active_file 200\n");
+  root.write("sys/fs/cgroup/memory/memory.stat",
+             "inactive_file 1\ntotal_inactive_file 600\ntotal_active_file 200\n");
   root.write("sys/fs/cgroup/memory/inner/memory.limit_in_bytes", "9223372036854771712\n");
   root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
   root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
@@ -73,7 +82,8 @@ TEST(Cgroups, Version1IsFoundWhereAContainerMountsIt) {
 TEST(Beats, OpenOnlyUnchangedAndWithTheirSecret) {
   const Secret secret = Secret::fresh();
   const Beat::Sealed sealed = Beat{3, 0, 42, Beat::Kind::ending}.seal(secret);
-  EXPECT_THAT(Beat::open(sealed, secret), ::testing::Optional(::testing::FieldsAre(3, 0, 42, Beat::Kind::ending)));
+  EXPECT_THAT(Beat::open(sealed, secret),
+              ::testing::Optional(::testing::FieldsAre(3, 0, 42, Beat::Kind::ending)));
   EXPECT_FALSE(Beat::open(sealed, Secret::fresh()));
   EXPECT_FALSE(Beat::open(std::span(sealed).first(sealed.size() - 1), secret));
   for (size_t i = 0; i < sealed.size(); ++i) {
@@ -95,7 +105,8 @@ NetworkView node(uint32_t number, bool lists_infiniband_first = false) {
   return view;
 }
 
-std::string chosen(const std::vector<NetworkView>& ranks, std::string_view choice = "", std::string_view hint = "") {
+std::string chosen(const std::vector<NetworkView>& ranks, std::string_view choice = "",
+                   std::string_view hint = "") {
   return choose_interface(ranks, 1, choice, hint).describe();
 }
 
@@ -108,7 +119,8 @@ TEST(Interfaces, OneNodeKeepsToLoopbackAndSeveralToASubnetOfAll) {
 
 TEST(Interfaces, AChoiceIsANameOrASubnet) {
   const std::vector ranks = {node(1), node(2)};
-  for (const char* choice : {"ib0", "10.3.0.0/16", "10.3.0.2", "ib9,ib0"}) EXPECT_EQ(chosen(ranks, choice), "ib0 (10.3.0.2)");
+  for (const char* choice : {"ib0", "10.3.0.0/16", "10.3.0.2", "ib9,ib0"})
+    EXPECT_EQ(chosen(ranks, choice), "ib0 (10.3.0.2)");
   EXPECT_THAT([&] { chosen(ranks, "ib"); }, is_rejected_with("there are: lo (127.0.0.1), docker0"));
   EXPECT_THAT([&] { chosen(ranks, "10.3.0.0/99"); }, is_rejected_with("no such interface"));
   EXPECT_THAT([&] { chosen(ranks, "lo"); }, is_rejected_with("cannot reach"));

@@ -155,8 +155,9 @@ TEST(Job, OneRanksErrorIsThrownOnAll) {
   const auto fail_on_last = [&] {
     if (job->rank() == last) fail("no disk");
   };
-  EXPECT_THAT([&] { job->together(fail_on_last); },
-              is_rejected_with(last == 0 ? "no disk" : fmt::format("rank {} on {}: no disk", last, host_name())));
+  EXPECT_THAT(
+      [&] { job->together(fail_on_last); },
+      is_rejected_with(last == 0 ? "no disk" : fmt::format("rank {} on {}: no disk", last, host_name())));
   EXPECT_THROW(job->on_rank_zero([] { expect(false, "a fault"); }), std::logic_error);
 }
 

@@ -122,8 +122,8 @@ TEST_P(Bitsandbytes, ARankFileGivesBackItsSlice) {
       const std::vector<Storage> storage = take_inventory(checkpoint, table, QuantType::fp4).storage;
       for (int place = 0; place < 3; ++place) {
         const RankShare share = {table, storage, {}, manifest.division.shard_of(place)};
-        write_safetensors(folder.path() / manifest.division.file_of(place), rank_file_tensors(checkpoint, share, 1),
-                          manifest.marks_of(place), [](int64_t) {});
+        write_safetensors(folder.path() / manifest.division.file_of(place),
+                          rank_file_tensors(checkpoint, share, 1), manifest.marks_of(place), [](int64_t) {});
         ASSERT_EQ(decode(open_rank_file(folder.path(), manifest, share, place)->matrix(0)),
                   decode(open_slices(checkpoint, share, place, 1)->matrix(0)));
       }

@@ -36,7 +36,8 @@ Cluster mixed_cards(const std::vector<int64_t>& gibibytes) {
 
 Plan plan_molmo(const Cluster& cluster, const EngineOptions& options = {}) {
   static std::map<std::optional<int64_t>, Described> known;
-  const Described& molmo = known.try_emplace(options.max_crops, "full-size/molmo", options.max_crops).first->second;
+  const Described& molmo =
+      known.try_emplace(options.max_crops, "full-size/molmo", options.max_crops).first->second;
   return make_plan({molmo.model->description(), molmo.inventory.storage}, cluster, options);
 }
 
@@ -67,7 +68,8 @@ TEST(Molmo72B, FitsTwo22GibCardsWith36Crops) {
 
 TEST(Molmo72B, GpusGetTheLongestStepsThatFit) {
   const auto step_tokens = [](int64_t mebibytes, const EngineOptions& options = {}) {
-    return plan_molmo(Cluster::uniform(/*has_gpus=*/true, 2, 1, mebibytes << 20, 1), options).limits.max_step_tokens;
+    return plan_molmo(Cluster::uniform(/*has_gpus=*/true, 2, 1, mebibytes << 20, 1), options)
+        .limits.max_step_tokens;
   };
   EXPECT_EQ(step_tokens(23'000), 2048);
   EXPECT_EQ(step_tokens(21'200), 512);
@@ -141,7 +143,8 @@ TEST(Layouts, ImpossibleOnesAreExplained) {
   EXPECT_THAT([] { plan_molmo(cpus(3), {.tp = 2}); }, is_rejected_with("a multiple of 2 ranks"));
   EXPECT_THAT([] { plan_molmo(cpus(81), {.pp = 81}); }, is_rejected_with("the model has 80"));
   EXPECT_THAT([] { plan_molmo(cpus(3), {.dp = 2}); }, is_rejected_with("--dp 2"));
-  EXPECT_THAT([] { plan_molmo(cpus(1), {.max_model_len = 4097}); }, is_rejected_with("beyond the model's 4096"));
+  EXPECT_THAT([] { plan_molmo(cpus(1), {.max_model_len = 4097}); },
+              is_rejected_with("beyond the model's 4096"));
 }
 
 // One card alone reads 38.7 GB a token, and computes 140 GFLOP for each of the prompt.
@@ -157,7 +160,9 @@ TEST(Prediction, FollowsBytesAndOperations) {
 TEST(Shares, LargerCardsGetLargerOnesByTensorAndByLayer) {
   for (const EngineOptions& options : {EngineOptions{.tp = 2}, EngineOptions{.pp = 2}}) {
     const Plan plan = plan_molmo(mixed_cards({48, 16}), options);
-    EXPECT_NEAR(static_cast<double>(plan.ranks[0].weight_bytes) / static_cast<double>(plan.ranks[1].weight_bytes), 3, 0.2);
+    EXPECT_NEAR(
+        static_cast<double>(plan.ranks[0].weight_bytes) / static_cast<double>(plan.ranks[1].weight_bytes), 3,
+        0.2);
   }
 }
 
@@ -189,11 +194,14 @@ TEST(Paging, NeedsItsFlagAndRoomForWhatIsCopied) {
 }
 
 RC_GTEST_PROP(Plans, FitEveryCardAndHoldEachHeadOfEachLayerOncePerReplica, ()) {
-  const auto sizes = *rc::gen::container<std::vector<int64_t>>(*rc::gen::inRange(4, 13), rc::gen::element<int64_t>(16, 24, 25, 48, 80));
+  const auto sizes = *rc::gen::container<std::vector<int64_t>>(*rc::gen::inRange(4, 13),
+                                                               rc::gen::element<int64_t>(16, 24, 25, 48, 80));
   Cluster cluster = mixed_cards(sizes);
-  for (Processor& rank : cluster.ranks) rank.node = cluster.node_named(*rc::gen::element<std::string>("node1", "b"));
+  for (Processor& rank : cluster.ranks)
+    rank.node = cluster.node_named(*rc::gen::element<std::string>("node1", "b"));
   cluster.ranks.front().node = 0;
-  const Plan plan = plan_molmo(cluster, {.optimize = *rc::gen::element(Objective::latency, Objective::throughput)});
+  const Plan plan =
+      plan_molmo(cluster, {.optimize = *rc::gen::element(Objective::latency, Objective::throughput)});
   std::set<std::array<int64_t, 3>> held;
   for (const RankPlan& rank : plan.ranks) {
     RC_ASSERT(rank.total_bytes() <= cluster.ranks[rank.rank].memory);
@@ -208,7 +216,8 @@ RC_GTEST_PROP(Plans, FitEveryCardAndHoldEachHeadOfEachLayerOncePerReplica, ()) {
 }
 
 RC_GTEST_PROP(WeightedShards, TileAnAxisWithinTheWidestShare, ()) {
-  const auto weights = *rc::gen::nonEmpty(rc::gen::container<std::vector<int64_t>>(rc::gen::inRange<int64_t>(1, 4097)));
+  const auto weights =
+      *rc::gen::nonEmpty(rc::gen::container<std::vector<int64_t>>(rc::gen::inRange<int64_t>(1, 4097)));
   const int64_t size = *rc::gen::inRange<int64_t>(1, 200'000);
   int64_t next = 0;
   for (int index = 0; index < std::ssize(weights); ++index) {
@@ -221,7 +230,8 @@ RC_GTEST_PROP(WeightedShards, TileAnAxisWithinTheWidestShare, ()) {
 }
 
 double load_of(std::span<const int64_t> costs, int64_t capacity) {
-  return static_cast<double>(std::accumulate(costs.begin(), costs.end(), int64_t{0})) / static_cast<double>(capacity);
+  return static_cast<double>(std::accumulate(costs.begin(), costs.end(), int64_t{0})) /
+         static_cast<double>(capacity);
 }
 
 double least_largest_load(std::span<const int64_t> costs, std::span<const int64_t> capacities) {
@@ -237,8 +247,8 @@ double least_largest_load(std::span<const int64_t> costs, std::span<const int64_
 RC_GTEST_PROP(Stages, AreAsGoodAsTryingEveryCut, ()) {
   const auto costs =
       *rc::gen::container<std::vector<int64_t>>(*rc::gen::inRange(1, 11), rc::gen::inRange<int64_t>(1, 100));
-  const auto capacities = *rc::gen::container<std::vector<int64_t>>(*rc::gen::inRange<size_t>(1, costs.size() + 1),
-                                                                    rc::gen::inRange<int64_t>(1, 4));
+  const auto capacities = *rc::gen::container<std::vector<int64_t>>(
+      *rc::gen::inRange<size_t>(1, costs.size() + 1), rc::gen::inRange<int64_t>(1, 4));
   int64_t next = 0;
   double largest = 0;
   auto capacity = capacities.begin();

@@ -24,7 +24,10 @@ def wait_for(condition):
 
 
 def long_requests(count, tokens=200):
-    return [{"id": i, "input_ids": [2, 10 + i % 900], "max_tokens": tokens + i % 7, **GREEDY} for i in range(count)]
+    return [
+        {"id": i, "input_ids": [2, 10 + i % 900], "max_tokens": tokens + i % 7, **GREEDY}
+        for i in range(count)
+    ]
 
 
 def marked_processes(mark):

@@ -17,7 +17,9 @@ shift
 exec env -i PATH="$PATH" HOME="$HOME" SHOAL_TEST_MARK="$SHOAL_TEST_MARK" {on_node} sh -c "$*"
 """
 # `local` is one path with each node's own files behind it.
-SET_UP = 'hostname "$1" && mount --bind "$0/hosts" /etc/hosts && mount --bind "$0/$1" "$0/local" && shift && exec "$@"'
+SET_UP = """hostname "$1" && mount --bind "$0/hosts" /etc/hosts && mount --bind "$0/$1" "$0/local" &&
+shift && exec "$@"
+"""
 
 
 def ip(*words, check=True):
@@ -32,8 +34,14 @@ class Nodes:
         self.hub = self.prefix + "hub"
         self.enter = folder / "enter"
         # Open MPI may use the namespaces' whole network, unlike this machine's.
-        self.environment = {name: value for name, value in os.environ.items() if not name.startswith(("OMPI_", "NCCL_"))}
-        self.environment |= {"OMPI_MCA_plm_rsh_agent": str(self.enter), "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader,tcp"}
+        self.environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(("OMPI_", "NCCL_"))
+        }
+        self.environment |= {
+            "OMPI_MCA_plm_rsh_agent": str(self.enter),
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "self,vader,tcp",
+        }
 
     def __enter__(self):
         self.local.mkdir()
@@ -72,7 +80,19 @@ class Nodes:
 
     def on(self, name):
         """To put before a command, whose words then pass unchanged."""
-        return ["ip", "netns", "exec", self.prefix + name, "unshare", "--uts", "sh", "-c", SET_UP, str(self.folder), name]
+        return [
+            "ip",
+            "netns",
+            "exec",
+            self.prefix + name,
+            "unshare",
+            "--uts",
+            "sh",
+            "-c",
+            SET_UP,
+            str(self.folder),
+            name,
+        ]
 
     @contextlib.contextmanager
     def cut_off(self, name):

@@ -6,7 +6,19 @@ import shutil
 import subprocess
 
 import pytest
-from harness import HOST, GEMMA, MOLMO, PICTURE, TIMEOUT, as_lines, command, edit_json, from_lines, generate, shoal
+from harness import (
+    GEMMA,
+    HOST,
+    MOLMO,
+    PICTURE,
+    TIMEOUT,
+    as_lines,
+    command,
+    edit_json,
+    from_lines,
+    generate,
+    shoal,
+)
 from safetensors.numpy import load_file, save_file
 
 RANKS = 3

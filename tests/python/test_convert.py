@@ -11,7 +11,22 @@ import pytest
 import torch
 import transformers
 from bitsandbytes import functional as bnb
-from harness import DATA, GEMMA, GREEDY, MOLMO, PICTURE, ROOT, as_lines, command, edit_json, from_lines, generate, report, shoal, synthesize
+from harness import (
+    DATA,
+    GEMMA,
+    GREEDY,
+    MOLMO,
+    PICTURE,
+    ROOT,
+    as_lines,
+    command,
+    edit_json,
+    from_lines,
+    generate,
+    report,
+    shoal,
+    synthesize,
+)
 from references import assert_matches_upstream, awkward_molmo, requests_of
 from safetensors.torch import load_file, save_file
 
@@ -34,16 +49,32 @@ def tensors_of(folder):
 @pytest.mark.parametrize("kind", ["nf4", "fp4"])
 def test_bitsandbytes_reads_what_it_would_have_written(tmp_path, kind, nested):
     source = synthesize(tmp_path, RAGGED | {"intermediate_size": 700})
-    converted = tensors_of(convert(source, tmp_path / "out", "--quantize", kind, "--max-shard-size", "60KB", *nested * ["--double-quant"]))
+    converted = tensors_of(
+        convert(
+            source,
+            tmp_path / "out",
+            "--quantize",
+            kind,
+            "--max-shard-size",
+            "60KB",
+            *nested * ["--double-quant"],
+        )
+    )
     quantized = 0
     for name, weight in tensors_of(source).items():
-        state = {key.removeprefix(name + "."): tensor for key, tensor in converted.items() if key.startswith(name + ".")}
+        state = {
+            key.removeprefix(name + "."): tensor
+            for key, tensor in converted.items()
+            if key.startswith(name + ".")
+        }
         if not state:
             assert torch.equal(converted[name], weight)
             continue
         quantized += 1
         ours = bnb.dequantize_4bit(converted[name], bnb.QuantState.from_dict(state, "cpu")).float()
-        theirs = bnb.dequantize_4bit(*bnb.quantize_4bit(weight, blocksize=64, quant_type=kind, compress_statistics=nested)).float()
+        theirs = bnb.dequantize_4bit(
+            *bnb.quantize_4bit(weight, blocksize=64, quant_type=kind, compress_statistics=nested)
+        ).float()
         # Nested scales depend on the order in which their mean is summed.
         torch.testing.assert_close(ours, theirs, rtol=0.005 if nested else 0, atol=0)
     assert quantized == 2 * 7
@@ -51,13 +82,26 @@ def test_bitsandbytes_reads_what_it_would_have_written(tmp_path, kind, nested):
 
 @pytest.mark.parametrize("flags", [[], ["--double-quant"]], ids=str)
 def test_transformers_loads_the_folder_and_agrees(tmp_path, flags):
-    source = synthesize(tmp_path, RAGGED | {"hidden_size": 192, "intermediate_size": 256, "torch_dtype": "float32", "tie_word_embeddings": True})
+    source = synthesize(
+        tmp_path,
+        RAGGED
+        | {
+            "hidden_size": 192,
+            "intermediate_size": 256,
+            "torch_dtype": "float32",
+            "tie_word_embeddings": True,
+        },
+    )
     folder = convert(source, tmp_path / "out", "--quantize", "nf4", "--max-shard-size", "100KB", *flags)
-    model, loading = transformers.AutoModelForCausalLM.from_pretrained(folder, device_map="cpu", output_loading_info=True)
+    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, device_map="cpu", output_loading_info=True
+    )
     assert not loading["missing_keys"] and not loading["unexpected_keys"]
     assert type(model.model.layers[0].mlp.up_proj).__name__ == "Linear4bit"
     ids = SCORING[0]["input_ids"]
-    logprobs = model.train()(torch.tensor([ids])).logits[0].log_softmax(-1).detach()  # inference rounds to 16 bits
+    logprobs = (
+        model.train()(torch.tensor([ids])).logits[0].log_softmax(-1).detach()
+    )  # inference rounds to 16 bits
     [result] = generate(folder, SCORING)
     np.testing.assert_allclose(result["prompt_logprobs"], logprobs[range(4), ids[1:]], atol=1e-4)
 
@@ -65,7 +109,10 @@ def test_transformers_loads_the_folder_and_agrees(tmp_path, flags):
 def test_converting_equals_quantizing_at_load(tmp_path):
     expected = generate(GEMMA, SCORING, "--quantize", "fp4", tp=2)
     assert generate(convert(GEMMA, tmp_path / "whole", "--quantize", "fp4"), SCORING, tp=2) == expected
-    assert generate(convert(GEMMA, tmp_path / "split", "--quantize", "fp4", "--tp", 2), SCORING, tp=2) == expected
+    assert (
+        generate(convert(GEMMA, tmp_path / "split", "--quantize", "fp4", "--tp", 2), SCORING, tp=2)
+        == expected
+    )
 
 
 def run_split(folder, family, ranks, *flags, **launch):
@@ -89,14 +136,23 @@ def test_a_pre_split_checkpoint_gives_the_references_results(tmp_path, family, l
 
 
 def test_gpus_run_a_pre_split_checkpoint_too(tmp_path):
-    run_split(convert(MOLMO, tmp_path / "out", "--tp", 2), "molmo", 2, "--device", "cuda", program="shoal-cuda-emulated")
+    run_split(
+        convert(MOLMO, tmp_path / "out", "--tp", 2),
+        "molmo",
+        2,
+        "--device",
+        "cuda",
+        program="shoal-cuda-emulated",
+    )
 
 
 def test_awkward_shapes_give_the_same_bits_pre_split(tmp_path):
     model = awkward_molmo(tmp_path)
     requests = [{"prompt": "Look.", "images": [str(PICTURE)], "max_tokens": 3, "top_logprobs": 3, **GREEDY}]
     split = convert(model, tmp_path / "out", "--tp", 3)
-    assert generate(split, requests, tp=3, precision="fast") == generate(model, requests, tp=3, precision="fast")
+    assert generate(split, requests, tp=3, precision="fast") == generate(
+        model, requests, tp=3, precision="fast"
+    )
 
 
 @pytest.fixture
@@ -159,16 +215,27 @@ def test_what_cannot_be_converted_leaves_nothing(tmp_path):
 @pytest.mark.parametrize("flags", [["--quantize", "nf4"], ["--tp", 2]], ids=str)
 def test_a_write_that_fails_leaves_nothing(tmp_path, flags):
     limited = ["sh", "-c", 'ulimit -f 400; exec "$@"', "sh"]
-    log = shoal("convert", "--model", GEMMA, *flags, "--output", tmp_path / "out", wrapper=limited, exit_code=2).stderr
+    log = shoal(
+        "convert", "--model", GEMMA, *flags, "--output", tmp_path / "out", wrapper=limited, exit_code=2
+    ).stderr
     assert "safetensors: cannot write: File too large" in log
     assert not list(tmp_path.iterdir())
 
 
 def test_a_full_disk_is_named(tmp_path):
-    small = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size=200k none {tmp_path} && exec "$@"', "sh"]
+    small = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size=200k none {tmp_path} && exec "$@"',
+        "sh",
+    ]
     if subprocess.run([*small, "true"], capture_output=True).returncode != 0:
         pytest.skip("cannot mount a small disk")
-    log = shoal("convert", "--model", GEMMA, "--tp", 2, "--output", tmp_path / "out", wrapper=small, exit_code=2).stderr
+    log = shoal(
+        "convert", "--model", GEMMA, "--tp", 2, "--output", tmp_path / "out", wrapper=small, exit_code=2
+    ).stderr
     assert "but the disk has 200.00 KiB free" in log
 
 
@@ -176,23 +243,38 @@ def test_a_full_disk_is_named(tmp_path):
 def wide(tmp_path_factory):
     """Its embedding has 524 MB, and each matrix of its MLP 134 MB."""
     config = RAGGED | {"hidden_size": 4096, "num_attention_heads": 32, "intermediate_size": 16384}
-    model = synthesize(tmp_path_factory.mktemp("wide"), config | {"num_hidden_layers": 1, "vocab_size": 64000, "tie_word_embeddings": True})
+    model = synthesize(
+        tmp_path_factory.mktemp("wide"),
+        config | {"num_hidden_layers": 1, "vocab_size": 64000, "tie_word_embeddings": True},
+    )
     yield model
     shutil.rmtree(model)
 
 
-@pytest.mark.parametrize("flags", [["--quantize", "nf4", "--double-quant"], ["--quantize", "nf4", "--tp", 2]], ids=str)
+@pytest.mark.parametrize(
+    "flags", [["--quantize", "nf4", "--double-quant"], ["--quantize", "nf4", "--tp", 2]], ids=str
+)
 def test_no_tensor_is_held_whole(wide, tmp_path, flags):
-    measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:]); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    done = shoal("convert", "--model", wide, *flags, "--output", tmp_path / "out", wrapper=[sys.executable, "-c", measure])
-    assert int(done.stdout) * 1024 < 100e6
+    measure = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
+    done = shoal(
+        "convert",
+        "--model",
+        wide,
+        *flags,
+        "--output",
+        tmp_path / "out",
+        wrapper=[sys.executable, "-c", measure],
+    )
+    assert int(done.stdout) * 1024 < 100e6  # its peak resident size
     shutil.rmtree(tmp_path / "out")
 
 
 def test_a_rank_copies_nothing_of_its_file(wide, tmp_path):
     split = convert(wide, tmp_path / "out", "--tp", 2)
     generate(split, SCORING, "--rank-stats", tmp_path / "stats.json", tp=2, precision="fast")
-    for rank, file in zip(json.loads((tmp_path / "stats.json").read_text())["ranks"], sorted(split.glob("rank-*")), strict=True):
+    for rank, file in zip(
+        json.loads((tmp_path / "stats.json").read_text())["ranks"], sorted(split.glob("rank-*")), strict=True
+    ):
         assert rank["anonymous_bytes"] < 0.1 * rank["planned_weight_bytes"]
         assert file.stat().st_size < 1.01 * rank["planned_weight_bytes"]
     shutil.rmtree(split)

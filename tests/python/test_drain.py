@@ -20,7 +20,17 @@ def unbroken():
 @pytest.fixture
 def files(tmp_path):
     (tmp_path / "in.jsonl").write_text(as_lines(REQUESTS))
-    return [*SERVING, "--precision", "f32", "--max-num-seqs", 2, "--input", tmp_path / "in.jsonl", "--output", tmp_path / "out.jsonl"]
+    return [
+        *SERVING,
+        "--precision",
+        "f32",
+        "--max-num-seqs",
+        2,
+        "--input",
+        tmp_path / "in.jsonl",
+        "--output",
+        tmp_path / "out.jsonl",
+    ]
 
 
 def stop_after_a_result(job, output, number, rank=None):
@@ -33,7 +43,9 @@ def stop_after_a_result(job, output, number, rank=None):
 def test_a_drained_run_goes_on_with_another_layout(start, tmp_path, files, unbroken, rank):
     output = tmp_path / "out.jsonl"
     job = start(*SHOAL_RUN, "-n", 2, *files, "--pp", 2, "--max-num-seqs", 1)
-    assert "SIGUSR1" in stop_after_a_result(job, output, signal.SIGUSR1, rank).ends_with(75).log.splitlines()[-1]
+    assert (
+        "SIGUSR1" in stop_after_a_result(job, output, signal.SIGUSR1, rank).ends_with(75).log.splitlines()[-1]
+    )
     kept = from_lines(output.read_text())
     assert 0 < len(kept) < len(REQUESTS) and kept == unbroken[: len(kept)]
 
@@ -51,7 +63,11 @@ def test_requests_in_flight_finish(start):
 
 
 def test_results_that_overtook_a_request_given_up_are_kept(start, tmp_path):
-    requests = [*long_requests(1, tokens=3), {**long_requests(1, tokens=3000)[0], "id": "long"}, {"id": "bad"}]
+    requests = [
+        *long_requests(1, tokens=3),
+        {**long_requests(1, tokens=3000)[0], "id": "long"},
+        {"id": "bad"},
+    ]
     (tmp_path / "in.jsonl").write_text(as_lines(requests))
     output = tmp_path / "out.jsonl"
     flags = [*SERVING, "--input", tmp_path / "in.jsonl", "--output", output, "--drain-timeout", 0]

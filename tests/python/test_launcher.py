@@ -15,7 +15,9 @@ ASKING = ["generate", "--device", "cpu", "--model", GEMMA, "--max-tokens", 1]
 
 def shoal_run(*words, exit_code=0, stdin="", **variables):
     words = [str(word) for word in [*SHOAL_RUN, *words]]
-    done = subprocess.run(words, input=stdin, capture_output=True, text=True, env=os.environ | variables, timeout=TIMEOUT)
+    done = subprocess.run(
+        words, input=stdin, capture_output=True, text=True, env=os.environ | variables, timeout=TIMEOUT
+    )
     assert done.returncode == exit_code, done.stderr
     return done
 
@@ -39,9 +41,21 @@ def fake(tmp_path, monkeypatch):
     return write
 
 
-@pytest.mark.parametrize("prompt", ["""a  'b' "c" $HOME `d` \\ * é;\n""", ":", "", "--mca", "-n", "--dry-run"])
+@pytest.mark.parametrize(
+    "prompt", ["""a  'b' "c" $HOME `d` \\ * é;\n""", ":", "", "--mca", "-n", "--dry-run"]
+)
 def test_arguments_pass_unchanged(prompt):
-    words = [*ASKING, "--temperature", 0, "--precision", "f32", "--raw", "--return-prompt-ids", "--prompt", prompt]
+    words = [
+        *ASKING,
+        "--temperature",
+        0,
+        "--precision",
+        "f32",
+        "--raw",
+        "--return-prompt-ids",
+        "--prompt",
+        prompt,
+    ]
     expected = shoal(*words).stdout
     assert shoal_run("-n", 2, *words).stdout == expected
     printed = shoal_run("-n", 2, "--dry-run", *words).stdout
@@ -49,7 +63,11 @@ def test_arguments_pass_unchanged(prompt):
 
 
 def test_ranks_are_unbound_and_may_outnumber_the_cores(monkeypatch):
-    for name in ("OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_oversubscribe", "OMPI_ALLOW_RUN_AS_ROOT"):
+    for name in (
+        "OMPI_MCA_hwloc_base_binding_policy",
+        "OMPI_MCA_rmaps_base_oversubscribe",
+        "OMPI_ALLOW_RUN_AS_ROOT",
+    ):
         monkeypatch.delenv(name)
     own = json.loads(shoal("doctor", "--json").stdout)["ranks"][0]["cpus"]
     for count in (2, min(os.cpu_count() + 1, 9)):
@@ -70,7 +88,9 @@ def test_a_crash_is_not_taken_for_a_reason_to_run_again(start):
     assert "rank 1 on " in job.ends_with(70).log.splitlines()[-1]
 
 
-@pytest.mark.parametrize(("number", "exit_code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("number", "exit_code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_nothing_outlives_the_launcher(start, number, exit_code):
     job = start(*SHOAL_RUN, "-n", 2, *SERVING).ask()
     job.process.send_signal(number)
@@ -86,7 +106,9 @@ def test_a_host_that_ssh_hangs_on_is_named(fake):
 
 
 def test_hosts_are_filled_evenly_or_by_their_slots(tmp_path):
-    assert "-np 5 " in dry_run("-n", 5, "--hosts", "a,b") and "--host a:3,b:2 " in dry_run("-n", 5, "--hosts", "a,b")
+    assert "-np 5 " in dry_run("-n", 5, "--hosts", "a,b") and "--host a:3,b:2 " in dry_run(
+        "-n", 5, "--hosts", "a,b"
+    )
     assert "--host a:4,b:1 " in dry_run("-n", 5, "--hosts", "a:4, b:4,c:4")
     assert "--host a:2,b:2 " in dry_run("--hosts", "a,b", flags=["--tp", 2, "--pp", 2])
     (tmp_path / "hosts").write_bytes("\ufeff# ours\r\na slots=2 # new\r\n\r\nb\r\nb\r\nc:3".encode())
@@ -105,7 +127,13 @@ def test_variables_and_the_interface_are_forwarded(monkeypatch):
     monkeypatch.delenv("OMPI_MCA_oob_tcp_if_include")
     variables = {"NCCL_IB_HCA": "mlx5", "HF_HOME": "/h", "LD_LIBRARY_PATH": "/l", "HF_TOKEN": "secret"}
     words = dry_run("--hosts", "a,b", "-x", "MINE=1", flags=["--interface", "ib0"], **variables)
-    for expected in ("-x NCCL_IB_HCA ", "-x HF_HOME ", "-x LD_LIBRARY_PATH ", "-x MINE ", "oob_tcp_if_include ib0 "):
+    for expected in (
+        "-x NCCL_IB_HCA ",
+        "-x HF_HOME ",
+        "-x LD_LIBRARY_PATH ",
+        "-x MINE ",
+        "oob_tcp_if_include ib0 ",
+    ):
         assert expected in words
     assert "HF_TOKEN" not in words
 
@@ -140,7 +168,9 @@ def test_a_hub_model_is_downloaded_once_before_the_ranks_start(fake, tmp_path):
     assert (tmp_path / "calls").read_text() == "some/model \n"
 
     fake("hf", "exit 1")
-    assert "cannot be downloaded" in shoal_run(*words, HF_HUB_CACHE=str(tmp_path / "empty"), exit_code=2).stderr
+    assert (
+        "cannot be downloaded" in shoal_run(*words, HF_HUB_CACHE=str(tmp_path / "empty"), exit_code=2).stderr
+    )
 
 
 @pytest.mark.usefixtures("real_model")

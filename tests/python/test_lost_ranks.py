@@ -13,11 +13,13 @@ from harness import BIN, GEMMA, HOST, as_lines, command, shoal
 from jobs import QUICK_TO_GIVE_UP, SERVING, long_requests
 
 
-
 def test_by_default_a_frozen_rank_ends_the_job(start):
     job = start(*command(*SERVING, ranks=3)).ask()
     os.kill(job.ranks()[2], signal.SIGSTOP)
-    assert job.ends_with(75).log.splitlines()[-1] == f"shoal: error: lost rank 2 on {HOST}: no heartbeat for 12 s"
+    assert (
+        job.ends_with(75).log.splitlines()[-1]
+        == f"shoal: error: lost rank 2 on {HOST}: no heartbeat for 12 s"
+    )
 
 
 def test_a_frozen_coordinator_is_reported_once(start):
@@ -82,7 +84,9 @@ def on_rank(rank, code):
 
 @pytest.mark.parametrize("rank", [0, 2])
 def test_the_start_has_a_deadline_that_says_who_is_missing(rank):
-    log = shoal(*SERVING, "--start-timeout", 4, ranks=3, wrapper=on_rank(rank, "exec sleep 600"), exit_code=75).stderr
+    log = shoal(
+        *SERVING, "--start-timeout", 4, ranks=3, wrapper=on_rank(rank, "exec sleep 600"), exit_code=75
+    ).stderr
     assert re.findall("error: (.*);", log) == [f"rank {rank} on {HOST} did not start within 4 s"]
 
 
@@ -97,7 +101,8 @@ def test_ranks_of_different_versions_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "named"), [("--precision f32", "--precision"), ("--device auto", "--device"), ("--tp 1 --pp 2", "their layout")]
+    ("flags", "named"),
+    [("--precision f32", "--precision"), ("--device auto", "--device"), ("--tp 1 --pp 2", "their layout")],
 )
 def test_ranks_with_different_flags_are_refused(flags, named):
     log = shoal(*SERVING, "--tp", 2, ranks=2, wrapper=on_rank(1, f'exec "$@" {flags}'), exit_code=2).stderr
@@ -108,6 +113,8 @@ def test_a_fine_tune_with_the_same_headers_is_refused(tmp_path):
     for file in GEMMA.iterdir():
         data = file.read_bytes()
         middle = len(data) // 2 if file.suffix == ".safetensors" else len(data)
-        (tmp_path / file.name).write_bytes(data[:middle] + bytes(len(data[middle : middle + 64])) + data[middle + 64 :])
+        (tmp_path / file.name).write_bytes(
+            data[:middle] + bytes(len(data[middle : middle + 64])) + data[middle + 64 :]
+        )
     log = shoal(*SERVING, ranks=2, wrapper=on_rank(1, f'exec "$@" --model {tmp_path}'), exit_code=2).stderr
     assert "differ in the data of model.safetensors" in log

@@ -31,16 +31,30 @@ def check_molmo(job):
     return job
 
 
-@pytest.mark.parametrize("layout", [[], ["--tp", 2, "--pp", 3], ["--tp", 3, "--pp", 1, "--interface", "10.77.0.0/24"]], ids=str)
+@pytest.mark.parametrize(
+    "layout", [[], ["--tp", 2, "--pp", 3], ["--tp", 3, "--pp", 1, "--interface", "10.77.0.0/24"]], ids=str
+)
 def test_three_nodes_give_the_references_results(launch, layout):
     check_molmo(launch(*ALL, "generate", "--model", MOLMO, *CHECKING, *layout))
 
 
 def test_plain_mpirun_may_deal_ranks_round_the_nodes(launch):
-    mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "--map-by", "node", "--host", ALL[1], BIN / "shoal"]
+    mpirun = [
+        "mpirun",
+        "--allow-run-as-root",
+        "--bind-to",
+        "none",
+        "--map-by",
+        "node",
+        "--host",
+        ALL[1],
+        BIN / "shoal",
+    ]
     flags = ["--model", MOLMO, "--tp", 2, "--pp", 3]
     check_molmo(launch("generate", *flags, *CHECKING, via=mpirun))
-    ranks = json.loads(launch("plan", *flags, "--device", "cpu", "--json", via=mpirun).finish().output)["ranks"]
+    ranks = json.loads(launch("plan", *flags, "--device", "cpu", "--json", via=mpirun).finish().output)[
+        "ranks"
+    ]
     assert [(rank["node"], rank["stage"]) for rank in ranks] == 2 * [("node1", 0), ("node2", 1), ("node3", 2)]
 
 
@@ -62,14 +76,25 @@ def test_nodes_need_only_their_own_pre_split_files(nodes, launch, tmp_path):
 
 def test_a_node_with_other_weights_is_named(nodes, launch):
     for name in NAMES:
-        shoal("synth", "--model", GEMMA, "--seed", int(name == "node2"), "--output", nodes.folder / name / "model")
+        shoal(
+            "synth",
+            "--model",
+            GEMMA,
+            "--seed",
+            int(name == "node2"),
+            "--output",
+            nodes.folder / name / "model",
+        )
     log = launch(*ALL, "generate", "--model", nodes.local / "model", *CHECKING).finish(2).log
     assert "rank 2 on node2 and rank 0 on node1 differ in model.safetensors" in log
 
 
 def test_an_interface_that_cannot_work_is_refused(launch):
     mpirun = ["mpirun", "--allow-run-as-root", "--host", "node1,node2", BIN / "shoal"]
-    assert "there are: lo (127.0.0.1), eth0 (10.77.0.1)" in launch(*SERVING, "--interface", "ib0", via=mpirun).finish(2).log
+    assert (
+        "there are: lo (127.0.0.1), eth0 (10.77.0.1)"
+        in launch(*SERVING, "--interface", "ib0", via=mpirun).finish(2).log
+    )
     assert "cannot reach lo" in launch(*SERVING, "--interface", "lo", via=mpirun).finish(2).log
 
 
@@ -102,7 +127,11 @@ def test_a_lost_rank_ends_the_job(launch, how, rank, host):
 
 @pytest.mark.parametrize(
     ("launching", "cut", "named"),
-    [("node1", "node2", "lost ranks 2-5 on node2"), ("node3", "node1", "lost rank 0 on node1"), ("node1", "node1", "rank 0 on node1 is cut off")],
+    [
+        ("node1", "node2", "lost ranks 2-5 on node2"),
+        ("node3", "node1", "lost rank 0 on node1"),
+        ("node1", "node1", "rank 0 on node1 is cut off"),
+    ],
 )
 def test_a_cut_link_ends_the_ranks_on_both_sides(nodes, launch, launching, cut, named):
     job = start_busy(launch, "node1:2,node2:4", node=launching)

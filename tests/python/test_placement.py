@@ -32,7 +32,9 @@ def test_every_shipped_file_loads(file):
     contents = tomllib.loads(file.read_text())
     if file.parent == CLUSTERS:
         plan = report("plan", "--model", MOLMO_72B, "--cluster", file)
-        ranks = sum(node.get("count", 1) * node.get("ranks", len(node["memory"])) for node in contents["nodes"])
+        ranks = sum(
+            node.get("count", 1) * node.get("ranks", len(node["memory"])) for node in contents["nodes"]
+        )
         assert len(plan["ranks"]) == ranks == plan["tp"] * plan["pp"] * plan["dp"]
         assert plan["tensor_groups_inside_nodes"]
     else:
@@ -43,7 +45,8 @@ def test_every_shipped_file_loads(file):
 
 def test_the_command_line_beats_a_commands_table_which_beats_the_top(toml):
     file = toml(
-        f'model = "{GEMMA}"\nmax_tokens = 9\ntop-k = 3\nranks = 5\nstop = ["a", "b"]\nraw = true\nignore_eos = true\n'
+        f'model = "{GEMMA}"\nmax_tokens = 9\ntop-k = 3\nranks = 5\nstop = ["a", "b"]\n'
+        "raw = true\nignore_eos = true\n"
         'temperature = 0.0\n[generate]\nmax_tokens = 4\ninput = "absent.jsonl"\n[plan]\nranks = 2'
     )
     found = settings("generate", "--config", file, "--top-k", 7)
@@ -107,14 +110,32 @@ def test_alternatives_are_ranked_and_called_predictions():
 
 @pytest.mark.parametrize("ranks", [1021, 1024])
 def test_a_thousand_ranks_are_planned(ranks):
-    plan = report("plan", "--model", MOLMO_72B, "--device", "cuda", "--ranks", ranks, "--nodes", 128, "--memory", "24GiB")
+    plan = report(
+        "plan",
+        "--model",
+        MOLMO_72B,
+        "--device",
+        "cuda",
+        "--ranks",
+        ranks,
+        "--nodes",
+        128,
+        "--memory",
+        "24GiB",
+    )
     assert [rank["rank"] for rank in plan["ranks"]] == list(range(ranks))
     assert ranks == 1021 or (plan["tp"], plan["tensor_groups_inside_nodes"]) == (8, True)
 
 
 def test_the_drawing_keeps_names_as_text(toml, tmp_path):
     name = "<script>&é\"'"
-    flags = ["plan", "--model", MOLMO_72B, "--cluster", toml(f"device = 'cuda'\n[[nodes]]\nname = {json.dumps(name)}\nmemory = ['48GiB', '16GiB']")]
+    flags = [
+        "plan",
+        "--model",
+        MOLMO_72B,
+        "--cluster",
+        toml(f"device = 'cuda'\n[[nodes]]\nname = {json.dumps(name)}\nmemory = ['48GiB', '16GiB']"),
+    ]
     shoal(*flags, "--svg", tmp_path / "plan.svg")
     assert shoal(*flags, "--svg").stdout == (tmp_path / "plan.svg").read_text()
     texts = [element.text for element in ElementTree.parse(tmp_path / "plan.svg").iter()]
@@ -158,12 +179,17 @@ def test_the_doctor_times_nccl_and_warns_of_hidden_gpus(monkeypatch, tmp_path):
 
     def examine(*wrapper):
         flags = ["--json", "--write-cluster", tmp_path / "ours.toml"]
-        return json.loads(shoal("doctor", *flags, ranks=2, wrapper=wrapper, program="shoal-cuda-emulated").stdout)
+        return json.loads(
+            shoal("doctor", *flags, ranks=2, wrapper=wrapper, program="shoal-cuda-emulated").stdout
+        )
 
     found = examine()
     [link] = found["links"]
     assert link["transport"] == "NCCL" and link["latency_us"] > 0 and link["gb_per_s"] > 0
     assert not any("hidden" in warning for warning in found["warnings"])
-    assert report("plan", "--model", MOLMO_72B, "--cluster", tmp_path / "ours.toml")["max_num_batched_tokens"] == 2048
+    assert (
+        report("plan", "--model", MOLMO_72B, "--cluster", tmp_path / "ours.toml")["max_num_batched_tokens"]
+        == 2048
+    )
     found = examine("sh", "-c", 'CUDA_VISIBLE_DEVICES=$PMIX_RANK exec "$@"', "sh")
     assert any("peer GPUs are hidden" in warning for warning in found["warnings"])

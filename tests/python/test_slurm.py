@@ -45,7 +45,11 @@ class Slurm:
         self.nodes, self.folder = nodes, folder
         self.mark = uuid.uuid4().hex
         self.environment = {name: value for name, value in nodes.environment.items() if "rsh" not in name}
-        self.environment |= {"SLURM_CONF": str(folder / "slurm.conf"), "SHOAL_TEST_MARK": self.mark, "SHOAL_PROGRAM": str(BIN / "shoal")}
+        self.environment |= {
+            "SLURM_CONF": str(folder / "slurm.conf"),
+            "SHOAL_TEST_MARK": self.mark,
+            "SHOAL_PROGRAM": str(BIN / "shoal"),
+        }
         self.daemons = []
 
     def start(self):
@@ -56,16 +60,28 @@ class Slurm:
         (folder / "gres.conf").write_text("Name=gpu File=/dev/null,/dev/zero\n")
         self.run("mungekey", "--create", f"--keyfile={folder}/key")
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("pid", "log", "seed")]
-        self._start_daemon("node1", "munged", "--foreground", "--force", f"--key-file={folder}/key", f"--socket={folder}/munge.sock", *files)
+        self._start_daemon(
+            "node1",
+            "munged",
+            "--foreground",
+            "--force",
+            f"--key-file={folder}/key",
+            f"--socket={folder}/munge.sock",
+            *files,
+        )
         wait_for((folder / "munge.sock").exists)
         self._start_daemon("node1", "slurmctld", "-D", "-c")
         for node in ("node1", "node2"):
             self._start_daemon(node, "slurmd", "-D")
-        wait_for(lambda: self.run("sinfo", "-h", "-p", "main", "-o", "%t %D", check=False).split() == ["idle", "2"])
+        wait_for(
+            lambda: self.run("sinfo", "-h", "-p", "main", "-o", "%t %D", check=False).split() == ["idle", "2"]
+        )
 
     def _start_daemon(self, node, *words):
         with (self.folder / f"{words[0]}-{node}.log").open("w") as log:
-            self.daemons.append(subprocess.Popen([*self.nodes.on(node), *words], env=self.environment, stdout=log, stderr=log))
+            self.daemons.append(
+                subprocess.Popen([*self.nodes.on(node), *words], env=self.environment, stdout=log, stderr=log)
+            )
 
     def stop(self):
         for daemon in self.daemons:
@@ -74,7 +90,9 @@ class Slurm:
 
     def run(self, *words, check=True, cwd=None):
         words = [*self.nodes.on("node1"), *map(str, words)]
-        done = subprocess.run(words, env=self.environment, cwd=cwd, capture_output=True, text=True, timeout=PATIENCE)
+        done = subprocess.run(
+            words, env=self.environment, cwd=cwd, capture_output=True, text=True, timeout=PATIENCE
+        )
         assert not check or done.returncode == 0, done.stderr
         return done.stdout
 
@@ -120,7 +138,18 @@ def slurm(nodes, tmp_path_factory):
 
 def files(folder, model, requests):
     (folder / "my requests.jsonl").write_text(as_lines(requests))
-    return ["--device", "cpu", "--precision", "f32", "--model", model, "--input", "my requests.jsonl", "--output", "out.jsonl"]
+    return [
+        "--device",
+        "cpu",
+        "--precision",
+        "f32",
+        "--model",
+        model,
+        "--input",
+        "my requests.jsonl",
+        "--output",
+        "out.jsonl",
+    ]
 
 
 def results_in(folder):
@@ -168,7 +197,14 @@ def test_a_drained_job_is_queued_again(slurm, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_job_that_lost_a_rank_is_resubmitted_where_requeuing_is_forbidden(slurm, tmp_path, how):
-    options = ["--no-requeue", "--partition=other", "--time=17", "--gres=gpu:1", "--cpus-per-task=2", "--mem=900M"]
+    options = [
+        "--no-requeue",
+        "--partition=other",
+        "--time=17",
+        "--gres=gpu:1",
+        "--cpus-per-task=2",
+        "--mem=900M",
+    ]
     job = submit_and_await_a_result(slurm, tmp_path, *options)
     os.kill(slurm.ranks()[1], how)
     assert "rank 1 on node2" in assert_resumed_to_the_end(slurm, tmp_path)
@@ -188,7 +224,13 @@ def test_a_cancelled_job_stays_cancelled(slurm, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "hosts"),
-    [(["-n", 3], "112"), (["-n", 1], "1"), (["-n", 10], "1111122222"), (["--hosts", "node2:2,node1:1"], "221"), (["-n", 4, "--launcher", "mpirun"], "1122")],
+    [
+        (["-n", 3], "112"),
+        (["-n", 1], "1"),
+        (["-n", 10], "1111122222"),
+        (["--hosts", "node2:2,node1:1"], "221"),
+        (["-n", 4, "--launcher", "mpirun"], "1122"),
+    ],
     ids=str,
 )
 def test_the_launcher_places_ranks_in_an_allocation(slurm, options, hosts):

@@ -52,7 +52,8 @@ const pmix_value_t* look_up(pmix_rank_t rank, const char* name, pmix_data_type_t
   pmix_key_t key = {};  // NOLINT(modernize-avoid-c-arrays)
   std::strncpy(key, name, PMIX_MAX_KEYLEN);
   pmix_value_t* value = nullptr;
-  const pmix_status_t status = find_function<decltype(PMIx_Get)>("PMIx_Get")(&process, key, nullptr, 0, &value);
+  const pmix_status_t status =
+      find_function<decltype(PMIx_Get)>("PMIx_Get")(&process, key, nullptr, 0, &value);
   return status == PMIX_SUCCESS && value != nullptr && value->type == type ? value : nullptr;
 }
 
@@ -75,7 +76,8 @@ bool sign_in() {
 }
 
 std::optional<std::vector<RankOnHost>> find_absent_ranks() {
-  const pmix_value_t* size = has_started() ? look_up(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32) : nullptr;
+  const pmix_value_t* size =
+      has_started() ? look_up(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32) : nullptr;
   if (size == nullptr) return std::nullopt;
   // Answers may come at any later time.
   static auto& questions = *new std::vector<Question>(size->data.uint32);

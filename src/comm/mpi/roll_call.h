@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-// While MPI's start waits for a rank, MPI cannot say for which. The launcher's PMIx store can: ranks that have
-// waited long sign in there. These are called from another thread than the waiting one.
+// While MPI's start waits for a rank, MPI cannot say for which. The launcher's PMIx store can: ranks that
+// have waited long sign in there. These are called from another thread than the waiting one.
 
 namespace shoal {
 
