@@ -40,7 +40,8 @@ Range Shard::units_of(const Partition& partition) const {
 Range Shard::share_of(const Partition& partition) const {
   if (partition.unit == 0) return {0, partition.size};
   const Range units = units_of(partition);
-  return {units.begin * partition.unit, std::min(units.end * partition.unit, partition.size)};
+  return {std::min(units.begin * partition.unit, partition.size),
+          std::min(units.end * partition.unit, partition.size)};
 }
 
 std::string Division::file_of(int place) const {

@@ -225,6 +225,8 @@ RC_GTEST_PROP(WeightedShards, TileAnAxisWithinTheWidestShare, ()) {
     const Range share = shard.share_of(Partition::singly(size));
     RC_ASSERT(share.begin == next && share.size() <= shard.widest_share(size));
     next = share.end;
+    const Range blocks = shard.share_of(Partition::blocks(size));
+    RC_ASSERT(blocks.begin <= blocks.end && blocks.end <= size);
   }
   RC_ASSERT(next == size);
 }

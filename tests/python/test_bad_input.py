@@ -84,7 +84,7 @@ def test_a_wrong_configuration(molmo_copy, changes, cause):
     ("flags", "cause"),
     [
         (["--tp", 2, "--pp", 2], "--tp 2 --pp 2 needs 4 ranks, but the job has 3"),
-        (["--dp", 3], "--dp 3"),
+        (["--dp", 2], "--dp 2"),
         (["--image", "absent.jpg"], "absent.jpg: "),
         (["--image", MOLMO / "config.json"], "config.json: not a JPEG or PNG"),
         (["--prompt", "word " * 5000], "the prompt is too long"),

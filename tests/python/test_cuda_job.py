@@ -73,9 +73,9 @@ def test_ranks_may_share_a_gpu_with_a_warning(emulate):
     assert "3 ranks share the GPU of rank 0" in emulate(ranks=3, gpus="24GiB")
 
 
-def test_the_plan_keeps_to_the_poorest_gpu(emulate):
+def test_the_plan_keeps_to_each_gpus_memory(emulate):
     flags = ["--gpu-memory-utilization", 0.5]
-    assert "with 32.00 MiB usable each" in emulate(*flags, ranks=2, gpus="1GiB,64MiB", exit_code=2)
+    assert "32.00 MiB to 512.00 MiB usable each" in emulate(*flags, ranks=2, gpus="1GiB,64MiB", exit_code=2)
     assert "with 32.00 MiB usable each" in emulate(*flags, ranks=2, gpus="128MiB", exit_code=2)
     assert "loaded" in emulate(model=MOLMO, gpus="128MiB")
 
@@ -115,13 +115,15 @@ def break_link_of(rank, transfers):
 @pytest.mark.parametrize("transfers", [0, 60], ids=["in the prompt", "in a graph"])
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_broken_link_ends_the_job(emulate, rank, transfers):
-    log = emulate(ranks=2, tokens=9, each_rank=break_link_of(rank, transfers), trace=1, exit_code=75)
+    log = emulate(
+        "--tp", 2, ranks=2, tokens=9, each_rank=break_link_of(rank, transfers), trace=1, exit_code=75
+    )
     assert f"rank {rank} on {HOST}: NCCL: a peer or the network failed" in log
     assert f"emulated GPU {rank}: abort" in log
 
 
 def test_an_abort_that_hangs_is_cut_short(emulate):
-    log = emulate(ranks=2, each_rank=break_link_of(1, 0), abort_hangs=1, exit_code=75)
+    log = emulate("--tp", 2, ranks=2, each_rank=break_link_of(1, 0), abort_hangs=1, exit_code=75)
     assert "aborting takes too long" in log
 
 
@@ -129,5 +131,5 @@ def test_a_rank_that_is_stuck_in_a_launch_ends_too(emulate, tmp_path):
     """A step of this many layers overfills the launch queue."""
     config = {"model_type": "llama", "hidden_size": 16, "intermediate_size": 128, "num_hidden_layers": 120}
     model = synthesize(tmp_path, config | {"num_attention_heads": 2, "vocab_size": 300})
-    log = emulate("--raw", model=model, ranks=2, each_rank=break_link_of(1, 0), exit_code=75)
+    log = emulate("--raw", "--tp", 2, model=model, ranks=2, each_rank=break_link_of(1, 0), exit_code=75)
     assert "error: NCCL: a peer or the network failed" in log

@@ -5,9 +5,10 @@ import os
 import tomllib
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
-from harness import DATA, GEMMA, MOLMO, ROOT, as_lines, from_lines, report, shoal
-from references import assert_matches_upstream, requests_of
+from harness import DATA, GEMMA, GREEDY, MOLMO, PICTURE, ROOT, as_lines, from_lines, generate, report, shoal
+from references import assert_matches_upstream, awkward_molmo, requests_of
 
 MOLMO_72B = DATA / "full-size/molmo"
 CLUSTERS = ROOT / "configs/clusters"
@@ -162,6 +163,16 @@ def test_unequal_gpus_get_unequal_shares_and_the_same_results(monkeypatch, tmp_p
     run_references(family, *flags, ranks=2, program="shoal-cuda-emulated")
     small, large = json.loads((tmp_path / "stats.json").read_text())["ranks"]
     assert large["planned_weight_bytes"] > 1.1 * small["planned_weight_bytes"]
+
+
+@pytest.mark.parametrize("cores", [[1, 500], [500, 1], [300, 1, 200]], ids=str)
+def test_a_rank_may_get_no_share_of_most_matrices(toml, tmp_path, cores):
+    file = toml(f"device = 'cpu'\n[[nodes]]\nranks = {len(cores)}\nmemory = '8GiB'\ncores = {cores}")
+    model = awkward_molmo(tmp_path)
+    shoal("convert", "--model", model, "--cluster", file, "--tp", len(cores), "--output", tmp_path / "split")
+    requests = [{"prompt": "Look.", "images": [str(PICTURE)], "max_tokens": 3, "top_logprobs": 3, **GREEDY}]
+    [split], [whole] = generate(tmp_path / "split", requests, tp=len(cores)), generate(model, requests)
+    np.testing.assert_allclose(split["top_logprobs"], whole["top_logprobs"], atol=1e-4)
 
 
 def test_the_doctor_warns_of_a_rank_on_one_core():
