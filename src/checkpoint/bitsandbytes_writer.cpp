@@ -71,8 +71,9 @@ float write_nested_scales(const std::vector<float>& scales, const SideTensorName
   for (int64_t index = 0; index < std::ssize(group_scales); ++index) {
     const Range group = nth_run(index, kNestedGroupSize, count);
     float& largest = group_scales[index];
-    for (int64_t i = group.begin; i < group.end; ++i)
+    for (int64_t i = group.begin; i < group.end; ++i) {
       largest = std::max(largest, std::abs(scales[i] - offset));
+    }
     for (int64_t i = group.begin; i < group.end; ++i) {
       codes[i] = nearest_nested_level(largest == 0 ? 0 : (scales[i] - offset) / largest);
     }

@@ -83,8 +83,9 @@ std::vector<Storage> configured_storage(const JsonObject& config, const TensorTa
 Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
                          std::optional<QuantType> quantize) {
   require_supported_quantization(checkpoint.config());
-  if (const auto& split = checkpoint.split())
+  if (const auto& split = checkpoint.split()) {
     return take_split_inventory(checkpoint, *split, table, quantize);
+  }
   if (checkpoint.tensor_files().empty()) return {configured_storage(checkpoint.config(), table, quantize)};
 
   Inventory inventory;

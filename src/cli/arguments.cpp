@@ -268,8 +268,9 @@ FlagNames settable_flags(const CLI::App& app) {
   for (const CLI::App* command : app.get_subcommands({})) {
     for (const CLI::Option* option : command->get_options()) {
       const std::string& name = option->get_single_name();
-      if (name != "help" && name != "config" && name != "show-settings")
+      if (name != "help" && name != "config" && name != "show-settings") {
         flags[command->get_name()].push_back(name);
+      }
     }
   }
   return flags;
@@ -278,11 +279,13 @@ FlagNames settable_flags(const CLI::App& app) {
 void apply_setting(const TomlValue& setting, CLI::Option& option) {
   using Kind = TomlValue::Kind;
   const bool is_switch = option.get_type_name().empty();
-  if (setting.kind == Kind::list && option.get_expected_max() <= 1)
+  if (setting.kind == Kind::list && option.get_expected_max() <= 1) {
     setting.reject("takes one value, not a list");
+  }
   for (const TomlValue& value : setting.as_list()) {
-    if (value.kind == Kind::list || value.kind == Kind::table)
+    if (value.kind == Kind::list || value.kind == Kind::table) {
       value.reject("holds a list or a table, not a value");
+    }
     if (is_switch != (value.kind == Kind::boolean)) {
       value.reject(is_switch ? "must be true or false, without quotes" : "needs a value, not true or false");
     }
@@ -301,8 +304,9 @@ void apply_config_file(CLI::App& command, const std::string& path) {
   };
   for (const auto& [flag, setting] : settings) {
     CLI::Option& option = *command.get_option("--" + flag);
-    if (is_given(&option) || is_ruled_out(&option) || std::ranges::any_of(option.get_needs(), is_ruled_out))
+    if (is_given(&option) || is_ruled_out(&option) || std::ranges::any_of(option.get_needs(), is_ruled_out)) {
       continue;
+    }
     apply_setting(setting, option);
   }
 }

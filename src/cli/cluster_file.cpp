@@ -66,8 +66,9 @@ void add_nodes(const TomlValue& node, double utilization, Cluster& cluster) {
 void read_link(const TomlValue* link, LinkSpeed& speed) {
   if (link == nullptr) return;
   link->allow_only({"latency_us", "gb_per_s"});
-  if (const TomlValue* latency = link->find("latency_us"))
+  if (const TomlValue* latency = link->find("latency_us")) {
     speed.latency_seconds = latency->as_positive() / 1e6;
+  }
   if (const TomlValue* rate = link->find("gb_per_s")) speed.bytes_per_second = rate->as_positive() * 1e9;
 }
 
@@ -75,13 +76,14 @@ Cluster read_cluster_file(const Path& path, const EngineOptions& options) {
   const TomlValue file = TomlValue::load(path);
   file.allow_only({"device", "nodes", "links", "format_version"});
   const TomlValue& device = file.at("device");
-  if (device.text != "cpu" && device.text != "cuda") device.reject("must be \"cpu\" or \"cuda\"");
+  if (device.text != "cpu" && device.text != "cuda") device.reject(R"(must be "cpu" or "cuda")");
   Cluster cluster = Cluster::of_kind(device.text == "cuda");
   if (options.device == (cluster.has_gpus ? DeviceChoice::cpu : DeviceChoice::cuda)) {
     device.reject(fmt::format("is {}, which --device contradicts", device.text));
   }
-  for (const TomlValue& node : file.at("nodes").as_list())
+  for (const TomlValue& node : file.at("nodes").as_list()) {
     add_nodes(node, options.gpu_memory_utilization, cluster);
+  }
   if (cluster.ranks.empty()) file.at("nodes").reject("is empty");
   if (const TomlValue* links = file.find("links")) {
     links->allow_only({"inside_node", "between_nodes"});
@@ -125,8 +127,9 @@ Cluster ClusterFlags::describe(const EngineOptions& options) const {
   if (file) return read_cluster_file(*file, options);
   const int64_t implied = int64_t{options.tp.value_or(1)} * options.pp.value_or(1) * options.dp.value_or(1);
   const int count = ranks.value_or(std::min<int64_t>(implied, kMaxRanks));
-  if (nodes.value_or(1) > count)
+  if (nodes.value_or(1) > count) {
     fail("--nodes {} is more than the {}", nodes.value_or(1), counted(count, "rank"));
+  }
   const int64_t bytes = memory ? blaming("--memory", [&] { return parse_bytes(*memory); }) : kUnlimitedMemory;
   return Cluster::uniform(options.device == DeviceChoice::cuda, count, nodes.value_or(1), bytes,
                           options.gpu_memory_utilization);

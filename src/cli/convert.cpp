@@ -45,8 +45,9 @@ class Conversion {
         table_(source_.model->description().tensors),
         threads_(
             command.engine.threads.value_or(thread_share(std::vector{RankResources::of_this_process()}, 0))) {
-    if (source_.checkpoint.split())
+    if (source_.checkpoint.split()) {
       fail("{}: is pre-split already; convert the original", command.engine.model);
+    }
     source_.checkpoint.require_weights();
     const auto is_four_bit = [](const Storage& it) { return it.quantization && !it.is_quantized_at_load; };
     if (command.engine.quantize && std::ranges::any_of(source_.storage, is_four_bit)) {

@@ -165,8 +165,9 @@ class Examination {
   void warn_of_gpus() {
     if (!hardware_.cluster.has_gpus) return;
     std::vector<std::set<std::array<char, 16>>> used(hardware_.cluster.nodes.size());
-    for (int rank = 0; rank < job_.size(); ++rank)
+    for (int rank = 0; rank < job_.size(); ++rank) {
       used[hardware_.cluster.ranks[rank].node].insert(hardware_.gpus[rank].uuid);
+    }
     warn_if(
         [&](int rank) {
           return hardware_.gpus[rank].visible_gpus < std::ssize(used[hardware_.cluster.ranks[rank].node]);

@@ -128,8 +128,9 @@ int Generate::run(Job& job) const {
                         : run_file(job, *requests, session.frontend(), coordinator, *results);
     const bool is_drained = job.is_draining();
     results->close(/*is_complete=*/!is_drained);
-    if (is_drained)
+    if (is_drained) {
       throw Interruption("stopped by SIGUSR1, keeping what was finished; run the same command again");
+    }
   });
   if (rank_stats) write_rank_stats(job, session, *rank_stats);
   return job.all_gather(has_succeeded ? 0 : kExitItemsFailed).front();

@@ -16,7 +16,7 @@ int main(int argc, char** argv) {
   std::exception_ptr bad_usage;
   try {
     invocation = shoal::cli::parse_arguments(argc, argv);
-  } catch (const std::exception&) {
+  } catch (...) {
     bad_usage = std::current_exception();
   }
   const auto run_command = [&](shoal::Job& job) {

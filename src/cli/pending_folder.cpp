@@ -17,8 +17,9 @@ std::atomic<bool> is_told_to_stop = false;
 void catch_stop_signals() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     // nohup has its reasons.
-    if (std::signal(number, [](int /*signal*/) { is_told_to_stop = true; }) == SIG_IGN)
+    if (std::signal(number, [](int /*signal*/) { is_told_to_stop = true; }) == SIG_IGN) {
       std::signal(number, SIG_IGN);
+    }
   }
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes then fails the write, as a full disk does
 }
@@ -67,8 +68,9 @@ WriteProgress PendingFolder::progress() {
 void PendingFolder::publish() const {
   std::error_code error;
   fs::rename(path_, final_, error);
-  if (error)
+  if (error) {
     fail("{}: cannot be replaced: {}; choose a new folder as --output", final_.string(), error.message());
+  }
 }
 
 }  // namespace shoal::cli

@@ -24,8 +24,9 @@ std::string abbreviate(const std::vector<std::string>& files) {
   for (const std::string& file : files) {
     const size_t of = file.rfind("-of-");
     const size_t dash = of == std::string::npos ? of : file.rfind('-', of - 1);
-    if (dash == std::string::npos || file.starts_with("rank-"))
+    if (dash == std::string::npos || file.starts_with("rank-")) {
       return fmt::format("{}", fmt::join(files, " "));
+    }
     numbers.push_back(std::strtol(&file[dash + 1], nullptr, 10));
     total = std::strtol(&file[of + 4], nullptr, 10);
   }

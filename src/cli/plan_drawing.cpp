@@ -51,10 +51,12 @@ class Drawing {
         fmt::format("Predicted, not measured: {:.3g} tok/s for one request, {:.4g} tok/s under full load",
                     plan.prediction.decode_rate, plan.prediction.throughput));
     std::vector<const RankPlan*> drawn;
-    for (int replica = 0; replica < std::min(plan.layout.dp, kMaxDrawnReplicas); ++replica)
+    for (int replica = 0; replica < std::min(plan.layout.dp, kMaxDrawnReplicas); ++replica) {
       add_replica(replica, drawn);
-    if (plan.layout.dp > kMaxDrawnReplicas)
+    }
+    if (plan.layout.dp > kMaxDrawnReplicas) {
       add_line(fmt::format("and {} more replicas", plan.layout.dp - kMaxDrawnReplicas));
+    }
     drawn.resize(std::min(drawn.size(), kMaxBars));
     add_memory(drawn);
   }

@@ -21,8 +21,9 @@ ResultFile::ResultFile(const std::string& output, const std::string& input,
     : is_named_(output != "-"), file_(is_named_ ? File::open_for_writing(output) : File::standard_output()) {
   std::error_code absent;
   if (!is_named_ || !fs::is_regular_file(output, absent)) return;
-  if (fs::equivalent(input, output, absent))
+  if (fs::equivalent(input, output, absent)) {
     fail("{}: is both --input and --output, and would be overwritten", output);
+  }
   state_file_ = fs::canonical(output) += ".resume";
   if (input != "-" && fs::is_regular_file(input, absent)) origin_ = find_origin();
   if (path_exists(*state_file_) && file_.size() > 0) read_earlier_run(output);
@@ -94,8 +95,9 @@ void ResultFile::save_state() const {
   }
   OrderedJson state = {{"format_version", kFormatVersion}, {"origin", origin_}};
   if (has_lines_out_of_turn_) state["bytes_in_turn"] = written_bytes_;
-  for (const auto& [index, line] : waiting_)
+  for (const auto& [index, line] : waiting_) {
     state["out_of_turn"].push_back({{"index", index}, {"line", line}});
+  }
   replace_file(*state_file_, to_text(state, 2) + "\n");
 }
 

@@ -20,16 +20,19 @@ TomlValue convert(const toml::node& node, const std::string& key, const std::str
   const std::string place = fmt::format("{}:{}", file, node.source().begin.line);
   if (const auto* text = node.as_string()) return {key, place, Kind::text, text->get()};
   if (const auto* whole = node.as_integer()) return {key, place, Kind::number, std::to_string(whole->get())};
-  if (const auto* real = node.as_floating_point())
+  if (const auto* real = node.as_floating_point()) {
     return {key, place, Kind::number, fmt::format("{}", real->get())};
-  if (const auto* truth = node.as_boolean())
+  }
+  if (const auto* truth = node.as_boolean()) {
     return {key, place, Kind::boolean, truth->get() ? "true" : "false"};
+  }
   TomlValue value = {key, place, node.is_array() ? Kind::list : Kind::table};
   if (const toml::array* list = node.as_array()) {
     for (const toml::node& item : *list) value.items.push_back(convert(item, key, file));
   } else if (const toml::table* table = node.as_table()) {
-    for (const auto& [name, item] : *table)
+    for (const auto& [name, item] : *table) {
       value.items.push_back(convert(item, std::string(name.str()), file));
+    }
   } else {
     value.reject("is a date or a time; put it in quotes");
   }
@@ -111,8 +114,9 @@ double TomlValue::as_positive() const {
 
 int TomlValue::as_count(int most) const {
   const double number = as_positive();
-  if (number != std::floor(number) || number > most)
+  if (number != std::floor(number) || number > most) {
     reject(fmt::format("must be a whole number up to {}", most));
+  }
   return static_cast<int>(number);
 }
 

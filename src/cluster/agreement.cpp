@@ -13,8 +13,9 @@ std::optional<std::string> find_disagreement(Job& job, const std::map<std::strin
     std::istringstream fields(all[rank]);
     for (std::string name, value; std::getline(fields, name, '\0') && std::getline(fields, value, '\0');) {
       const auto& [earlier, earlier_rank] = first_seen.try_emplace(name, value, rank).first->second;
-      if (earlier != value)
+      if (earlier != value) {
         return fmt::format("{} and {} differ in {}", job.name_of(rank), job.name_of(earlier_rank), name);
+      }
     }
   }
   return std::nullopt;

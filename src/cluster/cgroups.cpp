@@ -81,12 +81,14 @@ void add_memory(const Path& folder, const char* limit_file, const char* usage_fi
 CgroupLimits CgroupLimits::read(const Path& root) {
   CgroupLimits limits;
   for (const Path& folder : folders_of(root, "")) {
-    for (const char* limit : {"memory.max", "memory.high"})
+    for (const char* limit : {"memory.max", "memory.high"}) {
       add_memory(folder, limit, "memory.current", "", limits.memory);
+    }
     double quota = 0;
     double period = 0;
-    if (std::ifstream(folder / "cpu.max") >> quota >> period)
+    if (std::ifstream(folder / "cpu.max") >> quota >> period) {
       limits.cpus.push_back(allowance_of(folder, quota / period));
+    }
   }
   for (const Path& folder : folders_of(root, "memory")) {
     add_memory(folder, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_", limits.memory);

@@ -11,8 +11,9 @@ namespace {
 // The rank's number among those of its node.
 int local_rank(const Job& job) {
   int earlier = 0;
-  for (int rank = 0; rank < job.rank(); ++rank)
+  for (int rank = 0; rank < job.rank(); ++rank) {
     earlier += job.host_of(rank) == job.host_of(job.rank()) ? 1 : 0;
+  }
   return earlier;
 }
 
@@ -43,8 +44,9 @@ void try_gpus(Job& job, bool needs_gpus, Hardware& hardware) {
     }
     if (job.rank() == 0) log_warning("{}, which is very slow; start one rank per GPU", *sharing);
     bool is_one_host = true;
-    for (int rank = 1; rank < job.size(); ++rank)
+    for (int rank = 1; rank < job.size(); ++rank) {
       is_one_host = is_one_host && job.host_of(rank) == job.host_of(0);
+    }
     pose_as_own_host(job.rank(), is_one_host);
   }
   hardware.gpus = std::move(gpus);
@@ -81,8 +83,9 @@ Hardware Hardware::choose(Job& job, const EngineOptions& options) {
 
   Cluster& cluster = hardware.cluster = Cluster::of_kind(hardware.gpu != nullptr);
   cluster.ranks = job.all_gather(own_processor(hardware, job.rank(), options.gpu_memory_utilization));
-  for (int rank = 0; rank < job.size(); ++rank)
+  for (int rank = 0; rank < job.size(); ++rank) {
     cluster.ranks[rank].node = cluster.node_named(job.host_of(rank));
+  }
   return hardware;
 }
 

@@ -114,10 +114,12 @@ Interface choose_interface(std::span<const NetworkView> ranks, int rank, std::st
   const Census census(ranks);
   if (!choice.empty()) {
     const std::optional<Interface> chosen = mine.find(choice);
-    if (!chosen)
+    if (!chosen) {
       fail("--interface {}: there is no such interface up; there are: {}", choice, list_interfaces(mine));
-    if (!census.is_reachable(*chosen))
+    }
+    if (!census.is_reachable(*chosen)) {
       fail("--interface {}: other nodes cannot reach {}", choice, chosen->describe());
+    }
     return *chosen;
   }
   // The subnet breaks ties, so that nodes that list their interfaces in different orders choose alike.

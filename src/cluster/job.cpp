@@ -116,8 +116,9 @@ std::vector<std::string> Job::all_gather_text(const std::string& mine) {
   std::string all(padded.size() * size(), '\0');
   everyone_->all_gather(padded.data(), std::ssize(padded), all.data());
   std::vector<std::string> texts(size());
-  for (int other = 0; other < size(); ++other)
+  for (int other = 0; other < size(); ++other) {
     texts[other] = all.substr(other * padded.size(), lengths[other]);
+  }
   return texts;
 }
 

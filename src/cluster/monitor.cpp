@@ -2,7 +2,6 @@
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/udp.hpp>
-#include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
 #include <algorithm>
@@ -39,9 +38,7 @@ class Monitor::Loop {
                                               : kLongestPeriodSeconds) {}
   ~Loop() {
     // An end that has been announced is carried out.
-    asio::post(context_, [this] {
-      if (!is_ending) context_.stop();
-    });
+    if (!is_ending) context_.stop();
   }
 
   uint16_t bind(const Interface& interface) {

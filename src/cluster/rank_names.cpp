@@ -10,8 +10,9 @@ std::string name_ranks(std::span<const RankOnHost> ranks) {
   for (int run = 0; run < kMaxRuns && !ranks.empty(); ++run) {
     const auto& [first, host] = ranks.front();
     int length = 1;
-    while (length < std::ssize(ranks) && ranks[length].rank == first + length && ranks[length].host == host)
+    while (length < std::ssize(ranks) && ranks[length].rank == first + length && ranks[length].host == host) {
       ++length;
+    }
     if (run > 0) text += ", ";
     text += length == 1 ? fmt::format("rank {} on {}", first, host)
                         : fmt::format("ranks {}-{} on {}", first, first + length - 1, host);

@@ -116,9 +116,10 @@ class RankFile final : public SliceSource {
     for (size_t index = 0; index < entries.pieces.size(); ++index) {
       const PieceCut& cut = entries.pieces[index];
       MatrixPiece piece = {.values = read(entries.values[index]), .dtype = share().storage[id].dtype};
-      if (tables)
+      if (tables) {
         piece.quantized =
             tables->for_window(cut.window.first, cut.window.stride, read(entries.scales[index]));
+      }
       matrix.pieces.push_back(cut.shape(std::move(piece)));
     }
     return matrix;

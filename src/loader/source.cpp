@@ -53,8 +53,9 @@ class ShardSource final : public SliceSource {
 
 std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const RankShare& share, int place,
                                          int threads) {
-  if (const auto& split = checkpoint.split())
+  if (const auto& split = checkpoint.split()) {
     return open_rank_file(checkpoint.folder(), *split, share, place);
+  }
   return std::make_unique<ShardSource>(checkpoint, share, threads);
 }
 

@@ -119,8 +119,9 @@ TEST(Interfaces, OneNodeKeepsToLoopbackAndSeveralToASubnetOfAll) {
 
 TEST(Interfaces, AChoiceIsANameOrASubnet) {
   const std::vector ranks = {node(1), node(2)};
-  for (const char* choice : {"ib0", "10.3.0.0/16", "10.3.0.2", "ib9,ib0"})
+  for (const char* choice : {"ib0", "10.3.0.0/16", "10.3.0.2", "ib9,ib0"}) {
     EXPECT_EQ(chosen(ranks, choice), "ib0 (10.3.0.2)");
+  }
   EXPECT_THAT([&] { chosen(ranks, "ib"); }, is_rejected_with("there are: lo (127.0.0.1), docker0"));
   EXPECT_THAT([&] { chosen(ranks, "10.3.0.0/99"); }, is_rejected_with("no such interface"));
   EXPECT_THAT([&] { chosen(ranks, "lo"); }, is_rejected_with("cannot reach"));

@@ -197,8 +197,9 @@ RC_GTEST_PROP(Plans, FitEveryCardAndHoldEachHeadOfEachLayerOncePerReplica, ()) {
   const auto sizes = *rc::gen::container<std::vector<int64_t>>(*rc::gen::inRange(4, 13),
                                                                rc::gen::element<int64_t>(16, 24, 25, 48, 80));
   Cluster cluster = mixed_cards(sizes);
-  for (Processor& rank : cluster.ranks)
+  for (Processor& rank : cluster.ranks) {
     rank.node = cluster.node_named(*rc::gen::element<std::string>("node1", "b"));
+  }
   cluster.ranks.front().node = 0;
   const Plan plan =
       plan_molmo(cluster, {.optimize = *rc::gen::element(Objective::latency, Objective::throughput)});
