@@ -15,7 +15,8 @@ set(test_environment
 
 function(shoal_add_test name label)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES LABELS ${label} ENVIRONMENT "${test_environment}" TIMEOUT 1200)
+  set_tests_properties(${name} PROPERTIES LABELS ${label} ENVIRONMENT "${test_environment}" TIMEOUT 1200
+    PROCESSORS 2)
 endfunction()
 
 # Cases for a real GPU are a test of their own, so that CTest shows when they are skipped.
@@ -74,3 +75,7 @@ foreach(file IN LISTS python_tests)
   shoal_add_test(${name} python python3 -m pytest -q -s ${file})
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED .*(no network namespaces|no SLURM): ")
 endforeach()
+
+# These mostly wait or use one core, so two run at once. Threads that spin must have the machine to themselves.
+set_tests_properties(commands convert drain launcher lost_ranks machine_code nodes placement slurm template_parity
+  text tokenizer_parity PROPERTIES PROCESSORS 1)

@@ -19,11 +19,12 @@ int main(int argc, char** argv) {
   } catch (...) {
     bad_usage = std::current_exception();
   }
-  const auto run_command = [&](shoal::Job& job) {
-    job.together([&] {
-      if (bad_usage) std::rethrow_exception(bad_usage);
-    });
-    return std::visit([&](const auto& chosen) { return chosen.run(job); }, invocation.command);
-  };
-  return shoal::Job::run(run_command, invocation.job);
+  return shoal::Job::run(
+      [&](shoal::Job& job) {
+        job.together([&] {
+          if (bad_usage) std::rethrow_exception(bad_usage);
+        });
+        return std::visit([&](const auto& chosen) { return chosen.run(job); }, invocation.command);
+      },
+      invocation.job);
 }
