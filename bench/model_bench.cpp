@@ -29,8 +29,7 @@ struct Work {
 };
 
 Work work_of(const std::string& name) {
-  const Checkpoint checkpoint(name);
-  const std::unique_ptr<Model> model = describe_model({checkpoint.config(), checkpoint.folder()});
+  const auto [checkpoint, model, tokenizer_folder] = DescribedModel({.model = name});
   const TensorTable& table = model->description().tensors;
   const std::vector<Storage> storage = take_inventory(checkpoint, table).storage;
   Work work;
@@ -43,8 +42,10 @@ Work work_of(const std::string& name) {
   };
   const DecoderSpec& decoder = model->decoder();
   for (const DecoderLayerSpec& layer : decoder.layers) {
-    count(layer.attention.query_key_value, kPromptTokens);
-    for (const LinearSpec* linear : {&layer.attention.output, &layer.mlp.up, &layer.mlp.down}) {
+    const auto* attention = std::get_if<AttentionSpec>(&layer.attention);
+    const auto* delta_rule = std::get_if<DeltaRuleSpec>(&layer.attention);
+    count(attention != nullptr ? fuse({attention->query_key_value, attention->gated_query.value_or(LinearSpec())}) : delta_rule->input, kPromptTokens);
+    for (const LinearSpec* linear : {attention != nullptr ? &attention->output : &delta_rule->output, &layer.mlp.up, &layer.mlp.down}) {
       count(*linear, &layer == &decoder.layers.back() ? 1 : kPromptTokens);
     }
   }

@@ -30,6 +30,9 @@ enum class Objective : uint8_t {
 struct EngineOptions {
   std::string model;  // a folder, or org/name in the Hugging Face cache
   std::optional<std::string> tokenizer;
+  std::optional<std::string> name_map;  // for weights under Paddle's automatic names
+  std::optional<std::string> base_vlm;  // these two complete a CogWAM policy
+  std::optional<std::string> dino;
   std::optional<QuantType> quantize;
   Precision precision = Precision::fast;
   DeviceChoice device = DeviceChoice::automatic;
@@ -50,6 +53,8 @@ struct EngineOptions {
   std::optional<int64_t> max_num_batched_tokens;
   std::optional<int64_t> kv_cache_tokens;  // per replica; fewer if memory is short
   std::optional<int64_t> max_crops;
+  std::optional<int64_t> min_pixels;  // of a picture, for towers that take any size
+  std::optional<int64_t> max_pixels;
 };
 
 }  // namespace shoal

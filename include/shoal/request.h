@@ -7,6 +7,9 @@
 
 namespace shoal {
 
+// How a reply's table is written. OTSL is PaddleOCR-VL's own tags.
+enum class TableFormat : uint8_t { otsl, html, markdown };
+
 // How to generate. What is left out comes from the checkpoint's generation_config.json.
 struct GenerationOptions {
   std::optional<int64_t> max_tokens;
@@ -23,11 +26,31 @@ struct GenerationOptions {
   int64_t top_logprobs = 0;
   bool prompt_logprobs = false;
   bool return_prompt_ids = false;
+  bool skip_special_tokens = true;
+  std::optional<bool> enable_thinking;          // for chat templates that ask
+  std::optional<std::string> template_version;  // CogVLM's: chat, vqa or base
+  TableFormat table_format = TableFormat::otsl;
 };
 
 struct Message {
+  struct Part {
+    std::string text;
+    bool is_image = false;
+  };
+
   std::string role;
-  std::string content;
+  std::vector<Part> parts;
+};
+
+// What a robot's policy is told, besides the instruction and the pictures.
+struct Observation {
+  std::vector<double> state;
+  // Both are left out at the start of an episode.
+  std::optional<std::string> semantic_memory;
+  std::optional<std::string> cached_current_subtask;
+  std::optional<bool> semantic_cache_valid;  // unless given, whether there is a subtask
+  std::optional<int64_t> num_steps;          // of flow matching
+  std::optional<std::string> unnorm_key;     // which of the policy's statistics
 };
 
 // Exactly one of `prompt`, `messages` and `input_ids` is set.
@@ -35,8 +58,10 @@ struct Request {
   std::optional<std::string> prompt;
   std::vector<Message> messages;
   std::vector<int32_t> input_ids;
-  std::vector<std::string> images;  // paths or data URLs
+  // Paths or data URLs. The messages' image parts take the last, and any others precede the user's first words.
+  std::vector<std::string> images;
   GenerationOptions options;
+  std::optional<Observation> observation;  // for a policy, whose instruction is `prompt`
 };
 
 struct TokenLogprob {
@@ -52,6 +77,15 @@ struct Point {
 
 enum class FinishReason : uint8_t { stop, length, repetition };
 
+// A policy's answer. The planner's text is the result's.
+struct ActionChunk {
+  std::vector<std::vector<float>> actions;  // [time][joint]
+  std::vector<std::vector<float>> normalized_actions;
+  // Both are absent if the planner keeps the cached subtask.
+  std::optional<std::string> semantic_memory_add;
+  std::optional<std::string> semantic_current_subtask;
+};
+
 struct Result {
   std::optional<std::string> error;  // if set, nothing else is
 
@@ -62,6 +96,7 @@ struct Result {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;  // of the prompt, which the prefix cache spared
   std::vector<Point> points;
+  std::optional<ActionChunk> action;
 
   // Each is filled only when asked for.
   std::vector<int32_t> prompt_token_ids;

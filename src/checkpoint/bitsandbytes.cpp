@@ -107,7 +107,8 @@ QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& t
 
 std::optional<Quantization> configured_quantization(const JsonObject& config, const TensorSpec& tensor) {
   const JsonObject settings = config.object("quantization_config");
-  if (!tensor.is_matrix() || !settings.get("load_in_4bit", settings.get("_load_in_4bit", false))) {
+  const bool is_linear = tensor.is_matrix() && tensor.shape.size() == 2;
+  if (!is_linear || !settings.get("load_in_4bit", settings.get("_load_in_4bit", false))) {
     return std::nullopt;
   }
   // Without a list of its own, transformers skips the output head.

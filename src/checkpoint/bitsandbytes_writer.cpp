@@ -38,7 +38,7 @@ std::vector<float> write_codes(const StoredTensor& stored, DType dtype, QuantTyp
     const Range batch = nth_run(index, kBatchValues, count);
     const int64_t blocks = ceil_div(batch.size(), kBlockValues);
     values.resize(batch.size() * size_of(dtype));
-    stored.file->read_at(stored.header.bytes.begin + (batch.begin * size_of(dtype)), values);
+    stored.read_at(batch.begin * size_of(dtype), values);
     values.resize(blocks * kBlockValues * size_of(dtype));
     codes.resize(blocks * kBlockValues / 2);
     quantizer.quantize_blocks(dtype, values.data(),
@@ -98,7 +98,7 @@ TensorGroup quantized_copy(const StoredTensor& stored, const Quantization& quant
     group.entries.push_back({names.nested_levels, "F32", {std::ssize(nested_levels())}});
   }
   group.write = [=](const TensorSink& sink) {
-    const std::vector<float> scales = write_codes(stored, dtype, quantization.type, threads, sink);
+    const std::vector<float> scales = write_codes(stored.upright(), dtype, quantization.type, threads, sink);
     float offset = 0;
     if (quantization.nested) {
       offset = write_nested_scales(scales, names, sink);
@@ -116,8 +116,8 @@ TensorGroup exact_copy(const StoredTensor& stored) {
   if (entry.byte_count() != stored.header.bytes.size()) {
     fail("{} is {}, which Shoal cannot copy", stored.place(), entry.dtype);
   }
-  return TensorGroup::streamed(entry, [stored](int64_t offset, std::span<std::byte> bytes) {
-    stored.file->read_at(stored.header.bytes.begin + offset, bytes);
+  return TensorGroup::streamed(entry, [source = stored.upright()](int64_t offset, std::span<std::byte> bytes) {
+    source.read_at(offset, bytes);
   });
 }
 

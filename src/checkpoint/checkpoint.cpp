@@ -1,24 +1,45 @@
 #include "checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "checkpoint/hub.h"
+#include "checkpoint/yaml.h"
 #include "core/error.h"
 
 namespace shoal {
 namespace {
 
-JsonObject load_config(const Path& folder) {
-  if (!path_exists(folder / "config.json")) {
-    fail("{}: no config.json, so this is not a Hugging Face model folder", folder.string());
+constexpr std::string_view kPaddleNamesFile = "static_name_to_dyg_name.json";
+
+bool has_config(const Path& folder) {
+  return path_exists(folder / "config.json") || path_exists(folder / kPolicyConfigFile);
+}
+
+std::map<std::string, Shape> read_shape_list(const Path& path) {
+  const JsonObject list = JsonObject::load_if_present(path);
+  std::map<std::string, Shape> shapes;
+  for (const auto& [tensor, entry] : list.json().items()) {
+    if (!entry.is_array() || entry.size() != 2) list.reject(tensor, "must be a type and a shape");
+    shapes[tensor] = JsonObject::of({{tensor, entry[1]}}, path).list<int64_t>(tensor);
   }
-  return JsonObject::load(folder / "config.json");
+  return shapes;
 }
 
 }  // namespace
 
-Checkpoint::Checkpoint(const std::string& model)
-    : name_(model), folder_(resolve_model_folder(model)), config_(load_config(folder_)) {
+JsonObject load_config(const Path& folder) {
+  if (!has_config(folder)) fail("{}: no config.json, so this is not a Hugging Face model folder", folder.string());
+  return path_exists(folder / kPolicyConfigFile) ? load_yaml(folder / kPolicyConfigFile)
+                                                 : JsonObject::load(folder / "config.json");
+}
+
+Checkpoint::Checkpoint(const std::string& model, const std::optional<std::string>& other_folder)
+    : name_(model),
+      folder_(resolve_model_folder(model)),
+      config_folder_(other_folder && !has_config(folder_) ? resolve_model_folder(*other_folder) : folder_),
+      config_(load_config(config_folder_)),
+      listed_shapes_(read_shape_list(folder_ / kShapeListFile)) {
   if (path_exists(folder_ / kSplitManifestFile)) {
     split_ = SplitManifest::load(folder_ / kSplitManifestFile);
   } else if (path_exists(folder_ / kSingleWeightsFile)) {
@@ -30,7 +51,66 @@ Checkpoint::Checkpoint(const std::string& model)
     }
   } else if (path_exists(folder_ / kIndexFile)) {
     read_index();
+  } else {
+    read_lists();
   }
+  has_list_ = !tensor_files_.empty();
+}
+
+// They count only where there are no weights: beside those, they may be left over from another save.
+void Checkpoint::read_lists() {
+  const std::string file(kSingleWeightsFile);
+  for (const auto& [tensor, shape] : listed_shapes_) tensor_files_.emplace(tensor, file);
+  const JsonObject names = JsonObject::load_if_present(folder_ / kPaddleNamesFile);
+  for (const std::string& key : names.keys()) tensor_files_.emplace(names.required<std::string>(key), file);
+  if (!tensor_files_.empty()) open_shard(file);
+}
+
+void Checkpoint::apply_name_map(const Path& file) {
+  const JsonObject names = JsonObject::load(file);
+  for (const std::string& automatic : names.keys()) {
+    const auto usual = names.required<std::string>(automatic);
+    if (!lists(automatic) || usual == automatic) continue;
+    if (!tensor_files_.emplace(usual, tensor_files_.at(automatic)).second) {
+      names.reject(automatic, fmt::format("is given the name {}, which another tensor has", usual));
+    }
+    tensor_files_.erase(automatic);
+    stored_names_[usual] = automatic;
+    if (automatic.starts_with("linear_") && automatic.ends_with(".w_0")) mark_transposed(usual);
+  }
+}
+
+void Checkpoint::attach(const std::string& name, const Path& folder) {
+  Checkpoint other(folder);
+  const std::string prefix = name + "/";
+  companions_.emplace(name, Companion{other.config_, other.has_list_});
+  if (other.shards_.empty()) other.open_shard(std::string(kSingleWeightsFile));
+  for (auto& [file, shard] : other.shards_) shards_[prefix + file] = std::move(shard);
+  for (const auto& [tensor, file] : other.tensor_files_) {
+    tensor_files_[prefix + tensor] = prefix + file;
+    stored_names_[prefix + tensor] = tensor;
+  }
+}
+
+const Checkpoint::Companion* Checkpoint::companion_of(const std::string& tensor) const {
+  const auto found = companions_.find(std::string(companion_in(tensor)));
+  return found == companions_.end() ? nullptr : &found->second;
+}
+
+const JsonObject& Checkpoint::config_for(const std::string& tensor) const {
+  const Companion* companion = companion_of(tensor);
+  return companion != nullptr ? companion->config : config_;
+}
+
+bool Checkpoint::has_list_for(const std::string& tensor) const {
+  const Companion* companion = companion_of(tensor);
+  return companion != nullptr ? companion->has_list : has_list_;
+}
+
+std::optional<Shape> Checkpoint::shape_of(const std::string& tensor) const {
+  if (const std::optional<StoredTensor> stored = find(tensor)) return stored->header.shape;
+  const auto listed = listed_shapes_.find(tensor);
+  return listed == listed_shapes_.end() ? std::nullopt : std::optional(listed->second);
 }
 
 void Checkpoint::read_index() {
@@ -45,7 +125,7 @@ void Checkpoint::read_index() {
     ShardFile& shard = shards_.at(file);
     if (shard.contents && !shard.contents->tensors().contains(tensor)) {
       shard = {.problem = fmt::format("{}: lacks {}, which the index places there; download the model again",
-                                      (folder_ / file).string(), tensor)};
+                                      (folder_ / file).string(), tensor), .exists = true};
     }
   }
 }
@@ -53,7 +133,8 @@ void Checkpoint::read_index() {
 void Checkpoint::open_shard(const std::string& name) {
   ShardFile& shard = shards_[name];
   const Path path = folder_ / name;
-  if (!path_exists(path)) {
+  shard.exists = path_exists(path);
+  if (!shard.exists) {
     shard.problem = fmt::format("{}: this shard is missing; download or copy it again", path.string());
     return;
   }
@@ -72,11 +153,11 @@ std::vector<std::string> Checkpoint::shard_names() const {
 }
 
 bool Checkpoint::has_weight_files() const {
-  return std::ranges::any_of(shards_, [&](const auto& shard) { return path_exists(folder_ / shard.first); });
+  return std::ranges::any_of(shards_, [&](const auto& shard) { return shard.second.exists && companion_of(shard.first) == nullptr; });
 }
 
 void Checkpoint::require_weights() const {
-  if (shards_.empty()) {
+  if (std::ranges::all_of(shards_, [&](const auto& shard) { return companion_of(shard.first) != nullptr; })) {
     const std::string cure = folder_ == name_ ? "" : "; fetch them with: hf download " + name_;
     fail("{}: no weights: it holds neither {} nor {}{}", folder_.string(), kSingleWeightsFile, kIndexFile,
          cure);
@@ -91,7 +172,12 @@ std::optional<StoredTensor> Checkpoint::find(const std::string& tensor) const {
   if (file == tensor_files_.end()) return std::nullopt;
   const std::optional<SafetensorsFile>& contents = shards_.at(file->second).contents;
   if (!contents) return std::nullopt;
-  return StoredTensor{tensor, &contents->file(), contents->tensors().at(tensor)};
+  const auto renamed = stored_names_.find(tensor);
+  StoredTensor stored = {tensor, &contents->file(),
+                         contents->tensors().at(renamed == stored_names_.end() ? tensor : renamed->second)};
+  stored.is_transposed = stored.header.shape.size() == 2 && transposed_.contains(tensor);
+  if (stored.is_transposed) std::ranges::reverse(stored.header.shape);
+  return stored;
 }
 
 StoredTensor Checkpoint::at(const std::string& tensor) const {

@@ -16,6 +16,11 @@ void apply_quantize_flag(const TensorSpec& tensor, std::optional<QuantType> quan
   }
 }
 
+std::optional<std::string> shape_problem(const std::string& place, const Shape& shape, const TensorSpec& tensor) {
+  if (shape == tensor.shape) return std::nullopt;
+  return fmt::format("{} has the shape {}, but config.json implies {}", place, describe(shape), describe(tensor.shape));
+}
+
 // What is wrong with the stored tensor's header, if anything.
 std::optional<std::string> header_problem(const StoredTensor& stored, const TensorSpec& tensor,
                                           bool is_quantized) {
@@ -33,9 +38,7 @@ std::optional<std::string> header_problem(const StoredTensor& stored, const Tens
     return fmt::format("{} is {} and has no bitsandbytes 4-bit state; F32, F16 or BF16 is needed",
                        stored.place(), header.dtype);
   }
-  if (header.shape == tensor.shape) return std::nullopt;
-  return fmt::format("{} has the shape {}, but config.json implies {}", stored.place(),
-                     describe(header.shape), describe(tensor.shape));
+  return shape_problem(stored.place(), header.shape, tensor);
 }
 
 std::vector<std::string> stored_names(const TensorSpec& tensor, const Storage& storage) {
@@ -43,6 +46,29 @@ std::vector<std::string> stored_names(const TensorSpec& tensor, const Storage& s
   if (storage.quantization) names = SideTensorNames(tensor.name, *storage.quantization).all();
   names.insert(names.begin(), tensor.name);
   return names;
+}
+
+// Notes what is wrong in `inventory`. Nothing is, with a tensor that is never read.
+Storage look_up(const Checkpoint& checkpoint, const TensorSpec& tensor, Inventory& inventory) {
+  const bool is_used = tensor.site.kind != Site::unused;
+  Storage storage = {configured_dtype(checkpoint.config_for(tensor.name)), find_quantization(checkpoint, tensor)};
+  for (const std::string& name : stored_names(tensor, storage)) {
+    const auto file = checkpoint.tensor_files().find(name);
+    if (file == checkpoint.tensor_files().end()) {
+      if (is_used) inventory.missing.push_back(name);
+    } else if (std::ranges::count(storage.files, file->second) == 0) {
+      storage.files.push_back(file->second);
+    }
+  }
+  std::optional<std::string> problem;
+  if (const std::optional<StoredTensor> stored = checkpoint.find(tensor.name)) {
+    storage.dtype = stored->header.float_dtype().value_or(storage.dtype);
+    problem = header_problem(*stored, tensor, storage.quantization.has_value());
+  } else if (const std::optional<Shape> listed = checkpoint.shape_of(tensor.name); listed && checkpoint.lists(tensor.name)) {
+    problem = shape_problem(fmt::format("{}: {}", (checkpoint.folder() / kShapeListFile).string(), tensor.name), *listed, tensor);
+  }
+  if (problem && is_used) inventory.misshapen.push_back(*std::move(problem));
+  return storage;
 }
 
 Inventory take_split_inventory(const Checkpoint& checkpoint, const SplitManifest& split,
@@ -70,14 +96,9 @@ DType configured_dtype(const JsonObject& config) {
   return name == "float16" ? DType::f16 : DType::bf16;
 }
 
-std::vector<Storage> configured_storage(const JsonObject& config, const TensorTable& table,
-                                        std::optional<QuantType> quantize) {
-  std::vector<Storage> storage;
-  for (const TensorSpec& tensor : table) {
-    storage.push_back({configured_dtype(config), configured_quantization(config, tensor)});
-    apply_quantize_flag(tensor, quantize, storage.back());
-  }
-  return storage;
+Storage configured_storage(const Checkpoint& checkpoint, const TensorSpec& tensor) {
+  const JsonObject& config = checkpoint.config_for(tensor.name);
+  return {configured_dtype(config), configured_quantization(config, tensor)};
 }
 
 Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
@@ -86,27 +107,13 @@ Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
   if (const auto& split = checkpoint.split()) {
     return take_split_inventory(checkpoint, *split, table, quantize);
   }
-  if (checkpoint.tensor_files().empty()) return {configured_storage(checkpoint.config(), table, quantize)};
 
   Inventory inventory;
   std::set<std::string> expected;
   for (const TensorSpec& tensor : table) {
-    Storage storage = {configured_dtype(checkpoint.config()), find_quantization(checkpoint, tensor)};
-    for (const std::string& name : stored_names(tensor, storage)) {
-      expected.insert(name);
-      const auto file = checkpoint.tensor_files().find(name);
-      if (file == checkpoint.tensor_files().end()) {
-        if (tensor.site.kind != Site::unused) inventory.missing.push_back(name);
-      } else if (std::ranges::count(storage.files, file->second) == 0) {
-        storage.files.push_back(file->second);
-      }
-    }
-    if (const std::optional<StoredTensor> stored = checkpoint.find(tensor.name)) {
-      storage.dtype = stored->header.float_dtype().value_or(storage.dtype);
-      if (auto problem = header_problem(*stored, tensor, storage.quantization.has_value())) {
-        inventory.misshapen.push_back(*std::move(problem));
-      }
-    }
+    Storage storage = checkpoint.has_list_for(tensor.name) ? look_up(checkpoint, tensor, inventory)
+                                                           : configured_storage(checkpoint, tensor);
+    for (const std::string& name : stored_names(tensor, storage)) expected.insert(name);
     apply_quantize_flag(tensor, quantize, storage);
     inventory.storage.push_back(std::move(storage));
   }
@@ -119,6 +126,11 @@ Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
 void require_complete(const Checkpoint& checkpoint, const Inventory& inventory) {
   const size_t problems = inventory.missing.size() + inventory.misshapen.size();
   if (problems == 0) return;
+  const auto automatic = std::ranges::find_if(inventory.unexpected, [](const std::string& name) { return name.ends_with(".w_0"); });
+  if (automatic != inventory.unexpected.end() && !inventory.missing.empty()) {
+    fail("{}: {} is missing, and {} has one of Paddle's automatic names; give the JSON file that maps those with "
+         "--name-map", checkpoint.folder().string(), inventory.missing.front(), *automatic);
+  }
   const std::string first = inventory.missing.empty()
                                 ? inventory.misshapen.front()
                                 : fmt::format("{}: the tensor {}, which config.json implies, is missing",

@@ -25,8 +25,7 @@ Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
 
 // What config.json alone implies.
 DType configured_dtype(const JsonObject& config);
-std::vector<Storage> configured_storage(const JsonObject& config, const TensorTable& table,
-                                        std::optional<QuantType> quantize);
+Storage configured_storage(const Checkpoint& checkpoint, const TensorSpec& tensor);
 
 // Throws the first missing or misshapen tensor.
 void require_complete(const Checkpoint& checkpoint, const Inventory& inventory);

@@ -92,9 +92,37 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(File::open(path)) {
   if (end > file_.size()) fail_as_cut(file_, end);
 }
 
+StoredTensor StoredTensor::upright() const {
+  if (!is_transposed) return *this;
+  constexpr int64_t kBandColumns = 32;
+  const int64_t rows = header.shape.front();
+  const int64_t columns = header.shape.back();
+  const int64_t size = element_size(header.dtype);
+  const Memory turned = Memory::allocate(header.bytes.size());
+  std::vector<std::byte> band(kBandColumns * rows * size);
+  for (int64_t index = 0; index < ceil_div(columns, kBandColumns); ++index) {
+    const Range run = nth_run(index, kBandColumns, columns);
+    file->read_at(header.bytes.begin + (run.begin * rows * size), std::span(band).first(run.size() * rows * size));
+    for (int64_t row = 0; row < rows; ++row) {
+      std::byte* next = turned.data() + (((row * columns) + run.begin) * size);
+      for (int64_t i = 0; i < run.size(); ++i) next = std::copy_n(&band[((i * rows) + row) * size], size, next);
+    }
+  }
+  return {name, file, header, false, turned};
+}
+
+void StoredTensor::read_at(int64_t offset, std::span<std::byte> bytes) const {
+  expect(!is_transposed, "an upright tensor");
+  if (copy.size() > 0) {
+    std::copy_n(copy.data() + offset, bytes.size(), bytes.begin());
+  } else {
+    file->read_at(header.bytes.begin + offset, bytes);
+  }
+}
+
 std::string StoredTensor::read_bytes() const {
   std::string bytes(header.bytes.size(), '\0');
-  file->read_at(header.bytes.begin, std::as_writable_bytes(std::span(bytes)));
+  upright().read_at(0, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 

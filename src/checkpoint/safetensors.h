@@ -7,6 +7,7 @@
 
 #include "core/dtype.h"
 #include "core/file.h"
+#include "core/memory.h"
 #include "core/tensor_table.h"
 
 namespace shoal {
@@ -47,9 +48,15 @@ struct StoredTensor {
   std::string name;
   const File* file = nullptr;
   TensorHeader header;
+  bool is_transposed = false;  // the file has this matrix column by column; the header's shape is the true one
+  Memory copy;                 // if there is one, it is read in place of the file
 
   // "<file>: <name>", to start a message with.
   std::string place() const { return file->name() + ": " + name; }
+  // Itself, with a copy in the usual order if it is transposed.
+  StoredTensor upright() const;
+  // `offset` counts from the tensor's start. It must be upright.
+  void read_at(int64_t offset, std::span<std::byte> bytes) const;
   std::string read_bytes() const;
   std::vector<float> read_floats() const;
 };

@@ -106,7 +106,19 @@ void write_safetensors(const Path& path, std::span<const TensorGroup> groups,
   file.close();
 }
 
-void write_shards(const Path& folder, const std::vector<TensorGroup>& groups, int64_t max_shard_bytes,
+namespace {
+
+TensorGroup without_prefix(TensorGroup group, size_t length) {
+  for (TensorEntry& entry : group.entries) entry.name.erase(0, length);
+  group.write = [write = std::move(group.write), length](const TensorSink& sink) {
+    write([&](const std::string& name, int64_t offset, std::span<const std::byte> bytes) {
+      sink(name.substr(length), offset, bytes);
+    });
+  };
+  return group;
+}
+
+void write_folder(const Path& folder, const std::vector<TensorGroup>& groups, int64_t max_shard_bytes,
                   const WriteProgress& progress) {
   const std::span all(groups);
   std::vector<std::span<const TensorGroup>> shards = {all.first(0)};
@@ -132,6 +144,22 @@ void write_shards(const Path& folder, const std::vector<TensorGroup>& groups, in
     write_safetensors(folder / name, shards[i], {{"format", "pt"}}, progress);
   }
   if (shards.size() > 1) write_file(folder / kIndexFile, index.dump(2) + "\n");
+}
+
+}  // namespace
+
+void write_shards(const Path& folder, const std::vector<TensorGroup>& groups, int64_t max_shard_bytes,
+                  const WriteProgress& progress) {
+  std::map<std::string, std::vector<TensorGroup>> by_companion;
+  for (const TensorGroup& group : groups) {
+    const std::string companion(companion_in(group.entries.front().name));
+    by_companion[companion].push_back(companion.empty() ? group : without_prefix(group, companion.size() + 1));
+  }
+  for (const auto& [companion, its_groups] : by_companion) {
+    if (companion.starts_with('.')) fail("{}/: is no name for a tensor to start with", companion);
+    std::filesystem::create_directories(folder / companion);
+    write_folder(folder / companion, its_groups, max_shard_bytes, progress);
+  }
 }
 
 }  // namespace shoal

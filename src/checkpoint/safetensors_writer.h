@@ -45,7 +45,8 @@ using WriteProgress = std::function<void(int64_t bytes)>;
 void write_safetensors(const Path& path, std::span<const TensorGroup> groups,
                        const std::map<std::string, std::string>& metadata, const WriteProgress& progress);
 
-// Writes model.safetensors, or numbered shards and their index if the tensors exceed `max_shard_bytes`.
+// Writes model.safetensors, or numbered shards and their index if the tensors exceed `max_shard_bytes`. A
+// companion's tensors go to the subfolder of its name.
 void write_shards(
     const Path& folder, const std::vector<TensorGroup>& groups, int64_t max_shard_bytes,
     const WriteProgress& progress = [](int64_t) {});

@@ -48,7 +48,7 @@ void apply_setting(const TomlValue& setting, CLI::Option& option) {
 
 // Empty if that cannot be told yet. Running the command will say why.
 std::string family_of_model(const std::string& model) try {
-  return family_of(JsonObject::load(resolve_model_folder(model) / "config.json"));
+  return family_of(load_config(resolve_model_folder(model)));
 } catch (const InputError&) {
   return {};
 }
@@ -192,6 +192,7 @@ Invocation parse_arguments(int argc, char** argv) {
   app.require_subcommand(0, 1);
   Invocation result;
   add_command<Generate>(app, "generate", result);
+  add_command<Act>(app, "act", result);
   add_command<Evaluate>(app, "eval", result);
   add_command<ShowPlan>(app, "plan", result);
   add_command<Inspect>(app, "inspect", result);
@@ -209,7 +210,7 @@ Invocation parse_arguments(int argc, char** argv) {
     fail("{}; see `shoal {}--help`", error.what(), chosen.empty() ? "" : chosen.front()->get_name() + " ");
   }
   if (app.get_subcommands().empty()) {
-    fail("give a command: generate, eval, plan, inspect, doctor, convert or synth; see `shoal --help`");
+    fail("give a command: generate, act, eval, plan, inspect, doctor, convert or synth; see `shoal --help`");
   }
   const CLI::App& command = *app.get_subcommands().front();
   if (command.count("--show-settings") > 0) result.command = ShowText{settings_of(command)};

@@ -1,6 +1,8 @@
 #include "cli/command_flags.h"
 
+#include "engine/request_json.h"
 #include "eval/metric.h"
+#include "models/cogwam/config.h"
 
 namespace shoal::cli {
 namespace {
@@ -9,9 +11,20 @@ constexpr int kMaxThreads = 1 << 10;
 constexpr int64_t kMaxBatch = 1 << 16;
 constexpr int64_t kMaxContext = 1 << 30;
 
-void add_model(Flags& flags, std::string& model) {
-  flags.add_string("--model", "DIR|org/name", model,
-                   "A checkpoint folder, or a model in the Hugging Face cache");
+void add_companions(Flags& flags, EngineOptions& engine) {
+  flags.add_string("--base-vlm", "DIR|org/name", engine.base_vlm, "For CogWAM: its planner's configuration and tokenizer");
+  flags.add_string("--dino", "DIR|org/name", engine.dino, "For CogWAM: DINOv3");
+}
+
+void add_model(Flags& flags, EngineOptions& engine) {
+  flags.add_string("--model", "DIR|org/name", engine.model, "A checkpoint folder, or a model in the Hugging Face cache");
+  flags.add_string("--tokenizer", "DIR|org/name", engine.tokenizer, "Take the tokenizer and chat template from here");
+  flags.add_string("--name-map", "FILE", engine.name_map, "For weights under Paddle's automatic names");
+  add_companions(flags, engine);
+}
+
+void add_num_steps(Flags& flags, std::optional<int64_t>& num_steps) {
+  flags.add_number<int64_t>("--num-steps", num_steps, "Of a policy's flow from noise to actions (default: its own)", 1, cogwam::kMaxFlowSteps);
 }
 
 void add_quantize(Flags& flags, std::optional<QuantType>& quantize) {
@@ -30,7 +43,7 @@ void add_device_flags(Flags& flags, EngineOptions& engine) {
 
 // All that a plan depends on.
 void add_placement_flags(Flags& flags, EngineOptions& engine) {
-  add_model(flags, engine.model);
+  add_model(flags, engine);
   flags.require("--model");
   add_quantize(flags, engine.quantize);
   flags.add_choice<Precision>("--precision", engine.precision,
@@ -61,11 +74,12 @@ void add_placement_flags(Flags& flags, EngineOptions& engine) {
                             kMaxContext);
   flags.add_number<int64_t>("--max-crops", engine.max_crops,
                             "Molmo's tiles per image (default: the checkpoint's)", 1, kMaxBatch);
+  flags.add_number<int64_t>("--min-pixels", engine.min_pixels, "PaddleOCR-VL and Qwen3.5 enlarge smaller pictures (default: the checkpoint's)", 1);
+  flags.add_number<int64_t>("--max-pixels", engine.max_pixels, "They shrink larger ones (default: the checkpoint's)", 1);
 }
 
 void add_engine_flags(Flags& flags, EngineOptions& engine) {
   add_placement_flags(flags, engine);
-  flags.add_string("--tokenizer", "DIR", engine.tokenizer, "Take the tokenizer and chat template from here");
   flags.add_switch("--enforce-eager", engine.enforce_eager, "Decode without CUDA graphs");
   flags.add_switch("--enable-prefix-caching,!--no-enable-prefix-caching", engine.enable_prefix_caching,
                    "Reuse what requests begin with alike (default: on)");
@@ -98,6 +112,10 @@ void add_generation_flags(Flags& flags, GenerationOptions& options) {
                             "End a reply that says the same N times in a row");
   flags.add_switch("--ignore-eos", options.ignore_eos, "Go on past the model's stop tokens");
   flags.add_switch("--raw", options.raw, "Put no chat format around the prompt");
+  flags.add_choice<bool>("--enable-thinking", options.enable_thinking, {{"true", true}, {"false", false}}, "For chat templates that ask, such as Qwen's (default: the template's)");
+  flags.add_choice<std::string>("--template-version", options.template_version, {{"chat", "chat"}, {"vqa", "vqa"}, {"base", "base"}}, "CogVLM's prompt format (default: the checkpoint's)");
+  flags.add_choice<TableFormat>("--table-format", options.table_format, table_formats_by_name(), "Rewrite a table of PaddleOCR-VL's (default: otsl, its own tags)");
+  flags.add_switch("--skip-special-tokens,!--no-skip-special-tokens", options.skip_special_tokens, "Leave them out of the text (default: on)");
   flags.add_number<int64_t>("--top-logprobs", options.top_logprobs,
                             "Report this many best tokens at each step");
   flags.add_switch("--prompt-logprobs", options.prompt_logprobs,
@@ -112,12 +130,16 @@ void add_output_folder(Flags& flags, std::string& output, std::string& max_shard
                    fmt::format("Start a new file after this much (default: {})", max_shard_size));
 }
 
-void add_request_flags(Flags& flags, RequestCommand& command) {
+void add_run_flags(Flags& flags, RequestCommand& command) {
   flags.add_switch("--retry-failed", command.retry_failed,
                    "Run the items again that failed in an earlier run");
   flags.add_string("--rank-stats", "FILE", command.rank_stats, "Write what each rank read and held, as JSON");
   flags.begin_group("Model");
   add_engine_flags(flags, command.engine);
+}
+
+void add_request_flags(Flags& flags, RequestCommand& command) {
+  add_run_flags(flags, command);
   flags.begin_group("Generation");
   add_generation_flags(flags, command.generation);
 }
@@ -173,6 +195,19 @@ void declare(Flags& flags, Generate& generate) {
   add_request_flags(flags, generate);
 }
 
+void declare(Flags& flags, Act& act) {
+  flags.describe("Get a robot's actions from a CogWAM policy",
+                 "Example:\n  shoal-run -n 2 act --model cogwam --base-vlm rynnbrain --dino dinov3 --input steps.jsonl --output actions.jsonl");
+  flags.add_string("--input", "FILE", act.input, "Requests as JSON Lines (- is standard input)");
+  flags.require("--input");
+  flags.add_string("--output", "FILE", act.output, "Where results go (default: standard output)");
+  add_num_steps(flags, act.num_steps);
+  flags.add_number<int64_t>("--seed", act.generation.seed, "Of the noise, as in PyTorch");
+  flags.add_switch("--return-prompt-ids", act.generation.return_prompt_ids, "Report the prompt's token ids");
+  flags.add_switch("--json", act.json, "Results are JSON in any case");
+  add_run_flags(flags, act);
+}
+
 void declare(Flags& flags, Evaluate& evaluate) {
   flags.describe("Score a model on a data set; the same command resumes",
                  "Example:\n  shoal-run -n 4 eval --config configs/tasks/docvqa.toml --model molmo-nf4 "
@@ -186,6 +221,7 @@ void declare(Flags& flags, Evaluate& evaluate) {
                                  "Not needed without answers");
   flags.add_choice<bool>("--choose-by", task.by_likelihood, {{"letter", false}, {"likelihood", true}},
                          "For multiple_choice (default: letter)");
+  add_num_steps(flags, task.num_steps);
   flags.add_number<int64_t>("--limit", task.limit, "Only the first N items", 1);
   flags.add_list("--group-by", "COLUMN", task.group_by, "Also score each value of this column");
   flags.add_string("--submission-id", "KEY", task.submission_id,
@@ -209,7 +245,7 @@ void declare(Flags& flags, ShowPlan& plan) {
 void declare(Flags& flags, Inspect& inspect) {
   flags.describe("Describe and check a checkpoint",
                  "Example:\n  shoal inspect --model HuggingFaceTB/SmolLM2-135M-Instruct");
-  add_model(flags, inspect.model);
+  add_model(flags, inspect.engine);
   flags.require("--model");
   flags.add_switch("--json", inspect.json, "Print JSON");
 }
@@ -217,7 +253,7 @@ void declare(Flags& flags, Inspect& inspect) {
 void declare(Flags& flags, Doctor& doctor) {
   flags.describe("Check the job's ranks and measure their links",
                  "Example:\n  shoal-run --hosts a:4,b:4 doctor --model molmo-nf4 --write-cluster ours.toml");
-  add_model(flags, doctor.engine.model);
+  add_model(flags, doctor.engine);
   add_device_flags(flags, doctor.engine);
   flags.add_string("--write-cluster", "FILE", doctor.write_cluster, "Write a file for `plan --cluster`");
   flags.add_switch("--json", doctor.json, "Print JSON");
@@ -236,8 +272,9 @@ void declare(Flags& flags, Convert& convert) {
 void declare(Flags& flags, Synth& synth) {
   flags.describe("Write a checkpoint with random weights from a configuration",
                  "Example:\n  shoal synth --model molmo-nf4 --layers 4 --output molmo-4-layers");
-  flags.add_string("--model", "DIR|FILE|org/name", synth.model, "A config.json, or a model that has one");
+  flags.add_string("--model", "DIR|FILE|org/name", synth.engine.model, "A config.json, or a model that has one");
   flags.require("--model");
+  add_companions(flags, synth.engine);
   add_output_folder(flags, synth.output, synth.max_shard_size);
   flags.add_number<int64_t>("--layers", synth.layers, "Keep only this many decoder layers", 1, kMaxBatch);
   add_quantize(flags, synth.quantize);

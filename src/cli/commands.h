@@ -25,11 +25,21 @@ struct RequestCommand {
   bool json = false;
 };
 
-struct Generate : RequestCommand {
-  std::optional<std::string> prompt;
-  std::vector<std::string> images;
+// Those that answer a file of requests with a file of results.
+struct LineCommand : RequestCommand {
   std::string input;
   std::string output = "-";
+};
+
+struct Act : LineCommand {
+  std::optional<int64_t> num_steps;
+
+  int run(Job& job) const;
+};
+
+struct Generate : LineCommand {
+  std::optional<std::string> prompt;
+  std::vector<std::string> images;
 
   int run(Job& job) const;
 };
@@ -51,7 +61,7 @@ struct ShowPlan {
 };
 
 struct Inspect {
-  std::string model;
+  EngineOptions engine;  // only what names the model
   bool json = false;
 
   int run(Job& job) const;
@@ -76,7 +86,7 @@ struct Convert {
 };
 
 struct Synth {
-  std::string model;
+  EngineOptions engine;  // only what names the model
   std::string output;
   std::optional<int64_t> layers;
   std::optional<QuantType> quantize;
@@ -93,7 +103,7 @@ struct ShowText {
   int run(Job& job) const;
 };
 
-using Command = std::variant<ShowText, Generate, Evaluate, ShowPlan, Inspect, Doctor, Convert, Synth>;
+using Command = std::variant<ShowText, Generate, Act, Evaluate, ShowPlan, Inspect, Doctor, Convert, Synth>;
 
 struct Invocation {
   Command command;

@@ -29,6 +29,7 @@ bool holds_weights(const Path& file) {
 
 // Tokenizer, configuration, licence, a model's own Python code.
 void copy_all_but_weights(const Path& from, const Path& to) {
+  fs::create_directories(to);
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     if (entry.is_regular_file() && !holds_weights(entry.path())) {
       write_file(to / entry.path().filename(), read_file(entry.path()));
@@ -62,12 +63,13 @@ class Conversion {
     const Quantization quantization = {type, command_.double_quant};
     const std::vector<TensorGroup> tensors = quantize_tensors(checkpoint, table_, quantization, threads_);
 
-    PendingFolder folder(job_, command_.output, byte_count(tensors));
+    PendingFolder folder(job_, command_.output);
+    folder.expect_bytes(byte_count(tensors));
     log_info("writing {} in {} to {}", format_bytes(byte_count(tensors)), name_of(type), command_.output);
-    copy_all_but_weights(checkpoint.folder(), folder.path());
+    copy_other_files(folder.path());
     const JsonObject config = with_quantization(checkpoint.config(), table_, quantization,
                                                 take_inventory(checkpoint, table_).unexpected);
-    write_file(folder.path() / "config.json", config.json().dump(2) + "\n");
+    write_file(folder.path() / Path(checkpoint.config().origin()).filename(), config.json().dump(2) + "\n");
     write_shards(folder.path(), tensors, max_shard_bytes, folder.progress());
     folder.publish();
   }
@@ -86,10 +88,11 @@ class Conversion {
     int64_t bytes = 0;
     for (const RankPlan& rank : ranks) bytes += rank_bytes(rank);
 
-    PendingFolder folder(job_, command_.output, bytes);
+    PendingFolder folder(job_, command_.output);
+    folder.expect_bytes(bytes);
     log_info("writing {} in {} (tp {}, pp {}) to {}", format_bytes(bytes),
              counted(std::ssize(ranks), "rank file"), plan.layout.tp, plan.layout.pp, command_.output);
-    copy_all_but_weights(source_.checkpoint.folder(), folder.path());
+    copy_other_files(folder.path());
     write_file(folder.path() / kSplitManifestFile, manifest.to_json());
     for (const RankPlan& rank : ranks) {
       write_safetensors(folder.path() / manifest.division.file_of(rank.place()),
@@ -100,6 +103,11 @@ class Conversion {
   }
 
  private:
+  void copy_other_files(const Path& to) const {
+    copy_all_but_weights(source_.checkpoint.config_folder(), to);
+    for (const auto& [name, from] : source_.model->companions()) copy_all_but_weights(from, to / name);
+  }
+
   // As stored, which is not always as a GPU holds it.
   int64_t rank_bytes(const RankPlan& rank) const {
     const RankShare share = source_.share_of(rank);

@@ -1,9 +1,11 @@
 #include <array>
 #include <memory>
 
+#include "batch/runner.h"
 #include "cli/commands.h"
 #include "cli/rank_stats.h"
 #include "cli/request_batch.h"
+#include "cli/result_file.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
@@ -49,7 +51,7 @@ bool stream_answer(const Job& job, PreparedRequest request, bool as_json, Coordi
   return true;
 }
 
-// These two are collective, and return on rank 0 whether all went well.
+// Collective. Returns on rank 0 whether all went well.
 bool answer_prompt(const Generate& command, Job& job, Session& session) {
   const GenerationOptions& options = command.generation;
   std::unique_ptr<PreparedRequest> request;
@@ -73,16 +75,28 @@ bool answer_prompt(const Generate& command, Job& job, Session& session) {
   return has_succeeded;
 }
 
-bool answer_input(const Generate& command, Job& job, Session& session) {
-  std::unique_ptr<RequestBatch> batch;
-  job.on_rank_zero([&] { batch = std::make_unique<RequestBatch>(command, session); });
-  bool has_succeeded = true;
-  if (job.all_gather(batch != nullptr && batch->has_work() ? 1 : 0).front() == 1) {
-    session.run([&](Coordinator& coordinator) { has_succeeded = batch->run(job, &coordinator); });
-  } else {
-    job.on_rank_zero([&] { has_succeeded = batch->run(job, nullptr); });
+std::unique_ptr<RequestSource> open_source(const Generate& command) {
+  if (std::error_code absent; command.input == "-" || !std::filesystem::is_directory(command.input, absent)) {
+    const auto read = [&](const JsonObject& line, const Path& folder) { return read_request(line, command.generation, folder); };
+    std::unique_ptr<RequestSource> lines = RequestSource::of_lines(command.input, {read, is_request_key});
+    if (command.prompt) {
+      fail("{}: is no folder of pictures, which --prompt with --input needs", command.input);
+    }
+    return lines;
   }
-  return has_succeeded;
+  if (!command.prompt) {
+    fail("{}: is a folder; give --prompt TEXT to ask about each picture in it", command.input);
+  }
+  return RequestSource::of_pictures(
+      command.input, {.prompt = command.prompt, .images = command.images, .options = command.generation});
+}
+
+bool answer_input(const Generate& command, Job& job, Session& session) {
+  return answer_lines(command, job, session, [&] {
+    LineWork work = {open_source(command), [&](const Request& request) { return session.frontend().prepare(request); }};
+    if (command.prompt) work.settings["prompt"] = *command.prompt;
+    return work;
+  });
 }
 
 }  // namespace
@@ -97,6 +111,9 @@ int Generate::run(Job& job) const {
   EngineOptions options = engine;
   options.optimize = engine.optimize.value_or(input.empty() ? Objective::latency : Objective::throughput);
   Session session(job, options);
+  job.on_rank_zero([&] {
+    if (session.model().is_policy) fail("{}: is a robot's policy; run it with `shoal act`", engine.model);
+  });
   const bool has_succeeded =
       input.empty() ? answer_prompt(*this, job, session) : answer_input(*this, job, session);
   if (rank_stats) write_rank_stats(job, session, *rank_stats);

@@ -47,13 +47,14 @@ void check_quantized_states(const Checkpoint& checkpoint, const TensorTable& tab
 
 class Report {
  public:
-  explicit Report(const std::string& name)
-      : checkpoint_(name),
-        model_(describe_model({checkpoint_.config(), checkpoint_.folder()})),
+  explicit Report(const DescribedModel& described)
+      : checkpoint_(described.checkpoint),
+        model_(described.model.get()),
         inventory_(take_inventory(checkpoint_, table())) {
     check_quantized_states(checkpoint_, table(), inventory_);
     if (const auto& split = checkpoint_.split()) check_rank_files(split->division);
     for (size_t id = 0; id < table().size(); ++id) {
+      if (!companion_in(table()[id].name).empty()) continue;
       FormatTotals& totals = formats_[format_of(inventory_.storage[id])];
       ++totals.tensors;
       totals.parameters += element_count(table()[id].shape);
@@ -87,6 +88,7 @@ class Report {
                         {"missing", inventory_.missing},
                         {"unexpected", inventory_.unexpected},
                         {"misshapen", inventory_.misshapen}};
+    for (const auto& [name, folder] : model_->companions()) json["companions"][name] = folder.string();
     if (const auto& split = checkpoint_.split()) {
       json["pre_split"] = {
           {"tp", split->division.tp()}, {"pp", split->division.pp()}, {"present", rank_files_}};
@@ -111,6 +113,7 @@ class Report {
                                     counted(totals.tensors, "tensor")));
     }
     add_list(rows, "formats", formats);
+    for (const auto& [name, folder] : model_->companions()) rows.push_back({name, folder.string()});
     if (const auto& split = checkpoint_.split()) {
       rows.push_back(
           {"pre-split", fmt::format("--tp {} --pp {}", split->division.tp(), split->division.pp())});
@@ -125,9 +128,11 @@ class Report {
  private:
   const TensorTable& table() const { return model_->description().tensors; }
 
-  size_t tensor_count() const {
+  // Like the other totals, without a companion's.
+  int64_t tensor_count() const {
+    const auto is_own = [](const auto& entry) { return companion_in(entry.first).empty(); };
     const auto& split = checkpoint_.split();
-    return split ? split->storage.size() : checkpoint_.tensor_files().size();
+    return split ? std::ranges::count_if(split->storage, is_own) : std::ranges::count_if(checkpoint_.tensor_files(), is_own);
   }
 
   // A node may hold only some.
@@ -147,7 +152,7 @@ class Report {
 
   std::vector<std::string> shard_lines() const {
     if (!checkpoint_.shards().empty() && !checkpoint_.has_weight_files()) {
-      return {fmt::format("{} listed, none present: only names are checked", checkpoint_.shards().size())};
+      return {fmt::format("{} listed, none present: only the list is checked", checkpoint_.shards().size())};
     }
     std::vector<std::string> lines;
     for (const auto& [file, shard] : checkpoint_.shards()) {
@@ -167,8 +172,8 @@ class Report {
     }
   }
 
-  Checkpoint checkpoint_;
-  std::unique_ptr<Model> model_;
+  const Checkpoint& checkpoint_;
+  const Model* model_;
   Inventory inventory_;
   std::map<std::string, FormatTotals> formats_;
   int64_t parameters_ = 0;
@@ -179,7 +184,8 @@ class Report {
 
 int Inspect::run(Job& job) const {
   job.on_rank_zero([&] {
-    const Report report(model);
+    const DescribedModel described(engine);
+    const Report report(described);
     File::standard_output().write(json ? report.as_json() : report.as_text());
     report.require_sound();
   });

@@ -26,10 +26,9 @@ void catch_stop_signals() {
 
 }  // namespace
 
-PendingFolder::PendingFolder(Job& job, const Path& name, int64_t bytes)
+PendingFolder::PendingFolder(Job& job, const Path& name)
     : job_(job),
-      final_(fs::weakly_canonical(fs::absolute(name) / "").lexically_normal()),
-      total_bytes_(bytes) {
+      final_(fs::weakly_canonical(fs::absolute(name) / "").lexically_normal()) {
   if (!final_.has_filename()) final_ = final_.parent_path();
   if (fs::exists(final_) && !(fs::is_directory(final_) && fs::is_empty(final_))) {
     fail("{}: exists and is not an empty folder; choose another --output", name.string());
@@ -40,9 +39,12 @@ PendingFolder::PendingFolder(Job& job, const Path& name, int64_t bytes)
   if (std::error_code error; !fs::create_directories(path_, error)) {
     fail("{}: cannot create: {}", path_.string(), error ? error.message() : "it exists");
   }
+}
+
+void PendingFolder::expect_bytes(int64_t bytes) {
+  total_bytes_ = bytes;
   if (const auto room = static_cast<int64_t>(fs::space(path_).available); room < bytes) {
-    fs::remove(path_);
-    fail("{}: the weights need {}, but the disk has {} free", name.string(), format_bytes(bytes),
+    fail("{}: the weights need {}, but the disk has {} free", final_.string(), format_bytes(bytes),
          format_bytes(room));
   }
 }

@@ -1,5 +1,7 @@
 #include "cli/request_batch.h"
 
+#include "batch/runner.h"
+#include "cli/result_file.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/request_json.h"
@@ -7,43 +9,53 @@
 namespace shoal::cli {
 namespace {
 
-std::unique_ptr<RequestSource> open_source(const Generate& command) {
-  std::error_code absent;
-  if (command.output != "-" && std::filesystem::is_regular_file(command.output, absent) &&
-      std::filesystem::equivalent(command.input, command.output, absent)) {
-    fail("{}: is both --input and --output, and would be overwritten", command.output);
-  }
-  if (command.input == "-" || !std::filesystem::is_directory(command.input, absent)) {
-    std::unique_ptr<RequestSource> lines = RequestSource::of_lines(command.input, command.generation);
-    if (command.prompt) {
-      fail("{}: is no folder of pictures, which --prompt with --input needs", command.input);
-    }
-    return lines;
-  }
-  if (!command.prompt) {
-    fail("{}: is a folder; give --prompt TEXT to ask about each picture in it", command.input);
-  }
-  return RequestSource::of_pictures(
-      command.input, {.prompt = command.prompt, .images = command.images, .options = command.generation});
-}
+// It lives on rank 0.
+class RequestBatch final : public Batch {
+ public:
+  // Checks what an earlier run left.
+  RequestBatch(const LineCommand& command, const Session& session, LineWork work);
 
-}  // namespace
+  // If not, `run` needs no coordinator.
+  bool has_work() const { return !count_ || resumed_.done < *count_; }
+  // Returns whether all requests succeeded.
+  bool run(Job& job, Coordinator* coordinator);
 
-RequestBatch::RequestBatch(const Generate& command, const Session& session)
+  std::optional<BatchItem> next(std::chrono::milliseconds patience) override;
+  bool is_at_end() const override { return source_->is_at_end(); }
+  void save() override;
+
+ private:
+  Origin find_origin(const LineCommand& command, const Origin::Entries& settings) const;
+  void survey();
+  BatchItem item_of(int64_t index, RequestSource::Entry entry);
+
+  const Session& session_;
+  bool writes_to_file_;
+  std::unique_ptr<RequestSource> source_;
+  std::function<PreparedRequest(const Request&)> prepare_;
+  ResultFile output_;
+  std::optional<int64_t> count_;  // unknown for a pipe
+  Journal::Tally resumed_;
+  std::vector<bool> was_done_;  // the journal itself belongs to the finishing thread
+  int64_t next_index_ = 0;
+};
+
+RequestBatch::RequestBatch(const LineCommand& command, const Session& session, LineWork work)
     : session_(session),
       writes_to_file_(command.output != "-"),
-      source_(open_source(command)),
+      source_(std::move(work.source)),
+      prepare_(std::move(work.prepare)),
       output_(command.output, source_->is_repeatable()
-                                  ? std::function<Origin()>([&] { return find_origin(command); })
+                                  ? std::function<Origin()>([&] { return find_origin(command, work.settings); })
                                   : nullptr) {
   if (output_.journal() != nullptr && command.retry_failed) output_.journal()->retry_failed();
   if (source_->is_repeatable()) survey();
 }
 
-Origin RequestBatch::find_origin(const Generate& command) const {
+Origin RequestBatch::find_origin(const LineCommand& command, const Origin::Entries& settings) const {
   Origin origin = Origin::of(session_, command.generation);
   origin.digests["the input"] = source_->digest();
-  if (command.prompt) origin.settings["prompt"] = *command.prompt;
+  origin.settings.insert(settings.begin(), settings.end());
   return origin;
 }
 
@@ -96,7 +108,7 @@ BatchItem RequestBatch::item_of(int64_t index, RequestSource::Entry entry) {
     if (state->error) return requests;
     const Request request = std::move(state->request);
     state->pictures = digest_of_pictures(request.images);
-    requests.push_back(session_.frontend().prepare(request));
+    requests.push_back(prepare_(request));
     return requests;
   };
   const auto finish = [this, state, index](Outcome outcome) {
@@ -111,6 +123,27 @@ BatchItem RequestBatch::item_of(int64_t index, RequestSource::Entry entry) {
 
 void RequestBatch::save() {
   if (output_.journal() != nullptr) output_.journal()->sync();
+}
+
+}  // namespace
+
+bool answer_lines(const LineCommand& command, Job& job, Session& session, const std::function<LineWork()>& open_work) {
+  std::unique_ptr<RequestBatch> batch;
+  job.on_rank_zero([&] {
+    std::error_code absent;
+    if (command.output != "-" && std::filesystem::is_regular_file(command.output, absent) &&
+        std::filesystem::equivalent(command.input, command.output, absent)) {
+      fail("{}: is both --input and --output, and would be overwritten", command.output);
+    }
+    batch = std::make_unique<RequestBatch>(command, session, open_work());
+  });
+  bool has_succeeded = true;
+  if (job.all_gather(batch != nullptr && batch->has_work() ? 1 : 0).front() == 1) {
+    session.run([&](Coordinator& coordinator) { has_succeeded = batch->run(job, &coordinator); });
+  } else {
+    job.on_rank_zero([&] { has_succeeded = batch->run(job, nullptr); });
+  }
+  return has_succeeded;
 }
 
 }  // namespace shoal::cli

@@ -1,43 +1,23 @@
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <optional>
 
-#include "batch/runner.h"
+#include "batch/origin.h"
 #include "cli/commands.h"
 #include "cli/request_source.h"
-#include "cli/result_file.h"
 
 namespace shoal::cli {
 
-// `generate --input` on rank 0: those requests that have no result yet.
-class RequestBatch final : public Batch {
- public:
-  // Checks what an earlier run left.
-  RequestBatch(const Generate& command, const Session& session);
-
-  // If not, `run` needs no coordinator.
-  bool has_work() const { return !count_ || resumed_.done < *count_; }
-  // Returns whether all requests succeeded.
-  bool run(Job& job, Coordinator* coordinator);
-
-  std::optional<BatchItem> next(std::chrono::milliseconds patience) override;
-  bool is_at_end() const override { return source_->is_at_end(); }
-  void save() override;
-
- private:
-  Origin find_origin(const Generate& command) const;
-  void survey();
-  BatchItem item_of(int64_t index, RequestSource::Entry entry);
-
-  const Session& session_;
-  bool writes_to_file_;
-  std::unique_ptr<RequestSource> source_;
-  ResultFile output_;
-  std::optional<int64_t> count_;  // unknown for a pipe
-  Journal::Tally resumed_;
-  std::vector<bool> was_done_;  // the journal itself belongs to the finishing thread
-  int64_t next_index_ = 0;
+// What a command makes of its --input.
+struct LineWork {
+  std::unique_ptr<RequestSource> source;
+  std::function<PreparedRequest(const Request&)> prepare;
+  Origin::Entries settings;  // its own, that results depend on
 };
+
+// Collective. Runs those requests that have no result yet, and returns on rank 0 whether all succeeded. Only
+// rank 0 calls `open_work`.
+bool answer_lines(const LineCommand& command, Job& job, Session& session, const std::function<LineWork()>& open_work);
 
 }  // namespace shoal::cli

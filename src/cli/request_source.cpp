@@ -19,10 +19,10 @@ namespace fs = std::filesystem;
 
 class RequestLines final : public RequestSource {
  public:
-  RequestLines(const std::string& input, GenerationOptions defaults)
+  RequestLines(const std::string& input, LineFormat format)
       : path_(input),
         reader_(input == "-" ? File::standard_input() : File::open(input)),
-        defaults_(std::move(defaults)) {}
+        format_(std::move(format)) {}
 
   std::optional<Entry> next(std::chrono::milliseconds patience) override {
     const std::optional<LineReader::Line> line = reader_.next(patience);
@@ -35,10 +35,10 @@ class RequestLines final : public RequestSource {
       const JsonObject object = JsonObject::parse(line->text, entry.place);
       entry.id = read_request_id(object, entry.id);
       for (const std::string& key : object.keys()) {
-        if (is_request_key(key) || !reported_keys_.insert(key).second) continue;
+        if (format_.is_key(key) || !reported_keys_.insert(key).second) continue;
         log_warning("{}: ignoring the unknown key '{}'", entry.place, key);
       }
-      entry.request = read_request(object, defaults_, path_.parent_path());
+      entry.request = format_.read(object, path_.parent_path());
     } catch (const InputError& error) {
       entry.error = error.what();
     }
@@ -56,7 +56,7 @@ class RequestLines final : public RequestSource {
  private:
   Path path_;
   LineReader reader_;
-  GenerationOptions defaults_;
+  LineFormat format_;
   std::set<std::string> reported_keys_;
   int64_t count_ = 0;
 };
@@ -114,8 +114,8 @@ class PictureFolder final : public RequestSource {
 }  // namespace
 
 std::unique_ptr<RequestSource> RequestSource::of_lines(const std::string& input,
-                                                       const GenerationOptions& defaults) {
-  return std::make_unique<RequestLines>(input, defaults);
+                                                       LineFormat format) {
+  return std::make_unique<RequestLines>(input, std::move(format));
 }
 
 std::unique_ptr<RequestSource> RequestSource::of_pictures(const std::string& folder, const Request& request) {

@@ -1,15 +1,17 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "core/json.h"
 #include "shoal/request.h"
 
 namespace shoal::cli {
 
-// The requests of `generate --input`, in order.
+// The requests of an --input, in order.
 class RequestSource {
  public:
   struct Entry {
@@ -19,8 +21,14 @@ class RequestSource {
     std::optional<std::string> error;  // a bad line fails alone
   };
 
+  struct LineFormat {
+    // Image paths start from `folder`.
+    std::function<Request(const JsonObject& line, const Path& folder)> read;
+    bool (*is_key)(std::string_view) = nullptr;
+  };
+
   // JSON Lines from a path, or from standard input for -.
-  static std::unique_ptr<RequestSource> of_lines(const std::string& input, const GenerationOptions& defaults);
+  static std::unique_ptr<RequestSource> of_lines(const std::string& input, LineFormat format);
   // `request` for each picture in a folder and below, in order of their paths.
   static std::unique_ptr<RequestSource> of_pictures(const std::string& folder, const Request& request);
   virtual ~RequestSource() = default;

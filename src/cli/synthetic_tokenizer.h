@@ -5,9 +5,8 @@
 
 namespace shoal::cli {
 
-// Writes a tokenizer.json that fits the model, so that a random checkpoint takes prompts: one token per byte,
-// made-up words for the other ids, and <|endoftext|> last. Does nothing if the vocabulary is too small for
-// that.
-void write_synthetic_tokenizer(const Model& model, const Path& folder);
+// Gives a folder the tokenizer and chat template that it lacks, so that a checkpoint with random weights can
+// take text. Each byte is a token, and the other ids are made-up words. A tiny vocabulary gets none.
+void write_synthetic_text(const StandInText& text, const Path& folder);
 
 }  // namespace shoal::cli

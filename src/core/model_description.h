@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -15,6 +16,13 @@ struct Scratch {
   std::vector<Partition> widths;  // one per buffer
 };
 
+// What a layer keeps from step to step.
+struct LayerMemory {
+  Partition cached_heads;        // of keys, and again of values, for each token
+  std::vector<Partition> state;  // floats in each slot of recurrent state
+  std::vector<Partition> held;   // floats, whatever the load
+};
+
 // All that must be known of a model to place it, derived from its configuration alone.
 struct ModelDescription {
   std::string family;
@@ -25,13 +33,17 @@ struct ModelDescription {
   int64_t input_vocabulary_size = 0;  // ids that have an embedding
   int64_t max_positions = 0;
   Partition query_heads;
-  std::vector<Partition> cached_heads;  // per layer
+  std::vector<LayerMemory> layers;
+  bool is_policy = false;  // it gives a robot's actions, and no text
 
   std::vector<Scratch> layer_scratch;  // one entry at a time is alive, on every stage
   std::vector<Scratch> image_scratch;  // the same, on the first stage only
   int64_t held_image_values = 0;       // floats that the first stage keeps from step to step
 
-  int64_t layer_count() const { return std::ssize(cached_heads); }
+  int64_t layer_count() const { return std::ssize(layers); }
+  bool is_recurrent() const {
+    return std::ranges::any_of(layers, [](const LayerMemory& layer) { return !layer.state.empty(); });
+  }
 };
 
 }  // namespace shoal

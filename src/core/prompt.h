@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <vector>
 
+#include "core/range.h"
 #include "core/step.h"
 
 namespace shoal {
@@ -19,12 +21,24 @@ struct PromptImage {
 
   std::vector<int32_t> positions;  // of its slots in the prompt, ascending
   std::vector<int32_t> features;   // the encoder's output row for each slot
+  bool replaces_tokens = false;  // else its features are added to their embeddings
 };
 
 // A request as the model reads it.
 struct Prompt {
   std::vector<int32_t> token_ids;
   std::vector<PromptImage> images;  // in order of position
+  // Of as many tokens as need them. The others count on from the highest of the last.
+  std::vector<RotaryPosition> rotary_positions;
+  Range image_expert;  // the positions that take it
+
+  RotaryPosition rotary_position(int64_t position) const {
+    const int64_t beyond = position - std::ssize(rotary_positions);
+    if (beyond < 0) return rotary_positions[position];
+    const auto count = static_cast<int32_t>(
+        beyond + (rotary_positions.empty() ? 0 : std::ranges::max(rotary_positions.back()) + 1));
+    return {count, count, count};
+  }
 };
 
 }  // namespace shoal

@@ -26,6 +26,9 @@ struct Tensor {
   constexpr Tensor column_range(Range range) const {
     return {at(range.begin), rows, range.size(), stride, dtype};
   }
+  // The same values in rows of another length. It must be contiguous.
+  Tensor in_rows_of(int64_t length) const { return {data, rows * cols / length, length, length, dtype}; }
+
   constexpr void* address(int64_t row, int64_t column) const { return at((row * stride) + column); }
   // For float32 tensors.
   float* row(int64_t index) const { return static_cast<float*>(at(index * stride)); }

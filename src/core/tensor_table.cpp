@@ -63,6 +63,8 @@ bool Site::is_in(const Stage& stage) const {
       return stage.is_last;
     case input_and_output:
       return stage.is_first || stage.is_last;
+    case every_stage:
+      return true;
     case unused:
       break;
   }

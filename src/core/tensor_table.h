@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/matrix.h"
@@ -23,6 +24,9 @@ struct Partition {
   static Partition kv_heads(int64_t count, int64_t head_size, int64_t query_heads) {
     return {count * head_size, head_size, query_heads / count};
   }
+
+  // With the same units, each `factor` times as large.
+  Partition times(int64_t factor) const { return {size * factor, unit * factor, readers}; }
 };
 
 // A rank's place in its tensor-parallel group.
@@ -71,10 +75,11 @@ struct Division {
 
 // Where in the model something is used, which decides the stage that holds it.
 struct Site {
-  enum Kind : uint8_t { input, layer, output, input_and_output, unused };
+  enum Kind : uint8_t { input, layer, output, input_and_output, every_stage, unused };
 
   Kind kind = input;
   int64_t layer_index = 0;
+  bool is_occasional = false;  // a step of decoding does not read it
 
   static Site in_layer(int64_t index) { return {layer, index}; }
   bool is_in(const Stage& stage) const;
@@ -94,14 +99,21 @@ using TensorId = int32_t;
 int64_t element_count(const Shape& shape);
 std::string describe(const Shape& shape);
 
+// A tensor that lies in another checkpoint than the model's own is named "<companion>/<name>". Empty for others.
+inline std::string_view companion_in(std::string_view name) {
+  const size_t slash = name.find('/');
+  return name.substr(0, slash == std::string_view::npos ? 0 : slash);
+}
+
 struct TensorSpec {
   std::string name;
   Shape shape;
   TensorRole role = TensorRole::floats;
   Site site;
-  std::vector<Partition> row_parts;  // laid end to end along the first axis; a fused tensor has several
-  Partition columns;                 // all other axes
+  std::vector<Partition> row_parts;  // laid end to end; a fused tensor has several
+  Partition columns;                 // the axes that follow those of the rows
 
+  int64_t row_count() const { return element_count(shape) / columns.size; }
   bool is_matrix() const { return role == TensorRole::decoder_matrix || role == TensorRole::matrix; }
   bool is_held_as_floats() const { return role == TensorRole::norm_weight || role == TensorRole::floats; }
 };

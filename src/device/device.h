@@ -62,24 +62,31 @@ class Device {
                               Tensor output) = 0;
 
   virtual void zero(Tensor tensor) = 0;
-  virtual void add(Tensor addend, Tensor sum) = 0;
-  // sum[i] += scale * source[rows[i]], unless rows[i] is negative.
+  void add(Tensor addend, Tensor sum) { add_rows(addend, nullptr, 1, sum); }
+  // sum[i] += scale * source[rows[i]], unless rows[i] is negative. Without `rows`, it is source[i].
   virtual void add_rows(Tensor source, const int32_t* rows, float scale, Tensor sum) = 0;
   // `output` may be `input`.
   virtual void normalize(const Normalization& norm, Tensor input, Tensor output) = 0;
   // sum += addend, and then output = norm(sum). `output` may be `addend`.
   virtual void add_and_normalize(Tensor addend, Tensor sum, const Normalization& norm, Tensor output) = 0;
+  // The halves of an RMS norm whose rows are spread over ranks. `squares` has one column, and `norm.width` is
+  // that of a whole row.
+  virtual void sum_squares(Tensor values, Tensor squares) = 0;
+  virtual void normalize_by(const Normalization& norm, Tensor squares, Tensor values) = 0;
+  // Each row *= factors.
+  virtual void scale_columns(const float* factors, Tensor values) = 0;
   virtual void activate(Activation activation, Tensor values) = 0;
   // values *= activation(gate)
   virtual void gate(Activation activation, Tensor gate, Tensor values) = 0;
   // values = limit * tanh(values / limit)
   virtual void soft_cap(float limit, Tensor values) = 0;
 
-  // Row t becomes amplitude * (cos, then sin) of positions[t] * frequencies.
-  virtual void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions,
-                             Tensor angles) = 0;
-  // Rotates element i with element i + size / 2 in each query and key head, and puts keys and values in their
-  // slots. The queries change in place, and the keys may.
+  // Row t becomes amplitude * (cos, then sin) of the pairs' angles at positions[t].
+  virtual void rotary_angles(const RotaryTable& table, const RotaryPosition* positions, Tensor angles) = 0;
+  // In place, for heads as wide as the angles.
+  virtual void rotate(Tensor angles, Pairing pairing, Tensor heads) = 0;
+  // Rotates, by halves, as much of each query and key head as the angles are wide, and puts keys and values in
+  // their slots. The queries change in place, and the keys may.
   virtual void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                                 const int32_t* slots, const KvCache& cache) = 0;
   // Causal attention. A token sees `window` positions, its own included; 0 means all.
@@ -88,6 +95,13 @@ class Device {
   // Unmasked attention within each of `groups` equal runs of query rows and of key rows.
   virtual void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
                       Tensor output) = 0;
+
+  // In these two, each sequence carries on from its row of `states` and updates that. One whose context is all
+  // in this step starts from zeros. A convolution's state is its last taps - 1 inputs.
+  virtual void convolve(const Convolution& convolution, const PagedBatch& batch, Tensor states, Tensor input,
+                        Tensor output) = 0;
+  virtual void delta_rule(const DeltaHeads& heads, const PagedBatch& batch, Tensor states,
+                          const DeltaInputs& inputs, Tensor output) = 0;
 
   // For each row of a vocabulary share that starts at `first_token`: its summary, and its `candidate_count`
   // best tokens in order, padded with kNoToken.

@@ -22,7 +22,17 @@ struct Normalization {
   const float* bias = nullptr;  // optional
 };
 
-enum class Activation : uint8_t { silu, gelu_tanh, quick_gelu };
+enum class Activation : uint8_t { silu, gelu, gelu_tanh, quick_gelu, sigmoid };
+
+// For each pair of values that turns together.
+struct RotaryTable {
+  const float* frequencies = nullptr;  // radians per position
+  const int32_t* axes = nullptr;       // which part of a RotaryPosition it follows
+  float amplitude = 1;
+};
+
+// Which of n values pair up: i with i + n / 2, or 2i with 2i + 1.
+enum class Pairing : uint8_t { halves, neighbours };
 
 // A rank's attention heads.
 struct Heads {
@@ -66,6 +76,39 @@ struct PagedBatch {
   const StepSequence* sequences = nullptr;
   int64_t sequence_count = 0;
   const int32_t* pages = nullptr;
+};
+
+// Each channel over its own last `taps` tokens, and then SiLU.
+struct Convolution {
+  int64_t taps = 0;
+  const float* weights = nullptr;  // [tap][channel], the oldest token's first
+};
+
+inline constexpr int64_t kMaxConvolutionTaps = 32;
+inline constexpr int64_t kMaxDeltaHeadSize = 256;
+// Under the root, when the delta rule scales a query or key to length one.
+inline constexpr float kDeltaEpsilon = 1e-6F;
+
+// A rank's heads of the gated delta rule. Each value head has a state S of [key_size][value_size], and each
+// token does S *= decay; S += k (beta (v - S'k))'; output = S'q / sqrt(key_size).
+struct DeltaHeads {
+  int64_t key_count = 0;
+  int64_t group = 1;  // value heads per key head
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+  // For each value head: decay = exp(-exp(log_rate) * softplus(logit + bias)).
+  const float* log_rates = nullptr;
+  const float* decay_biases = nullptr;
+
+  constexpr int64_t value_count() const { return key_count * group; }
+};
+
+struct DeltaInputs {
+  Tensor queries;  // these two are not yet of length one
+  Tensor keys;
+  Tensor values;
+  Tensor beta_logits;  // these two have a column for each value head
+  Tensor decay_logits;
 };
 
 // Pads a list of candidates, with a logit of -infinity.

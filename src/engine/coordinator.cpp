@@ -42,7 +42,7 @@ int64_t Coordinator::submit(PreparedRequest request, Callbacks callbacks) {
   Replica& replica = choose_replica(request.context);
   replica.last_context = request.context;
   replica.scheduler.add(ticket, std::move(request.sequence));
-  active_.emplace(ticket, Active{&replica.scheduler, std::move(request.reply), std::move(callbacks)});
+  active_.emplace(ticket, Active{&replica.scheduler, std::move(request.responder), std::move(callbacks)});
   return ticket;
 }
 
@@ -73,14 +73,14 @@ void Coordinator::finish() {
 void Coordinator::accept(const Sample& sample) {
   const auto active = active_.find(sample.sequence);
   if (active == active_.end()) return;  // cancelled
-  auto& [scheduler, reply, callbacks] = active->second;
-  const std::string text = reply.add(sample);
+  auto& [scheduler, responder, callbacks] = active->second;
+  const std::string text = responder->add(sample);
   if (sample.is_drawn && callbacks.on_token) callbacks.on_token(text);
-  if (!reply.is_complete()) {
-    if (sample.is_drawn) scheduler->extend(sample.sequence, sample.token.id);
+  if (!responder->is_complete()) {
+    responder->steer(sample, *scheduler);
     return;
   }
-  Result result = reply.take_result();
+  Result result = responder->take_result();
   if (!result.error) result.cached_tokens = scheduler->cached_tokens(sample.sequence);
   const auto on_result = std::move(callbacks.on_result);
   cancel(sample.sequence);

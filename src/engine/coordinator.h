@@ -46,7 +46,7 @@ class Coordinator {
   };
   struct Active {
     Scheduler* scheduler;
-    Reply reply;
+    std::unique_ptr<Responder> responder;
     Callbacks callbacks;
   };
 

@@ -6,6 +6,7 @@
 
 #include "core/digest.h"
 #include "core/error.h"
+#include "engine/reply.h"
 #include "text/utf8.h"
 
 namespace shoal {
@@ -14,11 +15,6 @@ namespace {
 constexpr int64_t kDefaultMaxTokens = 512;
 // Below this, dividing by the temperature could overflow, and sampling is as good as greedy.
 constexpr double kLeastTemperature = 1e-5;
-
-std::unique_ptr<const Tokenizer> load_tokenizer_if_present(const Path& folder) {
-  const Path file = folder / "tokenizer.json";
-  return path_exists(file) ? std::make_unique<const Tokenizer>(Tokenizer::load(file)) : nullptr;
-}
 
 template <typename T>
 void require_within(std::string_view name, std::optional<T> value, double least, double most,
@@ -33,11 +29,6 @@ void require_within(std::string_view name, std::optional<T> value, double least,
 bool has_space_between(std::string_view before, std::string_view after) {
   return before.empty() || after.empty() || is_white_space(last_character(before).code_point) ||
          is_white_space(first_character(after).code_point);
-}
-
-uint64_t fresh_seed() {
-  std::random_device entropy;
-  return (uint64_t{entropy()} << 32) | entropy();
 }
 
 }  // namespace
@@ -68,19 +59,24 @@ void validate(const Request& request) {
   if (request.prompt) require_valid_utf8(*request.prompt, "the prompt");
 }
 
-Frontend::Frontend(const Model& model, const Checkpoint& checkpoint, const Path& tokenizer_folder,
-                   int64_t max_model_len)
-    : model_(model.description()),
+Frontend::Frontend(const DescribedModel& described, int64_t max_model_len)
+    : model_(described.model->description()),
       max_model_len_(max_model_len),
-      tokenizer_(load_tokenizer_if_present(tokenizer_folder)),
-      text_{tokenizer_folder, tokenizer_.get()},
-      format_(model.prompt_format(text_)),
+      tokenizer_(Tokenizer::load_from(described.tokenizer_folder, described.model->tokenizer_options())),
+      text_{described.tokenizer_folder, tokenizer_ ? &*tokenizer_ : nullptr, described.model->tokenizer_options().usual_source},
+      format_(described.model->prompt_format(text_)),
       stop_ids_(format_->stop_ids()) {
-  read_defaults(checkpoint);
+  read_defaults(described.checkpoint);
+}
+
+uint64_t Frontend::seed_for(const GenerationOptions& options) {
+  if (options.seed) return static_cast<uint64_t>(*options.seed);
+  std::random_device entropy;
+  return (uint64_t{entropy()} << 32) | entropy();
 }
 
 void Frontend::read_defaults(const Checkpoint& checkpoint) {
-  const JsonObject generation = JsonObject::load_if_present(checkpoint.folder() / "generation_config.json");
+  const JsonObject generation = JsonObject::load_if_present(checkpoint.config_folder() / "generation_config.json");
   samples_by_default_ = generation.get("do_sample", false);
   defaults_ = {.max_tokens = generation.optional<int64_t>("max_new_tokens"),
                .temperature = generation.optional<double>("temperature"),
@@ -88,7 +84,8 @@ void Frontend::read_defaults(const Checkpoint& checkpoint) {
                .top_k = generation.optional<int64_t>("top_k"),
                .repetition_penalty = generation.optional<double>("repetition_penalty")};
   blaming(generation.origin(), [&] { validate(defaults_); });
-  const JsonObject& stops = generation.has("eos_token_id") ? generation : checkpoint.config();
+  const JsonObject config = checkpoint.config().has("eos_token_id") ? checkpoint.config() : checkpoint.config().object("text_config");
+  const JsonObject& stops = generation.has("eos_token_id") ? generation : config;
   for (const int64_t id : stops.list<int64_t>("eos_token_id")) stop_ids_.push_back(static_cast<int32_t>(id));
 }
 
@@ -102,7 +99,7 @@ Sampling Frontend::sampling_for(const GenerationOptions& options) const {
           .top_k = top_k < 0 || top_k >= model_.vocabulary_size ? 0 : static_cast<int32_t>(top_k),
           .repetition_penalty = static_cast<float>(
               options.repetition_penalty.value_or(defaults_.repetition_penalty.value_or(1))),
-          .seed = options.seed ? static_cast<uint64_t>(*options.seed) : fresh_seed(),
+          .seed = seed_for(options),
           .top_logprobs = static_cast<int32_t>(std::min(options.top_logprobs, model_.vocabulary_size))};
 }
 
@@ -110,9 +107,10 @@ void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool dr
   const std::vector<int32_t>& ids = prompt.token_ids;
   if (!draws && scored_tokens == 0) fail("there is no token to score");
   if (std::ssize(ids) + (draws ? 1 : 0) > max_model_len_) {
+    const std::string_view flag = prompt.images.empty() ? "" : format_->image_limit_flag();
     fail("the prompt is too long: its {} tokens{} {} a context of {}; shorten it{}{}", ids.size(),
          prompt.images.empty() ? "" : ", images included,", draws ? "leave no room for a reply in" : "exceed",
-         max_model_len_, prompt.images.empty() ? "" : ", or lower --max-crops",
+         max_model_len_, flag.empty() ? "" : fmt::format(", or lower {}", flag),
          max_model_len_ < model_.max_positions ? ", or raise --max-model-len" : "");
   }
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
@@ -139,8 +137,8 @@ PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options
   const Tokenizer* tokenizer = options.stop.empty() ? text_.loaded : &text_.tokenizer();
   const int64_t wanted = options.max_tokens.value_or(defaults_.max_tokens.value_or(kDefaultMaxTokens));
   const int64_t max_tokens = draws ? std::min(wanted, max_model_len_ - std::ssize(prompt.token_ids)) : 0;
-  Reply reply(prompt, options,
-              {max_tokens, scored_tokens, options.ignore_eos ? std::vector<int32_t>() : stop_ids_}, tokenizer,
+  auto reply = std::make_unique<Reply>(prompt, options,
+              Reply::Ending{max_tokens, scored_tokens, options.ignore_eos ? std::vector<int32_t>() : stop_ids_}, tokenizer,
               *format_);
   const uint64_t context = prompt.images.empty() ? 0 : prompt.images.front().content;
   return {{std::move(prompt), sampling_for(options), max_tokens, scored_tokens}, std::move(reply), context};

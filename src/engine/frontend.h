@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "engine/reply.h"
+#include "engine/responder.h"
 #include "engine/scheduler.h"
 #include "models/model.h"
 #include "shoal/request.h"
@@ -15,7 +15,7 @@ namespace shoal {
 
 struct PreparedRequest {
   SequenceRequest sequence;
-  Reply reply;
+  std::unique_ptr<Responder> responder;
   uint64_t context = 0;  // equal for requests that begin with the same picture or scored context; else 0
 };
 
@@ -27,8 +27,11 @@ void validate(const Request& request);
 // it prepares.
 class Frontend {
  public:
-  Frontend(const Model& model, const Checkpoint& checkpoint, const Path& tokenizer_folder,
-           int64_t max_model_len);
+  Frontend(const DescribedModel& described, int64_t max_model_len);
+
+  const TextFiles& text() const { return text_; }
+  // The given one, or else a fresh one.
+  static uint64_t seed_for(const GenerationOptions& options);
 
   // Throws an InputError for a request that cannot run.
   PreparedRequest prepare(const Request& request) const;
@@ -48,7 +51,7 @@ class Frontend {
 
   const ModelDescription& model_;
   int64_t max_model_len_;
-  std::unique_ptr<const Tokenizer> tokenizer_;
+  std::optional<Tokenizer> tokenizer_;
   TextFiles text_;
   std::unique_ptr<const PromptFormat> format_;
   GenerationOptions defaults_;

@@ -6,8 +6,7 @@
 namespace shoal {
 
 OpenedModel::OpenedModel(const EngineOptions& options)
-    : checkpoint(options.model),
-      model(describe_model({checkpoint.config(), checkpoint.folder(), options.max_crops})) {
+    : DescribedModel(options) {
   Inventory inventory = take_inventory(checkpoint, model->description().tensors, options.quantize);
   require_complete(checkpoint, inventory);
   storage = std::move(inventory.storage);

@@ -11,14 +11,12 @@
 namespace shoal {
 
 // A checkpoint that agrees with its configuration, as far as its headers or names show. No weight is read.
-struct OpenedModel {
+struct OpenedModel : DescribedModel {
   explicit OpenedModel(const EngineOptions& options);
 
   Plan place_on(const Cluster& cluster, const EngineOptions& options) const;
   RankShare share_of(const RankPlan& rank) const;
 
-  Checkpoint checkpoint;
-  std::unique_ptr<const Model> model;
   std::vector<Storage> storage;
 };
 

@@ -69,7 +69,7 @@ int64_t PagePool::cost_of(const Match& match, int64_t positions) const {
   return ceil_div(positions, kPageTokens) - std::ranges::count_if(match.table.pages, is_held);
 }
 
-PageTable PagePool::claim(const Match& match, int64_t positions, std::vector<PageCopy>& copies) {
+PageTable PagePool::claim(const Match& match, int64_t positions, std::vector<CacheCopy>& copies) {
   PageTable table = match.table;
   for (const int32_t page : table.pages) hold(page);
   while (std::ssize(table.pages) * kPageTokens < positions) grow(table);

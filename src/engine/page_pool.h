@@ -45,7 +45,7 @@ class PagePool {
   // How many free pages `claim` would take.
   int64_t cost_of(const Match& match, int64_t positions) const;
   // A table with room for `positions`, which starts with the match once `copies` are made.
-  PageTable claim(const Match& match, int64_t positions, std::vector<PageCopy>& copies);
+  PageTable claim(const Match& match, int64_t positions, std::vector<CacheCopy>& copies);
   void grow(PageTable& table);
   void release(PageTable& table);
 

@@ -4,12 +4,14 @@
 
 #include <algorithm>
 
+#include "text/otsl.h"
+
 namespace shoal {
 
 Reply::Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending,
              const Tokenizer* tokenizer, const PromptFormat& format)
-    : ending_(std::move(ending)), stop_strings_(options.stop), format_(&format) {
-  if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer);
+    : ending_(std::move(ending)), stop_strings_(options.stop), table_format_(options.table_format), format_(&format) {
+  if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer, options.skip_special_tokens);
   if (options.stop_repeats) loop_detector_.emplace(*options.stop_repeats);
   if (!prompt.images.empty()) {
     pointed_image_ = {.width = prompt.images.front().width, .height = prompt.images.front().height};
@@ -55,7 +57,11 @@ std::string Reply::add_drawn(const Sample& sample) {
     result_.finish_reason = is_stop_id || stop_strings_.stopped() ? FinishReason::stop : cut;
     if (pointed_image_) result_.points = format_->find_points(result_.text, *pointed_image_);
   }
-  return text;
+  if (table_format_ == TableFormat::otsl) return text;
+  // A table's shape shows only at its end.
+  if (!is_complete_) return {};
+  result_.text = (table_format_ == TableFormat::html ? otsl_to_html : otsl_to_markdown)(result_.text).value_or(result_.text);
+  return result_.text;
 }
 
 }  // namespace shoal

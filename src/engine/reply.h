@@ -7,15 +7,16 @@
 
 #include "core/prompt.h"
 #include "engine/loop_detector.h"
-#include "models/model.h"
+#include "engine/responder.h"
+#include "models/prompt_format.h"
 #include "shoal/request.h"
 #include "text/detokenizer.h"
 #include "text/stop_strings.h"
 
 namespace shoal {
 
-// Builds one request's result from its samples, and knows when it is complete.
-class Reply {
+// An answer in text.
+class Reply final : public Responder {
  public:
   struct Ending {
     int64_t max_tokens = 0;  // if 0, it ends with the scores
@@ -27,10 +28,9 @@ class Reply {
   Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending, const Tokenizer* tokenizer,
         const PromptFormat& format);
 
-  // Returns the text that can now be shown, which is always valid UTF-8.
-  std::string add(const Sample& sample);
-  bool is_complete() const { return is_complete_; }
-  Result take_result() { return std::move(result_); }
+  std::string add(const Sample& sample) override;
+  bool is_complete() const override { return is_complete_; }
+  Result take_result() override { return std::move(result_); }
 
  private:
   std::string add_drawn(const Sample& sample);
@@ -39,6 +39,7 @@ class Reply {
   std::optional<Detokenizer> detokenizer_;
   StopStrings stop_strings_;
   std::optional<LoopDetector> loop_detector_;
+  TableFormat table_format_;
   const PromptFormat* format_;
   std::optional<PromptImage> pointed_image_;  // only its size
   Result result_;

@@ -15,7 +15,7 @@ namespace {
 constexpr auto kKnownKeys = std::to_array<std::string_view>(
     {"id", "prompt", "messages", "input_ids", "images", "raw", "max_tokens", "temperature", "top_p", "top_k",
      "seed", "repetition_penalty", "stop", "stop_repeats", "ignore_eos", "top_logprobs", "prompt_logprobs",
-     "return_prompt_ids"});
+     "return_prompt_ids", "skip_special_tokens", "enable_thinking", "template_version", "table_format"});
 
 GenerationOptions read_options(const JsonObject& line, GenerationOptions options) {
   const auto override = [&]<typename T>(std::string_view key, std::optional<T>& value) {
@@ -28,6 +28,13 @@ GenerationOptions read_options(const JsonObject& line, GenerationOptions options
   override("repetition_penalty", options.repetition_penalty);
   override("seed", options.seed);
   override("stop_repeats", options.stop_repeats);
+  override("enable_thinking", options.enable_thinking);
+  override("template_version", options.template_version);
+  if (const auto name = line.optional<std::string>("table_format")) {
+    if (!table_formats_by_name().contains(*name)) line.reject("table_format", "must be otsl, html or markdown");
+    options.table_format = table_formats_by_name().at(*name);
+  }
+  options.skip_special_tokens = line.get("skip_special_tokens", options.skip_special_tokens);
   if (line.has("stop")) options.stop = line.list<std::string>("stop");
   options.ignore_eos = line.get("ignore_eos", options.ignore_eos);
   options.raw = line.get("raw", options.raw);
@@ -42,14 +49,15 @@ Message read_message(const JsonObject& object, std::vector<std::string>& images)
   Message message = {.role = object.required<std::string>("role")};
   if (object.has("tool_calls")) object.reject("tool_calls", "is not supported");
   if (object.is_text("content") || !object.has("content")) {
-    message.content = object.required<std::string>("content");
+    message.parts = {{object.required<std::string>("content")}};
     return message;
   }
   for (const JsonObject& part : object.list<JsonObject>("content")) {
     const auto type = part.required<std::string>("type");
     if (type == "text") {
-      message.content += (message.content.empty() ? "" : "\n") + part.required<std::string>("text");
+      message.parts.push_back({part.required<std::string>("text")});
     } else if (type == "image_url") {
+      message.parts.push_back({.is_image = true});
       images.push_back(part.is_text("image_url")
                            ? part.required<std::string>("image_url")
                            : part.required<JsonObject>("image_url").required<std::string>("url"));
@@ -60,7 +68,34 @@ Message read_message(const JsonObject& object, std::vector<std::string>& images)
   return message;
 }
 
+OrderedJson rows_to_json(const std::vector<std::vector<float>>& rows) {
+  OrderedJson json = OrderedJson::array();
+  for (const std::vector<float>& row : rows) {
+    OrderedJson& numbers = json.emplace_back();
+    for (const float value : row) numbers.push_back(shortest(value));
+  }
+  return json;
+}
+
+// With the keys of CogWAM's own server.
+void add_action(const ActionChunk& action, const std::string& planner_text, OrderedJson& line) {
+  const auto or_null = [](const std::optional<std::string>& text) { return text ? OrderedJson(*text) : nullptr; };
+  const bool is_update = action.semantic_current_subtask.has_value();
+  line["actions"] = rows_to_json(action.actions);
+  line["normalized_actions"] = rows_to_json(action.normalized_actions);
+  line["semantic_decision"] = is_update ? "UPDATE" : "KEEP";
+  line["semantic_memory_add"] = or_null(action.semantic_memory_add);
+  line["semantic_current_subtask"] = or_null(action.semantic_current_subtask);
+  line["planner_text"] = planner_text;
+  line["planner_text_refreshed"] = is_update;
+}
+
 }  // namespace
+
+const std::map<std::string, TableFormat>& table_formats_by_name() {
+  static const std::map<std::string, TableFormat> formats = {{"otsl", TableFormat::otsl}, {"html", TableFormat::html}, {"markdown", TableFormat::markdown}};
+  return formats;
+}
 
 Request read_request(const JsonObject& line, const GenerationOptions& defaults, const Path& folder) {
   Request request = {.prompt = line.optional<std::string>("prompt"),
@@ -104,7 +139,11 @@ OrderedJson result_to_json(const std::string& id, const Result& result) {
     line["error"] = *result.error;
     return line;
   }
-  line["text"] = result.text;
+  if (result.action) {
+    add_action(*result.action, result.text, line);
+  } else {
+    line["text"] = result.text;
+  }
   line["token_ids"] = result.token_ids;
   line["finish_reason"] = name_of(result.finish_reason);
   line["usage"] = {{"prompt_tokens", result.prompt_tokens},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,7 @@ std::string write_result(const std::string& id, const Result& result);
 OrderedJson result_to_json(const std::string& id, const Result& result);
 
 std::string_view name_of(FinishReason reason);
+const std::map<std::string, TableFormat>& table_formats_by_name();
 // The double that prints as the float does, rather than with nine more digits.
 double shortest(float value);
 

@@ -21,16 +21,29 @@ std::vector<Symbol> symbols_of(const Prompt& prompt) {
   return symbols;
 }
 
-void add_samples(int64_t id, const SequenceRequest& request, Range positions, int64_t row_shift, Step& step) {
+void add_tokens(const Prompt& prompt, const PageTable& table, Range positions, Step& step) {
+  for (int64_t position = positions.begin; position < positions.end; ++position) {
+    step.token_ids.push_back(prompt.token_ids[position]);
+    step.positions.push_back(static_cast<int32_t>(position));
+    step.rotary_positions.push_back(prompt.rotary_position(position));
+    step.uses_image_expert.push_back(prompt.image_expert.contains(position) ? 1 : 0);
+    const int64_t page = table.pages[position / kPageTokens];
+    step.cache_slots.push_back(static_cast<int32_t>((page * kPageTokens) + (position % kPageTokens)));
+  }
+}
+
+void add_samples(int64_t id, const SequenceRequest& request, bool wants_hidden, Range positions, int64_t row_shift, Step& step) {
   const std::vector<int32_t>& tokens = request.prompt.token_ids;
   for (int64_t position = positions.begin; position < positions.end; ++position) {
     SampleRequest& sample = step.samples.emplace_back(
-        SampleRequest{.sequence = id, .row = static_cast<int32_t>(position + row_shift)});
+        SampleRequest{.sequence = id, .row = static_cast<int32_t>(position + row_shift), .wants_hidden = wants_hidden});
+    if (wants_hidden) continue;
     if (position + 1 < std::ssize(tokens)) {
       sample.known_token = tokens[position + 1];
       continue;
     }
     sample.sampling = request.sampling;
+    sample.choices = request.first_choices;
     if (request.sampling.repetition_penalty != 1) sample.seen_tokens = tokens;
   }
 }
@@ -38,7 +51,7 @@ void add_samples(int64_t id, const SequenceRequest& request, Range positions, in
 }  // namespace
 
 Scheduler::Scheduler(const Limits& limits, int64_t max_idle_pages)
-    : limits_(limits), pool_(limits.kv_pages, max_idle_pages), reuses_images_(max_idle_pages > 0) {}
+    : limits_(limits), pool_(limits.kv_pages, max_idle_pages), states_(limits.state_slots, max_idle_pages > 0), reuses_prefixes_(max_idle_pages > 0) {}
 
 int64_t Scheduler::prompt_backlog() const {
   int64_t tokens = 0;
@@ -57,19 +70,28 @@ void Scheduler::add(int64_t id, SequenceRequest request) {
              length + request.max_tokens <= limits_.max_model_len,
          "a request that asks for something and fits the context");
   Sequence sequence = {.symbols = symbols_of(request.prompt),
-                       .next_sampled = length - 1 - request.scored_tokens};
+                       .next_sampled = length - 1 - request.scored_tokens,
+ .prompt_length = length};
   if (request.max_tokens == 0) sequence.symbols.pop_back();
   sequence.request = std::move(request);
-  sequence.scheduled = find_prefix(sequence).length;
+  sequence.scheduled = cut_to_snapshot(sequence, find_pages(sequence)).length;
   sequences_.emplace(id, std::move(sequence));
 }
 
 std::optional<Step> Scheduler::next_step() {
   Step step;
+  if (!actions_.empty()) {
+    step.action = std::move(actions_.front());
+    actions_.pop_front();
+    return step;
+  }
   schedule_replies(step);
-  schedule_prompts(step);
+  const std::vector<Sequence*> paused = schedule_prompts(step);
   pool_.end_step();
   if (step.token_ids.empty()) return std::nullopt;
+  step.state_copies = states_.take_copies();
+  // Copies come first in a step, so the next one makes these.
+  for (Sequence* sequence : paused) save_state(*sequence);
   return step;
 }
 
@@ -78,62 +100,109 @@ void Scheduler::schedule_replies(Step& step) {
   const int64_t max_replies = std::min(ceil_div(running_, limits_.stage_count), limits_.max_step_tokens);
   for (auto& [id, sequence] : sequences_) {
     if (std::ssize(step.sequences) == max_replies) break;
-    if (sequence.is_replying && sequence.unscheduled() > 0 && make_room_for_token(sequence)) {
+    if (sequence.is_replying && sequence.unscheduled() > 0 && grow_to(sequence.scheduled + 1, sequence)) {
       schedule(id, sequence, 1, step);
     }
   }
 }
 
-// Prompts follow strictly in order. At most one is thus ever half done, and one held image is enough.
-void Scheduler::schedule_prompts(Step& step) {
+// Prompts follow strictly in order. At most one is thus ever in the middle of a picture, and one held image is
+// enough. Returns those that have reached a pause.
+std::vector<Scheduler::Sequence*> Scheduler::schedule_prompts(Step& step) {
   // A pipeline waits for its longest step, so prompts are spread too, but not into steps that run poorly.
   const int64_t even_share =
       std::max(ceil_div(prompt_backlog(), limits_.stage_count), ceil_div(limits_.max_step_tokens, 4));
   const int64_t end =
       std::min(std::ssize(step.token_ids) + (limits_.stage_count > 1 ? even_share : limits_.max_step_tokens),
                limits_.max_step_tokens);
+  std::vector<Sequence*> paused;
   for (auto& [id, sequence] : sequences_) {
     if (sequence.is_replying) continue;
     const int64_t room = end - std::ssize(step.token_ids);
     if (room == 0 || (!sequence.is_running() && !try_to_start(sequence, step))) break;
-    schedule(id, sequence, std::min(sequence.unscheduled(), room), step);
+    const std::optional<int64_t> pause = next_pause(sequence);
+    schedule(id, sequence, std::min(pause.value_or(std::ssize(sequence.symbols)) - sequence.scheduled, room), step);
+    if (sequence.scheduled == pause) paused.push_back(&sequence);
+    if (!sequence.is_replying) break;
   }
+  return paused;
 }
 
-// A position that is sampled has to run, cached or not.
-PagePool::Match Scheduler::find_prefix(const Sequence& sequence) const {
-  return pool_.find(std::span(sequence.symbols).first(sequence.next_sampled));
+// A position that is sampled has to run, cached or not. So does the end of a prompt whose state is kept.
+PagePool::Match Scheduler::find_pages(const Sequence& sequence) const {
+  const int64_t most = sequence.request.may_revise ? sequence.prompt_length - 1 : sequence.next_sampled;
+  return pool_.find(sequence.prefix(most));
+}
+
+PagePool::Match Scheduler::cut_to_snapshot(const Sequence& sequence, PagePool::Match match) const {
+  while (limits_.state_slots > 0) {
+    const int64_t length = states_.longest_snapshot(sequence.prefix(match.length));
+    if (length == match.length) break;
+    match = pool_.find(sequence.prefix(length));
+  }
+  return match;
+}
+
+// Where a chunk must end so that the recurrent state can be saved: at a prompt that may be returned to, at a
+// branch, and after the last picture, which other questions may follow.
+std::optional<int64_t> Scheduler::next_pause(const Sequence& sequence) const {
+  if (limits_.state_slots == 0 || sequence.is_revised) return std::nullopt;
+  std::vector<int64_t> pauses = {sequence.branch};
+  const std::vector<PromptImage>& images = sequence.request.prompt.images;
+  if (sequence.request.may_revise) {
+    pauses.push_back(sequence.prompt_length);
+  } else if (reuses_prefixes_ && !images.empty()) {
+    pauses.push_back(images.back().positions.back() + 1);
+  }
+  std::erase_if(pauses, [&](int64_t pause) { return pause <= sequence.scheduled || pause > std::ssize(sequence.symbols); });
+  return pauses.empty() ? std::nullopt : std::optional(std::ranges::min(pauses));
+}
+
+void Scheduler::save_state(Sequence& sequence) {
+  if (sequence.request.may_revise && sequence.scheduled == sequence.prompt_length) {
+    sequence.prompt_state = states_.duplicate(sequence.state);
+  } else if (states_.free_slots() > 0) {
+    states_.release(states_.duplicate(sequence.state), sequence.prefix(sequence.scheduled), sequence.scheduled == sequence.branch);
+  }
 }
 
 bool Scheduler::try_to_start(Sequence& sequence, Step& step) {
   // One that was preempted may still wait for a sample.
   const int64_t length = std::ssize(sequence.symbols);
   if (running_ == limits_.max_sequences || sequence.next_sampled == length) return false;
-  const PagePool::Match match = find_prefix(sequence);
+  const PagePool::Match in_pages = find_pages(sequence);
+  const PagePool::Match match = cut_to_snapshot(sequence, in_pages);
   // Each of the others keeps a page to grow into, or this one would be preempted at once.
   if (pool_.cost_of(match, length) + running_ > pool_.free_pages()) return false;
   sequence.table = pool_.claim(match, length, step.copies);
   sequence.scheduled = match.length;
   sequence.first_match = sequence.first_match.value_or(match.length);
   ++running_;
+  if (limits_.state_slots > 0) sequence.state = states_.claim(sequence.prefix(match.length));
+  // A pause costs a step, which a few tokens do not repay.
+  sequence.branch = in_pages.length >= match.length + kPageTokens ? in_pages.length : 0;
   return true;
 }
 
-bool Scheduler::make_room_for_token(Sequence& sequence) {
-  if (sequence.scheduled < std::ssize(sequence.table.pages) * kPageTokens) return true;
-  for (auto youngest = sequences_.rbegin(); pool_.free_pages() == 0; ++youngest) {
-    if (&youngest->second == &sequence) return false;
-    if (!youngest->second.is_running()) continue;
-    stop(youngest->second);
-    ++preemptions_;
+// At the cost of younger sequences. Returns whether theirs were enough.
+bool Scheduler::grow_to(int64_t positions, Sequence& sequence) {
+  while (std::ssize(sequence.table.pages) * kPageTokens < positions) {
+    for (auto youngest = sequences_.rbegin(); pool_.free_pages() == 0; ++youngest) {
+      if (&youngest->second == &sequence) return false;
+      if (!youngest->second.is_running()) continue;
+      stop(youngest->second);
+      ++preemptions_;
+    }
+    pool_.grow(sequence.table);
   }
-  pool_.grow(sequence.table);
   return true;
 }
 
 void Scheduler::stop(Sequence& sequence) {
-  pool_.publish(sequence.table, std::span(sequence.symbols).first(sequence.scheduled));
+  pool_.publish(sequence.table, sequence.prefix(sequence.settled()));
   pool_.release(sequence.table);
+  if (const auto slot = std::exchange(sequence.prompt_state, std::nullopt)) states_.release(*slot);
+  if (limits_.state_slots > 0) states_.release(sequence.state, sequence.prefix(sequence.request.may_revise ? 0 : sequence.scheduled));
   sequence.scheduled = 0;
   sequence.is_replying = false;
   --running_;
@@ -146,21 +215,18 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
   step.sequences.push_back({.first_row = static_cast<int32_t>(first_row),
                             .token_count = static_cast<int32_t>(count),
                             .context_length = static_cast<int32_t>(positions.end),
-                            .first_page = static_cast<int32_t>(step.pages.size())});
+                            .first_page = static_cast<int32_t>(step.pages.size()),
+ .state = sequence.state});
   step.pages.insert(step.pages.end(), pages.begin(), pages.begin() + ceil_div(positions.end, kPageTokens));
-  for (int64_t position = positions.begin; position < positions.end; ++position) {
-    step.token_ids.push_back(sequence.request.prompt.token_ids[position]);
-    step.positions.push_back(static_cast<int32_t>(position));
-    const int64_t page = pages[position / kPageTokens];
-    step.cache_slots.push_back(static_cast<int32_t>((page * kPageTokens) + (position % kPageTokens)));
-  }
+  add_tokens(sequence.request.prompt, sequence.table, positions, step);
+
   const int64_t row_shift = first_row - positions.begin;
   add_images(sequence.request.prompt.images, positions, row_shift, step);
-  add_samples(id, sequence.request, {sequence.next_sampled, positions.end}, row_shift, step);
+  add_samples(id, sequence.request, sequence.is_revised, {sequence.next_sampled, positions.end}, row_shift, step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
   if (!sequence.is_replying || positions.end % kPageTokens == 0) {
-    pool_.publish(sequence.table, std::span(sequence.symbols).first(positions.end));
+    pool_.publish(sequence.table, sequence.prefix(sequence.settled()));
   }
   sequence.is_replying = sequence.unscheduled() == 0;
 }
@@ -174,11 +240,12 @@ void Scheduler::add_images(std::vector<PromptImage>& images, Range positions, in
     ImageUse use;
     for (auto slot = first; slot != image.positions.end() && *slot < positions.end; ++slot) {
       use.rows.push_back(static_cast<int32_t>(*slot + row_shift));
+      if (image.replaces_tokens) step.token_ids[use.rows.back()] = kBlankToken;
       use.features.push_back(image.features[slot - image.positions.begin()]);
     }
     if (use.rows.empty()) continue;
     const bool is_held = std::exchange(held_image_, image.content) == image.content &&
-                         (reuses_images_ || first != image.positions.begin());
+                         (reuses_prefixes_ || first != image.positions.begin());
     if (!is_held) use.image = input != nullptr ? input : image.remake_input();
     step.images.push_back(std::move(use));
   }
@@ -188,11 +255,32 @@ void Scheduler::extend(int64_t id, int32_t token) {
   Sequence& sequence = sequences_.at(id);
   sequence.request.prompt.token_ids.push_back(token);
   sequence.symbols.push_back(token);
+  sequence.request.first_choices.clear();
+}
+
+void Scheduler::revise(int64_t id, const std::vector<int32_t>& tokens, int64_t hidden_rows) {
+  Sequence& sequence = sequences_.at(id);
+  const int64_t length = sequence.prompt_length + std::ssize(tokens);
+  expect(sequence.request.may_revise && !sequence.is_revised && hidden_rows <= std::ssize(tokens) && length <= limits_.max_model_len,
+         "one revision, which fits the context");
+  if (sequence.is_running() && !grow_to(length, sequence)) {
+    stop(sequence);
+    ++preemptions_;
+  }
+  if (sequence.scheduled > sequence.prompt_length && sequence.prompt_state) states_.copy(*sequence.prompt_state, sequence.state);
+  sequence.scheduled = sequence.settled();
+  sequence.request.prompt.token_ids.resize(sequence.prompt_length);
+  sequence.symbols.resize(sequence.prompt_length);
+  for (const int32_t token : tokens) extend(id, token);
+  sequence.next_sampled = length - hidden_rows;
+  sequence.is_replying = false;
+  sequence.is_revised = true;
 }
 
 void Scheduler::remove(int64_t id) {
   if (Sequence& sequence = sequences_.at(id); sequence.is_running()) stop(sequence);
   sequences_.erase(id);
+  std::erase_if(actions_, [&](const auto& action) { return action->sequence == id; });
   pool_.end_step();  // what it has just published was written by earlier steps
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <vector>
@@ -8,6 +10,7 @@
 #include "core/prompt.h"
 #include "core/step.h"
 #include "engine/page_pool.h"
+#include "engine/state_pool.h"
 #include "plan/plan.h"
 
 namespace shoal {
@@ -18,6 +21,8 @@ struct SequenceRequest {
   Sampling sampling;
   int64_t max_tokens = 0;     // 0 if it is only scored
   int64_t scored_tokens = 0;  // the prompt's last so many get a log-probability
+  std::vector<int32_t> first_choices;  // if any, the reply starts with the likeliest of these
+  bool may_revise = false;
 };
 
 // Decides what each step holds. It knows nothing of devices, ranks or text.
@@ -35,6 +40,7 @@ class Scheduler {
   bool wants_requests() const;
   int64_t sequence_count() const { return std::ssize(sequences_); }
   int64_t free_pages() const { return pool_.free_pages(); }
+  int64_t free_states() const { return states_.free_slots(); }
   int64_t preemptions() const { return preemptions_; }
   // How much of its prompt a sequence found in the prefix cache when it first started.
   int64_t cached_tokens(int64_t id) const { return sequences_.at(id).first_match.value_or(0); }
@@ -45,6 +51,11 @@ class Scheduler {
   std::optional<Step> next_step();
   // Gives a sequence the token that was drawn for it.
   void extend(int64_t id, int32_t token);
+  // In place of `extend`, for a request that `may_revise`: `tokens` replace all that follows its prompt, which
+  // does not run again. The last `hidden_rows` of them are sampled for their hidden states.
+  void revise(int64_t id, const std::vector<int32_t>& tokens, int64_t hidden_rows);
+  // It takes a step of its own, ahead of all else.
+  void add_action(std::shared_ptr<const ActionInput> action) { actions_.push_back(std::move(action)); }
   // At any time. Steps that are out may still bring samples for it.
   void remove(int64_t id);
 
@@ -57,27 +68,42 @@ class Scheduler {
     PageTable table;              // empty unless it runs
     std::optional<int64_t> first_match;
     bool is_replying = false;  // all that it started with has been scheduled
+    int64_t prompt_length = 0;
+    bool is_revised = false;
+
+    // Of a recurrent model, while it runs.
+    int32_t state = 0;
+    std::optional<int32_t> prompt_state;  // to return to
+    int64_t branch = 0;                   // up to here it repeats an earlier sequence that left no snapshot
 
     bool is_running() const { return !table.pages.empty(); }
     int64_t unscheduled() const { return std::ssize(symbols) - scheduled; }
+    std::span<const Symbol> prefix(int64_t length) const { return std::span(symbols).first(length); }
+    // What may yet be replaced is shared with no other.
+    int64_t settled() const { return request.may_revise ? std::min(scheduled, prompt_length) : scheduled; }
   };
 
   int64_t prompt_backlog() const;
   void schedule_replies(Step& step);
-  void schedule_prompts(Step& step);
-  PagePool::Match find_prefix(const Sequence& sequence) const;
+  std::vector<Sequence*> schedule_prompts(Step& step);
+  PagePool::Match find_pages(const Sequence& sequence) const;
+  PagePool::Match cut_to_snapshot(const Sequence& sequence, PagePool::Match match) const;
+  std::optional<int64_t> next_pause(const Sequence& sequence) const;
+  void save_state(Sequence& sequence);
   bool try_to_start(Sequence& sequence, Step& step);
-  bool make_room_for_token(Sequence& sequence);
+  bool grow_to(int64_t positions, Sequence& sequence);
   void stop(Sequence& sequence);
   void schedule(int64_t id, Sequence& sequence, int64_t count, Step& step);
   void add_images(std::vector<PromptImage>& images, Range positions, int64_t row_shift, Step& step);
 
   Limits limits_;
   PagePool pool_;
+  StatePool states_;
+  std::deque<std::shared_ptr<const ActionInput>> actions_;
   std::map<int64_t, Sequence> sequences_;  // those that run are the oldest
   int64_t running_ = 0;
   int64_t preemptions_ = 0;
-  bool reuses_images_;
+  bool reuses_prefixes_;
   std::optional<uint64_t> held_image_;  // whose features the first stage has, once it has run all steps
 };
 

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "checkpoint/fingerprint.h"
-#include "checkpoint/hub.h"
 #include "checkpoint/quantize.h"
 #include "cluster/agreement.h"
 #include "core/error.h"
@@ -26,7 +25,7 @@ Session::Session(Job& job, const EngineOptions& options)
     plan_ = opened_->place_on(hardware_.cluster, options);
     slices_ = open_slices(checkpoint(), opened_->share_of(mine()), mine().place(), hardware_.threads);
     if (job.rank() != 0) return;
-    frontend_ = std::make_unique<const Frontend>(*opened_->model, checkpoint(), tokenizer_folder(),
+    frontend_ = std::make_unique<const Frontend>(*opened_,
                                                  plan_.limits.max_model_len);
   });
   require_agreement_on_model();
@@ -34,10 +33,6 @@ Session::Session(Job& job, const EngineOptions& options)
 }
 
 Session::~Session() { job_.before_ending(nullptr); }
-
-Path Session::tokenizer_folder() const {
-  return options_.tokenizer ? resolve_model_folder(*options_.tokenizer) : checkpoint().folder();
-}
 
 void Session::require_agreement_on_model() {
   if (job_.size() == 1) return;
@@ -47,14 +42,16 @@ void Session::require_agreement_on_model() {
                     fmt::format("every node needs the same checkpoint as {}", options_.model));
 
   const auto [tp, pp, dp] = plan_.layout;
-  const auto [context, sequences, step_tokens, pages, stages] = plan_.limits;
+  const auto [context, sequences, step_tokens, pages, stages, states] = plan_.limits;
   require_agreement(job_,
                     {{"--precision", std::to_string(static_cast<int>(options_.precision))},
                      {"--quantize", options_.quantize ? std::string(name_of(*options_.quantize)) : ""},
                      {"--max-crops", std::to_string(options_.max_crops.value_or(0))},
-                     {"--enforce-eager", options_.enforce_eager ? "on" : "off"},
+                     {"--min-pixels", std::to_string(options_.min_pixels.value_or(0))},
+{"--max-pixels", std::to_string(options_.max_pixels.value_or(0))},
+{"--enforce-eager", options_.enforce_eager ? "on" : "off"},
                      {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
-                     {"their limits", fmt::format("{} {} {} {}", context, sequences, step_tokens, pages)}},
+                     {"their limits", fmt::format("{} {} {} {} {}", context, sequences, step_tokens, pages, states)}},
                     kSameFlagsCure);
 }
 

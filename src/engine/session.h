@@ -33,11 +33,11 @@ class Session {
   // On rank 0 only. Requests can be prepared, and found bad, before the load.
   const Frontend& frontend() const { return *frontend_; }
   const Plan& plan() const { return plan_; }
+  const DescribedModel& described() const { return *opened_; }
   const Checkpoint& checkpoint() const { return opened_->checkpoint; }
   const ModelDescription& model() const { return opened_->model->description(); }
   const EngineOptions& options() const { return options_; }
   bool has_gpus() const { return hardware_.cluster.has_gpus; }
-  Path tokenizer_folder() const;
   // Once `run` has returned.
   const RankStats& stats() const { return stats_; }
 

@@ -13,18 +13,21 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Plain>;
 
 // Each type lists its fields once, for both directions.
 void fields(auto& stream, Is<ImageInput> auto& image) {
-  stream(image.crop_count, image.patches, image.coverage);
+  stream(image.crop_count, image.patches, image.coverage, image.grid);
+}
+void fields(auto& stream, Is<ActionInput> auto& action) {
+  stream(action.sequence, action.plan, action.patches, action.state, action.noise, action.schedule);
 }
 void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features); }
 void fields(auto& stream, Is<SampleRequest> auto& request) {
-  stream(request.sequence, request.row, request.known_token, request.sampling, request.seen_tokens);
+  stream(request.sequence, request.row, request.known_token, request.sampling, request.seen_tokens, request.choices, request.wants_hidden);
 }
 void fields(auto& stream, Is<Sample> auto& sample) {
-  stream(sample.sequence, sample.is_drawn, sample.is_finite, sample.token, sample.top_logprobs);
+  stream(sample.sequence, sample.is_drawn, sample.is_finite, sample.token, sample.top_logprobs, sample.values);
 }
 void fields(auto& stream, Is<Step> auto& step) {
-  stream(step.token_ids, step.positions, step.cache_slots, step.sequences, step.pages, step.copies,
-         step.samples);
+  stream(step.token_ids, step.positions, step.rotary_positions, step.uses_image_expert, step.cache_slots, step.sequences, step.pages, step.copies,
+         step.state_copies, step.samples, step.action);
 }
 
 class Writer {

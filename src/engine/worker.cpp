@@ -1,8 +1,20 @@
 #include "engine/worker.h"
 
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
 #include "engine/bucket.h"
 
 namespace shoal {
+namespace {
+
+Sample sample_of_values(int64_t sequence, std::vector<float> values) {
+  const bool is_finite = std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+  return {.sequence = sequence, .is_drawn = false, .is_finite = is_finite, .values = std::move(values)};
+}
+
+}  // namespace
 
 Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, Loader& loader, Device& device,
                const RankGroups& groups)
@@ -11,8 +23,9 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       hidden_size_(model.description().hidden_size),
       pipeline_(*groups.pipeline),
       runtime_{device, *groups.tensor, Workspace(device, plan.arena_bytes)},
-      decoder_(model.decoder(), stage_, loader, device, limits.kv_pages,
-               stage_.is_first ? model.load_image_encoder(loader, device) : nullptr) {
+      decoder_(model.decoder(), stage_, loader, {limits.kv_pages, limits.state_slots},
+               stage_.is_first ? model.load_image_encoder(loader) : nullptr),
+ action_head_(model.load_action_head(loader, stage_)) {
   if (stage_.is_last) {
     sampler_ = std::make_unique<Sampler>(device, plan.shard, model.description().vocabulary_size,
                                          limits.max_replies());
@@ -30,7 +43,8 @@ void Worker::serve(Channel& channel) {
 }
 
 StepResult Worker::run(const Step& step) {
-  decoder_.copy_pages(runtime_.device, step.copies);
+  if (step.action != nullptr) return act(*step.action);
+  decoder_.make_copies(runtime_.device, step);
   if (const std::optional<int64_t> rows = decode_bucket(step, limits_); rows && runtime_.device.records()) {
     return run_recorded(step, *rows);
   }
@@ -66,16 +80,34 @@ Tensor Worker::run_stage(const DeviceStep& step, const std::vector<ImageUse>& im
 
 StepResult Worker::sample(const Step& step, Tensor hidden) {
   StepResult result;
-  // Scoring a prompt asks for more rows of logits than are held at once.
-  for (int64_t batch = 0; batch < ceil_div(hidden.rows, sampler_->max_rows()); ++batch) {
-    const Range rows = nth_run(batch, sampler_->max_rows(), hidden.rows);
-    decoder_.compute_logits(runtime_, hidden.row_range(rows), sampler_->logits(rows.size()));
-    for (Sample& drawn :
-         sampler_->sample(runtime_, step, std::span(step.samples).subspan(rows.begin, rows.size()))) {
-      result.push_back(std::move(drawn));
+  // In runs of one kind. Scoring a prompt asks for more rows of logits than are held at once.
+  for (Range rows; rows.begin < hidden.rows; rows.begin = rows.end) {
+    const bool wants_hidden = step.samples[rows.begin].wants_hidden;
+    while (rows.end < hidden.rows && step.samples[rows.end].wants_hidden == wants_hidden &&
+           (wants_hidden || rows.size() < sampler_->max_rows())) {
+      ++rows.end;
     }
+    const auto requests = std::span(step.samples).subspan(rows.begin, rows.size());
+    if (!wants_hidden) decoder_.compute_logits(runtime_, hidden.row_range(rows), sampler_->logits(rows.size()));
+    std::ranges::move(wants_hidden ? report_hidden(requests, hidden.row_range(rows)) : sampler_->sample(runtime_, step, requests),
+                      std::back_inserter(result));
   }
   return result;
+}
+
+StepResult Worker::report_hidden(std::span<const SampleRequest> requests, Tensor hidden) {
+  decoder_.apply_final_norm(runtime_, hidden);
+  std::vector<float> values(hidden.rows * hidden.cols);
+  runtime_.device.download(hidden.data, std::as_writable_bytes(std::span(values)));
+  StepResult result;
+  for (auto row = values.begin(); row != values.end(); row += hidden.cols) {
+    result.push_back(sample_of_values(requests[result.size()].sequence, {row, row + hidden.cols}));
+  }
+  return result;
+}
+
+StepResult Worker::act(const ActionInput& input) {
+  return {sample_of_values(input.sequence, action_head_->act(runtime_, pipeline_, input))};
 }
 
 }  // namespace shoal

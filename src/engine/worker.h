@@ -30,6 +30,8 @@ class Worker {
   // From the embedding or the stage before, to the next stage. Returns what the last stage samples.
   Tensor run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
   StepResult sample(const Step& step, Tensor hidden);
+  StepResult report_hidden(std::span<const SampleRequest> requests, Tensor hidden);
+  StepResult act(const ActionInput& input);
 
   Stage stage_;
   Limits limits_;
@@ -37,6 +39,7 @@ class Worker {
   Communicator& pipeline_;
   Runtime runtime_;
   DecoderStage decoder_;
+  std::unique_ptr<const ActionHead> action_head_;  // of a policy
   std::unique_ptr<Sampler> sampler_;  // on the last stage
 };
 

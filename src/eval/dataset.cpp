@@ -13,6 +13,8 @@
 #include "engine/request_json.h"
 #include "eval/answers.h"
 #include "image/image.h"
+#include "policy/observation_json.h"
+#include "policy/policy.h"
 #include "text/strings.h"
 
 namespace shoal::eval {
@@ -61,9 +63,10 @@ class MissingFiles {
 
 }  // namespace
 
-Dataset::Dataset(const Task& task, GenerationOptions defaults)
+Dataset::Dataset(const Task& task, GenerationOptions defaults, bool is_for_policy)
     : task_(task),
       defaults_(std::move(defaults)),
+      is_for_policy_(is_for_policy),
       metric_(task.metric.value_or(Metric::none)),
       choice_template_(task.choice_template.value_or("{letter}. {text}"), "--choice-template"),
       records_(task.data),
@@ -146,19 +149,39 @@ Item Dataset::read_item(const Fields& fields, int64_t index) const {
   const std::string id = fields.choose(task_.id_column, {"id", "index", "question_id", "questionId"});
   Item item = {.id = fields.record().has(id) ? fields.id(id) : std::to_string(index),
                .place = fields.place()};
-  if (task_.metric == Metric::multiple_choice || prompt_template_) item.choices = read_choices(fields);
 
   // Each item draws its own random numbers, wherever it stands and whenever it runs.
   GenerationOptions defaults = defaults_;
   defaults.seed = static_cast<int64_t>(random_bits(defaults_.seed.value_or(0), short_digest_of(item.id)));
-  Json keys = fields.request_keys();
+  if (is_for_policy_) {
+    read_observation(fields, defaults, item);
+  } else {
+    read_question(fields, defaults, item);
+  }
+  return item;
+}
+
+void Dataset::read_observation(const Fields& fields, const GenerationOptions& defaults, Item& item) const {
+  Json keys = fields.request_keys(policy::is_request_key);
+  if (const std::optional<std::string> instruction = read_prompt(fields, {})) keys["instruction"] = *instruction;
+  item.request = policy::read_request(JsonObject::of(std::move(keys), item.place),
+                                      {.options = defaults, .observation = Observation{.num_steps = task_.num_steps}}, picture_folder_);
+  item.request.images = read_pictures(fields, image_column(fields));
+  blaming(item.place, [&] { policy::validate_observation(item.request); });
+  item.actions = fields.numbers(fields.choose(task_.answer_column, {"answer", "actions", "answers"}));
+}
+
+void Dataset::read_question(const Fields& fields, const GenerationOptions& defaults, Item& item) const {
+  if (task_.metric == Metric::multiple_choice || prompt_template_) item.choices = read_choices(fields);
+  Json keys = fields.request_keys(is_request_key);
   if (prompt_template_) {
     keys.erase("messages");
     keys.erase("input_ids");
   }
   Request& request = item.request =
       read_request(JsonObject::of(std::move(keys), item.place), defaults, picture_folder_);
-  std::ranges::move(read_pictures(fields, image_column(fields)), std::back_inserter(request.images));
+  const std::vector<std::string> pictures = read_pictures(fields, image_column(fields));
+  request.images.insert(request.images.begin(), pictures.begin(), pictures.end());
   const bool is_worded = !request.messages.empty() || !request.input_ids.empty();
   if (!is_worded || fields.record().has("prompt")) request.prompt = read_prompt(fields, item.choices);
   if (!is_worded && !request.prompt) {
@@ -178,7 +201,6 @@ Item Dataset::read_item(const Fields& fields, int64_t index) const {
   if (task_.by_likelihood && item.choices.empty()) {
     fail("{}: has no choices, options or columns A, B and so on; see --choices-column", item.place);
   }
-  return item;
 }
 
 std::vector<std::string> Dataset::read_pictures(const Fields& fields, const std::string& column) const {
@@ -231,7 +253,7 @@ std::string Dataset::list_choices(const std::vector<std::string>& choices) const
 
 std::optional<std::string> Dataset::read_prompt(const Fields& fields,
                                                 const std::vector<std::string>& choices) const {
-  const std::string column = fields.choose(task_.prompt_column, {"prompt", "question", "query", "text"});
+  const std::string column = is_for_policy_ ? fields.choose(task_.prompt_column, {"instruction", "prompt"}) : fields.choose(task_.prompt_column, {"prompt", "question", "query", "text"});
   if (prompt_template_) {
     return prompt_template_->fill([&](const std::string& name) {
       if (name == "choices" && !choices.empty()) return list_choices(choices);

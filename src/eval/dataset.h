@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "eval/fields.h"
-#include "eval/prompt_template.h"
+#include "text/prompt_template.h"
 #include "eval/record_file.h"
 #include "eval/task.h"
 
@@ -21,7 +21,7 @@ class Dataset {
   using Groups = std::map<std::string, std::map<std::string, std::vector<int32_t>>>;
 
   // Reads the whole file, and throws for the first record that is wrong.
-  Dataset(const Task& task, GenerationOptions defaults);
+  Dataset(const Task& task, GenerationOptions defaults, bool is_for_policy = false);
 
   // Within the limit.
   int64_t size() const { return std::min(records_.size(), task_.limit.value_or(records_.size())); }
@@ -41,6 +41,8 @@ class Dataset {
   void settle_metric(bool has_answers);
 
   Item read_item(const Fields& fields, int64_t index) const;
+  void read_question(const Fields& fields, const GenerationOptions& defaults, Item& item) const;
+  void read_observation(const Fields& fields, const GenerationOptions& defaults, Item& item) const;
   std::vector<std::string> read_pictures(const Fields& fields, const std::string& column) const;
   std::vector<std::string> read_choices(const Fields& fields) const;
   std::string list_choices(const std::vector<std::string>& choices) const;
@@ -50,6 +52,7 @@ class Dataset {
 
   Task task_;
   GenerationOptions defaults_;
+  bool is_for_policy_;
   Metric metric_;
   std::optional<PromptTemplate> prompt_template_;
   PromptTemplate choice_template_;

@@ -27,6 +27,15 @@ Path make_folder(const Path& folder, const Path& data) {
   return folder;
 }
 
+std::unique_ptr<const policy::Policy> policy_for(const Task& task, const Session& session) {
+  const Metric metric = task.metric.value_or(Metric::none);
+  const bool is_policy = session.model().is_policy;
+  if (metric != Metric::none && is_policy != (metric == Metric::action_mse)) {
+    fail("{}: gives {}, which --metric {} does not score", session.options().model, is_policy ? "actions" : "text", name_of(metric));
+  }
+  return is_policy ? std::make_unique<const policy::Policy>(session) : nullptr;
+}
+
 std::vector<std::string> pictures_of(const Item& item) {
   std::vector<std::string> sources = item.request.images;
   sources.insert(sources.end(), item.masks.begin(), item.masks.end());
@@ -59,7 +68,8 @@ Evaluation::Evaluation(const Task& task, const GenerationOptions& generation, co
                        const Path& folder, bool retry_failed)
     : task_(task),
       session_(session),
-      dataset_(task, generation),
+      policy_(policy_for(task, session)),
+      dataset_(task, generation, policy_ != nullptr),
       origin_(find_origin(generation)),
       folder_(make_folder(folder, task.data)),
       lease_(folder_ / "lease", folder_),
@@ -80,6 +90,7 @@ Origin Evaluation::find_origin(const GenerationOptions& generation) const {
   Origin origin = Origin::of(session_, generation);
   origin.digests["the data"] = digest_of_file(task_.data);
   origin.settings["metric"] = name_of(task_.metric.value_or(Metric::none));
+  if (task_.num_steps) origin.settings["num-steps"] = std::to_string(*task_.num_steps);
   if (task_.by_likelihood) origin.settings["choose-by"] = "likelihood";
   for (const auto& [flag, value] : {std::pair{"id-column", task_.id_column},
                                     {"prompt-column", task_.prompt_column},
@@ -125,7 +136,7 @@ std::vector<PreparedRequest> Evaluation::prepare(Attempt& attempt) const {
     const int64_t window = session_.options().max_model_len.value_or(session_.model().max_positions);
     return requests.empty() ? frontend.prepare_windows(request, window) : std::move(requests);
   }
-  requests.push_back(frontend.prepare(request));
+  requests.push_back(policy_ != nullptr ? policy_->prepare(request) : frontend.prepare(request));
   if (const std::vector<PromptImage>& images = requests.back().sequence.prompt.images; !images.empty()) {
     attempt.width = images.front().width;
     attempt.height = images.front().height;

@@ -8,6 +8,7 @@
 #include "batch/runner.h"
 #include "eval/dataset.h"
 #include "eval/summary.h"
+#include "policy/policy.h"
 
 namespace shoal::eval {
 
@@ -37,6 +38,7 @@ class Evaluation final : public Batch {
 
   Task task_;
   const Session& session_;
+  std::unique_ptr<const policy::Policy> policy_;  // if the model is one
   Dataset dataset_;
   Origin origin_;
   Path folder_;

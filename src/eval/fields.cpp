@@ -6,12 +6,13 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "engine/request_json.h"
 #include "eval/python_literal.h"
 #include "text/strings.h"
 
 namespace shoal::eval {
 namespace {
+
+constexpr auto kTextKeys = std::to_array<std::string_view>({"stop", "semantic_memory", "cached_current_subtask", "unnorm_key"});
 
 // Blind to case, and to spaces for underscores.
 bool names_match(std::string_view a, std::string_view b) {
@@ -93,6 +94,19 @@ std::vector<Point> Fields::points(const std::string& column) const {
   return all;
 }
 
+std::vector<double> Fields::numbers(const std::string& column) const {
+  const Json found = value(column);
+  std::vector<double> all;
+  for (const Json& row : found) {
+    const auto is_number = [](const Json& it) { return it.is_number(); };
+    if (!found.is_array() || row.empty() || row.size() != found[0].size() || !std::ranges::all_of(row, is_number)) {
+      record_.reject(column, "must be a list of equally long lists of numbers");
+    }
+    all.insert(all.end(), row.begin(), row.end());
+  }
+  return all;
+}
+
 std::string Fields::id(const std::string& column) const {
   if (!is_from_table_) return record_.json().at(column).dump();
   const std::string cell(trimmed(text(column)));
@@ -101,14 +115,14 @@ std::string Fields::id(const std::string& column) const {
   return number && std::to_string(*number) == whole ? whole : as_json_string(cell);
 }
 
-Json Fields::request_keys() const {
+Json Fields::request_keys(bool (*is_key)(std::string_view)) const {
   Json keys = Json::object();
   for (const std::string& column : record_.keys()) {
     std::string key = lower_case(column);
     std::ranges::replace(key, ' ', '_');
-    if (!is_request_key(key) || key == "id" || key == "prompt" || key == "images") continue;
+    if (!is_key(key) || key == "id" || key == "prompt" || key == "instruction" || key == "images") continue;
     Json& typed = keys[key] = value(column);
-    if (!is_from_table_ || !typed.is_string() || key == "stop") continue;
+    if (!is_from_table_ || !typed.is_string() || std::ranges::count(kTextKeys, key) > 0) continue;
     const Json wrapped = parse_python_list("[" + lower_case(text(column)) + "]");
     if (wrapped.size() == 1) typed = wrapped[0];
   }

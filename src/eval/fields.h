@@ -34,10 +34,12 @@ class Fields {
   std::vector<std::string> texts(const std::string& column) const;
   // [x, y] pairs or {"x": ..., "y": ...} objects.
   std::vector<Point> points(const std::string& column) const;
+  // A list of numbers, or equally long lists of them, joined.
+  std::vector<double> numbers(const std::string& column) const;
   // As JSON. In a table, a plain whole number is a number, also as the 7.0 that pandas writes.
   std::string id(const std::string& column) const;
-  // The columns that are keys of a request, typed as `read_request` wants them.
-  Json request_keys() const;
+  // The columns that are keys of a request, typed as a JSON line has them.
+  Json request_keys(bool (*is_key)(std::string_view)) const;
 
  private:
   std::string text_of(const Json& value, const std::string& column) const;

@@ -55,7 +55,7 @@ FinishedItem FinishedItem::from_json(std::string_view data) {
       .layout = record.at("layout"),
       .id = to_text(line.at("id")),
       .error = line.value("error", ""),
-      .text = line.value("text", ""),
+      .text = line.value("text", line.value("planner_text", "")),
       .finish_reason = line.value("finish_reason", ""),
       .token_ids = line.value("token_ids", std::vector<int32_t>()),
       .prompt_tokens = line.value("usage", OrderedJson::object()).value("prompt_tokens", int64_t{0})};

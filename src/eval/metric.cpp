@@ -40,6 +40,17 @@ Score character_errors(const Item& item, std::string_view reply) {
                           [](const Score& it) { return it.values[0] / std::max(it.weight, 1.0); });
 }
 
+// Near the end of an episode, the answer may be shorter than the chunk.
+Score squared_errors(const Item& item, const std::vector<std::vector<float>>& chunk) {
+  const size_t joints = chunk.front().size();
+  if (item.actions.size() % joints != 0 || item.actions.size() > chunk.size() * joints) {
+    fail("the answer has {} numbers, but must be up to {} actions of {}", item.actions.size(), chunk.size(), joints);
+  }
+  Score score = {.weight = static_cast<double>(item.actions.size())};
+  for (size_t i = 0; i < item.actions.size(); ++i) score.values[0] += std::pow(chunk[i / joints][i % joints] - item.actions[i], 2);
+  return score;
+}
+
 Score score_points(const Item& item, const Result& reply, int64_t width, int64_t height) {
   Image mask;
   const auto mask_of = [&](size_t target) -> const Image& {
@@ -69,7 +80,8 @@ const std::map<std::string, Metric>& metrics_by_name() {
                                                         {"count", Metric::count},
                                                         {"pointing", Metric::pointing},
                                                         {"cer", Metric::cer},
-                                                        {"perplexity", Metric::perplexity}};
+                                                        {"perplexity", Metric::perplexity},
+{"action_mse", Metric::action_mse}};
   return metrics;
 }
 
@@ -87,11 +99,12 @@ std::vector<std::string> figure_names(Metric metric, bool by_likelihood) {
 double figure_of(Metric metric, const Score& sum, size_t figure) {
   if (metric == Metric::none) return std::numeric_limits<double>::quiet_NaN();
   if (metric == Metric::perplexity) return std::exp(sum.values[figure] / sum.weight);
+  if (metric == Metric::action_mse) return sum.values[figure] / sum.weight;
   // Errors on a blank page still count.
   return sum.values[figure] / std::max(sum.weight, 1.0);
 }
 
-bool is_lower_better(Metric metric) { return metric == Metric::cer || metric == Metric::perplexity; }
+bool is_lower_better(Metric metric) { return metric == Metric::cer || leaves_out_failures(metric); }
 
 Judgement judge(Metric metric, const Item& item, const Result& reply, int64_t width, int64_t height) {
   const std::string_view text = trimmed(reply.text);
@@ -119,6 +132,8 @@ Judgement judge(Metric metric, const Item& item, const Result& reply, int64_t wi
     case Metric::perplexity:
       return {{{-std::accumulate(reply.logprobs.begin(), reply.logprobs.end(), 0.0)},
                static_cast<double>(reply.logprobs.size())}};
+    case Metric::action_mse:
+      return {squared_errors(item, reply.action.value_or(ActionChunk()).actions)};
     case Metric::none:
       break;
   }
@@ -138,9 +153,11 @@ Judgement judge_likelihoods(const Item& item, std::span<const double> log_likeli
   return judgement;
 }
 
+bool leaves_out_failures(Metric metric) { return metric == Metric::perplexity || metric == Metric::action_mse; }
+
 Score score_of_failure(Metric metric, const Item& item) {
   if (metric == Metric::cer) return character_errors(item, "");
-  return {.weight = metric == Metric::perplexity ? 0.0 : 1.0};
+  return {.weight = leaves_out_failures(metric) ? 0.0 : 1.0};
 }
 
 }  // namespace shoal::eval

@@ -40,7 +40,8 @@ bool is_lower_better(Metric metric);
 // A perplexity's reply holds the scored tokens. Masks must be `width` by `height`.
 Judgement judge(Metric metric, const Item& item, const Result& reply, int64_t width = 0, int64_t height = 0);
 Judgement judge_likelihoods(const Item& item, std::span<const double> log_likelihoods);
-// Wrong throughout, but left out of a perplexity.
+// Whether failed items are left out, for want of a worst score. Else they are wrong throughout.
+bool leaves_out_failures(Metric metric);
 Score score_of_failure(Metric metric, const Item& item);
 
 }  // namespace shoal::eval

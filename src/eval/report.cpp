@@ -73,7 +73,7 @@ std::string scores_section(const Summary& summary) {
       "<table><tr>{}</tr><tr>{}</tr></table>\n"
       "<p class=\"note\">Each with its 95% bootstrap interval. {} is better. Failed items {}.</p>\n",
       names, estimate_cells(summary.all, "figure"), is_lower_better(summary.metric) ? "Lower" : "Higher",
-      summary.metric == Metric::perplexity ? "are left out" : "count as wrong");
+      leaves_out_failures(summary.metric) ? "are left out" : "count as wrong");
   for (const auto& [column, by_value] : summary.groups) {
     html +=
         fmt::format("<h2>By {0}</h2>\n<table><tr><th>{0}</th><th>Items</th>{1}</tr>\n", shown(column), names);
@@ -110,7 +110,7 @@ Image thumbnail_of(const Image& image) {
   };
   Image small = Image::of_size(scaled(image.width), scaled(image.height));
   std::ranges::transform(
-      resize_bilinear(image, small.width, small.height), small.pixels.begin(),
+      resize_bilinear(image, small.width, small.height).values, small.pixels.begin(),
       [](float value) { return static_cast<uint8_t>(std::lround(std::clamp(value, 0.0F, 1.0F) * 255)); });
   return small;
 }
@@ -138,7 +138,7 @@ std::string draw_picture(const std::string& source, const std::vector<Point>& po
 std::string prompt_of(const Item& item) {
   std::string text = item.request.prompt.value_or(fmt::format("{}", fmt::join(item.request.input_ids, " ")));
   for (const Message& message : item.request.messages) {
-    text += fmt::format("{}{}: {}", text.empty() ? "" : "\n", message.role, message.content);
+    text += fmt::format("{}{}: {}", text.empty() ? "" : "\n", message.role, text_of(message));
   }
   return text;
 }

@@ -20,6 +20,7 @@ enum class Metric : uint8_t {
   pointing,
   cer,
   perplexity,
+  action_mse,
 };
 
 // What to evaluate, and how to read it. The fields are `shoal eval`'s flags of the same names.
@@ -28,6 +29,7 @@ struct Task {
   std::optional<Metric> metric;
   std::optional<int64_t> limit;
   bool by_likelihood = false;  // --choose-by
+  std::optional<int64_t> num_steps;
 
   std::optional<std::string> id_column;
   std::optional<std::string> prompt_column;
@@ -52,8 +54,9 @@ struct Item {
   std::vector<std::string> choices;
   std::optional<std::vector<Point>> targets;  // to point at; empty if there is nothing
   std::vector<std::string> masks;             // one for each target, or one for all
+  std::vector<double> actions;  // the right ones, time by time
 
-  bool has_answer() const { return !answers.empty() || targets; }
+  bool has_answer() const { return !answers.empty() || targets || !actions.empty(); }
 };
 
 }  // namespace shoal::eval

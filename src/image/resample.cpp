@@ -1,66 +1,147 @@
 #include "image/resample.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace shoal {
 namespace {
 
 // The inputs that make one output, along one axis.
+template <typename Weight>
 struct Taps {
   int64_t first = 0;
-  std::vector<float> weights;
+  std::vector<Weight> weights;
 };
 
-std::vector<Taps> triangle_taps(int64_t inputs, int64_t outputs) {
+double triangle(double x) { return std::max(1 - x, 0.0); }
+
+double cubic(double x) {
+  if (x < 1) return (((1.5 * x) - 2.5) * x * x) + 1;
+  return x < 2 ? -0.5 * (((((x - 5) * x) + 8) * x) - 4) : 0;
+}
+
+// `filter` is zero from `support` on.
+std::vector<Taps<double>> taps_of(double (*filter)(double), double support, int64_t inputs, int64_t outputs) {
   const double ratio = static_cast<double>(inputs) / static_cast<double>(outputs);
-  const double reach = std::max(ratio, 1.0);
-  std::vector<Taps> all(outputs);
+  const double stretch = std::max(ratio, 1.0);
+  std::vector<Taps<double>> all(outputs);
   for (int64_t i = 0; i < outputs; ++i) {
     const double center = (static_cast<double>(i) + 0.5) * ratio;
-    Taps& taps = all[i];
-    taps.first = std::max<int64_t>(std::llround(center - reach), 0);
+    const auto border = [&](double side) {
+      return std::clamp(static_cast<int64_t>(std::trunc(center + (side * support * stretch) + 0.5)), int64_t{0}, inputs);
+    };
+    Taps<double>& taps = all[i];
+    taps.first = border(-1);
     double total = 0;
-    for (int64_t j = taps.first; j < std::min<int64_t>(std::llround(center + reach), inputs); ++j) {
-      const double weight = std::max(1 - (std::abs(static_cast<double>(j) + 0.5 - center) / reach), 0.0);
-      taps.weights.push_back(static_cast<float>(weight));
-      total += weight;
+    for (int64_t j = taps.first; j < border(1); ++j) {
+      total += taps.weights.emplace_back(filter(std::abs((static_cast<double>(j) - center + 0.5) * (1 / stretch))));
     }
-    for (float& weight : taps.weights) weight = static_cast<float>(weight / total);
+    for (double& weight : taps.weights) weight /= total;
   }
   return all;
 }
 
 // Down the columns first: that needs only one row of floats, however large the picture.
-void blend_rows(const Image& image, const Taps& taps, std::vector<float>& line) {
-  std::ranges::fill(line, 0);
-  for (size_t j = 0; j < taps.weights.size(); ++j) {
-    const uint8_t* __restrict source = &image.pixels[(taps.first + j) * line.size()];
-    const float weight = taps.weights[j] / 255;
-    for (size_t i = 0; i < line.size(); ++i) line[i] += weight * static_cast<float>(source[i]);
-  }
-}
-
-}  // namespace
-
-std::vector<float> resize_bilinear(const Image& image, int64_t width, int64_t height) {
-  const std::vector<Taps> across = triangle_taps(image.width, width);
-  std::vector<float> resized;
-  resized.reserve(width * height * kChannels);
-  std::vector<float> line(image.width * kChannels);
-  for (const Taps& down : triangle_taps(image.height, height)) {
-    blend_rows(image, down, line);
-    for (const Taps& taps : across) {
+template <typename Value>
+FloatImage resize_floats(const std::vector<Value>& values, float largest, int64_t old_width, int64_t width, int64_t height) {
+  const std::vector<Taps<double>> across = taps_of(triangle, 1, old_width, width);
+  FloatImage resized = {width, height};
+  resized.values.reserve(width * height * kChannels);
+  std::vector<float> line(old_width * kChannels);
+  for (const Taps<double>& down : taps_of(triangle, 1, std::ssize(values) / std::ssize(line), height)) {
+    std::ranges::fill(line, 0);
+    for (size_t j = 0; j < down.weights.size(); ++j) {
+      const Value* __restrict source = &values[(down.first + j) * line.size()];
+      const float weight = static_cast<float>(down.weights[j]) / largest;
+      for (size_t i = 0; i < line.size(); ++i) line[i] += weight * static_cast<float>(source[i]);
+    }
+    for (const Taps<double>& taps : across) {
       for (int64_t channel = 0; channel < kChannels; ++channel) {
         float sum = 0;
         for (size_t j = 0; j < taps.weights.size(); ++j) {
-          sum += taps.weights[j] * line[((taps.first + j) * kChannels) + channel];
+          sum += static_cast<float>(taps.weights[j]) * line[((taps.first + j) * kChannels) + channel];
         }
-        resized.push_back(std::clamp(sum, 0.0F, 1.0F));
+        resized.values.push_back(std::clamp(sum, 0.0F, 1.0F));
       }
     }
   }
   return resized;
+}
+
+// One axis in fixed point.
+class CubicPass {
+ public:
+  CubicPass(int64_t inputs, int64_t outputs, Resizer resizer) {
+    const std::vector<Taps<double>> exact = taps_of(cubic, 2, inputs, outputs);
+    // torchvision's weights must fit 16 bits.
+    double largest = 0;
+    for (const Taps<double>& taps : exact) largest = std::max(largest, std::ranges::max(taps.weights));
+    while (bits_ < kMaxBits && (resizer == Resizer::pillow || std::ldexp(largest, bits_ + 1) + 0.5 < 32768)) ++bits_;
+    for (const Taps<double>& taps : exact) {
+      std::vector<int32_t>& weights = taps_.emplace_back(Taps<int32_t>{taps.first}).weights;
+      for (const double weight : taps.weights) weights.push_back(static_cast<int32_t>(std::lround(std::ldexp(weight, bits_))));
+    }
+  }
+
+  Image across(const Image& image) const {
+    Image resized = Image::of_size(std::ssize(taps_), image.height);
+    uint8_t* next = resized.pixels.data();
+    for (int64_t y = 0; y < image.height; ++y) {
+      for (const Taps<int32_t>& taps : taps_) {
+        const uint8_t* source = &image.pixels[((y * image.width) + taps.first) * kChannels];
+        std::array<int32_t, kChannels> sums = {};
+        for (const int32_t weight : taps.weights) {
+          for (int32_t& sum : sums) sum += weight * *source++;
+        }
+        for (const int32_t sum : sums) *next++ = to_byte(sum);
+      }
+    }
+    return resized;
+  }
+
+  Image down(const Image& image) const {
+    Image resized = Image::of_size(image.width, std::ssize(taps_));
+    std::vector<int32_t> sums(image.width * kChannels);
+    auto next = resized.pixels.begin();
+    for (const Taps<int32_t>& taps : taps_) {
+      std::ranges::fill(sums, 0);
+      const uint8_t* __restrict source = &image.pixels[taps.first * sums.size()];
+      for (const int32_t weight : taps.weights) {
+        for (int32_t& sum : sums) sum += weight * *source++;
+      }
+      next = std::ranges::transform(sums, next, [&](int32_t sum) { return to_byte(sum); }).out;
+    }
+    return resized;
+  }
+
+ private:
+  static constexpr int kMaxBits = 22;
+
+  uint8_t to_byte(int32_t sum) const {
+    return static_cast<uint8_t>(std::clamp((sum + (1 << (bits_ - 1))) >> bits_, 0, 255));
+  }
+
+  int bits_ = 0;
+  std::vector<Taps<int32_t>> taps_;
+};
+
+}  // namespace
+
+FloatImage resize_bilinear(const Image& image, int64_t width, int64_t height) {
+  return resize_floats(image.pixels, 255, image.width, width, height);
+}
+
+FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t height) {
+  return resize_floats(image.values, 1, image.width, width, height);
+}
+
+Image resize_bicubic(Image image, int64_t width, int64_t height, Resizer resizer) {
+  const bool is_down_first = resizer == Resizer::pillow && image.height > 100 * image.width && height < image.height;
+  if (is_down_first) image = CubicPass(image.height, height, resizer).down(image);
+  if (image.width != width) image = CubicPass(image.width, width, resizer).across(image);
+  if (image.height != height) image = CubicPass(image.height, height, resizer).down(image);
+  return image;
 }
 
 }  // namespace shoal

@@ -7,8 +7,21 @@
 
 namespace shoal {
 
-// Resizes with an antialiased triangle filter, never rounding to 8 bits, as torchvision does on float
-// tensors. Returns [height][width][channel], from 0 to 1.
-std::vector<float> resize_bilinear(const Image& image, int64_t width, int64_t height);
+// RGB from 0 to 1, row by row.
+struct FloatImage {
+  int64_t width = 0;
+  int64_t height = 0;
+  std::vector<float> values;
+};
+
+// With an antialiased triangle filter, never rounding to 8 bits, as torchvision does on float tensors.
+FloatImage resize_bilinear(const Image& image, int64_t width, int64_t height);
+FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t height);
+
+// Whose fixed-point arithmetic to follow. They differ by a level here and there.
+enum class Resizer : uint8_t { pillow, torchvision };
+
+// With an antialiased cubic filter, to the same bytes as that library.
+Image resize_bicubic(Image image, int64_t width, int64_t height, Resizer resizer);
 
 }  // namespace shoal

@@ -2,33 +2,54 @@
 
 namespace shoal {
 
-CachedAttention::CachedAttention(const AttentionSpec& spec, Loader& loader, Device& device, int64_t pages)
+CachedAttention::CachedAttention(const AttentionSpec& spec, const LinearSpec* for_images, Loader& loader,
+                                 int64_t pages)
     : heads_(spec.heads.share_of(loader.shard())),
-      query_key_value_(spec.query_key_value, loader),
+      query_key_value_(spec.query_key_value, for_images, loader),
       query_norm_(Norm::load_if(spec.query_norm, loader)),
       key_norm_(Norm::load_if(spec.key_norm, loader)),
       window_(spec.window),
-      rotary_(spec.rotary),
-      page_bytes_(kPageTokens * 2 * heads_.kv_count * heads_.size * size_of(device.cache_dtype())),
-      pages_(device.allocate(pages * page_bytes_)) {}
-
-void CachedAttention::copy_page(Device& device, PageCopy copy) const {
-  auto* pages = pages_.data<std::byte>();
-  device.copy(pages + (copy.from * page_bytes_), page_bytes_, pages + (copy.to * page_bytes_));
+      page_bytes_(kPageTokens * 2 * heads_.kv_count * heads_.size * size_of(loader.device().cache_dtype())),
+      pages_(loader.allocate(pages * page_bytes_)) {
+  if (spec.gated_query) gated_query_.emplace(*spec.gated_query, loader);
 }
 
-void CachedAttention::apply(Runtime& runtime, const StepLayout& layout, Tensor input, Tensor output) const {
-  Device& device = runtime.device;
+std::vector<Partition> CachedAttention::scratch(const AttentionSpec& spec) {
+  return {spec.heads.queries(), spec.heads.keys().times(2), spec.heads.queries().times(spec.gated_query ? 2 : 0)};
+}
+
+void CachedAttention::apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input,
+                            Tensor output) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor fused = frame.activations(input.rows, query_key_value_.outputs());
-  query_key_value_.apply(runtime, input, fused);
-  const QueryKeyValue projected = QueryKeyValue::split(heads_, fused);
-  if (query_norm_) query_norm_->apply(runtime, projected.queries, projected.queries);
-  if (key_norm_) key_norm_->apply(runtime, projected.keys, projected.keys);
+  query_key_value_.apply(runtime, step.routing, input, fused);
+  if (!gated_query_ || !query_norm_) {
+    const QueryKeyValue projected = QueryKeyValue::split(heads_, fused);
+    if (query_norm_) query_norm_->apply(runtime, projected.queries, projected.queries);
+    attend(runtime, step, angles, projected, output);
+    return;
+  }
 
+  // Seen as a row for each head, the queries and the gates are runs of columns. The norm moves the queries out.
+  const int64_t size = heads_.size;
+  const Tensor both = frame.activations(input.rows, gated_query_->outputs());
+  gated_query_->apply(runtime, input, both);
+  const Tensor queries = frame.activations(input.rows, outputs());
+  query_norm_->apply(runtime, both.in_rows_of(2 * size).column_range({0, size}), queries.in_rows_of(size));
+  attend(runtime, step, angles,
+         {queries, fused.column_range({0, fused.cols / 2}), fused.column_range({fused.cols / 2, fused.cols})},
+         output);
+  runtime.device.gate(Activation::sigmoid, both.in_rows_of(2 * size).column_range({size, 2 * size}),
+                      output.in_rows_of(size));
+}
+
+void CachedAttention::attend(Runtime& runtime, const DeviceStep& step, Tensor angles,
+                             const QueryKeyValue& projected, Tensor output) const {
+  Device& device = runtime.device;
+  if (key_norm_) key_norm_->apply(runtime, projected.keys, projected.keys);
   const KvCache cache = {pages_.data(), device.cache_dtype()};
-  device.rotate_and_cache(heads_, layout.rotary_angles[rotary_], projected, layout.cache_slots, cache);
-  device.attend_cached(heads_, window_, layout.batch, cache, projected.queries, output);
+  device.rotate_and_cache(heads_, angles, projected, step.cache_slots, cache);
+  device.attend_cached(heads_, window_, step.batch, cache, projected.queries, output);
 }
 
 }  // namespace shoal

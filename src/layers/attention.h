@@ -1,36 +1,37 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "layers/basic.h"
+#include "layers/mixer.h"
 
 namespace shoal {
 
-// What attention needs of the current step, on the device.
-struct StepLayout {
-  PagedBatch batch;
-  const int32_t* cache_slots = nullptr;
-  std::vector<Tensor> rotary_angles;  // for each of DecoderSpec::rotaries
-};
-
-// Causal self-attention over the rank's heads, with its pages of the cache. The output projection is left to
-// the caller, which may not want every row.
-class CachedAttention {
+// Causal self-attention over pages of keys and values.
+class CachedAttention final : public Mixer {
  public:
-  CachedAttention(const AttentionSpec& spec, Loader& loader, Device& device, int64_t pages);
+  // `for_images` is optional.
+  CachedAttention(const AttentionSpec& spec, const LinearSpec* for_images, Loader& loader, int64_t pages);
 
-  int64_t outputs() const { return heads_.query_count * heads_.size; }
-  void apply(Runtime& runtime, const StepLayout& layout, Tensor input, Tensor output) const;
-  void copy_page(Device& device, PageCopy copy) const;
+  // The buffers that `apply` takes from the workspace.
+  static std::vector<Partition> scratch(const AttentionSpec& spec);
+
+  int64_t outputs() const override { return heads_.query_count * heads_.size; }
+  void apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input, Tensor output) const override;
+  void make_copies(Device& device, const Step& step) const override {
+    copy_slots(device, step.copies, pages_, page_bytes_);
+  }
 
  private:
+  void attend(Runtime& runtime, const DeviceStep& step, Tensor angles, const QueryKeyValue& projected,
+              Tensor output) const;
+
   Heads heads_;
-  Linear query_key_value_;
+  Experts<Linear> query_key_value_;
+  std::optional<Linear> gated_query_;
   std::optional<Norm> query_norm_;
   std::optional<Norm> key_norm_;
   int64_t window_;
-  size_t rotary_;
   int64_t page_bytes_;
   Memory pages_;
 };

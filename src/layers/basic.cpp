@@ -1,12 +1,23 @@
 #include "layers/basic.h"
 
+#include <algorithm>
+#include <iterator>
+
 namespace shoal {
 
 Linear::Linear(const LinearSpec& spec, Loader& loader)
     : weight_(loader.matrix(spec.weights)), splits_inputs_(spec.splits_inputs) {
   // A bias on partial sums must be added once, not by every rank.
-  const bool adds_bias = !spec.biases.empty() && (!splits_inputs_ || loader.shard().index == 0);
-  if (adds_bias) bias_ = loader.floats(spec.biases);
+  if (spec.biases.empty() || (splits_inputs_ && loader.shard().index != 0)) return;
+  std::vector<float> biases;
+  for (size_t part = 0; part < spec.weights.size(); ++part) {
+    if (spec.biases[part] == kNoBias) {
+      biases.resize(biases.size() + slice_of(loader.spec(spec.weights[part]), loader.shard()).row_count());
+    } else {
+      std::ranges::copy(loader.read_floats(spec.biases[part]), std::back_inserter(biases));
+    }
+  }
+  bias_ = loader.upload(biases);
 }
 
 void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
@@ -15,8 +26,8 @@ void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
 }
 
 Norm::Norm(const NormSpec& spec, Loader& loader)
-    : weight_(loader.floats({spec.weight}, spec.weight_offset)),
-      bias_(spec.bias ? loader.floats({*spec.bias}) : Memory()),
+    : weight_(loader.floats(spec.weight, spec.weight_offset)),
+      bias_(spec.bias ? loader.floats(*spec.bias) : Memory()),
       norm_{spec.kind, loader.spec(spec.weight).shape.front(), spec.epsilon, weight_.data<float>(),
             bias_.data<float>()} {}
 
@@ -46,6 +57,19 @@ void Mlp::apply(Runtime& runtime, Tensor input, Tensor output) const {
     runtime.device.activate(activation_, inner);
   }
   down_.apply(runtime, inner, output);
+}
+
+Rotary::Rotary(const RotarySpec& spec, Loader& loader)
+    : pairs_(std::ssize(spec.frequencies)),
+      amplitude_(spec.amplitude),
+      frequencies_(loader.upload(spec.frequencies)),
+      axes_(loader.upload(spec.axes.empty() ? std::vector<int32_t>(pairs_) : spec.axes)) {}
+
+Tensor Rotary::angles(Runtime& runtime, Workspace::Frame& frame, const RotaryPosition* positions,
+                      int64_t rows) const {
+  const Tensor made = frame.floats(rows, 2 * pairs_);
+  runtime.device.rotary_angles({frequencies_.data<float>(), axes_.data<int32_t>(), amplitude_}, positions, made);
+  return made;
 }
 
 Embedding::Embedding(const DecoderSpec& spec, Loader& loader) : scale_(spec.embedding_scale) {

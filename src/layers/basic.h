@@ -10,6 +10,16 @@
 
 namespace shoal {
 
+// Activations that outlive a step.
+struct HeldActivations {
+  HeldActivations(Loader& loader, int64_t rows, int64_t cols)
+      : memory(loader.allocate(rows * cols * size_of(loader.device().activation_dtype()))),
+        tensor{memory.data(), rows, cols, cols, loader.device().activation_dtype()} {}
+
+  Memory memory;
+  Tensor tensor;
+};
+
 // Split by outputs, it gives the rank's share of them. Split by inputs, it takes the rank's share of those
 // and gives the whole result on every rank.
 class Linear {
@@ -57,6 +67,24 @@ class Mlp {
   Linear down_;
   Activation activation_;
   bool is_gated_;
+};
+
+class Rotary {
+ public:
+  // `spec.stored` is not read.
+  Rotary(const RotarySpec& spec, Loader& loader);
+
+  // In `frame`. `positions` are on the device.
+  Tensor angles(Runtime& runtime, Workspace::Frame& frame, const RotaryPosition* positions, int64_t rows) const;
+  Tensor angles(Runtime& runtime, Workspace::Frame& frame, const std::vector<RotaryPosition>& positions) const {
+    return angles(runtime, frame, frame.upload(positions), std::ssize(positions));
+  }
+
+ private:
+  int64_t pairs_;
+  float amplitude_;
+  Memory frequencies_;
+  Memory axes_;
 };
 
 // Each rank looks up the ids in its share of the vocabulary, and the sum over ranks has them all.

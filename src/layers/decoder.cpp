@@ -1,6 +1,13 @@
 #include "layers/decoder.h"
 
+#include <algorithm>
+#include <iterator>
+#include <set>
+#include <utility>
+
 #include "core/error.h"
+#include "layers/attention.h"
+#include "layers/delta_rule.h"
 
 namespace shoal {
 namespace {
@@ -9,17 +16,38 @@ namespace {
 std::vector<Scratch> layer_scratch(const DecoderSpec& spec, const DecoderLayerSpec& layer,
                                    int64_t hidden_size) {
   const Partition hidden = Partition::whole(hidden_size);
-  const HeadsSpec& heads = layer.attention.heads;
-  std::vector<Partition> common = {hidden, heads.queries(), Partition::whole(DeviceStep::kWordsPerRow)};
-  common.insert(common.end(), spec.rotaries.size(), Partition::whole(heads.size));
+  const auto* attention = std::get_if<AttentionSpec>(&layer.attention);
+  const auto* delta_rule = std::get_if<DeltaRuleSpec>(&layer.attention);
+  const Partition mixed = attention != nullptr ? attention->heads.queries() : delta_rule->values();
+  // The step's numbers are three buffers.
+  const Partition word = Partition::whole(1);
+  std::vector<Partition> common = {hidden, hidden, mixed, word.times(DeviceStep::kWordsPerRow), word, word};
+  for (const RotarySpec& rotary : spec.rotaries) common.push_back(word.times(2 * std::ssize(rotary.frequencies)));
 
-  Scratch attending = {.widths = {hidden, heads.queries(), heads.keys(), heads.keys()}};
+  Scratch attending = {.widths = attention != nullptr ? CachedAttention::scratch(*attention) : DeltaRule::scratch(*delta_rule)};
   Scratch finishing = {.widths = Mlp::scratch(layer.mlp)};
-  finishing.widths.insert(finishing.widths.end(), {hidden, hidden, hidden, heads.queries()});
+  finishing.widths.insert(finishing.widths.end(), {hidden, hidden, mixed});
+  if (layer.image_expert) {
+    attending.widths.insert(attending.widths.end(), {hidden, mixed, attention->heads.keys().times(2)});
+    finishing.widths.insert(finishing.widths.end(), {hidden, hidden, mixed});
+  }
   for (Scratch* scratch : {&attending, &finishing}) {
     scratch->widths.insert(scratch->widths.end(), common.begin(), common.end());
   }
   return {attending, finishing};
+}
+
+// Null without an expert.
+template <typename Part>
+const Part* expert_part(const DecoderLayerSpec& layer, Part ExpertSpec::* part) {
+  return layer.image_expert ? &(*layer.image_expert.*part) : nullptr;
+}
+
+std::unique_ptr<const Mixer> load_mixer(const DecoderLayerSpec& layer, Loader& loader, const CacheSize& cache) {
+  if (const auto* attention = std::get_if<AttentionSpec>(&layer.attention)) {
+    return std::make_unique<CachedAttention>(*attention, expert_part(layer, &ExpertSpec::query_key_value), loader, cache.pages);
+  }
+  return std::make_unique<DeltaRule>(std::get<DeltaRuleSpec>(layer.attention), loader, cache.state_slots);
 }
 
 }  // namespace
@@ -28,46 +56,46 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
                                   int64_t max_positions) {
   ModelDescription model = {.family = std::move(family),
                             .tensors = std::move(tensors),
-                            .max_positions = max_positions,
-                            .query_heads = spec.layers.front().attention.heads.queries()};
+                            .max_positions = max_positions};
   const Shape& head = model.tensors[spec.head.weights.front()].shape;
   model.vocabulary_size = head.front();
   model.hidden_size = head.back();
   for (const TensorId table : spec.embeddings) {
-    model.input_vocabulary_size += model.tensors[table].shape.front();
+    model.input_vocabulary_size += model.tensors[table].row_count();
   }
+  std::set<size_t> kinds;
   for (const DecoderLayerSpec& layer : spec.layers) {
-    model.cached_heads.push_back(layer.attention.heads.keys());
+    if (const auto* attention = std::get_if<AttentionSpec>(&layer.attention)) {
+      model.query_heads = attention->heads.queries();
+      model.layers.push_back({.cached_heads = attention->heads.keys()});
+    } else {
+      model.layers.push_back({.state = DeltaRule::state(std::get<DeltaRuleSpec>(layer.attention))});
+    }
+    if (!kinds.insert(layer.attention.index()).second) continue;
+    std::ranges::move(layer_scratch(spec, layer, model.hidden_size), std::back_inserter(model.layer_scratch));
   }
-  model.layer_scratch = layer_scratch(spec, spec.layers.front(), model.hidden_size);
   return model;
 }
 
-DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, Device& device, int64_t pages)
+DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, const CacheSize& cache)
     : attention_norm_(spec.attention_norm, loader),
-      attention_(spec.attention, loader, device, pages),
-      attention_output_(spec.attention.output, loader),
+      mixer_(load_mixer(spec, loader, cache)),
+      attention_output_(std::visit([](const auto& mixer) { return mixer.output; }, spec.attention),
+                        expert_part(spec, &ExpertSpec::output), loader),
       attention_output_norm_(Norm::load_if(spec.attention_output_norm, loader)),
       mlp_norm_(spec.mlp_norm, loader),
-      mlp_(spec.mlp, loader),
+      mlp_(spec.mlp, expert_part(spec, &ExpertSpec::mlp), loader),
       mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)) {}
 
-Tensor DecoderLayer::attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout,
-                            Tensor normed) const {
-  const Tensor attended = frame.activations(normed.rows, attention_.outputs());
-  attention_.apply(runtime, layout, normed, attended);
-  return attended;
-}
-
-void DecoderLayer::finish(Runtime& runtime, Tensor attended, Tensor hidden, const DecoderLayer* next,
-                          Tensor normed) const {
+void DecoderLayer::finish(Runtime& runtime, const Routing& routing, Tensor attended, Tensor hidden,
+                          const DecoderLayer* next, Tensor normed) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor update = frame.floats(hidden.rows, hidden.cols);
-  attention_output_.apply(runtime, attended, update);
+  attention_output_.apply(runtime, routing, attended, update);
   if (attention_output_norm_) attention_output_norm_->apply(runtime, update, update);
-  mlp_norm_.apply_to_sum(runtime, update, hidden, normed);
 
-  mlp_.apply(runtime, normed, update);
+  mlp_norm_.apply_to_sum(runtime, update, hidden, normed);
+  mlp_.apply(runtime, routing, normed, update);
   if (mlp_output_norm_) mlp_output_norm_->apply(runtime, update, update);
   if (next != nullptr) {
     next->attention_norm_.apply_to_sum(runtime, update, hidden, normed);
@@ -76,16 +104,13 @@ void DecoderLayer::finish(Runtime& runtime, Tensor attended, Tensor hidden, cons
   }
 }
 
-DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, Device& device,
-                           int64_t pages, std::unique_ptr<ImageEncoder> image_encoder)
+DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, const CacheSize& cache,
+                           std::unique_ptr<ImageEncoder> image_encoder)
     : image_encoder_(std::move(image_encoder)) {
   if (stage.is_first) embedding_ = std::make_unique<Embedding>(spec, loader);
-  for (const RotarySpec& rotary : spec.rotaries) {
-    rotaries_.push_back(
-        {loader.upload(rotary.frequencies), 2 * std::ssize(rotary.frequencies), rotary.amplitude});
-  }
+  load_rotaries(spec, stage.layers, loader);
   for (int64_t index = stage.layers.begin; index < stage.layers.end; ++index) {
-    layers_.emplace_back(spec.layers[index], loader, device, pages);
+    layers_.emplace_back(spec.layers[index], loader, cache);
   }
   if (stage.is_last) {
     head_ = std::make_unique<Head>(
@@ -93,10 +118,22 @@ DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& 
   }
 }
 
-void DecoderStage::copy_pages(Device& device, const std::vector<PageCopy>& copies) const {
-  for (const PageCopy copy : copies) {
-    for (const DecoderLayer& layer : layers_) layer.attention().copy_page(device, copy);
+// Layers that store equal frequencies share their angles.
+void DecoderStage::load_rotaries(const DecoderSpec& spec, Range layers, Loader& loader) {
+  std::vector<RotarySpec> distinct;
+  for (int64_t index = layers.begin; index < layers.end; ++index) {
+    std::optional<size_t>& chosen = rotary_of_layer_.emplace_back();
+    const auto* attention = std::get_if<AttentionSpec>(&spec.layers[index].attention);
+    if (attention == nullptr) continue;
+    RotarySpec rotary = spec.rotaries[attention->rotary];
+    if (const auto stored = std::exchange(rotary.stored, std::nullopt)) rotary.frequencies = loader.read_floats(*stored);
+    chosen = std::ranges::find(distinct, rotary) - distinct.begin();
+    if (chosen == distinct.size()) rotaries_.emplace_back(distinct.emplace_back(rotary), loader);
   }
+}
+
+void DecoderStage::make_copies(Device& device, const Step& step) const {
+  for (const DecoderLayer& layer : layers_) layer.mixer().make_copies(device, step);
 }
 
 void DecoderStage::embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images,
@@ -114,34 +151,31 @@ void DecoderStage::embed(Runtime& runtime, const DeviceStep& step, const std::ve
   }
 }
 
-StepLayout DecoderStage::lay_out(Runtime& runtime, Workspace::Frame& frame, const DeviceStep& step) const {
-  StepLayout layout = {step.batch, step.cache_slots};
-  for (const Rotary& rotary : rotaries_) {
-    const Tensor angles = frame.floats(step.rows, rotary.head_size);
-    runtime.device.rotary_angles(rotary.frequencies.data<float>(), rotary.amplitude, step.positions, angles);
-    layout.rotary_angles.push_back(angles);
-  }
-  return layout;
-}
-
 Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const {
   Workspace::Frame step_frame(runtime.workspace);
-  const StepLayout layout = lay_out(runtime, step_frame, step);
+  std::vector<Tensor> angles;
+  angles.reserve(rotaries_.size());
+  for (const Rotary& rotary : rotaries_) angles.push_back(rotary.angles(runtime, step_frame, step.positions, step.rows));
   const Tensor normed = step_frame.activations(hidden.rows, hidden.cols);
   layers_.front().attention_norm().apply(runtime, hidden, normed);
-  for (const DecoderLayer& layer : layers_) {
-    const DecoderLayer* next = &layer == &layers_.back() ? nullptr : &layer + 1;
+  for (size_t index = 0; index < layers_.size(); ++index) {
+    const DecoderLayer& layer = layers_[index];
+    const DecoderLayer* next = index + 1 < layers_.size() ? &layer + 1 : nullptr;
+    const std::optional<size_t> rotary = rotary_of_layer_[index];
     Workspace::Frame frame(runtime.workspace);
-    Tensor attended = layer.attend(runtime, frame, layout, normed);
+    Tensor attended = frame.activations(normed.rows, layer.mixer().outputs());
+    layer.mixer().apply(runtime, step, rotary ? angles[*rotary] : Tensor(), normed, attended);
     // After the model's last attention, nothing reads the rows that are not sampled.
-    if (head_ != nullptr && next == nullptr && step.sample_count < hidden.rows) {
+    const bool drops_rows = head_ != nullptr && next == nullptr && step.sample_count < hidden.rows;
+    if (drops_rows) {
       attended = frame.gather(attended, step.sampled_rows, step.sample_count);
       const Tensor sampled = frame.gather(hidden, step.sampled_rows, step.sample_count);
       hidden = hidden.row_range({0, step.sample_count});
       runtime.device.zero(hidden);
       runtime.device.add(sampled, hidden);
     }
-    layer.finish(runtime, attended, hidden, next, normed.row_range({0, hidden.rows}));
+    layer.finish(runtime, drops_rows ? step.sampled_routing : step.routing, attended, hidden, next,
+                 normed.row_range({0, hidden.rows}));
   }
   return hidden;
 }

@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "core/step.h"
-#include "layers/attention.h"
+#include "layers/basic.h"
 #include "layers/device_step.h"
 #include "layers/image_encoder.h"
+#include "layers/mixer.h"
 
 namespace shoal {
 
@@ -18,58 +19,53 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
 
 class DecoderLayer {
  public:
-  DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, Device& device, int64_t pages);
+  DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, const CacheSize& cache);
 
   const Norm& attention_norm() const { return attention_norm_; }
-  const CachedAttention& attention() const { return attention_; }
-  // The half in which tokens see each other. Returns the heads' outputs, in `frame`.
-  Tensor attend(Runtime& runtime, Workspace::Frame& frame, const StepLayout& layout, Tensor normed) const;
+  const Mixer& mixer() const { return *mixer_; }
   // The half that works row by row: the output projection and the MLP, added to `hidden`. It overwrites
   // `normed`, with the input of `next` if there is one.
-  void finish(Runtime& runtime, Tensor attended, Tensor hidden, const DecoderLayer* next,
+  void finish(Runtime& runtime, const Routing& routing, Tensor attended, Tensor hidden, const DecoderLayer* next,
               Tensor normed) const;
 
  private:
   Norm attention_norm_;
-  CachedAttention attention_;
-  Linear attention_output_;
+  std::unique_ptr<const Mixer> mixer_;
+  Experts<Linear> attention_output_;
   std::optional<Norm> attention_output_norm_;
   Norm mlp_norm_;
-  Mlp mlp_;
+  Experts<Mlp> mlp_;
   std::optional<Norm> mlp_output_norm_;
 };
 
 // One rank's share of one pipeline stage of a decoder.
 class DecoderStage {
  public:
-  DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, Device& device, int64_t pages,
+  DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, const CacheSize& cache,
                std::unique_ptr<ImageEncoder> image_encoder);
 
-  void copy_pages(Device& device, const std::vector<PageCopy>& copies) const;
+  void make_copies(Device& device, const Step& step) const;
   // First stage only.
   void embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
   // Updates `hidden`, and returns what goes on: all of it, or on the last stage one row per sample.
   Tensor run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const;
-  // Last stage only: the rank's share of the vocabulary.
+  // These two on the last stage only. The logits are the rank's share of the vocabulary.
+  void apply_final_norm(Runtime& runtime, Tensor hidden) const { head_->norm.apply(runtime, hidden, hidden); }
   void compute_logits(Runtime& runtime, Tensor hidden, Tensor logits) const;
 
  private:
-  struct Rotary {
-    Memory frequencies;
-    int64_t head_size = 0;
-    float amplitude = 1;
-  };
   struct Head {
     Norm norm;
     Linear projection;
     std::optional<float> cap;
   };
 
-  StepLayout lay_out(Runtime& runtime, Workspace::Frame& frame, const DeviceStep& step) const;
+  void load_rotaries(const DecoderSpec& spec, Range layers, Loader& loader);
 
   std::unique_ptr<const Embedding> embedding_;
   std::unique_ptr<ImageEncoder> image_encoder_;
   std::vector<Rotary> rotaries_;
+  std::vector<std::optional<size_t>> rotary_of_layer_;
   std::vector<DecoderLayer> layers_;
   std::unique_ptr<const Head> head_;
 };

@@ -20,16 +20,21 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
     words.insert(words.end(), padding.size(), filler);
   };
   append_padded(step.token_ids, 0);
-  append_padded(step.positions, 0);
   append_padded(step.cache_slots, -1);
+  for (const RotaryPosition& position : step.rotary_positions) std::ranges::copy(position, std::back_inserter(words));
+  words.resize(words.size() + (padding.size() * std::tuple_size_v<RotaryPosition>));
 
   const int64_t first_sample = std::ssize(words);
-  for (const SampleRequest& sample : step.samples) words.push_back(sample.row);
+  std::vector<uint8_t> sampled_experts;
+  for (const SampleRequest& sample : step.samples) {
+    words.push_back(sample.row);
+    sampled_experts.push_back(step.uses_image_expert[sample.row]);
+  }
   words.insert(words.end(), padding.begin(), padding.end());
 
   const int64_t first_sequence = std::ssize(words);
   const auto append_sequence = [&](const StepSequence& sequence) {
-    std::ranges::copy(std::bit_cast<std::array<int32_t, 4>>(sequence), std::back_inserter(words));
+    std::ranges::copy(std::bit_cast<std::array<int32_t, 5>>(sequence), std::back_inserter(words));
   };
   std::ranges::for_each(step.sequences, append_sequence);
   for (const int32_t row : padding) append_sequence({.first_row = row, .token_count = 1});
@@ -40,12 +45,14 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
   const int32_t* copy = frame.upload(words, first_page + max_pages);
   return {.rows = rows,
           .token_ids = copy,
-          .positions = copy + rows,
-          .cache_slots = copy + (2 * rows),
+          .positions = reinterpret_cast<const RotaryPosition*>(copy + (2 * rows)),
+          .cache_slots = copy + rows,
           .batch = {reinterpret_cast<const StepSequence*>(copy + first_sequence),
                     std::ssize(step.sequences) + std::ssize(padding), copy + first_page},
           .sample_count = first_sequence - first_sample,
-          .sampled_rows = copy + first_sample};
+          .sampled_rows = copy + first_sample,
+          .routing = Routing::upload(step.uses_image_expert, frame),
+          .sampled_routing = Routing::upload(sampled_experts, frame)};
 }
 
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/step.h"
+#include "layers/experts.h"
 #include "layers/workspace.h"
 
 namespace shoal {
@@ -10,7 +11,7 @@ namespace shoal {
 // A step's numbers on the device. They are uploaded before its first operation, to addresses that depend on
 // its sizes alone, so that a recording of one step can run another.
 struct DeviceStep {
-  static constexpr int64_t kWordsPerRow = 8;  // at most, besides the page table
+  static constexpr int64_t kWordsPerRow = 16;  // at most, besides the page table
 
   // The rows beyond the step's own, up to `rows`, are padding and are all sampled. `max_pages` bounds the
   // page table of any step.
@@ -18,11 +19,13 @@ struct DeviceStep {
 
   int64_t rows = 0;
   const int32_t* token_ids = nullptr;
-  const int32_t* positions = nullptr;
+  const RotaryPosition* positions = nullptr;
   const int32_t* cache_slots = nullptr;
   PagedBatch batch;
   int64_t sample_count = 0;
   const int32_t* sampled_rows = nullptr;
+  Routing routing;
+  Routing sampled_routing;  // of the sampled rows alone
 };
 
 }  // namespace shoal

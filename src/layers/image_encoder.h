@@ -2,8 +2,10 @@
 
 #include <vector>
 
+#include "core/model_description.h"
 #include "core/step.h"
 #include "layers/workspace.h"
+#include "loader/loader.h"
 
 namespace shoal {
 
@@ -16,6 +18,32 @@ class ImageEncoder {
   virtual void encode(Runtime& runtime, const ImageInput& image) = 0;
   // Row i of `output` becomes the held feature `features[i]`, as wide as the embedding.
   virtual void project(Runtime& runtime, const std::vector<int32_t>& features, Tensor output) const = 0;
+};
+
+// One whose features are as wide as the embedding already.
+class PlainImageEncoder : public ImageEncoder {
+ public:
+  // What `project` and its caller take from the workspace.
+  static Scratch scratch(int64_t width) {
+    return {.widths = {Partition::whole(width), Partition::whole(1), Partition::whole(1)}};
+  }
+
+  void project(Runtime& runtime, const std::vector<int32_t>& features, Tensor output) const final {
+    Workspace::Frame frame(runtime.workspace);
+    runtime.device.zero(output);
+    runtime.device.add_rows(held_, frame.upload(features), 1, output);
+  }
+
+ protected:
+  PlainImageEncoder(Loader& loader, int64_t max_features, int64_t width)
+      : memory_(loader.allocate(max_features * width * size_of(DType::f32))),
+        held_(Tensor::of(memory_.data<float>(), max_features, width)) {}
+
+  Tensor held(Range features) const { return held_.row_range(features); }
+
+ private:
+  Memory memory_;
+  Tensor held_;
 };
 
 }  // namespace shoal

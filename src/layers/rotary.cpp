@@ -68,6 +68,17 @@ RotarySpec linear(int64_t head_size, double theta, double factor) {
 
 RotarySpec plain_rotary(int64_t head_size, double theta) { return linear(head_size, theta, 1); }
 
+RotarySpec grid_rotary(int64_t head_size, double theta) {
+  RotarySpec spec;
+  for (const int32_t axis : {1, 2}) {
+    for (const float frequency : plain_rotary(head_size / 2, theta).frequencies) {
+      spec.frequencies.push_back(frequency);
+      spec.axes.push_back(axis);
+    }
+  }
+  return spec;
+}
+
 RotarySpec scaled_rotary(int64_t head_size, double theta, const JsonObject& scaling, int64_t max_positions) {
   const std::string_view key = scaling.has("rope_type") ? "rope_type" : "type";
   const auto kind = scaling.get<std::string>(key, "default");

@@ -1,5 +1,6 @@
 #include "layers/specs.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace shoal {
@@ -9,7 +10,9 @@ LinearSpec fuse(const std::vector<LinearSpec>& parts) {
   for (const LinearSpec& part : parts) {
     fused.weights.insert(fused.weights.end(), part.weights.begin(), part.weights.end());
     fused.biases.insert(fused.biases.end(), part.biases.begin(), part.biases.end());
+    fused.biases.resize(fused.weights.size(), kNoBias);
   }
+  if (std::ranges::all_of(fused.biases, [](TensorId bias) { return bias == kNoBias; })) fused.biases.clear();
   return fused;
 }
 
@@ -34,12 +37,17 @@ TensorId TableScope::add(const std::string& name, Shape shape, TensorRole role,
 }
 
 TensorId TableScope::floats(const std::string& name, const Shape& shape) const {
-  return add(name, shape, TensorRole::floats, {Partition::whole(shape.front())},
-             Partition::whole(element_count(shape) / shape.front()));
+  return split_floats(name, shape, {Partition::whole(shape.front())});
 }
 
-TensorId TableScope::embedding(const std::string& name, int64_t rows, int64_t width) const {
-  return add(name, {rows, width}, TensorRole::embedding, {Partition::singly(rows)}, Partition::whole(width));
+TensorId TableScope::split_floats(const std::string& name, const Shape& shape,
+                                  const std::vector<Partition>& parts) const {
+  return add(name, shape, TensorRole::floats, parts, Partition::whole(element_count(shape) / shape.front()));
+}
+
+TensorId TableScope::embedding(const std::string& name, const Shape& shape) const {
+  return add(name, shape, TensorRole::embedding, {Partition::singly(element_count(shape) / shape.back())},
+             Partition::whole(shape.back()));
 }
 
 NormSpec TableScope::rms_norm(const std::string& module, int64_t width, double epsilon,
@@ -69,6 +77,25 @@ LinearSpec TableScope::linear(const std::string& module, const std::vector<Parti
   return spec;
 }
 
+LinearSpec TableScope::whole_linear(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const {
+  return split_outputs(module, {Partition::whole(outputs)}, inputs, bias);
+}
+
+LinearSpec TableScope::patch_embedding(const std::string& module, const Shape& shape) const {
+  LinearSpec spec = whole_linear(module, shape.front(), element_count(shape) / shape.front(), Bias::with);
+  table_[spec.weights.front()].shape = shape;
+  return spec;
+}
+
+MlpSpec TableScope::plain_mlp(const std::string& up, const std::string& down, int64_t inputs,
+                              const Partition& width, int64_t outputs, Activation activation) const {
+  return {.width = width,
+          .activation = activation,
+          .is_gated = false,
+          .up = split_outputs(up, {width}, inputs, Bias::with),
+          .down = split_inputs(down, outputs, width, Bias::with)};
+}
+
 LinearSpec TableScope::split_outputs(const std::string& module, const std::vector<Partition>& outputs,
                                      int64_t inputs, Bias bias) const {
   return linear(module, outputs, Partition::whole(inputs), bias);
@@ -77,7 +104,7 @@ LinearSpec TableScope::split_outputs(const std::string& module, const std::vecto
 LinearSpec TableScope::split_inputs(const std::string& module, int64_t outputs, const Partition& inputs,
                                     Bias bias) const {
   LinearSpec spec = linear(module, {Partition::whole(outputs)}, inputs, bias);
-  spec.splits_inputs = true;
+  spec.splits_inputs = inputs.unit > 0;
   return spec;
 }
 

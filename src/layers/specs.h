@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "core/model_description.h"
@@ -13,9 +14,11 @@
 
 namespace shoal {
 
+inline constexpr TensorId kNoBias = -1;
+
 struct LinearSpec {
   std::vector<TensorId> weights;  // fused along the outputs
-  std::vector<TensorId> biases;   // one per weight, or none
+  std::vector<TensorId> biases;   // one per weight, which may be kNoBias; or none
   bool splits_inputs = false;     // then each rank has partial sums, which the layer reduces
 };
 
@@ -44,11 +47,33 @@ struct HeadsSpec {
 struct AttentionSpec {
   HeadsSpec heads;
   LinearSpec query_key_value;
+  // For each head its query, and then a gate on its output. With it, `query_key_value` has no queries, and
+  // there is a `query_norm`.
+  std::optional<LinearSpec> gated_query;
   LinearSpec output;
   std::optional<NormSpec> query_norm;  // per head
   std::optional<NormSpec> key_norm;
   int64_t window = 0;  // 0 is none
   size_t rotary = 0;   // index into DecoderSpec::rotaries
+};
+
+// Linear attention. Ranks are dealt key heads, each with its value heads.
+struct DeltaRuleSpec {
+  int64_t key_count = 0;
+  int64_t group = 1;  // value heads per key head
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+  int64_t taps = 0;
+  LinearSpec input;          // queries, keys, values, gates, beta logits and decay logits
+  TensorId convolution = 0;  // [channel][tap], over the first three
+  TensorId log_rates = 0;
+  TensorId decay_biases = 0;
+  NormSpec norm;  // per value head
+  LinearSpec output;
+
+  Partition keys() const { return Partition::heads(key_count, key_size); }
+  Partition value_heads() const { return Partition::heads(key_count, group); }
+  Partition values() const { return value_heads().times(value_size); }
 };
 
 struct MlpSpec {
@@ -62,15 +87,27 @@ struct MlpSpec {
 struct RotarySpec {
   std::vector<float> frequencies;  // radians per position, for each pair of a head's values
   float amplitude = 1;
+  std::vector<int32_t> axes;       // for each pair, the part of a RotaryPosition; the first if empty
+  std::optional<TensorId> stored;  // frequencies that replace those above
+
+  bool operator==(const RotarySpec&) const = default;
+};
+
+// What the rows of a picture take in place of a layer's own matrices, which it matches in shape.
+struct ExpertSpec {
+  LinearSpec query_key_value;
+  LinearSpec output;
+  MlpSpec mlp;
 };
 
 struct DecoderLayerSpec {
   NormSpec attention_norm;
-  AttentionSpec attention;
+  std::variant<AttentionSpec, DeltaRuleSpec> attention;
   std::optional<NormSpec> attention_output_norm;
   NormSpec mlp_norm;
   MlpSpec mlp;
   std::optional<NormSpec> mlp_output_norm;
+  std::optional<ExpertSpec> image_expert;
 };
 
 struct DecoderSpec {
@@ -83,7 +120,7 @@ struct DecoderSpec {
   std::optional<float> logit_cap;
 };
 
-// A pre-norm transformer block without mask or positions.
+// A transformer block without a mask.
 struct VisionBlockSpec {
   NormSpec attention_norm;
   HeadsSpec heads;
@@ -91,6 +128,9 @@ struct VisionBlockSpec {
   LinearSpec output;
   NormSpec mlp_norm;
   MlpSpec mlp;
+  bool norms_outputs = false;  // of the two branches, in place of their inputs
+  std::optional<TensorId> attention_scale;  // for each column of the branch's output
+  std::optional<TensorId> mlp_scale;
 };
 
 enum class Bias : uint8_t { without, with };
@@ -99,13 +139,28 @@ inline Bias bias_if(bool present) { return present ? Bias::with : Bias::without;
 // Adds the tensors of layers to a table, under a prefix of their names. Modules get ".weight" and ".bias".
 class TableScope {
  public:
-  TableScope(TensorTable& table, std::string prefix, Site site);
+  TableScope(TensorTable& table, std::string prefix, Site site = {});
+
+  TableScope inside(const std::string& prefix) const { return {table_, prefix_ + prefix, site_}; }
+  TableScope at(Site site) const { return {table_, prefix_, site}; }
+  // For tensors that a step of decoding does not read.
+  TableScope occasional() const { return at({site_.kind, site_.layer_index, true}); }
+  std::string full_name(const std::string& name) const { return prefix_ + name; }
 
   TensorId floats(const std::string& name, const Shape& shape) const;
-  // Split by rows.
-  TensorId embedding(const std::string& name, int64_t rows, int64_t width) const;
+  // Each rank holds its share of each part of the first axis.
+  TensorId split_floats(const std::string& name, const Shape& shape, const std::vector<Partition>& parts) const;
+  // Split by rows. The last axis is the width.
+  TensorId embedding(const std::string& name, const Shape& shape) const;
   NormSpec rms_norm(const std::string& module, int64_t width, double epsilon, float weight_offset = 0) const;
   NormSpec layer_norm(const std::string& module, int64_t width, double epsilon) const;
+  // Each rank computes all outputs.
+  LinearSpec whole_linear(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const;
+  // The same for a convolution that takes each patch once, and so is a matrix with more axes.
+  LinearSpec patch_embedding(const std::string& module, const Shape& shape) const;
+  // Without a gate, and with biases.
+  MlpSpec plain_mlp(const std::string& up, const std::string& down, int64_t inputs, const Partition& width,
+                    int64_t outputs, Activation activation) const;
   // Each rank computes its share of each part of the outputs.
   LinearSpec split_outputs(const std::string& module, const std::vector<Partition>& outputs, int64_t inputs,
                            Bias bias = Bias::without) const;

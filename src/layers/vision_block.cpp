@@ -8,31 +8,50 @@ VisionBlock::VisionBlock(const VisionBlockSpec& spec, Loader& loader)
       query_key_value_(spec.query_key_value, loader),
       output_(spec.output, loader),
       mlp_norm_(spec.mlp_norm, loader),
-      mlp_(spec.mlp, loader) {}
+      mlp_(spec.mlp, loader),
+      norms_outputs_(spec.norms_outputs),
+      attention_scale_(spec.attention_scale ? loader.floats(*spec.attention_scale) : Memory()),
+      mlp_scale_(spec.mlp_scale ? loader.floats(*spec.mlp_scale) : Memory()) {}
 
-std::vector<Partition> VisionBlock::scratch(const VisionBlockSpec& spec, int64_t width) {
-  std::vector<Partition> widths = Mlp::scratch(spec.mlp);
-  widths.insert(widths.end(), {Partition::whole(width), Partition::whole(width), spec.heads.queries(),
-                               spec.heads.queries(), spec.heads.keys(), spec.heads.keys()});
-  return widths;
+std::vector<Scratch> VisionBlock::scratch(const VisionBlockSpec& spec, int64_t width, const Scratch& callers) {
+  std::vector<Scratch> branches = {{callers.rows, {spec.heads.queries(), spec.heads.queries(), spec.heads.keys().times(2)}},
+                                   {callers.rows, Mlp::scratch(spec.mlp)}};
+  for (Scratch& branch : branches) {
+    branch.widths.insert(branch.widths.end(), 2, Partition::whole(width));
+    branch.widths.insert(branch.widths.end(), callers.widths.begin(), callers.widths.end());
+  }
+  return branches;
 }
 
-void VisionBlock::apply(Runtime& runtime, Tensor hidden) const {
+void VisionBlock::apply(Runtime& runtime, Tensor hidden, Tensor angles) const {
   Workspace::Frame frame(runtime.workspace);
-  const Tensor normed = frame.activations(hidden.rows, hidden.cols);
+  const Tensor input = norms_outputs_ ? hidden : frame.activations(hidden.rows, hidden.cols);
   const Tensor update = frame.floats(hidden.rows, hidden.cols);
-  attention_norm_.apply(runtime, hidden, normed);
-  attend(runtime, normed, update);
-  mlp_norm_.apply_to_sum(runtime, update, hidden, normed);
-  mlp_.apply(runtime, normed, update);
+  if (!norms_outputs_) attention_norm_.apply(runtime, hidden, input);
+  attend(runtime, angles, input, update);
+  end_branch(runtime, attention_norm_, attention_scale_, update);
+
+  if (norms_outputs_) {
+    runtime.device.add(update, hidden);
+  } else {
+    mlp_norm_.apply_to_sum(runtime, update, hidden, input);
+  }
+  mlp_.apply(runtime, input, update);
+  end_branch(runtime, mlp_norm_, mlp_scale_, update);
   runtime.device.add(update, hidden);
 }
 
-void VisionBlock::attend(Runtime& runtime, Tensor input, Tensor output) const {
+void VisionBlock::end_branch(Runtime& runtime, const Norm& norm, const Memory& scale, Tensor update) const {
+  if (norms_outputs_) norm.apply(runtime, update, update);
+  if (scale.size() > 0) runtime.device.scale_columns(scale.data<float>(), update);
+}
+
+void VisionBlock::attend(Runtime& runtime, Tensor angles, Tensor input, Tensor output) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor fused = frame.activations(input.rows, query_key_value_.outputs());
   query_key_value_.apply(runtime, input, fused);
   const auto [queries, keys, values] = QueryKeyValue::split(heads_, fused);
+  if (!angles.empty()) runtime.device.rotate(angles, Pairing::halves, fused.column_range({0, queries.cols + keys.cols}));
   const Tensor attended = frame.activations(input.rows, queries.cols);
   runtime.device.attend(heads_, /*groups=*/1, queries, keys, values, attended);
   output_.apply(runtime, attended, output);

@@ -10,13 +10,14 @@ class VisionBlock {
  public:
   VisionBlock(const VisionBlockSpec& spec, Loader& loader);
 
-  // The buffers that `apply` takes from the workspace, for a residual stream of `width`.
-  static std::vector<Partition> scratch(const VisionBlockSpec& spec, int64_t width);
-  // Every row of `hidden` attends to every other.
-  void apply(Runtime& runtime, Tensor hidden) const;
+  // The caller's buffers with those of either branch, for a residual stream of `width`.
+  static std::vector<Scratch> scratch(const VisionBlockSpec& spec, int64_t width, const Scratch& callers);
+  // Every row of `hidden` attends to every other. Queries and keys turn by `angles`, if there are any.
+  void apply(Runtime& runtime, Tensor hidden, Tensor angles = {}) const;
 
  private:
-  void attend(Runtime& runtime, Tensor input, Tensor output) const;
+  void attend(Runtime& runtime, Tensor angles, Tensor input, Tensor output) const;
+  void end_branch(Runtime& runtime, const Norm& norm, const Memory& scale, Tensor update) const;
 
   Norm attention_norm_;
   Heads heads_;
@@ -24,6 +25,9 @@ class VisionBlock {
   Linear output_;
   Norm mlp_norm_;
   Mlp mlp_;
+  bool norms_outputs_;
+  Memory attention_scale_;
+  Memory mlp_scale_;
 };
 
 }  // namespace shoal

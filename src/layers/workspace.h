@@ -30,6 +30,10 @@ class Workspace {
       return tensor(rows, cols, workspace_.device_.activation_dtype());
     }
 
+    // A copy of `values`, in rows of `cols`.
+    Tensor floats(const std::vector<float>& values, int64_t cols) {
+      return Tensor::of(const_cast<float*>(upload(values)), std::ssize(values) / cols, cols);
+    }
     // Takes room for at least `capacity` values.
     template <typename T>
     const T* upload(const std::vector<T>& values, int64_t capacity = 0) {

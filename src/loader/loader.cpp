@@ -18,19 +18,16 @@ std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
   return weight;
 }
 
-Memory Loader::floats(const std::vector<TensorId>& ids, float offset) {
-  std::vector<float> fused;
-  for (const TensorId id : ids) {
-    for (const float value : source_.floats(id)) fused.push_back(value + offset);
-    on_read_(id);
-  }
-  return upload(fused);
+Memory Loader::floats(TensorId id, float offset) {
+  std::vector<float> values = read_floats(id);
+  for (float& value : values) value += offset;
+  return upload(values);
 }
 
-Memory Loader::upload(std::span<const float> values) {
-  Memory memory = device_.allocate(static_cast<int64_t>(values.size_bytes()));
-  device_.upload(std::as_bytes(values), memory.data());
-  return memory;
+std::vector<float> Loader::read_floats(TensorId id) {
+  std::vector<float> values = source_.floats(id);
+  on_read_(id);
+  return values;
 }
 
 }  // namespace shoal

@@ -24,9 +24,17 @@ class Loader {
   // Asking again gives the same weight, so a head tied to the embedding costs nothing.
   std::shared_ptr<const Weight> matrix(const std::vector<TensorId>& ids);
   // As float32, with `offset` added.
-  Memory floats(const std::vector<TensorId>& ids, float offset = 0);
-  // For values computed from the configuration.
-  Memory upload(std::span<const float> values);
+  Memory floats(TensorId id, float offset = 0);
+  // On the host.
+  std::vector<float> read_floats(TensorId id);
+  template <typename T>
+  Memory upload(const std::vector<T>& values) {
+    Memory memory = allocate(std::ssize(values) * int64_t{sizeof(T)});
+    device_.upload(std::as_bytes(std::span(values)), memory.data());
+    return memory;
+  }
+  Memory allocate(int64_t bytes) { return device_.allocate(bytes); }
+  const Device& device() const { return device_; }
 
  private:
   const SliceSource& source_;

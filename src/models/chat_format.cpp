@@ -1,55 +1,55 @@
 #include "models/chat_format.h"
 
+#include <nlohmann/json.hpp>
+
 #include "core/error.h"
-#include "text/chat_template.h"
-#include "text/tokenizer.h"
 
 namespace shoal {
 namespace {
 
-class ChatFormat final : public PromptFormat {
- public:
-  ChatFormat(std::string family, TextFiles text) : family_(std::move(family)), text_(std::move(text)) {
-    try {
-      template_ = ChatTemplate::load(text_.folder);
-    } catch (const InputError& error) {
-      // Raw prompts and token ids still work.
-      template_problem_ = error.what();
-    }
+OrderedJson parts_of(const Message& message) {
+  OrderedJson parts = OrderedJson::array();
+  for (const Message::Part& part : message.parts) {
+    OrderedJson& added = parts.emplace_back(OrderedJson{{"type", part.is_image ? "image" : "text"}});
+    if (!part.is_image) added["text"] = part.text;
   }
-
-  Prompt make_prompt(const Request& request) const override {
-    if (!request.images.empty()) fail("this {} model reads text only, but the request has an image", family_);
-    if (!request.input_ids.empty()) return {request.input_ids};
-    const Tokenizer& tokenizer = text_.tokenizer();
-    if (template_problem_ && !request.options.raw) throw InputError(*template_problem_);
-    if (request.prompt && (request.options.raw || !template_)) {
-      return {tokenizer.encode_with_special_tokens(*request.prompt)};
-    }
-    if (!template_) {
-      fail("{}: no chat template, which messages need; send a prompt instead", text_.folder.string());
-    }
-
-    std::vector<ChatTurn> turns;
-    if (request.prompt) turns.push_back({"user", *request.prompt});
-    for (const Message& message : request.messages) turns.push_back({message.role, message.content});
-    // The template writes any special tokens itself.
-    return {tokenizer.encode(template_->render(turns))};
-  }
-
-  bool has_chat_format() const override { return template_ || template_problem_; }
-
- private:
-  std::string family_;
-  TextFiles text_;
-  std::optional<ChatTemplate> template_;
-  std::optional<std::string> template_problem_;
-};
+  return parts;
+}
 
 }  // namespace
 
-std::unique_ptr<PromptFormat> make_chat_format(std::string family, const TextFiles& text) {
-  return std::make_unique<ChatFormat>(std::move(family), text);
+ChatFormat::ChatFormat(std::string family, TextFiles text) : family_(std::move(family)), text_(std::move(text)) {
+  try {
+    template_ = ChatTemplate::load(text_.folder);
+  } catch (const InputError& error) {
+    // Raw prompts and token ids still work.
+    template_problem_ = error.what();
+  }
+}
+
+Prompt ChatFormat::make_prompt(const Request& request) const {
+  if (!request.images.empty()) fail("this {} model reads text only, but the request has an image", family_);
+  if (!request.input_ids.empty()) return {request.input_ids};
+  if (request.prompt && (request.options.raw || !has_chat_format())) {
+    return {text_.tokenizer().encode_with_special_tokens(*request.prompt)};
+  }
+  return {encode_conversation(request, Content::text)};
+}
+
+std::vector<int32_t> ChatFormat::encode_conversation(const Request& request, Content content) const {
+  const Tokenizer& tokenizer = text_.tokenizer();
+  if (template_problem_) throw InputError(*template_problem_);
+  if (!template_) {
+    fail("{}: no chat template; name a folder that has one with --tokenizer, or send a raw prompt", text_.folder.string());
+  }
+  OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
+  for (const Message& message : conversation_of(request)) {
+    variables["messages"].push_back(
+        {{"role", message.role}, {"content", content == Content::parts ? parts_of(message) : OrderedJson(text_of(message))}});
+  }
+  if (const std::optional<bool> thinks = request.options.enable_thinking) variables["enable_thinking"] = *thinks;
+  // The template writes any special tokens itself.
+  return tokenizer.encode(template_->render(variables));
 }
 
 }  // namespace shoal

@@ -14,29 +14,46 @@ int64_t read_max_positions(const JsonObject& config, int64_t fallback) {
   return config.count("max_position_embeddings", fallback, kMaxPositions);
 }
 
+int64_t read_patch_size(const JsonObject& config, std::optional<int64_t> fallback) {
+  constexpr int64_t kMaxPatchSize = 256;
+  return config.count("patch_size", fallback, kMaxPatchSize);
+}
+
 Activation read_activation(const JsonObject& config, std::string_view key, std::string_view fallback) {
   const std::string name = config.get(key, std::string(fallback));
   if (name == "silu" || name == "swish") return Activation::silu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::gelu_tanh;
+  if (name == "gelu") return Activation::gelu;
   if (name == "quick_gelu") return Activation::quick_gelu;
   config.reject(
-      key, fmt::format("is {}, which is not supported (silu, gelu_pytorch_tanh and quick_gelu are)", name));
+      key, fmt::format("is {}, which is not supported (silu, gelu, gelu_pytorch_tanh and quick_gelu are)", name));
 }
 
-std::optional<std::vector<bool>> read_sliding_layers(const JsonObject& config, int64_t layer_count) {
+std::array<float, 3> read_channels(const JsonObject& object, std::string_view key, std::array<float, 3> fallback) {
+  const std::vector<double> given = object.list<double>(key);
+  if (given.empty()) return fallback;
+  if (given.size() != fallback.size()) object.reject(key, "must have three numbers");
+  return {static_cast<float>(given[0]), static_cast<float>(given[1]), static_cast<float>(given[2])};
+}
+
+std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, std::string_view type, int64_t layer_count) {
   constexpr std::string_view kKey = "layer_types";
   if (!config.has(kKey)) return std::nullopt;
-  std::vector<bool> is_sliding;
-  for (const std::string& type : config.list<std::string>(kKey)) {
-    if (type != "sliding_attention" && type != "full_attention") {
-      config.reject(kKey, fmt::format("holds {}, which is not supported", type));
+  std::vector<bool> is_of_type;
+  for (const std::string& listed : config.list<std::string>(kKey)) {
+    if (listed != type && listed != "full_attention") {
+      config.reject(kKey, fmt::format("holds {}, which is not supported", listed));
     }
-    is_sliding.push_back(type == "sliding_attention");
+    is_of_type.push_back(listed == type);
   }
-  if (std::ssize(is_sliding) < layer_count) {
-    config.reject(kKey, fmt::format("has {} entries for {} layers", is_sliding.size(), layer_count));
+  if (std::ssize(is_of_type) < layer_count) {
+    config.reject(kKey, fmt::format("has {} entries for {} layers", is_of_type.size(), layer_count));
   }
-  return is_sliding;
+  return is_of_type;
+}
+
+JsonObject rope_settings(const JsonObject& config) {
+  return config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
 }
 
 HeadsSpec checked_heads(const JsonObject& config, HeadsSpec heads) {
@@ -51,33 +68,46 @@ HeadsSpec checked_heads(const JsonObject& config, HeadsSpec heads) {
   return heads;
 }
 
+HeadsSpec plain_heads(const JsonObject& config, int64_t width, int64_t count) {
+  if (width % count != 0) fail("{}: {} heads do not divide a width of {}", config.origin(), count, width);
+  return checked_heads(config, {count, count, width / count});
+}
+
+HeadsSpec grid_heads(const JsonObject& config, int64_t width, int64_t count) {
+  const HeadsSpec heads = plain_heads(config, width, count);
+  if (heads.size % 4 != 0) fail("{}: the tower's head size is {}, but must be a multiple of 4", config.origin(), heads.size);
+  return heads;
+}
+
+LinearSpec separate_query_key_value(const TableScope& attention, const HeadsSpec& heads, int64_t inputs, Bias bias) {
+  return fuse({attention.split_outputs("q_proj", {heads.queries()}, inputs, bias),
+               attention.split_outputs("k_proj", {heads.keys()}, inputs, bias),
+               attention.split_outputs("v_proj", {heads.keys()}, inputs, bias)});
+}
+
 AttentionSpec standard_attention(const TableScope& layer, const HeadsSpec& heads, int64_t hidden_size,
                                  Bias input_bias, Bias output_bias) {
   return {.heads = heads,
-          .query_key_value =
-              fuse({layer.split_outputs("self_attn.q_proj", {heads.queries()}, hidden_size, input_bias),
-                    layer.split_outputs("self_attn.k_proj", {heads.keys()}, hidden_size, input_bias),
-                    layer.split_outputs("self_attn.v_proj", {heads.keys()}, hidden_size, input_bias)}),
+          .query_key_value = separate_query_key_value(layer.inside("self_attn."), heads, hidden_size, input_bias),
           .output = layer.split_inputs("self_attn.o_proj", hidden_size, heads.queries(), output_bias)};
 }
 
-MlpSpec standard_mlp(const TableScope& layer, int64_t hidden_size, int64_t width, Activation activation,
+MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, Activation activation,
                      Bias bias) {
   const Partition inner = Partition::blocks(width);
   return {.width = inner,
           .activation = activation,
-          .up = fuse({layer.split_outputs("mlp.up_proj", {inner}, hidden_size, bias),
-                      layer.split_outputs("mlp.gate_proj", {inner}, hidden_size, bias)}),
-          .down = layer.split_inputs("mlp.down_proj", hidden_size, inner, bias)};
+          .up = fuse({mlp.split_outputs("up_proj", {inner}, hidden_size, bias),
+                      mlp.split_outputs("gate_proj", {inner}, hidden_size, bias)}),
+          .down = mlp.split_inputs("down_proj", hidden_size, inner, bias)};
 }
 
-void add_embedding_and_head(TensorTable& table, int64_t vocabulary, int64_t hidden_size, bool is_tied,
+void add_embedding_and_head(const TableScope& root, const std::string& model, int64_t vocabulary, int64_t hidden_size, bool is_tied,
                             DecoderSpec& decoder) {
-  const TableScope input(table, "model.", {is_tied ? Site::input_and_output : Site::input});
-  decoder.embeddings = {input.embedding("embed_tokens.weight", vocabulary, hidden_size)};
-  const TableScope output(table, "", {Site::output});
+  const TableScope input = root.inside(model).at({is_tied ? Site::input_and_output : Site::input});
+  decoder.embeddings = {input.embedding("embed_tokens.weight", {vocabulary, hidden_size})};
   decoder.head = is_tied ? LinearSpec{.weights = decoder.embeddings}
-                         : output.split_outputs("lm_head", {Partition::singly(vocabulary)}, hidden_size);
+                         : root.at({Site::output}).split_outputs("lm_head", {Partition::singly(vocabulary)}, hidden_size);
 }
 
 }  // namespace shoal

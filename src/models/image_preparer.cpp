@@ -1,6 +1,7 @@
 #include "models/image_preparer.h"
 
 #include "core/digest.h"
+#include "core/error.h"
 
 namespace shoal {
 
@@ -16,7 +17,7 @@ PromptImage ImagePreparer::prepare(const std::string& source) const {
   PromptImage prepared = {.content = content,
                           .width = image.width,
                           .height = image.height,
-                          .input = std::make_shared<const ImageInput>(preprocess_(image)),
+                          .input = std::make_shared<const ImageInput>(blaming(file->name, [&] { return preprocess_(image); })),
                           .remake_input = [this, file] {
                             return std::make_shared<const ImageInput>(preprocess_(file->decode()));
                           }};

@@ -1,55 +1,39 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "core/json.h"
+#include "checkpoint/checkpoint.h"
 #include "core/model_description.h"
-#include "core/prompt.h"
+#include "layers/action_head.h"
 #include "layers/image_encoder.h"
 #include "layers/specs.h"
-#include "loader/loader.h"
-#include "shoal/request.h"
+#include "models/prompt_format.h"
+#include "shoal/options.h"
 
 namespace shoal {
-
-class Tokenizer;
-
-// The folder that holds the tokenizer's files, and the tokenizer if there is one. Token ids need none.
-struct TextFiles {
-  Path folder;
-  const Tokenizer* loaded = nullptr;
-
-  // Throws if there is none.
-  const Tokenizer& tokenizer() const;
-};
-
-// How a family words a request, and what its replies mean.
-class PromptFormat {
- public:
-  virtual ~PromptFormat() = default;
-
-  // Safe to call from several threads.
-  virtual Prompt make_prompt(const Request& request) const = 0;
-  // Without one, every prompt is raw.
-  virtual bool has_chat_format() const { return true; }
-  // `text` as the model would write it at the start of its turn.
-  virtual std::string as_reply(const std::string& text) const { return text; }
-  // Beyond those in the checkpoint's configuration.
-  virtual std::vector<int32_t> stop_ids() const { return {}; }
-  virtual std::vector<Point> find_points(std::string_view /*reply*/, const PromptImage& /*image*/) const {
-    return {};
-  }
-};
 
 // What a family reads.
 struct ModelSource {
   JsonObject config;
   Path folder;  // for the other configuration files
-  std::optional<int64_t> max_crops;
+  EngineOptions options;
+  const Checkpoint* checkpoint = nullptr;  // for what the configuration leaves open
+
+  // Both are absent if no list of tensors tells.
+  std::optional<bool> stores(const std::string& tensor) const;
+  std::optional<Shape> shape_of(const std::string& tensor) const;
+};
+
+// What a made-up tokenizer must offer for the prompt format to work.
+struct StandInText {
+  int64_t size = 0;                       // ids from 0 up to this all get a token
+  std::map<int64_t, std::string> placed;  // special tokens whose ids the configuration fixes
+  std::vector<std::string> others;        // they take the highest free ids
+  std::string chat_template;
 };
 
 // A model of some family, as its configuration describes it. As it stands, this is a text decoder that uses
@@ -62,21 +46,39 @@ class Model {
   const ModelDescription& description() const { return description_; }
   const DecoderSpec& decoder() const { return decoder_; }
 
-  // Null if the model reads no images.
-  virtual std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader, Device& device) const;
+  // Other folders that belong to it, by the subfolder that a self-contained copy has for them.
+  virtual std::map<std::string, Path> companions() const { return {}; }
+  // Tells the checkpoint what only the family knows of how the weights are stored.
+  virtual void prepare(Checkpoint& /*checkpoint*/) const {}
+
+  // These two are null if the model has none.
+  virtual std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader) const;
+  virtual std::unique_ptr<ActionHead> load_action_head(Loader& loader, const Stage& stage) const;
+
+  // The companion that holds the tokenizer; empty for the model's own folder.
+  virtual std::string text_companion() const { return {}; }
+  virtual TokenizerOptions tokenizer_options() const { return {}; }
   // The model and the tokenizer must outlive the result.
   virtual std::unique_ptr<PromptFormat> prompt_format(const TextFiles& text) const;
-  // Tokens that the prompt format needs, which follow those that have a logit.
-  virtual std::vector<std::string> input_only_tokens() const { return {}; }
+  virtual StandInText stand_in_text() const;
 
  private:
   ModelDescription description_;
   DecoderSpec decoder_;
 };
 
-// As config.json's model_type spells them.
+// As config.json's model_type spells them, where there is one.
 std::vector<std::string> family_names();
 std::string family_of(const JsonObject& config);
 std::unique_ptr<Model> describe_model(const ModelSource& source);
+
+// The checkpoint that `options` name, with its model. They may yet disagree.
+struct DescribedModel {
+  explicit DescribedModel(const EngineOptions& options);
+
+  Checkpoint checkpoint;
+  std::unique_ptr<const Model> model;
+  Path tokenizer_folder;
+};
 
 }  // namespace shoal

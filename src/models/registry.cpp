@@ -4,10 +4,14 @@
 #include <array>
 
 #include "core/error.h"
+#include "models/cogvlm/cogvlm.h"
+#include "models/cogwam/cogwam.h"
 #include "models/gemma3/gemma3.h"
 #include "models/llama/llama.h"
 #include "models/model.h"
 #include "models/molmo/molmo.h"
+#include "models/paddleocr_vl/paddleocr_vl.h"
+#include "models/qwen3_5/qwen3_5.h"
 
 namespace shoal {
 namespace {
@@ -18,9 +22,9 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"gemma3_text", describe_gemma3}, Family{"llama", describe_llama},
+    Family{"cogvlm", describe_cogvlm}, Family{"cogwam", describe_cogwam}, Family{"gemma3_text", describe_gemma3}, Family{"llama", describe_llama},
     Family{"mistral", describe_llama},      Family{"molmo", describe_molmo},
-    Family{"qwen2", describe_llama},        Family{"qwen3", describe_llama},
+    Family{"paddleocr_vl", describe_paddleocr_vl}, Family{"qwen2", describe_llama},        Family{"qwen3", describe_llama}, Family{"qwen3_5", describe_qwen3_5}, Family{"qwen3_5_text", describe_qwen3_5},
 };
 
 }  // namespace
@@ -31,7 +35,11 @@ std::vector<std::string> family_names() {
   return names;
 }
 
-std::string family_of(const JsonObject& config) { return config.get<std::string>("model_type", "missing"); }
+std::string family_of(const JsonObject& config) {
+  if (config.list<std::string>("architectures") == std::vector<std::string>{"CogVLMForCausalLM"}) return "cogvlm";
+  if (config.has("model_type")) return config.required<std::string>("model_type");
+  return config.object("framework").get<std::string>("name", "") == "CogWAM" ? "cogwam" : "missing";
+}
 
 std::unique_ptr<Model> describe_model(const ModelSource& source) {
   const std::string model_type = family_of(source.config);

@@ -29,6 +29,12 @@ int64_t gpu_tiling_bytes(const Slice& slice, int64_t bytes) {
          kTableBytes;
 }
 
+int64_t float_bytes(const std::vector<Partition>& buffers, const Shard& shard) {
+  int64_t count = 0;
+  for (const Partition& buffer : buffers) count += shard.share_of(buffer).size();
+  return count * kFloatBytes;
+}
+
 struct ScratchBytes {
   int64_t all = 0;
   int64_t widest = 0;  // a kernel may keep a repacked copy of its input
@@ -54,7 +60,7 @@ std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& stora
   const Quantization quantization = storage.quantization.value_or(Quantization{.block_size = 0});
   std::vector<int64_t> signature = {
       tensor.site.kind,        static_cast<int64_t>(tensor.role), size_of(storage.dtype),
-      quantization.block_size, quantization.nested ? 1 : 0,       storage.is_quantized_at_load ? 1 : 0};
+      quantization.block_size, quantization.nested ? 1 : 0,       storage.is_quantized_at_load ? 1 : 0, tensor.site.is_occasional ? 1 : 0};
   const auto add = [&](const Partition& part) {
     signature.insert(signature.end(), {part.size, part.unit, part.readers});
   };
@@ -115,7 +121,10 @@ Footprint MemoryModel::measure(const Stage& stage, const Shard& shard, const Lim
   for (const Kind& kind : kinds_) add_weights(kind, stage, shard, footprint);
   const int64_t value_bytes = size_of(precision_ == Precision::f32 ? DType::f32 : DType::f16);
   for (int64_t layer = stage.layers.begin; layer < stage.layers.end; ++layer) {
-    footprint.page_bytes += 2 * kPageTokens * shard.share_of(model_.cached_heads[layer]).size() * value_bytes;
+    const LayerMemory& memory = model_.layers[layer];
+    footprint.page_bytes += 2 * kPageTokens * shard.share_of(memory.cached_heads).size() * value_bytes;
+    footprint.state_bytes += limits.state_slots * float_bytes(memory.state, shard);
+    footprint.workspace_bytes += float_bytes(memory.held, shard);
   }
   add_workspace(stage, shard, limits, footprint);
   return footprint;
@@ -140,7 +149,7 @@ void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard&
     footprint.mapped_bytes += count * bytes;
   }
   const bool is_in_layer = tensor.site.kind == Site::layer;
-  if (is_in_layer || (stage.is_last && tensor.site.kind != Site::input)) {
+  if (!tensor.site.is_occasional && (is_in_layer || (stage.is_last && tensor.site.kind != Site::input))) {
     footprint.streamed_bytes += count * bytes;
     (is_in_layer ? footprint.layer_parameters : footprint.head_parameters) +=
         count * slice.row_count() * slice.columns.size();

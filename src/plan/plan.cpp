@@ -20,6 +20,7 @@ constexpr int64_t kGpuStepTokens = 2048;
 // A pipeline idles for as long as its longest step takes, and CPUs gain little from longer ones.
 constexpr int64_t kCpuPipelineStepTokens = 64;
 constexpr int64_t kSequencesPerStage = 16;
+constexpr int64_t kLeastSnapshots = 8;  // of recurrent state, for the prefix cache
 constexpr int kMaxSuggestedRanks = 1024;
 constexpr int kUsualTp = 8;
 // A rank that pages needs the rest of its memory for the pages.
@@ -35,14 +36,17 @@ Placer::Bounds bounds_of(const ModelDescription& model, bool has_gpus, const Eng
     fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
          context, model.max_positions);
   }
-  const auto wanted = [=](int stage_count) {
+  // A policy's sequence keeps a second state to return to.
+  const int64_t states_per_sequence = model.is_policy ? 2 : 1;
+  const int64_t snapshots = options.enable_prefix_caching ? kLeastSnapshots : 0;
+  const auto wanted = [=, is_recurrent = model.is_recurrent()](int stage_count) {
     const int64_t sequences = options.max_num_seqs.value_or(kSequencesPerStage * stage_count);
     const int64_t cpu_step_tokens = stage_count > 1 ? kCpuPipelineStepTokens : kLeastDefaultStepTokens;
     return Limits{context, sequences,
                   options.max_num_batched_tokens.value_or(has_gpus ? kGpuStepTokens : cpu_step_tokens),
                   options.kv_cache_tokens ? ceil_div(*options.kv_cache_tokens, kPageTokens)
                                           : sequences * ceil_div(context, kPageTokens),
-                  stage_count};
+                  stage_count, is_recurrent ? (sequences * states_per_sequence) + snapshots : 0};
   };
   return {.wanted = wanted,
           .least_step_tokens = options.max_num_batched_tokens.value_or(kLeastDefaultStepTokens),
@@ -211,8 +215,11 @@ class Planner {
     rank.stage = replica.division.stage_of(place);
     rank.shard = replica.division.shard_of(place);
     rank.query_heads = rank.shard.units_of(model_.description.query_heads);
-    rank.kv_heads = rank.shard.units_of(model_.description.cached_heads[rank.stage.layers.begin]);
-    rank.kv_bytes = limits.kv_pages * rank.page_bytes;
+    for (int64_t layer = rank.stage.layers.begin; layer < rank.stage.layers.end; ++layer) {
+      const Partition& heads = model_.description.layers[layer].cached_heads;
+      if (heads.size > 0) rank.kv_heads = rank.shard.units_of(heads);
+    }
+    rank.kv_bytes = (limits.kv_pages * rank.page_bytes) + rank.state_bytes;
     rank.files = model_.division ? std::vector{replica.division.file_of(place)}
                                  : memory_.files_of(rank.stage, rank.shard);
     return rank;
@@ -259,7 +266,7 @@ class Planner {
         "KV cache {} for {} tokens, workspace {}); {}{}",
         counted(cluster_.size(), "rank"), range, placer_.rank_at(shortage.seat), format_bytes(shortage.bytes),
         format_bytes(needs.bytes_with(pages)), format_bytes(needs.weight_bytes),
-        format_bytes(pages * needs.page_bytes), pages * kPageTokens, format_bytes(needs.workspace_bytes),
+        format_bytes((pages * needs.page_bytes) + needs.state_bytes), pages * kPageTokens, format_bytes(needs.workspace_bytes),
         suggest_ranks(memory), advise_on_paging());
   }
 

@@ -28,6 +28,7 @@ struct Limits {
   int64_t max_step_tokens = 0;
   int64_t kv_pages = 0;
   int stage_count = 1;
+  int64_t state_slots = 0;  // of a recurrent model
 
   // The most replies in a step, since each stage gets a step of its own.
   int64_t max_replies() const { return ceil_div(max_sequences, stage_count); }
@@ -44,11 +45,12 @@ struct Footprint {
   int64_t head_parameters = 0;
 
   int64_t page_bytes = 0;       // of the KV cache
+  int64_t state_bytes = 0;  // all slots of recurrent state
   int64_t arena_bytes = 0;      // for the layers' activations
   int64_t kernel_bytes = 0;     // for the device's own use
   int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's padding
 
-  int64_t bytes_with(int64_t pages) const { return weight_bytes + (pages * page_bytes) + workspace_bytes; }
+  int64_t bytes_with(int64_t pages) const { return weight_bytes + (pages * page_bytes) + state_bytes + workspace_bytes; }
 };
 
 struct RankPlan : Footprint {
@@ -59,7 +61,7 @@ struct RankPlan : Footprint {
   Shard shard;
   Range query_heads;
   Range kv_heads;
-  int64_t kv_bytes = 0;
+  int64_t kv_bytes = 0;  // with the recurrent states
   std::vector<std::string> files;
 
   // Its number in its replica's Division.

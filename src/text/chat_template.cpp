@@ -113,14 +113,6 @@ std::optional<ChatTemplate> ChatTemplate::load(const Path& folder) {
       jinja::parse(source->text, source->origin), source->origin, read_named_tokens(folder, config)}));
 }
 
-std::string ChatTemplate::render(const std::vector<ChatTurn>& turns) const {
-  OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
-  for (const ChatTurn& turn : turns) {
-    variables["messages"].push_back({{"role", turn.role}, {"content", turn.content}});
-  }
-  return render(variables);
-}
-
 std::string ChatTemplate::render(const OrderedJson& variables) const {
   if (!variables.is_object()) fail("a chat template's variables must be a JSON object");
   const jinja::Budget budget;

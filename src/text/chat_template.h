@@ -3,17 +3,11 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "core/file.h"
 #include "core/json.h"
 
 namespace shoal {
-
-struct ChatTurn {
-  std::string role;
-  std::string content;
-};
 
 // A checkpoint's Jinja template, which turns a conversation into a prompt. Safe to use from several threads.
 // The prompt holds its own special tokens: encode it without adding any.
@@ -23,8 +17,6 @@ class ChatTemplate {
   // template.
   static std::optional<ChatTemplate> load(const Path& folder);
 
-  // Ends with the cue for the assistant's reply.
-  std::string render(const std::vector<ChatTurn>& turns) const;
   // `variables` is an object: messages, tools, add_generation_prompt, enable_thinking... The named tokens,
   // such as bos_token, are added to it.
   std::string render(const OrderedJson& variables) const;

@@ -1,25 +1,25 @@
 #include "text/detokenizer.h"
 
-#include "text/bpe/pipeline.h"
+#include "text/vocabulary.h"
 
 namespace shoal {
 
 struct Detokenizer::State {
-  const bpe::Pipeline* pipeline;
+  const Vocabulary* vocabulary;
   bpe::Decoder decoder;
   bool skip_special_tokens;
 };
 
 Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens)
     : state_(std::make_unique<State>(
-          State{tokenizer.pipeline_.get(), tokenizer.pipeline_->new_decoder(), skip_special_tokens})) {}
+          State{tokenizer.vocabulary_.get(), tokenizer.vocabulary_->new_decoder(), skip_special_tokens})) {}
 
 Detokenizer::Detokenizer(Detokenizer&& other) noexcept = default;
 Detokenizer& Detokenizer::operator=(Detokenizer&& other) noexcept = default;
 Detokenizer::~Detokenizer() = default;
 
 std::string Detokenizer::push(int32_t id) {
-  const std::string_view piece = state_->pipeline->piece(id, state_->skip_special_tokens);
+  const std::string_view piece = state_->vocabulary->piece(id, state_->skip_special_tokens);
   return piece.empty() ? std::string() : state_->decoder.push(piece);
 }
 

@@ -1,27 +1,81 @@
 #include "text/tokenizer.h"
 
-#include <utility>
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
 
 #include "text/bpe/pipeline.h"
+#include "text/sentencepiece.h"
+#include "text/strings.h"
 #include "text/utf8.h"
 
 namespace shoal {
+namespace {
 
-Tokenizer::Tokenizer(std::shared_ptr<const bpe::Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+// Whether a key such as eos_token or additional_special_tokens names it.
+bool is_named(const Json& settings, const std::string& token) {
+  if (settings.is_string()) return settings == token;
+  return settings.is_structured() &&
+         std::ranges::any_of(settings, [&](const Json& inner) { return is_named(inner, token); });
+}
+
+// In order of ids, and in the form of those in a tokenizer.json.
+std::vector<JsonObject> read_added_tokens(const Path& folder, const JsonObject& config) {
+  std::map<int64_t, Json> by_id;
+  const JsonObject listed = config.object("added_tokens_decoder");
+  for (const std::string& key : listed.keys()) {
+    const std::optional<int64_t> id = parse_integer(key);
+    if (!id || *id < 0 || *id > bpe::kMaxTokenId) listed.reject(key, "is no token id");
+    by_id[*id] = listed.required<JsonObject>(key).json();
+  }
+  if (by_id.empty()) {
+    const JsonObject older = JsonObject::load_if_present(folder / "added_tokens.json");
+    const JsonObject special = JsonObject::load_if_present(folder / "special_tokens_map.json");
+    for (const std::string& token : older.keys()) {
+      by_id[older.count(token, std::nullopt, bpe::kMaxTokenId)] = {
+          {"content", token}, {"special", is_named(special.json(), token) || is_named(config.json(), token)}};
+    }
+  }
+  std::vector<JsonObject> tokens;
+  for (auto& [id, token] : by_id) {
+    token["id"] = id;
+    tokens.push_back(JsonObject::of(token, config.origin()));
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(std::shared_ptr<const Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {}
 
 Tokenizer Tokenizer::load(const Path& file) {
-  return Tokenizer(std::make_shared<const bpe::Pipeline>(bpe::read_tokenizer_file(file)));
+  return Tokenizer(std::make_shared<const bpe::Pipeline>(bpe::read_tokenizer_file(file), std::vector<JsonObject>()));
+}
+
+std::optional<Tokenizer> Tokenizer::load_from(const Path& folder, const TokenizerOptions& options) {
+  const Path json = folder / "tokenizer.json";
+  const Path model = folder / "tokenizer.model";
+  if (!path_exists(json) && !path_exists(model)) return std::nullopt;
+  const JsonObject config = JsonObject::load_if_present(folder / "tokenizer_config.json");
+  std::vector<JsonObject> added = read_added_tokens(folder, config);
+  for (const std::string& token : options.appended) {
+    added.push_back(JsonObject::of({{"content", token}, {"special", true}}, folder));
+  }
+  if (path_exists(model) && (options.prefers_sentencepiece || !path_exists(json))) {
+    return Tokenizer(load_sentencepiece(model, config, added));
+  }
+  return Tokenizer(std::make_shared<const bpe::Pipeline>(bpe::read_tokenizer_file(json), added));
 }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
   require_valid_utf8(text, "the text");
-  return pipeline_->encode(text);
+  return vocabulary_->encode(text);
 }
 
 std::vector<int32_t> Tokenizer::encode_with_special_tokens(std::string_view text) const {
-  return pipeline_->post_processor().apply(encode(text));
+  return vocabulary_->add_special_tokens(encode(text));
 }
 
-std::optional<int32_t> Tokenizer::find(std::string_view token) const { return pipeline_->find(token); }
+std::optional<int32_t> Tokenizer::find(std::string_view token) const { return vocabulary_->find(token); }
 
 }  // namespace shoal

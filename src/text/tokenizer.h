@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,14 +11,22 @@
 
 namespace shoal {
 
-namespace bpe {
-class Pipeline;
-}
+class Vocabulary;
 
-// A BPE tokenizer as a tokenizer.json describes it. Safe to use from several threads.
+// What a family asks of its tokenizer.
+struct TokenizerOptions {
+  bool prefers_sentencepiece = false;  // tokenizer.model to tokenizer.json, if there are both
+  std::vector<std::string> appended;   // special tokens, at the ids after the last
+  std::string usual_source;  // on the Hub, if its checkpoints come without one
+};
+
+// A tokenizer.json of the BPE kind, or a SentencePiece model. Safe to use from several threads.
 class Tokenizer {
  public:
+  // A tokenizer.json by itself.
   static Tokenizer load(const Path& file);
+  // With the tokens that the folder's other files add. Absent if it has no tokenizer.
+  static std::optional<Tokenizer> load_from(const Path& folder, const TokenizerOptions& options = {});
 
   // Adds no special tokens, but recognises those written in the text. Rejects invalid UTF-8.
   std::vector<int32_t> encode(std::string_view text) const;
@@ -29,9 +38,9 @@ class Tokenizer {
  private:
   friend class Detokenizer;
 
-  explicit Tokenizer(std::shared_ptr<const bpe::Pipeline> pipeline);
+  explicit Tokenizer(std::shared_ptr<const Vocabulary> vocabulary);
 
-  std::shared_ptr<const bpe::Pipeline> pipeline_;
+  std::shared_ptr<const Vocabulary> vocabulary_;
 };
 
 }  // namespace shoal

@@ -40,7 +40,7 @@ class FakeReplica {
     RC_ASSERT(std::ssize(step.token_ids) <= limits_.max_step_tokens);
     RC_ASSERT(std::ssize(step.sequences) <= limits_.max_sequences);
     RC_ASSERT(std::ssize(step.pages) <= limits_.table_pages());
-    for (const PageCopy copy : step.copies) {
+    for (const CacheCopy copy : step.copies) {
       RC_ASSERT(copy.from != copy.to);
       std::copy_n(&cache_.at(copy.from * kPageTokens), kPageTokens, &cache_.at(copy.to * kPageTokens));
     }

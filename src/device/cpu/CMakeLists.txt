@@ -1,7 +1,8 @@
-set(vector_sources simd/attention.cpp simd/batch_quantized.cpp simd/narrow_dense.cpp simd/narrow_quantized.cpp
-  simd/rows.cpp simd/wide.cpp)
+set(vector_sources simd/attention.cpp simd/batch_quantized.cpp simd/delta_rule.cpp simd/narrow_dense.cpp
+  simd/narrow_quantized.cpp simd/rows.cpp simd/wide.cpp)
 shoal_library(cpu
-  SOURCES attention.cpp cpu_device.cpp kernels.cpp linear.cpp logits.cpp plain_kernels.cpp ${vector_sources}
+  SOURCES attention.cpp cpu_device.cpp kernels.cpp linear.cpp logits.cpp plain_kernels.cpp recurrence.cpp
+          ${vector_sources}
   PUBLIC shoal_device
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # Register tiles are arrays of fixed-size vectors, which rules out SVE; those CPUs have NEON too.

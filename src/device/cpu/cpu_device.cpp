@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/units.h"
@@ -9,6 +10,7 @@
 #include "device/cpu/context.h"
 #include "device/cpu/linear.h"
 #include "device/cpu/logits.h"
+#include "device/cpu/recurrence.h"
 
 namespace shoal::cpu {
 namespace {
@@ -52,12 +54,10 @@ class CpuDevice final : public Device {
   void zero(Tensor tensor) override {
     for_each_row(tensor, [&](int64_t row) { std::fill_n(tensor.row(row), tensor.cols, 0); });
   }
-  void add(Tensor addend, Tensor sum) override {
-    for_each_row(sum, [&](int64_t row) { add_scaled(addend.row(row), 1, sum.row(row), sum.cols); });
-  }
   void add_rows(Tensor source, const int32_t* rows, float scale, Tensor sum) override {
     for_each_row(sum, [&](int64_t row) {
-      if (rows[row] >= 0) add_scaled(source.row(rows[row]), scale, sum.row(row), sum.cols);
+      const int64_t chosen = rows != nullptr ? rows[row] : row;
+      if (chosen >= 0) add_scaled(source.row(chosen), scale, sum.row(row), sum.cols);
     });
   }
   void normalize(const Normalization& norm, Tensor input, Tensor output) override {
@@ -68,6 +68,21 @@ class CpuDevice final : public Device {
       add_scaled(addend.row(row), 1, sum.row(row), sum.cols);
       normalize_row(norm, sum, row, output);
     });
+  }
+  void sum_squares(Tensor values, Tensor squares) override {
+    for_each_row(values, [&](int64_t row) {
+      const float* first = values.row(row);
+      *squares.row(row) = std::transform_reduce(first, first + values.cols, first, 0.0F);
+    });
+  }
+  void normalize_by(const Normalization& norm, Tensor squares, Tensor values) override {
+    for_each_row(values, [&](int64_t row) {
+      const float mean = *squares.row(row) / static_cast<float>(norm.width);
+      multiply(norm.weight, 1 / std::sqrt(mean + norm.epsilon), values.row(row), values.cols);
+    });
+  }
+  void scale_columns(const float* factors, Tensor values) override {
+    for_each_row(values, [&](int64_t row) { multiply(factors, 1, values.row(row), values.cols); });
   }
   void activate(Activation activation, Tensor values) override {
     for_each_row(values, [&](int64_t row) {
@@ -85,14 +100,21 @@ class CpuDevice final : public Device {
     });
   }
 
-  void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions,
-                     Tensor angles) override {
+  void rotary_angles(const RotaryTable& table, const RotaryPosition* positions, Tensor angles) override {
     const int64_t half = angles.cols / 2;
     for_each_row(angles, [&](int64_t row) {
       for (int64_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(positions[row]) * frequencies[i];
-        angles.row(row)[i] = amplitude * std::cos(angle);
-        angles.row(row)[half + i] = amplitude * std::sin(angle);
+        const float angle = static_cast<float>(positions[row][table.axes[i]]) * table.frequencies[i];
+        angles.row(row)[i] = table.amplitude * std::cos(angle);
+        angles.row(row)[half + i] = table.amplitude * std::sin(angle);
+      }
+    });
+  }
+  void rotate(Tensor angles, Pairing pairing, Tensor heads) override {
+    const auto rotate_one = pairing == Pairing::halves ? rotate_head<Pairing::halves> : rotate_head<Pairing::neighbours>;
+    for_each_row(heads, [&](int64_t row) {
+      for (int64_t start = 0; start < heads.cols; start += angles.cols) {
+        rotate_one(angles.row(row), angles.cols / 2, heads.row(row) + start);
       }
     });
   }
@@ -101,7 +123,7 @@ class CpuDevice final : public Device {
     for_each_row(projected.queries, [&](int64_t row) {
       for (const Tensor& rotated : {projected.queries, projected.keys}) {
         for (int64_t start = 0; start < rotated.cols; start += heads.size) {
-          rotate_head(angles.row(row), heads.size / 2, rotated.row(row) + start);
+          rotate_head<Pairing::halves>(angles.row(row), angles.cols / 2, rotated.row(row) + start);
         }
       }
     });
@@ -114,6 +136,15 @@ class CpuDevice final : public Device {
   void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
               Tensor output) override {
     cpu::attend(context_, heads, groups, queries, keys, values, output);
+  }
+
+  void convolve(const Convolution& convolution, const PagedBatch& batch, Tensor states, Tensor input,
+                Tensor output) override {
+    cpu::convolve(context_, convolution, batch, states, input, output);
+  }
+  void delta_rule(const DeltaHeads& heads, const PagedBatch& batch, Tensor states, const DeltaInputs& inputs,
+                  Tensor output) override {
+    cpu::delta_rule(context_, heads, batch, states, inputs, output);
   }
 
   void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
@@ -142,12 +173,18 @@ class CpuDevice final : public Device {
     for (int64_t i = 0; i < count; ++i) sum[i] += scale * addend[i];
   }
 
+  static void multiply(const float* factors, float scale, float* values, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) values[i] *= scale * factors[i];
+  }
+
+  template <Pairing kPairing>
   static void rotate_head(const float* __restrict angles, int64_t half, float* __restrict head) {
     for (int64_t i = 0; i < half; ++i) {
-      const float first = head[i];
-      const float second = head[half + i];
-      head[i] = (first * angles[i]) - (second * angles[half + i]);
-      head[half + i] = (second * angles[i]) + (first * angles[half + i]);
+      float& first = head[kPairing == Pairing::halves ? i : 2 * i];
+      float& second = head[kPairing == Pairing::halves ? half + i : (2 * i) + 1];
+      const float turned = (first * angles[i]) - (second * angles[half + i]);
+      second = (second * angles[i]) + (first * angles[half + i]);
+      first = turned;
     }
   }
 

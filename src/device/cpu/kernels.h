@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -86,6 +88,21 @@ struct AttentionTile {
   std::array<Row, kMaxRows> rows;
 };
 
+// One sequence's tokens through one value head of the delta rule.
+struct DeltaRun {
+  DeltaInputs inputs;
+  float rate = 0;
+  float decay_bias = 0;
+  Tensor state;
+  Tensor output;
+
+  float beta(int64_t token) const { return 1 / (1 + std::exp(-*inputs.beta_logits.row(token))); }
+  float decay(int64_t token) const {
+    const float logit = *inputs.decay_logits.row(token) + decay_bias;
+    return std::exp(-rate * (std::max(logit, 0.0F) + std::log1p(std::exp(-std::abs(logit)))));
+  }
+};
+
 struct Kernels {
   std::string instruction_set;
 
@@ -99,6 +116,7 @@ struct Kernels {
   void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key,
                           const float* value) = nullptr;
   void (*attend)(const AttentionTile& tile) = nullptr;
+  void (*delta_rule)(const DeltaRun& run) = nullptr;
 
   void (*normalize)(const Normalization& norm, const float* input, float* output) = nullptr;
   // output = activation(input) * factor. The factor is optional, and the output may be either.

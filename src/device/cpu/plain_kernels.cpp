@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 #include <vector>
 
 #include "device/cpu/kernels.h"
@@ -80,6 +81,33 @@ void attend(const AttentionTile& tile) {
   for (int64_t row = 0; row < tile.row_count; ++row) attend_row(tile, tile.rows[row]);
 }
 
+std::vector<double> of_length_one(const float* values, int64_t count) {
+  const double length = std::sqrt(std::inner_product(values, values + count, values, double{kDeltaEpsilon}));
+  std::vector<double> unit(values, values + count);
+  for (double& value : unit) value /= length;
+  return unit;
+}
+
+void delta_rule(const DeltaRun& run) {
+  const Tensor& state = run.state;
+  for (int64_t token = 0; token < run.output.rows; ++token) {
+    const std::vector<double> query = of_length_one(run.inputs.queries.row(token), state.rows);
+    const std::vector<double> key = of_length_one(run.inputs.keys.row(token), state.rows);
+    const double decay = run.decay(token);
+    for (int64_t j = 0; j < state.cols; ++j) {
+      double recalled = 0;
+      for (int64_t i = 0; i < state.rows; ++i) recalled += decay * state.row(i)[j] * key[i];
+      const double delta = run.beta(token) * (run.inputs.values.row(token)[j] - recalled);
+      double read = 0;
+      for (int64_t i = 0; i < state.rows; ++i) {
+        state.row(i)[j] = static_cast<float>((decay * state.row(i)[j]) + (key[i] * delta));
+        read += state.row(i)[j] * query[i];
+      }
+      run.output.row(token)[j] = static_cast<float>(read / std::sqrt(state.rows));
+    }
+  }
+}
+
 void normalize(const Normalization& norm, const float* input, float* output) {
   const auto width = static_cast<double>(norm.width);
   double mean = 0;
@@ -96,6 +124,8 @@ void normalize(const Normalization& norm, const float* input, float* output) {
 
 double activation_of(Activation activation, double x) {
   if (activation == Activation::silu) return x / (1 + std::exp(-x));
+  if (activation == Activation::sigmoid) return 1 / (1 + std::exp(-x));
+  if (activation == Activation::gelu) return x * std::erfc(-x / std::numbers::sqrt2) / 2;
   if (activation == Activation::quick_gelu) return x / (1 + std::exp(-1.702 * x));
   return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x)))) / 2;
 }
@@ -118,6 +148,7 @@ Kernels plain_kernels() {
           .wide_float = product,
           .store_key_value = store_key_value,
           .attend = attend,
+          .delta_rule = delta_rule,
           .normalize = normalize,
           .activate = activate,
           .log_sum_exp = log_sum_exp};

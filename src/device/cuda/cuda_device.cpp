@@ -74,7 +74,6 @@ class CudaDevice final : public Device {
   }
 
   void zero(Tensor tensor) override { fill_rows(queue_, nullptr, tensor); }
-  void add(Tensor addend, Tensor sum) override { cuda::add_rows(queue_, addend, nullptr, 0, 1, sum); }
   void add_rows(Tensor source, const int32_t* rows, float scale, Tensor sum) override {
     cuda::add_rows(queue_, source, rows, 0, scale, sum);
   }
@@ -84,16 +83,21 @@ class CudaDevice final : public Device {
   void add_and_normalize(Tensor addend, Tensor sum, const Normalization& norm, Tensor output) override {
     cuda::add_and_normalize(queue_, addend, sum, norm, output);
   }
+  void sum_squares(Tensor values, Tensor squares) override { cuda::sum_squares(queue_, values, squares); }
+  void normalize_by(const Normalization& norm, Tensor squares, Tensor values) override {
+    cuda::normalize_by(queue_, norm, squares, values);
+  }
+  void scale_columns(const float* factors, Tensor values) override { cuda::scale_columns(queue_, factors, values); }
   void activate(Activation activation, Tensor values) override { cuda::activate(queue_, activation, values); }
   void gate(Activation activation, Tensor gate, Tensor values) override {
     cuda::gate(queue_, activation, gate, values);
   }
   void soft_cap(float limit, Tensor values) override { cuda::soft_cap(queue_, limit, values); }
 
-  void rotary_angles(const float* frequencies, float amplitude, const int32_t* positions,
-                     Tensor angles) override {
-    cuda::rotary_angles(queue_, frequencies, amplitude, positions, angles);
+  void rotary_angles(const RotaryTable& table, const RotaryPosition* positions, Tensor angles) override {
+    cuda::rotary_angles(queue_, table, positions, angles);
   }
+  void rotate(Tensor angles, Pairing pairing, Tensor heads) override { cuda::rotate(queue_, angles, pairing, heads); }
   void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                         const int32_t* slots, const KvCache& cache) override {
     cuda::rotate_and_cache(queue_, heads, angles, projected, slots, cache);
@@ -115,6 +119,15 @@ class CudaDevice final : public Device {
          .batch = {.sequence_count = groups},
          .keys = keys,
          .values = values});
+  }
+
+  void convolve(const Convolution& convolution, const PagedBatch& batch, Tensor states, Tensor input,
+                Tensor output) override {
+    cuda::convolve(queue_, convolution, batch, states, input, output);
+  }
+  void delta_rule(const DeltaHeads& heads, const PagedBatch& batch, Tensor states, const DeltaInputs& inputs,
+                  Tensor output) override {
+    cuda::delta_rule(queue_, heads, batch, states, inputs, output);
   }
 
   void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,

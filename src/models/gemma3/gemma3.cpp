@@ -19,7 +19,7 @@ constexpr float kNormOffset = 1;  // every norm's weight is stored less one
 std::vector<bool> read_local_layers(const JsonObject& config, int64_t layer_count) {
   std::vector<bool> is_local(layer_count);
   const int64_t period = config.count("sliding_window_pattern", 6);
-  const std::optional<std::vector<bool>> listed = read_sliding_layers(config, layer_count);
+  const std::optional<std::vector<bool>> listed = read_layers_of_type(config, "sliding_attention", layer_count);
   for (int64_t layer = 0; layer < layer_count; ++layer) {
     is_local[layer] = listed ? (*listed)[layer] : (layer + 1) % period != 0;
   }
@@ -60,7 +60,7 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
   if (config.has("final_logit_softcapping")) {
     decoder.logit_cap = static_cast<float>(config.positive("final_logit_softcapping"));
   }
-  add_embedding_and_head(table, config.count("vocab_size", 262208), hidden,
+  add_embedding_and_head({table, ""}, "model.", config.count("vocab_size", 262208), hidden,
                          config.get("tie_word_embeddings", true), decoder);
   for (const bool is_local : read_local_layers(config, read_layer_count(config, 26))) {
     const int64_t index = std::ssize(decoder.layers);
@@ -72,12 +72,13 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
                               .attention = standard_attention(scope, heads, hidden, bias, bias),
                               .attention_output_norm = norm("post_attention_layernorm", hidden),
                               .mlp_norm = norm("pre_feedforward_layernorm", hidden),
-                              .mlp = standard_mlp(scope, hidden, mlp_width, activation, Bias::without),
+                              .mlp = standard_mlp(scope.inside("mlp."), hidden, mlp_width, activation, Bias::without),
                               .mlp_output_norm = norm("post_feedforward_layernorm", hidden)};
-    layer.attention.query_norm = norm("self_attn.q_norm", heads.size);
-    layer.attention.key_norm = norm("self_attn.k_norm", heads.size);
-    layer.attention.window = is_local ? config.count("sliding_window", 4096) : 0;
-    layer.attention.rotary = is_local ? kLocalRotary : kGlobalRotary;
+    auto& attention = std::get<AttentionSpec>(layer.attention);
+    attention.query_norm = norm("self_attn.q_norm", heads.size);
+    attention.key_norm = norm("self_attn.k_norm", heads.size);
+    attention.window = is_local ? config.count("sliding_window", 4096) : 0;
+    attention.rotary = is_local ? kLocalRotary : kGlobalRotary;
     decoder.layers.push_back(std::move(layer));
   }
   decoder.final_norm =

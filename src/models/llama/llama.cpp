@@ -53,7 +53,7 @@ std::vector<int64_t> read_windows(const std::string& type, const JsonObject& con
   std::vector<int64_t> windows(layer_count);
   const bool is_used = type == "mistral" || (type != "llama" && config.get("use_sliding_window", false));
   if (!is_used || config.is_null("sliding_window")) return windows;
-  const auto listed = type == "mistral" ? std::nullopt : read_sliding_layers(config, layer_count);
+  const auto listed = type == "mistral" ? std::nullopt : read_layers_of_type(config, "sliding_attention", layer_count);
   const int64_t first_sliding = type == "mistral" ? 0 : config.get<int64_t>("max_window_layers", 28);
   for (int64_t layer = 0; layer < layer_count; ++layer) {
     if (listed ? (*listed)[layer] : layer >= first_sliding) {
@@ -66,7 +66,7 @@ std::vector<int64_t> read_windows(const std::string& type, const JsonObject& con
 // transformers 4 writes rope_theta and rope_scaling, and 5 writes rope_parameters. In a mixed file the
 // scaling wins.
 RotarySpec read_rotary(const JsonObject& config, int64_t head_size, int64_t max_positions) {
-  const JsonObject rope = config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const JsonObject rope = rope_settings(config);
   for (const JsonObject& object : {config, rope}) {
     if (object.get("partial_rotary_factor", 1.0) != 1) object.reject("partial_rotary_factor", "must be 1");
   }
@@ -89,7 +89,7 @@ std::unique_ptr<Model> describe_llama(const ModelSource& source) {
 
   TensorTable table;
   DecoderSpec decoder = {.rotaries = {read_rotary(config, heads.size, max_positions)}};
-  add_embedding_and_head(table, config.count("vocab_size"), hidden, config.get("tie_word_embeddings", false),
+  add_embedding_and_head({table, ""}, "model.", config.count("vocab_size"), hidden, config.get("tie_word_embeddings", false),
                          decoder);
   for (const int64_t window : read_windows(type, config, read_layer_count(config))) {
     const int64_t index = std::ssize(decoder.layers);
@@ -98,11 +98,12 @@ std::unique_ptr<Model> describe_llama(const ModelSource& source) {
         .attention_norm = scope.rms_norm("input_layernorm", hidden, epsilon),
         .attention = standard_attention(scope, heads, hidden, dialect.input_bias, dialect.output_bias),
         .mlp_norm = scope.rms_norm("post_attention_layernorm", hidden, epsilon),
-        .mlp = standard_mlp(scope, hidden, mlp_width, activation, dialect.mlp_bias)};
-    layer.attention.window = window;
+        .mlp = standard_mlp(scope.inside("mlp."), hidden, mlp_width, activation, dialect.mlp_bias)};
+    auto& attention = std::get<AttentionSpec>(layer.attention);
+    attention.window = window;
     if (dialect.has_head_norms) {
-      layer.attention.query_norm = scope.rms_norm("self_attn.q_norm", heads.size, epsilon);
-      layer.attention.key_norm = scope.rms_norm("self_attn.k_norm", heads.size, epsilon);
+      attention.query_norm = scope.rms_norm("self_attn.q_norm", heads.size, epsilon);
+      attention.key_norm = scope.rms_norm("self_attn.k_norm", heads.size, epsilon);
     }
     decoder.layers.push_back(std::move(layer));
   }

@@ -53,14 +53,6 @@ int64_t read_square(const JsonObject& object, std::string_view key, int64_t fall
   return sides.front();
 }
 
-std::array<float, 3> read_channels(const JsonObject& object, std::string_view key,
-                                   std::array<float, 3> values) {
-  const std::vector<double> given = object.list<double>(key);
-  if (!given.empty() && given.size() != values.size()) object.reject(key, "must have three numbers");
-  std::ranges::transform(given, values.begin(), [](double value) { return static_cast<float>(value); });
-  return values;
-}
-
 CropConfig read_crops(const ModelSource& source) {
   const JsonObject vision = source.config.object("vision_config");
   const JsonObject processor = JsonObject::load_if_present(source.folder / "preprocessor_config.json");
@@ -69,11 +61,11 @@ CropConfig read_crops(const ModelSource& source) {
   const CropConfig crops = {
       .size = read_square(vision, "image_default_input_size", 336),
       .patch_size = vision.count("image_patch_size", 14),
-      .max_tiles = source.max_crops.value_or(processor.count("max_crops", 12, kMaxTiles)),
+      .max_tiles = source.options.max_crops.value_or(processor.count("max_crops", 12, kMaxTiles)),
       .margin_before = margins.front(),
       .margin_after = margins.back(),
-      .mean = read_channels(processor, "image_mean", {0.48145466F, 0.4578275F, 0.40821073F}),
-      .deviation = read_channels(processor, "image_std", {0.26862954F, 0.26130258F, 0.27577711F})};
+      .mean = read_channels(processor, "image_mean", kClipMean),
+      .deviation = read_channels(processor, "image_std", kClipDeviation)};
 
   if (crops.max_tiles > kMaxTiles) {
     fail("--max-crops {} is beyond the limit of {}", crops.max_tiles, kMaxTiles);

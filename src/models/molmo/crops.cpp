@@ -30,7 +30,7 @@ class Canvas {
     };
     columns_ = place(image.width, width);
     rows_ = place(image.height, height);
-    pixels_ = resize_bilinear(image, columns_.size(), rows_.size());
+    pixels_ = resize_bilinear(image, columns_.size(), rows_.size()).values;
   }
 
   // Appends the crop whose corner is at (left, top), patch by patch, and returns each patch's coverage.

@@ -19,7 +19,7 @@ DecoderLayerSpec describe_layer(const TableScope& scope, const Config& config) {
   const HeadsSpec& heads = config.heads;
   const Partition inner = Partition::blocks(config.mlp_width);
   return {.attention_norm = scope.rms_norm("attn_norm", hidden, config.epsilon),
-          .attention = {.heads = heads,
+          .attention = AttentionSpec{.heads = heads,
                         .query_key_value =
                             scope.split_outputs("att_proj", {heads.queries(), heads.keys(), heads.keys()},
                                                 hidden, config.query_key_value_bias),
@@ -35,8 +35,8 @@ DecoderSpec describe_transformer(const Config& config, TensorTable& table) {
   const TableScope input(table, prefix, {Site::input});
   const TableScope output(table, prefix, {Site::output});
   DecoderSpec decoder = {
-      .embeddings = {input.embedding("wte.embedding", config.vocabulary_size, config.hidden_size),
-                     input.embedding("wte.new_embedding", kExtraEmbeddings, config.hidden_size)},
+      .embeddings = {input.embedding("wte.embedding", {config.vocabulary_size, config.hidden_size}),
+                     input.embedding("wte.new_embedding", {kExtraEmbeddings, config.hidden_size})},
       .rotaries = {plain_rotary(config.heads.size, config.rope_theta)},
       .final_norm = output.rms_norm("ln_f", config.hidden_size, config.epsilon),
       .head =
@@ -55,13 +55,17 @@ class Molmo final : public Model {
         config_(std::move(config)),
         vision_(std::move(vision)) {}
 
-  std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader, Device& device) const override {
-    return load_vision(config_, vision_, loader, device);
+  std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader) const override {
+    return load_vision(config_, vision_, loader);
   }
   std::unique_ptr<PromptFormat> prompt_format(const TextFiles& text) const override {
     return make_prompt_format(config_.crops, text);
   }
-  std::vector<std::string> input_only_tokens() const override { return image_tokens(); }
+  StandInText stand_in_text() const override {
+    StandInText text = Model::stand_in_text();
+    for (const std::string& token : image_tokens()) text.placed[text.size++] = token;
+    return text;
+  }
 
  private:
   Config config_;

@@ -27,14 +27,14 @@ class MolmoFormat final : public PromptFormat {
 
   Prompt make_prompt(const Request& request) const override {
     if (!request.input_ids.empty() && request.images.empty()) return {request.input_ids};
-    Prompt prompt = {{id_of(kEndOfText)}};
+    Prompt prompt = {{text_.id_of(kEndOfText)}};
     for (const std::string& source : request.images) add_image(images_.prepare(source), prompt);
     if (!request.input_ids.empty()) {
       move_slots_into(request.input_ids, prompt);
-    } else if (request.prompt) {
-      add_text(request.options.raw ? *request.prompt : user_turn(*request.prompt), prompt);
+    } else if (request.prompt && request.options.raw) {
+      add_text(*request.prompt, prompt);
     } else {
-      add_conversation(request.messages, prompt);
+      add_conversation(request, prompt);
     }
     return prompt;
   }
@@ -45,67 +45,52 @@ class MolmoFormat final : public PromptFormat {
 
   std::vector<int32_t> stop_ids() const override {
     if (text_.loaded == nullptr) return {};
-    return {id_of(kEndOfText)};
+    return {text_.id_of(kEndOfText)};
   }
+
+  std::string_view image_limit_flag() const override { return "--max-crops"; }
 
   std::vector<Point> find_points(std::string_view reply, const PromptImage& image) const override {
     return parse_points(reply, image.width, image.height);
   }
 
  private:
-  static std::string user_turn(const std::string& text) { return " User: " + text + " Assistant:"; }
-
-  int32_t id_of(std::string_view token) const {
-    const std::optional<int32_t> id = text_.tokenizer().find(token);
-    if (!id) fail("{}: lacks {}, which Molmo needs", (text_.folder / "tokenizer.json").string(), token);
-    return *id;
-  }
-
   void add_text(const std::string& text, Prompt& prompt) const {
     const std::vector<int32_t> ids = text_.tokenizer().encode(text);
     prompt.token_ids.insert(prompt.token_ids.end(), ids.begin(), ids.end());
   }
 
-  // Molmo knows no system turn, so such text goes in front of the next user turn's.
-  void add_conversation(const std::vector<Message>& messages, Prompt& prompt) const {
-    std::string pending;
-    for (const Message& message : messages) {
-      if (message.role == "assistant") {
-        add_text(as_reply(message.content), prompt);
-        prompt.token_ids.push_back(id_of(kEndOfText));
-      } else if (message.role == "user") {
-        add_text(user_turn(std::exchange(pending, "") + message.content), prompt);
-      } else if (message.role == "system") {
-        pending += message.content + " ";
-      } else {
-        fail("Molmo has no role '{}'; use system, user or assistant", message.role);
-      }
+  void add_conversation(const Request& request, Prompt& prompt) const {
+    for (const auto& [question, answer] : exchanges_of(request)) {
+      if (question) add_text(" User: " + *question + " Assistant:", prompt);
+      if (!answer) continue;
+      add_text(as_reply(*answer), prompt);
+      prompt.token_ids.push_back(text_.id_of(kEndOfText));
     }
-    if (messages.back().role != "user") fail("the last message must be the user's");
   }
 
   void add_image(PromptImage added, Prompt& prompt) const {
     const Tiling tiling = choose_tiling(crops_, added.width, added.height);
-    const int32_t patch = id_of(kPatch);
+    const int32_t patch = text_.id_of(kPatch);
     std::vector<int32_t>& ids = prompt.token_ids;
     for (const FeatureGrid& grid : arrange_features(crops_, tiling)) {
-      ids.push_back(id_of(kImageStart));
+      ids.push_back(text_.id_of(kImageStart));
       for (const std::vector<int32_t>& row : grid) {
         for (const int32_t feature : row) {
           added.positions.push_back(static_cast<int32_t>(ids.size()));
           added.features.push_back(feature);
           ids.push_back(patch);
         }
-        ids.push_back(id_of(kRowEnd));
+        ids.push_back(text_.id_of(kRowEnd));
       }
-      ids.push_back(id_of(kImageEnd));
+      ids.push_back(text_.id_of(kImageEnd));
     }
     prompt.images.push_back(std::move(added));
   }
 
   // The caller's own ids, whose patch tokens take the images' features in order.
   void move_slots_into(const std::vector<int32_t>& ids, Prompt& prompt) const {
-    const int32_t patch = id_of(kPatch);
+    const int32_t patch = text_.id_of(kPatch);
     if (std::ranges::count(ids, patch) != std::ranges::count(prompt.token_ids, patch)) {
       fail("input_ids holds {} {} tokens, but the images need {}", std::ranges::count(ids, patch), kPatch,
            std::ranges::count(prompt.token_ids, patch));

@@ -25,11 +25,7 @@ VisionBlockSpec describe_block(const TableScope& scope, const TowerConfig& tower
                     scope.split_outputs("attention.wv", {heads.keys()}, tower.width, Bias::with)}),
           .output = scope.split_inputs("attention.wo", tower.width, heads.queries(), Bias::with),
           .mlp_norm = scope.layer_norm("ffn_norm", tower.width, tower.epsilon),
-          .mlp = {.width = inner,
-                  .activation = Activation::quick_gelu,
-                  .is_gated = false,
-                  .up = scope.split_outputs("feed_forward.w1", {inner}, tower.width, Bias::with),
-                  .down = scope.split_inputs("feed_forward.w2", tower.width, inner, Bias::with)}};
+          .mlp = scope.plain_mlp("feed_forward.w1", "feed_forward.w2", tower.width, inner, tower.width, Activation::quick_gelu)};
 }
 
 void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescription& model) {
@@ -39,16 +35,15 @@ void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescrip
   const Partition tapped = Partition::whole(tapped_width(tower));
   const int64_t rows = config.crops.patch_count() + 1;
 
-  Scratch in_tower = {rows, VisionBlock::scratch(spec.blocks.front(), tower.width)};
-  in_tower.widths.insert(in_tower.widths.end(),
-                         {tapped, width, Partition::whole(config.crops.patch_values()), index});
+  model.image_scratch = VisionBlock::scratch(spec.blocks.front(), tower.width,
+      {rows, {tapped, width, Partition::whole(config.crops.patch_values()), index}});
   const Scratch pooling = {rows,
                            {tapped, tapped, tower.heads.queries(), tower.heads.keys(), tower.heads.keys(),
                             index, index, index, index, index}};
   Scratch projecting = {.widths = Mlp::scratch(spec.projector)};
   projecting.widths.insert(projecting.widths.end(),
                            {Partition::whole(config.hidden_size), width, index, index});
-  model.image_scratch = {in_tower, pooling, projecting};
+  model.image_scratch.insert(model.image_scratch.end(), {pooling, projecting});
   model.held_image_values = max_features(config.crops) * tower.width;
 }
 
@@ -69,21 +64,21 @@ std::vector<int32_t> rows_by_feature(const CropConfig& crops) {
 // and those that fall in the tiles' overlaps are never projected at all.
 class VisionEncoder final : public ImageEncoder {
  public:
-  VisionEncoder(const Config& config, const VisionSpec& spec, Loader& loader, Device& device)
+  VisionEncoder(const Config& config, const VisionSpec& spec, Loader& loader)
       : crops_(config.crops),
         tower_(config.tower),
         patch_rows_(rows_by_feature(crops_)),
         patch_embedding_(spec.patch_embedding, loader),
-        class_embedding_(loader.floats({spec.class_embedding})),
-        position_embedding_(loader.floats({spec.position_embedding})),
+        class_embedding_(loader.floats(spec.class_embedding)),
+        position_embedding_(loader.floats(spec.position_embedding)),
         input_norm_(spec.input_norm, loader),
-        padding_embedding_(loader.floats({spec.padding_embedding})),
+        padding_embedding_(loader.floats(spec.padding_embedding)),
         pooling_heads_(tower_.heads.share_of(loader.shard())),
         pooling_query_(spec.pooling_query, loader),
         pooling_key_value_(spec.pooling_key_value, loader),
         pooling_output_(spec.pooling_output, loader),
         projector_(spec.projector, loader),
-        pooled_(device.allocate(max_features(crops_) * tower_.width * int64_t{sizeof(float)})) {
+        pooled_(loader.allocate(max_features(crops_) * tower_.width * int64_t{sizeof(float)})) {
     for (const VisionBlockSpec& block : spec.blocks) blocks_.emplace_back(block, loader);
   }
 
@@ -221,9 +216,8 @@ VisionSpec describe_vision(const Config& config, ModelDescription& model) {
   return spec;
 }
 
-std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader,
-                                          Device& device) {
-  return std::make_unique<VisionEncoder>(config, spec, loader, device);
+std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader) {
+  return std::make_unique<VisionEncoder>(config, spec, loader);
 }
 
 }  // namespace shoal::molmo

@@ -26,7 +26,6 @@ struct VisionSpec {
 // Adds the vision tensors and their workspace to `model`.
 VisionSpec describe_vision(const Config& config, ModelDescription& model);
 
-std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader,
-                                          Device& device);
+std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader);
 
 }  // namespace shoal::molmo

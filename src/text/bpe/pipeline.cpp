@@ -4,19 +4,21 @@
 
 namespace shoal::bpe {
 
-Pipeline::Pipeline(TokenizerFile file)
+Pipeline::Pipeline(TokenizerFile file, const std::vector<JsonObject>& more_tokens)
     : model_(file.settings.required<JsonObject>("model"), std::move(file.tables)),
       normalizer_(file.settings),
       pre_tokenizer_(file.settings),
       post_processor_(file.settings),
       decoder_(file.settings) {
-  read_added_tokens(file.settings);
+  std::vector<JsonObject> entries = file.settings.list<JsonObject>("added_tokens");
+  entries.insert(entries.end(), more_tokens.begin(), more_tokens.end());
+  add_tokens(entries);
 }
 
-void Pipeline::read_added_tokens(const JsonObject& settings) {
+void Pipeline::add_tokens(const std::vector<JsonObject>& entries) {
   // The original ignores the ids written here. It numbers the tokens that the vocabulary lacks from its end.
   int32_t next_id = model_.size();
-  for (const JsonObject& entry : settings.list<JsonObject>("added_tokens")) {
+  for (const JsonObject& entry : entries) {
     const auto content = entry.required<std::string>("content");
     if (content.empty() || added_ids_.contains(content)) continue;
     const std::optional<int32_t> known = model_.find(content);

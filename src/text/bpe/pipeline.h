@@ -16,28 +16,29 @@
 #include "text/bpe/post_processor.h"
 #include "text/bpe/pre_tokenizer.h"
 #include "text/bpe/tokenizer_file.h"
+#include "text/vocabulary.h"
 
 namespace shoal::bpe {
 
 // All the stages of a tokenizer.json. "The original" in this folder is Hugging Face's `tokenizers`.
-class Pipeline {
+class Pipeline final : public Vocabulary {
  public:
-  explicit Pipeline(TokenizerFile file);
+  // `more_tokens` are added after the file's own, and have their form.
+  Pipeline(TokenizerFile file, const std::vector<JsonObject>& more_tokens);
   // The finders point into `added_`.
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
-  // Needs valid UTF-8.
-  std::vector<int32_t> encode(std::string_view text) const;
-  const PostProcessor& post_processor() const { return post_processor_; }
-  Decoder new_decoder() const { return decoder_; }
-
-  std::optional<int32_t> find(std::string_view token) const;
-  // Empty for an id that is unknown or hidden.
-  std::string_view piece(int32_t id, bool hide_special) const;
+  std::vector<int32_t> encode(std::string_view text) const override;
+  std::vector<int32_t> add_special_tokens(std::vector<int32_t> ids) const override {
+    return post_processor_.apply(std::move(ids));
+  }
+  std::optional<int32_t> find(std::string_view token) const override;
+  std::string_view piece(int32_t id, bool hide_special) const override;
+  Decoder new_decoder() const override { return decoder_; }
 
  private:
-  void read_added_tokens(const JsonObject& settings);
+  void add_tokens(const std::vector<JsonObject>& entries);
   void encode_normalized(std::string_view text, bool opens_the_input, std::vector<int32_t>& ids) const;
 
   Model model_;

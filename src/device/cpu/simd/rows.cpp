@@ -38,31 +38,41 @@ void normalize(const Normalization& norm, const float* input, float* output) {
   }
 }
 
-// All three activations are x * sigmoid(linear * x + cubic * x^3).
-struct SigmoidArgument {
-  float linear = 1;
-  float cubic = 0;
-};
+HWY_INLINE Floats sigmoid(Floats x) {
+  const Floats one = hn::Set(kFloats, 1);
+  const Floats tail = exp_of_negative(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, one), hn::Add(one, tail));
+}
 
-SigmoidArgument argument_of(Activation activation) {
-  if (activation == Activation::silu) return {1, 0};
-  if (activation == Activation::quick_gelu) return {1.702F, 0};
-  constexpr float kLinear = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return {kLinear, 0.044715F * kLinear};
+// The normal distribution's, within 1e-7: formula 7.1.26 of Abramowitz and Stegun.
+HWY_INLINE Floats cumulative_normal(Floats x) {
+  constexpr float kSlope = 0.3275911F / std::numbers::sqrt2_v<float>;
+  const Floats one = hn::Set(kFloats, 1);
+  const Floats t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(kFloats, kSlope), one));
+  Floats series = hn::Zero(kFloats);
+  for (const float coefficient : {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = hn::Mul(hn::Add(series, hn::Set(kFloats, coefficient / 2)), t);
+  }
+  const Floats tail = hn::Mul(series, exp_of_negative(hn::Mul(hn::Mul(x, x), hn::Set(kFloats, -0.5F))));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, hn::Sub(one, tail));
+}
+
+HWY_INLINE Floats activated(Activation activation, Floats x) {
+  constexpr float kLinear = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float> * 2;
+  if (activation == Activation::silu) return hn::Mul(x, sigmoid(x));
+  if (activation == Activation::sigmoid) return sigmoid(x);
+  if (activation == Activation::gelu) return hn::Mul(x, cumulative_normal(x));
+  const Floats slope =
+      activation == Activation::quick_gelu
+          ? hn::Set(kFloats, 1.702F)
+          : hn::MulAdd(hn::Mul(x, hn::Set(kFloats, 0.044715F * kLinear)), x, hn::Set(kFloats, kLinear));
+  return hn::Mul(x, sigmoid(hn::Mul(x, slope)));
 }
 
 void activate(Activation activation, const float* input, const float* factor, float* output, int64_t count) {
-  const SigmoidArgument argument = argument_of(activation);
-  const Floats one = hn::Set(kFloats, 1);
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats x = load_some(input + i, count - i);
-    const Floats slope =
-        hn::MulAdd(hn::Mul(x, hn::Set(kFloats, argument.cubic)), x, hn::Set(kFloats, argument.linear));
-    const Floats tail = exp_of_negative(hn::Neg(hn::Abs(hn::Mul(x, slope))));
-    const Floats sigmoid =
-        hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, one), hn::Add(one, tail));
-    const Floats scale = factor != nullptr ? load_some(factor + i, count - i) : one;
-    store_some(hn::Mul(hn::Mul(x, sigmoid), scale), output + i, count - i);
+    const Floats scale = factor != nullptr ? load_some(factor + i, count - i) : hn::Set(kFloats, 1);
+    store_some(hn::Mul(activated(activation, load_some(input + i, count - i)), scale), output + i, count - i);
   }
 }
 

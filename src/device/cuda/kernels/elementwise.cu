@@ -64,21 +64,21 @@ struct AddRows {
   float scale;
 };
 
-// Each activation is x * sigmoid(x * (linear + cubic * x^2)).
+struct Multiply : RowByRow {
+  __device__ float operator()(float factor, float target) const { return factor * target; }
+};
+
 struct Activate : RowByRow {
-  static Activate of(Activation activation) {
-    constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
-    if (activation == Activation::gelu_tanh) {
-      return {{}, kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
-    }
-    return {{}, activation == Activation::quick_gelu ? 1.702F : 1, 0};
-  }
   __device__ float operator()(float /*source*/, float x) const {
-    return x / (1 + expf(-x * (linear + (cubic * x * x))));
+    constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
+    constexpr float kRootOfHalf = 0.7071067812F;
+    if (activation == Activation::gelu) return x * erfcf(-x * kRootOfHalf) / 2;
+    float slope = activation == Activation::quick_gelu ? 1.702F : 1;
+    if (activation == Activation::gelu_tanh) slope = kTwiceRootOfTwoOverPi * (1 + (0.044715F * x * x));
+    return (activation == Activation::sigmoid ? 1 : x) / (1 + expf(-x * slope));
   }
 
-  float linear;
-  float cubic;
+  Activation activation;
 };
 
 struct Gate : RowByRow {
@@ -108,12 +108,16 @@ void add_rows(const Queue& queue, Tensor source, const int32_t* ids, int64_t fir
   combine(queue, AddRows{ids, first_id, scale}, source, sum);
 }
 
+void scale_columns(const Queue& queue, const float* factors, Tensor values) {
+  combine(queue, Multiply(), repeated(factors, values.cols), values);
+}
+
 void activate(const Queue& queue, Activation activation, Tensor values) {
-  combine(queue, Activate::of(activation), Tensor(), values);
+  combine(queue, Activate{{}, activation}, Tensor(), values);
 }
 
 void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values) {
-  combine(queue, Gate{{}, Activate::of(activation)}, gate, values);
+  combine(queue, Gate{{}, {{}, activation}}, gate, values);
 }
 
 void soft_cap(const Queue& queue, float limit, Tensor values) {

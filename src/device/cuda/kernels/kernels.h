@@ -33,6 +33,7 @@ void copy_rows(const Queue& queue, Tensor source, Tensor destination);
 // sum[i] += scale * source[ids[i] - first_id], where there is such a row. Without ids, it is row i.
 void add_rows(const Queue& queue, Tensor source, const int32_t* ids, int64_t first_id, float scale,
               Tensor sum);
+void scale_columns(const Queue& queue, const float* factors, Tensor values);
 void activate(const Queue& queue, Activation activation, Tensor values);
 void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values);
 void soft_cap(const Queue& queue, float limit, Tensor values);
@@ -40,10 +41,12 @@ void soft_cap(const Queue& queue, float limit, Tensor values);
 // norm.cu. The addend may be empty.
 void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm,
                        Tensor output);
+void sum_squares(const Queue& queue, Tensor values, Tensor squares);
+void normalize_by(const Queue& queue, const Normalization& norm, Tensor squares, Tensor values);
 
 // rotary.cu
-void rotary_angles(const Queue& queue, const float* frequencies, float amplitude, const int32_t* positions,
-                   Tensor angles);
+void rotary_angles(const Queue& queue, const RotaryTable& table, const RotaryPosition* positions, Tensor angles);
+void rotate(const Queue& queue, Tensor angles, Pairing pairing, Tensor heads);
 void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                       const int32_t* slots, const KvCache& cache);
 
@@ -85,6 +88,13 @@ bool suits_flash_attention(const Attention& attention);
 void flash_attention(const Queue& queue, const Attention& attention);
 // plain_attention.cu: in float32, for any head size.
 void plain_attention(const Queue& queue, const Attention& attention);
+
+// convolution.cu
+void convolve(const Queue& queue, const Convolution& convolution, const PagedBatch& batch, Tensor states,
+              Tensor input, Tensor output);
+// delta_rule.cu
+void delta_rule(const Queue& queue, const DeltaHeads& heads, const PagedBatch& batch, Tensor states,
+                const DeltaInputs& inputs, Tensor output);
 
 // logits.cu
 void summarize_logits(const Queue& queue, Tensor logits, int64_t first_token, const LogitQuery* queries,

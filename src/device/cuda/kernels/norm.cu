@@ -1,4 +1,4 @@
-// The residual addition and the norm after it, a block to each run of values.
+// Norms, and the residual addition before one. A block takes each run of values.
 
 #include "device/cuda/kernels/packs.cuh"
 #include "device/cuda/kernels/reduce.cuh"
@@ -65,7 +65,32 @@ void launch_norm(const Queue& queue, Tensor addend, Tensor sum, const Normalizat
                                               output);
 }
 
+__global__ void __launch_bounds__(kThreads) sum_squares_kernel(Tensor values, Tensor squares) {
+  float mine = 0;
+  for (int64_t i = thread_index(); i < values.cols; i += thread_count()) {
+    const float value = load(values, blockIdx.x, i);
+    mine += value * value;
+  }
+  const float total = reduce_block<Sum>(mine, shared_memory<PerWarp<float>>());
+  if (thread_index() == 0) store(squares, blockIdx.x, 0, total);
+}
+
+__global__ void __launch_bounds__(kThreads) normalize_by_kernel(Normalization norm, Tensor squares, Tensor values) {
+  const float scale = 1 / sqrtf((load(squares, blockIdx.x, 0) / static_cast<float>(norm.width)) + norm.epsilon);
+  for (int64_t i = thread_index(); i < values.cols; i += thread_count()) {
+    store(values, blockIdx.x, i, load(values, blockIdx.x, i) * scale * norm.weight[i]);
+  }
+}
+
 }  // namespace
+
+void sum_squares(const Queue& queue, Tensor values, Tensor squares) {
+  launch<sum_squares_kernel, PerWarp<float>>(queue, {values.rows}, threads_for(values.cols / 4, kThreads), values, squares);
+}
+
+void normalize_by(const Queue& queue, const Normalization& norm, Tensor squares, Tensor values) {
+  launch<normalize_by_kernel>(queue, {values.rows}, threads_for(values.cols / 4, kThreads), norm, squares, values);
+}
 
 void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm,
                        Tensor output) {

@@ -1,9 +1,9 @@
-#include "eval/prompt_template.h"
+#include "text/prompt_template.h"
 
 #include "core/error.h"
 #include "text/strings.h"
 
-namespace shoal::eval {
+namespace shoal {
 
 PromptTemplate::PromptTemplate(std::string_view source, std::string_view flag) : parts_(1) {
   for (size_t at = 0; at < source.size(); ++at) {
@@ -30,4 +30,4 @@ std::string PromptTemplate::fill(const std::function<std::string(const std::stri
   return text;
 }
 
-}  // namespace shoal::eval
+}  // namespace shoal

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace shoal::eval {
+namespace shoal {
 
 // Text with {names} to fill in. {{ and }} are braces. What is filled in is never read as a template.
 class PromptTemplate {
@@ -19,4 +19,4 @@ class PromptTemplate {
   std::vector<std::string> parts_;  // text and names in turn
 };
 
-}  // namespace shoal::eval
+}  // namespace shoal

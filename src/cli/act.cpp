@@ -1,0 +1,29 @@
+#include "cli/commands.h"
+#include "cli/rank_stats.h"
+#include "cli/request_batch.h"
+#include "core/error.h"
+#include "policy/observation_json.h"
+#include "policy/policy.h"
+
+namespace shoal::cli {
+
+int Act::run(Job& job) const {
+  EngineOptions options = engine;
+  // A pipe is likely a robot, which waits for each answer.
+  options.optimize = engine.optimize.value_or(input == "-" ? Objective::latency : Objective::throughput);
+  Session session(job, options);
+
+  const bool has_succeeded = answer_lines(*this, job, session, [&] {
+    const auto policy = std::make_shared<const policy::Policy>(session);
+    const Request defaults = {.options = generation, .observation = Observation{.num_steps = num_steps}};
+    const auto read = [defaults](const JsonObject& line, const Path& folder) { return policy::read_request(line, defaults, folder); };
+    LineWork work = {RequestSource::of_lines(input, {read, policy::is_request_key}),
+                     [policy](const Request& request) { return policy->prepare(request); }};
+    if (num_steps) work.settings["num-steps"] = std::to_string(*num_steps);
+    return work;
+  });
+  if (rank_stats) write_rank_stats(job, session, *rank_stats);
+  return job.all_gather(has_succeeded ? 0 : kExitItemsFailed).front();
+}
+
+}  // namespace shoal::cli

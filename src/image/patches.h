@@ -1,0 +1,25 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "core/step.h"
+#include "image/image.h"
+
+namespace shoal {
+
+// How a tower wants its pixels.
+struct PatchFormat {
+  int64_t size = 0;    // pixels along a side
+  int64_t merge = 1;   // see PatchGrid
+  int64_t frames = 1;  // a tower that also takes video gets a picture this many times
+  std::array<float, kChannels> mean = {};
+  std::array<float, kChannels> deviation = {};
+
+  int64_t values() const { return kChannels * frames * size * size; }
+};
+
+// Each patch is [channel][frame][y][x] of (pixel / 255 - mean) / deviation. What fills no patch is dropped.
+ImageInput cut_patches(const Image& image, const PatchFormat& format);
+
+}  // namespace shoal

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+#include "image/patches.h"
+#include "image/resample.h"
+#include "models/model.h"
+
+namespace shoal {
+
+// How a tower that takes any size gets its pictures: resized to whole squares of patches, within an area.
+struct GridImages {
+  PatchFormat patches;
+  int64_t min_pixels = 0;
+  int64_t max_pixels = 0;
+  Resizer resizer = Resizer::pillow;
+  bool widens_slivers = false;  // a side shorter than a square is first scaled up to one
+
+  // With what the folder's processor files and the options say.
+  GridImages as_configured(const Path& folder, const EngineOptions& options) const;
+
+  // Throws for a picture over 200 times as long as it is wide.
+  PatchGrid grid_for(int64_t width, int64_t height) const;
+  // Of any picture that a context of this many tokens can hold.
+  int64_t max_patches(int64_t context) const;
+  ImageInput preprocess(const Image& image) const;
+};
+
+// From a vision_config, with pixels from -1 to 1.
+PatchFormat read_patch_format(const JsonObject& vision, int64_t usual_size);
+
+}  // namespace shoal

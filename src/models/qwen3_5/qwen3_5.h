@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include "models/grid_model.h"
+
+namespace shoal {
+
+// Qwen3.5, dense: a decoder of gated delta-rule and gated attention layers, with or without its tower.
+std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source);
+
+// Its parts, for models that are built on it.
+namespace qwen3_5 {
+
+inline constexpr std::string_view kTurnStart = "<|im_start|>";
+inline constexpr std::string_view kTurnEnd = "<|im_end|>";
+inline constexpr std::string_view kEndOfText = "<|endoftext|>";
+
+int64_t max_positions_of(const JsonObject& text);
+// All but the embedding and the head. `model` is the scope that holds the layers.
+DecoderSpec describe_layers(const JsonObject& text, const TableScope& model);
+// All but the encoder's `max_patches`. `source` is that of the whole model.
+GridModel::Vision describe_vision(const ModelSource& source, const TableScope& root);
+
+}  // namespace qwen3_5
+}  // namespace shoal

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/json.h"
+#include "shoal/request.h"
+
+namespace shoal::policy {
+
+// A request of `shoal act`. Image paths are taken relative to `folder`. Of `defaults`, the options and the
+// number of steps count.
+Request read_request(const JsonObject& line, const Request& defaults, const Path& folder);
+bool is_request_key(std::string_view key);
+
+}  // namespace shoal::policy
