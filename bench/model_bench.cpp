@@ -44,8 +44,12 @@ Work work_of(const std::string& name) {
   for (const DecoderLayerSpec& layer : decoder.layers) {
     const auto* attention = std::get_if<AttentionSpec>(&layer.attention);
     const auto* delta_rule = std::get_if<DeltaRuleSpec>(&layer.attention);
-    count(attention != nullptr ? fuse({attention->query_key_value, attention->gated_query.value_or(LinearSpec())}) : delta_rule->input, kPromptTokens);
-    for (const LinearSpec* linear : {attention != nullptr ? &attention->output : &delta_rule->output, &layer.mlp.up, &layer.mlp.down}) {
+    count(attention != nullptr
+              ? fuse({attention->query_key_value, attention->gated_query.value_or(LinearSpec())})
+              : delta_rule->input,
+          kPromptTokens);
+    for (const LinearSpec* linear :
+         {attention != nullptr ? &attention->output : &delta_rule->output, &layer.mlp.up, &layer.mlp.down}) {
       count(*linear, &layer == &decoder.layers.back() ? 1 : kPromptTokens);
     }
   }

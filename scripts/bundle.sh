@@ -31,7 +31,7 @@ cp "${modules[@]/#/build/lib/}" "$bundle/lib"
 strip --strip-unneeded "$bundle"/bin/* "$bundle"/lib/*.so
 cp -r scripts/gpu-check.sh scripts/gpu-check "$bundle/scripts"
 cp scripts/run-bundled.sh "$bundle/run"
-cp -r tests/data/{molmo,gemma3} "$bundle/tests/data"
+cp -r tests/data/{molmo,gemma3,qwen3_5} "$bundle/tests/data"
 cp -r tests/data/full-size/molmo "$bundle/tests/data/full-size"
 {
   build/bin/shoal --version

@@ -7,7 +7,7 @@ caller_folder=$PWD
 source "$(dirname "$0")/common.sh"
 
 [[ $# == 1 || ($# == 2 && $2 == --no-weights) ]] || die "usage: scripts/fetch-model.sh ORG/NAME [--no-weights]"
-patterns=(--include '*.jinja' --include '*.json')
+patterns=(--include '*.jinja' --include '*.json' --include '*.yaml' --include 'tokenizer.model')
 # Some repositories hold the weights a second time, for their makers' own code.
 (($# == 2)) || patterns=(--include '*.safetensors' --exclude 'consolidated*' --exclude 'original/*' "${patterns[@]}")
 

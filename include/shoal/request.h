@@ -58,7 +58,8 @@ struct Request {
   std::optional<std::string> prompt;
   std::vector<Message> messages;
   std::vector<int32_t> input_ids;
-  // Paths or data URLs. The messages' image parts take the last, and any others precede the user's first words.
+  // Paths or data URLs. The messages' image parts take the last, and any others precede the user's first
+  // words.
   std::vector<std::string> images;
   GenerationOptions options;
   std::optional<Observation> observation;  // for a policy, whose instruction is `prompt`

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from .messages import UsageError
 
 FORWARDED = re.compile(
-    r"(NCCL|CUDA|SHOAL|OMP|GOMP|UCX|FI)_\w+|LD_LIBRARY_PATH|HF_HOME|HF_HUB_CACHE|HUGGINGFACE_HUB_CACHE|XDG_CACHE_HOME"
+    r"(NCCL|CUDA|SHOAL|COGWAM|OMP|GOMP|UCX|FI)_\w+|LD_LIBRARY_PATH"
+    r"|HF_HOME|HF_HUB_CACHE|HUGGINGFACE_HUB_CACHE|XDG_CACHE_HOME"
 )
 # Words that srun or mpirun act on even after the program's name.
 TAKEN_BY_LAUNCHERS = re.compile(r":|--?(g?mca|am|tune)")

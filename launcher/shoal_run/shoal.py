@@ -81,7 +81,8 @@ class Invocation:
         return (tp or 1) * (pp or 1) * (dp or 1) if tp or pp or dp else None
 
     def _is_cached(self, name: str, needs_weights: bool) -> bool:
-        done = self._ask("inspect", "--json", f"--model={name}")
+        companions = [f"--{flag}={self.setting(flag)}" for flag in ("base-vlm", "dino") if self.setting(flag)]
+        done = self._ask("inspect", "--json", f"--model={name}", *companions)
         if not done.stdout:  # either absent, or there and of no use
             return "Hugging Face cache" not in done.stderr and "no config.json" not in done.stderr
         shards = json.loads(done.stdout)["shards"]
@@ -90,7 +91,9 @@ class Invocation:
     def download_models(self) -> None:
         """Once, here, so that ranks neither race for the cache nor need the internet."""
         reads_weights = self.words[0] not in ("plan", "synth")
-        for flag, needs_weights in (("model", reads_weights), ("tokenizer", False)):
+        # A policy cannot be examined without the first two.
+        wanted = {"base-vlm": False, "dino": True, "model": reads_weights, "tokenizer": False}
+        for flag, needs_weights in wanted.items():
             name = self.setting(flag)
             if (
                 not name

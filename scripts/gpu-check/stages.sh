@@ -59,7 +59,8 @@ stage_references() {
   count=$(several)
   local layouts=("1 1" "$count 1")
   ((count % 2 == 1)) || layouts+=("$((count / 2)) 2")
-  for family in molmo gemma3; do
+  for family in molmo gemma3 qwen3_5 cogvlm paddleocr-vl; do
+    [[ -d $data/$family ]] || continue # a bundle has room for three
     alone reference-check requests "$data/$family" >"$folder/requests.jsonl"
     for layout in "${layouts[@]}"; do
       read -r tp pp <<<"$layout"

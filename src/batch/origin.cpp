@@ -22,7 +22,8 @@ std::string digest_of_files(const Path& folder, std::initializer_list<std::strin
 
 std::string digest_of_configuration(const DescribedModel& described) {
   const auto digest_of_folder = [](const Path& folder) {
-    return digest_of_files(folder, {"config.json", "preprocessor_config.json", "processor_config.json", kPolicyConfigFile, "dataset_statistics.json"});
+    return digest_of_files(folder, {"config.json", "preprocessor_config.json", "processor_config.json",
+                                    kPolicyConfigFile, "dataset_statistics.json"});
   };
   std::string digests = digest_of_folder(described.checkpoint.config_folder());
   for (const auto& [name, folder] : described.model->companions()) digests += digest_of_folder(folder);
@@ -45,14 +46,15 @@ std::vector<std::string> differences(const Origin::Entries& a, const Origin::Ent
 Origin Origin::of(const Session& session, const GenerationOptions& generation) {
   const Checkpoint& checkpoint = session.checkpoint();
   Origin origin;
-  origin.digests = {{kModelDigest, digest_of(digest_of_weights(checkpoint) +
-                                             digest_of_configuration(session.described()))},
-                    {"the model's generation_config.json",
-                     digest_of_files(checkpoint.config_folder(), {"generation_config.json"})},
-                    {"the tokenizer or chat template",
-                     digest_of_files(session.described().tokenizer_folder,
-                                     {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-                                      "chat_template.jinja", "chat_template.json", "tokenizer.model", "added_tokens.json"})}};
+  origin.digests = {
+      {kModelDigest, digest_of(digest_of_weights(checkpoint) + digest_of_configuration(session.described()))},
+      {"the model's generation_config.json",
+       digest_of_files(checkpoint.config_folder(), {"generation_config.json"})},
+      {"the tokenizer or chat template",
+       digest_of_files(
+           session.described().tokenizer_folder,
+           {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+            "chat_template.json", "tokenizer.model", "added_tokens.json"})}};
   const auto set = [&](const char* flag, const auto& value) {
     if (value) origin.settings[flag] = fmt::to_string(*value);
   };
@@ -61,7 +63,8 @@ Origin Origin::of(const Session& session, const GenerationOptions& generation) {
   };
   // Unpacked so that a new option cannot be forgotten here.
   const auto& [max_tokens, temperature, top_p, top_k, repetition_penalty, seed, stop, stop_repeats,
-               ignore_eos, raw, top_logprobs, prompt_logprobs, return_prompt_ids, skip_special_tokens, enable_thinking, template_version, table_format] = generation;
+               ignore_eos, raw, top_logprobs, prompt_logprobs, return_prompt_ids, skip_special_tokens,
+               enable_thinking, template_version, table_format] = generation;
   set("max-tokens", max_tokens);
   set("temperature", temperature);
   set("top-p", top_p);
@@ -78,7 +81,8 @@ Origin Origin::of(const Session& session, const GenerationOptions& generation) {
   set_if("skip-special-tokens", !skip_special_tokens, "false");
   set("enable-thinking", enable_thinking);
   set("template-version", template_version);
-  set_if("table-format", table_format != TableFormat::otsl, table_format == TableFormat::html ? "html" : "markdown");
+  set_if("table-format", table_format != TableFormat::otsl,
+         table_format == TableFormat::html ? "html" : "markdown");
 
   const EngineOptions& engine = session.options();
   if (engine.quantize) origin.settings["quantize"] = name_of(*engine.quantize);

@@ -116,9 +116,10 @@ TensorGroup exact_copy(const StoredTensor& stored) {
   if (entry.byte_count() != stored.header.bytes.size()) {
     fail("{} is {}, which Shoal cannot copy", stored.place(), entry.dtype);
   }
-  return TensorGroup::streamed(entry, [source = stored.upright()](int64_t offset, std::span<std::byte> bytes) {
-    source.read_at(offset, bytes);
-  });
+  return TensorGroup::streamed(entry,
+                               [source = stored.upright()](int64_t offset, std::span<std::byte> bytes) {
+                                 source.read_at(offset, bytes);
+                               });
 }
 
 std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }

@@ -1,7 +1,8 @@
 #include "checkpoint/checkpoint.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
+
+#include <algorithm>
 
 #include "checkpoint/hub.h"
 #include "checkpoint/yaml.h"
@@ -29,7 +30,9 @@ std::map<std::string, Shape> read_shape_list(const Path& path) {
 }  // namespace
 
 JsonObject load_config(const Path& folder) {
-  if (!has_config(folder)) fail("{}: no config.json, so this is not a Hugging Face model folder", folder.string());
+  if (!has_config(folder)) {
+    fail("{}: no config.json, so this is not a Hugging Face model folder", folder.string());
+  }
   return path_exists(folder / kPolicyConfigFile) ? load_yaml(folder / kPolicyConfigFile)
                                                  : JsonObject::load(folder / "config.json");
 }
@@ -125,7 +128,8 @@ void Checkpoint::read_index() {
     ShardFile& shard = shards_.at(file);
     if (shard.contents && !shard.contents->tensors().contains(tensor)) {
       shard = {.problem = fmt::format("{}: lacks {}, which the index places there; download the model again",
-                                      (folder_ / file).string(), tensor), .exists = true};
+                                      (folder_ / file).string(), tensor),
+               .exists = true};
     }
   }
 }
@@ -153,7 +157,9 @@ std::vector<std::string> Checkpoint::shard_names() const {
 }
 
 bool Checkpoint::has_weight_files() const {
-  return std::ranges::any_of(shards_, [&](const auto& shard) { return shard.second.exists && companion_of(shard.first) == nullptr; });
+  return std::ranges::any_of(shards_, [&](const auto& shard) {
+    return shard.second.exists && companion_of(shard.first) == nullptr;
+  });
 }
 
 void Checkpoint::require_weights() const {

@@ -33,7 +33,8 @@ class Checkpoint {
   };
 
   // `model` is a folder or a Hub name. The configuration is that of `other_folder` if it has none of its own.
-  explicit Checkpoint(const std::string& model, const std::optional<std::string>& other_folder = std::nullopt);
+  explicit Checkpoint(const std::string& model,
+                      const std::optional<std::string>& other_folder = std::nullopt);
 
   // Renames tensors by a JSON file that maps Paddle's automatic names to the usual ones.
   void apply_name_map(const Path& file);

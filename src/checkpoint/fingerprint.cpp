@@ -26,8 +26,11 @@ std::string sample(const File& file) {
 Fingerprint take_fingerprint(const Checkpoint& checkpoint, std::span<const std::string> sampled) {
   constexpr int64_t kPageBytes = 4096;
   Fingerprint parts;
-  for (const std::string_view name :
-       {std::string_view("config.json"), {"preprocessor_config.json"}, {"processor_config.json"}, kPolicyConfigFile, kSplitManifestFile}) {
+  for (const std::string_view name : {std::string_view("config.json"),
+                                      {"preprocessor_config.json"},
+                                      {"processor_config.json"},
+                                      kPolicyConfigFile,
+                                      kSplitManifestFile}) {
     const Path path = checkpoint.config_folder() / name;
     parts[std::string(name)] = path_exists(path) ? digest_of_file(path) : "absent";
   }

@@ -16,9 +16,11 @@ void apply_quantize_flag(const TensorSpec& tensor, std::optional<QuantType> quan
   }
 }
 
-std::optional<std::string> shape_problem(const std::string& place, const Shape& shape, const TensorSpec& tensor) {
+std::optional<std::string> shape_problem(const std::string& place, const Shape& shape,
+                                         const TensorSpec& tensor) {
   if (shape == tensor.shape) return std::nullopt;
-  return fmt::format("{} has the shape {}, but config.json implies {}", place, describe(shape), describe(tensor.shape));
+  return fmt::format("{} has the shape {}, but config.json implies {}", place, describe(shape),
+                     describe(tensor.shape));
 }
 
 // What is wrong with the stored tensor's header, if anything.
@@ -51,7 +53,8 @@ std::vector<std::string> stored_names(const TensorSpec& tensor, const Storage& s
 // Notes what is wrong in `inventory`. Nothing is, with a tensor that is never read.
 Storage look_up(const Checkpoint& checkpoint, const TensorSpec& tensor, Inventory& inventory) {
   const bool is_used = tensor.site.kind != Site::unused;
-  Storage storage = {configured_dtype(checkpoint.config_for(tensor.name)), find_quantization(checkpoint, tensor)};
+  Storage storage = {configured_dtype(checkpoint.config_for(tensor.name)),
+                     find_quantization(checkpoint, tensor)};
   for (const std::string& name : stored_names(tensor, storage)) {
     const auto file = checkpoint.tensor_files().find(name);
     if (file == checkpoint.tensor_files().end()) {
@@ -64,8 +67,10 @@ Storage look_up(const Checkpoint& checkpoint, const TensorSpec& tensor, Inventor
   if (const std::optional<StoredTensor> stored = checkpoint.find(tensor.name)) {
     storage.dtype = stored->header.float_dtype().value_or(storage.dtype);
     problem = header_problem(*stored, tensor, storage.quantization.has_value());
-  } else if (const std::optional<Shape> listed = checkpoint.shape_of(tensor.name); listed && checkpoint.lists(tensor.name)) {
-    problem = shape_problem(fmt::format("{}: {}", (checkpoint.folder() / kShapeListFile).string(), tensor.name), *listed, tensor);
+  } else if (const std::optional<Shape> listed = checkpoint.shape_of(tensor.name);
+             listed && checkpoint.lists(tensor.name)) {
+    problem = shape_problem(
+        fmt::format("{}: {}", (checkpoint.folder() / kShapeListFile).string(), tensor.name), *listed, tensor);
   }
   if (problem && is_used) inventory.misshapen.push_back(*std::move(problem));
   return storage;
@@ -126,10 +131,14 @@ Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
 void require_complete(const Checkpoint& checkpoint, const Inventory& inventory) {
   const size_t problems = inventory.missing.size() + inventory.misshapen.size();
   if (problems == 0) return;
-  const auto automatic = std::ranges::find_if(inventory.unexpected, [](const std::string& name) { return name.ends_with(".w_0"); });
+  const auto automatic = std::ranges::find_if(inventory.unexpected,
+                                              [](const std::string& name) { return name.ends_with(".w_0"); });
   if (automatic != inventory.unexpected.end() && !inventory.missing.empty()) {
-    fail("{}: {} is missing, and {} has one of Paddle's automatic names; give the JSON file that maps those with "
-         "--name-map", checkpoint.folder().string(), inventory.missing.front(), *automatic);
+    fail(
+        "{}: {} is missing, and {} has one of Paddle's automatic names; give the JSON file that maps those "
+        "with "
+        "--name-map",
+        checkpoint.folder().string(), inventory.missing.front(), *automatic);
   }
   const std::string first = inventory.missing.empty()
                                 ? inventory.misshapen.front()

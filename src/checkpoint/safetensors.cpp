@@ -102,10 +102,13 @@ StoredTensor StoredTensor::upright() const {
   std::vector<std::byte> band(kBandColumns * rows * size);
   for (int64_t index = 0; index < ceil_div(columns, kBandColumns); ++index) {
     const Range run = nth_run(index, kBandColumns, columns);
-    file->read_at(header.bytes.begin + (run.begin * rows * size), std::span(band).first(run.size() * rows * size));
+    file->read_at(header.bytes.begin + (run.begin * rows * size),
+                  std::span(band).first(run.size() * rows * size));
     for (int64_t row = 0; row < rows; ++row) {
       std::byte* next = turned.data() + (((row * columns) + run.begin) * size);
-      for (int64_t i = 0; i < run.size(); ++i) next = std::copy_n(&band[((i * rows) + row) * size], size, next);
+      for (int64_t i = 0; i < run.size(); ++i) {
+        next = std::copy_n(&band[((i * rows) + row) * size], size, next);
+      }
     }
   }
   return {name, file, header, false, turned};

@@ -48,8 +48,9 @@ struct StoredTensor {
   std::string name;
   const File* file = nullptr;
   TensorHeader header;
-  bool is_transposed = false;  // the file has this matrix column by column; the header's shape is the true one
-  Memory copy;                 // if there is one, it is read in place of the file
+  bool is_transposed =
+      false;    // the file has this matrix column by column; the header's shape is the true one
+  Memory copy;  // if there is one, it is read in place of the file
 
   // "<file>: <name>", to start a message with.
   std::string place() const { return file->name() + ": " + name; }

@@ -153,7 +153,8 @@ void write_shards(const Path& folder, const std::vector<TensorGroup>& groups, in
   std::map<std::string, std::vector<TensorGroup>> by_companion;
   for (const TensorGroup& group : groups) {
     const std::string companion(companion_in(group.entries.front().name));
-    by_companion[companion].push_back(companion.empty() ? group : without_prefix(group, companion.size() + 1));
+    by_companion[companion].push_back(companion.empty() ? group
+                                                        : without_prefix(group, companion.size() + 1));
   }
   for (const auto& [companion, its_groups] : by_companion) {
     if (companion.starts_with('.')) fail("{}/: is no name for a tensor to start with", companion);

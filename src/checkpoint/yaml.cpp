@@ -1,8 +1,7 @@
 #include "checkpoint/yaml.h"
 
-#include <yaml-cpp/yaml.h>
-
 #include <nlohmann/json.hpp>
+#include <yaml-cpp/yaml.h>
 
 #include "core/error.h"
 
@@ -44,8 +43,8 @@ JsonObject load_yaml(const Path& path) try {
   int64_t values_left = 100'000;
   return JsonObject::of(blaming(path.string(), [&] { return convert(root, 0, values_left); }), path);
 } catch (const YAML::Exception& error) {
-  fail("{}: not valid YAML at line {}, column {}: {}", path.string(), error.mark.line + 1, error.mark.column + 1,
-       error.msg);
+  fail("{}: not valid YAML at line {}, column {}: {}", path.string(), error.mark.line + 1,
+       error.mark.column + 1, error.msg);
 }
 
 }  // namespace shoal

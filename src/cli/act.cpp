@@ -16,7 +16,9 @@ int Act::run(Job& job) const {
   const bool has_succeeded = answer_lines(*this, job, session, [&] {
     const auto policy = std::make_shared<const policy::Policy>(session);
     const Request defaults = {.options = generation, .observation = Observation{.num_steps = num_steps}};
-    const auto read = [defaults](const JsonObject& line, const Path& folder) { return policy::read_request(line, defaults, folder); };
+    const auto read = [defaults](const JsonObject& line, const Path& folder) {
+      return policy::read_request(line, defaults, folder);
+    };
     LineWork work = {RequestSource::of_lines(input, {read, policy::is_request_key}),
                      [policy](const Request& request) { return policy->prepare(request); }};
     if (num_steps) work.settings["num-steps"] = std::to_string(*num_steps);

@@ -12,19 +12,24 @@ constexpr int64_t kMaxBatch = 1 << 16;
 constexpr int64_t kMaxContext = 1 << 30;
 
 void add_companions(Flags& flags, EngineOptions& engine) {
-  flags.add_string("--base-vlm", "DIR|org/name", engine.base_vlm, "For CogWAM: its planner's configuration and tokenizer");
+  flags.add_string("--base-vlm", "DIR|org/name", engine.base_vlm,
+                   "For CogWAM: its planner's configuration and tokenizer");
   flags.add_string("--dino", "DIR|org/name", engine.dino, "For CogWAM: DINOv3");
 }
 
 void add_model(Flags& flags, EngineOptions& engine) {
-  flags.add_string("--model", "DIR|org/name", engine.model, "A checkpoint folder, or a model in the Hugging Face cache");
-  flags.add_string("--tokenizer", "DIR|org/name", engine.tokenizer, "Take the tokenizer and chat template from here");
+  flags.add_string("--model", "DIR|org/name", engine.model,
+                   "A checkpoint folder, or a model in the Hugging Face cache");
+  flags.add_string("--tokenizer", "DIR|org/name", engine.tokenizer,
+                   "Take the tokenizer and chat template from here");
   flags.add_string("--name-map", "FILE", engine.name_map, "For weights under Paddle's automatic names");
   add_companions(flags, engine);
 }
 
 void add_num_steps(Flags& flags, std::optional<int64_t>& num_steps) {
-  flags.add_number<int64_t>("--num-steps", num_steps, "Of a policy's flow from noise to actions (default: its own)", 1, cogwam::kMaxFlowSteps);
+  flags.add_number<int64_t>("--num-steps", num_steps,
+                            "Of a policy's flow from noise to actions (default: its own)", 1,
+                            cogwam::kMaxFlowSteps);
 }
 
 void add_quantize(Flags& flags, std::optional<QuantType>& quantize) {
@@ -74,8 +79,11 @@ void add_placement_flags(Flags& flags, EngineOptions& engine) {
                             kMaxContext);
   flags.add_number<int64_t>("--max-crops", engine.max_crops,
                             "Molmo's tiles per image (default: the checkpoint's)", 1, kMaxBatch);
-  flags.add_number<int64_t>("--min-pixels", engine.min_pixels, "PaddleOCR-VL and Qwen3.5 enlarge smaller pictures (default: the checkpoint's)", 1);
-  flags.add_number<int64_t>("--max-pixels", engine.max_pixels, "They shrink larger ones (default: the checkpoint's)", 1);
+  flags.add_number<int64_t>("--min-pixels", engine.min_pixels,
+                            "PaddleOCR-VL and Qwen3.5 enlarge smaller pictures (default: the checkpoint's)",
+                            1);
+  flags.add_number<int64_t>("--max-pixels", engine.max_pixels,
+                            "They shrink larger ones (default: the checkpoint's)", 1);
 }
 
 void add_engine_flags(Flags& flags, EngineOptions& engine) {
@@ -112,10 +120,15 @@ void add_generation_flags(Flags& flags, GenerationOptions& options) {
                             "End a reply that says the same N times in a row");
   flags.add_switch("--ignore-eos", options.ignore_eos, "Go on past the model's stop tokens");
   flags.add_switch("--raw", options.raw, "Put no chat format around the prompt");
-  flags.add_choice<bool>("--enable-thinking", options.enable_thinking, {{"true", true}, {"false", false}}, "For chat templates that ask, such as Qwen's (default: the template's)");
-  flags.add_choice<std::string>("--template-version", options.template_version, {{"chat", "chat"}, {"vqa", "vqa"}, {"base", "base"}}, "CogVLM's prompt format (default: the checkpoint's)");
-  flags.add_choice<TableFormat>("--table-format", options.table_format, table_formats_by_name(), "Rewrite a table of PaddleOCR-VL's (default: otsl, its own tags)");
-  flags.add_switch("--skip-special-tokens,!--no-skip-special-tokens", options.skip_special_tokens, "Leave them out of the text (default: on)");
+  flags.add_choice<bool>("--enable-thinking", options.enable_thinking, {{"true", true}, {"false", false}},
+                         "For chat templates that ask, such as Qwen's (default: the template's)");
+  flags.add_choice<std::string>("--template-version", options.template_version,
+                                {{"chat", "chat"}, {"vqa", "vqa"}, {"base", "base"}},
+                                "CogVLM's prompt format (default: the checkpoint's)");
+  flags.add_choice<TableFormat>("--table-format", options.table_format, table_formats_by_name(),
+                                "Rewrite a table of PaddleOCR-VL's (default: otsl, its own tags)");
+  flags.add_switch("--skip-special-tokens,!--no-skip-special-tokens", options.skip_special_tokens,
+                   "Leave them out of the text (default: on)");
   flags.add_number<int64_t>("--top-logprobs", options.top_logprobs,
                             "Report this many best tokens at each step");
   flags.add_switch("--prompt-logprobs", options.prompt_logprobs,
@@ -197,7 +210,8 @@ void declare(Flags& flags, Generate& generate) {
 
 void declare(Flags& flags, Act& act) {
   flags.describe("Get a robot's actions from a CogWAM policy",
-                 "Example:\n  shoal-run -n 2 act --model cogwam --base-vlm rynnbrain --dino dinov3 --input steps.jsonl --output actions.jsonl");
+                 "Example:\n  shoal-run -n 2 act --model cogwam --base-vlm rynnbrain --dino dinov3 --input "
+                 "steps.jsonl --output actions.jsonl");
   flags.add_string("--input", "FILE", act.input, "Requests as JSON Lines (- is standard input)");
   flags.require("--input");
   flags.add_string("--output", "FILE", act.output, "Where results go (default: standard output)");
@@ -272,7 +286,8 @@ void declare(Flags& flags, Convert& convert) {
 void declare(Flags& flags, Synth& synth) {
   flags.describe("Write a checkpoint with random weights from a configuration",
                  "Example:\n  shoal synth --model molmo-nf4 --layers 4 --output molmo-4-layers");
-  flags.add_string("--model", "DIR|FILE|org/name", synth.engine.model, "A config.json, or a model that has one");
+  flags.add_string("--model", "DIR|FILE|org/name", synth.engine.model,
+                   "A config.json, or a model that has one");
   flags.require("--model");
   add_companions(flags, synth.engine);
   add_output_folder(flags, synth.output, synth.max_shard_size);

@@ -77,7 +77,9 @@ bool answer_prompt(const Generate& command, Job& job, Session& session) {
 
 std::unique_ptr<RequestSource> open_source(const Generate& command) {
   if (std::error_code absent; command.input == "-" || !std::filesystem::is_directory(command.input, absent)) {
-    const auto read = [&](const JsonObject& line, const Path& folder) { return read_request(line, command.generation, folder); };
+    const auto read = [&](const JsonObject& line, const Path& folder) {
+      return read_request(line, command.generation, folder);
+    };
     std::unique_ptr<RequestSource> lines = RequestSource::of_lines(command.input, {read, is_request_key});
     if (command.prompt) {
       fail("{}: is no folder of pictures, which --prompt with --input needs", command.input);
@@ -93,7 +95,8 @@ std::unique_ptr<RequestSource> open_source(const Generate& command) {
 
 bool answer_input(const Generate& command, Job& job, Session& session) {
   return answer_lines(command, job, session, [&] {
-    LineWork work = {open_source(command), [&](const Request& request) { return session.frontend().prepare(request); }};
+    LineWork work = {open_source(command),
+                     [&](const Request& request) { return session.frontend().prepare(request); }};
     if (command.prompt) work.settings["prompt"] = *command.prompt;
     return work;
   });

@@ -132,7 +132,8 @@ class Report {
   int64_t tensor_count() const {
     const auto is_own = [](const auto& entry) { return companion_in(entry.first).empty(); };
     const auto& split = checkpoint_.split();
-    return split ? std::ranges::count_if(split->storage, is_own) : std::ranges::count_if(checkpoint_.tensor_files(), is_own);
+    return split ? std::ranges::count_if(split->storage, is_own)
+                 : std::ranges::count_if(checkpoint_.tensor_files(), is_own);
   }
 
   // A node may hold only some.

@@ -27,8 +27,7 @@ void catch_stop_signals() {
 }  // namespace
 
 PendingFolder::PendingFolder(Job& job, const Path& name)
-    : job_(job),
-      final_(fs::weakly_canonical(fs::absolute(name) / "").lexically_normal()) {
+    : job_(job), final_(fs::weakly_canonical(fs::absolute(name) / "").lexically_normal()) {
   if (!final_.has_filename()) final_ = final_.parent_path();
   if (fs::exists(final_) && !(fs::is_directory(final_) && fs::is_empty(final_))) {
     fail("{}: exists and is not an empty folder; choose another --output", name.string());

@@ -45,9 +45,10 @@ RequestBatch::RequestBatch(const LineCommand& command, const Session& session, L
       writes_to_file_(command.output != "-"),
       source_(std::move(work.source)),
       prepare_(std::move(work.prepare)),
-      output_(command.output, source_->is_repeatable()
-                                  ? std::function<Origin()>([&] { return find_origin(command, work.settings); })
-                                  : nullptr) {
+      output_(command.output, source_->is_repeatable() ? std::function<Origin()>([&] {
+                return find_origin(command, work.settings);
+              })
+                                                       : nullptr) {
   if (output_.journal() != nullptr && command.retry_failed) output_.journal()->retry_failed();
   if (source_->is_repeatable()) survey();
 }
@@ -127,7 +128,8 @@ void RequestBatch::save() {
 
 }  // namespace
 
-bool answer_lines(const LineCommand& command, Job& job, Session& session, const std::function<LineWork()>& open_work) {
+bool answer_lines(const LineCommand& command, Job& job, Session& session,
+                  const std::function<LineWork()>& open_work) {
   std::unique_ptr<RequestBatch> batch;
   job.on_rank_zero([&] {
     std::error_code absent;

@@ -18,6 +18,7 @@ struct LineWork {
 
 // Collective. Runs those requests that have no result yet, and returns on rank 0 whether all succeeded. Only
 // rank 0 calls `open_work`.
-bool answer_lines(const LineCommand& command, Job& job, Session& session, const std::function<LineWork()>& open_work);
+bool answer_lines(const LineCommand& command, Job& job, Session& session,
+                  const std::function<LineWork()>& open_work);
 
 }  // namespace shoal::cli

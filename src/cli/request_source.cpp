@@ -113,8 +113,7 @@ class PictureFolder final : public RequestSource {
 
 }  // namespace
 
-std::unique_ptr<RequestSource> RequestSource::of_lines(const std::string& input,
-                                                       LineFormat format) {
+std::unique_ptr<RequestSource> RequestSource::of_lines(const std::string& input, LineFormat format) {
   return std::make_unique<RequestLines>(input, std::move(format));
 }
 

@@ -8,7 +8,9 @@
 namespace shoal::cli {
 
 void write_synthetic_text(const StandInText& text, const Path& folder) {
-  if (!text.chat_template.empty() && !ChatTemplate::load(folder)) write_file(folder / "chat_template.jinja", text.chat_template);
+  if (!text.chat_template.empty() && !ChatTemplate::load(folder)) {
+    write_file(folder / "chat_template.jinja", text.chat_template);
+  }
   if (path_exists(folder / "tokenizer.json") || path_exists(folder / "tokenizer.model")) return;
 
   constexpr int64_t kBytes = 256;
@@ -22,10 +24,18 @@ void write_synthetic_text(const StandInText& text, const Path& folder) {
   Json added;
   for (const auto& [id, token] : special) {
     vocabulary[token] = id;
-    added.push_back({{"id", id}, {"content", token}, {"special", true}, {"normalized", false}, {"single_word", false}, {"lstrip", false}, {"rstrip", false}});
+    added.push_back({{"id", id},
+                     {"content", token},
+                     {"special", true},
+                     {"normalized", false},
+                     {"single_word", false},
+                     {"lstrip", false},
+                     {"rstrip", false}});
   }
   for (int64_t id = 0, bytes = 0; id < text.size; ++id) {
-    if (!special.contains(id)) vocabulary[bytes < kBytes ? fmt::format("<0x{:02X}>", bytes++) : fmt::format(" w{}", id)] = id;
+    if (!special.contains(id)) {
+      vocabulary[bytes < kBytes ? fmt::format("<0x{:02X}>", bytes++) : fmt::format(" w{}", id)] = id;
+    }
   }
   const Json tokenizer = {
       {"version", "1.0"},

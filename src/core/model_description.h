@@ -39,6 +39,7 @@ struct ModelDescription {
   std::vector<Scratch> layer_scratch;  // one entry at a time is alive, on every stage
   std::vector<Scratch> image_scratch;  // the same, on the first stage only
   int64_t held_image_values = 0;       // floats that the first stage keeps from step to step
+  std::string image_limit_flag;        // that makes pictures smaller, if any does
 
   int64_t layer_count() const { return std::ssize(layers); }
   bool is_recurrent() const {

@@ -21,7 +21,7 @@ struct PromptImage {
 
   std::vector<int32_t> positions;  // of its slots in the prompt, ascending
   std::vector<int32_t> features;   // the encoder's output row for each slot
-  bool replaces_tokens = false;  // else its features are added to their embeddings
+  bool replaces_tokens = false;    // else its features are added to their embeddings
 };
 
 // A request as the model reads it.

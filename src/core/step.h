@@ -27,7 +27,7 @@ struct StepSequence {
   int32_t token_count = 0;
   int32_t context_length = 0;  // cached tokens once this step's are added
   int32_t first_page = 0;      // where its pages start in Step::pages
-  int32_t state = 0;  // its slot among the recurrent states
+  int32_t state = 0;           // its slot among the recurrent states
 };
 
 // A preprocessed picture, as its family's image encoder takes it.
@@ -35,7 +35,7 @@ struct ImageInput {
   int64_t crop_count = 0;
   std::vector<float> patches;   // [crop][patch][value]
   std::vector<float> coverage;  // [crop][patch]: how much of the patch is picture rather than padding
-  PatchGrid grid;  // of a tower that takes any size
+  PatchGrid grid;               // of a tower that takes any size
 };
 
 // Adds image features to rows of the step's embedding. The first stage holds one image's features at a time,
@@ -62,8 +62,8 @@ struct SampleRequest {
   int32_t known_token = -1;  // if set, this token is scored and none is drawn
   Sampling sampling;
   std::vector<int32_t> seen_tokens;  // only with a repetition penalty
-  std::vector<int32_t> choices;  // if any, the likeliest of these is taken, and of equals the first
-  bool wants_hidden = false;  // the row after the final norm, in place of a token
+  std::vector<int32_t> choices;      // if any, the likeliest of these is taken, and of equals the first
+  bool wants_hidden = false;         // the row after the final norm, in place of a token
 };
 
 // Starts a page or a recurrent state as a copy of another.
@@ -96,10 +96,10 @@ struct Step {
   std::vector<int32_t> cache_slots;  // page * kPageTokens + offset
   std::vector<StepSequence> sequences;
   std::vector<int32_t> pages;
-  std::vector<CacheCopy> copies;  // of pages; made in order, before anything else
+  std::vector<CacheCopy> copies;        // of pages; made in order, before anything else
   std::vector<CacheCopy> state_copies;  // likewise
   std::vector<ImageUse> images;
-  std::vector<SampleRequest> samples;  // in order of rows
+  std::vector<SampleRequest> samples;         // in order of rows
   std::shared_ptr<const ActionInput> action;  // a step with one has nothing else
 };
 

@@ -85,8 +85,8 @@ class Device {
   virtual void rotary_angles(const RotaryTable& table, const RotaryPosition* positions, Tensor angles) = 0;
   // In place, for heads as wide as the angles.
   virtual void rotate(Tensor angles, Pairing pairing, Tensor heads) = 0;
-  // Rotates, by halves, as much of each query and key head as the angles are wide, and puts keys and values in
-  // their slots. The queries change in place, and the keys may.
+  // Rotates, by halves, as much of each query and key head as the angles are wide, and puts keys and values
+  // in their slots. The queries change in place, and the keys may.
   virtual void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                                 const int32_t* slots, const KvCache& cache) = 0;
   // Causal attention. A token sees `window` positions, its own included; 0 means all.
@@ -96,8 +96,8 @@ class Device {
   virtual void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
                       Tensor output) = 0;
 
-  // In these two, each sequence carries on from its row of `states` and updates that. One whose context is all
-  // in this step starts from zeros. A convolution's state is its last taps - 1 inputs.
+  // In these two, each sequence carries on from its row of `states` and updates that. One whose context is
+  // all in this step starts from zeros. A convolution's state is its last taps - 1 inputs.
   virtual void convolve(const Convolution& convolution, const PagedBatch& batch, Tensor states, Tensor input,
                         Tensor output) = 0;
   virtual void delta_rule(const DeltaHeads& heads, const PagedBatch& batch, Tensor states,

@@ -7,7 +7,8 @@ namespace shoal {
 
 std::optional<int64_t> decode_bucket(const Step& step, const Limits& limits) {
   const size_t rows = step.token_ids.size();
-  if (rows == 0 || std::ranges::any_of(step.samples, &SampleRequest::wants_hidden) || !step.images.empty() || step.sequences.size() != rows || step.samples.size() != rows ||
+  if (rows == 0 || std::ranges::any_of(step.samples, &SampleRequest::wants_hidden) || !step.images.empty() ||
+      step.sequences.size() != rows || step.samples.size() != rows ||
       std::ssize(step.token_ids) > limits.max_replies()) {
     return std::nullopt;
   }

@@ -63,7 +63,8 @@ Frontend::Frontend(const DescribedModel& described, int64_t max_model_len)
     : model_(described.model->description()),
       max_model_len_(max_model_len),
       tokenizer_(Tokenizer::load_from(described.tokenizer_folder, described.model->tokenizer_options())),
-      text_{described.tokenizer_folder, tokenizer_ ? &*tokenizer_ : nullptr, described.model->tokenizer_options().usual_source},
+      text_{described.tokenizer_folder, tokenizer_ ? &*tokenizer_ : nullptr,
+            described.model->tokenizer_options().usual_source},
       format_(described.model->prompt_format(text_)),
       stop_ids_(format_->stop_ids()) {
   read_defaults(described.checkpoint);
@@ -76,7 +77,8 @@ uint64_t Frontend::seed_for(const GenerationOptions& options) {
 }
 
 void Frontend::read_defaults(const Checkpoint& checkpoint) {
-  const JsonObject generation = JsonObject::load_if_present(checkpoint.config_folder() / "generation_config.json");
+  const JsonObject generation =
+      JsonObject::load_if_present(checkpoint.config_folder() / "generation_config.json");
   samples_by_default_ = generation.get("do_sample", false);
   defaults_ = {.max_tokens = generation.optional<int64_t>("max_new_tokens"),
                .temperature = generation.optional<double>("temperature"),
@@ -84,7 +86,9 @@ void Frontend::read_defaults(const Checkpoint& checkpoint) {
                .top_k = generation.optional<int64_t>("top_k"),
                .repetition_penalty = generation.optional<double>("repetition_penalty")};
   blaming(generation.origin(), [&] { validate(defaults_); });
-  const JsonObject config = checkpoint.config().has("eos_token_id") ? checkpoint.config() : checkpoint.config().object("text_config");
+  const JsonObject config = checkpoint.config().has("eos_token_id")
+                                ? checkpoint.config()
+                                : checkpoint.config().object("text_config");
   const JsonObject& stops = generation.has("eos_token_id") ? generation : config;
   for (const int64_t id : stops.list<int64_t>("eos_token_id")) stop_ids_.push_back(static_cast<int32_t>(id));
 }
@@ -107,7 +111,7 @@ void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool dr
   const std::vector<int32_t>& ids = prompt.token_ids;
   if (!draws && scored_tokens == 0) fail("there is no token to score");
   if (std::ssize(ids) + (draws ? 1 : 0) > max_model_len_) {
-    const std::string_view flag = prompt.images.empty() ? "" : format_->image_limit_flag();
+    const std::string flag = prompt.images.empty() ? "" : model_.image_limit_flag;
     fail("the prompt is too long: its {} tokens{} {} a context of {}; shorten it{}{}", ids.size(),
          prompt.images.empty() ? "" : ", images included,", draws ? "leave no room for a reply in" : "exceed",
          max_model_len_, flag.empty() ? "" : fmt::format(", or lower {}", flag),
@@ -137,9 +141,10 @@ PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options
   const Tokenizer* tokenizer = options.stop.empty() ? text_.loaded : &text_.tokenizer();
   const int64_t wanted = options.max_tokens.value_or(defaults_.max_tokens.value_or(kDefaultMaxTokens));
   const int64_t max_tokens = draws ? std::min(wanted, max_model_len_ - std::ssize(prompt.token_ids)) : 0;
-  auto reply = std::make_unique<Reply>(prompt, options,
-              Reply::Ending{max_tokens, scored_tokens, options.ignore_eos ? std::vector<int32_t>() : stop_ids_}, tokenizer,
-              *format_);
+  auto reply = std::make_unique<Reply>(
+      prompt, options,
+      Reply::Ending{max_tokens, scored_tokens, options.ignore_eos ? std::vector<int32_t>() : stop_ids_},
+      tokenizer, *format_);
   const uint64_t context = prompt.images.empty() ? 0 : prompt.images.front().content;
   return {{std::move(prompt), sampling_for(options), max_tokens, scored_tokens}, std::move(reply), context};
 }

@@ -5,8 +5,7 @@
 
 namespace shoal {
 
-OpenedModel::OpenedModel(const EngineOptions& options)
-    : DescribedModel(options) {
+OpenedModel::OpenedModel(const EngineOptions& options) : DescribedModel(options) {
   Inventory inventory = take_inventory(checkpoint, model->description().tensors, options.quantize);
   require_complete(checkpoint, inventory);
   storage = std::move(inventory.storage);

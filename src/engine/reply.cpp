@@ -10,7 +10,10 @@ namespace shoal {
 
 Reply::Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending,
              const Tokenizer* tokenizer, const PromptFormat& format)
-    : ending_(std::move(ending)), stop_strings_(options.stop), table_format_(options.table_format), format_(&format) {
+    : ending_(std::move(ending)),
+      stop_strings_(options.stop),
+      table_format_(options.table_format),
+      format_(&format) {
   if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer, options.skip_special_tokens);
   if (options.stop_repeats) loop_detector_.emplace(*options.stop_repeats);
   if (!prompt.images.empty()) {
@@ -60,7 +63,8 @@ std::string Reply::add_drawn(const Sample& sample) {
   if (table_format_ == TableFormat::otsl) return text;
   // A table's shape shows only at its end.
   if (!is_complete_) return {};
-  result_.text = (table_format_ == TableFormat::html ? otsl_to_html : otsl_to_markdown)(result_.text).value_or(result_.text);
+  result_.text = (table_format_ == TableFormat::html ? otsl_to_html : otsl_to_markdown)(result_.text)
+                     .value_or(result_.text);
   return result_.text;
 }
 

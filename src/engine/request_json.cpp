@@ -12,10 +12,28 @@
 namespace shoal {
 namespace {
 
-constexpr auto kKnownKeys = std::to_array<std::string_view>(
-    {"id", "prompt", "messages", "input_ids", "images", "raw", "max_tokens", "temperature", "top_p", "top_k",
-     "seed", "repetition_penalty", "stop", "stop_repeats", "ignore_eos", "top_logprobs", "prompt_logprobs",
-     "return_prompt_ids", "skip_special_tokens", "enable_thinking", "template_version", "table_format"});
+constexpr auto kKnownKeys = std::to_array<std::string_view>({"id",
+                                                             "prompt",
+                                                             "messages",
+                                                             "input_ids",
+                                                             "images",
+                                                             "raw",
+                                                             "max_tokens",
+                                                             "temperature",
+                                                             "top_p",
+                                                             "top_k",
+                                                             "seed",
+                                                             "repetition_penalty",
+                                                             "stop",
+                                                             "stop_repeats",
+                                                             "ignore_eos",
+                                                             "top_logprobs",
+                                                             "prompt_logprobs",
+                                                             "return_prompt_ids",
+                                                             "skip_special_tokens",
+                                                             "enable_thinking",
+                                                             "template_version",
+                                                             "table_format"});
 
 GenerationOptions read_options(const JsonObject& line, GenerationOptions options) {
   const auto override = [&]<typename T>(std::string_view key, std::optional<T>& value) {
@@ -31,7 +49,9 @@ GenerationOptions read_options(const JsonObject& line, GenerationOptions options
   override("enable_thinking", options.enable_thinking);
   override("template_version", options.template_version);
   if (const auto name = line.optional<std::string>("table_format")) {
-    if (!table_formats_by_name().contains(*name)) line.reject("table_format", "must be otsl, html or markdown");
+    if (!table_formats_by_name().contains(*name)) {
+      line.reject("table_format", "must be otsl, html or markdown");
+    }
     options.table_format = table_formats_by_name().at(*name);
   }
   options.skip_special_tokens = line.get("skip_special_tokens", options.skip_special_tokens);
@@ -79,7 +99,9 @@ OrderedJson rows_to_json(const std::vector<std::vector<float>>& rows) {
 
 // With the keys of CogWAM's own server.
 void add_action(const ActionChunk& action, const std::string& planner_text, OrderedJson& line) {
-  const auto or_null = [](const std::optional<std::string>& text) { return text ? OrderedJson(*text) : nullptr; };
+  const auto or_null = [](const std::optional<std::string>& text) {
+    return text ? OrderedJson(*text) : nullptr;
+  };
   const bool is_update = action.semantic_current_subtask.has_value();
   line["actions"] = rows_to_json(action.actions);
   line["normalized_actions"] = rows_to_json(action.normalized_actions);
@@ -93,7 +115,8 @@ void add_action(const ActionChunk& action, const std::string& planner_text, Orde
 }  // namespace
 
 const std::map<std::string, TableFormat>& table_formats_by_name() {
-  static const std::map<std::string, TableFormat> formats = {{"otsl", TableFormat::otsl}, {"html", TableFormat::html}, {"markdown", TableFormat::markdown}};
+  static const std::map<std::string, TableFormat> formats = {
+      {"otsl", TableFormat::otsl}, {"html", TableFormat::html}, {"markdown", TableFormat::markdown}};
   return formats;
 }
 

@@ -38,7 +38,8 @@ Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vect
     return {std::ranges::max(summaries, {}, &LogitSummary::known_logit).known_logit, request.known_token};
   }
   if (!request.choices.empty()) {
-    return candidates[std::ranges::max(request.choices, {}, [&](int32_t token) { return candidates[token].logit; })];
+    return candidates[std::ranges::max(request.choices, {},
+                                       [&](int32_t token) { return candidates[token].logit; })];
   }
   if (draws_from_all(sampling)) return std::ranges::max(summaries, {}, &LogitSummary::draw_score).draw;
   std::vector<Candidate> adjusted = candidates;
@@ -102,7 +103,9 @@ StepResult Sampler::sample(Runtime& runtime, const Step& step, std::span<const S
   StepResult result;
   for (int64_t row = 0; row < std::ssize(requests); ++row) {
     RowReport& report = reports[row];
-    if (needs_whole_row(requests[row].sampling) || !requests[row].choices.empty()) report.candidates = gather_row(runtime, row);
+    if (needs_whole_row(requests[row].sampling) || !requests[row].choices.empty()) {
+      report.candidates = gather_row(runtime, row);
+    }
     if (shard_.index != 0) continue;
     result.push_back(
         conclude(requests[row], queries[row].noise_key, report.summaries, std::move(report.candidates)));

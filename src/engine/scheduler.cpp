@@ -32,11 +32,12 @@ void add_tokens(const Prompt& prompt, const PageTable& table, Range positions, S
   }
 }
 
-void add_samples(int64_t id, const SequenceRequest& request, bool wants_hidden, Range positions, int64_t row_shift, Step& step) {
+void add_samples(int64_t id, const SequenceRequest& request, bool wants_hidden, Range positions,
+                 int64_t row_shift, Step& step) {
   const std::vector<int32_t>& tokens = request.prompt.token_ids;
   for (int64_t position = positions.begin; position < positions.end; ++position) {
-    SampleRequest& sample = step.samples.emplace_back(
-        SampleRequest{.sequence = id, .row = static_cast<int32_t>(position + row_shift), .wants_hidden = wants_hidden});
+    SampleRequest& sample = step.samples.emplace_back(SampleRequest{
+        .sequence = id, .row = static_cast<int32_t>(position + row_shift), .wants_hidden = wants_hidden});
     if (wants_hidden) continue;
     if (position + 1 < std::ssize(tokens)) {
       sample.known_token = tokens[position + 1];
@@ -51,7 +52,10 @@ void add_samples(int64_t id, const SequenceRequest& request, bool wants_hidden, 
 }  // namespace
 
 Scheduler::Scheduler(const Limits& limits, int64_t max_idle_pages)
-    : limits_(limits), pool_(limits.kv_pages, max_idle_pages), states_(limits.state_slots, max_idle_pages > 0), reuses_prefixes_(max_idle_pages > 0) {}
+    : limits_(limits),
+      pool_(limits.kv_pages, max_idle_pages),
+      states_(limits.state_slots, max_idle_pages > 0),
+      reuses_prefixes_(max_idle_pages > 0) {}
 
 int64_t Scheduler::prompt_backlog() const {
   int64_t tokens = 0;
@@ -71,7 +75,7 @@ void Scheduler::add(int64_t id, SequenceRequest request) {
          "a request that asks for something and fits the context");
   Sequence sequence = {.symbols = symbols_of(request.prompt),
                        .next_sampled = length - 1 - request.scored_tokens,
- .prompt_length = length};
+                       .prompt_length = length};
   if (request.max_tokens == 0) sequence.symbols.pop_back();
   sequence.request = std::move(request);
   sequence.scheduled = cut_to_snapshot(sequence, find_pages(sequence)).length;
@@ -106,8 +110,8 @@ void Scheduler::schedule_replies(Step& step) {
   }
 }
 
-// Prompts follow strictly in order. At most one is thus ever in the middle of a picture, and one held image is
-// enough. Returns those that have reached a pause.
+// Prompts follow strictly in order. At most one is thus ever in the middle of a picture, and one held image
+// is enough. Returns those that have reached a pause.
 std::vector<Scheduler::Sequence*> Scheduler::schedule_prompts(Step& step) {
   // A pipeline waits for its longest step, so prompts are spread too, but not into steps that run poorly.
   const int64_t even_share =
@@ -121,7 +125,8 @@ std::vector<Scheduler::Sequence*> Scheduler::schedule_prompts(Step& step) {
     const int64_t room = end - std::ssize(step.token_ids);
     if (room == 0 || (!sequence.is_running() && !try_to_start(sequence, step))) break;
     const std::optional<int64_t> pause = next_pause(sequence);
-    schedule(id, sequence, std::min(pause.value_or(std::ssize(sequence.symbols)) - sequence.scheduled, room), step);
+    schedule(id, sequence, std::min(pause.value_or(std::ssize(sequence.symbols)) - sequence.scheduled, room),
+             step);
     if (sequence.scheduled == pause) paused.push_back(&sequence);
     if (!sequence.is_replying) break;
   }
@@ -154,7 +159,9 @@ std::optional<int64_t> Scheduler::next_pause(const Sequence& sequence) const {
   } else if (reuses_prefixes_ && !images.empty()) {
     pauses.push_back(images.back().positions.back() + 1);
   }
-  std::erase_if(pauses, [&](int64_t pause) { return pause <= sequence.scheduled || pause > std::ssize(sequence.symbols); });
+  std::erase_if(pauses, [&](int64_t pause) {
+    return pause <= sequence.scheduled || pause > std::ssize(sequence.symbols);
+  });
   return pauses.empty() ? std::nullopt : std::optional(std::ranges::min(pauses));
 }
 
@@ -162,7 +169,8 @@ void Scheduler::save_state(Sequence& sequence) {
   if (sequence.request.may_revise && sequence.scheduled == sequence.prompt_length) {
     sequence.prompt_state = states_.duplicate(sequence.state);
   } else if (states_.free_slots() > 0) {
-    states_.release(states_.duplicate(sequence.state), sequence.prefix(sequence.scheduled), sequence.scheduled == sequence.branch);
+    states_.release(states_.duplicate(sequence.state), sequence.prefix(sequence.scheduled),
+                    sequence.scheduled == sequence.branch);
   }
 }
 
@@ -202,7 +210,9 @@ void Scheduler::stop(Sequence& sequence) {
   pool_.publish(sequence.table, sequence.prefix(sequence.settled()));
   pool_.release(sequence.table);
   if (const auto slot = std::exchange(sequence.prompt_state, std::nullopt)) states_.release(*slot);
-  if (limits_.state_slots > 0) states_.release(sequence.state, sequence.prefix(sequence.request.may_revise ? 0 : sequence.scheduled));
+  if (limits_.state_slots > 0) {
+    states_.release(sequence.state, sequence.prefix(sequence.request.may_revise ? 0 : sequence.scheduled));
+  }
   sequence.scheduled = 0;
   sequence.is_replying = false;
   --running_;
@@ -216,13 +226,14 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
                             .token_count = static_cast<int32_t>(count),
                             .context_length = static_cast<int32_t>(positions.end),
                             .first_page = static_cast<int32_t>(step.pages.size()),
- .state = sequence.state});
+                            .state = sequence.state});
   step.pages.insert(step.pages.end(), pages.begin(), pages.begin() + ceil_div(positions.end, kPageTokens));
   add_tokens(sequence.request.prompt, sequence.table, positions, step);
 
   const int64_t row_shift = first_row - positions.begin;
   add_images(sequence.request.prompt.images, positions, row_shift, step);
-  add_samples(id, sequence.request, sequence.is_revised, {sequence.next_sampled, positions.end}, row_shift, step);
+  add_samples(id, sequence.request, sequence.is_revised, {sequence.next_sampled, positions.end}, row_shift,
+              step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
   if (!sequence.is_replying || positions.end % kPageTokens == 0) {
@@ -261,13 +272,16 @@ void Scheduler::extend(int64_t id, int32_t token) {
 void Scheduler::revise(int64_t id, const std::vector<int32_t>& tokens, int64_t hidden_rows) {
   Sequence& sequence = sequences_.at(id);
   const int64_t length = sequence.prompt_length + std::ssize(tokens);
-  expect(sequence.request.may_revise && !sequence.is_revised && hidden_rows <= std::ssize(tokens) && length <= limits_.max_model_len,
+  expect(sequence.request.may_revise && !sequence.is_revised && hidden_rows <= std::ssize(tokens) &&
+             length <= limits_.max_model_len,
          "one revision, which fits the context");
   if (sequence.is_running() && !grow_to(length, sequence)) {
     stop(sequence);
     ++preemptions_;
   }
-  if (sequence.scheduled > sequence.prompt_length && sequence.prompt_state) states_.copy(*sequence.prompt_state, sequence.state);
+  if (sequence.scheduled > sequence.prompt_length && sequence.prompt_state) {
+    states_.copy(*sequence.prompt_state, sequence.state);
+  }
   sequence.scheduled = sequence.settled();
   sequence.request.prompt.token_ids.resize(sequence.prompt_length);
   sequence.symbols.resize(sequence.prompt_length);

@@ -19,8 +19,8 @@ namespace shoal {
 struct SequenceRequest {
   Prompt prompt;
   Sampling sampling;
-  int64_t max_tokens = 0;     // 0 if it is only scored
-  int64_t scored_tokens = 0;  // the prompt's last so many get a log-probability
+  int64_t max_tokens = 0;              // 0 if it is only scored
+  int64_t scored_tokens = 0;           // the prompt's last so many get a log-probability
   std::vector<int32_t> first_choices;  // if any, the reply starts with the likeliest of these
   bool may_revise = false;
 };
@@ -51,8 +51,8 @@ class Scheduler {
   std::optional<Step> next_step();
   // Gives a sequence the token that was drawn for it.
   void extend(int64_t id, int32_t token);
-  // In place of `extend`, for a request that `may_revise`: `tokens` replace all that follows its prompt, which
-  // does not run again. The last `hidden_rows` of them are sampled for their hidden states.
+  // In place of `extend`, for a request that `may_revise`: `tokens` replace all that follows its prompt,
+  // which does not run again. The last `hidden_rows` of them are sampled for their hidden states.
   void revise(int64_t id, const std::vector<int32_t>& tokens, int64_t hidden_rows);
   // It takes a step of its own, ahead of all else.
   void add_action(std::shared_ptr<const ActionInput> action) { actions_.push_back(std::move(action)); }

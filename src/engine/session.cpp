@@ -25,8 +25,7 @@ Session::Session(Job& job, const EngineOptions& options)
     plan_ = opened_->place_on(hardware_.cluster, options);
     slices_ = open_slices(checkpoint(), opened_->share_of(mine()), mine().place(), hardware_.threads);
     if (job.rank() != 0) return;
-    frontend_ = std::make_unique<const Frontend>(*opened_,
-                                                 plan_.limits.max_model_len);
+    frontend_ = std::make_unique<const Frontend>(*opened_, plan_.limits.max_model_len);
   });
   require_agreement_on_model();
   job.before_ending([this] { hardware_.backend->interrupt(); });
@@ -43,16 +42,17 @@ void Session::require_agreement_on_model() {
 
   const auto [tp, pp, dp] = plan_.layout;
   const auto [context, sequences, step_tokens, pages, stages, states] = plan_.limits;
-  require_agreement(job_,
-                    {{"--precision", std::to_string(static_cast<int>(options_.precision))},
-                     {"--quantize", options_.quantize ? std::string(name_of(*options_.quantize)) : ""},
-                     {"--max-crops", std::to_string(options_.max_crops.value_or(0))},
-                     {"--min-pixels", std::to_string(options_.min_pixels.value_or(0))},
-{"--max-pixels", std::to_string(options_.max_pixels.value_or(0))},
-{"--enforce-eager", options_.enforce_eager ? "on" : "off"},
-                     {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
-                     {"their limits", fmt::format("{} {} {} {} {}", context, sequences, step_tokens, pages, states)}},
-                    kSameFlagsCure);
+  require_agreement(
+      job_,
+      {{"--precision", std::to_string(static_cast<int>(options_.precision))},
+       {"--quantize", options_.quantize ? std::string(name_of(*options_.quantize)) : ""},
+       {"--max-crops", std::to_string(options_.max_crops.value_or(0))},
+       {"--min-pixels", std::to_string(options_.min_pixels.value_or(0))},
+       {"--max-pixels", std::to_string(options_.max_pixels.value_or(0))},
+       {"--enforce-eager", options_.enforce_eager ? "on" : "off"},
+       {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
+       {"their limits", fmt::format("{} {} {} {} {}", context, sequences, step_tokens, pages, states)}},
+      kSameFlagsCure);
 }
 
 int64_t Session::measure_gpu_use() const {

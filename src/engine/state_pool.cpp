@@ -7,7 +7,8 @@
 
 namespace shoal {
 
-StatePool::StatePool(int64_t slot_count, bool keeps_snapshots) : keeps_snapshots_(keeps_snapshots), blank_(slot_count) {
+StatePool::StatePool(int64_t slot_count, bool keeps_snapshots)
+    : keeps_snapshots_(keeps_snapshots), blank_(slot_count) {
   std::iota(blank_.rbegin(), blank_.rend(), 0);
 }
 
@@ -15,7 +16,8 @@ int64_t StatePool::longest_snapshot(std::span<const Symbol> symbols) const {
   size_t longest = 0;
   for (const Snapshot& snapshot : snapshots_) {
     const size_t length = snapshot.symbols.size();
-    if (length > longest && length <= symbols.size() && std::ranges::equal(snapshot.symbols, symbols.first(length))) {
+    if (length > longest && length <= symbols.size() &&
+        std::ranges::equal(snapshot.symbols, symbols.first(length))) {
       longest = length;
     }
   }
@@ -23,14 +25,17 @@ int64_t StatePool::longest_snapshot(std::span<const Symbol> symbols) const {
 }
 
 std::list<StatePool::Snapshot>::iterator StatePool::find(std::span<const Symbol> symbols) {
-  return std::ranges::find_if(snapshots_, [&](const Snapshot& it) { return std::ranges::equal(it.symbols, symbols); });
+  return std::ranges::find_if(snapshots_,
+                              [&](const Snapshot& it) { return std::ranges::equal(it.symbols, symbols); });
 }
 
-// Most snapshots are never used. They may not push out those that are, as long as those leave them half the room.
+// Most snapshots are never used. They may not push out those that are, as long as those leave them half the
+// room.
 int32_t StatePool::take_slot() {
   expect(free_slots() > 0, "a free slot of recurrent state");
   if (blank_.empty()) {
-    const bool are_most_shared = 2 * std::ranges::count(snapshots_, true, &Snapshot::is_shared) > std::ssize(snapshots_);
+    const bool are_most_shared =
+        2 * std::ranges::count(snapshots_, true, &Snapshot::is_shared) > std::ssize(snapshots_);
     const auto evicted = std::ranges::find(snapshots_, are_most_shared, &Snapshot::is_shared);
     blank_.push_back(evicted->slot);
     snapshots_.erase(evicted);

@@ -20,14 +20,16 @@ void fields(auto& stream, Is<ActionInput> auto& action) {
 }
 void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features); }
 void fields(auto& stream, Is<SampleRequest> auto& request) {
-  stream(request.sequence, request.row, request.known_token, request.sampling, request.seen_tokens, request.choices, request.wants_hidden);
+  stream(request.sequence, request.row, request.known_token, request.sampling, request.seen_tokens,
+         request.choices, request.wants_hidden);
 }
 void fields(auto& stream, Is<Sample> auto& sample) {
-  stream(sample.sequence, sample.is_drawn, sample.is_finite, sample.token, sample.top_logprobs, sample.values);
+  stream(sample.sequence, sample.is_drawn, sample.is_finite, sample.token, sample.top_logprobs,
+         sample.values);
 }
 void fields(auto& stream, Is<Step> auto& step) {
-  stream(step.token_ids, step.positions, step.rotary_positions, step.uses_image_expert, step.cache_slots, step.sequences, step.pages, step.copies,
-         step.state_copies, step.samples, step.action);
+  stream(step.token_ids, step.positions, step.rotary_positions, step.uses_image_expert, step.cache_slots,
+         step.sequences, step.pages, step.copies, step.state_copies, step.samples, step.action);
 }
 
 class Writer {

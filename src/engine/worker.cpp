@@ -25,7 +25,7 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       runtime_{device, *groups.tensor, Workspace(device, plan.arena_bytes)},
       decoder_(model.decoder(), stage_, loader, {limits.kv_pages, limits.state_slots},
                stage_.is_first ? model.load_image_encoder(loader) : nullptr),
- action_head_(model.load_action_head(loader, stage_)) {
+      action_head_(model.load_action_head(loader, stage_)) {
   if (stage_.is_last) {
     sampler_ = std::make_unique<Sampler>(device, plan.shard, model.description().vocabulary_size,
                                          limits.max_replies());
@@ -88,8 +88,11 @@ StepResult Worker::sample(const Step& step, Tensor hidden) {
       ++rows.end;
     }
     const auto requests = std::span(step.samples).subspan(rows.begin, rows.size());
-    if (!wants_hidden) decoder_.compute_logits(runtime_, hidden.row_range(rows), sampler_->logits(rows.size()));
-    std::ranges::move(wants_hidden ? report_hidden(requests, hidden.row_range(rows)) : sampler_->sample(runtime_, step, requests),
+    if (!wants_hidden) {
+      decoder_.compute_logits(runtime_, hidden.row_range(rows), sampler_->logits(rows.size()));
+    }
+    std::ranges::move(wants_hidden ? report_hidden(requests, hidden.row_range(rows))
+                                   : sampler_->sample(runtime_, step, requests),
                       std::back_inserter(result));
   }
   return result;

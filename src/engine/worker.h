@@ -40,7 +40,7 @@ class Worker {
   Runtime runtime_;
   DecoderStage decoder_;
   std::unique_ptr<const ActionHead> action_head_;  // of a policy
-  std::unique_ptr<Sampler> sampler_;  // on the last stage
+  std::unique_ptr<Sampler> sampler_;               // on the last stage
 };
 
 }  // namespace shoal

@@ -163,9 +163,12 @@ Item Dataset::read_item(const Fields& fields, int64_t index) const {
 
 void Dataset::read_observation(const Fields& fields, const GenerationOptions& defaults, Item& item) const {
   Json keys = fields.request_keys(policy::is_request_key);
-  if (const std::optional<std::string> instruction = read_prompt(fields, {})) keys["instruction"] = *instruction;
-  item.request = policy::read_request(JsonObject::of(std::move(keys), item.place),
-                                      {.options = defaults, .observation = Observation{.num_steps = task_.num_steps}}, picture_folder_);
+  if (const std::optional<std::string> instruction = read_prompt(fields, {})) {
+    keys["instruction"] = *instruction;
+  }
+  item.request = policy::read_request(
+      JsonObject::of(std::move(keys), item.place),
+      {.options = defaults, .observation = Observation{.num_steps = task_.num_steps}}, picture_folder_);
   item.request.images = read_pictures(fields, image_column(fields));
   blaming(item.place, [&] { policy::validate_observation(item.request); });
   item.actions = fields.numbers(fields.choose(task_.answer_column, {"answer", "actions", "answers"}));
@@ -253,7 +256,9 @@ std::string Dataset::list_choices(const std::vector<std::string>& choices) const
 
 std::optional<std::string> Dataset::read_prompt(const Fields& fields,
                                                 const std::vector<std::string>& choices) const {
-  const std::string column = is_for_policy_ ? fields.choose(task_.prompt_column, {"instruction", "prompt"}) : fields.choose(task_.prompt_column, {"prompt", "question", "query", "text"});
+  const std::string column =
+      is_for_policy_ ? fields.choose(task_.prompt_column, {"instruction", "prompt"})
+                     : fields.choose(task_.prompt_column, {"prompt", "question", "query", "text"});
   if (prompt_template_) {
     return prompt_template_->fill([&](const std::string& name) {
       if (name == "choices" && !choices.empty()) return list_choices(choices);

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "eval/fields.h"
-#include "text/prompt_template.h"
 #include "eval/record_file.h"
 #include "eval/task.h"
+#include "text/prompt_template.h"
 
 namespace shoal::eval {
 

@@ -31,7 +31,8 @@ std::unique_ptr<const policy::Policy> policy_for(const Task& task, const Session
   const Metric metric = task.metric.value_or(Metric::none);
   const bool is_policy = session.model().is_policy;
   if (metric != Metric::none && is_policy != (metric == Metric::action_mse)) {
-    fail("{}: gives {}, which --metric {} does not score", session.options().model, is_policy ? "actions" : "text", name_of(metric));
+    fail("{}: gives {}, which --metric {} does not score", session.options().model,
+         is_policy ? "actions" : "text", name_of(metric));
   }
   return is_policy ? std::make_unique<const policy::Policy>(session) : nullptr;
 }

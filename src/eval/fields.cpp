@@ -12,7 +12,8 @@
 namespace shoal::eval {
 namespace {
 
-constexpr auto kTextKeys = std::to_array<std::string_view>({"stop", "semantic_memory", "cached_current_subtask", "unnorm_key"});
+constexpr auto kTextKeys =
+    std::to_array<std::string_view>({"stop", "semantic_memory", "cached_current_subtask", "unnorm_key"});
 
 // Blind to case, and to spaces for underscores.
 bool names_match(std::string_view a, std::string_view b) {
@@ -99,7 +100,8 @@ std::vector<double> Fields::numbers(const std::string& column) const {
   std::vector<double> all;
   for (const Json& row : found) {
     const auto is_number = [](const Json& it) { return it.is_number(); };
-    if (!found.is_array() || row.empty() || row.size() != found[0].size() || !std::ranges::all_of(row, is_number)) {
+    if (!found.is_array() || row.empty() || row.size() != found[0].size() ||
+        !std::ranges::all_of(row, is_number)) {
       record_.reject(column, "must be a list of equally long lists of numbers");
     }
     all.insert(all.end(), row.begin(), row.end());

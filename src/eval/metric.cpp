@@ -44,10 +44,13 @@ Score character_errors(const Item& item, std::string_view reply) {
 Score squared_errors(const Item& item, const std::vector<std::vector<float>>& chunk) {
   const size_t joints = chunk.front().size();
   if (item.actions.size() % joints != 0 || item.actions.size() > chunk.size() * joints) {
-    fail("the answer has {} numbers, but must be up to {} actions of {}", item.actions.size(), chunk.size(), joints);
+    fail("the answer has {} numbers, but must be up to {} actions of {}", item.actions.size(), chunk.size(),
+         joints);
   }
   Score score = {.weight = static_cast<double>(item.actions.size())};
-  for (size_t i = 0; i < item.actions.size(); ++i) score.values[0] += std::pow(chunk[i / joints][i % joints] - item.actions[i], 2);
+  for (size_t i = 0; i < item.actions.size(); ++i) {
+    score.values[0] += std::pow(chunk[i / joints][i % joints] - item.actions[i], 2);
+  }
   return score;
 }
 
@@ -81,7 +84,7 @@ const std::map<std::string, Metric>& metrics_by_name() {
                                                         {"pointing", Metric::pointing},
                                                         {"cer", Metric::cer},
                                                         {"perplexity", Metric::perplexity},
-{"action_mse", Metric::action_mse}};
+                                                        {"action_mse", Metric::action_mse}};
   return metrics;
 }
 
@@ -153,7 +156,9 @@ Judgement judge_likelihoods(const Item& item, std::span<const double> log_likeli
   return judgement;
 }
 
-bool leaves_out_failures(Metric metric) { return metric == Metric::perplexity || metric == Metric::action_mse; }
+bool leaves_out_failures(Metric metric) {
+  return metric == Metric::perplexity || metric == Metric::action_mse;
+}
 
 Score score_of_failure(Metric metric, const Item& item) {
   if (metric == Metric::cer) return character_errors(item, "");

@@ -54,7 +54,7 @@ struct Item {
   std::vector<std::string> choices;
   std::optional<std::vector<Point>> targets;  // to point at; empty if there is nothing
   std::vector<std::string> masks;             // one for each target, or one for all
-  std::vector<double> actions;  // the right ones, time by time
+  std::vector<double> actions;                // the right ones, time by time
 
   bool has_answer() const { return !answers.empty() || targets || !actions.empty(); }
 };

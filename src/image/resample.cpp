@@ -29,13 +29,15 @@ std::vector<Taps<double>> taps_of(double (*filter)(double), double support, int6
   for (int64_t i = 0; i < outputs; ++i) {
     const double center = (static_cast<double>(i) + 0.5) * ratio;
     const auto border = [&](double side) {
-      return std::clamp(static_cast<int64_t>(std::trunc(center + (side * support * stretch) + 0.5)), int64_t{0}, inputs);
+      return std::clamp(static_cast<int64_t>(std::trunc(center + (side * support * stretch) + 0.5)),
+                        int64_t{0}, inputs);
     };
     Taps<double>& taps = all[i];
     taps.first = border(-1);
     double total = 0;
     for (int64_t j = taps.first; j < border(1); ++j) {
-      total += taps.weights.emplace_back(filter(std::abs((static_cast<double>(j) - center + 0.5) * (1 / stretch))));
+      total += taps.weights.emplace_back(
+          filter(std::abs((static_cast<double>(j) - center + 0.5) * (1 / stretch))));
     }
     for (double& weight : taps.weights) weight /= total;
   }
@@ -44,7 +46,8 @@ std::vector<Taps<double>> taps_of(double (*filter)(double), double support, int6
 
 // Down the columns first: that needs only one row of floats, however large the picture.
 template <typename Value>
-FloatImage resize_floats(const std::vector<Value>& values, float largest, int64_t old_width, int64_t width, int64_t height) {
+FloatImage resize_floats(const std::vector<Value>& values, float largest, int64_t old_width, int64_t width,
+                         int64_t height) {
   const std::vector<Taps<double>> across = taps_of(triangle, 1, old_width, width);
   FloatImage resized = {width, height};
   resized.values.reserve(width * height * kChannels);
@@ -77,10 +80,14 @@ class CubicPass {
     // torchvision's weights must fit 16 bits.
     double largest = 0;
     for (const Taps<double>& taps : exact) largest = std::max(largest, std::ranges::max(taps.weights));
-    while (bits_ < kMaxBits && (resizer == Resizer::pillow || std::ldexp(largest, bits_ + 1) + 0.5 < 32768)) ++bits_;
+    while (bits_ < kMaxBits && (resizer == Resizer::pillow || std::ldexp(largest, bits_ + 1) + 0.5 < 32768)) {
+      ++bits_;
+    }
     for (const Taps<double>& taps : exact) {
       std::vector<int32_t>& weights = taps_.emplace_back(Taps<int32_t>{taps.first}).weights;
-      for (const double weight : taps.weights) weights.push_back(static_cast<int32_t>(std::lround(std::ldexp(weight, bits_))));
+      for (const double weight : taps.weights) {
+        weights.push_back(static_cast<int32_t>(std::lround(std::ldexp(weight, bits_))));
+      }
     }
   }
 
@@ -137,7 +144,8 @@ FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t heigh
 }
 
 Image resize_bicubic(Image image, int64_t width, int64_t height, Resizer resizer) {
-  const bool is_down_first = resizer == Resizer::pillow && image.height > 100 * image.width && height < image.height;
+  const bool is_down_first =
+      resizer == Resizer::pillow && image.height > 100 * image.width && height < image.height;
   if (is_down_first) image = CubicPass(image.height, height, resizer).down(image);
   if (image.width != width) image = CubicPass(image.width, width, resizer).across(image);
   if (image.height != height) image = CubicPass(image.height, height, resizer).down(image);

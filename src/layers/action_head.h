@@ -13,7 +13,8 @@ class ActionHead {
   virtual ~ActionHead() = default;
 
   // Collective over all stages. The last returns the actions, still normalized.
-  virtual std::vector<float> act(Runtime& runtime, Communicator& pipeline, const ActionInput& input) const = 0;
+  virtual std::vector<float> act(Runtime& runtime, Communicator& pipeline,
+                                 const ActionInput& input) const = 0;
 };
 
 }  // namespace shoal

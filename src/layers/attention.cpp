@@ -15,7 +15,8 @@ CachedAttention::CachedAttention(const AttentionSpec& spec, const LinearSpec* fo
 }
 
 std::vector<Partition> CachedAttention::scratch(const AttentionSpec& spec) {
-  return {spec.heads.queries(), spec.heads.keys().times(2), spec.heads.queries().times(spec.gated_query ? 2 : 0)};
+  return {spec.heads.queries(), spec.heads.keys().times(2),
+          spec.heads.queries().times(spec.gated_query ? 2 : 0)};
 }
 
 void CachedAttention::apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input,
@@ -30,7 +31,8 @@ void CachedAttention::apply(Runtime& runtime, const DeviceStep& step, Tensor ang
     return;
   }
 
-  // Seen as a row for each head, the queries and the gates are runs of columns. The norm moves the queries out.
+  // Seen as a row for each head, the queries and the gates are runs of columns. The norm moves the queries
+  // out.
   const int64_t size = heads_.size;
   const Tensor both = frame.activations(input.rows, gated_query_->outputs());
   gated_query_->apply(runtime, input, both);

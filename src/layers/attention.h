@@ -17,7 +17,8 @@ class CachedAttention final : public Mixer {
   static std::vector<Partition> scratch(const AttentionSpec& spec);
 
   int64_t outputs() const override { return heads_.query_count * heads_.size; }
-  void apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input, Tensor output) const override;
+  void apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input,
+             Tensor output) const override;
   void make_copies(Device& device, const Step& step) const override {
     copy_slots(device, step.copies, pages_, page_bytes_);
   }

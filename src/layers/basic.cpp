@@ -68,7 +68,8 @@ Rotary::Rotary(const RotarySpec& spec, Loader& loader)
 Tensor Rotary::angles(Runtime& runtime, Workspace::Frame& frame, const RotaryPosition* positions,
                       int64_t rows) const {
   const Tensor made = frame.floats(rows, 2 * pairs_);
-  runtime.device.rotary_angles({frequencies_.data<float>(), axes_.data<int32_t>(), amplitude_}, positions, made);
+  runtime.device.rotary_angles({frequencies_.data<float>(), axes_.data<int32_t>(), amplitude_}, positions,
+                               made);
   return made;
 }
 

@@ -75,8 +75,10 @@ class Rotary {
   Rotary(const RotarySpec& spec, Loader& loader);
 
   // In `frame`. `positions` are on the device.
-  Tensor angles(Runtime& runtime, Workspace::Frame& frame, const RotaryPosition* positions, int64_t rows) const;
-  Tensor angles(Runtime& runtime, Workspace::Frame& frame, const std::vector<RotaryPosition>& positions) const {
+  Tensor angles(Runtime& runtime, Workspace::Frame& frame, const RotaryPosition* positions,
+                int64_t rows) const;
+  Tensor angles(Runtime& runtime, Workspace::Frame& frame,
+                const std::vector<RotaryPosition>& positions) const {
     return angles(runtime, frame, frame.upload(positions), std::ssize(positions));
   }
 

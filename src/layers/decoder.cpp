@@ -22,9 +22,12 @@ std::vector<Scratch> layer_scratch(const DecoderSpec& spec, const DecoderLayerSp
   // The step's numbers are three buffers.
   const Partition word = Partition::whole(1);
   std::vector<Partition> common = {hidden, hidden, mixed, word.times(DeviceStep::kWordsPerRow), word, word};
-  for (const RotarySpec& rotary : spec.rotaries) common.push_back(word.times(2 * std::ssize(rotary.frequencies)));
+  for (const RotarySpec& rotary : spec.rotaries) {
+    common.push_back(word.times(2 * std::ssize(rotary.frequencies)));
+  }
 
-  Scratch attending = {.widths = attention != nullptr ? CachedAttention::scratch(*attention) : DeltaRule::scratch(*delta_rule)};
+  Scratch attending = {.widths = attention != nullptr ? CachedAttention::scratch(*attention)
+                                                      : DeltaRule::scratch(*delta_rule)};
   Scratch finishing = {.widths = Mlp::scratch(layer.mlp)};
   finishing.widths.insert(finishing.widths.end(), {hidden, hidden, mixed});
   if (layer.image_expert) {
@@ -43,9 +46,11 @@ const Part* expert_part(const DecoderLayerSpec& layer, Part ExpertSpec::* part) 
   return layer.image_expert ? &(*layer.image_expert.*part) : nullptr;
 }
 
-std::unique_ptr<const Mixer> load_mixer(const DecoderLayerSpec& layer, Loader& loader, const CacheSize& cache) {
+std::unique_ptr<const Mixer> load_mixer(const DecoderLayerSpec& layer, Loader& loader,
+                                        const CacheSize& cache) {
   if (const auto* attention = std::get_if<AttentionSpec>(&layer.attention)) {
-    return std::make_unique<CachedAttention>(*attention, expert_part(layer, &ExpertSpec::query_key_value), loader, cache.pages);
+    return std::make_unique<CachedAttention>(*attention, expert_part(layer, &ExpertSpec::query_key_value),
+                                             loader, cache.pages);
   }
   return std::make_unique<DeltaRule>(std::get<DeltaRuleSpec>(layer.attention), loader, cache.state_slots);
 }
@@ -54,9 +59,8 @@ std::unique_ptr<const Mixer> load_mixer(const DecoderLayerSpec& layer, Loader& l
 
 ModelDescription describe_decoder(std::string family, TensorTable tensors, const DecoderSpec& spec,
                                   int64_t max_positions) {
-  ModelDescription model = {.family = std::move(family),
-                            .tensors = std::move(tensors),
-                            .max_positions = max_positions};
+  ModelDescription model = {
+      .family = std::move(family), .tensors = std::move(tensors), .max_positions = max_positions};
   const Shape& head = model.tensors[spec.head.weights.front()].shape;
   model.vocabulary_size = head.front();
   model.hidden_size = head.back();
@@ -104,8 +108,8 @@ void DecoderLayer::finish(Runtime& runtime, const Routing& routing, Tensor atten
   }
 }
 
-DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, const CacheSize& cache,
-                           std::unique_ptr<ImageEncoder> image_encoder)
+DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader,
+                           const CacheSize& cache, std::unique_ptr<ImageEncoder> image_encoder)
     : image_encoder_(std::move(image_encoder)) {
   if (stage.is_first) embedding_ = std::make_unique<Embedding>(spec, loader);
   load_rotaries(spec, stage.layers, loader);
@@ -126,7 +130,9 @@ void DecoderStage::load_rotaries(const DecoderSpec& spec, Range layers, Loader& 
     const auto* attention = std::get_if<AttentionSpec>(&spec.layers[index].attention);
     if (attention == nullptr) continue;
     RotarySpec rotary = spec.rotaries[attention->rotary];
-    if (const auto stored = std::exchange(rotary.stored, std::nullopt)) rotary.frequencies = loader.read_floats(*stored);
+    if (const auto stored = std::exchange(rotary.stored, std::nullopt)) {
+      rotary.frequencies = loader.read_floats(*stored);
+    }
     chosen = std::ranges::find(distinct, rotary) - distinct.begin();
     if (chosen == distinct.size()) rotaries_.emplace_back(distinct.emplace_back(rotary), loader);
   }
@@ -155,7 +161,9 @@ Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor
   Workspace::Frame step_frame(runtime.workspace);
   std::vector<Tensor> angles;
   angles.reserve(rotaries_.size());
-  for (const Rotary& rotary : rotaries_) angles.push_back(rotary.angles(runtime, step_frame, step.positions, step.rows));
+  for (const Rotary& rotary : rotaries_) {
+    angles.push_back(rotary.angles(runtime, step_frame, step.positions, step.rows));
+  }
   const Tensor normed = step_frame.activations(hidden.rows, hidden.cols);
   layers_.front().attention_norm().apply(runtime, hidden, normed);
   for (size_t index = 0; index < layers_.size(); ++index) {

@@ -25,8 +25,8 @@ class DecoderLayer {
   const Mixer& mixer() const { return *mixer_; }
   // The half that works row by row: the output projection and the MLP, added to `hidden`. It overwrites
   // `normed`, with the input of `next` if there is one.
-  void finish(Runtime& runtime, const Routing& routing, Tensor attended, Tensor hidden, const DecoderLayer* next,
-              Tensor normed) const;
+  void finish(Runtime& runtime, const Routing& routing, Tensor attended, Tensor hidden,
+              const DecoderLayer* next, Tensor normed) const;
 
  private:
   Norm attention_norm_;

@@ -16,7 +16,8 @@ class DeltaRule final : public Mixer {
   static std::vector<Partition> state(const DeltaRuleSpec& spec);
 
   int64_t outputs() const override { return heads_.value_count() * heads_.value_size; }
-  void apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input, Tensor output) const override;
+  void apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input,
+             Tensor output) const override;
   void make_copies(Device& device, const Step& step) const override {
     copy_slots(device, step.state_copies, states_, slot_floats_ * size_of(DType::f32));
   }

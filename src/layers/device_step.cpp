@@ -21,7 +21,9 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
   };
   append_padded(step.token_ids, 0);
   append_padded(step.cache_slots, -1);
-  for (const RotaryPosition& position : step.rotary_positions) std::ranges::copy(position, std::back_inserter(words));
+  for (const RotaryPosition& position : step.rotary_positions) {
+    std::ranges::copy(position, std::back_inserter(words));
+  }
   words.resize(words.size() + (padding.size() * std::tuple_size_v<RotaryPosition>));
 
   const int64_t first_sample = std::ssize(words);

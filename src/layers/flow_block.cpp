@@ -40,14 +40,21 @@ FlowBlock::FlowBlock(const FlowBlockSpec& spec, Loader& loader)
 std::vector<Partition> FlowBlock::scratch(const FlowBlockSpec& spec, int64_t rows) {
   const Partition width = Partition::whole(spec.width);
   const Partition heads = spec.heads.queries().times(rows);
-  return {width.times(FlowBlockSpec::kModulationRows), width.times(rows), width.times(rows), heads, heads,
-          spec.mlp.width.times(rows), Partition::whole(2 * (rows + spec.context_rows))};
+  return {width.times(FlowBlockSpec::kModulationRows),
+          width.times(rows),
+          width.times(rows),
+          heads,
+          heads,
+          spec.mlp.width.times(rows),
+          Partition::whole(2 * (rows + spec.context_rows))};
 }
 
 void FlowBlock::normalize_across_ranks(Runtime& runtime, const std::vector<Normed>& all) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor squares = frame.floats(all.front().values.rows, std::ssize(all));
-  for (int64_t i = 0; i < squares.cols; ++i) runtime.device.sum_squares(all[i].values, squares.column_range({i, i + 1}));
+  for (int64_t i = 0; i < squares.cols; ++i) {
+    runtime.device.sum_squares(all[i].values, squares.column_range({i, i + 1}));
+  }
   runtime.tensor_group.all_reduce(squares);
   for (int64_t i = 0; i < squares.cols; ++i) {
     runtime.device.normalize_by({Normalization::rms, all_heads_width_, epsilon_, all[i].weight.data<float>()},
@@ -55,7 +62,8 @@ void FlowBlock::normalize_across_ranks(Runtime& runtime, const std::vector<Norme
   }
 }
 
-void FlowBlock::attend(Runtime& runtime, const WideAttention& attention, Tensor queries, Tensor keys_values, Tensor output) const {
+void FlowBlock::attend(Runtime& runtime, const WideAttention& attention, Tensor queries, Tensor keys_values,
+                       Tensor output) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor attended = frame.activations(queries.rows, queries.cols);
   runtime.device.attend(heads_, /*groups=*/1, queries, keys_in(keys_values),
@@ -75,7 +83,8 @@ void FlowBlock::apply(Runtime& runtime, const Pass& pass, Tensor hidden) const {
   device.copy(modulation_.data(), modulation_.size(), modulation.data);
   device.add(pass.modulation, modulation);
   const auto modulated_norm = [&](int64_t first_row) {
-    return Normalization{Normalization::layer, hidden.cols, epsilon_, modulation.row(first_row + kScale), modulation.row(first_row + kShift)};
+    return Normalization{Normalization::layer, hidden.cols, epsilon_, modulation.row(first_row + kScale),
+                         modulation.row(first_row + kShift)};
   };
   const Tensor normed = frame.activations(hidden.rows, hidden.cols);
   const Tensor update = frame.floats(hidden.rows, hidden.cols);

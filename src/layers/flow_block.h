@@ -64,7 +64,8 @@ class FlowBlock {
 
   // With one exchange for all, which have as many rows.
   void normalize_across_ranks(Runtime& runtime, const std::vector<Normed>& all) const;
-  void attend(Runtime& runtime, const WideAttention& attention, Tensor queries, Tensor keys_values, Tensor output) const;
+  void attend(Runtime& runtime, const WideAttention& attention, Tensor queries, Tensor keys_values,
+              Tensor output) const;
 
   Heads heads_;
   int64_t all_heads_width_;

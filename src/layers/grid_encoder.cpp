@@ -24,7 +24,8 @@ struct Blend {
 class GridEncoder final : public PlainImageEncoder {
  public:
   GridEncoder(const GridEncoderSpec& spec, Loader& loader)
-      : PlainImageEncoder(loader, max_features(spec), loader.spec(spec.merger.down.weights.front()).shape.front()),
+      : PlainImageEncoder(loader, max_features(spec),
+                          loader.spec(spec.merger.down.weights.front()).shape.front()),
         width_(spec.width),
         max_patches_(spec.max_patches),
         patch_embedding_(spec.patch_embedding, loader),
@@ -60,7 +61,8 @@ class GridEncoder final : public PlainImageEncoder {
  private:
   void embed(Runtime& runtime, const ImageInput& image, Tensor hidden) const {
     Workspace::Frame frame(runtime.workspace);
-    patch_embedding_.apply(runtime, frame.floats(image.patches, std::ssize(image.patches) / hidden.rows), hidden);
+    patch_embedding_.apply(runtime, frame.floats(image.patches, std::ssize(image.patches) / hidden.rows),
+                           hidden);
     runtime.device.add(frame.floats(resample_table(image.grid), width_), hidden);
   }
 
@@ -68,8 +70,8 @@ class GridEncoder final : public PlainImageEncoder {
     const auto i = static_cast<double>(index);
     const auto n = static_cast<double>(count);
     const auto side = static_cast<double>(table_side_);
-    const double place = aligns_corners_ ? i * (side - 1) / std::max(n - 1, 1.0)
-                                         : std::max(((i + 0.5) * side / n) - 0.5, 0.0);
+    const double place =
+        aligns_corners_ ? i * (side - 1) / std::max(n - 1, 1.0) : std::max(((i + 0.5) * side / n) - 0.5, 0.0);
     const auto first = static_cast<int64_t>(place);
     return {first, std::min(first + 1, table_side_ - 1), static_cast<float>(place - std::floor(place))};
   }
@@ -83,7 +85,9 @@ class GridEncoder final : public PlainImageEncoder {
       for (const auto& [row, row_weight] : {std::pair{down.first, 1 - down.part}, {down.second, down.part}}) {
         const float* left = &table_[((row * table_side_) + across.first) * width_];
         const float* right = &table_[((row * table_side_) + across.second) * width_];
-        for (int64_t i = 0; i < width_; ++i) sum[i] += row_weight * (left[i] + (across.part * (right[i] - left[i])));
+        for (int64_t i = 0; i < width_; ++i) {
+          sum[i] += row_weight * (left[i] + (across.part * (right[i] - left[i])));
+        }
       }
     }
     return resampled;
@@ -110,7 +114,8 @@ void add_workspace(const GridEncoderSpec& spec, ModelDescription& model) {
   model.image_scratch = VisionBlock::scratch(block, spec.width, {spec.max_patches, alive});
   // Enough to embed the patches, and to merge them.
   Scratch& at_the_ends = model.image_scratch.emplace_back(Scratch{spec.max_patches, alive});
-  at_the_ends.widths.insert(at_the_ends.widths.end(), {width, model.tensors[spec.patch_embedding.weights.front()].columns});
+  at_the_ends.widths.insert(at_the_ends.widths.end(),
+                            {width, model.tensors[spec.patch_embedding.weights.front()].columns});
   model.image_scratch.push_back(PlainImageEncoder::scratch(model.hidden_size));
   model.held_image_values = max_features(spec) * model.hidden_size;
 }

@@ -20,12 +20,14 @@ class Mixer {
 
   virtual int64_t outputs() const = 0;
   // `angles` are those of the layer's rotary embedding, if it has one.
-  virtual void apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input, Tensor output) const = 0;
+  virtual void apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input,
+                     Tensor output) const = 0;
   // Those of the step's copies that concern its memory.
   virtual void make_copies(Device& device, const Step& step) const = 0;
 
  protected:
-  static void copy_slots(Device& device, const std::vector<CacheCopy>& copies, const Memory& slots, int64_t bytes) {
+  static void copy_slots(Device& device, const std::vector<CacheCopy>& copies, const Memory& slots,
+                         int64_t bytes) {
     for (const CacheCopy copy : copies) {
       device.copy(slots.data() + (copy.from * bytes), bytes, slots.data() + (copy.to * bytes));
     }

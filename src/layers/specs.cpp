@@ -77,7 +77,8 @@ LinearSpec TableScope::linear(const std::string& module, const std::vector<Parti
   return spec;
 }
 
-LinearSpec TableScope::whole_linear(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const {
+LinearSpec TableScope::whole_linear(const std::string& module, int64_t outputs, int64_t inputs,
+                                    Bias bias) const {
   return split_outputs(module, {Partition::whole(outputs)}, inputs, bias);
 }
 

@@ -128,7 +128,7 @@ struct VisionBlockSpec {
   LinearSpec output;
   NormSpec mlp_norm;
   MlpSpec mlp;
-  bool norms_outputs = false;  // of the two branches, in place of their inputs
+  bool norms_outputs = false;               // of the two branches, in place of their inputs
   std::optional<TensorId> attention_scale;  // for each column of the branch's output
   std::optional<TensorId> mlp_scale;
 };
@@ -149,7 +149,8 @@ class TableScope {
 
   TensorId floats(const std::string& name, const Shape& shape) const;
   // Each rank holds its share of each part of the first axis.
-  TensorId split_floats(const std::string& name, const Shape& shape, const std::vector<Partition>& parts) const;
+  TensorId split_floats(const std::string& name, const Shape& shape,
+                        const std::vector<Partition>& parts) const;
   // Split by rows. The last axis is the width.
   TensorId embedding(const std::string& name, const Shape& shape) const;
   NormSpec rms_norm(const std::string& module, int64_t width, double epsilon, float weight_offset = 0) const;

@@ -13,9 +13,11 @@ VisionBlock::VisionBlock(const VisionBlockSpec& spec, Loader& loader)
       attention_scale_(spec.attention_scale ? loader.floats(*spec.attention_scale) : Memory()),
       mlp_scale_(spec.mlp_scale ? loader.floats(*spec.mlp_scale) : Memory()) {}
 
-std::vector<Scratch> VisionBlock::scratch(const VisionBlockSpec& spec, int64_t width, const Scratch& callers) {
-  std::vector<Scratch> branches = {{callers.rows, {spec.heads.queries(), spec.heads.queries(), spec.heads.keys().times(2)}},
-                                   {callers.rows, Mlp::scratch(spec.mlp)}};
+std::vector<Scratch> VisionBlock::scratch(const VisionBlockSpec& spec, int64_t width,
+                                          const Scratch& callers) {
+  std::vector<Scratch> branches = {
+      {callers.rows, {spec.heads.queries(), spec.heads.queries(), spec.heads.keys().times(2)}},
+      {callers.rows, Mlp::scratch(spec.mlp)}};
   for (Scratch& branch : branches) {
     branch.widths.insert(branch.widths.end(), 2, Partition::whole(width));
     branch.widths.insert(branch.widths.end(), callers.widths.begin(), callers.widths.end());
@@ -51,7 +53,9 @@ void VisionBlock::attend(Runtime& runtime, Tensor angles, Tensor input, Tensor o
   const Tensor fused = frame.activations(input.rows, query_key_value_.outputs());
   query_key_value_.apply(runtime, input, fused);
   const auto [queries, keys, values] = QueryKeyValue::split(heads_, fused);
-  if (!angles.empty()) runtime.device.rotate(angles, Pairing::halves, fused.column_range({0, queries.cols + keys.cols}));
+  if (!angles.empty()) {
+    runtime.device.rotate(angles, Pairing::halves, fused.column_range({0, queries.cols + keys.cols}));
+  }
   const Tensor attended = frame.activations(input.rows, queries.cols);
   runtime.device.attend(heads_, /*groups=*/1, queries, keys, values, attended);
   output_.apply(runtime, attended, output);

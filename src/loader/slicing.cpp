@@ -83,7 +83,8 @@ PieceReader piece_reader(const Checkpoint& checkpoint, const TensorSpec& tensor,
     return quantized_reader(open_quantized(checkpoint, tensor, *stored));
   }
   if (storage.quantization) {
-    return quantizing_reader(checkpoint.at(tensor.name).upright(), storage.dtype, storage.quantization->type, threads);
+    return quantizing_reader(checkpoint.at(tensor.name).upright(), storage.dtype, storage.quantization->type,
+                             threads);
   }
   return [stored = checkpoint.at(tensor.name).upright(), dtype = storage.dtype](const Window& values) {
     return MatrixPiece{.values = read_window(stored, values, size_of(dtype)), .dtype = dtype};

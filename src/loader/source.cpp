@@ -35,9 +35,7 @@ class ShardSource final : public SliceSource {
       const StoredTensor stored = checkpoint_.at(name);
       const Range all = stored.header.bytes;
       if (stored.is_transposed) return {{stored.file, all}};
-      const auto start_of = [&](int64_t row) {
-        return all.begin + (all.size() * row / tensor.row_count());
-      };
+      const auto start_of = [&](int64_t row) { return all.begin + (all.size() * row / tensor.row_count()); };
       for (const Range& rows : share().slice(id).rows) {
         runs.push_back({stored.file, {start_of(rows.begin), start_of(rows.end)}});
       }

@@ -28,7 +28,8 @@ void copy_window(const StoredTensor& tensor, const Window& bytes, std::byte* des
   for (int64_t index = 0; index < ceil_div(bytes.rows, batch_rows); ++index) {
     const Window part = bytes.row_range(nth_run(index, batch_rows, bytes.rows));
     const Range present = {part.first, std::min(part.end(), stored.size())};
-    const Memory mapped = reads_each_run ? Memory() : Memory::map(*tensor.file, present.shifted(stored.begin));
+    const Memory mapped =
+        reads_each_run ? Memory() : Memory::map(*tensor.file, present.shifted(stored.begin));
     for (int64_t row = 0; row < part.rows; ++row, destination += part.width) {
       const int64_t start = row * part.stride;
       if (start + part.width <= mapped.size()) {

@@ -18,9 +18,11 @@ OrderedJson parts_of(const Message& message) {
 
 }  // namespace
 
-ChatFormat::ChatFormat(std::string family, TextFiles text) : family_(std::move(family)), text_(std::move(text)) {
+ChatFormat::ChatFormat(std::string family, TextFiles text, Content content)
+    : family_(std::move(family)), text_(std::move(text)), content_(content) {
   try {
-    template_ = ChatTemplate::load(text_.folder);
+    // PaddleOCR-VL's template wants a picture's three tokens under that name, and defines it unless given it.
+    template_ = ChatTemplate::load(text_.folder, content == Content::parts ? "image_token" : "");
   } catch (const InputError& error) {
     // Raw prompts and token ids still work.
     template_problem_ = error.what();
@@ -33,21 +35,25 @@ Prompt ChatFormat::make_prompt(const Request& request) const {
   if (request.prompt && (request.options.raw || !has_chat_format())) {
     return {text_.tokenizer().encode_with_special_tokens(*request.prompt)};
   }
-  return {encode_conversation(request, Content::text)};
+  return {encode_conversation(request)};
 }
 
-std::vector<int32_t> ChatFormat::encode_conversation(const Request& request, Content content) const {
+std::vector<int32_t> ChatFormat::encode_conversation(const Request& request) const {
   const Tokenizer& tokenizer = text_.tokenizer();
   if (template_problem_) throw InputError(*template_problem_);
   if (!template_) {
-    fail("{}: no chat template; name a folder that has one with --tokenizer, or send a raw prompt", text_.folder.string());
+    fail("{}: no chat template; name a folder that has one with --tokenizer, or send a raw prompt",
+         text_.folder.string());
   }
   OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
   for (const Message& message : conversation_of(request)) {
     variables["messages"].push_back(
-        {{"role", message.role}, {"content", content == Content::parts ? parts_of(message) : OrderedJson(text_of(message))}});
+        {{"role", message.role},
+         {"content", content_ == Content::parts ? parts_of(message) : OrderedJson(text_of(message))}});
   }
-  if (const std::optional<bool> thinks = request.options.enable_thinking) variables["enable_thinking"] = *thinks;
+  if (const std::optional<bool> thinks = request.options.enable_thinking) {
+    variables["enable_thinking"] = *thinks;
+  }
   // The template writes any special tokens itself.
   return tokenizer.encode(template_->render(variables));
 }

@@ -26,17 +26,20 @@ Activation read_activation(const JsonObject& config, std::string_view key, std::
   if (name == "gelu") return Activation::gelu;
   if (name == "quick_gelu") return Activation::quick_gelu;
   config.reject(
-      key, fmt::format("is {}, which is not supported (silu, gelu, gelu_pytorch_tanh and quick_gelu are)", name));
+      key,
+      fmt::format("is {}, which is not supported (silu, gelu, gelu_pytorch_tanh and quick_gelu are)", name));
 }
 
-std::array<float, 3> read_channels(const JsonObject& object, std::string_view key, std::array<float, 3> fallback) {
+std::array<float, 3> read_channels(const JsonObject& object, std::string_view key,
+                                   std::array<float, 3> fallback) {
   const std::vector<double> given = object.list<double>(key);
   if (given.empty()) return fallback;
   if (given.size() != fallback.size()) object.reject(key, "must have three numbers");
   return {static_cast<float>(given[0]), static_cast<float>(given[1]), static_cast<float>(given[2])};
 }
 
-std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, std::string_view type, int64_t layer_count) {
+std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, std::string_view type,
+                                                     int64_t layer_count) {
   constexpr std::string_view kKey = "layer_types";
   if (!config.has(kKey)) return std::nullopt;
   std::vector<bool> is_of_type;
@@ -75,11 +78,14 @@ HeadsSpec plain_heads(const JsonObject& config, int64_t width, int64_t count) {
 
 HeadsSpec grid_heads(const JsonObject& config, int64_t width, int64_t count) {
   const HeadsSpec heads = plain_heads(config, width, count);
-  if (heads.size % 4 != 0) fail("{}: the tower's head size is {}, but must be a multiple of 4", config.origin(), heads.size);
+  if (heads.size % 4 != 0) {
+    fail("{}: the tower's head size is {}, but must be a multiple of 4", config.origin(), heads.size);
+  }
   return heads;
 }
 
-LinearSpec separate_query_key_value(const TableScope& attention, const HeadsSpec& heads, int64_t inputs, Bias bias) {
+LinearSpec separate_query_key_value(const TableScope& attention, const HeadsSpec& heads, int64_t inputs,
+                                    Bias bias) {
   return fuse({attention.split_outputs("q_proj", {heads.queries()}, inputs, bias),
                attention.split_outputs("k_proj", {heads.keys()}, inputs, bias),
                attention.split_outputs("v_proj", {heads.keys()}, inputs, bias)});
@@ -87,9 +93,10 @@ LinearSpec separate_query_key_value(const TableScope& attention, const HeadsSpec
 
 AttentionSpec standard_attention(const TableScope& layer, const HeadsSpec& heads, int64_t hidden_size,
                                  Bias input_bias, Bias output_bias) {
-  return {.heads = heads,
-          .query_key_value = separate_query_key_value(layer.inside("self_attn."), heads, hidden_size, input_bias),
-          .output = layer.split_inputs("self_attn.o_proj", hidden_size, heads.queries(), output_bias)};
+  return {
+      .heads = heads,
+      .query_key_value = separate_query_key_value(layer.inside("self_attn."), heads, hidden_size, input_bias),
+      .output = layer.split_inputs("self_attn.o_proj", hidden_size, heads.queries(), output_bias)};
 }
 
 MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, Activation activation,
@@ -102,12 +109,14 @@ MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, 
           .down = mlp.split_inputs("down_proj", hidden_size, inner, bias)};
 }
 
-void add_embedding_and_head(const TableScope& root, const std::string& model, int64_t vocabulary, int64_t hidden_size, bool is_tied,
-                            DecoderSpec& decoder) {
+void add_embedding_and_head(const TableScope& root, const std::string& model, int64_t vocabulary,
+                            int64_t hidden_size, bool is_tied, DecoderSpec& decoder) {
   const TableScope input = root.inside(model).at({is_tied ? Site::input_and_output : Site::input});
   decoder.embeddings = {input.embedding("embed_tokens.weight", {vocabulary, hidden_size})};
-  decoder.head = is_tied ? LinearSpec{.weights = decoder.embeddings}
-                         : root.at({Site::output}).split_outputs("lm_head", {Partition::singly(vocabulary)}, hidden_size);
+  decoder.head =
+      is_tied
+          ? LinearSpec{.weights = decoder.embeddings}
+          : root.at({Site::output}).split_outputs("lm_head", {Partition::singly(vocabulary)}, hidden_size);
 }
 
 }  // namespace shoal

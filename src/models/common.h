@@ -25,9 +25,12 @@ int64_t read_patch_size(const JsonObject& config, std::optional<int64_t> fallbac
 Activation read_activation(const JsonObject& config, std::string_view key, std::string_view fallback);
 
 // Three numbers, one for each colour.
-std::array<float, 3> read_channels(const JsonObject& object, std::string_view key, std::array<float, 3> fallback);
-// For each layer, whether `layer_types` makes it of `type` rather than full attention. Absent without that key.
-std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, std::string_view type, int64_t layer_count);
+std::array<float, 3> read_channels(const JsonObject& object, std::string_view key,
+                                   std::array<float, 3> fallback);
+// For each layer, whether `layer_types` makes it of `type` rather than full attention. Absent without that
+// key.
+std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, std::string_view type,
+                                                     int64_t layer_count);
 // The object that holds the rotary settings, under transformers 4's key or else 5's.
 JsonObject rope_settings(const JsonObject& config);
 
@@ -40,14 +43,15 @@ HeadsSpec plain_heads(const JsonObject& config, int64_t width, int64_t count);
 HeadsSpec grid_heads(const JsonObject& config, int64_t width, int64_t count);
 
 // These add their tensors to the scope's table: {q,k,v}_proj; self_attn.{q,k,v,o}_proj; {gate,up,down}_proj.
-LinearSpec separate_query_key_value(const TableScope& attention, const HeadsSpec& heads, int64_t inputs, Bias bias);
+LinearSpec separate_query_key_value(const TableScope& attention, const HeadsSpec& heads, int64_t inputs,
+                                    Bias bias);
 AttentionSpec standard_attention(const TableScope& layer, const HeadsSpec& heads, int64_t hidden_size,
                                  Bias input_bias, Bias output_bias);
 MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, Activation activation,
                      Bias bias);
 
 // embed_tokens in `model`, and lm_head in `root` unless that is the same tensor.
-void add_embedding_and_head(const TableScope& root, const std::string& model, int64_t vocabulary, int64_t hidden_size, bool is_tied,
-                            DecoderSpec& decoder);
+void add_embedding_and_head(const TableScope& root, const std::string& model, int64_t vocabulary,
+                            int64_t hidden_size, bool is_tied, DecoderSpec& decoder);
 
 }  // namespace shoal

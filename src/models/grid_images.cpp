@@ -31,8 +31,10 @@ PatchFormat read_patch_format(const JsonObject& vision, int64_t usual_size) {
 
 GridImages GridImages::as_configured(const Path& folder, const EngineOptions& options) const {
   const JsonObject processor = load_processor(folder);
-  if (processor.count("patch_size", patches.size) != patches.size || processor.count("merge_size", patches.merge) != patches.merge) {
-    fail("{}: patch_size and merge_size are not the vision tower's {} and {}", processor.origin(), patches.size, patches.merge);
+  if (processor.count("patch_size", patches.size) != patches.size ||
+      processor.count("merge_size", patches.merge) != patches.merge) {
+    fail("{}: patch_size and merge_size are not the vision tower's {} and {}", processor.origin(),
+         patches.size, patches.merge);
   }
   // Despite their names, the edges are areas.
   const auto read_area = [&](std::string_view key, std::string_view edge, int64_t fallback) {
@@ -59,7 +61,10 @@ PatchGrid GridImages::grid_for(int64_t width, int64_t height) const {
   if (widens_slivers && down < square) across = std::nearbyint(across * square / std::exchange(down, square));
   if (widens_slivers && across < square) down = std::nearbyint(down * square / std::exchange(across, square));
   if (std::max(across, down) / std::min(across, down) > kMaxAspect) {
-    fail("at {} x {} pixels, one side is over {} times the other, which this model cannot take; crop or pad it", width, height, kMaxAspect);
+    fail(
+        "at {} x {} pixels, one side is over {} times the other, which this model cannot take; crop or pad "
+        "it",
+        width, height, kMaxAspect);
   }
 
   const double area = std::nearbyint(across / square) * std::nearbyint(down / square) * square * square;
@@ -80,13 +85,15 @@ int64_t GridImages::max_patches(int64_t context) const {
   const double square_pixels = std::pow(patches.size * patches.merge, 2);
   const double least = static_cast<double>(min_pixels) / square_pixels;
   const double most = static_cast<double>(max_pixels) / square_pixels;
-  const double squares = std::max({most, std::sqrt(kMaxAspect * most), least + ((std::sqrt(kMaxAspect) + 1) * std::sqrt(least)) + 1});
+  const double squares = std::max(
+      {most, std::sqrt(kMaxAspect * most), least + ((std::sqrt(kMaxAspect) + 1) * std::sqrt(least)) + 1});
   return std::min(static_cast<int64_t>(std::ceil(squares)), context) * patches.merge * patches.merge;
 }
 
 ImageInput GridImages::preprocess(const Image& image) const {
   const PatchGrid grid = grid_for(image.width, image.height);
-  return cut_patches(resize_bicubic(image, grid.columns * patches.size, grid.rows * patches.size, resizer), patches);
+  return cut_patches(resize_bicubic(image, grid.columns * patches.size, grid.rows * patches.size, resizer),
+                     patches);
 }
 
 }  // namespace shoal

@@ -18,7 +18,8 @@ void append_image(PromptImage image, int32_t slot, Prompt& prompt) {
     image.positions.push_back(static_cast<int32_t>(prompt.token_ids.size()));
     image.features.push_back(feature);
     prompt.token_ids.push_back(slot);
-    prompt.rotary_positions.push_back({start, start + static_cast<int32_t>(row), start + static_cast<int32_t>(column)});
+    prompt.rotary_positions.push_back(
+        {start, start + static_cast<int32_t>(row), start + static_cast<int32_t>(column)});
   }
   image.replaces_tokens = true;
   prompt.images.push_back(std::move(image));
@@ -27,7 +28,7 @@ void append_image(PromptImage image, int32_t slot, Prompt& prompt) {
 class GridFormat final : public ChatFormat {
  public:
   GridFormat(std::string family, const TextFiles& text, const GridModel::Vision& vision)
-      : ChatFormat(std::move(family), text),
+      : ChatFormat(std::move(family), text, Content::parts),
         tokens_(vision.tokens),
         images_([&vision](const Image& image) { return vision.images.preprocess(image); }) {}
 
@@ -36,16 +37,18 @@ class GridFormat final : public ChatFormat {
     std::vector<PromptImage> images;
     images.reserve(request.images.size());
     for (const std::string& source : request.images) images.push_back(images_.prepare(source));
-    return place_images(request.input_ids.empty() ? encode(request) : request.input_ids, tokens_.slot, std::move(images));
+    return place_images(request.input_ids.empty() ? encode(request) : request.input_ids, tokens_.slot,
+                        std::move(images));
   }
 
   bool has_chat_format() const override { return true; }
-  std::string_view image_limit_flag() const override { return "--max-pixels"; }
 
   std::vector<int32_t> stop_ids() const override {
     std::vector<int32_t> ids;
     for (const std::string& token : tokens_.stops) {
-      if (const auto id = text().loaded != nullptr ? text().loaded->find(token) : std::nullopt) ids.push_back(*id);
+      if (const auto id = text().loaded != nullptr ? text().loaded->find(token) : std::nullopt) {
+        ids.push_back(*id);
+      }
     }
     return ids;
   }
@@ -53,7 +56,7 @@ class GridFormat final : public ChatFormat {
  private:
   // Pictures precede a raw prompt that does not place them.
   std::vector<int32_t> encode(const Request& request) const {
-    if (!request.prompt || !request.options.raw) return encode_conversation(request, Content::parts);
+    if (!request.prompt || !request.options.raw) return encode_conversation(request);
     std::vector<int32_t> ids = text().tokenizer().encode_with_special_tokens(*request.prompt);
     if (std::ranges::count(ids, tokens_.slot.id) > 0) return ids;
     for (size_t i = 0; i < request.images.size(); ++i) {
@@ -72,23 +75,27 @@ GridTokens GridTokens::as_configured(const JsonObject& config) const {
   const auto read = [&](std::string_view key, const Token& usual) {
     return Token{usual.text, static_cast<int32_t>(config.count(key, usual.id))};
   };
-  return {read("vision_start_token_id", start), read("image_token_id", slot), read("vision_end_token_id", end), stops};
+  return {read("vision_start_token_id", start), read("image_token_id", slot),
+          read("vision_end_token_id", end), stops};
 }
 
-Prompt place_images(const std::vector<int32_t>& ids, const GridTokens::Token& slot, std::vector<PromptImage> images) {
+Prompt place_images(const std::vector<int32_t>& ids, const GridTokens::Token& slot,
+                    std::vector<PromptImage> images) {
   const auto token_count = [](const PromptImage& image) { return image.input->grid.merged().count(); };
   const int64_t slots = std::ranges::count(ids, slot.id);
   const bool is_expanded = slots != std::ssize(images);
   const auto refuse = [&] {
-    fail("the prompt holds {} {} for {}; that token stands for a picture, and cannot be part of the text", slots, slot.text,
-         counted(std::ssize(images), "picture"));
+    fail("the prompt holds {} {} for {}; that token stands for a picture, and cannot be part of the text",
+         slots, slot.text, counted(std::ssize(images), "picture"));
   };
 
   Prompt prompt;
   size_t placed = 0;
   for (auto id = ids.begin(); id != ids.end();) {
     if (*id != slot.id) {
-      if (placed < images.size()) prompt.rotary_positions.push_back(prompt.rotary_position(std::ssize(prompt.token_ids)));
+      if (placed < images.size()) {
+        prompt.rotary_positions.push_back(prompt.rotary_position(std::ssize(prompt.token_ids)));
+      }
       prompt.token_ids.push_back(*id++);
       continue;
     }
@@ -100,6 +107,12 @@ Prompt place_images(const std::vector<int32_t>& ids, const GridTokens::Token& sl
   }
   if (placed < images.size()) refuse();
   return prompt;
+}
+
+void GridModel::Vision::plan_for_any_picture(const EngineOptions& options, ModelDescription& model) {
+  encoder.max_patches = images.max_patches(options.max_model_len.value_or(model.max_positions));
+  add_workspace(encoder, model);
+  model.image_limit_flag = "--max-pixels";
 }
 
 GridModel::GridModel(ModelDescription description, DecoderSpec decoder, Vision vision)
@@ -118,9 +131,10 @@ StandInText GridModel::stand_in_text() const {
   return {.size = description().vocabulary_size,
           .placed = {{start.id, start.text}, {slot.id, slot.text}, {end.id, end.text}},
           .others = stops,
-          .chat_template = "{% for turn in messages %}{{ turn.role }}: {% for part in turn.content %}"
-                           "{{ part.text if part.type == 'text' else '" + start.text + slot.text + end.text +
-                           "' }}{% endfor %} {% endfor %}assistant:"};
+          .chat_template =
+              "{% for turn in messages %}{{ turn.role }}: {% for part in turn.content %}"
+              "{{ part.text if part.type == 'text' else '" +
+              start.text + slot.text + end.text + "' }}{% endfor %} {% endfor %}assistant:"};
 }
 
 }  // namespace shoal

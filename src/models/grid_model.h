@@ -27,7 +27,8 @@ struct GridTokens {
 };
 
 // `ids` hold a `slot` for each picture, or one for each of their tokens.
-Prompt place_images(const std::vector<int32_t>& ids, const GridTokens::Token& slot, std::vector<PromptImage> images);
+Prompt place_images(const std::vector<int32_t>& ids, const GridTokens::Token& slot,
+                    std::vector<PromptImage> images);
 
 class GridModel : public Model {
  public:
@@ -35,6 +36,9 @@ class GridModel : public Model {
     GridEncoderSpec encoder;
     GridImages images;
     GridTokens tokens;
+
+    // Sizes the encoder, and adds its workspace to `model`.
+    void plan_for_any_picture(const EngineOptions& options, ModelDescription& model);
   };
 
   GridModel(ModelDescription description, DecoderSpec decoder, Vision vision);

@@ -14,13 +14,14 @@ PromptImage ImagePreparer::prepare(const std::string& source) const {
     last_ = {};
   }
   const Image image = file->decode();
-  PromptImage prepared = {.content = content,
-                          .width = image.width,
-                          .height = image.height,
-                          .input = std::make_shared<const ImageInput>(blaming(file->name, [&] { return preprocess_(image); })),
-                          .remake_input = [this, file] {
-                            return std::make_shared<const ImageInput>(preprocess_(file->decode()));
-                          }};
+  PromptImage prepared = {
+      .content = content,
+      .width = image.width,
+      .height = image.height,
+      .input = std::make_shared<const ImageInput>(blaming(file->name, [&] { return preprocess_(image); })),
+      .remake_input = [this, file] {
+        return std::make_shared<const ImageInput>(preprocess_(file->decode()));
+      }};
   const std::lock_guard lock(mutex_);
   last_ = prepared;
   return prepared;

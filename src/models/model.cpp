@@ -20,13 +20,17 @@ Model::Model(ModelDescription description, DecoderSpec decoder)
 
 std::unique_ptr<ImageEncoder> Model::load_image_encoder(Loader& /*loader*/) const { return nullptr; }
 
-std::unique_ptr<ActionHead> Model::load_action_head(Loader& /*loader*/, const Stage& /*stage*/) const { return nullptr; }
+std::unique_ptr<ActionHead> Model::load_action_head(Loader& /*loader*/, const Stage& /*stage*/) const {
+  return nullptr;
+}
 
 std::unique_ptr<PromptFormat> Model::prompt_format(const TextFiles& text) const {
   return std::make_unique<ChatFormat>(description_.family, text);
 }
 
-StandInText Model::stand_in_text() const { return {.size = description_.vocabulary_size, .others = {"<|endoftext|>"}}; }
+StandInText Model::stand_in_text() const {
+  return {.size = description_.vocabulary_size, .others = {"<|endoftext|>"}};
+}
 
 // A dump of Paddle's weights may come without any other file.
 DescribedModel::DescribedModel(const EngineOptions& options)

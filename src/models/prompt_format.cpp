@@ -10,12 +10,16 @@ namespace shoal {
 const Tokenizer& TextFiles::tokenizer() const {
   if (loaded != nullptr) return *loaded;
   if (usual_source.empty()) {
-    fail("{}: no tokenizer.json or tokenizer.model; name a folder that has one with --tokenizer, or send input_ids",
-         folder.string());
+    fail(
+        "{}: no tokenizer.json or tokenizer.model; name a folder that has one with --tokenizer, or send "
+        "input_ids",
+        folder.string());
   }
-  fail("{0}: no tokenizer.json or tokenizer.model, as this model uses another's; fetch that with `hf download {1} "
-       "tokenizer.model tokenizer_config.json special_tokens_map.json` and add --tokenizer {1}",
-       folder.string(), usual_source);
+  fail(
+      "{0}: no tokenizer.json or tokenizer.model, as this model uses another's; fetch that with `hf download "
+      "{1} "
+      "tokenizer.model tokenizer_config.json special_tokens_map.json` and add --tokenizer {1}",
+      folder.string(), usual_source);
 }
 
 int32_t TextFiles::id_of(std::string_view token) const {
@@ -36,7 +40,9 @@ std::vector<Message> conversation_of(const Request& request) {
   std::vector<Message> messages = request.messages;
   if (request.prompt) messages.push_back({"user", {{*request.prompt}}});
   int64_t unplaced = std::ssize(request.images);
-  for (const Message& message : messages) unplaced -= std::ranges::count(message.parts, true, &Message::Part::is_image);
+  for (const Message& message : messages) {
+    unplaced -= std::ranges::count(message.parts, true, &Message::Part::is_image);
+  }
   if (unplaced < 0) fail("the messages have more image parts than the request has images");
   if (unplaced == 0) return messages;
   const auto first = std::ranges::find(messages, "user", &Message::role);

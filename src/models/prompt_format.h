@@ -35,8 +35,6 @@ class PromptFormat {
   virtual std::string as_reply(const std::string& text) const { return text; }
   // Beyond those in the checkpoint's configuration.
   virtual std::vector<int32_t> stop_ids() const { return {}; }
-  // The flag that limits a picture's tokens, if any does.
-  virtual std::string_view image_limit_flag() const { return {}; }
   virtual std::vector<Point> find_points(std::string_view /*reply*/, const PromptImage& /*image*/) const {
     return {};
   }

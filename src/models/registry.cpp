@@ -22,9 +22,17 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"cogvlm", describe_cogvlm}, Family{"cogwam", describe_cogwam}, Family{"gemma3_text", describe_gemma3}, Family{"llama", describe_llama},
-    Family{"mistral", describe_llama},      Family{"molmo", describe_molmo},
-    Family{"paddleocr_vl", describe_paddleocr_vl}, Family{"qwen2", describe_llama},        Family{"qwen3", describe_llama}, Family{"qwen3_5", describe_qwen3_5}, Family{"qwen3_5_text", describe_qwen3_5},
+    Family{"cogvlm", describe_cogvlm},
+    Family{"cogwam", describe_cogwam},
+    Family{"gemma3_text", describe_gemma3},
+    Family{"llama", describe_llama},
+    Family{"mistral", describe_llama},
+    Family{"molmo", describe_molmo},
+    Family{"paddleocr_vl", describe_paddleocr_vl},
+    Family{"qwen2", describe_llama},
+    Family{"qwen3", describe_llama},
+    Family{"qwen3_5", describe_qwen3_5},
+    Family{"qwen3_5_text", describe_qwen3_5},
 };
 
 }  // namespace
@@ -36,7 +44,9 @@ std::vector<std::string> family_names() {
 }
 
 std::string family_of(const JsonObject& config) {
-  if (config.list<std::string>("architectures") == std::vector<std::string>{"CogVLMForCausalLM"}) return "cogvlm";
+  if (config.list<std::string>("architectures") == std::vector<std::string>{"CogVLMForCausalLM"}) {
+    return "cogvlm";
+  }
   if (config.has("model_type")) return config.required<std::string>("model_type");
   return config.object("framework").get<std::string>("name", "") == "CogWAM" ? "cogwam" : "missing";
 }

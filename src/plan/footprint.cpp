@@ -58,9 +58,13 @@ ScratchBytes largest_of(const std::vector<Scratch>& alternatives, const Shard& s
 // Equal for tensors whose slices cost the same on any rank.
 std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& storage) {
   const Quantization quantization = storage.quantization.value_or(Quantization{.block_size = 0});
-  std::vector<int64_t> signature = {
-      tensor.site.kind,        static_cast<int64_t>(tensor.role), size_of(storage.dtype),
-      quantization.block_size, quantization.nested ? 1 : 0,       storage.is_quantized_at_load ? 1 : 0, tensor.site.is_occasional ? 1 : 0};
+  std::vector<int64_t> signature = {tensor.site.kind,
+                                    static_cast<int64_t>(tensor.role),
+                                    size_of(storage.dtype),
+                                    quantization.block_size,
+                                    quantization.nested ? 1 : 0,
+                                    storage.is_quantized_at_load ? 1 : 0,
+                                    tensor.site.is_occasional ? 1 : 0};
   const auto add = [&](const Partition& part) {
     signature.insert(signature.end(), {part.size, part.unit, part.readers});
   };

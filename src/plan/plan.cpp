@@ -42,11 +42,13 @@ Placer::Bounds bounds_of(const ModelDescription& model, bool has_gpus, const Eng
   const auto wanted = [=, is_recurrent = model.is_recurrent()](int stage_count) {
     const int64_t sequences = options.max_num_seqs.value_or(kSequencesPerStage * stage_count);
     const int64_t cpu_step_tokens = stage_count > 1 ? kCpuPipelineStepTokens : kLeastDefaultStepTokens;
-    return Limits{context, sequences,
+    return Limits{context,
+                  sequences,
                   options.max_num_batched_tokens.value_or(has_gpus ? kGpuStepTokens : cpu_step_tokens),
                   options.kv_cache_tokens ? ceil_div(*options.kv_cache_tokens, kPageTokens)
                                           : sequences * ceil_div(context, kPageTokens),
-                  stage_count, is_recurrent ? (sequences * states_per_sequence) + snapshots : 0};
+                  stage_count,
+                  is_recurrent ? (sequences * states_per_sequence) + snapshots : 0};
   };
   return {.wanted = wanted,
           .least_step_tokens = options.max_num_batched_tokens.value_or(kLeastDefaultStepTokens),
@@ -243,6 +245,12 @@ class Planner {
                        std::max(kMaxSuggestedRanks, cluster_.size()));
   }
 
+  std::string advise_on_pictures(const Footprint& needs, const Shortage& shortage) const {
+    const std::string& flag = model_.description.image_limit_flag;
+    return flag.empty() || needs.arena_bytes < shortage.bytes ? ""
+                                                              : fmt::format("; a lower {} may do too", flag);
+  }
+
   std::string advise_on_paging() const {
     if (cluster_.has_gpus) return options_.allow_paging ? "; --allow-paging is for CPUs only" : "";
     return options_.allow_paging
@@ -263,11 +271,12 @@ class Planner {
     const int64_t pages = bounds_.least_pages;
     fail(
         "the model does not fit {} with {} usable each: rank {} is {} short, as it needs {} (weights {}, "
-        "KV cache {} for {} tokens, workspace {}); {}{}",
+        "KV cache {} for {} tokens, workspace {}); {}{}{}",
         counted(cluster_.size(), "rank"), range, placer_.rank_at(shortage.seat), format_bytes(shortage.bytes),
         format_bytes(needs.bytes_with(pages)), format_bytes(needs.weight_bytes),
-        format_bytes((pages * needs.page_bytes) + needs.state_bytes), pages * kPageTokens, format_bytes(needs.workspace_bytes),
-        suggest_ranks(memory), advise_on_paging());
+        format_bytes((pages * needs.page_bytes) + needs.state_bytes), pages * kPageTokens,
+        format_bytes(needs.workspace_bytes), suggest_ranks(memory), advise_on_pictures(needs, shortage),
+        advise_on_paging());
   }
 
   const PlannedModel& model_;

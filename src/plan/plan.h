@@ -45,12 +45,14 @@ struct Footprint {
   int64_t head_parameters = 0;
 
   int64_t page_bytes = 0;       // of the KV cache
-  int64_t state_bytes = 0;  // all slots of recurrent state
+  int64_t state_bytes = 0;      // all slots of recurrent state
   int64_t arena_bytes = 0;      // for the layers' activations
   int64_t kernel_bytes = 0;     // for the device's own use
   int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's padding
 
-  int64_t bytes_with(int64_t pages) const { return weight_bytes + (pages * page_bytes) + state_bytes + workspace_bytes; }
+  int64_t bytes_with(int64_t pages) const {
+    return weight_bytes + (pages * page_bytes) + state_bytes + workspace_bytes;
+  }
 };
 
 struct RankPlan : Footprint {

@@ -30,7 +30,9 @@ std::vector<float> normal_noise(uint64_t seed, int64_t count) {
   const auto uniform = [&] { return static_cast<float>(twister() & 0xFFFFFF) * 0x1p-24F; };
   std::vector<float> noise(std::max(count, kRun));
   std::ranges::generate(noise, uniform);
-  for (int64_t start = 0; start + kRun <= std::ssize(noise); start += kRun) make_normal(std::span(noise).subspan(start));
+  for (int64_t start = 0; start + kRun <= std::ssize(noise); start += kRun) {
+    make_normal(std::span(noise).subspan(start));
+  }
   if (noise.size() % kRun != 0) {
     std::ranges::generate(std::span(noise).last(kRun), uniform);
     make_normal(std::span(noise).last(kRun));
@@ -39,7 +41,8 @@ std::vector<float> normal_noise(uint64_t seed, int64_t count) {
   return noise;
 }
 
-std::vector<ActionInput::FlowStep> flow_schedule(const cogwam::FlowConfig& flow, int64_t steps, Precision precision) {
+std::vector<ActionInput::FlowStep> flow_schedule(const cogwam::FlowConfig& flow, int64_t steps,
+                                                 Precision precision) {
   const auto noise_level = [&](int64_t step) {
     const double even = 1 - (static_cast<double>(step) / static_cast<double>(steps));
     return flow.shift * even / (1 + ((flow.shift - 1) * even));
@@ -50,7 +53,8 @@ std::vector<ActionInput::FlowStep> flow_schedule(const cogwam::FlowConfig& flow,
   };
   std::vector<ActionInput::FlowStep> schedule(steps);
   for (int64_t step = 0; step < steps; ++step) {
-    schedule[step] = {rounded(noise_level(step) * flow.time_scale), rounded(noise_level(step + 1) - noise_level(step))};
+    schedule[step] = {rounded(noise_level(step) * flow.time_scale),
+                      rounded(noise_level(step + 1) - noise_level(step))};
   }
   return schedule;
 }

@@ -14,6 +14,7 @@ namespace shoal::policy {
 std::vector<float> normal_noise(uint64_t seed, int64_t count);
 
 // `fast` rounds times and steps to bfloat16, as the policy's training and its own server do.
-std::vector<ActionInput::FlowStep> flow_schedule(const cogwam::FlowConfig& flow, int64_t steps, Precision precision);
+std::vector<ActionInput::FlowStep> flow_schedule(const cogwam::FlowConfig& flow, int64_t steps,
+                                                 Precision precision);
 
 }  // namespace shoal::policy

@@ -1,8 +1,9 @@
 #include "policy/observation_json.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "image/image.h"
 
@@ -10,8 +11,8 @@ namespace shoal::policy {
 namespace {
 
 constexpr auto kKnownKeys = std::to_array<std::string_view>(
-    {"id", "instruction", "images", "state", "semantic_memory", "cached_current_subtask", "semantic_cache_valid", "num_steps",
-     "seed", "unnorm_key", "return_prompt_ids"});
+    {"id", "instruction", "images", "state", "semantic_memory", "cached_current_subtask",
+     "semantic_cache_valid", "num_steps", "seed", "unnorm_key", "return_prompt_ids"});
 
 // A robot's client may send it as a batch of one.
 std::vector<double> read_state(const JsonObject& line) {
@@ -24,7 +25,9 @@ std::vector<double> read_state(const JsonObject& line) {
 }  // namespace
 
 Request read_request(const JsonObject& line, const Request& defaults, const Path& folder) {
-  Request request = {.prompt = line.required<std::string>("instruction"), .images = line.list<std::string>("images"), .options = defaults.options};
+  Request request = {.prompt = line.required<std::string>("instruction"),
+                     .images = line.list<std::string>("images"),
+                     .options = defaults.options};
   for (std::string& image : request.images) {
     if (!is_url(image)) image = folder / image;
   }
@@ -34,7 +37,9 @@ Request read_request(const JsonObject& line, const Request& defaults, const Path
                          .semantic_memory = line.optional<std::string>("semantic_memory"),
                          .cached_current_subtask = line.optional<std::string>("cached_current_subtask"),
                          .semantic_cache_valid = line.optional<bool>("semantic_cache_valid"),
-                         .num_steps = line.has("num_steps") ? line.optional<int64_t>("num_steps") : defaults.observation.value_or(Observation()).num_steps,
+                         .num_steps = line.has("num_steps")
+                                          ? line.optional<int64_t>("num_steps")
+                                          : defaults.observation.value_or(Observation()).num_steps,
                          .unnorm_key = line.optional<std::string>("unnorm_key")};
   return request;
 }

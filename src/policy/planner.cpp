@@ -17,10 +17,12 @@ bool starts_line(std::string_view text, size_t place) {
 }
 
 // The text before a line that starts with `label`, in any case, and the text after the label.
-std::optional<std::pair<std::string_view, std::string_view>> cut_at(std::string_view text, std::string_view label) {
+std::optional<std::pair<std::string_view, std::string_view>> cut_at(std::string_view text,
+                                                                    std::string_view label) {
   const auto lower = [](unsigned char c) { return std::tolower(c); };
   for (size_t place = 0; place + label.size() <= text.size(); ++place) {
-    if (std::ranges::equal(text.substr(place, label.size()), label, {}, lower, lower) && starts_line(text, place)) {
+    if (std::ranges::equal(text.substr(place, label.size()), label, {}, lower, lower) &&
+        starts_line(text, place)) {
       return std::pair(trimmed(text.substr(0, place)), trimmed(text.substr(place + label.size())));
     }
   }
@@ -73,7 +75,8 @@ void Planner::add_token(const TokenLogprob& token) {
   if (result_.token_ids.front() == setup_.keep) {
     result_.text = setup_.keep_text;
     revision_ = {setup_.keep};
-  } else if (token.id == setup_.turn_end || token.id == setup_.end_of_text || std::ssize(result_.token_ids) > setup_.max_new_tokens) {
+  } else if (token.id == setup_.turn_end || token.id == setup_.end_of_text ||
+             std::ssize(result_.token_ids) > setup_.max_new_tokens) {
     revision_ = conclude_update();
   } else {
     return;
@@ -93,7 +96,10 @@ std::vector<int32_t> Planner::conclude_update() {
   const std::string body(trimmed(written));
   update_ = parse_update(body);
   if (!update_) {
-    fail("the planner's update is not a line `Memory Add:` and a line `Current Subtask:`, each with text, but {}", as_json_string(body));
+    fail(
+        "the planner's update is not a line `Memory Add:` and a line `Current Subtask:`, each with text, but "
+        "{}",
+        as_json_string(body));
   }
   result_.text = setup_.update_text + "\n" + body;
   std::vector<int32_t> reply = setup_.tokenizer->encode("\n" + body);

@@ -32,8 +32,8 @@ struct PlannerSetup {
   int64_t max_model_len = 0;
 };
 
-// Leads one request through CogWAM's stages, all on one run of its prompt: the decision to keep or update, the
-// update's text, the queries after that reply, and the action head.
+// Leads one request through CogWAM's stages, all on one run of its prompt: the decision to keep or update,
+// the update's text, the queries after that reply, and the action head.
 class Planner final : public Responder {
  public:
   // `setup` and `actions` must outlive it. `input` lacks its plan, and `result` all but the prompt.

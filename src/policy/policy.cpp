@@ -20,7 +20,8 @@ constexpr std::string_view kNoMemory = "None.";
 const CogWam& policy_of(const Session& session) {
   const auto* model = dynamic_cast<const CogWam*>(session.described().model.get());
   if (model == nullptr) {
-    fail("{}: is a {} model, which gives text and no actions; run it with `shoal generate`", session.options().model, session.model().family);
+    fail("{}: is a {} model, which gives text and no actions; run it with `shoal generate`",
+         session.options().model, session.model().family);
   }
   return *model;
 }
@@ -44,7 +45,8 @@ PlannerSetup set_up(const CogWam& model, const TextFiles& text, int64_t max_mode
                         .max_model_len = max_model_len};
   const int64_t vocabulary = model.description().vocabulary_size;
   if (std::max(setup.keep, setup.update) >= vocabulary) {
-    fail("{}: has more tokens than the policy's {}; --base-vlm must name the model that it was trained from", text.folder.string(), vocabulary);
+    fail("{}: has more tokens than the policy's {}; --base-vlm must name the model that it was trained from",
+         text.folder.string(), vocabulary);
   }
   std::iota(setup.queries.begin(), setup.queries.end(), vocabulary);
   return setup;
@@ -57,12 +59,17 @@ void validate_observation(const Request& request) {
   if (!request.prompt) fail("a policy needs an instruction");
   require_valid_utf8(*request.prompt, "the instruction");
   if (request.images.size() != 1 && request.images.size() != 3) {
-    fail("images must be the cameras of head, left wrist and right wrist, or one stitched picture, but there are {}", request.images.size());
+    fail(
+        "images must be the cameras of head, left wrist and right wrist, or one stitched picture, but there "
+        "are {}",
+        request.images.size());
   }
-  for (const auto& [key, text] : {std::pair{"semantic_memory", observation.semantic_memory}, {"cached_current_subtask", observation.cached_current_subtask}}) {
+  for (const auto& [key, text] : {std::pair{"semantic_memory", observation.semantic_memory},
+                                  {"cached_current_subtask", observation.cached_current_subtask}}) {
     if (text && trimmed(*text).empty()) fail("{} is empty; leave it out, or write {}", key, kNoMemory);
   }
-  if (const std::optional<int64_t> steps = observation.num_steps; steps && (*steps < 1 || *steps > cogwam::kMaxFlowSteps)) {
+  if (const std::optional<int64_t> steps = observation.num_steps;
+      steps && (*steps < 1 || *steps > cogwam::kMaxFlowSteps)) {
     fail("num_steps must be from 1 to {}, not {}", cogwam::kMaxFlowSteps, *steps);
   }
 }
@@ -70,7 +77,8 @@ void validate_observation(const Request& request) {
 Policy::Policy(const Session& session)
     : model_(policy_of(session)),
       precision_(session.options().precision),
-      statistics_(session.checkpoint().folder() / "dataset_statistics.json", model_.config().state_size, model_.config().action_size),
+      statistics_(session.checkpoint().folder() / "dataset_statistics.json", model_.config().state_size,
+                  model_.config().action_size),
       setup_(set_up(model_, session.frontend().text(), session.plan().limits.max_model_len)),
       placeholders_{session.frontend().text().id_of(model_.config().planner.world_token),
                     session.frontend().text().id_of(model_.config().planner.action_token)} {}
@@ -78,7 +86,8 @@ Policy::Policy(const Session& session)
 Image Policy::read_picture(const std::vector<std::string>& sources) const {
   Image picture = load_image(sources.front());
   if (sources.size() > 1) picture = stitch_cameras(picture, load_image(sources[1]), load_image(sources[2]));
-  return resize_bicubic(std::move(picture), model_.config().image_width, model_.config().image_height, Resizer::pillow);
+  return resize_bicubic(std::move(picture), model_.config().image_width, model_.config().image_height,
+                        Resizer::pillow);
 }
 
 // One turn of Qwen's chat format, with thinking off. The base model's folder need not have a template.
@@ -86,21 +95,28 @@ Prompt Policy::make_prompt(const Request& request, Image picture) const {
   const Observation& observation = observation_of(request);
   const std::string question = model_.config().planner.prompt.fill([&](const std::string& name) {
     if (name == "instruction") return request.prompt.value_or("");
-    const auto& text = name == "semantic_memory" ? observation.semantic_memory : observation.cached_current_subtask;
+    const auto& text =
+        name == "semantic_memory" ? observation.semantic_memory : observation.cached_current_subtask;
     return std::string(text ? trimmed(*text) : kNoMemory);
   });
   const GridModel::Vision& vision = model_.vision();
-  const std::string content = vision.tokens.start.text + vision.tokens.slot.text + vision.tokens.end.text + question;
-  const std::vector<int32_t> ids = setup_.tokenizer->encode(
-      fmt::format("{0}user\n{1}{2}\n{0}assistant\n<think>\n\n</think>\n\n", qwen3_5::kTurnStart, trimmed(content), qwen3_5::kTurnEnd));
+  const std::string content =
+      vision.tokens.start.text + vision.tokens.slot.text + vision.tokens.end.text + question;
+  const std::vector<int32_t> ids =
+      setup_.tokenizer->encode(fmt::format("{0}user\n{1}{2}\n{0}assistant\n<think>\n\n</think>\n\n",
+                                           qwen3_5::kTurnStart, trimmed(content), qwen3_5::kTurnEnd));
   if (std::ranges::find_first_of(ids, placeholders_) != ids.end()) {
-    fail("the text holds {} or {}, which stand for the planner's queries", model_.config().planner.world_token, model_.config().planner.action_token);
+    fail("the text holds {} or {}, which stand for the planner's queries",
+         model_.config().planner.world_token, model_.config().planner.action_token);
   }
 
   const auto pixels = std::make_shared<const Image>(std::move(picture));
-  const auto make_input = [&vision, pixels] { return std::make_shared<const ImageInput>(vision.images.preprocess(*pixels)); };
+  const auto make_input = [&vision, pixels] {
+    return std::make_shared<const ImageInput>(vision.images.preprocess(*pixels));
+  };
   return place_images(ids, vision.tokens.slot,
-                      {{.content = short_digest_of({reinterpret_cast<const char*>(pixels->pixels.data()), pixels->pixels.size()}),
+                      {{.content = short_digest_of(
+                            {reinterpret_cast<const char*>(pixels->pixels.data()), pixels->pixels.size()}),
                         .width = pixels->width,
                         .height = pixels->height,
                         .input = make_input(),
@@ -116,10 +132,12 @@ PreparedRequest Policy::prepare(const Request& request) const {
   }
   const Statistics::Robot& robot = statistics_.robot(observation.unnorm_key);
   Image picture = read_picture(request.images);
-  ActionInput input = {.patches = cut_patches(picture, model_.dino_patches()).patches,
-                       .state = robot.state.normalize(observation.state),
-                       .noise = normal_noise(Frontend::seed_for(request.options), config.horizon * config.action_size),
-                       .schedule = flow_schedule(config.flow, observation.num_steps.value_or(config.flow.usual_steps), precision_)};
+  ActionInput input = {
+      .patches = cut_patches(picture, model_.dino_patches()).patches,
+      .state = robot.state.normalize(observation.state),
+      .noise = normal_noise(Frontend::seed_for(request.options), config.horizon * config.action_size),
+      .schedule =
+          flow_schedule(config.flow, observation.num_steps.value_or(config.flow.usual_steps), precision_)};
 
   SequenceRequest sequence = {.prompt = make_prompt(request, std::move(picture)),
                               .max_tokens = 1 + setup_.max_new_tokens,
@@ -130,11 +148,14 @@ PreparedRequest Policy::prepare(const Request& request) const {
   }
   Result result = {.prompt_tokens = std::ssize(sequence.prompt.token_ids)};
   if (result.prompt_tokens + sequence.max_tokens > setup_.max_model_len) {
-    fail("the prompt's {} tokens leave no room for a reply of {} in a context of {}; shorten the memory, or raise --max-model-len",
-         result.prompt_tokens, sequence.max_tokens, setup_.max_model_len);
+    fail(
+        "the prompt's {} tokens leave no room for a reply of {} in a context of {}; shorten the memory, or "
+        "raise --max-model-len",
+        result.prompt_tokens, sequence.max_tokens, setup_.max_model_len);
   }
   if (request.options.return_prompt_ids) result.prompt_token_ids = sequence.prompt.token_ids;
-  return {std::move(sequence), std::make_unique<Planner>(setup_, robot.action, std::move(input), std::move(result))};
+  return {std::move(sequence),
+          std::make_unique<Planner>(setup_, robot.action, std::move(input), std::move(result))};
 }
 
 }  // namespace shoal::policy

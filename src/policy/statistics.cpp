@@ -16,7 +16,9 @@ constexpr double kMaxDeviations = 5;
 Moments read_moments(const JsonObject& object, int64_t size) {
   const auto read = [&](const char* key) {
     std::vector<double> values = object.list<double>(key);
-    if (std::ssize(values) != size) object.reject(key, fmt::format("must be {} numbers, not {}", size, values.size()));
+    if (std::ssize(values) != size) {
+      object.reject(key, fmt::format("must be {} numbers, not {}", size, values.size()));
+    }
     return values;
   };
   return {read("mean"), read("std")};
@@ -27,14 +29,17 @@ Moments read_moments(const JsonObject& object, int64_t size) {
 std::vector<float> Moments::normalize(const std::vector<double>& values) const {
   std::vector<float> normalized(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
-    normalized[i] = static_cast<float>(std::clamp((values[i] - means[i]) / (deviations[i] + kEpsilon), -kMaxDeviations, kMaxDeviations));
+    normalized[i] = static_cast<float>(
+        std::clamp((values[i] - means[i]) / (deviations[i] + kEpsilon), -kMaxDeviations, kMaxDeviations));
   }
   return normalized;
 }
 
 std::vector<float> Moments::unnormalize(const std::vector<float>& values) const {
   std::vector<float> raw(values.size());
-  for (size_t i = 0; i < values.size(); ++i) raw[i] = static_cast<float>((values[i] * (deviations[i] + kEpsilon)) + means[i]);
+  for (size_t i = 0; i < values.size(); ++i) {
+    raw[i] = static_cast<float>((values[i] * (deviations[i] + kEpsilon)) + means[i]);
+  }
   return raw;
 }
 
@@ -42,7 +47,8 @@ Statistics::Statistics(const Path& file, int64_t state_size, int64_t action_size
   const JsonObject all = JsonObject::load(file);
   for (const std::string& key : all.keys()) {
     const JsonObject robot = all.object(key);
-    robots_[key] = {read_moments(robot.object("state"), state_size), read_moments(robot.object("action"), action_size)};
+    robots_[key] = {read_moments(robot.object("state"), state_size),
+                    read_moments(robot.object("action"), action_size)};
   }
   if (robots_.empty()) fail("{}: holds no statistics", file.string());
 }

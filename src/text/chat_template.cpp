@@ -104,13 +104,15 @@ struct ChatTemplate::Program {
 
 ChatTemplate::ChatTemplate(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
 
-std::optional<ChatTemplate> ChatTemplate::load(const Path& folder) {
+std::optional<ChatTemplate> ChatTemplate::load(const Path& folder, const std::string& withheld) {
   const JsonObject config = JsonObject::load_if_present(folder / "tokenizer_config.json");
   const std::optional<Source> source = find_source(folder, config);
   if (!source) return std::nullopt;
   require_valid_utf8(source->text, source->origin);
-  return ChatTemplate(std::make_shared<const Program>(Program{
-      jinja::parse(source->text, source->origin), source->origin, read_named_tokens(folder, config)}));
+  NamedTokens tokens = read_named_tokens(folder, config);
+  tokens.erase(withheld);
+  return ChatTemplate(std::make_shared<const Program>(
+      Program{jinja::parse(source->text, source->origin), source->origin, std::move(tokens)}));
 }
 
 std::string ChatTemplate::render(const OrderedJson& variables) const {

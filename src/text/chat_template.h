@@ -15,7 +15,8 @@ class ChatTemplate {
  public:
   // Reads chat_template.jinja, else chat_template.json, else tokenizer_config.json. Empty if none has a
   // template.
-  static std::optional<ChatTemplate> load(const Path& folder);
+  // It is not told of the named token `withheld`.
+  static std::optional<ChatTemplate> load(const Path& folder, const std::string& withheld = {});
 
   // `variables` is an object: messages, tools, add_generation_prompt, enable_thinking... The named tokens,
   // such as bos_token, are added to it.

@@ -12,7 +12,8 @@ namespace shoal {
 namespace {
 
 enum class Tag : uint8_t { filled, empty, left, up, both, row_end };
-constexpr auto kSpellings = std::to_array<std::string_view>({"<fcel>", "<ecel>", "<lcel>", "<ucel>", "<xcel>", "<nl>"});
+constexpr auto kSpellings =
+    std::to_array<std::string_view>({"<fcel>", "<ecel>", "<lcel>", "<ucel>", "<xcel>", "<nl>"});
 
 struct Place {
   Tag tag = Tag::empty;
@@ -23,7 +24,8 @@ using Row = std::vector<Place>;
 std::vector<Row> read_rows(std::string_view text) {
   std::vector<Row> rows(1);
   while (!text.empty()) {
-    const auto* found = std::ranges::find_if(kSpellings, [&](std::string_view it) { return text.starts_with(it); });
+    const auto* found =
+        std::ranges::find_if(kSpellings, [&](std::string_view it) { return text.starts_with(it); });
     Row& row = rows.back();
     if (found == kSpellings.end()) {
       if (!row.empty() && row.back().tag == Tag::filled) row.back().text += text.front();
@@ -58,7 +60,9 @@ std::vector<Row> read_grid(std::string_view text) {
 }
 
 std::string html_cell(const std::vector<Row>& grid, size_t row, size_t column) {
-  const auto continues = [](const Place& place, Tag along) { return place.tag == along || place.tag == Tag::both; };
+  const auto continues = [](const Place& place, Tag along) {
+    return place.tag == along || place.tag == Tag::both;
+  };
   size_t rows = 1;
   while (row + rows < grid.size() && continues(grid[row + rows][column], Tag::up)) ++rows;
   size_t columns = 1;

@@ -4,8 +4,9 @@
 #include <string>
 #include <string_view>
 
-// Tables as PaddleOCR-VL writes them: a tag for each place of a grid, row by row. <fcel> starts a cell with text
-// and <ecel> an empty one; <lcel>, <ucel> and <xcel> continue the cell to the left, above or both; <nl> ends a row.
+// Tables as PaddleOCR-VL writes them: a tag for each place of a grid, row by row. <fcel> starts a cell with
+// text and <ecel> an empty one; <lcel>, <ucel> and <xcel> continue the cell to the left, above or both; <nl>
+// ends a row.
 
 namespace shoal {
 

@@ -10,7 +10,8 @@
 namespace shoal {
 namespace {
 
-// Protocol buffers merge when joined, and this is one that says `normalizer_spec { add_dummy_prefix: false }`.
+// Protocol buffers merge when joined, and this is one that says `normalizer_spec { add_dummy_prefix: false
+// }`.
 constexpr std::string_view kNoDummyPrefix("\x1A\x02\x18\x00", 4);
 
 bpe::Decoder make_decoder(bool strips_prefix) {
@@ -30,7 +31,8 @@ class SentencePiece final : public Vocabulary {
         adds_eos_(settings.get("add_eos_token", false)) {
     const std::string model = read_file(file);
     const std::string without_prefix = model + std::string(kNoDummyPrefix);
-    if (!opening_.LoadFromSerializedProto(settings.get("add_prefix_space", true) ? model : without_prefix).ok() ||
+    if (!opening_.LoadFromSerializedProto(settings.get("add_prefix_space", true) ? model : without_prefix)
+             .ok() ||
         !continuing_.LoadFromSerializedProto(without_prefix).ok()) {
       fail("{}: is not a SentencePiece model; download it again", file.string());
     }
@@ -48,7 +50,8 @@ class SentencePiece final : public Vocabulary {
     std::vector<int32_t> ids;
     for (const auto& [stretch, id] : finder_.split(text)) {
       const bool gets_prefix = is_legacy_ || stretch.data() == text.data();
-      const std::vector<int> more = id ? std::vector{*id} : (gets_prefix ? opening_ : continuing_).EncodeAsIds(stretch);
+      const std::vector<int> more =
+          id ? std::vector{*id} : (gets_prefix ? opening_ : continuing_).EncodeAsIds(stretch);
       ids.insert(ids.end(), more.begin(), more.end());
     }
     return ids;
@@ -78,7 +81,8 @@ class SentencePiece final : public Vocabulary {
  private:
   void add(const std::string& text, bool is_special, std::optional<int64_t> given_id) {
     if (text.empty() || added_ids_.contains(text)) return;
-    const int32_t next_id = std::max(opening_.GetPieceSize(), added_.empty() ? 0 : added_.rbegin()->first + 1);
+    const int32_t next_id =
+        std::max(opening_.GetPieceSize(), added_.empty() ? 0 : added_.rbegin()->first + 1);
     const auto id = static_cast<int32_t>(given_id.value_or(find(text).value_or(next_id)));
     added_ids_[text] = id;
     finder_.add(added_[id] = {.text = text, .id = id, .special = is_special});

@@ -1,8 +1,9 @@
 #include "text/tokenizer.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "text/bpe/pipeline.h"
 #include "text/sentencepiece.h"
@@ -19,20 +20,23 @@ bool is_named(const Json& settings, const std::string& token) {
          std::ranges::any_of(settings, [&](const Json& inner) { return is_named(inner, token); });
 }
 
+int64_t checked_id(int64_t id, const JsonObject& object, const std::string& key) {
+  if (id < 0 || id > bpe::kMaxTokenId) object.reject(key, "has no valid token id");
+  return id;
+}
+
 // In order of ids, and in the form of those in a tokenizer.json.
 std::vector<JsonObject> read_added_tokens(const Path& folder, const JsonObject& config) {
   std::map<int64_t, Json> by_id;
   const JsonObject listed = config.object("added_tokens_decoder");
   for (const std::string& key : listed.keys()) {
-    const std::optional<int64_t> id = parse_integer(key);
-    if (!id || *id < 0 || *id > bpe::kMaxTokenId) listed.reject(key, "is no token id");
-    by_id[*id] = listed.required<JsonObject>(key).json();
+    by_id[checked_id(parse_integer(key).value_or(-1), listed, key)] = listed.required<JsonObject>(key).json();
   }
   if (by_id.empty()) {
     const JsonObject older = JsonObject::load_if_present(folder / "added_tokens.json");
     const JsonObject special = JsonObject::load_if_present(folder / "special_tokens_map.json");
     for (const std::string& token : older.keys()) {
-      by_id[older.count(token, std::nullopt, bpe::kMaxTokenId)] = {
+      by_id[checked_id(older.required<int64_t>(token), older, token)] = {
           {"content", token}, {"special", is_named(special.json(), token) || is_named(config.json(), token)}};
     }
   }
@@ -49,7 +53,8 @@ std::vector<JsonObject> read_added_tokens(const Path& folder, const JsonObject& 
 Tokenizer::Tokenizer(std::shared_ptr<const Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {}
 
 Tokenizer Tokenizer::load(const Path& file) {
-  return Tokenizer(std::make_shared<const bpe::Pipeline>(bpe::read_tokenizer_file(file), std::vector<JsonObject>()));
+  return Tokenizer(
+      std::make_shared<const bpe::Pipeline>(bpe::read_tokenizer_file(file), std::vector<JsonObject>()));
 }
 
 std::optional<Tokenizer> Tokenizer::load_from(const Path& folder, const TokenizerOptions& options) {

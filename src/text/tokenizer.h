@@ -17,7 +17,7 @@ class Vocabulary;
 struct TokenizerOptions {
   bool prefers_sentencepiece = false;  // tokenizer.model to tokenizer.json, if there are both
   std::vector<std::string> appended;   // special tokens, at the ids after the last
-  std::string usual_source;  // on the Hub, if its checkpoints come without one
+  std::string usual_source;            // on the Hub, if its checkpoints come without one
 };
 
 // A tokenizer.json of the BPE kind, or a SentencePiece model. Safe to use from several threads.

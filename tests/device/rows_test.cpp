@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "core/random.h"
 #include "device/rig.h"
@@ -85,13 +86,16 @@ TEST_P(OnEveryDevice, ActivationsComputeWorkedExamples) {
     return rig.download(values).values;
   };
   EXPECT_THAT(activated(Activation::silu), is_near({0, -0.268941F, 0, 1.761594F, 1e4F}));
+  EXPECT_THAT(activated(Activation::sigmoid), is_near({0, 0.268941F, 0.5F, 0.880797F, 1}));
+  EXPECT_THAT(activated(Activation::gelu), is_near({0, -0.158655F, 0, 1.954500F, 1e4F}));
   EXPECT_THAT(activated(Activation::gelu_tanh), is_near({0, -0.158808F, 0, 1.954598F, 1e4F}));
   EXPECT_THAT(activated(Activation::quick_gelu), is_near({0, -0.154204F, 0, 1.935659F, 1e4F}));
 }
 
 TEST_P(OnEveryDevice, GatesMatchThePlainTwin) {
   Rig oracle = Rig::oracle();
-  for (const Activation activation : {Activation::silu, Activation::gelu_tanh, Activation::quick_gelu}) {
+  for (const Activation activation : {Activation::silu, Activation::gelu, Activation::gelu_tanh,
+                                      Activation::quick_gelu, Activation::sigmoid}) {
     for (const int64_t width : kWidths) {
       Floats gate = Floats::random(20, width, 1);
       for (float& value : gate.values) value *= 12;
@@ -115,10 +119,56 @@ TEST_P(OnEveryDevice, RotationPairsTheHalvesOfEachHead) {
   const Tensor angles = rig.upload(Floats(1, 4));
   const Tensor heads = rig.upload(row_of({1, 2, 3, 4, 5, 6, 7, 8}));
   const float quarter_turn = std::acos(0.0F);
-  rig->rotary_angles(rig.upload<float>({quarter_turn / 3, 0}), /*amplitude=*/2, rig.upload<int32_t>({3}),
-                     angles);
+  rig->rotary_angles({rig.upload<float>({quarter_turn / 3, 1}), rig.upload<int32_t>({2, 1}), /*amplitude=*/2},
+                     rig.upload(std::vector{RotaryPosition{5, 0, 3}}), angles);
   rig->rotate_and_cache({.query_count = 2, .size = 4}, angles, {heads}, rig.upload<int32_t>({0}), {});
   EXPECT_THAT(rig.download(heads).values, is_near({-6, 4, 2, 8, -14, 12, 10, 16}));
+}
+
+TEST_P(OnEveryDevice, RotationPairsHalvesOrNeighbours) {
+  const auto turned = [&](Pairing pairing) {
+    const Tensor heads = rig.upload(row_of({1, 2, 3, 4, 5, 6, 7, 8}));
+    rig->rotate(rig.upload(row_of({0, 1, 1, 0})), pairing, heads);
+    return rig.download(heads).values;
+  };
+  EXPECT_THAT(turned(Pairing::halves), is_near({-3, 2, 1, 4, -7, 6, 5, 8}));
+  EXPECT_THAT(turned(Pairing::neighbours), is_near({-2, 1, 3, 4, -6, 5, 7, 8}));
+}
+
+TEST_P(OnEveryDevice, NarrowAnglesTurnOnlyTheStartOfAHead) {
+  for (const auto& [size, pairs] : {std::pair{6, 1}, {64, 8}}) {
+    Floats angles(1, int64_t{2} * pairs);
+    std::fill_n(angles.values.begin() + pairs, pairs, 1);
+    Floats head = Floats::random(1, size, 1);
+    const Tensor turned = rig.upload(head);
+    rig->rotate_and_cache({.query_count = 1, .size = size}, rig.upload(angles), {turned},
+                          rig.upload<int32_t>({0}), {});
+    for (int i = 0; i < pairs; ++i) head.values[i] = -std::exchange(head.values[pairs + i], head.values[i]);
+    EXPECT_THAT(rig.download(turned).values, is_near(head.values));
+  }
+}
+
+TEST_P(OnEveryDevice, ANormInHalvesEqualsTheWhole) {
+  Rig oracle = Rig::oracle();
+  for (const int64_t width : kWidths) {
+    const Floats input = Floats::random(3, width, 1);
+    const Floats weight = Floats::random(1, width, 2);
+    const Tensor values = rig.upload(input);
+    const Tensor squares = rig.upload(Floats(3, 2)).column_range({1, 2});
+    const Normalization norm = {Normalization::rms, width, 1e-5F, rig.upload(weight.values)};
+    rig->sum_squares(values, squares);
+    rig->normalize_by(norm, squares, values);
+    EXPECT_LE(largest_difference(rig.download(values), normalized(oracle, norm, input, weight, weight)), 1e-5)
+        << width;
+  }
+}
+
+TEST_P(OnEveryDevice, ColumnsAreScaled) {
+  Floats values(2, 2);
+  values.values = {1, 2, 3, 4};
+  const Tensor scaled = rig.upload(values);
+  rig->scale_columns(rig.upload<float>({10, -1}), scaled);
+  EXPECT_THAT(rig.download(scaled).values, is_near({10, -2, 30, -4}));
 }
 
 TEST_P(OnEveryDevice, RowsAreAddedWhereAsked) {

@@ -2,6 +2,8 @@
 
 #include <rapidcheck.h>
 
+#include <set>
+
 #include "core/random.h"
 #include "engine/scheduler.h"
 
@@ -33,7 +35,8 @@ inline std::vector<uint64_t> states_of(const Prompt& prompt) {
 // Stands in for the ranks. A picture's `crop_count` is its content.
 class FakeReplica {
  public:
-  explicit FakeReplica(const Limits& limits) : limits_(limits), cache_(limits.kv_pages * kPageTokens) {}
+  explicit FakeReplica(const Limits& limits)
+      : limits_(limits), cache_(limits.kv_pages * kPageTokens), recurrent_(limits.state_slots) {}
 
   // Returns the state of each row.
   std::vector<uint64_t> run(const Step& step) {
@@ -69,6 +72,7 @@ class FakeReplica {
       RC_ASSERT(state_before(step, sequence, sequence.context_length) ==
                 states[sequence.first_row + sequence.token_count - 1]);
     }
+    if (!recurrent_.empty()) carry_states(step, states);
     return states;
   }
 
@@ -84,6 +88,21 @@ class FakeReplica {
     uint64_t follow(uint64_t before) const { return next_state(before, token, picture, feature); }
   };
 
+  // A recurrent state has to agree with the pages, and nothing but a copy can take it back.
+  void carry_states(const Step& step, const std::vector<uint64_t>& states) {
+    for (const CacheCopy copy : step.state_copies) {
+      RC_ASSERT(copy.from != copy.to);
+      recurrent_.at(copy.to) = recurrent_.at(copy.from);
+    }
+    std::set<int32_t> used;
+    for (const StepSequence& sequence : step.sequences) {
+      RC_ASSERT(used.insert(sequence.state).second);
+      const int64_t first = sequence.context_length - sequence.token_count;
+      RC_ASSERT(first == 0 || recurrent_.at(sequence.state) == state_before(step, sequence, first));
+      recurrent_.at(sequence.state) = states[sequence.first_row + sequence.token_count - 1];
+    }
+  }
+
   const Slot& slot_at(const Step& step, const StepSequence& sequence, int64_t position) const {
     const int64_t page = step.pages.at(sequence.first_page + (position / kPageTokens));
     return cache_.at((page * kPageTokens) + (position % kPageTokens));
@@ -94,6 +113,7 @@ class FakeReplica {
 
   Limits limits_;
   std::vector<Slot> cache_;
+  std::vector<uint64_t> recurrent_;
   uint64_t held_picture_ = 0;
 };
 

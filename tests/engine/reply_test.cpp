@@ -1,6 +1,8 @@
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "engine/frontend.h"
+#include "engine/loop_detector.h"
 #include "engine/request_json.h"
 #include "image/image.h"
 #include "support/described.h"
@@ -13,9 +15,10 @@ namespace {
 TEST(Reply, OfMolmoEndsAtItsStopTokenAndGivesPointsInPixels) {
   const Described molmo("molmo/model");
   const Path& folder = molmo.checkpoint.folder();
-  const Frontend frontend(*molmo.model, molmo.checkpoint, folder, /*max_model_len=*/4096);
+  const Frontend frontend(molmo, /*max_model_len=*/4096);
   const Path picture = test_data("molmo/images/wide.png");
-  Reply reply = frontend.prepare({.prompt = "Point to the door.", .images = {picture}}).reply;
+  const PreparedRequest prepared = frontend.prepare({.prompt = "Point to the door.", .images = {picture}});
+  Responder& reply = *prepared.responder;
 
   const std::string said = R"( <point x="50.0" y="25.0" alt="Tür">Tür</point>)";
   std::string streamed;
@@ -32,6 +35,28 @@ TEST(Reply, OfMolmoEndsAtItsStopTokenAndGivesPointsInPixels) {
   EXPECT_THAT(line, ::testing::HasSubstr(fmt::format(R"("points":[[{:#},{:#}]])",
                                                      static_cast<double>(image.width) / 2,
                                                      static_cast<double>(image.height) / 4)));
+}
+
+TEST(Reply, RewritesATableOnceItIsWhole) {
+  const Described paddle("paddleocr-vl/model");
+  const Frontend frontend(paddle, /*max_model_len=*/4096);
+  const auto pieces_of = [&](const std::string& said, const GenerationOptions& options) {
+    const PreparedRequest prepared = frontend.prepare({.prompt = "Table Recognition:", .options = options});
+    std::vector<std::string> pieces;
+    for (const int32_t token : frontend.text().tokenizer().encode(said + "</s>")) {
+      if (std::string piece = prepared.responder->add({.token = {token}}); !piece.empty()) {
+        pieces.push_back(piece);
+      }
+    }
+    EXPECT_EQ(prepared.responder->take_result().text, fmt::format("{}", fmt::join(pieces, "")));
+    return pieces;
+  };
+  using ::testing::ElementsAre;
+  EXPECT_THAT(pieces_of("<fcel>1<|LOC_1|><nl>", {}), ElementsAre("<fcel>", "1", "<nl>"));
+  EXPECT_THAT(pieces_of("1<|LOC_1|>", {.skip_special_tokens = false}), ElementsAre("1", "<|LOC_1|>"));
+  EXPECT_THAT(pieces_of("<fcel>1<nl>", {.table_format = TableFormat::html}),
+              ElementsAre("<table><tr><td>1</td></tr></table>"));
+  EXPECT_THAT(pieces_of("no table", {.table_format = TableFormat::markdown}), ElementsAre("no table"));
 }
 
 // How many tokens it takes until the loop is seen; 0 if it never is.

@@ -46,6 +46,7 @@ SequenceRequest any_request() {
   for (int32_t first = 1; first + 37 <= length && any_from(0, 1) == 1; first += 40) {
     request.prompt.images.push_back(picture(any_from(1, 2), first, 37));
   }
+  request.may_revise = request.scored_tokens == 0 && any_from(0, 3) == 0;
   return request;
 }
 
@@ -58,7 +59,7 @@ class Simulation {
   void add(const SequenceRequest& request) {
     const int64_t length = std::ssize(request.prompt.token_ids);
     open[next_id_] = {request.prompt, states_of(request.prompt), length - 1 - request.scored_tokens,
-                      request.scored_tokens + request.max_tokens};
+                      request.scored_tokens + request.max_tokens, request.may_revise};
     scheduler.add(next_id_++, request);
   }
 
@@ -95,6 +96,7 @@ class Simulation {
     std::vector<uint64_t> states;
     int64_t position = 0;  // of its next sample
     int64_t samples_left = 0;
+    bool is_to_be_revised = false;
   };
 
   Scheduler scheduler;
@@ -107,14 +109,29 @@ class Simulation {
     Expected& expected = open.at(sample.sequence);
     RC_ASSERT(state == expected.states.at(expected.position++));
     const std::vector<int32_t>& tokens = expected.prompt.token_ids;
-    RC_ASSERT(sample.known_token ==
-              (expected.position < std::ssize(tokens) ? tokens[expected.position] : -1));
-    if (--expected.samples_left == 0) {
+    RC_ASSERT(sample.wants_hidden ||
+              sample.known_token ==
+                  (expected.position < std::ssize(tokens) ? tokens[expected.position] : -1));
+    if (--expected.samples_left == 0 && std::exchange(expected.is_to_be_revised, false)) {
+      revise(sample.sequence, state, expected);
+    } else if (expected.samples_left == 0) {
       cancel(sample.sequence);
-    } else if (sample.known_token < 0) {
+    } else if (sample.known_token < 0 && !sample.wants_hidden) {
       expected.states.push_back(next_state(state, token_after(state), 0, 0));
       scheduler.extend(sample.sequence, token_after(state));
     }
+  }
+
+  // With up to 40 tokens, of which the later half are sampled.
+  void revise(int64_t id, uint64_t state, Expected& expected) {
+    std::vector<int32_t>& all = expected.prompt.token_ids;
+    const std::vector<int32_t> tokens(std::min<int64_t>(1 + (state % 40), kContext - std::ssize(all)),
+                                      token_after(state));
+    all.insert(all.end(), tokens.begin(), tokens.end());
+    expected.states = states_of(expected.prompt);
+    expected.samples_left = ceil_div(std::ssize(tokens), 2);
+    expected.position = std::ssize(all) - expected.samples_left;
+    scheduler.revise(id, tokens, expected.samples_left);
   }
 
   int stages_;
@@ -123,8 +140,13 @@ class Simulation {
 };
 
 Limits any_limits() {
-  return {kContext, any_from(1, 6), any_from(1, 150), any_from(kContext / kPageTokens, 10),
-          static_cast<int>(any_from(1, 4))};
+  const int64_t sequences = any_from(1, 6);
+  return {kContext,
+          sequences,
+          any_from(1, 150),
+          any_from(kContext / kPageTokens, 10),
+          static_cast<int>(any_from(1, 4)),
+          any_from(0, 1) * ((2 * sequences) + any_from(0, 3))};
 }
 
 RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
@@ -142,6 +164,7 @@ RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
   run.finish();
   RC_CLASSIFY(run.scheduler.preemptions() > 0, "with preemption");
   RC_ASSERT(run.scheduler.free_pages() == limits.kv_pages);
+  RC_ASSERT(run.scheduler.free_states() == limits.state_slots);
   RC_ASSERT(!run.scheduler.next_step());
 }
 
@@ -151,8 +174,9 @@ RC_GTEST_PROP(Scheduler, StarvesNoRequestHoweverManyFollow, ()) {
   const std::vector<SequenceRequest> kinds = {any_request(), any_request(), any_request()};
   size_t added = 0;
   for (int64_t oldest = 0; oldest < 5; ++oldest) {
-    // Each of its positions takes at most one trip through the pipeline, once those before it have ended.
-    for (int64_t patience = kContext * 2 * (limits.stage_count + 1); added == 0 || run.open.contains(oldest);
+    // Each of its positions takes at most one trip through the pipeline, once those before it have ended, and
+    // one more if it is revised.
+    for (int64_t patience = kContext * 4 * (limits.stage_count + 1); added == 0 || run.open.contains(oldest);
          --patience) {
       RC_ASSERT(patience > 0);
       while (run.open.size() < 8) run.add(kinds[added++ % kinds.size()]);
@@ -201,6 +225,30 @@ TEST(Scheduler, RunsOnlyWhatFollowsACachedPictureAndPrefix) {
   EXPECT_EQ(rows_for(question_about(1, 20)), 3);
   EXPECT_EQ(rows_for(question_about(1, 20)), 1);
   EXPECT_EQ(run.replica.encoded_pictures, 2);
+}
+
+TEST(Scheduler, ResumesARecurrentModelAfterAPictureAndAtABranchItHasSeen) {
+  Simulation run({kContext, 4, 256, 16, 1, /*state_slots=*/6}, kAmple);
+  const auto rows_for = [&](const SequenceRequest& request) {
+    run.add(request);
+    run.finish();
+    return std::exchange(run.rows, 0);
+  };
+  EXPECT_EQ(rows_for(question_about(1, 10)), 50);
+  EXPECT_EQ(rows_for(question_about(1, 20)), 5);
+  for (int32_t question = 1; question < 20; ++question) {
+    SequenceRequest request = {.prompt = {std::vector<int32_t>(70, 7)}, .max_tokens = 1};
+    request.prompt.token_ids[60] = 10 + question;
+    EXPECT_EQ(rows_for(request), question <= 2 ? 70 : 10);
+  }
+}
+
+TEST(Scheduler, RunsARevisedPromptOnceWithoutAnyCache) {
+  Simulation run({kContext, 1, 256, 4, 1, /*state_slots=*/2}, /*max_idle_pages=*/0);
+  run.add({.prompt = {std::vector<int32_t>(127)}, .max_tokens = 1, .may_revise = true});
+  run.add({.prompt = {std::vector<int32_t>(80)}, .max_tokens = 30, .may_revise = true});
+  run.finish();
+  EXPECT_LE(run.rows, (127 + 1) + (80 + 29 + 40));
 }
 
 TEST(Scheduler, EncodesAPictureOnceForRequestsInOneStep) {

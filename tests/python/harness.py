@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -10,6 +11,10 @@ ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
 MOLMO = DATA / "molmo/model"
 GEMMA = DATA / "gemma3/model"
+COGVLM = DATA / "cogvlm/model"
+PADDLE = DATA / "paddleocr-vl/model"
+QWEN = DATA / "qwen3_5/model"
+COGWAM = DATA / "cogwam/model"
 PICTURE = DATA / "molmo/images/wide.png"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -30,8 +35,8 @@ def from_lines(text):
 
 
 def command(*arguments, ranks=1, wrapper=(), program="shoal"):
-    """`generate` and `eval` keep to CPUs unless a later flag says otherwise."""
-    if arguments[:1] in (("generate",), ("eval",)):
+    """Commands that run a model keep to CPUs unless a later flag says otherwise."""
+    if arguments[:1] in (("generate",), ("act",), ("eval",)):
         arguments = [arguments[0], "--device", "cpu", *arguments[1:]]
     launcher = ["mpirun", "-q", "-np", ranks] if ranks > 1 else []
     return [str(word) for word in [*launcher, *wrapper, BIN / program, *arguments]]
@@ -54,12 +59,22 @@ def report(*arguments, exit_code=0):
     return json.loads(shoal(*arguments, "--json", exit_code=exit_code).stdout)
 
 
-def generate(model, requests, *flags, tp=1, pp=1, precision="f32", **options):
+def generate(model, requests, *flags, tp=1, pp=1, precision="f32", verb="generate", **options):
     arguments = ["--model", model, "--input", "-", "--tp", tp, "--pp", pp, "--precision", precision, *flags]
-    done = shoal("generate", *arguments, ranks=tp * pp, stdin=as_lines(requests), **options)
+    done = shoal(verb, *arguments, ranks=tp * pp, stdin=as_lines(requests), **options)
     results = from_lines(done.stdout)
     assert len(results) == len(requests)
     return results
+
+
+def act(model, requests, *flags, **options):
+    return generate(model, requests, *flags, verb="act", **options)
+
+
+def copy_of(model, folder, *left_out):
+    return shutil.copytree(
+        model, folder, copy_function=shutil.copyfile, ignore=shutil.ignore_patterns(*left_out)
+    )
 
 
 def probe(*requests):

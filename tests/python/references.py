@@ -6,6 +6,10 @@ import numpy as np
 from harness import DATA, GREEDY, MOLMO, generate, synthesize
 from safetensors.numpy import load_file
 
+FAMILIES = ["molmo", "gemma3", "cogvlm", "paddleocr-vl", "qwen3_5"]
+# Mean errors of `fast`. All of the tiny CogVLM is 4-bit, and most of its steps take the 8-bit kernels.
+FAST_LIMITS = dict.fromkeys(FAMILIES, 0.05) | {"cogvlm": 0.1}
+
 
 def cases_of(family):
     return json.loads((DATA / family / "cases.json").read_text())
@@ -45,6 +49,41 @@ def errors_of(family, results, precision):
             if result["token_ids"][step] != case["greedy_ids"][step]:
                 break
     return np.array(errors)
+
+
+def observations(pictures="images"):
+    """CogWAM's cases as requests, with three cameras or their composite."""
+    keys = [
+        "instruction",
+        "state",
+        "semantic_memory",
+        "cached_current_subtask",
+        "semantic_cache_valid",
+        "num_steps",
+        "seed",
+    ]
+    return [
+        {key: case[key] for key in keys}
+        | {
+            "images": [str(DATA / "cogwam" / file) for file in np.ravel(case[pictures])],
+            "return_prompt_ids": True,
+        }
+        for case in cases_of("cogwam")
+    ]
+
+
+def action_error(results, precision="f32"):
+    """The largest, once decisions and texts are found equal."""
+    upstream = load_file(DATA / "cogwam/expected.safetensors")
+    errors = []
+    for case, result in zip(cases_of("cogwam"), results, strict=True):
+        assert result["prompt_token_ids"] == case["prompt_ids"]
+        assert result["token_ids"][1:] == case["generated_ids"]
+        for key in ("semantic_decision", "semantic_memory_add", "semantic_current_subtask", "planner_text"):
+            assert result[key] == case[key]
+        name = case["name"] + (".actions" if precision == "f32" else ".actions_bf16_schedule")
+        errors.append(np.abs(result["actions"] - upstream[name]).max())
+    return max(errors)
 
 
 def awkward_molmo(folder):

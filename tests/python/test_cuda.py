@@ -4,8 +4,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import GEMMA, GREEDY, MOLMO, PICTURE, command, generate, synthesize
-from references import awkward_molmo, logprob_errors
+from harness import COGWAM, GEMMA, GREEDY, MOLMO, PICTURE, QWEN, act, command, generate, synthesize
+from references import FAMILIES, FAST_LIMITS, action_error, awkward_molmo, logprob_errors, observations
 
 CUDA = ["--device", "cuda"]
 
@@ -41,22 +41,28 @@ def assert_like_the_cpu(program, model, requests, *flags, precision="f32", **lay
             )
 
 
-@pytest.mark.parametrize("family", ["molmo", "gemma3"])
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("tp", "pp"), [(1, 1), (3, 1), (2, 2)])
 def test_references(program, family, tp, pp):
     options = {"program": program, "tp": tp, "pp": pp}
     assert logprob_errors(family, *CUDA, precision="f32", **options).max() < 2e-4
-    assert logprob_errors(family, *CUDA, precision="fast", **options).mean() < 0.05
+    assert logprob_errors(family, *CUDA, precision="fast", **options).mean() < FAST_LIMITS[family]
 
 
-@pytest.mark.parametrize("flags", [[], ["--enforce-eager"]], ids=str)
-def test_a_batch_that_shrinks_through_every_bucket(program, flags):
+@pytest.mark.parametrize(("precision", "limit"), [("f32", 1e-3), ("fast", 0.05)])
+def test_actions(program, precision, limit):
+    results = act(COGWAM, observations(), *CUDA, program=program, precision=precision, tp=2, pp=2)
+    assert action_error(results, precision) < limit
+
+
+@pytest.mark.parametrize(("model", "flags"), [(GEMMA, []), (GEMMA, ["--enforce-eager"]), (QWEN, [])])
+def test_a_batch_that_shrinks_through_every_bucket(program, model, flags):
     """Contexts also cross a page, so that a replayed graph meets a longer page table."""
     requests = [
         {"input_ids": list(range(5, 10 + 4 * i)), "max_tokens": 3 * (i + 1), "top_logprobs": 2, **GREEDY}
         for i in range(7)
     ]
-    assert_like_the_cpu(program, GEMMA, requests, "--max-num-seqs", 7, *flags, tp=2)
+    assert_like_the_cpu(program, model, requests, "--max-num-seqs", 7, *flags, tp=2)
 
 
 def test_every_way_to_sample_draws_what_a_cpu_draws(program):

@@ -3,24 +3,24 @@
 import numpy as np
 import pytest
 from harness import GEMMA, GREEDY, MOLMO, PICTURE, generate
-from references import awkward_molmo, cases_of, logprob_errors
+from references import FAMILIES, FAST_LIMITS, awkward_molmo, cases_of, logprob_errors
 
 LAYOUTS = [(1, 1), (2, 1), (3, 1), (4, 1), (2, 2), (1, 3)]
 
 
-@pytest.mark.parametrize("family", ["molmo", "gemma3"])
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("tp", "pp"), [*LAYOUTS, (9, 1)])
 def test_f32(family, tp, pp):
     assert logprob_errors(family, precision="f32", tp=tp, pp=pp).max() < 2e-4
 
 
-@pytest.mark.parametrize("family", ["molmo", "gemma3"])
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("tp", "pp"), LAYOUTS)
 def test_fast(family, tp, pp):
-    assert logprob_errors(family, precision="fast", tp=tp, pp=pp).mean() < 0.05
+    assert logprob_errors(family, precision="fast", tp=tp, pp=pp).mean() < FAST_LIMITS[family]
 
 
-@pytest.mark.parametrize("family", ["molmo", "gemma3"])
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("tokens", "sequences"), [(1, 1), (7, 2), (33, 16), (4096, 3)])
 def test_any_batch_size(family, tokens, sequences):
     flags = ["--max-num-batched-tokens", tokens, "--max-num-seqs", sequences, "--max-model-len", 270]

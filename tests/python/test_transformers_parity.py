@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from harness import GREEDY, edit_json, generate
-from originals import logprobs_of, quantize_in_place
+from originals import logprobs_of, quantize_in_place, randomize, save
 from safetensors.torch import load_file, save_file
 
 VOCABULARY = 301
@@ -24,23 +24,9 @@ USUAL = {
 
 
 def random_model(model_type, **sizes):
-    torch.manual_seed(1)
     config = transformers.AutoConfig.for_model(model_type, **(USUAL | sizes))
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
-    # transformers starts biases at 0 and norms at 1, which would hide their misuse.
-    for weight in model.parameters():
-        spread = weight.shape[-1] ** -0.5 if weight.ndim == 2 else 0.3
-        weight.data = spread * torch.randn_like(weight) + (0 if weight.ndim == 2 else weight.data)
-    return model
-
-
-def save(model, folder, dtype=torch.bfloat16):
-    """Rounds the weights, but not the rotary tables, to what is stored."""
-    for weight in model.parameters():
-        weight.data = weight.data.to(dtype)
-    model.save_pretrained(folder)
-    for weight in model.parameters():
-        weight.data = weight.data.float()
+    torch.manual_seed(1)
+    return randomize(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
 
 
 def assert_equal_logits(model, folder, layouts, *flags):

@@ -1,6 +1,7 @@
 #include "text/chat_template.h"
 
 #include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
 #include <rapidcheck/gtest.h>
 
 #include <string>
@@ -16,9 +17,18 @@ namespace {
 
 using Cases = std::vector<std::pair<std::string, std::string>>;  // a template, and part of its error
 
+struct ChatTurn {
+  std::string role;
+  std::string content;
+};
+
 std::string render_folder(const Path& folder, const std::vector<ChatTurn>& turns = {}) {
   const std::optional<ChatTemplate> chat = ChatTemplate::load(folder);
-  return chat ? chat->render(turns) : "no template";
+  OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
+  for (const auto& [role, content] : turns) {
+    variables["messages"].push_back({{"role", role}, {"content", content}});
+  }
+  return chat ? chat->render(variables) : "no template";
 }
 
 std::string render(const std::string& source, const std::vector<ChatTurn>& turns = {}) {

@@ -1,6 +1,6 @@
 // Answers JSON Lines requests about text, so that the Python tests can compare us with the originals.
 //
-//   {"tokenizer": FILE}  loads the tokenizer for the requests that follow
+//   {"tokenizer": FILE or FOLDER}  loads the tokenizer for the requests that follow
 //   {"encode": TEXT}     gives {"ids": [...], "with_special_tokens": [...]}
 //   {"decode": IDS}      gives {"text": ..., "with_special_tokens": ...}
 //   {"template": FOLDER, "variables": {...}}  gives {"text": ...}
@@ -42,7 +42,8 @@ class Probe {
       return {{"text", chat->render(request.at("variables"))}};
     }
     if (request.contains("tokenizer")) {
-      tokenizer_ = Tokenizer::load(request["tokenizer"].get<std::string>());
+      const Path path = request["tokenizer"].get<std::string>();
+      tokenizer_ = std::filesystem::is_directory(path) ? Tokenizer::load_from(path) : Tokenizer::load(path);
       return OrderedJson::object();
     }
     if (!tokenizer_) fail("no tokenizer is loaded");

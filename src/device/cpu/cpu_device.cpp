@@ -111,7 +111,8 @@ class CpuDevice final : public Device {
     });
   }
   void rotate(Tensor angles, Pairing pairing, Tensor heads) override {
-    const auto rotate_one = pairing == Pairing::halves ? rotate_head<Pairing::halves> : rotate_head<Pairing::neighbours>;
+    const auto rotate_one =
+        pairing == Pairing::halves ? rotate_head<Pairing::halves> : rotate_head<Pairing::neighbours>;
     for_each_row(heads, [&](int64_t row) {
       for (int64_t start = 0; start < heads.cols; start += angles.cols) {
         rotate_one(angles.row(row), angles.cols / 2, heads.row(row) + start);

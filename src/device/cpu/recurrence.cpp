@@ -6,13 +6,17 @@
 namespace shoal::cpu {
 namespace {
 
-Range rows_of(const StepSequence& sequence) { return Range{0, sequence.token_count}.shifted(sequence.first_row); }
+Range rows_of(const StepSequence& sequence) {
+  return Range{0, sequence.token_count}.shifted(sequence.first_row);
+}
 
 bool is_starting(const StepSequence& sequence) { return sequence.context_length == sequence.token_count; }
 
 // For some channels of one sequence. `tail` holds the inputs that came before.
 void convolve_run(const Kernels& kernels, Tensor weights, Tensor tail, Tensor input, Tensor output) {
-  const auto input_at = [&](int64_t token) { return token < 0 ? tail.row(tail.rows + token) : input.row(token); };
+  const auto input_at = [&](int64_t token) {
+    return token < 0 ? tail.row(tail.rows + token) : input.row(token);
+  };
   for (int64_t token = 0; token < input.rows; ++token) {
     float* __restrict sums = output.row(token);
     std::fill_n(sums, input.cols, 0);
@@ -35,18 +39,19 @@ void convolve(const Context& context, const Convolution& convolution, const Page
   constexpr int64_t kTaskChannels = 512;
   const int64_t parts = ceil_div(input.cols, kTaskChannels);
   const Tensor weights = Tensor::of(const_cast<float*>(convolution.weights), convolution.taps, input.cols);
-  context.for_each(batch.sequence_count * parts, convolution.taps * input.rows * input.cols, [&](int64_t task) {
-    const StepSequence& sequence = batch.sequences[task / parts];
-    const Range channels = nth_run(task % parts, kTaskChannels, input.cols);
-    const Tensor tail =
-        Tensor::of(states.row(sequence.state), convolution.taps - 1, input.cols).column_range(channels);
-    for (int64_t row = 0; row < tail.rows && is_starting(sequence); ++row) {
-      std::fill_n(tail.row(row), tail.cols, 0);
-    }
-    convolve_run(context.kernels, weights.column_range(channels), tail,
-                 input.row_range(rows_of(sequence)).column_range(channels),
-                 output.row_range(rows_of(sequence)).column_range(channels));
-  });
+  context.for_each(
+      batch.sequence_count * parts, convolution.taps * input.rows * input.cols, [&](int64_t task) {
+        const StepSequence& sequence = batch.sequences[task / parts];
+        const Range channels = nth_run(task % parts, kTaskChannels, input.cols);
+        const Tensor tail =
+            Tensor::of(states.row(sequence.state), convolution.taps - 1, input.cols).column_range(channels);
+        for (int64_t row = 0; row < tail.rows && is_starting(sequence); ++row) {
+          std::fill_n(tail.row(row), tail.cols, 0);
+        }
+        convolve_run(context.kernels, weights.column_range(channels), tail,
+                     input.row_range(rows_of(sequence)).column_range(channels),
+                     output.row_range(rows_of(sequence)).column_range(channels));
+      });
 }
 
 void delta_rule(const Context& context, const DeltaHeads& heads, const PagedBatch& batch, Tensor states,

@@ -87,7 +87,9 @@ class CudaDevice final : public Device {
   void normalize_by(const Normalization& norm, Tensor squares, Tensor values) override {
     cuda::normalize_by(queue_, norm, squares, values);
   }
-  void scale_columns(const float* factors, Tensor values) override { cuda::scale_columns(queue_, factors, values); }
+  void scale_columns(const float* factors, Tensor values) override {
+    cuda::scale_columns(queue_, factors, values);
+  }
   void activate(Activation activation, Tensor values) override { cuda::activate(queue_, activation, values); }
   void gate(Activation activation, Tensor gate, Tensor values) override {
     cuda::gate(queue_, activation, gate, values);
@@ -97,7 +99,9 @@ class CudaDevice final : public Device {
   void rotary_angles(const RotaryTable& table, const RotaryPosition* positions, Tensor angles) override {
     cuda::rotary_angles(queue_, table, positions, angles);
   }
-  void rotate(Tensor angles, Pairing pairing, Tensor heads) override { cuda::rotate(queue_, angles, pairing, heads); }
+  void rotate(Tensor angles, Pairing pairing, Tensor heads) override {
+    cuda::rotate(queue_, angles, pairing, heads);
+  }
   void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                         const int32_t* slots, const KvCache& cache) override {
     cuda::rotate_and_cache(queue_, heads, angles, projected, slots, cache);

@@ -12,13 +12,15 @@ namespace {
 
 constexpr double kRotaryTheta = 10000;
 
-ExpertSpec describe_expert(const TableScope& layer, const std::string& name, const JsonObject& config, const HeadsSpec& heads) {
+ExpertSpec describe_expert(const TableScope& layer, const std::string& name, const JsonObject& config,
+                           const HeadsSpec& heads) {
   const int64_t hidden = heads.queries().size;
   const TableScope attention = layer.inside("self_attn." + name + "_expert_");
-  return {attention.split_outputs("query_key_value", {heads.queries(), heads.keys(), heads.keys()}, hidden),
-          attention.split_inputs("dense", hidden, heads.queries()),
-          standard_mlp(layer.inside("mlp." + name + "_mlp."), hidden, config.count("intermediate_size", 11008),
-                       read_activation(config, "hidden_act", "silu"), Bias::without)};
+  return {
+      attention.split_outputs("query_key_value", {heads.queries(), heads.keys(), heads.keys()}, hidden),
+      attention.split_inputs("dense", hidden, heads.queries()),
+      standard_mlp(layer.inside("mlp." + name + "_mlp."), hidden, config.count("intermediate_size", 11008),
+                   read_activation(config, "hidden_act", "silu"), Bias::without)};
 }
 
 DecoderSpec describe_text(const ModelSource& source, const TableScope& root) {
@@ -28,13 +30,16 @@ DecoderSpec describe_text(const ModelSource& source, const TableScope& root) {
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
 
   DecoderSpec decoder;
-  add_embedding_and_head(root, "model.", config.count("vocab_size", 32000), hidden, config.get("tie_word_embeddings", false), decoder);
+  add_embedding_and_head(root, "model.", config.count("vocab_size", 32000), hidden,
+                         config.get("tie_word_embeddings", false), decoder);
   for (int64_t index = 0; index < read_layer_count(config, 32); ++index) {
     const TableScope layer = root.inside(fmt::format("model.layers.{}.", index)).at(Site::in_layer(index));
     // The stored frequencies are rounded to 16 bits, and the model's own code uses them.
     const std::string frequencies = "self_attn.rotary_emb.inv_freq";
     RotarySpec& rotary = decoder.rotaries.emplace_back(plain_rotary(heads.size, kRotaryTheta));
-    if (source.stores(layer.full_name(frequencies)).value_or(true)) rotary.stored = layer.floats(frequencies, {heads.size / 2});
+    if (source.stores(layer.full_name(frequencies)).value_or(true)) {
+      rotary.stored = layer.floats(frequencies, {heads.size / 2});
+    }
 
     const ExpertSpec language = describe_expert(layer, "language", config, heads);
     decoder.layers.push_back({.attention_norm = layer.rms_norm("input_layernorm", hidden, epsilon),
@@ -53,9 +58,13 @@ DecoderSpec describe_text(const ModelSource& source, const TableScope& root) {
 class CogVlm final : public Model {
  public:
   CogVlm(ModelDescription description, DecoderSpec decoder, VisionSpec vision, PromptConfig prompt)
-      : Model(std::move(description), std::move(decoder)), vision_(std::move(vision)), prompt_(std::move(prompt)) {}
+      : Model(std::move(description), std::move(decoder)),
+        vision_(std::move(vision)),
+        prompt_(std::move(prompt)) {}
 
-  std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader) const override { return load_vision(vision_, loader); }
+  std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader) const override {
+    return load_vision(vision_, loader);
+  }
   TokenizerOptions tokenizer_options() const override {
     return {.prefers_sentencepiece = true, .usual_source = "lmsys/vicuna-7b-v1.5"};
   }
@@ -63,7 +72,8 @@ class CogVlm final : public Model {
     return make_prompt_format(prompt_, vision_, text);
   }
   StandInText stand_in_text() const override {
-    return {.size = description().vocabulary_size, .placed = {{kSlotId, "<unk>"}, {prompt_.bos, "<s>"}, {prompt_.eos, "</s>"}}};
+    return {.size = description().vocabulary_size,
+            .placed = {{kSlotId, "<unk>"}, {prompt_.bos, "<s>"}, {prompt_.eos, "</s>"}}};
   }
 
  private:
@@ -81,9 +91,11 @@ std::unique_ptr<Model> describe_cogvlm(const ModelSource& source) {
   }
   TensorTable table;
   DecoderSpec decoder = cogvlm::describe_text(source, {table, ""});
-  ModelDescription description = describe_decoder("cogvlm", std::move(table), decoder, read_max_positions(config, 2048));
+  ModelDescription description =
+      describe_decoder("cogvlm", std::move(table), decoder, read_max_positions(config, 2048));
   cogvlm::VisionSpec vision = cogvlm::describe_vision(config, description);
-  return std::make_unique<cogvlm::CogVlm>(std::move(description), std::move(decoder), std::move(vision), cogvlm::PromptConfig::read(config));
+  return std::make_unique<cogvlm::CogVlm>(std::move(description), std::move(decoder), std::move(vision),
+                                          cogvlm::PromptConfig::read(config));
 }
 
 }  // namespace shoal

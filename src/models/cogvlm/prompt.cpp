@@ -11,10 +11,13 @@ namespace {
 
 std::string apply_template(const std::string& version, const std::vector<Exchange>& exchanges) {
   if (version == "base") return exchanges.back().question.value_or("");
-  if (version != "chat" && version != "vqa") fail("template_version must be chat, vqa or base, not '{}'", version);
+  if (version != "chat" && version != "vqa") {
+    fail("template_version must be chat, vqa or base, not '{}'", version);
+  }
   std::string text;
   for (const auto& [question, answer] : exchanges) {
-    text += fmt::format("{}Question: {} {}", text.empty() ? "" : "\n", question.value_or(""), version == "chat" ? "Answer:" : "Short answer:");
+    text += fmt::format("{}Question: {} {}", text.empty() ? "" : "\n", question.value_or(""),
+                        version == "chat" ? "Answer:" : "Short answer:");
     if (answer) text += " " + *answer;
   }
   return text;
@@ -23,17 +26,24 @@ std::string apply_template(const std::string& version, const std::vector<Exchang
 class CogVlmFormat final : public PromptFormat {
  public:
   CogVlmFormat(const PromptConfig& config, const VisionSpec& vision, TextFiles text)
-      : config_(config), slots_(vision.feature_count()), text_(std::move(text)), images_([&vision](const Image& image) {
-          return cut_patches(resize_bicubic(image, vision.image_size, vision.image_size, Resizer::pillow), vision.patches);
+      : config_(config),
+        slots_(vision.feature_count()),
+        text_(std::move(text)),
+        images_([&vision](const Image& image) {
+          return cut_patches(resize_bicubic(image, vision.image_size, vision.image_size, Resizer::pillow),
+                             vision.patches);
         }) {}
 
   Prompt make_prompt(const Request& request) const override {
-    if (request.images.size() > 1) fail("CogVLM takes one picture, but the request has {}", request.images.size());
+    if (request.images.size() > 1) {
+      fail("CogVLM takes one picture, but the request has {}", request.images.size());
+    }
     Prompt prompt = {request.input_ids};
     std::vector<int32_t>& ids = prompt.token_ids;
     if (ids.empty()) {
       const std::string version = request.options.template_version.value_or(config_.template_version);
-      ids = text_.tokenizer().encode(apply_template(request.options.raw ? "base" : version, exchanges_of(request)));
+      ids = text_.tokenizer().encode(
+          apply_template(request.options.raw ? "base" : version, exchanges_of(request)));
       ids.insert(ids.begin(), request.images.size() * slots_, kSlotId);
       ids.insert(ids.begin(), config_.bos);
     }
@@ -47,7 +57,8 @@ class CogVlmFormat final : public PromptFormat {
   // All patches share a position. The end's token is left to the language expert.
   void add_image(PromptImage image, Prompt& prompt) const {
     const std::vector<int32_t>& ids = prompt.token_ids;
-    if (std::ssize(ids) <= slots_ || std::count(ids.begin() + 1, ids.begin() + 1 + slots_, kSlotId) != slots_) {
+    if (std::ssize(ids) <= slots_ ||
+        std::count(ids.begin() + 1, ids.begin() + 1 + slots_, kSlotId) != slots_) {
       fail("for the picture, input_ids must hold the id {} {} times after its first token", kSlotId, slots_);
     }
     for (int32_t feature = 0; feature < slots_; ++feature) {
@@ -72,10 +83,12 @@ class CogVlmFormat final : public PromptFormat {
 PromptConfig PromptConfig::read(const JsonObject& config) {
   const auto version = config.get<std::string>("template_version", "chat");
   blaming(config.origin(), [&] { apply_template(version, {Exchange()}); });
-  return {version, static_cast<int32_t>(config.count("bos_token_id", 1)), static_cast<int32_t>(config.count("eos_token_id", 2))};
+  return {version, static_cast<int32_t>(config.count("bos_token_id", 1)),
+          static_cast<int32_t>(config.count("eos_token_id", 2))};
 }
 
-std::unique_ptr<PromptFormat> make_prompt_format(const PromptConfig& config, const VisionSpec& vision, const TextFiles& text) {
+std::unique_ptr<PromptFormat> make_prompt_format(const PromptConfig& config, const VisionSpec& vision,
+                                                 const TextFiles& text) {
   return std::make_unique<CogVlmFormat>(config, vision, text);
 }
 

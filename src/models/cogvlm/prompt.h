@@ -20,6 +20,7 @@ struct PromptConfig {
 };
 
 // Its arguments must outlive the result.
-std::unique_ptr<PromptFormat> make_prompt_format(const PromptConfig& config, const VisionSpec& vision, const TextFiles& text);
+std::unique_ptr<PromptFormat> make_prompt_format(const PromptConfig& config, const VisionSpec& vision,
+                                                 const TextFiles& text);
 
 }  // namespace shoal::cogvlm

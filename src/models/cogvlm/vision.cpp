@@ -15,27 +15,33 @@ VisionBlockSpec describe_block(const TableScope& layer, const JsonObject& vision
   const double epsilon = vision.positive("layer_norm_eps");
   return {.attention_norm = layer.layer_norm("input_layernorm", width, epsilon),
           .heads = heads,
-          .query_key_value = layer.split_outputs("attention.query_key_value", {heads.queries(), heads.keys(), heads.keys()}, width, Bias::with),
+          .query_key_value = layer.split_outputs(
+              "attention.query_key_value", {heads.queries(), heads.keys(), heads.keys()}, width, Bias::with),
           .output = layer.split_inputs("attention.dense", width, heads.queries(), Bias::with),
           .mlp_norm = layer.layer_norm("post_attention_layernorm", width, epsilon),
-          .mlp = layer.plain_mlp("mlp.fc1", "mlp.fc2", width, Partition::blocks(vision.count("intermediate_size")), width,
+          .mlp = layer.plain_mlp("mlp.fc1", "mlp.fc2", width,
+                                 Partition::blocks(vision.count("intermediate_size")), width,
                                  read_activation(vision, "hidden_act", "gelu")),
           .norms_outputs = true};
 }
 
-void describe_projector(const TableScope& scope, int64_t width, int64_t hidden, const Partition& inner, VisionSpec& spec) {
+void describe_projector(const TableScope& scope, int64_t width, int64_t hidden, const Partition& inner,
+                        VisionSpec& spec) {
   spec.widening = scope.whole_linear("linear_proj", hidden, width, Bias::without);
   spec.widened_norm = scope.layer_norm("norm1", hidden, kProjectorEpsilon);
   spec.projector = {.width = inner,
-                    .up = fuse({scope.split_outputs("dense_h_to_4h", {inner}, hidden), scope.split_outputs("gate_proj", {inner}, hidden)}),
+                    .up = fuse({scope.split_outputs("dense_h_to_4h", {inner}, hidden),
+                                scope.split_outputs("gate_proj", {inner}, hidden)}),
                     .down = scope.split_inputs("dense_4h_to_h", hidden, inner)};
 }
 
 void add_workspace(const VisionSpec& spec, int64_t width, ModelDescription& model) {
-  const Scratch alive = {spec.patch_count() + 1, {Partition::whole(width), Partition::whole(spec.patches.values())}};
+  const Scratch alive = {spec.patch_count() + 1,
+                         {Partition::whole(width), Partition::whole(spec.patches.values())}};
   model.image_scratch = VisionBlock::scratch(spec.blocks.front(), width, alive);
   Scratch& projecting = model.image_scratch.emplace_back(alive);
-  projecting.widths.insert(projecting.widths.end(), {Partition::whole(model.hidden_size), spec.projector.width.times(2)});
+  projecting.widths.insert(projecting.widths.end(),
+                           {Partition::whole(model.hidden_size), spec.projector.width.times(2)});
   model.image_scratch.push_back(PlainImageEncoder::scratch(model.hidden_size));
   model.held_image_values = spec.feature_count() * model.hidden_size;
 }
@@ -58,7 +64,9 @@ class VisionEncoder final : public PlainImageEncoder {
 
   void encode(Runtime& runtime, const ImageInput& image) override {
     Device& device = runtime.device;
-    const auto set_row = [&](const Memory& row, const Tensor& target) { device.copy(row.data(), row.size(), target.data); };
+    const auto set_row = [&](const Memory& row, const Tensor& target) {
+      device.copy(row.data(), row.size(), target.data);
+    };
     Workspace::Frame frame(runtime.workspace);
     const Tensor hidden = frame.floats(1 + image.grid.count(), patch_embedding_.outputs());
     const Range patches = {1, hidden.rows};
@@ -95,20 +103,25 @@ VisionSpec describe_vision(const JsonObject& config, ModelDescription& model) {
   const auto vision = config.required<JsonObject>("vision_config");
   const int64_t width = vision.count("hidden_size");
   // The colours' constants are in the model's code, and in no file.
-  VisionSpec spec = {.image_size = vision.count("image_size", std::nullopt, /*max=*/4096),
-                     .patches = {.size = read_patch_size(vision), .mean = kClipMean, .deviation = kClipDeviation}};
+  VisionSpec spec = {
+      .image_size = vision.count("image_size", std::nullopt, /*max=*/4096),
+      .patches = {.size = read_patch_size(vision), .mean = kClipMean, .deviation = kClipDeviation}};
   if (spec.patch_count() == 0 || vision.count("num_positions") != spec.patch_count() + 1) {
-    vision.reject("num_positions", fmt::format("must be one more than the picture's {} patches", spec.patch_count()));
+    vision.reject("num_positions",
+                  fmt::format("must be one more than the picture's {} patches", spec.patch_count()));
   }
 
   const TableScope scope(model.tensors, "model.vision.");
-  spec.patch_embedding = scope.patch_embedding("patch_embedding.proj", {width, kChannels, spec.patches.size, spec.patches.size});
+  spec.patch_embedding =
+      scope.patch_embedding("patch_embedding.proj", {width, kChannels, spec.patches.size, spec.patches.size});
   spec.class_embedding = scope.floats("patch_embedding.cls_embedding", {1, width});
-  spec.position_embedding = scope.floats("patch_embedding.position_embedding.weight", {spec.patch_count() + 1, width});
+  spec.position_embedding =
+      scope.floats("patch_embedding.position_embedding.weight", {spec.patch_count() + 1, width});
   for (int64_t index = 0; index < read_layer_count(vision); ++index) {
     spec.blocks.push_back(describe_block(scope.inside(fmt::format("transformer.layers.{}.", index)), vision));
   }
-  describe_projector(scope.inside("linear_proj."), width, model.hidden_size, Partition::blocks(config.count("intermediate_size", 11008)), spec);
+  describe_projector(scope.inside("linear_proj."), width, model.hidden_size,
+                     Partition::blocks(config.count("intermediate_size", 11008)), spec);
   spec.image_start = scope.floats("boi", {1, 1, model.hidden_size});
   spec.image_end = scope.floats("eoi", {1, 1, model.hidden_size});
   add_workspace(spec, width, model);

@@ -29,14 +29,17 @@ std::vector<float> embed_time(double time, int64_t width) {
 class Stream {
  public:
   // Its rows are a grid, or a column of steps in time.
-  Stream(const StreamSpec& spec, Range blocks, const PatchGrid& rows, const RotarySpec& rotary, int64_t time_width, Loader& loader)
+  Stream(const StreamSpec& spec, Range blocks, const PatchGrid& rows, const RotarySpec& rotary,
+         int64_t time_width, Loader& loader)
       : width_(spec.blocks.front().width),
         time_width_(time_width),
         context_(spec.context, loader),
         time_embedding_(spec.time_embedding, loader),
         time_projection_(spec.time_projection, loader),
         rotary_(rotary, loader) {
-    for (int64_t block = blocks.begin; block < blocks.end; ++block) blocks_.emplace_back(spec.blocks[block], loader);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      blocks_.emplace_back(spec.blocks[block], loader);
+    }
     for (int32_t index = 0; index < rows.count(); ++index) {
       const auto [row, column] = rows.place_of(index);
       positions_.push_back({index, static_cast<int32_t>(row), static_cast<int32_t>(column)});
@@ -53,8 +56,8 @@ class Stream {
   }
 
   // Each block sees the first `visible_rows` of its `keys_values`.
-  void run(Runtime& runtime, double time, const std::vector<HeldActivations>& keys_values, int64_t visible_rows,
-           bool wants_only_keys, Tensor hidden) const {
+  void run(Runtime& runtime, double time, const std::vector<HeldActivations>& keys_values,
+           int64_t visible_rows, bool wants_only_keys, Tensor hidden) const {
     Workspace::Frame frame(runtime.workspace);
     const Tensor embedded = frame.floats(1, width_);
     time_embedding_.apply(runtime, frame.floats(embed_time(time, time_width_), time_width_), embedded);
@@ -63,10 +66,11 @@ class Stream {
     time_projection_.apply(runtime, embedded, modulation);
     const Tensor angles = rotary_.angles(runtime, frame, positions_);
     for (size_t block = 0; block < blocks_.size(); ++block) {
-      blocks_[block].apply(runtime,
-                           {modulation.in_rows_of(width_), angles, keys_values[block].tensor.row_range({0, visible_rows}),
-                            wants_only_keys && block + 1 == blocks_.size()},
-                           hidden);
+      blocks_[block].apply(
+          runtime,
+          {modulation.in_rows_of(width_), angles, keys_values[block].tensor.row_range({0, visible_rows}),
+           wants_only_keys && block + 1 == blocks_.size()},
+          hidden);
     }
   }
 
@@ -82,7 +86,9 @@ class Stream {
 };
 
 Range blocks_in(const StreamsSpec& spec, const Stage& stage) {
-  const auto first_from = [&](int64_t layer) { return std::ranges::lower_bound(spec.layer_of_block, layer) - spec.layer_of_block.begin(); };
+  const auto first_from = [&](int64_t layer) {
+    return std::ranges::lower_bound(spec.layer_of_block, layer) - spec.layer_of_block.begin();
+  };
   return {first_from(stage.layers.begin), first_from(stage.layers.end)};
 }
 
@@ -92,19 +98,25 @@ class Streams final : public ActionHead {
       : config_(config),
         blocks_(blocks_in(spec, stage)),
         state_input_(spec.state_input, loader),
-        world_(spec.world, blocks_, config.flow.world_grid, grid_rotary(config.flow.heads.size, kTheta), config.flow.time_frequencies, loader),
-        action_(spec.action, blocks_, {config.horizon, 1}, plain_rotary(config.flow.heads.size, kTheta), config.flow.time_frequencies, loader) {
+        world_(spec.world, blocks_, config.flow.world_grid, grid_rotary(config.flow.heads.size, kTheta),
+               config.flow.time_frequencies, loader),
+        action_(spec.action, blocks_, {config.horizon, 1}, plain_rotary(config.flow.heads.size, kTheta),
+                config.flow.time_frequencies, loader) {
     if (stage.is_first) {
-      inputs_ = std::make_unique<Inputs>(Inputs{Dino(spec.dino, loader), spec.dino.width, Linear(spec.world_input, loader),
-                                                loader.floats(spec.frame_embedding), Linear(spec.action_input, loader)});
+      inputs_ = std::make_unique<Inputs>(
+          Inputs{Dino(spec.dino, loader), spec.dino.width, Linear(spec.world_input, loader),
+                 loader.floats(spec.frame_embedding), Linear(spec.action_input, loader)});
     }
     if (stage.is_last) action_output_ = std::make_unique<Linear>(spec.action_output, loader);
     const int64_t width = 2 * loader.shard().share_of(config.flow.heads.keys()).size();
-    while (std::ssize(keys_values_) < blocks_.size()) keys_values_.emplace_back(loader, world_rows() + config.horizon, width);
+    while (std::ssize(keys_values_) < blocks_.size()) {
+      keys_values_.emplace_back(loader, world_rows() + config.horizon, width);
+    }
   }
 
   std::vector<float> act(Runtime& runtime, Communicator& pipeline, const ActionInput& input) const override {
-    const auto world_plan = std::span(input.plan).first(config_.planner.world_queries * state_input_.outputs());
+    const auto world_plan =
+        std::span(input.plan).first(config_.planner.world_queries * state_input_.outputs());
     read_context(runtime, world_, world_plan, input.state);
     read_context(runtime, action_, std::span(input.plan).subspan(world_plan.size()), input.state);
     observe(runtime, pipeline, input.patches);
@@ -137,12 +149,14 @@ class Streams final : public ActionHead {
 
   int64_t world_rows() const { return config_.flow.world_grid.count(); }
 
-  void read_context(Runtime& runtime, const Stream& stream, std::span<const float> plan, const std::vector<float>& state) const {
+  void read_context(Runtime& runtime, const Stream& stream, std::span<const float> plan,
+                    const std::vector<float>& state) const {
     Workspace::Frame frame(runtime.workspace);
     const int64_t width = state_input_.outputs();
     const Tensor rows = frame.floats((std::ssize(plan) / width) + 1, width);
     runtime.device.upload(std::as_bytes(plan), rows.data);
-    state_input_.apply(runtime, frame.floats(state, config_.state_size), rows.row_range({rows.rows - 1, rows.rows}));
+    state_input_.apply(runtime, frame.floats(state, config_.state_size),
+                       rows.row_range({rows.rows - 1, rows.rows}));
     stream.read_context(runtime, rows);
   }
 
@@ -158,11 +172,13 @@ class Streams final : public ActionHead {
     } else {
       pipeline.receive(hidden.data, bytes_of(hidden), pipeline.rank() - 1);
     }
-    world_.run(runtime, /*time=*/0, keys_values_, world_rows(), blocks_.end == config_.flow.block_count, hidden);
+    world_.run(runtime, /*time=*/0, keys_values_, world_rows(), blocks_.end == config_.flow.block_count,
+               hidden);
     if (action_output_ == nullptr) pipeline.send(hidden.data, bytes_of(hidden), pipeline.rank() + 1);
   }
 
-  void advance(Runtime& runtime, Communicator& pipeline, const ActionInput::FlowStep& step, Tensor actions) const {
+  void advance(Runtime& runtime, Communicator& pipeline, const ActionInput::FlowStep& step,
+               Tensor actions) const {
     Workspace::Frame frame(runtime.workspace);
     const Tensor hidden = action_.make_hidden(frame);
     if (inputs_ != nullptr) {
@@ -170,7 +186,8 @@ class Streams final : public ActionHead {
     } else {
       pipeline.receive(hidden.data, bytes_of(hidden), pipeline.rank() - 1);
     }
-    action_.run(runtime, step.time, keys_values_, world_rows() + hidden.rows, /*wants_only_keys=*/false, hidden);
+    action_.run(runtime, step.time, keys_values_, world_rows() + hidden.rows, /*wants_only_keys=*/false,
+                hidden);
     if (action_output_ == nullptr) {
       pipeline.send(hidden.data, bytes_of(hidden), pipeline.rank() + 1);
       return;
@@ -192,7 +209,8 @@ class Streams final : public ActionHead {
 
 }  // namespace
 
-std::unique_ptr<ActionHead> load_streams(const Config& config, const StreamsSpec& spec, const Stage& stage, Loader& loader) {
+std::unique_ptr<ActionHead> load_streams(const Config& config, const StreamsSpec& spec, const Stage& stage,
+                                         Loader& loader) {
   return std::make_unique<Streams>(config, spec, stage, loader);
 }
 

@@ -8,6 +8,7 @@
 namespace shoal::cogwam {
 
 // `config` and `spec` must outlive the result.
-std::unique_ptr<ActionHead> load_streams(const Config& config, const StreamsSpec& spec, const Stage& stage, Loader& loader);
+std::unique_ptr<ActionHead> load_streams(const Config& config, const StreamsSpec& spec, const Stage& stage,
+                                         Loader& loader);
 
 }  // namespace shoal::cogwam

@@ -11,12 +11,15 @@ namespace shoal {
 // tokens whose ids follow the planner's vocabulary.
 class CogWam final : public GridModel {
  public:
-  CogWam(ModelDescription description, DecoderSpec decoder, Vision vision, cogwam::Config config, cogwam::StreamsSpec streams);
+  CogWam(ModelDescription description, DecoderSpec decoder, Vision vision, cogwam::Config config,
+         cogwam::StreamsSpec streams);
 
   const cogwam::Config& config() const { return config_; }
   const PatchFormat& dino_patches() const { return streams_.dino.patches; }
 
-  std::map<std::string, Path> companions() const override { return {{"base_vlm", config_.base_vlm}, {"dino", config_.dino}}; }
+  std::map<std::string, Path> companions() const override {
+    return {{"base_vlm", config_.base_vlm}, {"dino", config_.dino}};
+  }
   void prepare(Checkpoint& checkpoint) const override { checkpoint.attach("dino", config_.dino); }
   std::unique_ptr<ActionHead> load_action_head(Loader& loader, const Stage& stage) const override;
   std::string text_companion() const override { return "base_vlm"; }

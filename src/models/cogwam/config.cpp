@@ -1,8 +1,9 @@
 #include "models/cogwam/config.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cstdlib>
-#include <nlohmann/json.hpp>
 
 #include "checkpoint/hub.h"
 #include "core/error.h"
@@ -16,7 +17,8 @@ constexpr int64_t kMaxRows = 4096;
 void refuse_unreleased_variants(const JsonObject& framework) {
   const auto require = [](const JsonObject& object, const char* key, const Json& released) {
     if (!object.has(key) || object.json().at(key) == released) return;
-    object.reject(key, fmt::format("selects a variant of CogWAM that is not supported; it must be {}", released.dump()));
+    object.reject(key, fmt::format("selects a variant of CogWAM that is not supported; it must be {}",
+                                   released.dump()));
   };
   const JsonObject flow = framework.object("world_action_mot");
   require(flow, "interaction_mode", "base");
@@ -48,7 +50,8 @@ struct Companion {
   std::string needed_files;
 };
 
-Path locate(const Companion& companion, const std::optional<std::string>& given, const std::string& setting, const Path& folder) {
+Path locate(const Companion& companion, const std::optional<std::string>& given, const std::string& setting,
+            const Path& folder) {
   if (given) return blaming(companion.flag, [&] { return resolve_model_folder(*given); });
   for (const std::string& name : {(folder / companion.subfolder).string(), resolved(setting),
                                   (folder / ".." / companion.subfolder).string(), companion.hub_name}) {
@@ -58,13 +61,14 @@ Path locate(const Companion& companion, const std::optional<std::string>& given,
       continue;
     }
   }
-  fail("{}: CogWAM also needs {} of {}; fetch that with `hf download {}`, or name its folder with {}", folder.string(),
-       companion.needed_files, companion.hub_name, companion.hub_name, companion.flag);
+  fail("{}: CogWAM also needs {} of {}; fetch that with `hf download {}`, or name its folder with {}",
+       folder.string(), companion.needed_files, companion.hub_name, companion.hub_name, companion.flag);
 }
 
 PlannerConfig read_planner(const JsonObject& planner) {
   const JsonObject text = planner.object("text_supervision");
-  const PromptTemplate prompt(text.required<std::string>("prompt_template"), text.origin() + ": prompt_template");
+  const PromptTemplate prompt(text.required<std::string>("prompt_template"),
+                              text.origin() + ": prompt_template");
   prompt.fill([&](const std::string& name) {
     if (name != "instruction" && name != "semantic_memory" && name != "cached_current_subtask") {
       text.reject("prompt_template", fmt::format("names {{{}}}, which a request does not have", name));
@@ -91,7 +95,8 @@ FlowConfig read_flow(const JsonObject& flow) {
           .action = {flow.count("action_hidden_size"), flow.count("action_ffn_dim")},
           .epsilon = flow.positive("norm_eps", 1e-6),
           .time_frequencies = frequencies,
-          .world_grid = {flow.count("world_grid_height", std::nullopt, kMaxRows), flow.count("world_grid_width", std::nullopt, kMaxRows)},
+          .world_grid = {flow.count("world_grid_height", std::nullopt, kMaxRows),
+                         flow.count("world_grid_width", std::nullopt, kMaxRows)},
           .shift = flow.positive("action_infer_shift", 5),
           .time_scale = flow.positive("action_num_train_timesteps", 1000),
           .usual_steps = flow.count("num_inference_timesteps", 20, kMaxFlowSteps)};
@@ -112,10 +117,12 @@ Config Config::read(const ModelSource& source) {
     data.reject("obs_image_size", "must be the width and height of framework.dino.image_size");
   }
   const JsonObject actions = framework.object("action_model");
-  return {.base_vlm = locate({"base_vlm", "--base-vlm", "Alibaba-DAMO-Academy/RynnBrain1.1-2B", "the configuration and tokenizer"},
-                             source.options.base_vlm, framework.object("qwenvl").get<std::string>("base_vlm", ""), source.folder),
-          .dino = locate({"dino", "--dino", "facebook/dinov3-vitb16-pretrain-lvd1689m", "the weights"}, source.options.dino,
-                         dino.get<std::string>("hf_model_id", ""), source.folder),
+  return {.base_vlm = locate({"base_vlm", "--base-vlm", "Alibaba-DAMO-Academy/RynnBrain1.1-2B",
+                              "the configuration and tokenizer"},
+                             source.options.base_vlm,
+                             framework.object("qwenvl").get<std::string>("base_vlm", ""), source.folder),
+          .dino = locate({"dino", "--dino", "facebook/dinov3-vitb16-pretrain-lvd1689m", "the weights"},
+                         source.options.dino, dino.get<std::string>("hf_model_id", ""), source.folder),
           .planner = read_planner(framework.object("planner")),
           .flow = read_flow(framework.object("world_action_mot")),
           .image_width = size[1],

@@ -14,8 +14,8 @@ struct StreamSpec {
   std::vector<FlowBlockSpec> blocks;
 };
 
-// The two-stream transformer. The world stream reads the picture once, and the action stream attends to its keys
-// and values at every step of the flow.
+// The two-stream transformer. The world stream reads the picture once, and the action stream attends to its
+// keys and values at every step of the flow.
 struct StreamsSpec {
   DinoSpec dino;
   LinearSpec state_input;

@@ -19,7 +19,8 @@ constexpr float kNormOffset = 1;  // every norm's weight is stored less one
 std::vector<bool> read_local_layers(const JsonObject& config, int64_t layer_count) {
   std::vector<bool> is_local(layer_count);
   const int64_t period = config.count("sliding_window_pattern", 6);
-  const std::optional<std::vector<bool>> listed = read_layers_of_type(config, "sliding_attention", layer_count);
+  const std::optional<std::vector<bool>> listed =
+      read_layers_of_type(config, "sliding_attention", layer_count);
   for (int64_t layer = 0; layer < layer_count; ++layer) {
     is_local[layer] = listed ? (*listed)[layer] : (layer + 1) % period != 0;
   }
@@ -68,12 +69,13 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
     const auto norm = [&](const char* module, int64_t width) {
       return scope.rms_norm(module, width, epsilon, kNormOffset);
     };
-    DecoderLayerSpec layer = {.attention_norm = norm("input_layernorm", hidden),
-                              .attention = standard_attention(scope, heads, hidden, bias, bias),
-                              .attention_output_norm = norm("post_attention_layernorm", hidden),
-                              .mlp_norm = norm("pre_feedforward_layernorm", hidden),
-                              .mlp = standard_mlp(scope.inside("mlp."), hidden, mlp_width, activation, Bias::without),
-                              .mlp_output_norm = norm("post_feedforward_layernorm", hidden)};
+    DecoderLayerSpec layer = {
+        .attention_norm = norm("input_layernorm", hidden),
+        .attention = standard_attention(scope, heads, hidden, bias, bias),
+        .attention_output_norm = norm("post_attention_layernorm", hidden),
+        .mlp_norm = norm("pre_feedforward_layernorm", hidden),
+        .mlp = standard_mlp(scope.inside("mlp."), hidden, mlp_width, activation, Bias::without),
+        .mlp_output_norm = norm("post_feedforward_layernorm", hidden)};
     auto& attention = std::get<AttentionSpec>(layer.attention);
     attention.query_norm = norm("self_attn.q_norm", heads.size);
     attention.key_norm = norm("self_attn.k_norm", heads.size);

@@ -53,7 +53,8 @@ std::vector<int64_t> read_windows(const std::string& type, const JsonObject& con
   std::vector<int64_t> windows(layer_count);
   const bool is_used = type == "mistral" || (type != "llama" && config.get("use_sliding_window", false));
   if (!is_used || config.is_null("sliding_window")) return windows;
-  const auto listed = type == "mistral" ? std::nullopt : read_layers_of_type(config, "sliding_attention", layer_count);
+  const auto listed =
+      type == "mistral" ? std::nullopt : read_layers_of_type(config, "sliding_attention", layer_count);
   const int64_t first_sliding = type == "mistral" ? 0 : config.get<int64_t>("max_window_layers", 28);
   for (int64_t layer = 0; layer < layer_count; ++layer) {
     if (listed ? (*listed)[layer] : layer >= first_sliding) {
@@ -89,8 +90,8 @@ std::unique_ptr<Model> describe_llama(const ModelSource& source) {
 
   TensorTable table;
   DecoderSpec decoder = {.rotaries = {read_rotary(config, heads.size, max_positions)}};
-  add_embedding_and_head({table, ""}, "model.", config.count("vocab_size"), hidden, config.get("tie_word_embeddings", false),
-                         decoder);
+  add_embedding_and_head({table, ""}, "model.", config.count("vocab_size"), hidden,
+                         config.get("tie_word_embeddings", false), decoder);
   for (const int64_t window : read_windows(type, config, read_layer_count(config))) {
     const int64_t index = std::ssize(decoder.layers);
     const TableScope scope(table, fmt::format("model.layers.{}.", index), Site::in_layer(index));

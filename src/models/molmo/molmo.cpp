@@ -20,10 +20,10 @@ DecoderLayerSpec describe_layer(const TableScope& scope, const Config& config) {
   const Partition inner = Partition::blocks(config.mlp_width);
   return {.attention_norm = scope.rms_norm("attn_norm", hidden, config.epsilon),
           .attention = AttentionSpec{.heads = heads,
-                        .query_key_value =
-                            scope.split_outputs("att_proj", {heads.queries(), heads.keys(), heads.keys()},
-                                                hidden, config.query_key_value_bias),
-                        .output = scope.split_inputs("attn_out", hidden, heads.queries())},
+                                     .query_key_value = scope.split_outputs(
+                                         "att_proj", {heads.queries(), heads.keys(), heads.keys()}, hidden,
+                                         config.query_key_value_bias),
+                                     .output = scope.split_inputs("attn_out", hidden, heads.queries())},
           .mlp_norm = scope.rms_norm("ff_norm", hidden, config.epsilon),
           .mlp = {.width = inner,
                   .up = scope.split_outputs("ff_proj", {inner, inner}, hidden),

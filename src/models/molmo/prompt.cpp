@@ -48,8 +48,6 @@ class MolmoFormat final : public PromptFormat {
     return {text_.id_of(kEndOfText)};
   }
 
-  std::string_view image_limit_flag() const override { return "--max-crops"; }
-
   std::vector<Point> find_points(std::string_view reply, const PromptImage& image) const override {
     return parse_points(reply, image.width, image.height);
   }

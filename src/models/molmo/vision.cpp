@@ -25,7 +25,8 @@ VisionBlockSpec describe_block(const TableScope& scope, const TowerConfig& tower
                     scope.split_outputs("attention.wv", {heads.keys()}, tower.width, Bias::with)}),
           .output = scope.split_inputs("attention.wo", tower.width, heads.queries(), Bias::with),
           .mlp_norm = scope.layer_norm("ffn_norm", tower.width, tower.epsilon),
-          .mlp = scope.plain_mlp("feed_forward.w1", "feed_forward.w2", tower.width, inner, tower.width, Activation::quick_gelu)};
+          .mlp = scope.plain_mlp("feed_forward.w1", "feed_forward.w2", tower.width, inner, tower.width,
+                                 Activation::quick_gelu)};
 }
 
 void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescription& model) {
@@ -35,8 +36,9 @@ void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescrip
   const Partition tapped = Partition::whole(tapped_width(tower));
   const int64_t rows = config.crops.patch_count() + 1;
 
-  model.image_scratch = VisionBlock::scratch(spec.blocks.front(), tower.width,
-      {rows, {tapped, width, Partition::whole(config.crops.patch_values()), index}});
+  model.image_scratch =
+      VisionBlock::scratch(spec.blocks.front(), tower.width,
+                           {rows, {tapped, width, Partition::whole(config.crops.patch_values()), index}});
   const Scratch pooling = {rows,
                            {tapped, tapped, tower.heads.queries(), tower.heads.keys(), tower.heads.keys(),
                             index, index, index, index, index}};
@@ -44,6 +46,7 @@ void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescrip
   projecting.widths.insert(projecting.widths.end(),
                            {Partition::whole(config.hidden_size), width, index, index});
   model.image_scratch.insert(model.image_scratch.end(), {pooling, projecting});
+  model.image_limit_flag = "--max-crops";
   model.held_image_values = max_features(config.crops) * tower.width;
 }
 

@@ -16,7 +16,8 @@ constexpr int64_t kPackingPositions = 32768;
 // The pairs follow time, row and column in three runs.
 RotarySpec read_rotary(const JsonObject& text, int64_t head_size, int64_t max_positions) {
   const JsonObject rope = rope_settings(text);
-  RotarySpec rotary = scaled_rotary(head_size, rope.positive("rope_theta", text.positive("rope_theta", 500000)), rope, max_positions);
+  RotarySpec rotary = scaled_rotary(
+      head_size, rope.positive("rope_theta", text.positive("rope_theta", 500000)), rope, max_positions);
   const std::vector<int64_t> runs = rope.list<int64_t>("mrope_section");
   for (int32_t axis = 0; axis < std::ssize(runs); ++axis) {
     rotary.axes.insert(rotary.axes.end(), std::clamp<int64_t>(runs[axis], 0, head_size), axis);
@@ -27,10 +28,12 @@ RotarySpec read_rotary(const JsonObject& text, int64_t head_size, int64_t max_po
   return rotary;
 }
 
-DecoderSpec describe_text(const JsonObject& text, bool is_tied, int64_t max_positions, const TableScope& root) {
+DecoderSpec describe_text(const JsonObject& text, bool is_tied, int64_t max_positions,
+                          const TableScope& root) {
   const int64_t hidden = text.count("hidden_size");
   const int64_t count = text.count("num_attention_heads");
-  const HeadsSpec heads = checked_heads(text, {count, text.count("num_key_value_heads", count), text.count("head_dim", 128)});
+  const HeadsSpec heads =
+      checked_heads(text, {count, text.count("num_key_value_heads", count), text.count("head_dim", 128)});
   const double epsilon = text.positive("rms_norm_eps", 1e-5);
   const Bias bias = bias_if(text.get("use_bias", false));
 
@@ -38,11 +41,12 @@ DecoderSpec describe_text(const JsonObject& text, bool is_tied, int64_t max_posi
   add_embedding_and_head(root, "model.", text.count("vocab_size"), hidden, is_tied, decoder);
   for (int64_t index = 0; index < read_layer_count(text); ++index) {
     const TableScope layer = root.inside(fmt::format("model.layers.{}.", index)).at(Site::in_layer(index));
-    decoder.layers.push_back({.attention_norm = layer.rms_norm("input_layernorm", hidden, epsilon),
-                              .attention = standard_attention(layer, heads, hidden, bias, bias),
-                              .mlp_norm = layer.rms_norm("post_attention_layernorm", hidden, epsilon),
-                              .mlp = standard_mlp(layer.inside("mlp."), hidden, text.count("intermediate_size"),
-                                                  read_activation(text, "hidden_act", "silu"), bias)});
+    decoder.layers.push_back(
+        {.attention_norm = layer.rms_norm("input_layernorm", hidden, epsilon),
+         .attention = standard_attention(layer, heads, hidden, bias, bias),
+         .mlp_norm = layer.rms_norm("post_attention_layernorm", hidden, epsilon),
+         .mlp = standard_mlp(layer.inside("mlp."), hidden, text.count("intermediate_size"),
+                             read_activation(text, "hidden_act", "silu"), bias)});
   }
   decoder.final_norm = root.at({Site::output}).rms_norm("model.norm", hidden, epsilon);
   return decoder;
@@ -60,7 +64,8 @@ void add_unused_tensors(const TableScope& tower, int64_t width, const Partition&
   scope.plain_mlp("head.mlp.fc1", "head.mlp.fc2", width, inner, width, Activation::gelu_tanh);
 }
 
-GridEncoderSpec describe_vision(const JsonObject& vision, const PatchFormat& patches, int64_t outputs, const TableScope& root) {
+GridEncoderSpec describe_vision(const JsonObject& vision, const PatchFormat& patches, int64_t outputs,
+                                const TableScope& root) {
   const int64_t width = vision.count("hidden_size");
   const HeadsSpec heads = grid_heads(vision, width, vision.count("num_attention_heads"));
   const Partition inner = Partition::blocks(vision.count("intermediate_size"));
@@ -69,24 +74,28 @@ GridEncoderSpec describe_vision(const JsonObject& vision, const PatchFormat& pat
   if (table_side == 0) vision.reject("image_size", "must be at least one patch");
 
   const TableScope tower = root.inside("visual.vision_model.");
-  GridEncoderSpec spec = {
-      .width = width,
-      .merge = patches.merge,
-      .patch_embedding = tower.patch_embedding("embeddings.patch_embedding", {width, kChannels, patches.size, patches.size}),
-      .position_table = tower.floats("embeddings.position_embedding.weight", {table_side * table_side, width})};
+  GridEncoderSpec spec = {.width = width,
+                          .merge = patches.merge,
+                          .patch_embedding = tower.patch_embedding(
+                              "embeddings.patch_embedding", {width, kChannels, patches.size, patches.size}),
+                          .position_table = tower.floats("embeddings.position_embedding.weight",
+                                                         {table_side * table_side, width})};
   for (int64_t index = 0; index < read_layer_count(vision); ++index) {
     const TableScope layer = tower.inside(fmt::format("encoder.layers.{}.", index));
-    spec.blocks.push_back({.attention_norm = layer.layer_norm("layer_norm1", width, epsilon),
-                           .heads = heads,
-                           .query_key_value = separate_query_key_value(layer.inside("self_attn."), heads, width, Bias::with),
-                           .output = layer.split_inputs("self_attn.out_proj", width, heads.queries(), Bias::with),
-                           .mlp_norm = layer.layer_norm("layer_norm2", width, epsilon),
-                           .mlp = layer.plain_mlp("mlp.fc1", "mlp.fc2", width, inner, width,
-                                                  read_activation(vision, "hidden_act", "gelu_pytorch_tanh"))});
+    spec.blocks.push_back(
+        {.attention_norm = layer.layer_norm("layer_norm1", width, epsilon),
+         .heads = heads,
+         .query_key_value = separate_query_key_value(layer.inside("self_attn."), heads, width, Bias::with),
+         .output = layer.split_inputs("self_attn.out_proj", width, heads.queries(), Bias::with),
+         .mlp_norm = layer.layer_norm("layer_norm2", width, epsilon),
+         .mlp = layer.plain_mlp("mlp.fc1", "mlp.fc2", width, inner, width,
+                                read_activation(vision, "hidden_act", "gelu_pytorch_tanh"))});
   }
-  spec.output_norms = {tower.layer_norm("post_layernorm", width, epsilon), root.layer_norm("mlp_AR.pre_norm", width, kProjectorEpsilon)};
+  spec.output_norms = {tower.layer_norm("post_layernorm", width, epsilon),
+                       root.layer_norm("mlp_AR.pre_norm", width, kProjectorEpsilon)};
   const int64_t merged = patches.merge * patches.merge * width;
-  spec.merger = root.plain_mlp("mlp_AR.linear_1", "mlp_AR.linear_2", merged, Partition::blocks(merged), outputs, Activation::gelu);
+  spec.merger = root.plain_mlp("mlp_AR.linear_1", "mlp_AR.linear_2", merged, Partition::blocks(merged),
+                               outputs, Activation::gelu);
   add_unused_tensors(tower, width, inner);
   return spec;
 }
@@ -114,23 +123,26 @@ std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source) {
   const JsonObject& config = source.config;
   // transformers 5 moves the decoder's keys, and says that the head is tied although it saves one.
   const JsonObject text = config.optional<JsonObject>("text_config").value_or(config);
-  const bool is_tied = config.get("tie_word_embeddings", false) && !source.stores("lm_head.weight").value_or(true);
+  const bool is_tied =
+      config.get("tie_word_embeddings", false) && !source.stores("lm_head.weight").value_or(true);
   const int64_t max_positions = read_max_positions(text, 131072);
   const auto tower = config.required<JsonObject>("vision_config");
   const GridImages usual_images = {.patches = read_patch_format(tower, 14),
                                    .min_pixels = 112896,
                                    .max_pixels = 1003520,
                                    .widens_slivers = true};
-  const GridTokens usual_tokens = {{"<|IMAGE_START|>", 101305}, {"<|IMAGE_PLACEHOLDER|>", 100295}, {"<|IMAGE_END|>", 101306}, {"</s>"}};
+  const GridTokens usual_tokens = {
+      {"<|IMAGE_START|>", 101305}, {"<|IMAGE_PLACEHOLDER|>", 100295}, {"<|IMAGE_END|>", 101306}, {"</s>"}};
 
   TensorTable table;
   const TableScope root(table, "");
   DecoderSpec decoder = describe_text(text, is_tied, max_positions, root);
   GridModel::Vision vision = {describe_vision(tower, usual_images.patches, text.count("hidden_size"), root),
-                              usual_images.as_configured(source.folder, source.options), usual_tokens.as_configured(config)};
-  vision.encoder.max_patches = vision.images.max_patches(source.options.max_model_len.value_or(max_positions));
+                              usual_images.as_configured(source.folder, source.options),
+                              usual_tokens.as_configured(config)};
+
   ModelDescription description = describe_decoder("paddleocr_vl", std::move(table), decoder, max_positions);
-  add_workspace(vision.encoder, description);
+  vision.plan_for_any_picture(source.options, description);
   return std::make_unique<PaddleOcrVl>(std::move(description), std::move(decoder), std::move(vision));
 }
 

@@ -9,7 +9,8 @@ namespace {
 
 constexpr float kNormOffset = 1;  // all weights but the delta rule's are stored less one
 
-// Only the start of a head turns. Its pairs follow time, row and column in turn, while the last two have any left.
+// Only the start of a head turns. Its pairs follow time, row and column in turn, while the last two have any
+// left.
 RotarySpec read_rotary(const JsonObject& text, int64_t head_size) {
   const JsonObject rope = rope_settings(text);
   const double part = rope.positive("partial_rotary_factor", text.positive("partial_rotary_factor", 0.25));
@@ -21,8 +22,11 @@ RotarySpec read_rotary(const JsonObject& text, int64_t head_size) {
   if (counts.empty()) counts = {11, 11, 10};
   if (counts.size() != 3) rope.reject("mrope_section", "must be three counts");
 
-  RotarySpec rotary = scaled_rotary(width, rope.positive("rope_theta", text.positive("rope_theta", 10000)), rope, max_positions_of(text));
-  for (int32_t pair = 0; pair < width / 2; ++pair) rotary.axes.push_back(pair / 3 < counts[pair % 3] ? pair % 3 : 0);
+  RotarySpec rotary = scaled_rotary(width, rope.positive("rope_theta", text.positive("rope_theta", 10000)),
+                                    rope, max_positions_of(text));
+  for (int32_t pair = 0; pair < width / 2; ++pair) {
+    rotary.axes.push_back(pair / 3 < counts[pair % 3] ? pair % 3 : 0);
+  }
   return rotary;
 }
 
@@ -31,12 +35,14 @@ std::vector<bool> read_linear_layers(const JsonObject& text) {
   const auto listed = read_layers_of_type(text, "linear_attention", count);
   std::vector<bool> is_linear(count);
   for (int64_t layer = 0; layer < count; ++layer) {
-    is_linear[layer] = listed ? (*listed)[layer] : (layer + 1) % text.count("full_attention_interval", 4) != 0;
+    is_linear[layer] =
+        listed ? (*listed)[layer] : (layer + 1) % text.count("full_attention_interval", 4) != 0;
   }
   return is_linear;
 }
 
-AttentionSpec describe_attention(const TableScope& scope, const HeadsSpec& heads, int64_t hidden, Bias bias, double epsilon) {
+AttentionSpec describe_attention(const TableScope& scope, const HeadsSpec& heads, int64_t hidden, Bias bias,
+                                 double epsilon) {
   return {.heads = heads,
           .query_key_value = fuse({scope.split_outputs("k_proj", {heads.keys()}, hidden, bias),
                                    scope.split_outputs("v_proj", {heads.keys()}, hidden, bias)}),
@@ -46,10 +52,13 @@ AttentionSpec describe_attention(const TableScope& scope, const HeadsSpec& heads
           .key_norm = scope.rms_norm("k_norm", heads.size, epsilon, kNormOffset)};
 }
 
-DeltaRuleSpec describe_delta_rule(const TableScope& scope, const JsonObject& text, int64_t hidden, double epsilon) {
+DeltaRuleSpec describe_delta_rule(const TableScope& scope, const JsonObject& text, int64_t hidden,
+                                  double epsilon) {
   const int64_t key_count = text.count("linear_num_key_heads", 16);
   const int64_t value_count = text.count("linear_num_value_heads", 32);
-  if (value_count % key_count != 0) text.reject("linear_num_value_heads", "must be a multiple of linear_num_key_heads");
+  if (value_count % key_count != 0) {
+    text.reject("linear_num_value_heads", "must be a multiple of linear_num_key_heads");
+  }
   DeltaRuleSpec spec = {.key_count = key_count,
                         .group = value_count / key_count,
                         .key_size = text.count("linear_key_head_dim", 128, kMaxDeltaHeadSize),
@@ -60,7 +69,8 @@ DeltaRuleSpec describe_delta_rule(const TableScope& scope, const JsonObject& tex
                      scope.split_outputs("in_proj_z", {spec.values()}, hidden),
                      scope.split_outputs("in_proj_b", {spec.value_heads()}, hidden),
                      scope.split_outputs("in_proj_a", {spec.value_heads()}, hidden)});
-  spec.convolution = scope.split_floats("conv1d.weight", {(2 * spec.keys().size) + spec.values().size, 1, spec.taps}, channels);
+  spec.convolution = scope.split_floats(
+      "conv1d.weight", {(2 * spec.keys().size) + spec.values().size, 1, spec.taps}, channels);
   spec.log_rates = scope.split_floats("A_log", {value_count}, {spec.value_heads()});
   spec.decay_biases = scope.split_floats("dt_bias", {value_count}, {spec.value_heads()});
   spec.norm = scope.rms_norm("norm", spec.value_size, epsilon);
@@ -75,8 +85,12 @@ int64_t max_positions_of(const JsonObject& text) { return read_max_positions(tex
 DecoderSpec describe_layers(const JsonObject& text, const TableScope& model) {
   const int64_t hidden = text.count("hidden_size", 4096);
   const double epsilon = text.positive("rms_norm_eps", 1e-6);
-  const HeadsSpec heads = checked_heads(text, {text.count("num_attention_heads", 16), text.count("num_key_value_heads", 4), text.count("head_dim", 256)});
-  if (read_activation(text, "hidden_act", "silu") != Activation::silu) text.reject("hidden_act", "must be silu");
+  const HeadsSpec heads =
+      checked_heads(text, {text.count("num_attention_heads", 16), text.count("num_key_value_heads", 4),
+                           text.count("head_dim", 256)});
+  if (read_activation(text, "hidden_act", "silu") != Activation::silu) {
+    text.reject("hidden_act", "must be silu");
+  }
 
   DecoderSpec decoder = {.rotaries = {read_rotary(text, heads.size)}};
   for (const bool is_linear : read_linear_layers(text)) {
@@ -87,10 +101,12 @@ DecoderSpec describe_layers(const JsonObject& text, const TableScope& model) {
     if (is_linear) {
       layer.attention = describe_delta_rule(scope.inside("linear_attn."), text, hidden, epsilon);
     } else {
-      layer.attention = describe_attention(scope.inside("self_attn."), heads, hidden, bias_if(text.get("attention_bias", false)), epsilon);
+      layer.attention = describe_attention(scope.inside("self_attn."), heads, hidden,
+                                           bias_if(text.get("attention_bias", false)), epsilon);
     }
     layer.mlp_norm = scope.rms_norm("post_attention_layernorm", hidden, epsilon, kNormOffset);
-    layer.mlp = standard_mlp(scope.inside("mlp."), hidden, text.count("intermediate_size", 12288), Activation::silu, Bias::without);
+    layer.mlp = standard_mlp(scope.inside("mlp."), hidden, text.count("intermediate_size", 12288),
+                             Activation::silu, Bias::without);
   }
   decoder.final_norm = model.at({Site::output}).rms_norm("norm", hidden, epsilon, kNormOffset);
   return decoder;

@@ -11,7 +11,8 @@ std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
   const bool has_vision = config.has("vision_config");
   // A copy without the tower may keep the longer names.
   const std::string nested = "model.language_model.";
-  const std::string prefix = has_vision || source.stores(nested + "norm.weight").value_or(false) ? nested : "model.";
+  const std::string prefix =
+      has_vision || source.stores(nested + "norm.weight").value_or(false) ? nested : "model.";
   const bool is_tied = config.get("tie_word_embeddings", text.get("tie_word_embeddings", false)) &&
                        !source.stores("lm_head.weight").value_or(false);
   const int64_t max_positions = qwen3_5::max_positions_of(text);
@@ -19,15 +20,17 @@ std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
   TensorTable table;
   const TableScope root(table, "");
   DecoderSpec decoder = qwen3_5::describe_layers(text, root.inside(prefix));
-  add_embedding_and_head(root, prefix, text.count("vocab_size", 248320), text.count("hidden_size", 4096), is_tied, decoder);
+  add_embedding_and_head(root, prefix, text.count("vocab_size", 248320), text.count("hidden_size", 4096),
+                         is_tied, decoder);
   if (!has_vision) {
-    return std::make_unique<Model>(describe_decoder(family_of(config), std::move(table), decoder, max_positions), decoder);
+    return std::make_unique<Model>(
+        describe_decoder(family_of(config), std::move(table), decoder, max_positions), decoder);
   }
 
   GridModel::Vision vision = qwen3_5::describe_vision(source, root);
-  vision.encoder.max_patches = vision.images.max_patches(source.options.max_model_len.value_or(max_positions));
+
   ModelDescription description = describe_decoder("qwen3_5", std::move(table), decoder, max_positions);
-  add_workspace(vision.encoder, description);
+  vision.plan_for_any_picture(source.options, description);
   return std::make_unique<GridModel>(std::move(description), std::move(decoder), std::move(vision));
 }
 

@@ -74,33 +74,32 @@ HWY_INLINE void weigh_page(Range visible, float score_scale, RunningSoftmax& sof
   softmax.weight_sums = sums;
 }
 
-// The last vectors may run past a value into the next or into the keys; those lanes are never used.
-template <typename T, int64_t Rows>
-HWY_INLINE void add_values(const T* values, Range tokens, int64_t size, RunningSoftmax* softmax) {
-  for (int64_t first = 0; first < size; first += kTwoVectors) {
-    Grid<Floats, Rows, 2> sums;
+// For the columns from `first`. The last vector may run past a value into the next or into the keys; those
+// lanes are never used.
+template <typename T, int64_t Rows, int64_t Vectors>
+HWY_INLINE void add_values(const T* values, Range tokens, int64_t size, int64_t first,
+                           RunningSoftmax* softmax) {
+  Grid<Floats, Rows, Vectors> sums;
+  const auto held = [&](int64_t i) {
+    return &softmax[i / Vectors].weighted_values[first + (i % Vectors * kLanes)];
+  };
+  SHOAL_UNROLL
+  for (int64_t i = 0; i < Rows * Vectors; ++i) {
+    sums[i / Vectors][i % Vectors] =
+        hn::Mul(hn::Load(kFloats, held(i)), hn::Set(kFloats, softmax[i / Vectors].decay));
+  }
+  for (int64_t j = tokens.begin; j < tokens.end; ++j) {
+    std::array<Floats, Vectors> value;
     SHOAL_UNROLL
-    for (int64_t r = 0; r < Rows; ++r) {
-      const Floats decay = hn::Set(kFloats, softmax[r].decay);
-      const float* earlier = &softmax[r].weighted_values[first];
-      sums[r] = {hn::Mul(hn::Load(kFloats, earlier), decay),
-                 hn::Mul(hn::Load(kFloats, earlier + kLanes), decay)};
-    }
-    for (int64_t j = tokens.begin; j < tokens.end; ++j) {
-      const T* value = values + (j * size) + first;
-      const std::array<Floats, 2> both = {load_floats(value), load_floats(value + kLanes)};
-      SHOAL_UNROLL
-      for (int64_t r = 0; r < Rows; ++r) {
-        const Floats weight = hn::Set(kFloats, softmax[r].weights[j]);
-        sums[r] = {hn::MulAdd(weight, both[0], sums[r][0]), hn::MulAdd(weight, both[1], sums[r][1])};
-      }
-    }
+    for (int64_t v = 0; v < Vectors; ++v) value[v] = load_floats(values + (j * size) + first + (v * kLanes));
     SHOAL_UNROLL
-    for (int64_t r = 0; r < Rows; ++r) {
-      hn::Store(sums[r][0], kFloats, &softmax[r].weighted_values[first]);
-      hn::Store(sums[r][1], kFloats, &softmax[r].weighted_values[first + kLanes]);
+    for (int64_t i = 0; i < Rows * Vectors; ++i) {
+      Floats& sum = sums[i / Vectors][i % Vectors];
+      sum = hn::MulAdd(hn::Set(kFloats, softmax[i / Vectors].weights[j]), value[i % Vectors], sum);
     }
   }
+  SHOAL_UNROLL
+  for (int64_t i = 0; i < Rows * Vectors; ++i) hn::Store(sums[i / Vectors][i % Vectors], kFloats, held(i));
 }
 
 template <typename T, int64_t Rows>
@@ -116,7 +115,14 @@ HWY_NOINLINE void attend_page(const AttentionTile& tile, int64_t first_row, int6
   score_page<T, Rows>(rows, tile.head.keys<T>(page), tile.head.size, softmax);
   for (int64_t r = 0; r < Rows; ++r)
     weigh_page(rows[r].visible.shifted(-start), tile.score_scale, softmax[r]);
-  add_values<T, Rows>(tile.head.values<T>(page), tokens, tile.head.size, softmax);
+  const T* values = tile.head.values<T>(page);
+  const int64_t size = tile.head.size;
+  // Three vectors at a time while that leaves none alone, which would wait for its own sums.
+  int64_t first = 0;
+  for (int64_t rest = ceil_div(size, kLanes); rest == 3 || rest > 4; rest -= 3, first += 3 * kLanes) {
+    add_values<T, Rows, 3>(values, tokens, size, first, softmax);
+  }
+  for (; first < size; first += kTwoVectors) add_values<T, Rows, 2>(values, tokens, size, first, softmax);
 }
 
 template <typename T>

@@ -6,13 +6,13 @@
 #define SHOAL_SIMD_COMMON_INL_H
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "device/cpu/kernels.h"
 
@@ -102,10 +102,21 @@ HWY_INLINE auto visit_row(const MatrixPiece& piece, int64_t row, Visit visit) {
 }
 
 // e^x for x <= 0, passing NaN on. Results that could turn subnormal in a product, and slow it, are zero.
+// Highway's Exp also handles overflow, at twice the cost.
 HWY_INLINE Floats exp_of_negative(Floats x) {
-  const Floats least = hn::Set(kFloats, -60);
-  // Highway's Exp turns NaN into zero.
-  return hn::IfThenElse(hn::Ge(x, least), hn::Exp(kFloats, x), hn::IfThenZeroElse(hn::Lt(x, least), x));
+  const auto all = [](float value) HWY_ATTR { return hn::Set(kFloats, value); };
+  // x = n ln 2 + r. Adding 1.5 * 2^23 rounds n into the low bits, with a float's exponent bias.
+  constexpr float kShift = 0x1.8p23F + 127;
+  const Floats shifted = hn::MulAdd(x, all(std::numbers::log2e_v<float>), all(kShift));
+  const Floats r = hn::NegMulAdd(hn::Sub(shifted, all(kShift)), all(std::numbers::ln2_v<float>), x);
+  const Floats power =
+      hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), shifted)));
+  // Taylor's series in pairs of terms, which do not wait for each other.
+  const Floats square = hn::Mul(r, r);
+  const Floats high = hn::MulAdd(square, all(1.0F / 720), hn::MulAdd(r, all(1.0F / 120), all(1.0F / 24)));
+  const Floats middle = hn::MulAdd(square, high, hn::MulAdd(r, all(1.0F / 6), all(0.5F)));
+  const Floats series = hn::MulAdd(square, middle, hn::Add(r, all(1)));
+  return hn::IfThenZeroElse(hn::Lt(x, all(-60)), hn::Mul(series, power));
 }
 
 struct Magnitudes {

@@ -1,7 +1,7 @@
 // The gated delta rule: one token by its recurrence, and more in chunks, as matrix products.
 //
-// Within a chunk, let D[i][j] be the product of the decays after token j up to token i, and D[i] that of all up
-// to token i. With the state S from before the chunk,
+// Within a chunk, let D[i][j] be the product of the decays after token j up to token i, and D[i] that of all
+// up to token i. With the state S from before the chunk,
 //   delta[i]  = beta[i] (v[i] - D[i] S'k[i] - sum over j < i of D[i][j] (k[i] . k[j]) delta[j])
 //   output[i] = D[i] S'q[i] + sum over j <= i of D[i][j] (q[i] . k[j]) delta[j]
 //   S         = D[last] S + sum over j of D[last][j] k[j] delta[j]'
@@ -61,7 +61,8 @@ HWY_INLINE void multiply_tile(const Tensor& left, const Tensor& right, float kep
   }
   SHOAL_UNROLL
   for (int64_t i = 0; i < Rows * Vectors; ++i) {
-    store_some(tile[i / Vectors][i % Vectors], sums.row(i / Vectors) + column + (i % Vectors * kLanes), count);
+    store_some(tile[i / Vectors][i % Vectors], sums.row(i / Vectors) + column + (i % Vectors * kLanes),
+               count);
   }
 }
 

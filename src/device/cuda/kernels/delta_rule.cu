@@ -1,8 +1,8 @@
 // The gated delta rule in chunks, by the formulas in cpu/simd/delta_rule.cpp. For a chunk of one token they
 // are the plain recurrence, so one launch serves a ragged batch.
 //
-// The columns of a state are independent. A block holds 32 of them in shared memory, one to each lane, for all
-// of a sequence's tokens.
+// The columns of a state are independent. A block holds 32 of them in shared memory, one to each lane, for
+// all of a sequence's tokens.
 
 #include "device/cuda/kernels/packs.cuh"
 #include "device/cuda/kernels/reduce.cuh"
@@ -166,7 +166,9 @@ class DeltaBlock {
       }
       const std::array<float, 4> added = {sums.x, sums.y, sums.z, sums.w};
 #pragma unroll
-      for (int i = 0; i < 4; ++i) shared_.state[k + i][lane] = (decay * shared_.state[k + i][lane]) + added[i];
+      for (int i = 0; i < 4; ++i) {
+        shared_.state[k + i][lane] = (decay * shared_.state[k + i][lane]) + added[i];
+      }
     }
   }
 
@@ -185,7 +187,8 @@ __global__ void __launch_bounds__(kThreads)
   DeltaBlock block(heads, inputs);
   block.load_state(states, sequence);
   for (int first = 0; first < sequence.token_count; first += kChunkTokens) {
-    block.run_chunk(sequence.first_row + first, std::min(sequence.token_count - first, int{kChunkTokens}), output);
+    block.run_chunk(sequence.first_row + first, std::min(sequence.token_count - first, int{kChunkTokens}),
+                    output);
   }
   if (sequence.context_length > 0) block.store_state(states, sequence);
 }
@@ -195,8 +198,8 @@ __global__ void __launch_bounds__(kThreads)
 void delta_rule(const Queue& queue, const DeltaHeads& heads, const PagedBatch& batch, Tensor states,
                 const DeltaInputs& inputs, Tensor output) {
   launch<delta_rule_kernel, Shared>(
-      queue, {batch.sequence_count, heads.value_count(), ceil_div(heads.value_size, kWarpLanes)}, kThreads, heads,
-      batch, states, inputs, output);
+      queue, {batch.sequence_count, heads.value_count(), ceil_div(heads.value_size, kWarpLanes)}, kThreads,
+      heads, batch, states, inputs, output);
 }
 
 }  // namespace shoal::cuda

@@ -45,7 +45,8 @@ void sum_squares(const Queue& queue, Tensor values, Tensor squares);
 void normalize_by(const Queue& queue, const Normalization& norm, Tensor squares, Tensor values);
 
 // rotary.cu
-void rotary_angles(const Queue& queue, const RotaryTable& table, const RotaryPosition* positions, Tensor angles);
+void rotary_angles(const Queue& queue, const RotaryTable& table, const RotaryPosition* positions,
+                   Tensor angles);
 void rotate(const Queue& queue, Tensor angles, Pairing pairing, Tensor heads);
 void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                       const int32_t* slots, const KvCache& cache);

@@ -75,8 +75,10 @@ __global__ void __launch_bounds__(kThreads) sum_squares_kernel(Tensor values, Te
   if (thread_index() == 0) store(squares, blockIdx.x, 0, total);
 }
 
-__global__ void __launch_bounds__(kThreads) normalize_by_kernel(Normalization norm, Tensor squares, Tensor values) {
-  const float scale = 1 / sqrtf((load(squares, blockIdx.x, 0) / static_cast<float>(norm.width)) + norm.epsilon);
+__global__ void __launch_bounds__(kThreads)
+    normalize_by_kernel(Normalization norm, Tensor squares, Tensor values) {
+  const float scale =
+      1 / sqrtf((load(squares, blockIdx.x, 0) / static_cast<float>(norm.width)) + norm.epsilon);
   for (int64_t i = thread_index(); i < values.cols; i += thread_count()) {
     store(values, blockIdx.x, i, load(values, blockIdx.x, i) * scale * norm.weight[i]);
   }
@@ -85,11 +87,13 @@ __global__ void __launch_bounds__(kThreads) normalize_by_kernel(Normalization no
 }  // namespace
 
 void sum_squares(const Queue& queue, Tensor values, Tensor squares) {
-  launch<sum_squares_kernel, PerWarp<float>>(queue, {values.rows}, threads_for(values.cols / 4, kThreads), values, squares);
+  launch<sum_squares_kernel, PerWarp<float>>(queue, {values.rows}, threads_for(values.cols / 4, kThreads),
+                                             values, squares);
 }
 
 void normalize_by(const Queue& queue, const Normalization& norm, Tensor squares, Tensor values) {
-  launch<normalize_by_kernel>(queue, {values.rows}, threads_for(values.cols / 4, kThreads), norm, squares, values);
+  launch<normalize_by_kernel>(queue, {values.rows}, threads_for(values.cols / 4, kThreads), norm, squares,
+                              values);
 }
 
 void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm,

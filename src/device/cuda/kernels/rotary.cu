@@ -93,17 +93,21 @@ void launch_rotate(const Queue& queue, const Heads& heads, Tensor angles, const 
 
 void rotate(const Queue& queue, Tensor angles, Pairing pairing, Tensor heads) {
   const int64_t pairs = heads.cols / 2;
-  launch<turn_kernel>(queue, {heads.rows, ceil_div(pairs, kThreads)}, threads_for(pairs, kThreads), angles, pairing, heads);
+  launch<turn_kernel>(queue, {heads.rows, ceil_div(pairs, kThreads)}, threads_for(pairs, kThreads), angles,
+                      pairing, heads);
 }
 
-void rotary_angles(const Queue& queue, const RotaryTable& table, const RotaryPosition* positions, Tensor angles) {
-  launch<angles_kernel>(queue, {angles.rows}, threads_for(angles.cols / 2, kThreads), table, positions, angles);
+void rotary_angles(const Queue& queue, const RotaryTable& table, const RotaryPosition* positions,
+                   Tensor angles) {
+  launch<angles_kernel>(queue, {angles.rows}, threads_for(angles.cols / 2, kThreads), table, positions,
+                        angles);
 }
 
 void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                       const int32_t* slots, const KvCache& cache) {
   const Tensor cosines = angles.column_range({0, angles.cols / 2});
-  if (heads.size / 2 % kPackValues == 0 && are_packable(cosines, projected.queries, projected.keys, projected.values)) {
+  if (heads.size / 2 % kPackValues == 0 &&
+      are_packable(cosines, projected.queries, projected.keys, projected.values)) {
     launch_rotate<kPackValues>(queue, heads, angles, projected, slots, cache);
   } else {
     launch_rotate<1>(queue, heads, angles, projected, slots, cache);
