@@ -140,7 +140,7 @@ def measure_two_ranks(folder: Path) -> None:
 
     model = synthesize("cogwam", folder)
     cameras = [str(draw_page(folder / "camera.png", (640, 480)))] * 3
-    request = {"instruction": "Stack the cups.", "images": cameras, "state": [0] * 14}
+    request: dict[str, Any] = {"instruction": "Stack the cups.", "images": cameras, "state": [0] * 14}
     request |= {"cached_current_subtask": "Wait.", "num_steps": 10}
     for layout in ("--tp", "--pp"):
         seconds, result = time_shoal(launch("act", layout), model, request)

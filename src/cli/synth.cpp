@@ -63,8 +63,7 @@ JsonObject adjusted_config(const Synth& command, const JsonObject& original, con
   return with_quantization(adjusted, description.tensors, {*command.quantize, /*nested=*/true});
 }
 
-// A policy's own list of shapes, which alone tells the size of its vocabulary, and statistics that scale
-// nothing.
+// Its list of shapes, which alone tells the size of its vocabulary, and statistics that scale nothing.
 void write_policy_files(const CogWam& policy, const Path& folder) {
   Json shapes;
   for (const TensorSpec& tensor : policy.description().tensors) {

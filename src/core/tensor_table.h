@@ -99,8 +99,8 @@ using TensorId = int32_t;
 int64_t element_count(const Shape& shape);
 std::string describe(const Shape& shape);
 
-// A tensor that lies in another checkpoint than the model's own is named "<companion>/<name>". Empty for
-// others.
+// A tensor that lies in another checkpoint than the model's own is named "<companion>/<name>".
+// This is empty for any other.
 inline std::string_view companion_in(std::string_view name) {
   const size_t slash = name.find('/');
   return name.substr(0, slash == std::string_view::npos ? 0 : slash);

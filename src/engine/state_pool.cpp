@@ -29,8 +29,7 @@ std::list<StatePool::Snapshot>::iterator StatePool::find(std::span<const Symbol>
                               [&](const Snapshot& it) { return std::ranges::equal(it.symbols, symbols); });
 }
 
-// Most snapshots are never used. They may not push out those that are, as long as those leave them half the
-// room.
+// Most snapshots are never used. They do not push out those that are, until those take half the room.
 int32_t StatePool::take_slot() {
   expect(free_slots() > 0, "a free slot of recurrent state");
   if (blank_.empty()) {

@@ -31,8 +31,7 @@ void CachedAttention::apply(Runtime& runtime, const DeviceStep& step, Tensor ang
     return;
   }
 
-  // Seen as a row for each head, the queries and the gates are runs of columns. The norm moves the queries
-  // out.
+  // Seen as a row for each head, queries and gates are runs of columns. The norm moves the queries out.
   const int64_t size = heads_.size;
   const Tensor both = frame.activations(input.rows, gated_query_->outputs());
   gated_query_->apply(runtime, input, both);

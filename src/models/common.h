@@ -27,8 +27,7 @@ Activation read_activation(const JsonObject& config, std::string_view key, std::
 // Three numbers, one for each colour.
 std::array<float, 3> read_channels(const JsonObject& object, std::string_view key,
                                    std::array<float, 3> fallback);
-// For each layer, whether `layer_types` makes it of `type` rather than full attention. Absent without that
-// key.
+// For each layer, whether `layer_types` says `type` rather than full attention. Absent without that key.
 std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, std::string_view type,
                                                      int64_t layer_count);
 // The object that holds the rotary settings, under transformers 4's key or else 5's.

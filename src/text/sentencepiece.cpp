@@ -10,8 +10,7 @@
 namespace shoal {
 namespace {
 
-// Protocol buffers merge when joined, and this is one that says `normalizer_spec { add_dummy_prefix: false
-// }`.
+// Protocol buffers merge when joined. This one says `normalizer_spec { add_dummy_prefix: false }`.
 constexpr std::string_view kNoDummyPrefix("\x1A\x02\x18\x00", 4);
 
 bpe::Decoder make_decoder(bool strips_prefix) {

@@ -9,8 +9,7 @@ namespace {
 
 constexpr float kNormOffset = 1;  // all weights but the delta rule's are stored less one
 
-// Only the start of a head turns. Its pairs follow time, row and column in turn, while the last two have any
-// left.
+// Only the start of a head turns. Its pairs follow time, row and column in turn, until a count is used up.
 RotarySpec read_rotary(const JsonObject& text, int64_t head_size) {
   const JsonObject rope = rope_settings(text);
   const double part = rope.positive("partial_rotary_factor", text.positive("partial_rotary_factor", 0.25));
