@@ -1,7 +1,5 @@
 #include "checkpoint/checkpoint.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "checkpoint/hub.h"
@@ -11,20 +9,12 @@
 namespace shoal {
 namespace {
 
-constexpr std::string_view kPaddleNamesFile = "static_name_to_dyg_name.json";
+std::string missing_shard(const Path& path) {
+  return fmt::format("{}: this shard is missing; download or copy it again", path.string());
+}
 
 bool has_config(const Path& folder) {
   return path_exists(folder / "config.json") || path_exists(folder / kPolicyConfigFile);
-}
-
-std::map<std::string, Shape> read_shape_list(const Path& path) {
-  const JsonObject list = JsonObject::load_if_present(path);
-  std::map<std::string, Shape> shapes;
-  for (const auto& [tensor, entry] : list.json().items()) {
-    if (!entry.is_array() || entry.size() != 2) list.reject(tensor, "must be a type and a shape");
-    shapes[tensor] = JsonObject::of({{tensor, entry[1]}}, path).list<int64_t>(tensor);
-  }
-  return shapes;
 }
 
 }  // namespace
@@ -41,10 +31,10 @@ Checkpoint::Checkpoint(const std::string& model, const std::optional<std::string
     : name_(model),
       folder_(resolve_model_folder(model)),
       config_folder_(other_folder && !has_config(folder_) ? resolve_model_folder(*other_folder) : folder_),
-      config_(load_config(config_folder_)),
-      listed_shapes_(read_shape_list(folder_ / kShapeListFile)) {
+      config_(load_config(config_folder_)) {
   if (path_exists(folder_ / kSplitManifestFile)) {
     split_ = SplitManifest::load(folder_ / kSplitManifestFile);
+    if (path_exists(folder_ / kShapeListFile)) list_ = read_tensor_list(folder_ / kShapeListFile);
   } else if (path_exists(folder_ / kSingleWeightsFile)) {
     // As in transformers, a single file wins over an index that an earlier save left behind.
     const std::string file(kSingleWeightsFile);
@@ -55,18 +45,25 @@ Checkpoint::Checkpoint(const std::string& model, const std::optional<std::string
   } else if (path_exists(folder_ / kIndexFile)) {
     read_index();
   } else {
-    read_lists();
+    // Only here, since beside weights they may be left over from another save.
+    for (const std::string_view list : {kPaddleNamesFile, kShapeListFile}) {
+      if (path_exists(folder_ / list)) use_list(folder_ / list);
+    }
   }
   has_list_ = !tensor_files_.empty();
 }
 
-// They count only where there are no weights: beside those, they may be left over from another save.
-void Checkpoint::read_lists() {
+void Checkpoint::use_list(const Path& list) {
   const std::string file(kSingleWeightsFile);
-  for (const auto& [tensor, shape] : listed_shapes_) tensor_files_.emplace(tensor, file);
-  const JsonObject names = JsonObject::load_if_present(folder_ / kPaddleNamesFile);
-  for (const std::string& key : names.keys()) tensor_files_.emplace(names.required<std::string>(key), file);
-  if (!tensor_files_.empty()) open_shard(file);
+  list_file_ = list;
+  list_ = read_tensor_list(list);
+  if (list_.empty()) fail("{}: lists no tensor", list.string());
+  split_.reset();
+  tensor_files_.clear();
+  for (const auto& [tensor, shape] : list_) tensor_files_.emplace(tensor, file);
+  shards_.clear();
+  shards_[file].problem = missing_shard(folder_ / file);
+  has_list_ = true;
 }
 
 void Checkpoint::apply_name_map(const Path& file) {
@@ -112,8 +109,8 @@ bool Checkpoint::has_list_for(const std::string& tensor) const {
 
 std::optional<Shape> Checkpoint::shape_of(const std::string& tensor) const {
   if (const std::optional<StoredTensor> stored = find(tensor)) return stored->header.shape;
-  const auto listed = listed_shapes_.find(tensor);
-  return listed == listed_shapes_.end() ? std::nullopt : std::optional(listed->second);
+  const auto listed = list_.find(tensor);
+  return listed == list_.end() ? std::nullopt : listed->second;
 }
 
 void Checkpoint::read_index() {
@@ -139,7 +136,7 @@ void Checkpoint::open_shard(const std::string& name) {
   const Path path = folder_ / name;
   shard.exists = path_exists(path);
   if (!shard.exists) {
-    shard.problem = fmt::format("{}: this shard is missing; download or copy it again", path.string());
+    shard.problem = missing_shard(path);
     return;
   }
   try {

@@ -9,6 +9,7 @@
 
 #include "checkpoint/safetensors.h"
 #include "checkpoint/split_manifest.h"
+#include "checkpoint/tensor_list.h"
 #include "core/json.h"
 
 namespace shoal {
@@ -18,6 +19,7 @@ inline constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 // CogWAM has this in place of config.json, and a list of its tensors' types and shapes.
 inline constexpr std::string_view kPolicyConfigFile = "inference_config.yaml";
 inline constexpr std::string_view kShapeListFile = "checkpoint_keys.json";
+inline constexpr std::string_view kPaddleNamesFile = "static_name_to_dyg_name.json";
 
 // Throws if the folder has none.
 JsonObject load_config(const Path& folder);
@@ -36,6 +38,8 @@ class Checkpoint {
   explicit Checkpoint(const std::string& model,
                       const std::optional<std::string>& other_folder = std::nullopt);
 
+  // Takes the tensors to be those of this list, whatever the folder holds.
+  void use_list(const Path& list);
   // Renames tensors by a JSON file that maps Paddle's automatic names to the usual ones.
   void apply_name_map(const Path& file);
   // For a matrix that is stored as [inputs, outputs].
@@ -58,6 +62,8 @@ class Checkpoint {
   const std::map<std::string, std::string>& tensor_files() const { return tensor_files_; }
 
   bool lists(const std::string& tensor) const { return tensor_files_.contains(tensor); }
+  // Empty unless a list stands in for the weights.
+  const Path& list_file() const { return list_file_; }
   // From its header, or else from a list of shapes.
   std::optional<Shape> shape_of(const std::string& tensor) const;
 
@@ -77,7 +83,6 @@ class Checkpoint {
   };
 
   void read_index();
-  void read_lists();
   const Companion* companion_of(const std::string& tensor) const;
   void open_shard(const std::string& name);
 
@@ -91,7 +96,8 @@ class Checkpoint {
   bool has_list_ = false;
   std::map<std::string, std::string> stored_names_;  // where they differ
   std::set<std::string> transposed_;
-  std::map<std::string, Shape> listed_shapes_;
+  Path list_file_;
+  TensorList list_;
   std::map<std::string, Companion> companions_;
 };
 

@@ -69,8 +69,8 @@ Storage look_up(const Checkpoint& checkpoint, const TensorSpec& tensor, Inventor
     problem = header_problem(*stored, tensor, storage.quantization.has_value());
   } else if (const std::optional<Shape> listed = checkpoint.shape_of(tensor.name);
              listed && checkpoint.lists(tensor.name)) {
-    problem = shape_problem(
-        fmt::format("{}: {}", (checkpoint.folder() / kShapeListFile).string(), tensor.name), *listed, tensor);
+    problem =
+        shape_problem(fmt::format("{}: {}", checkpoint.list_file().string(), tensor.name), *listed, tensor);
   }
   if (problem && is_used) inventory.misshapen.push_back(*std::move(problem));
   return storage;

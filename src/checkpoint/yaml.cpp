@@ -11,8 +11,8 @@ namespace {
 Json scalar_of(const YAML::Node& node) {
   const std::string& text = node.Scalar();
   if (node.Tag() != "?") return text;  // quoted
-  if (text == "true" || text == "True") return true;
-  if (text == "false" || text == "False") return false;
+  if (text == "true" || text == "True" || text == "TRUE") return true;
+  if (text == "false" || text == "False" || text == "FALSE") return false;
   if (int64_t whole = 0; YAML::convert<int64_t>::decode(node, whole)) return whole;
   if (double number = 0; YAML::convert<double>::decode(node, number)) return number;
   return text;

@@ -261,6 +261,8 @@ void declare(Flags& flags, Inspect& inspect) {
                  "Example:\n  shoal inspect --model HuggingFaceTB/SmolLM2-135M-Instruct");
   add_model(flags, inspect.engine);
   flags.require("--model");
+  flags.add_string("--tensor-list", "FILE", inspect.tensor_list,
+                   "Check this list of names or shapes, in place of the weights");
   flags.add_switch("--json", inspect.json, "Print JSON");
 }
 

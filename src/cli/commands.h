@@ -62,6 +62,7 @@ struct ShowPlan {
 
 struct Inspect {
   EngineOptions engine;  // only what names the model
+  std::optional<std::string> tensor_list;
   bool json = false;
 
   int run(Job& job) const;

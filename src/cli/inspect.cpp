@@ -45,6 +45,26 @@ void check_quantized_states(const Checkpoint& checkpoint, const TensorTable& tab
   }
 }
 
+std::string describe_list(const Path& file, bool as_json) {
+  const TensorList list = read_tensor_list(file);
+  const bool has_shapes =
+      std::ranges::all_of(list, [](const auto& entry) { return entry.second.has_value(); });
+  int64_t parameters = 0;
+  for (const auto& [name, shape] : list) parameters += shape ? element_count(*shape) : 0;
+  if (as_json) {
+    return to_text({{"file", file.string()},
+                    {"parameters", has_shapes ? OrderedJson(parameters) : nullptr},
+                    {"tensors", list.size()}},
+                   2) +
+           "\n";
+  }
+  return format_table(
+      {{"file", file.string()},
+       {"parameters", has_shapes ? std::to_string(parameters) : "not listed"},
+       {"tensors", std::to_string(list.size())},
+       {"checked", "no; give its configuration's folder as --model, and the list as --tensor-list"}});
+}
+
 class Report {
  public:
   explicit Report(const DescribedModel& described)
@@ -185,7 +205,20 @@ class Report {
 
 int Inspect::run(Job& job) const {
   job.on_rank_zero([&] {
-    const DescribedModel described(engine);
+    EngineOptions options = engine;
+    std::optional<Path> list = tensor_list;
+    if (const Path file = engine.model;
+        std::filesystem::is_regular_file(file) && file.extension() == ".json") {
+      // Under another name, a list need not belong to the configuration beside it.
+      if (std::ranges::count(std::array{kIndexFile, kShapeListFile, kPaddleNamesFile},
+                             file.filename().string()) == 0) {
+        File::standard_output().write(describe_list(file, json));
+        return;
+      }
+      options.model = std::filesystem::absolute(file).parent_path();
+      list = file;
+    }
+    const DescribedModel described(options, list);
     const Report report(described);
     File::standard_output().write(json ? report.as_json() : report.as_text());
     report.require_sound();

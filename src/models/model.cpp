@@ -33,8 +33,9 @@ StandInText Model::stand_in_text() const {
 }
 
 // A dump of Paddle's weights may come without any other file.
-DescribedModel::DescribedModel(const EngineOptions& options)
+DescribedModel::DescribedModel(const EngineOptions& options, const std::optional<Path>& tensor_list)
     : checkpoint(options.model, options.name_map ? options.tokenizer : std::nullopt) {
+  if (tensor_list) checkpoint.use_list(*tensor_list);
   if (options.name_map) checkpoint.apply_name_map(*options.name_map);
   model = describe_model({checkpoint.config(), checkpoint.config_folder(), options, &checkpoint});
   if (!checkpoint.split()) model->prepare(checkpoint);

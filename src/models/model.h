@@ -74,7 +74,9 @@ std::unique_ptr<Model> describe_model(const ModelSource& source);
 
 // The checkpoint that `options` name, with its model. They may yet disagree.
 struct DescribedModel {
-  explicit DescribedModel(const EngineOptions& options);
+  // `tensor_list` stands in for the weights.
+  explicit DescribedModel(const EngineOptions& options,
+                          const std::optional<Path>& tensor_list = std::nullopt);
 
   Checkpoint checkpoint;
   std::unique_ptr<const Model> model;

@@ -56,6 +56,9 @@ std::unique_ptr<Model> describe_model(const ModelSource& source) {
   for (const Family& family : kFamilies) {
     if (family.model_type == model_type) return family.describe(source);
   }
+  if (source.config.origin().ends_with(kPolicyConfigFile)) {
+    source.config.object("framework").reject("name", "must be CogWAM");
+  }
   const std::vector<std::string> architectures = source.config.list<std::string>("architectures");
   fail("{}: unknown architecture{} (model_type is {}); the supported model types are {}",
        source.config.origin(), architectures.empty() ? "" : " " + architectures.front(), model_type,

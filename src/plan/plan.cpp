@@ -247,8 +247,9 @@ class Planner {
 
   std::string advise_on_pictures(const Footprint& needs, const Shortage& shortage) const {
     const std::string& flag = model_.description.image_limit_flag;
-    return flag.empty() || needs.arena_bytes < shortage.bytes ? ""
-                                                              : fmt::format("; a lower {} may do too", flag);
+    return flag.empty() || needs.workspace_bytes < shortage.bytes
+               ? ""
+               : fmt::format("; a lower {} may do too", flag);
   }
 
   std::string advise_on_paging() const {

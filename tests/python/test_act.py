@@ -88,6 +88,7 @@ def test_an_update_that_does_not_parse_fails_its_request(tmp_path):
         ("seed: 42", "seed: [42", "not valid YAML at line"),
         ("^", "a: &a [*a]\n", "too deep"),
         ("interaction_mode: base", "interaction_mode: joint", "interaction_mode"),
+        ("name: CogWAM", "name: Other", "framework.name must be CogWAM"),
         ("embed_dim: 128", "embed_dim: 768", "features of 768"),
         ("{instruction}", "{goal}", "{goal}"),
         ("world_ffn_dim: 128", "world_ffn_dim: 64", "ffn.0.weight has the shape"),

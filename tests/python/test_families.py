@@ -94,6 +94,19 @@ def test_full_size_lists_are_inspected_and_planned(family):
     assert all(0 < rank["weight_bytes"] < rank["total_bytes"] <= 8 * 2**30 for rank in plan["ranks"])
 
 
+def test_a_list_is_checked_against_any_configuration_or_counted_alone():
+    tiny = DATA / "full-size/gemma3/tiny_tensors.json"
+    found = report("inspect", "--model", DATA / "gemma3/model", "--tensor-list", tiny)
+    assert (found["tensors"], found["missing"], found["unexpected"], found["misshapen"]) == (80, [], [], [])
+    wrong = report("inspect", "--model", tiny.parent, "--tensor-list", tiny, exit_code=2)
+    assert "tiny_tensors.json: model.embed_tokens.weight has the shape [1024, 128]" in wrong["misshapen"][0]
+    alone = report("inspect", "--model", tiny)
+    assert (alone["tensors"], alone["parameters"]) == (80, 1_560_064)
+    for list_file in ("cogvlm/model.safetensors.index.json", "cogwam/checkpoint_keys.json"):
+        assert report("inspect", "--model", DATA / "full-size" / list_file)["missing"] == []
+    assert "no list of tensors" in shoal("inspect", "--model", tiny.with_name("config.json"), exit_code=2).stderr
+
+
 @pytest.mark.parametrize("family", SEEING)
 def test_a_synthetic_model_needs_only_a_configuration(tmp_path, family):
     source = copy_of(SEEING[family], tmp_path / "source", "*token*", "*.jinja", "*.safetensors*")
