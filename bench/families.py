@@ -115,7 +115,7 @@ def compare(family: str, folder: Path) -> None:
                     print("  the first tokens differ")
             # A type that the CPU emulates is hopeless, and one run shows it.
             best = min(times[0] for times in theirs.values())
-            peers = {name: peer for name, peer in peers.items() if theirs[name][0] < 2 * best}
+            peers = {name: peer for name, peer in peers.items() if theirs[name][0] < 1.5 * best}
         print(f"{family}: {load.name}")
         show("  Shoal, s", ours)
         for name, times in theirs.items():

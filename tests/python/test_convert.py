@@ -27,6 +27,7 @@ from harness import (
     shoal,
     synthesize,
 )
+from originals import dequantize
 from references import assert_matches_upstream, awkward_molmo, requests_of
 from safetensors.torch import load_file, save_file
 
@@ -71,8 +72,8 @@ def test_bitsandbytes_reads_what_it_would_have_written(tmp_path, kind, nested):
             assert torch.equal(converted[name], weight)
             continue
         quantized += 1
-        ours = bnb.dequantize_4bit(converted[name], bnb.QuantState.from_dict(state, "cpu")).float()
-        theirs = bnb.dequantize_4bit(
+        ours = dequantize(converted[name], bnb.QuantState.from_dict(state, "cpu")).float()
+        theirs = dequantize(
             *bnb.quantize_4bit(weight, blocksize=64, quant_type=kind, compress_statistics=nested)
         ).float()
         # Nested scales depend on the order in which their mean is summed.

@@ -104,7 +104,9 @@ def test_a_list_is_checked_against_any_configuration_or_counted_alone():
     assert (alone["tensors"], alone["parameters"]) == (80, 1_560_064)
     for list_file in ("cogvlm/model.safetensors.index.json", "cogwam/checkpoint_keys.json"):
         assert report("inspect", "--model", DATA / "full-size" / list_file)["missing"] == []
-    assert "no list of tensors" in shoal("inspect", "--model", tiny.with_name("config.json"), exit_code=2).stderr
+    assert (
+        "no list of tensors" in shoal("inspect", "--model", tiny.with_name("config.json"), exit_code=2).stderr
+    )
 
 
 @pytest.mark.parametrize("family", SEEING)

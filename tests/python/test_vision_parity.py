@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 from harness import GREEDY, generate
-from originals import logprobs_of, quantize_in_place, randomize, save
+from originals import exact_logprobs_of, quantize_in_place, randomize, save
 from PIL import Image
 
 VOCABULARY = 301
@@ -125,7 +125,7 @@ def test_three_pictures(tmp_path, family):
     inputs = preprocess(processor, family, files)
 
     def expected_for(ids):
-        return logprobs_of(model, ids, mm_token_type_ids=(torch.tensor([ids]) == SLOT).int(), **inputs)
+        return exact_logprobs_of(model, ids, mm_token_type_ids=(torch.tensor([ids]) == SLOT).int(), **inputs)
 
     request = {"input_ids": [5, *[START, SLOT, END, 7] * 3], "images": files}
     assert_equal_logprobs(tmp_path, request, expected_for, [(1, 1), (4, 1), (2, 3)])
@@ -141,7 +141,7 @@ def test_qwen_without_its_tower(tmp_path, flags):
     assert_equal_logprobs(
         tmp_path,
         {"input_ids": list(range(90))},
-        lambda ids: logprobs_of(model, ids),
+        lambda ids: exact_logprobs_of(model, ids),
         [(1, 1), (2, 2)],
         *flags,
     )
