@@ -86,11 +86,11 @@ void cached_attention(benchmark::State& state, const cpu::Kernels& kernels) {
   report(state, pages.size(), 4 * queries.rows * queries.cols * (keys.rows - ((queries.rows - 1) / 2)));
 }
 
-// One crop in Molmo's tower.
+// A tower's 16 heads.
 void vision_attention(benchmark::State& state, const cpu::Kernels& kernels) {
   const std::unique_ptr<Device> device = make_cpu_device(Precision::fast, thread_count(), kernels);
-  const Heads heads = {.query_count = 16, .kv_count = 16, .size = 64, .score_scale = 0.125F};
-  Floats input = Floats::random(577, heads.query_count * heads.size, 1);
+  const Heads heads = {.query_count = 16, .kv_count = 16, .size = state.range(1), .score_scale = 0.125F};
+  Floats input = Floats::random(state.range(0), heads.query_count * heads.size, 1);
   Floats output(input.rows, input.cols);
   for ([[maybe_unused]] auto iteration : state) {
     device->attend(heads, 1, input.view(), input.view(), input.view(), output.view());
@@ -129,7 +129,10 @@ void add_all() {
         ->ArgNames({"tokens", "context"})
         ->Args({1, 4096})
         ->Args({256, 2048});
-    add(kernels.instruction_set + "/vision_attention", vision_attention, kernels);
+    add(kernels.instruction_set + "/vision_attention", vision_attention, kernels)
+        ->ArgNames({"patches", "head"})
+        ->Args({577, 64})    // a crop of Molmo's
+        ->Args({4900, 72});  // a page of PaddleOCR-VL's
   }
 }
 

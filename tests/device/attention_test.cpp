@@ -203,7 +203,7 @@ TEST_P(OnEveryDevice, PaddingWritesNoCacheAndGivesZeros) {
 TEST_P(OnEveryDevice, UnmaskedAttentionFollowsItsDefinition) {
   constexpr int64_t kGroups = 3;
   for (const Heads& heads : every_head_layout()) {
-    for (const auto& [queries, keys] : {std::pair<int64_t, int64_t>{1, 4}, {50, 65}}) {
+    for (const auto& [queries, keys] : {std::pair<int64_t, int64_t>{1, 4}, {50, 65}, {48, 3}}) {
       const Inputs inputs(rig, heads, kGroups * queries, kGroups * keys);
       Floats expected(inputs.queries.rows, inputs.queries.cols);
       const Tensor output = rig.upload_activations(expected);

@@ -1,5 +1,5 @@
 set(vector_sources simd/attention.cpp simd/batch_quantized.cpp simd/delta_rule.cpp simd/narrow_dense.cpp
-  simd/narrow_quantized.cpp simd/rows.cpp simd/wide.cpp)
+  simd/narrow_quantized.cpp simd/rows.cpp simd/wide.cpp simd/wide_attention.cpp)
 shoal_library(cpu
   SOURCES attention.cpp cpu_device.cpp kernels.cpp linear.cpp logits.cpp plain_kernels.cpp recurrence.cpp
           ${vector_sources}

@@ -118,8 +118,10 @@ void attend(Context& context, const Heads& heads, int64_t groups, Tensor queries
       context.kernels.store_key_value(head, key, keys.row(row) + column, values.row(row) + column);
     }
     for (int64_t tile = 0; tile < ceil_div(all.count(), AttentionTile::kMaxRows); ++tile) {
-      context.kernels.attend(all.tile(nth_run(tile, AttentionTile::kMaxRows, all.count()), head, pages,
-                                      [&](int64_t /*token*/) { return Range{0, key_count}; }));
+      const Range numbers = nth_run(tile, AttentionTile::kMaxRows, all.count());
+      const auto kernel =
+          numbers.size() == AttentionTile::kMaxRows ? context.kernels.attend_wide : context.kernels.attend;
+      kernel(all.tile(numbers, head, pages, [&](int64_t /*token*/) { return Range{0, key_count}; }));
     }
   });
 }

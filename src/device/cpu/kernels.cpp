@@ -46,7 +46,7 @@ Kernels best_kernels() {
   if (targets.empty()) return kernels;
   kernels.instruction_set = targets.front() == HWY_AVX3 ? "AVX-512" : hwy::TargetName(targets.front());
   for (const auto install : {install_narrow_quantized, install_batch_quantized, install_narrow_dense,
-                             install_wide, install_attention, install_delta_rule, install_rows}) {
+                             install_wide, install_attention, install_wide_attention, install_delta_rule, install_rows}) {
     install(kernels);
   }
   return kernels;

@@ -116,6 +116,8 @@ struct Kernels {
   void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key,
                           const float* value) = nullptr;
   void (*attend)(const AttentionTile& tile) = nullptr;
+  // The same for a full tile of float32 pages, whose rows all see the same keys, from the first.
+  void (*attend_wide)(const AttentionTile& tile) = nullptr;
   void (*delta_rule)(const DeltaRun& run) = nullptr;
 
   void (*normalize)(const Normalization& norm, const float* input, float* output) = nullptr;

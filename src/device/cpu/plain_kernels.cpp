@@ -148,6 +148,7 @@ Kernels plain_kernels() {
           .wide_float = product,
           .store_key_value = store_key_value,
           .attend = attend,
+          .attend_wide = attend,
           .delta_rule = delta_rule,
           .normalize = normalize,
           .activate = activate,

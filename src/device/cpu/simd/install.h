@@ -11,6 +11,7 @@ void install_batch_quantized(Kernels& kernels);
 void install_narrow_dense(Kernels& kernels);
 void install_wide(Kernels& kernels);
 void install_attention(Kernels& kernels);
+void install_wide_attention(Kernels& kernels);
 void install_delta_rule(Kernels& kernels);
 void install_rows(Kernels& kernels);
 
