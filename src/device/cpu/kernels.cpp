@@ -45,8 +45,9 @@ Kernels best_kernels() {
   const std::vector<int64_t> targets = vector_targets();
   if (targets.empty()) return kernels;
   kernels.instruction_set = targets.front() == HWY_AVX3 ? "AVX-512" : hwy::TargetName(targets.front());
-  for (const auto install : {install_narrow_quantized, install_batch_quantized, install_narrow_dense,
-                             install_wide, install_attention, install_wide_attention, install_delta_rule, install_rows}) {
+  for (const auto install :
+       {install_narrow_quantized, install_batch_quantized, install_narrow_dense, install_wide,
+        install_attention, install_wide_attention, install_delta_rule, install_rows}) {
     install(kernels);
   }
   return kernels;

@@ -21,7 +21,7 @@
 
 // Register tiles are arrays, which stay in registers only if their loops vanish.
 #undef SHOAL_UNROLL
-#define SHOAL_UNROLL _Pragma("GCC unroll 16")
+#define SHOAL_UNROLL _Pragma("GCC unroll 24")
 
 #if SHOAL_HAS_VECTORS
 HWY_BEFORE_NAMESPACE();

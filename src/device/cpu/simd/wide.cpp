@@ -25,9 +25,10 @@ using Ints = hn::Vec<IntTag>;
 constexpr IntTag kInts;
 
 constexpr int64_t kChunkWords = 256;
-constexpr int64_t kPanelRows = 6;  // with two vectors of tokens, 12 of AVX2's 16 registers
+// With two vectors of tokens, three quarters of the registers.
+constexpr int64_t kPanelRows = HWY_TARGET == HWY_AVX3 ? 12 : 6;
 constexpr int64_t kTileTokens = 2 * kLanes;
-constexpr int64_t kBlockRows = 16 * kPanelRows;  // panels that share a chunk of tokens while it is cached
+constexpr int64_t kBlockRows = 96;  // they share a chunk of tokens while it is cached
 
 // The two arithmetics have the same members. `encode_*` write a chunk's words and return its scale.
 struct FloatArithmetic {
@@ -91,8 +92,15 @@ class IntegerArithmetic {
     HWY_INLINE void clear() { sum = spare = hn::Zero(kInts); }
     HWY_INLINE void add_product(Ints a, Ints b) {
       const hn::Repartition<int16_t, IntTag> shorts;
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+      // GCC would add into another register and copy the sum back, which is a third more instructions.
+      const Ints product = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(shorts, a),
+                                                         hn::BitCast(shorts, b), hn::Zero(kInts), spare);
+      asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(product.raw));
+#else
       sum = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(shorts, a), hn::BitCast(shorts, b), sum, spare);
       pin_to_register(sum);
+#endif
     }
     HWY_INLINE Floats total() const { return hn::ConvertTo(kFloats, hn::RearrangeToOddPlusEven(sum, spare)); }
   };
