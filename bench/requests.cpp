@@ -20,7 +20,8 @@ Timing time_requests(const Load& load, const Frontend& frontend, Coordinator& co
   int64_t decoded = 0;
   const Stopwatch clock;
   for (int64_t i = 0; i < load.requests; ++i) {
-    const auto on_token = [&, has_begun = false](std::string_view /*text*/) mutable {
+    const auto on_token = [&, has_begun = false](std::string_view /*text*/,
+                                                 const Result& /*so_far*/) mutable {
       if (prefilling == 0) ++decoded;
       if (!std::exchange(has_begun, true) && --prefilling == 0) timing.prefill_seconds = clock.seconds();
     };

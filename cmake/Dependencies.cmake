@@ -15,6 +15,7 @@ find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(MPACK REQUIRED IMPORTED_TARGET mpack)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(PMIX pmix)  # its header only; without it, late ranks cannot be named
 pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)

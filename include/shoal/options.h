@@ -55,6 +55,7 @@ struct EngineOptions {
   std::optional<int64_t> max_crops;
   std::optional<int64_t> min_pixels;  // of a picture, for towers that take any size
   std::optional<int64_t> max_pixels;
+  std::optional<int64_t> max_request_pixels;  // what a request's own limits may come to, if more
 };
 
 }  // namespace shoal

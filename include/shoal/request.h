@@ -40,6 +40,7 @@ struct Message {
 
   std::string role;
   std::vector<Part> parts;
+  std::optional<std::string> name;  // of the speaker, for chat templates that ask
 };
 
 // What a robot's policy is told, besides the instruction and the pictures.
@@ -63,6 +64,8 @@ struct Request {
   std::vector<std::string> images;
   GenerationOptions options;
   std::optional<Observation> observation;  // for a policy, whose instruction is `prompt`
+  std::optional<int64_t> min_pixels;       // both in place of the engine's
+  std::optional<int64_t> max_pixels;
 };
 
 struct TokenLogprob {
@@ -101,8 +104,9 @@ struct Result {
 
   // Each is filled only when asked for.
   std::vector<int32_t> prompt_token_ids;
-  std::vector<float> prompt_logprobs;                   // for each prompt token after the first
-  std::vector<std::vector<TokenLogprob>> top_logprobs;  // for each generated token, best first
+  std::vector<float> prompt_logprobs;                          // for each prompt token after the first
+  std::vector<std::vector<TokenLogprob>> top_logprobs;         // for each generated token, best first
+  std::vector<std::vector<TokenLogprob>> prompt_top_logprobs;  // likewise, for each of `prompt_logprobs`
 };
 
 }  // namespace shoal

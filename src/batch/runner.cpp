@@ -33,7 +33,7 @@ class Runner {
       : batch_(batch),
         coordinator_(coordinator),
         progress_(progress),
-        preparer_count_(std::min(2 * plan.layout.dp, 16)),
+        preparer_count_(plan.preparer_count()),
         max_ahead_(std::max<int64_t>(plan.limits.max_sequences * plan.layout.dp, preparer_count_)) {}
 
   BatchTotals run(const Job& job) {
@@ -133,7 +133,7 @@ class Runner {
     ticket->unanswered = ticket->requests.size();
     ticket->outcome.results.resize(ticket->unanswered);
     if (ticket->unanswered == 0) end(ticket);
-    const auto on_token = [ticket](std::string_view /*text*/) {
+    const auto on_token = [ticket](std::string_view /*text*/, const Result& /*so_far*/) {
       if (ticket->outcome.first_token_seconds == 0) {
         ticket->outcome.first_token_seconds = ticket->clock.seconds();
       }
@@ -214,9 +214,9 @@ BatchTotals run_batch(Batch& batch, Job& job, const Plan& plan, Coordinator& coo
   log_info("{} in {:.2f} s, {} failed; {} prompt and {} generated tokens; {} prompt tokens were cached",
            counted(totals.items, "request"), clock.seconds(), totals.failed, totals.prompt_tokens,
            totals.generated_tokens, totals.cached_tokens);
-  if (coordinator.preemptions() > 0) {
+  if (const int64_t preemptions = coordinator.load().preemptions; preemptions > 0) {
     log_info("the KV cache ran short, which cost {}; more memory or a lower --max-num-seqs avoids that",
-             counted(coordinator.preemptions(), "preemption"));
+             counted(preemptions, "preemption"));
   }
   return totals;
 }

@@ -194,6 +194,7 @@ Invocation parse_arguments(int argc, char** argv) {
   add_command<Generate>(app, "generate", result);
   add_command<Act>(app, "act", result);
   add_command<Evaluate>(app, "eval", result);
+  add_command<Serve>(app, "serve", result);
   add_command<ShowPlan>(app, "plan", result);
   add_command<Inspect>(app, "inspect", result);
   add_command<Doctor>(app, "doctor", result);
@@ -210,7 +211,9 @@ Invocation parse_arguments(int argc, char** argv) {
     fail("{}; see `shoal {}--help`", error.what(), chosen.empty() ? "" : chosen.front()->get_name() + " ");
   }
   if (app.get_subcommands().empty()) {
-    fail("give a command: generate, act, eval, plan, inspect, doctor, convert or synth; see `shoal --help`");
+    fail(
+        "give a command: generate, act, eval, serve, plan, inspect, doctor, convert or synth; see `shoal "
+        "--help`");
   }
   const CLI::App& command = *app.get_subcommands().front();
   if (command.count("--show-settings") > 0) result.command = ShowText{settings_of(command)};

@@ -1,8 +1,10 @@
 #include "cli/command_flags.h"
 
+#include "core/units.h"
 #include "engine/request_json.h"
 #include "eval/metric.h"
 #include "models/cogwam/config.h"
+#include "models/grid_images.h"
 
 namespace shoal::cli {
 namespace {
@@ -10,6 +12,7 @@ namespace {
 constexpr int kMaxThreads = 1 << 10;
 constexpr int64_t kMaxBatch = 1 << 16;
 constexpr int64_t kMaxContext = 1 << 30;
+constexpr int64_t kMaxBodyBytes = int64_t{1} << 32;
 
 void add_companions(Flags& flags, EngineOptions& engine) {
   flags.add_string("--base-vlm", "DIR|org/name", engine.base_vlm,
@@ -84,6 +87,8 @@ void add_placement_flags(Flags& flags, EngineOptions& engine) {
                             1);
   flags.add_number<int64_t>("--max-pixels", engine.max_pixels,
                             "They shrink larger ones (default: the checkpoint's)", 1);
+  flags.add_number<int64_t>("--max-request-pixels", engine.max_request_pixels,
+                            "Leave room for requests that set a max_pixels of this much", 1, kMaxGridPixels);
 }
 
 void add_engine_flags(Flags& flags, EngineOptions& engine) {
@@ -105,9 +110,9 @@ void add_cluster_flags(Flags& flags, ClusterFlags& cluster) {
   for (const char* flag : {"--ranks", "--nodes", "--memory"}) flags.excludes(flag, "--cluster", nullptr);
 }
 
-void add_generation_flags(Flags& flags, GenerationOptions& options) {
+void add_generation_flags(Flags& flags, GenerationOptions& options, std::string_view usual_max_tokens) {
   flags.add_number<int64_t>("--max-tokens", options.max_tokens,
-                            "Longest reply (default: the checkpoint's, or 512)");
+                            fmt::format("Longest reply (default: {})", usual_max_tokens));
   flags.add_number<double>("--temperature", options.temperature, "0 is greedy (default: the checkpoint's)");
   flags.add_number<double>("--top-p", options.top_p,
                            "Draw from the likeliest tokens with this much probability");
@@ -119,7 +124,6 @@ void add_generation_flags(Flags& flags, GenerationOptions& options) {
   flags.add_number<int64_t>("--stop-repeats", options.stop_repeats,
                             "End a reply that says the same N times in a row");
   flags.add_switch("--ignore-eos", options.ignore_eos, "Go on past the model's stop tokens");
-  flags.add_switch("--raw", options.raw, "Put no chat format around the prompt");
   flags.add_choice<bool>("--enable-thinking", options.enable_thinking, {{"true", true}, {"false", false}},
                          "For chat templates that ask, such as Qwen's (default: the template's)");
   flags.add_choice<std::string>("--template-version", options.template_version,
@@ -129,6 +133,11 @@ void add_generation_flags(Flags& flags, GenerationOptions& options) {
                                 "Rewrite a table of PaddleOCR-VL's (default: otsl, its own tags)");
   flags.add_switch("--skip-special-tokens,!--no-skip-special-tokens", options.skip_special_tokens,
                    "Leave them out of the text (default: on)");
+}
+
+// Over HTTP, the route and the request decide these.
+void add_line_flags(Flags& flags, GenerationOptions& options) {
+  flags.add_switch("--raw", options.raw, "Put no chat format around the prompt");
   flags.add_number<int64_t>("--top-logprobs", options.top_logprobs,
                             "Report this many best tokens at each step");
   flags.add_switch("--prompt-logprobs", options.prompt_logprobs,
@@ -154,7 +163,8 @@ void add_run_flags(Flags& flags, RequestCommand& command) {
 void add_request_flags(Flags& flags, RequestCommand& command) {
   add_run_flags(flags, command);
   flags.begin_group("Generation");
-  add_generation_flags(flags, command.generation);
+  add_generation_flags(flags, command.generation, "the checkpoint's, or 512");
+  add_line_flags(flags, command.generation);
 }
 
 void add_column_flags(Flags& flags, eval::Task& task) {
@@ -244,6 +254,46 @@ void declare(Flags& flags, Evaluate& evaluate) {
   add_request_flags(flags, evaluate);
   flags.begin_group("Columns");
   add_column_flags(flags, task);
+}
+
+void declare(Flags& flags, Serve& serve) {
+  flags.describe("Serve OpenAI's API, or a CogWAM policy's WebSocket",
+                 "Example:\n  shoal-run -n 4 serve --model molmo-nf4 --port 8000");
+  server::ServerOptions& options = serve.serving;
+  flags.add_string("--host", "ADDRESS", options.host,
+                   fmt::format("To listen on; 0.0.0.0 is all (default: {})", options.host));
+  flags.add_number<int>("--port", options.port, "0 takes a free one (default: 8000, or 7777 for a policy)", 0,
+                        65535);
+  flags.add_string("--api-key", "KEY", options.api_key,
+                   "Clients must send it. SHOAL_API_KEY keeps it out of `ps`");
+  flags.add_string("--served-model-name", "NAME", options.served_model_name, "Default: --model");
+
+  flags.begin_group("Limits");
+  const auto add_limit = [&](const std::string& flag, int64_t& target, std::string_view help, int64_t least,
+                             int64_t most) {
+    flags.add_number<int64_t>(flag, target, fmt::format("{} (default: {})", help, target), least, most);
+  };
+  flags.add_text("--max-body-size", "SIZE",
+                 fmt::format("Of a request (default: {})", format_bytes(options.max_body_size)),
+                 [&options](const std::string& text) {
+                   options.max_body_size = blaming("--max-body-size", [&] { return parse_bytes(text); });
+                   if (options.max_body_size < 1 || options.max_body_size > kMaxBodyBytes)
+                     fail("--max-body-size must be from 1 byte to 4GiB, not {}", text);
+                 });
+  add_limit("--max-image-pixels", options.max_image_pixels, "Of a request's pictures together", 1,
+            kMaxBodyBytes);
+  add_limit("--max-connections", options.max_connections, "Open at once", 1, 1 << 20);
+  add_limit("--max-queued-requests", options.max_queued_requests, "Beyond those that run", 0, 1 << 20);
+  flags.add_number<double>(
+      "--client-timeout", options.client_timeout,
+      fmt::format("For an idle or stalled connection (default: {})", options.client_timeout), 0.1, 1e6,
+      "SECONDS");
+
+  flags.begin_group("Model");
+  add_engine_flags(flags, serve.engine);
+  flags.begin_group("Defaults for requests");
+  add_generation_flags(flags, options.generation, "16, or in a chat the checkpoint's or the context");
+  add_num_steps(flags, options.num_steps);
 }
 
 void declare(Flags& flags, ShowPlan& plan) {

@@ -9,6 +9,7 @@
 #include "cli/cluster_file.h"
 #include "cluster/job.h"
 #include "eval/task.h"
+#include "server/options.h"
 #include "shoal/options.h"
 #include "shoal/request.h"
 
@@ -47,6 +48,13 @@ struct Generate : LineCommand {
 struct Evaluate : RequestCommand {
   eval::Task task;
   std::string output;
+
+  int run(Job& job) const;
+};
+
+struct Serve {
+  EngineOptions engine;
+  server::ServerOptions serving;
 
   int run(Job& job) const;
 };
@@ -104,7 +112,8 @@ struct ShowText {
   int run(Job& job) const;
 };
 
-using Command = std::variant<ShowText, Generate, Act, Evaluate, ShowPlan, Inspect, Doctor, Convert, Synth>;
+using Command =
+    std::variant<ShowText, Generate, Act, Evaluate, Serve, ShowPlan, Inspect, Doctor, Convert, Synth>;
 
 struct Invocation {
   Command command;

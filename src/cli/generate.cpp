@@ -30,7 +30,7 @@ bool stream_answer(const Job& job, PreparedRequest request, bool as_json, Coordi
                    const File& output) {
   const Stopwatch clock;
   double first_token_seconds = 0;
-  const auto on_token = [&](std::string_view text) {
+  const auto on_token = [&](std::string_view text, const Result& /*so_far*/) {
     if (first_token_seconds == 0) first_token_seconds = clock.seconds();
     if (!as_json) output.write(text);
   };

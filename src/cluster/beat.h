@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "cluster/work_clock.h"
+
 namespace shoal {
 
 // Known to a job's ranks alone.
@@ -12,6 +14,12 @@ struct Secret {
   static Secret fresh();
 
   std::array<unsigned char, 32> key = {};
+};
+
+// What rank 0 knows of a rank from its last beat.
+struct Pulse {
+  bool is_late = false;  // by several beats, though the job may not give it up yet
+  WorkTimes times;
 };
 
 // One heartbeat datagram.
@@ -22,7 +30,7 @@ struct Beat {
     ending,    // the sender has said why the job ends
   };
   // The fields as they lie in memory, and their HMAC.
-  using Sealed = std::array<unsigned char, 56>;
+  using Sealed = std::array<unsigned char, 80>;
 
   // Absent unless it was sealed with this secret.
   static std::optional<Beat> open(std::span<const unsigned char> datagram, const Secret& secret);
@@ -32,6 +40,7 @@ struct Beat {
   int32_t to = 0;
   uint64_t number = 0;  // rises with every beat of a sender, so that none can be replayed
   Kind kind = Kind::alive;
+  WorkTimes times;  // the sender's
 };
 
 }  // namespace shoal

@@ -55,7 +55,8 @@ int Job::run(const std::function<int(Job&)>& action, const JobOptions& options) 
   return Failure::of(error).report();
 }
 
-Job::Job(const JobOptions& options) : options_(options), monitor_(std::make_unique<Monitor>(options)) {
+Job::Job(const JobOptions& options)
+    : options_(options), monitor_(std::make_unique<Monitor>(options, clock_)) {
   if (MpiWorld::is_launched()) {
     start_deadline_ = std::make_unique<StartDeadline>(options.start_timeout);
     pass_interface_to_libraries(options.interface);
@@ -178,9 +179,13 @@ std::unique_ptr<Communicator> Job::split(int color, int key) {
 
 std::unique_ptr<Mailbox> Job::open_mailbox() { return size() > 1 ? mpi_->open_mailbox() : nullptr; }
 
+std::vector<Pulse> Job::pulses() const { return monitor_->pulses(); }
+
 void Job::wait_for_drains() { monitor_->wait_for_drains(); }
 bool Job::is_draining() const { return seconds_since_drain().has_value(); }
 bool Job::is_drain_overdue() const { return seconds_since_drain().value_or(-1) >= options_.drain_timeout; }
+bool Job::is_ending() const { return monitor_->is_ending(); }
+
 void Job::before_ending(std::function<void()> warn) { monitor_->before_ending(std::move(warn)); }
 
 int Job::give_up(const std::exception& error) {
@@ -189,7 +194,7 @@ int Job::give_up(const std::exception& error) {
 }
 
 void Job::abort(const std::exception& error, const std::function<void()>& clean_up) {
-  if (monitor_->is_ending()) {
+  if (is_ending()) {
     // The cause has been logged, and the monitor ends the process.
     clean_up();
     while (true) pause();

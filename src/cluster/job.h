@@ -8,7 +8,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "cluster/beat.h"
 #include "cluster/job_options.h"
+#include "cluster/work_clock.h"
 #include "comm/communicator.h"
 #include "core/error.h"
 
@@ -65,12 +67,18 @@ class Job {
   // Collective. Null if there is no other rank.
   std::unique_ptr<Mailbox> open_mailbox();
 
+  WorkClock& clock() { return clock_; }
+  // For rank 0, on any thread. By rank.
+  std::vector<Pulse> pulses() const;
+
   // For rank 0, once it has work to finish. Until then a drain ends the job at once, and from then on shortly
   // after --drain-timeout.
   void wait_for_drains();
   bool is_draining() const;
   bool is_drain_overdue() const;
-  // `warn` runs on another thread if a lost rank or a drain is about to end this process.
+  // Whether a lost rank or a drain is about to end this process.
+  bool is_ending() const;
+  // `warn` runs on another thread when that begins.
   void before_ending(std::function<void()> warn);
 
   // Ends every rank at once. For failures in the middle of a step, which the others cannot be told of.
@@ -90,6 +98,7 @@ class Job {
   Failure first_failure(const std::function<void()>& action);
 
   JobOptions options_;
+  WorkClock clock_;
   std::unique_ptr<Monitor> monitor_;  // outlives MPI, whose end also waits for every rank
   std::unique_ptr<StartDeadline> start_deadline_;
   std::unique_ptr<MpiWorld> mpi_;

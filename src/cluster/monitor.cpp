@@ -23,6 +23,7 @@ using asio::ip::udp;
 using boost::system::error_code;
 
 constexpr double kLongestPeriodSeconds = 0.4;
+constexpr double kLateBeats = 4.5;
 // For the last line to get out before the launcher kills the ranks, and for a GPU to abort its transfers.
 constexpr double kLingerSeconds = 0.8;
 // After a drain's timeout, for the coordinator to save what is finished.
@@ -32,8 +33,9 @@ constexpr double kSavingSeconds = 2;
 
 class Monitor::Loop {
  public:
-  explicit Loop(const JobOptions& options)
+  Loop(const JobOptions& options, const WorkClock& clock)
       : options_(options),
+        clock_(clock),
         period_(options.heartbeat_timeout > 0 ? std::min(kLongestPeriodSeconds, options.heartbeat_timeout / 8)
                                               : kLongestPeriodSeconds) {}
   ~Loop() {
@@ -67,6 +69,15 @@ class Monitor::Loop {
     warn_ = std::move(warn);
   }
 
+  std::vector<Pulse> pulses() const {
+    const std::lock_guard lock(heard_mutex_);
+    std::vector<Pulse> all = {{.times = clock_.read()}};
+    for (const Heard& heard : std::span(heard_).subspan(1)) {
+      all.push_back({heard.silent_seconds > kLateBeats * period_, heard.times});
+    }
+    return all;
+  }
+
   std::atomic<bool> waits_for_drains = false;
   std::atomic<bool> is_ending = false;
 
@@ -75,6 +86,7 @@ class Monitor::Loop {
     uint64_t last_number = 0;
     // In our own ticks rather than by the clock, so that a job that is suspended as a whole survives.
     double silent_seconds = 0;
+    WorkTimes times;
   };
 
   void tick_after(double seconds) {
@@ -92,7 +104,10 @@ class Monitor::Loop {
       if (lingered_seconds_ > kLingerSeconds) std::_Exit(kExitStoppedEarly);
       return;
     }
-    for (Heard& heard : heard_) heard.silent_seconds += period_;
+    {
+      const std::lock_guard lock(heard_mutex_);
+      for (Heard& heard : heard_) heard.silent_seconds += period_;
+    }
     if (rank_ == 0) {
       watch_workers();
       watch_drain();
@@ -173,7 +188,7 @@ class Monitor::Loop {
 
   // A beat that cannot be sent is one more that does not arrive.
   void send(int to, Beat::Kind kind) {
-    const Beat::Sealed sealed = Beat{rank_, to, ++sent_, kind}.seal(secret_);
+    const Beat::Sealed sealed = Beat{rank_, to, ++sent_, kind, clock_.read()}.seal(secret_);
     error_code ignored;
     socket_.send_to(asio::buffer(sealed),
                     {asio::ip::address_v4(peers_[to].interface.address), peers_[to].port}, 0, ignored);
@@ -189,19 +204,24 @@ class Monitor::Loop {
   }
 
   void accept(const Beat& beat) {
-    heard_[beat.from] = {beat.number};
+    {
+      const std::lock_guard lock(heard_mutex_);
+      heard_[beat.from] = {.last_number = beat.number, .times = beat.times};
+    }
     if (beat.kind == Beat::Kind::draining) request_drain();
     if (beat.kind == Beat::Kind::ending) end();
     if (rank_ == 0 && !is_ending) send(beat.from, Beat::Kind::alive);
   }
 
   JobOptions options_;
+  const WorkClock& clock_;
   double period_;  // seconds
   int rank_ = 0;
   std::vector<Peer> peers_;
   Secret secret_;
 
   std::vector<Heard> heard_;
+  mutable std::mutex heard_mutex_;  // for changing that, and for other threads
   uint64_t sent_ = 0;
   bool is_speaker_ = false;
   double lingered_seconds_ = 0;
@@ -215,7 +235,8 @@ class Monitor::Loop {
   std::jthread thread_;
 };
 
-Monitor::Monitor(const JobOptions& options) : loop_(std::make_unique<Loop>(options)) {}
+Monitor::Monitor(const JobOptions& options, const WorkClock& clock)
+    : loop_(std::make_unique<Loop>(options, clock)) {}
 Monitor::~Monitor() = default;
 
 uint16_t Monitor::bind(const Interface& interface) { return loop_->bind(interface); }
@@ -225,5 +246,7 @@ void Monitor::start(int rank, std::vector<Peer> peers, const Secret& secret) {
 void Monitor::wait_for_drains() { loop_->waits_for_drains = true; }
 void Monitor::before_ending(std::function<void()> warn) { loop_->before_ending(std::move(warn)); }
 bool Monitor::is_ending() const { return loop_->is_ending; }
+
+std::vector<Pulse> Monitor::pulses() const { return loop_->pulses(); }
 
 }  // namespace shoal

@@ -24,7 +24,7 @@ class Monitor {
     uint16_t port = 0;
   };
 
-  explicit Monitor(const JobOptions& options);
+  Monitor(const JobOptions& options, const WorkClock& clock);
   ~Monitor();
 
   // Returns the port. A job of one rank needs none.
@@ -36,6 +36,8 @@ class Monitor {
   // `warn` runs on the monitor's thread, shortly before the process ends. It replaces an earlier one.
   void before_ending(std::function<void()> warn);
   bool is_ending() const;
+  // For rank 0. By rank.
+  std::vector<Pulse> pulses() const;
 
  private:
   class Loop;

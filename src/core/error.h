@@ -16,6 +16,16 @@ inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitInternalError = 70;
 inline constexpr int kExitStoppedEarly = 75;
 
+// Input that is wrong in one key of a request or a file.
+class BadKey : public InputError {
+ public:
+  BadKey(std::string key, const std::string& message) : InputError(message), key_(std::move(key)) {}
+  const std::string& key() const { return key_; }
+
+ private:
+  std::string key_;
+};
+
 // Rejects the user's input.
 template <typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {

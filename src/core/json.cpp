@@ -11,10 +11,12 @@
 namespace shoal {
 namespace {
 
-// Copying and printing a JSON value recurse, so depth is bounded before parsing.
-void check_nesting(std::string_view text, std::string_view origin) {
+// Copying and printing a value recurse, and one of two bytes can take a hundred in memory, so both are
+// bounded before parsing.
+void check_extent(std::string_view text, std::string_view origin, int64_t max_values) {
   constexpr int kMaxDepth = 128;
   int depth = 0;
+  int64_t values = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -22,12 +24,16 @@ void check_nesting(std::string_view text, std::string_view origin) {
       in_string = !in_string;
     } else if (in_string) {
       if (c == '\\') ++i;
+    } else if (c == ',') {
+      ++values;
     } else if (c == '[' || c == '{') {
+      ++values;
       if (++depth > kMaxDepth) fail("{}: JSON nested more than {} deep", origin, kMaxDepth);
     } else if (c == ']' || c == '}') {
       --depth;
     }
   }
+  if (values > max_values) fail("{}: JSON of more than {} values", origin, max_values);
 }
 
 std::string excerpt(const Json& value) {
@@ -45,8 +51,8 @@ bool is_whole_number(const Json& value) {
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view origin) {
-  check_nesting(text, origin);
+Json parse_json(std::string_view text, std::string_view origin, int64_t max_values) {
+  check_extent(text, origin, max_values);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
@@ -164,7 +170,8 @@ JsonObject JsonObject::object(std::string_view key) const {
 }
 
 void JsonObject::reject(std::string_view key, std::string_view problem) const {
-  fail("{}: {}{} {}", origin_, key_prefix_, key, problem);
+  const std::string path = key_prefix_ + std::string(key);
+  throw BadKey(path, fmt::format("{}: {} {}", origin_, path, problem));
 }
 
 }  // namespace shoal

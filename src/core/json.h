@@ -3,6 +3,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,7 +19,8 @@ using Json = nlohmann::json;
 using OrderedJson = nlohmann::ordered_json;
 
 // Parses untrusted text. Errors start with `origin` and give the line and column.
-Json parse_json(std::string_view text, std::string_view origin);
+Json parse_json(std::string_view text, std::string_view origin,
+                int64_t max_values = std::numeric_limits<int64_t>::max());
 
 // One line, or indented when `indent` is positive. Invalid UTF-8 becomes U+FFFD.
 std::string to_text(const OrderedJson& value, int indent = -1);
@@ -69,7 +71,7 @@ class JsonObject {
   // An empty object if absent.
   JsonObject object(std::string_view key) const;
 
-  // Throws "<origin>: <key> <problem>".
+  // Throws a BadKey: "<origin>: <key> <problem>".
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
 
  private:

@@ -12,7 +12,7 @@
 namespace shoal {
 
 struct PromptImage {
-  uint64_t content = 0;  // a digest of the picture's file
+  uint64_t content = 0;  // a digest of the picture's file, and of how it is resized
   int64_t width = 0;     // of the original, in pixels
   int64_t height = 0;
   // This takes tens of megabytes, so it is dropped after use, and made again if a preemption needs it.

@@ -18,10 +18,23 @@ bool Coordinator::wants_requests() const {
   return std::ranges::any_of(replicas_, &Scheduler::wants_requests, &Replica::scheduler);
 }
 
-int64_t Coordinator::preemptions() const {
-  int64_t count = 0;
-  for (const Replica& replica : replicas_) count += replica.scheduler.preemptions();
-  return count;
+bool Coordinator::is_idle() const {
+  for (int replica = 0; replica < std::ssize(replicas_); ++replica) {
+    if (channel_.steps_in_flight(replica) > 0) return false;
+  }
+  return active_.empty();
+}
+
+Coordinator::Load Coordinator::load() const {
+  Load load;
+  for (const Replica& replica : replicas_) {
+    const Scheduler& scheduler = replica.scheduler;
+    load.running += scheduler.running_count();
+    load.waiting += scheduler.sequence_count() - scheduler.running_count();
+    load.used_pages += scheduler.used_pages();
+    load.preemptions += scheduler.preemptions();
+  }
+  return load;
 }
 
 // The least busy, unless one that is only a little busier will have the same picture or context cached.
@@ -39,6 +52,10 @@ Coordinator::Replica& Coordinator::choose_replica(uint64_t context) {
 
 int64_t Coordinator::submit(PreparedRequest request, Callbacks callbacks) {
   const int64_t ticket = next_ticket_++;
+  if (request.responder->is_complete()) {
+    callbacks.on_result(std::move(request.responder->result()));
+    return ticket;
+  }
   Replica& replica = choose_replica(request.context);
   replica.last_context = request.context;
   replica.scheduler.add(ticket, std::move(request.sequence));
@@ -75,12 +92,13 @@ void Coordinator::accept(const Sample& sample) {
   if (active == active_.end()) return;  // cancelled
   auto& [scheduler, responder, callbacks] = active->second;
   const std::string text = responder->add(sample);
-  if (sample.is_drawn && callbacks.on_token) callbacks.on_token(text);
+  Result& so_far = responder->result();
+  if (sample.is_drawn && !so_far.error && callbacks.on_token) callbacks.on_token(text, so_far);
   if (!responder->is_complete()) {
     responder->steer(sample, *scheduler);
     return;
   }
-  Result result = responder->take_result();
+  Result result = std::move(so_far);
   if (!result.error) result.cached_tokens = scheduler->cached_tokens(sample.sequence);
   const auto on_result = std::move(callbacks.on_result);
   cancel(sample.sequence);

@@ -17,19 +17,29 @@ namespace shoal {
 class Coordinator {
  public:
   struct Callbacks {
-    std::function<void(std::string_view)> on_token;  // optional; with the new text, which may be none
+    // Optional. With the new text, which may be none, and the result so far.
+    std::function<void(std::string_view, const Result&)> on_token;
     std::function<void(Result)> on_result;
+  };
+
+  // Of all replicas.
+  struct Load {
+    int64_t running = 0;
+    int64_t waiting = 0;
+    int64_t used_pages = 0;
+    int64_t preemptions = 0;  // so far
   };
 
   // See PagePool for `max_idle_pages`.
   Coordinator(Channel& channel, const Plan& plan, int64_t max_idle_pages);
 
-  bool is_idle() const { return active_.empty(); }
+  // No request is left, nor any step of a cancelled one.
+  bool is_idle() const;
   // Whether some replica has room. Submitting only then lets a slow one take fewer.
   bool wants_requests() const;
-  int64_t preemptions() const;
+  Load load() const;
 
-  // Returns a ticket for `cancel`.
+  // Returns a ticket for `cancel`. A request that needs no step is answered at once.
   int64_t submit(PreparedRequest request, Callbacks callbacks);
   // Frees a request's pages; it gets no more callbacks. Not to be called from one. An ended request is
   // ignored.

@@ -7,6 +7,7 @@
 #include "core/digest.h"
 #include "core/error.h"
 #include "engine/reply.h"
+#include "models/grid_images.h"
 #include "text/utf8.h"
 
 namespace shoal {
@@ -22,7 +23,7 @@ void require_within(std::string_view name, std::optional<T> value, double least,
   if (!value) return;
   const auto number = static_cast<double>(*value);
   if (std::isnan(number) || number < least || number > most) {
-    fail("{} must be {}, not {}", name, range, *value);
+    throw BadKey(std::string(name), fmt::format("{} must be {}, not {}", name, range, *value));
   }
 }
 
@@ -57,6 +58,11 @@ void validate(const Request& request) {
     fail("raw leaves out the chat format, which messages need");
   }
   if (request.prompt) require_valid_utf8(*request.prompt, "the prompt");
+  const std::string areas = fmt::format("from 1 to {}", kMaxGridPixels);
+  require_within("min_pixels", request.min_pixels, 1, kMaxGridPixels, areas);
+  require_within("max_pixels", request.max_pixels, 1, kMaxGridPixels, areas);
+  require_within("max_pixels", request.max_pixels, static_cast<double>(request.min_pixels.value_or(1)),
+                 kMaxGridPixels, "at least min_pixels");
 }
 
 Frontend::Frontend(const DescribedModel& described, int64_t max_model_len)
@@ -109,7 +115,6 @@ Sampling Frontend::sampling_for(const GenerationOptions& options) const {
 
 void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool draws) const {
   const std::vector<int32_t>& ids = prompt.token_ids;
-  if (!draws && scored_tokens == 0) fail("there is no token to score");
   if (std::ssize(ids) + (draws ? 1 : 0) > max_model_len_) {
     const std::string flag = prompt.images.empty() ? "" : model_.image_limit_flag;
     fail("the prompt is too long: its {} tokens{} {} a context of {}; shorten it{}{}", ids.size(),
@@ -127,32 +132,55 @@ void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool dr
   }
 }
 
-Prompt Frontend::make_prompt(const Request& request) const {
+Prompt Frontend::format_prompt(const Request& request) const {
   validate(request);
-  Prompt prompt = format_->make_prompt(request);
+  if ((request.min_pixels || request.max_pixels) && !request.images.empty() &&
+      !format_->takes_pixel_limits()) {
+    const char* key = request.min_pixels ? "min_pixels" : "max_pixels";
+    throw BadKey(key, fmt::format("{} does not apply to this {} model's pictures", key, model_.family));
+  }
+  return format_->make_prompt(request);
+}
+
+Prompt Frontend::make_prompt(const Request& request) const {
+  Prompt prompt = format_prompt(request);
   if (prompt.token_ids.empty()) fail("the prompt is empty");
   return prompt;
 }
 
 PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options, int64_t scored_tokens,
-                                 bool draws) const {
-  check_prompt(prompt, scored_tokens, draws);
+                                 bool continues) const {
+  check_prompt(prompt, scored_tokens, /*draws=*/options.max_tokens != 0);
   // Stop strings need text, so this throws if there is no tokenizer.
   const Tokenizer* tokenizer = options.stop.empty() ? text_.loaded : &text_.tokenizer();
+  std::optional<Detokenizer> detokenizer;
+  if (tokenizer != nullptr) detokenizer.emplace(*tokenizer, options.skip_special_tokens, continues);
   const int64_t wanted = options.max_tokens.value_or(defaults_.max_tokens.value_or(kDefaultMaxTokens));
-  const int64_t max_tokens = draws ? std::min(wanted, max_model_len_ - std::ssize(prompt.token_ids)) : 0;
+  const int64_t max_tokens = std::min(wanted, max_model_len_ - std::ssize(prompt.token_ids));
   auto reply = std::make_unique<Reply>(
       prompt, options,
       Reply::Ending{max_tokens, scored_tokens, options.ignore_eos ? std::vector<int32_t>() : stop_ids_},
-      tokenizer, *format_);
+      std::move(detokenizer), *format_);
   const uint64_t context = prompt.images.empty() ? 0 : prompt.images.front().content;
   return {{std::move(prompt), sampling_for(options), max_tokens, scored_tokens}, std::move(reply), context};
 }
 
 PreparedRequest Frontend::prepare(const Request& request) const {
-  Prompt prompt = make_prompt(request);
-  const int64_t scored_tokens = request.options.prompt_logprobs ? std::ssize(prompt.token_ids) - 1 : 0;
-  return finish(std::move(prompt), request.options, scored_tokens, /*draws=*/true);
+  return prepare_reply(make_prompt(request), request.options);
+}
+
+PreparedRequest Frontend::prepare_reply(Prompt prompt, const GenerationOptions& options,
+                                        bool continues) const {
+  const int64_t scored_tokens = options.prompt_logprobs ? std::ssize(prompt.token_ids) - 1 : 0;
+  return finish(std::move(prompt), options, scored_tokens, continues);
+}
+
+PreparedRequest Frontend::prepare_scores(Prompt prompt, GenerationOptions options,
+                                         int64_t scored_tokens) const {
+  if (scored_tokens == 0) fail("there is no token to score");
+  options.max_tokens = 0;
+  options.top_logprobs = 0;
+  return finish(std::move(prompt), options, scored_tokens, /*continues=*/false);
 }
 
 PreparedRequest Frontend::prepare_scoring(const Request& request, const std::string& reply) const {
@@ -172,7 +200,7 @@ PreparedRequest Frontend::prepare_scoring(const Request& request, const std::str
     std::ranges::copy(text_.tokenizer().encode(format_->as_reply(reply)), std::back_inserter(ids));
   }
   const int64_t scored_tokens = std::ssize(ids) - context_tokens;
-  PreparedRequest prepared = finish(std::move(prompt), request.options, scored_tokens, /*draws=*/false);
+  PreparedRequest prepared = prepare_scores(std::move(prompt), request.options, scored_tokens);
   if (prepared.context == 0) prepared.context = context;
   return prepared;
 }
@@ -183,8 +211,8 @@ std::vector<PreparedRequest> Frontend::prepare_windows(const Request& request, i
   std::vector<PreparedRequest> windows;
   for (int64_t first = 0; first == 0 || first + 1 < std::ssize(ids); first += window - 1) {
     const int64_t end = std::min(first + window, std::ssize(ids));
-    windows.push_back(finish({{ids.begin() + first, ids.begin() + end}}, request.options, end - first - 1,
-                             /*draws=*/false));
+    windows.push_back(
+        prepare_scores({{ids.begin() + first, ids.begin() + end}}, request.options, end - first - 1));
   }
   return windows;
 }

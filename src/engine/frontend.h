@@ -33,8 +33,18 @@ class Frontend {
   // The given one, or else a fresh one.
   static uint64_t seed_for(const GenerationOptions& options);
 
+  // The checkpoint's.
+  const GenerationOptions& defaults() const { return defaults_; }
+
   // Throws an InputError for a request that cannot run.
   PreparedRequest prepare(const Request& request) const;
+  // The same in two steps, for several replies to one prompt. Here max_tokens may be 0. The text of a reply
+  // that `continues` its prompt keeps its first space.
+  Prompt make_prompt(const Request& request) const;
+  PreparedRequest prepare_reply(Prompt prompt, const GenerationOptions& options,
+                                bool continues = false) const;
+  // The prompt's ids, however many or few.
+  std::vector<int32_t> tokenize(const Request& request) const { return format_prompt(request).token_ids; }
   // These two draw nothing, and give `prompt_logprobs`. The first scores `reply` as the request's answer.
   PreparedRequest prepare_scoring(const Request& request, const std::string& reply) const;
   // This one scores all of the prompt but its first token. Beyond `window` tokens it takes several requests,
@@ -44,9 +54,10 @@ class Frontend {
  private:
   void read_defaults(const Checkpoint& checkpoint);
   Sampling sampling_for(const GenerationOptions& options) const;
-  Prompt make_prompt(const Request& request) const;
+  Prompt format_prompt(const Request& request) const;
+  PreparedRequest prepare_scores(Prompt prompt, GenerationOptions options, int64_t scored_tokens) const;
   PreparedRequest finish(Prompt prompt, const GenerationOptions& options, int64_t scored_tokens,
-                         bool draws) const;
+                         bool continues) const;
   void check_prompt(const Prompt& prompt, int64_t scored_tokens, bool draws) const;
 
   const ModelDescription& model_;

@@ -9,12 +9,13 @@
 namespace shoal {
 
 Reply::Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending,
-             const Tokenizer* tokenizer, const PromptFormat& format)
+             std::optional<Detokenizer> detokenizer, const PromptFormat& format)
     : ending_(std::move(ending)),
+      detokenizer_(std::move(detokenizer)),
       stop_strings_(options.stop),
       table_format_(options.table_format),
-      format_(&format) {
-  if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer, options.skip_special_tokens);
+      format_(&format),
+      is_complete_(ending_.max_tokens + ending_.scored_tokens == 0) {
   if (options.stop_repeats) loop_detector_.emplace(*options.stop_repeats);
   if (!prompt.images.empty()) {
     pointed_image_ = {.width = prompt.images.front().width, .height = prompt.images.front().height};
@@ -34,6 +35,7 @@ std::string Reply::add(const Sample& sample) {
   }
   if (sample.is_drawn) return add_drawn(sample);
   result_.prompt_logprobs.push_back(sample.token.logprob);
+  if (!sample.top_logprobs.empty()) result_.prompt_top_logprobs.push_back(sample.top_logprobs);
   is_complete_ = ending_.max_tokens == 0 && std::ssize(result_.prompt_logprobs) == ending_.scored_tokens;
   return {};
 }

@@ -24,13 +24,13 @@ class Reply final : public Responder {
     std::vector<int32_t> stop_ids;
   };
 
-  // Without a tokenizer there are token ids but no text.
-  Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending, const Tokenizer* tokenizer,
-        const PromptFormat& format);
+  // Without a detokenizer there are token ids but no text.
+  Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending,
+        std::optional<Detokenizer> detokenizer, const PromptFormat& format);
 
   std::string add(const Sample& sample) override;
   bool is_complete() const override { return is_complete_; }
-  Result take_result() override { return std::move(result_); }
+  Result& result() override { return result_; }
 
  private:
   std::string add_drawn(const Sample& sample);
@@ -43,7 +43,7 @@ class Reply final : public Responder {
   const PromptFormat* format_;
   std::optional<PromptImage> pointed_image_;  // only its size
   Result result_;
-  bool is_complete_ = false;
+  bool is_complete_;
 };
 
 }  // namespace shoal

@@ -33,7 +33,32 @@ constexpr auto kKnownKeys = std::to_array<std::string_view>({"id",
                                                              "skip_special_tokens",
                                                              "enable_thinking",
                                                              "template_version",
-                                                             "table_format"});
+                                                             "table_format",
+                                                             "min_pixels",
+                                                             "max_pixels"});
+
+OrderedJson rows_to_json(const std::vector<std::vector<float>>& rows) {
+  OrderedJson json = OrderedJson::array();
+  for (const std::vector<float>& row : rows) {
+    OrderedJson& numbers = json.emplace_back();
+    for (const float value : row) numbers.push_back(shortest(value));
+  }
+  return json;
+}
+
+OrderedJson pairs_of(const std::vector<TokenLogprob>& best) {
+  OrderedJson pairs;
+  for (const TokenLogprob& token : best) pairs.push_back({token.id, shortest(token.logprob)});
+  return pairs;
+}
+
+}  // namespace
+
+const std::map<std::string, TableFormat>& table_formats_by_name() {
+  static const std::map<std::string, TableFormat> formats = {
+      {"otsl", TableFormat::otsl}, {"html", TableFormat::html}, {"markdown", TableFormat::markdown}};
+  return formats;
+}
 
 GenerationOptions read_options(const JsonObject& line, GenerationOptions options) {
   const auto override = [&]<typename T>(std::string_view key, std::optional<T>& value) {
@@ -64,10 +89,10 @@ GenerationOptions read_options(const JsonObject& line, GenerationOptions options
   return options;
 }
 
-// OpenAI's form: the content is a string, or a list of text and image parts.
 Message read_message(const JsonObject& object, std::vector<std::string>& images) {
-  Message message = {.role = object.required<std::string>("role")};
-  if (object.has("tool_calls")) object.reject("tool_calls", "is not supported");
+  Message message = {.role = object.required<std::string>("role"),
+                     .name = object.optional<std::string>("name")};
+  if (!object.list<JsonObject>("tool_calls").empty()) object.reject("tool_calls", "is not supported");
   if (object.is_text("content") || !object.has("content")) {
     message.parts = {{object.required<std::string>("content")}};
     return message;
@@ -88,51 +113,27 @@ Message read_message(const JsonObject& object, std::vector<std::string>& images)
   return message;
 }
 
-OrderedJson rows_to_json(const std::vector<std::vector<float>>& rows) {
-  OrderedJson json = OrderedJson::array();
-  for (const std::vector<float>& row : rows) {
-    OrderedJson& numbers = json.emplace_back();
-    for (const float value : row) numbers.push_back(shortest(value));
+std::vector<int32_t> read_token_ids(const JsonObject& object, std::string_view key) {
+  std::vector<int32_t> ids;
+  for (const int64_t id : object.list<int64_t>(key)) {
+    if (id < 0 || id > std::numeric_limits<int32_t>::max()) {
+      object.reject(key, fmt::format("holds {}, which is no token id", id));
+    }
+    ids.push_back(static_cast<int32_t>(id));
   }
-  return json;
-}
-
-// With the keys of CogWAM's own server.
-void add_action(const ActionChunk& action, const std::string& planner_text, OrderedJson& line) {
-  const auto or_null = [](const std::optional<std::string>& text) {
-    return text ? OrderedJson(*text) : nullptr;
-  };
-  const bool is_update = action.semantic_current_subtask.has_value();
-  line["actions"] = rows_to_json(action.actions);
-  line["normalized_actions"] = rows_to_json(action.normalized_actions);
-  line["semantic_decision"] = is_update ? "UPDATE" : "KEEP";
-  line["semantic_memory_add"] = or_null(action.semantic_memory_add);
-  line["semantic_current_subtask"] = or_null(action.semantic_current_subtask);
-  line["planner_text"] = planner_text;
-  line["planner_text_refreshed"] = is_update;
-}
-
-}  // namespace
-
-const std::map<std::string, TableFormat>& table_formats_by_name() {
-  static const std::map<std::string, TableFormat> formats = {
-      {"otsl", TableFormat::otsl}, {"html", TableFormat::html}, {"markdown", TableFormat::markdown}};
-  return formats;
+  return ids;
 }
 
 Request read_request(const JsonObject& line, const GenerationOptions& defaults, const Path& folder) {
   Request request = {.prompt = line.optional<std::string>("prompt"),
                      .images = line.list<std::string>("images"),
-                     .options = read_options(line, defaults)};
+                     .options = read_options(line, defaults),
+                     .min_pixels = line.optional<int64_t>("min_pixels"),
+                     .max_pixels = line.optional<int64_t>("max_pixels")};
   for (const JsonObject& message : line.list<JsonObject>("messages")) {
     request.messages.push_back(read_message(message, request.images));
   }
-  for (const int64_t id : line.list<int64_t>("input_ids")) {
-    if (id < 0 || id > std::numeric_limits<int32_t>::max()) {
-      line.reject("input_ids", fmt::format("holds {}, which is no token id", id));
-    }
-    request.input_ids.push_back(static_cast<int32_t>(id));
-  }
+  request.input_ids = read_token_ids(line, "input_ids");
   for (std::string& image : request.images) {
     if (!is_url(image)) image = folder / image;
   }
@@ -152,6 +153,18 @@ std::string_view name_of(FinishReason reason) {
 
 double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
 
+OrderedJson planner_fields(const ActionChunk& action, const std::string& planner_text) {
+  const auto or_null = [](const std::optional<std::string>& text) {
+    return text ? OrderedJson(*text) : nullptr;
+  };
+  const bool is_update = action.semantic_current_subtask.has_value();
+  return {{"semantic_decision", is_update ? "UPDATE" : "KEEP"},
+          {"semantic_memory_add", or_null(action.semantic_memory_add)},
+          {"semantic_current_subtask", or_null(action.semantic_current_subtask)},
+          {"planner_text", planner_text},
+          {"planner_text_refreshed", is_update}};
+}
+
 std::string write_result(const std::string& id, const Result& result) {
   return to_text(result_to_json(id, result));
 }
@@ -163,7 +176,9 @@ OrderedJson result_to_json(const std::string& id, const Result& result) {
     return line;
   }
   if (result.action) {
-    add_action(*result.action, result.text, line);
+    line["actions"] = rows_to_json(result.action->actions);
+    line["normalized_actions"] = rows_to_json(result.action->normalized_actions);
+    line.update(planner_fields(*result.action, result.text));
   } else {
     line["text"] = result.text;
   }
@@ -175,11 +190,8 @@ OrderedJson result_to_json(const std::string& id, const Result& result) {
   for (const Point& point : result.points) line["points"].push_back({point.x, point.y});
   if (!result.prompt_token_ids.empty()) line["prompt_token_ids"] = result.prompt_token_ids;
   for (const float logprob : result.prompt_logprobs) line["prompt_logprobs"].push_back(shortest(logprob));
-  for (const std::vector<TokenLogprob>& best : result.top_logprobs) {
-    OrderedJson pairs;
-    for (const TokenLogprob& token : best) pairs.push_back({token.id, shortest(token.logprob)});
-    line["top_logprobs"].push_back(std::move(pairs));
-  }
+  for (const auto& best : result.top_logprobs) line["top_logprobs"].push_back(pairs_of(best));
+  for (const auto& best : result.prompt_top_logprobs) line["prompt_top_logprobs"].push_back(pairs_of(best));
   return line;
 }
 

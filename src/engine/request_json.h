@@ -16,6 +16,12 @@ Request read_request(const JsonObject& line, const GenerationOptions& defaults, 
 
 bool is_request_key(std::string_view key);
 
+// The parts of that. `options` holds the defaults.
+GenerationOptions read_options(const JsonObject& line, GenerationOptions options);
+// OpenAI's form: the content is a string, or a list of text and image parts, whose sources join `images`.
+Message read_message(const JsonObject& object, std::vector<std::string>& images);
+std::vector<int32_t> read_token_ids(const JsonObject& object, std::string_view key);
+
 // The line's `id`, of whatever type, as JSON text; else `fallback`.
 std::string read_request_id(const JsonObject& line, const std::string& fallback);
 
@@ -23,6 +29,8 @@ std::string read_request_id(const JsonObject& line, const std::string& fallback)
 std::string write_result(const std::string& id, const Result& result);
 OrderedJson result_to_json(const std::string& id, const Result& result);
 
+// What a policy said, under the keys of CogWAM's own server.
+OrderedJson planner_fields(const ActionChunk& action, const std::string& planner_text);
 std::string_view name_of(FinishReason reason);
 const std::map<std::string, TableFormat>& table_formats_by_name();
 // The double that prints as the float does, rather than with nine more digits.

@@ -19,7 +19,8 @@ class Responder {
   virtual void steer(const Sample& sample, Scheduler& scheduler) {
     if (sample.is_drawn) scheduler.extend(sample.sequence, sample.token.id);
   }
-  virtual Result take_result() = 0;
+  // So far. Once it is complete, the caller may move from it.
+  virtual Result& result() = 0;
 };
 
 }  // namespace shoal

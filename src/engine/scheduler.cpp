@@ -41,6 +41,7 @@ void add_samples(int64_t id, const SequenceRequest& request, bool wants_hidden, 
     if (wants_hidden) continue;
     if (position + 1 < std::ssize(tokens)) {
       sample.known_token = tokens[position + 1];
+      sample.sampling.top_logprobs = request.sampling.top_logprobs;
       continue;
     }
     sample.sampling = request.sampling;

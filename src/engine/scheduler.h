@@ -39,6 +39,8 @@ class Scheduler {
   // Whether one more request could start soon. Requests hold their pictures, so they are best added late.
   bool wants_requests() const;
   int64_t sequence_count() const { return std::ssize(sequences_); }
+  int64_t running_count() const { return running_; }
+  int64_t used_pages() const { return limits_.kv_pages - free_pages(); }
   int64_t free_pages() const { return pool_.free_pages(); }
   int64_t free_states() const { return states_.free_slots(); }
   int64_t preemptions() const { return preemptions_; }

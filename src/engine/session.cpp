@@ -49,6 +49,7 @@ void Session::require_agreement_on_model() {
        {"--max-crops", std::to_string(options_.max_crops.value_or(0))},
        {"--min-pixels", std::to_string(options_.min_pixels.value_or(0))},
        {"--max-pixels", std::to_string(options_.max_pixels.value_or(0))},
+       {"--max-request-pixels", std::to_string(options_.max_request_pixels.value_or(0))},
        {"--enforce-eager", options_.enforce_eager ? "on" : "off"},
        {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
        {"their limits", fmt::format("{} {} {} {} {}", context, sequences, step_tokens, pages, states)}},
@@ -80,8 +81,11 @@ void Session::log_start(const Device& device) const {
 RankGroups Session::connect_groups() try {
   const int stage = mine().stage_index;
   const int index = mine().shard.index;
-  return {hardware_.backend->connect(job_.split((mine().replica * plan_.layout.pp) + stage, index)),
-          hardware_.backend->connect(job_.split((mine().replica * plan_.layout.tp) + index, stage))};
+  const auto connect = [&](int color, int key) {
+    return with_timed_waits(hardware_.backend->connect(job_.split(color, key)), job_.clock());
+  };
+  return {connect((mine().replica * plan_.layout.pp) + stage, index),
+          connect((mine().replica * plan_.layout.tp) + index, stage)};
 } catch (const std::exception& error) {
   abort(error);
 }
@@ -154,7 +158,7 @@ void Session::run(const std::function<void(Coordinator&)>& drive) {
     });
   }
   try {
-    worker->serve(channel);
+    worker->serve(channel, job_.clock());
     stats_.at_end = ProcessUsage::now();
     stats_.gpu_bytes = measure_gpu_use();
   } catch (const std::exception& error) {

@@ -32,9 +32,10 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
   }
 }
 
-void Worker::serve(Channel& channel) {
+void Worker::serve(Channel& channel, WorkClock& clock) {
   const bool reports_results = stage_.is_last && runtime_.tensor_group.rank() == 0;
   while (const std::optional<Step> step = channel.await_step()) {
+    const WorkClock::Span busy(clock, WorkClock::State::computing);
     StepResult result = run(*step);
     if (reports_results) channel.send_result(std::move(result));
     // A rank that downloads nothing would otherwise never learn that its device or a link has failed.

@@ -22,7 +22,7 @@ class Worker {
          const RankGroups& groups);
 
   // Returns when the coordinator closes the channel.
-  void serve(Channel& channel);
+  void serve(Channel& channel, WorkClock& clock);
 
  private:
   StepResult run(const Step& step);

@@ -32,7 +32,7 @@ Image Image::of_size(int64_t width, int64_t height) {
 }
 
 Image decode_image(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes);
+  if (bytes.starts_with(kJpegSignature)) return decode_jpeg(bytes);
   if (bytes.starts_with(kPngSignature)) return decode_png(bytes);
   for (const Signature& other : kOtherFormats) {
     if (bytes.size() > other.offset && bytes.substr(other.offset).starts_with(other.bytes)) {

@@ -30,6 +30,8 @@ struct ImageFile {
 
   // Errors name the source.
   Image decode() const;
+  // From the header alone. 0 for a format that `decode` refuses.
+  int64_t count_pixels() const;
   // For a PNG that marks a region. The region is white, and all else black.
   Image decode_mask() const;
 

@@ -36,20 +36,42 @@ void check(tjhandle decoder, int status) {
   }
 }
 
-}  // namespace
+using Codec = std::unique_ptr<void, int (*)(tjhandle)>;
 
-Image decode_jpeg(std::string_view bytes) {
-  const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
-  if (decoder == nullptr) throw std::bad_alloc();
-  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
+Codec own(tjhandle codec) {
+  if (codec == nullptr) throw std::bad_alloc();
+  return {codec, tjDestroy};
+}
+
+struct Header {
   int width = 0;
   int height = 0;
-  int subsampling = 0;
   int colors = 0;
+};
+
+Header read_header(const Codec& decoder, std::string_view bytes) {
+  Header header;
+  int subsampling = 0;
   const int status =
-      tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &subsampling, &colors);
+      tjDecompressHeader3(decoder.get(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
+                          &header.width, &header.height, &subsampling, &header.colors);
   // This call also fails on rare chroma subsamplings, which decode all the same.
-  if (width < 1 || height < 1) check(decoder.get(), status);
+  if (header.width < 1 || header.height < 1) check(decoder.get(), status);
+  return header;
+}
+
+}  // namespace
+
+int64_t count_jpeg_pixels(std::string_view bytes) {
+  const Header header = read_header(own(tjInitDecompress()), bytes);
+  return int64_t{header.width} * header.height;
+}
+
+Image decode_jpeg(std::string_view bytes) {
+  const Codec decoder = own(tjInitDecompress());
+  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
+  const auto [width, height, colors] = read_header(decoder, bytes);
+
   Image image = Image::of_size(width, height);
   const auto decompress = [&](std::vector<uint8_t>& pixels, int format) {
     check(decoder.get(), tjDecompress2(decoder.get(), data, bytes.size(), pixels.data(), width, 0, height,
@@ -71,8 +93,7 @@ Image decode_jpeg(std::string_view bytes) {
 
 std::string encode_jpeg(const Image& image) {
   constexpr int kQuality = 80;
-  const std::unique_ptr<void, int (*)(tjhandle)> encoder(tjInitCompress(), tjDestroy);
-  if (encoder == nullptr) throw std::bad_alloc();
+  const Codec encoder = own(tjInitCompress());
   const auto width = static_cast<int>(image.width);
   const auto height = static_cast<int>(image.height);
   std::string bytes(tjBufSize(width, height, TJSAMP_420), '\0');

@@ -64,6 +64,11 @@ class PngReader {
     return std::move(image_);
   }
 
+  int64_t count_pixels() {
+    guarded([&] { png_read_info(png_, info_); });
+    return int64_t{png_get_image_width(png_, info_)} * png_get_image_height(png_, info_);
+  }
+
  private:
   void read_rgba(void (*set_depth)(png_structp)) {
     guarded([&] {
@@ -117,5 +122,7 @@ class PngReader {
 
 Image decode_png(std::string_view bytes) { return PngReader(bytes).read(); }
 Image decode_png_mask(std::string_view bytes) { return PngReader(bytes).read_mask(); }
+
+int64_t count_png_pixels(std::string_view bytes) { return PngReader(bytes).count_pixels(); }
 
 }  // namespace shoal

@@ -66,6 +66,13 @@ Image ImageFile::decode() const {
   return blaming(name, [&] { return decode_image(bytes); });
 }
 
+int64_t ImageFile::count_pixels() const {
+  return blaming(name, [&] {
+    if (bytes.starts_with(kJpegSignature)) return count_jpeg_pixels(bytes);
+    return bytes.starts_with(kPngSignature) ? count_png_pixels(bytes) : 0;
+  });
+}
+
 Image ImageFile::decode_mask() const {
   if (!bytes.starts_with(kPngSignature)) fail("{}: a mask must be a PNG", name);
   return blaming(name, [&] { return decode_png_mask(bytes); });

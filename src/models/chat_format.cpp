@@ -50,6 +50,7 @@ std::vector<int32_t> ChatFormat::encode_conversation(const Request& request) con
     variables["messages"].push_back(
         {{"role", message.role},
          {"content", content_ == Content::parts ? parts_of(message) : OrderedJson(text_of(message))}});
+    if (message.name) variables["messages"].back()["name"] = *message.name;
   }
   if (const std::optional<bool> thinks = request.options.enable_thinking) {
     variables["enable_thinking"] = *thinks;

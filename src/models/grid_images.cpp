@@ -11,7 +11,6 @@ namespace shoal {
 namespace {
 
 constexpr double kMaxAspect = 200;
-constexpr int64_t kMaxPixels = int64_t{1} << 27;
 
 // transformers 5 nests the settings, and prefers them to the older file.
 JsonObject load_processor(const Path& folder) {
@@ -38,19 +37,26 @@ GridImages GridImages::as_configured(const Path& folder, const EngineOptions& op
   }
   // Despite their names, the edges are areas.
   const auto read_area = [&](std::string_view key, std::string_view edge, int64_t fallback) {
-    return processor.count(key, processor.object("size").count(edge, fallback, kMaxPixels), kMaxPixels);
+    return processor.count(key, processor.object("size").count(edge, fallback, kMaxGridPixels),
+                           kMaxGridPixels);
   };
   GridImages read = *this;
   read.patches.mean = read_channels(processor, "image_mean", patches.mean);
   read.patches.deviation = read_channels(processor, "image_std", patches.deviation);
-  read.min_pixels = options.min_pixels.value_or(read_area("min_pixels", "shortest_edge", min_pixels));
-  read.max_pixels = options.max_pixels.value_or(read_area("max_pixels", "longest_edge", max_pixels));
-  if (!options.min_pixels) read.min_pixels = std::min(read.min_pixels, read.max_pixels);
-  if (!options.max_pixels) read.max_pixels = std::max(read.min_pixels, read.max_pixels);
-  if (read.min_pixels > read.max_pixels || read.max_pixels > kMaxPixels) {
-    fail("--max-pixels must be from --min-pixels to {}", kMaxPixels);
+  read.min_pixels = read_area("min_pixels", "shortest_edge", min_pixels);
+  read.max_pixels = read_area("max_pixels", "longest_edge", max_pixels);
+  read = read.within(options.min_pixels, options.max_pixels);
+  if (read.min_pixels > read.max_pixels || read.max_pixels > kMaxGridPixels) {
+    fail("--max-pixels must be from --min-pixels to {}", kMaxGridPixels);
   }
   return read;
+}
+
+GridImages GridImages::within(std::optional<int64_t> least_pixels, std::optional<int64_t> most_pixels) const {
+  GridImages limited = *this;
+  limited.min_pixels = least_pixels.value_or(std::min(min_pixels, most_pixels.value_or(max_pixels)));
+  limited.max_pixels = most_pixels.value_or(std::max(limited.min_pixels, max_pixels));
+  return limited;
 }
 
 // As in Python, halves round to even.

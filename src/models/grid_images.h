@@ -8,6 +8,8 @@
 
 namespace shoal {
 
+inline constexpr int64_t kMaxGridPixels = int64_t{1} << 27;
+
 // How a tower that takes any size gets its pictures: resized to whole squares of patches, within an area.
 struct GridImages {
   PatchFormat patches;
@@ -19,6 +21,8 @@ struct GridImages {
   // With what the folder's processor files and the options say.
   GridImages as_configured(const Path& folder, const EngineOptions& options) const;
 
+  // A limit that is left out gives way to the other.
+  GridImages within(std::optional<int64_t> least_pixels, std::optional<int64_t> most_pixels) const;
   // Throws for a picture over 200 times as long as it is wide.
   PatchGrid grid_for(int64_t width, int64_t height) const;
   // Of any picture that a context of this many tokens can hold.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/random.h"
 #include "core/units.h"
 #include "models/chat_format.h"
 #include "models/image_preparer.h"
@@ -28,20 +29,27 @@ void append_image(PromptImage image, int32_t slot, Prompt& prompt) {
 class GridFormat final : public ChatFormat {
  public:
   GridFormat(std::string family, const TextFiles& text, const GridModel::Vision& vision)
-      : ChatFormat(std::move(family), text, Content::parts),
-        tokens_(vision.tokens),
-        images_([&vision](const Image& image) { return vision.images.preprocess(image); }) {}
+      : ChatFormat(std::move(family), text, Content::parts), tokens_(vision.tokens), vision_(vision) {}
 
   Prompt make_prompt(const Request& request) const override {
     if (!request.input_ids.empty() && request.images.empty()) return {request.input_ids};
     std::vector<PromptImage> images;
     images.reserve(request.images.size());
-    for (const std::string& source : request.images) images.push_back(images_.prepare(source));
+    const GridImages sizes = vision_.images.within(request.min_pixels, request.max_pixels);
+    const auto preprocess = [this, sizes](const Image& image) {
+      require_room(sizes.grid_for(image.width, image.height));
+      return sizes.preprocess(image);
+    };
+    for (const std::string& source : request.images) {
+      images.push_back(images_.prepare(source, preprocess,
+                                       random_bits(random_bits(sizes.min_pixels, 0), sizes.max_pixels)));
+    }
     return place_images(request.input_ids.empty() ? encode(request) : request.input_ids, tokens_.slot,
                         std::move(images));
   }
 
   bool has_chat_format() const override { return true; }
+  bool takes_pixel_limits() const override { return true; }
 
   std::vector<int32_t> stop_ids() const override {
     std::vector<int32_t> ids;
@@ -54,6 +62,16 @@ class GridFormat final : public ChatFormat {
   }
 
  private:
+  // The encoder's workspace is planned at the start.
+  void require_room(const PatchGrid& grid) const {
+    const int64_t most = vision_.encoder.max_patches / (grid.merge * grid.merge);
+    if (grid.merged().count() <= most) return;
+    fail(
+        "the prompt is too long: this picture takes {} tokens, and there is room for {}; lower max_pixels or "
+        "--max-pixels, or raise {}",
+        grid.merged().count(), most, most == vision_.context ? "--max-model-len" : "--max-request-pixels");
+  }
+
   // Pictures precede a raw prompt that does not place them.
   std::vector<int32_t> encode(const Request& request) const {
     if (!request.prompt || !request.options.raw) return encode_conversation(request);
@@ -66,6 +84,7 @@ class GridFormat final : public ChatFormat {
   }
 
   const GridTokens& tokens_;
+  const GridModel::Vision& vision_;
   ImagePreparer images_;
 };
 
@@ -110,7 +129,9 @@ Prompt place_images(const std::vector<int32_t>& ids, const GridTokens::Token& sl
 }
 
 void GridModel::Vision::plan_for_any_picture(const EngineOptions& options, ModelDescription& model) {
-  encoder.max_patches = images.max_patches(options.max_model_len.value_or(model.max_positions));
+  context = options.max_model_len.value_or(model.max_positions);
+  const int64_t most_pixels = std::max(images.max_pixels, options.max_request_pixels.value_or(0));
+  encoder.max_patches = images.within(std::nullopt, most_pixels).max_patches(context);
   add_workspace(encoder, model);
   model.image_limit_flag = "--max-pixels";
 }

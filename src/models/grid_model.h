@@ -36,6 +36,7 @@ class GridModel : public Model {
     GridEncoderSpec encoder;
     GridImages images;
     GridTokens tokens;
+    int64_t context = 0;  // in tokens, which the encoder is sized for
 
     // Sizes the encoder, and adds its workspace to `model`.
     void plan_for_any_picture(const EngineOptions& options, ModelDescription& model);

@@ -5,9 +5,10 @@
 
 namespace shoal {
 
-PromptImage ImagePreparer::prepare(const std::string& source) const {
+PromptImage ImagePreparer::prepare(const std::string& source, const Preprocess& preprocess,
+                                   uint64_t variant) const {
   const auto file = std::make_shared<const ImageFile>(ImageFile::read(source));
-  const uint64_t content = short_digest_of(file->bytes);
+  const uint64_t content = short_digest_of(file->bytes) ^ variant;
   {
     const std::lock_guard lock(mutex_);
     if (last_.input != nullptr && last_.content == content) return last_;
@@ -18,9 +19,9 @@ PromptImage ImagePreparer::prepare(const std::string& source) const {
       .content = content,
       .width = image.width,
       .height = image.height,
-      .input = std::make_shared<const ImageInput>(blaming(file->name, [&] { return preprocess_(image); })),
-      .remake_input = [this, file] {
-        return std::make_shared<const ImageInput>(preprocess_(file->decode()));
+      .input = std::make_shared<const ImageInput>(blaming(file->name, [&] { return preprocess(image); })),
+      .remake_input = [preprocess, file] {
+        return std::make_shared<const ImageInput>(preprocess(file->decode()));
       }};
   const std::lock_guard lock(mutex_);
   last_ = prepared;

@@ -15,13 +15,10 @@ class ImagePreparer {
  public:
   using Preprocess = std::function<ImageInput(const Image&)>;
 
-  explicit ImagePreparer(Preprocess preprocess) : preprocess_(std::move(preprocess)) {}
-
-  // The slots are left to the caller. This object must outlive the result.
-  PromptImage prepare(const std::string& source) const;
+  // The slots are left to the caller. `variant` tells apart the ways in which one format preprocesses.
+  PromptImage prepare(const std::string& source, const Preprocess& preprocess, uint64_t variant = 0) const;
 
  private:
-  Preprocess preprocess_;
   mutable std::mutex mutex_;
   mutable PromptImage last_;
 };

@@ -31,6 +31,8 @@ class PromptFormat {
   virtual Prompt make_prompt(const Request& request) const = 0;
   // Without one, every prompt is raw.
   virtual bool has_chat_format() const { return true; }
+  // Whether it honours a request's min_pixels and max_pixels.
+  virtual bool takes_pixel_limits() const { return false; }
   // `text` as the model would write it at the start of its turn.
   virtual std::string as_reply(const std::string& text) const { return text; }
   // Beyond those in the checkpoint's configuration.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -98,6 +99,9 @@ struct Plan : Alternative {
   std::vector<Division> replicas;
   Objective objective = Objective::latency;
   std::vector<Alternative> alternatives;  // best first, so the plan's own leads
+
+  // How many of rank 0's threads decode pictures, and how many pictures they keep ready.
+  int preparer_count() const { return std::min(2 * layout.dp, 16); }
 };
 
 // All that the planner knows of a checkpoint.

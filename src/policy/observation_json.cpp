@@ -14,15 +14,14 @@ constexpr auto kKnownKeys = std::to_array<std::string_view>(
     {"id", "instruction", "images", "state", "semantic_memory", "cached_current_subtask",
      "semantic_cache_valid", "num_steps", "seed", "unnorm_key", "return_prompt_ids"});
 
-// A robot's client may send it as a batch of one.
+}  // namespace
+
 std::vector<double> read_state(const JsonObject& line) {
   if (!line.has("state")) line.reject("state", "is missing");
   const Json& state = line.json().at("state");
   const bool is_batch = state.is_array() && state.size() == 1 && state[0].is_array();
   return (is_batch ? JsonObject::of({{"state", state[0]}}, line.origin()) : line).list<double>("state");
 }
-
-}  // namespace
 
 Request read_request(const JsonObject& line, const Request& defaults, const Path& folder) {
   Request request = {.prompt = line.required<std::string>("instruction"),

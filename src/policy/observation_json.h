@@ -11,5 +11,7 @@ namespace shoal::policy {
 // number of steps count.
 Request read_request(const JsonObject& line, const Request& defaults, const Path& folder);
 bool is_request_key(std::string_view key);
+// A robot's client may send it as a batch of one.
+std::vector<double> read_state(const JsonObject& line);
 
 }  // namespace shoal::policy

@@ -4,7 +4,6 @@
 
 #include "core/error.h"
 #include "core/json.h"
-#include "text/detokenizer.h"
 #include "text/strings.h"
 
 namespace shoal::policy {
@@ -89,11 +88,7 @@ void Planner::add_token(const TokenLogprob& token) {
 
 // The policy was trained on its text as the tokenizer cuts it, which need not be as it was drawn.
 std::vector<int32_t> Planner::conclude_update() {
-  Detokenizer detokenizer(*setup_.tokenizer);
-  std::string written;
-  for (const int32_t id : result_.token_ids) written += detokenizer.push(id);
-  written += detokenizer.finish();
-  const std::string body(trimmed(written));
+  const std::string body(trimmed(setup_.tokenizer->decode(result_.token_ids, /*skip_special_tokens=*/true)));
   update_ = parse_update(body);
   if (!update_) {
     fail(

@@ -42,7 +42,7 @@ class Planner final : public Responder {
   std::string add(const Sample& sample) override;
   bool is_complete() const override { return result_.error || result_.action; }
   void steer(const Sample& sample, Scheduler& scheduler) override;
-  Result take_result() override { return std::move(result_); }
+  Result& result() override { return result_; }
 
  private:
   void add_token(const TokenLogprob& token);

@@ -1,6 +1,7 @@
 #include "policy/policy.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/digest.h"
@@ -52,25 +53,32 @@ PlannerSetup set_up(const CogWam& model, const TextFiles& text, int64_t max_mode
   return setup;
 }
 
-}  // namespace
-
-void validate_observation(const Request& request) {
+void check_words_and_steps(const Request& request) {
   const Observation& observation = observation_of(request);
   if (!request.prompt) fail("a policy needs an instruction");
   require_valid_utf8(*request.prompt, "the instruction");
+  for (const auto& [key, text] : {std::pair{"semantic_memory", observation.semantic_memory},
+                                  {"cached_current_subtask", observation.cached_current_subtask}}) {
+    if (text && trimmed(*text).empty()) fail("{} is empty; leave it out, or write {}", key, kNoMemory);
+  }
+  if (!std::ranges::all_of(observation.state, [](double value) { return std::isfinite(value); })) {
+    fail("state holds NaN or infinity");
+  }
+  if (const std::optional<int64_t> steps = observation.num_steps;
+      steps && (*steps < 1 || *steps > cogwam::kMaxFlowSteps)) {
+    fail("num_steps must be from 1 to {}, not {}", cogwam::kMaxFlowSteps, *steps);
+  }
+}
+
+}  // namespace
+
+void validate_observation(const Request& request) {
+  check_words_and_steps(request);
   if (request.images.size() != 1 && request.images.size() != 3) {
     fail(
         "images must be the cameras of head, left wrist and right wrist, or one stitched picture, but there "
         "are {}",
         request.images.size());
-  }
-  for (const auto& [key, text] : {std::pair{"semantic_memory", observation.semantic_memory},
-                                  {"cached_current_subtask", observation.cached_current_subtask}}) {
-    if (text && trimmed(*text).empty()) fail("{} is empty; leave it out, or write {}", key, kNoMemory);
-  }
-  if (const std::optional<int64_t> steps = observation.num_steps;
-      steps && (*steps < 1 || *steps > cogwam::kMaxFlowSteps)) {
-    fail("num_steps must be from 1 to {}, not {}", cogwam::kMaxFlowSteps, *steps);
   }
 }
 
@@ -83,12 +91,7 @@ Policy::Policy(const Session& session)
       placeholders_{session.frontend().text().id_of(model_.config().planner.world_token),
                     session.frontend().text().id_of(model_.config().planner.action_token)} {}
 
-Image Policy::read_picture(const std::vector<std::string>& sources) const {
-  Image picture = load_image(sources.front());
-  if (sources.size() > 1) picture = stitch_cameras(picture, load_image(sources[1]), load_image(sources[2]));
-  return resize_bicubic(std::move(picture), model_.config().image_width, model_.config().image_height,
-                        Resizer::pillow);
-}
+const cogwam::Config& Policy::config() const { return model_.config(); }
 
 // One turn of Qwen's chat format, with thinking off. The base model's folder need not have a template.
 Prompt Policy::make_prompt(const Request& request, Image picture) const {
@@ -125,19 +128,27 @@ Prompt Policy::make_prompt(const Request& request, Image picture) const {
 
 PreparedRequest Policy::prepare(const Request& request) const {
   validate_observation(request);
+  const std::vector<std::string>& sources = request.images;
+  Image picture = load_image(sources.front());
+  if (sources.size() > 1) picture = stitch_cameras(picture, load_image(sources[1]), load_image(sources[2]));
+  return prepare(request, std::move(picture),
+                 normal_noise(Frontend::seed_for(request.options), config().horizon * config().action_size));
+}
+
+PreparedRequest Policy::prepare(const Request& request, Image picture, std::vector<float> noise) const {
+  check_words_and_steps(request);
   const cogwam::Config& config = model_.config();
   const Observation& observation = observation_of(request);
   if (std::ssize(observation.state) != config.state_size) {
     fail("state must be {} numbers, not {}", config.state_size, observation.state.size());
   }
   const Statistics::Robot& robot = statistics_.robot(observation.unnorm_key);
-  Image picture = read_picture(request.images);
-  ActionInput input = {
-      .patches = cut_patches(picture, model_.dino_patches()).patches,
-      .state = robot.state.normalize(observation.state),
-      .noise = normal_noise(Frontend::seed_for(request.options), config.horizon * config.action_size),
-      .schedule =
-          flow_schedule(config.flow, observation.num_steps.value_or(config.flow.usual_steps), precision_)};
+  picture = resize_bicubic(std::move(picture), config.image_width, config.image_height, Resizer::pillow);
+  ActionInput input = {.patches = cut_patches(picture, model_.dino_patches()).patches,
+                       .state = robot.state.normalize(observation.state),
+                       .noise = std::move(noise),
+                       .schedule = flow_schedule(
+                           config.flow, observation.num_steps.value_or(config.flow.usual_steps), precision_)};
 
   SequenceRequest sequence = {.prompt = make_prompt(request, std::move(picture)),
                               .max_tokens = 1 + setup_.max_new_tokens,

@@ -2,6 +2,7 @@
 
 #include "engine/session.h"
 #include "image/image.h"
+#include "models/cogwam/config.h"
 #include "policy/planner.h"
 #include "policy/statistics.h"
 
@@ -23,9 +24,13 @@ class Policy {
 
   // Throws an InputError for a request that cannot run.
   PreparedRequest prepare(const Request& request) const;
+  // With a stitched picture in place of the request's, and the noise that its actions start from.
+  PreparedRequest prepare(const Request& request, Image picture, std::vector<float> noise) const;
+
+  const cogwam::Config& config() const;
+  const Statistics& statistics() const { return statistics_; }
 
  private:
-  Image read_picture(const std::vector<std::string>& sources) const;
   Prompt make_prompt(const Request& request, Image picture) const;
 
   const CogWam& model_;

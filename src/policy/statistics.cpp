@@ -56,10 +56,14 @@ Statistics::Statistics(const Path& file, int64_t state_size, int64_t action_size
 const Statistics::Robot& Statistics::robot(const std::optional<std::string>& key) const {
   if (!key && robots_.size() == 1) return robots_.begin()->second;
   if (key && robots_.contains(*key)) return robots_.at(*key);
-  std::vector<std::string_view> keys;
-  keys.reserve(robots_.size());
-  for (const auto& [name, robot] : robots_) keys.emplace_back(name);
-  fail("unnorm_key must name one of the policy's statistics: {}", fmt::join(keys, ", "));
+  fail("unnorm_key must name one of the policy's statistics: {}", fmt::join(keys(), ", "));
+}
+
+std::vector<std::string> Statistics::keys() const {
+  std::vector<std::string> names;
+  names.reserve(robots_.size());
+  for (const auto& [name, robot] : robots_) names.push_back(name);
+  return names;
 }
 
 }  // namespace shoal::policy

@@ -32,6 +32,8 @@ class Statistics {
   // No key is needed if there is only one.
   const Robot& robot(const std::optional<std::string>& key) const;
 
+  std::vector<std::string> keys() const;
+
  private:
   std::map<std::string, Robot> robots_;
 };

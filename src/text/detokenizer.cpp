@@ -10,9 +10,11 @@ struct Detokenizer::State {
   bool skip_special_tokens;
 };
 
-Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens)
+Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens, bool continues)
     : state_(std::make_unique<State>(
-          State{tokenizer.vocabulary_.get(), tokenizer.vocabulary_->new_decoder(), skip_special_tokens})) {}
+          State{tokenizer.vocabulary_.get(),
+                continues ? *tokenizer.mid_text_decoder_ : tokenizer.vocabulary_->new_decoder(),
+                skip_special_tokens})) {}
 
 Detokenizer::Detokenizer(Detokenizer&& other) noexcept = default;
 Detokenizer& Detokenizer::operator=(Detokenizer&& other) noexcept = default;

@@ -11,7 +11,8 @@ namespace shoal {
 // Turns one sequence of ids into text as they arrive. The tokenizer must outlive it.
 class Detokenizer {
  public:
-  explicit Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens = true);
+  // Some tokenizers drop the space that a text opens with, but not if it `continues` another.
+  explicit Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens = true, bool continues = false);
   Detokenizer(Detokenizer&& other) noexcept;
   Detokenizer& operator=(Detokenizer&& other) noexcept;
   ~Detokenizer();

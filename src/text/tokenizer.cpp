@@ -6,6 +6,7 @@
 #include <map>
 
 #include "text/bpe/pipeline.h"
+#include "text/detokenizer.h"
 #include "text/sentencepiece.h"
 #include "text/strings.h"
 #include "text/utf8.h"
@@ -50,7 +51,11 @@ std::vector<JsonObject> read_added_tokens(const Path& folder, const JsonObject& 
 
 }  // namespace
 
-Tokenizer::Tokenizer(std::shared_ptr<const Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {}
+Tokenizer::Tokenizer(std::shared_ptr<const Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {
+  bpe::Decoder decoder = vocabulary_->new_decoder();
+  decoder.push("a");
+  mid_text_decoder_ = std::make_shared<const bpe::Decoder>(std::move(decoder));
+}
 
 Tokenizer Tokenizer::load(const Path& file) {
   return Tokenizer(
@@ -82,5 +87,17 @@ std::vector<int32_t> Tokenizer::encode_with_special_tokens(std::string_view text
 }
 
 std::optional<int32_t> Tokenizer::find(std::string_view token) const { return vocabulary_->find(token); }
+
+std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
+  Detokenizer detokenizer(*this, skip_special_tokens);
+  std::string text;
+  for (const int32_t id : ids) text += detokenizer.push(id);
+  return text + detokenizer.finish();
+}
+
+std::string Tokenizer::bytes_of(int32_t id) const {
+  const std::string_view piece = vocabulary_->piece(id, /*hide_special=*/false);
+  return piece.empty() ? std::string() : mid_text_decoder_->bytes_of(piece);
+}
 
 }  // namespace shoal

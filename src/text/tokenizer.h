@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,9 @@
 namespace shoal {
 
 class Vocabulary;
+namespace bpe {
+class Decoder;
+}
 
 // What a family asks of its tokenizer.
 struct TokenizerOptions {
@@ -35,12 +39,18 @@ class Tokenizer {
   // The id of the token with exactly this text, added tokens included.
   std::optional<int32_t> find(std::string_view token) const;
 
+  // A Detokenizer's pieces, joined.
+  std::string decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
+  // What a token stands for within a text, which may be part of a character. Empty for an unknown id.
+  std::string bytes_of(int32_t id) const;
+
  private:
   friend class Detokenizer;
 
   explicit Tokenizer(std::shared_ptr<const Vocabulary> vocabulary);
 
   std::shared_ptr<const Vocabulary> vocabulary_;
+  std::shared_ptr<const bpe::Decoder> mid_text_decoder_;  // has dropped the space that a text opens with
 };
 
 }  // namespace shoal

@@ -70,6 +70,16 @@ size_t valid_utf8_length(std::string_view bytes) {
   return offset;
 }
 
+std::string as_valid_utf8(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const Utf8Character character = first_character(bytes);
+    append_utf8(text, character.code_point);
+    bytes.remove_prefix(character.length);
+  }
+  return text;
+}
+
 void require_valid_utf8(std::string_view text, std::string_view what) {
   const size_t offset = valid_utf8_length(text);
   if (offset < text.size()) fail("{} is not valid UTF-8 at byte {}", what, offset);

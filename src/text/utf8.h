@@ -26,6 +26,8 @@ void append_utf8(std::string& text, char32_t code_point);
 
 // The length of the longest prefix that is valid UTF-8.
 size_t valid_utf8_length(std::string_view bytes);
+// With U+FFFD for what is not.
+std::string as_valid_utf8(std::string_view bytes);
 // Rejects invalid text with a message that names `what` and the byte offset.
 void require_valid_utf8(std::string_view text, std::string_view what);
 

@@ -81,9 +81,9 @@ TEST(Cgroups, Version1IsFoundWhereAContainerMountsIt) {
 
 TEST(Beats, OpenOnlyUnchangedAndWithTheirSecret) {
   const Secret secret = Secret::fresh();
-  const Beat::Sealed sealed = Beat{3, 0, 42, Beat::Kind::ending}.seal(secret);
-  EXPECT_THAT(Beat::open(sealed, secret),
-              ::testing::Optional(::testing::FieldsAre(3, 0, 42, Beat::Kind::ending)));
+  const Beat::Sealed sealed = Beat{3, 0, 42, Beat::Kind::ending, {1, 2, 3}}.seal(secret);
+  EXPECT_THAT(Beat::open(sealed, secret), ::testing::Optional(::testing::FieldsAre(
+                                              3, 0, 42, Beat::Kind::ending, ::testing::FieldsAre(1, 2, 3))));
   EXPECT_FALSE(Beat::open(sealed, Secret::fresh()));
   EXPECT_FALSE(Beat::open(std::span(sealed).first(sealed.size() - 1), secret));
   for (size_t i = 0; i < sealed.size(); ++i) {

@@ -23,8 +23,8 @@ TEST(Coordinator, CancelsARequestInMidReplyAndLetsTheNextHaveItsPlace) {
   const auto keep = [&](Result result) { results.push_back(std::move(result)); };
   session.run([&](Coordinator& coordinator) {
     coordinator.submit(request(8), {.on_result = keep});
-    const int64_t ticket =
-        coordinator.submit(request(1000), {[&](std::string_view) { ++cancelled_tokens; }, keep});
+    const int64_t ticket = coordinator.submit(
+        request(1000), {[&](std::string_view, const Result&) { ++cancelled_tokens; }, keep});
     coordinator.submit(request(8), {.on_result = keep});
     while (cancelled_tokens < 3) coordinator.advance();
     coordinator.advance(std::chrono::milliseconds(0));  // leaves a step of it in flight

@@ -30,7 +30,7 @@ TEST(Reply, OfMolmoEndsAtItsStopTokenAndGivesPointsInPixels) {
   EXPECT_EQ(streamed, said);
 
   const Image image = load_image(picture);
-  const std::string line = write_result("0", reply.take_result());
+  const std::string line = write_result("0", reply.result());
   EXPECT_THAT(line, ::testing::HasSubstr(R"("finish_reason":"stop")"));
   EXPECT_THAT(line, ::testing::HasSubstr(fmt::format(R"("points":[[{:#},{:#}]])",
                                                      static_cast<double>(image.width) / 2,
@@ -48,7 +48,7 @@ TEST(Reply, RewritesATableOnceItIsWhole) {
         pieces.push_back(piece);
       }
     }
-    EXPECT_EQ(prepared.responder->take_result().text, fmt::format("{}", fmt::join(pieces, "")));
+    EXPECT_EQ(prepared.responder->result().text, fmt::format("{}", fmt::join(pieces, "")));
     return pieces;
   };
   using ::testing::ElementsAre;

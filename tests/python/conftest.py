@@ -4,10 +4,11 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
-pytest.register_assert_rewrite("evaluations", "harness", "jobs", "references")
+pytest.register_assert_rewrite("evaluations", "harness", "jobs", "references", "servers")
 from harness import MOLMO, REAL_MODEL  # noqa: E402
 from jobs import Job  # noqa: E402
 from nodes import Nodes  # noqa: E402
+from servers import servers_in  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +39,20 @@ def start(tmp_path):
     yield start_one
     for job in started:
         job.clean_up()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts servers for one test."""
+    with servers_in(tmp_path) as start_one:
+        yield start_one
+
+
+@pytest.fixture(scope="module")
+def shared_serve(tmp_path_factory):
+    """Starts servers for a file of tests."""
+    with servers_in(tmp_path_factory.mktemp("servers")) as start_one:
+        yield start_one
 
 
 @pytest.fixture

@@ -26,13 +26,7 @@ std::string apply_template(const std::string& version, const std::vector<Exchang
 class CogVlmFormat final : public PromptFormat {
  public:
   CogVlmFormat(const PromptConfig& config, const VisionSpec& vision, TextFiles text)
-      : config_(config),
-        slots_(vision.feature_count()),
-        text_(std::move(text)),
-        images_([&vision](const Image& image) {
-          return cut_patches(resize_bicubic(image, vision.image_size, vision.image_size, Resizer::pillow),
-                             vision.patches);
-        }) {}
+      : config_(config), vision_(vision), slots_(vision.feature_count()), text_(std::move(text)) {}
 
   Prompt make_prompt(const Request& request) const override {
     if (request.images.size() > 1) {
@@ -47,7 +41,11 @@ class CogVlmFormat final : public PromptFormat {
       ids.insert(ids.begin(), request.images.size() * slots_, kSlotId);
       ids.insert(ids.begin(), config_.bos);
     }
-    if (!request.images.empty()) add_image(images_.prepare(request.images.front()), prompt);
+    const auto preprocess = [this](const Image& image) {
+      return cut_patches(resize_bicubic(image, vision_.image_size, vision_.image_size, Resizer::pillow),
+                         vision_.patches);
+    };
+    if (!request.images.empty()) add_image(images_.prepare(request.images.front(), preprocess), prompt);
     return prompt;
   }
 
@@ -73,6 +71,7 @@ class CogVlmFormat final : public PromptFormat {
   }
 
   const PromptConfig& config_;
+  const VisionSpec& vision_;
   int64_t slots_;
   TextFiles text_;
   ImagePreparer images_;

@@ -20,15 +20,15 @@ constexpr std::string_view kRowEnd = "<im_col>";
 
 class MolmoFormat final : public PromptFormat {
  public:
-  MolmoFormat(const CropConfig& crops, TextFiles text)
-      : crops_(crops), text_(std::move(text)), images_([crops](const Image& image) {
-          return cut_crops(crops, image, choose_tiling(crops, image.width, image.height));
-        }) {}
+  MolmoFormat(const CropConfig& crops, TextFiles text) : crops_(crops), text_(std::move(text)) {}
 
   Prompt make_prompt(const Request& request) const override {
     if (!request.input_ids.empty() && request.images.empty()) return {request.input_ids};
     Prompt prompt = {{text_.id_of(kEndOfText)}};
-    for (const std::string& source : request.images) add_image(images_.prepare(source), prompt);
+    const auto preprocess = [this](const Image& image) {
+      return cut_crops(crops_, image, choose_tiling(crops_, image.width, image.height));
+    };
+    for (const std::string& source : request.images) add_image(images_.prepare(source, preprocess), prompt);
     if (!request.input_ids.empty()) {
       move_slots_into(request.input_ids, prompt);
     } else if (request.prompt && request.options.raw) {

@@ -37,6 +37,13 @@ class ByteLevel {
   std::string held_;
 };
 
+std::optional<char> byte_of(std::string_view piece) {
+  if (piece.size() != 6 || !piece.starts_with("<0x") || !piece.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&piece[3], &piece[5], byte, 16).ptr != &piece[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
+
 // Reads pieces such as <0xE2>. The original gives U+FFFD for every byte of a run that is not valid as a
 // whole; we can do so only from the first bad character on, having let the earlier ones go.
 class ByteFallback {
@@ -55,13 +62,6 @@ class ByteFallback {
   }
 
  private:
-  static std::optional<char> byte_of(std::string_view piece) {
-    if (piece.size() != 6 || !piece.starts_with("<0x") || !piece.ends_with('>')) return std::nullopt;
-    uint8_t byte = 0;
-    if (std::from_chars(&piece[3], &piece[5], byte, 16).ptr != &piece[5]) return std::nullopt;
-    return static_cast<char>(byte);
-  }
-
   std::string give_up_held_bytes() {
     std::string text;
     for (; !held_.empty(); held_.pop_back()) text += kReplacementCharacter;
@@ -116,7 +116,6 @@ bool replaces_one_character(const JsonObject& step) {
 
 Decoder::Decoder(const JsonObject& tokenizer) {
   if (!tokenizer.has("decoder")) steps_.push_back(spaces_between_pieces());
-  bool read_bytes = false;
   bool fused = false;  // the original's later steps would see the whole text as one piece
   for (const JsonObject& step : steps_of(tokenizer, "decoder", "decoders")) {
     const auto type = step.required<std::string>("type");
@@ -126,13 +125,14 @@ Decoder::Decoder(const JsonObject& tokenizer) {
       }
       steps_.push_back(std::move(action));
     };
-    const bool sees_pieces = !read_bytes && !fused;
+    const bool sees_pieces = !reads_byte_pieces_ && !fused;
     if (type == "ByteLevel") {
       add_if(sees_pieces, ByteLevel());
+      reads_byte_alphabet_ = true;
       fused = true;
     } else if (type == "ByteFallback") {
       add_if(sees_pieces, ByteFallback());
-      read_bytes = true;
+      reads_byte_pieces_ = true;
     } else if (type == "Replace") {
       add_if(sees_pieces || replaces_one_character(step), replace(step));
     } else if (type == "Metaspace") {
@@ -145,6 +145,12 @@ Decoder::Decoder(const JsonObject& tokenizer) {
       refuse_type(step, "ByteLevel, ByteFallback, Replace, Metaspace, Strip, Fuse and Sequence");
     }
   }
+}
+
+std::string Decoder::bytes_of(std::string_view piece) const {
+  if (reads_byte_alphabet_) return from_byte_alphabet(piece).value_or(std::string(piece));
+  const std::optional<char> byte = reads_byte_pieces_ ? byte_of(piece) : std::nullopt;
+  return byte ? std::string(1, *byte) : Decoder(*this).push(piece);
 }
 
 std::string Decoder::run(std::string text, bool is_last) {

@@ -19,11 +19,15 @@ class Decoder {
 
   std::string push(std::string_view piece) { return run(std::string(piece), false); }
   std::string finish() { return run({}, true); }
+  // What a piece would add now, which may be part of a character.
+  std::string bytes_of(std::string_view piece) const;
 
  private:
   std::string run(std::string text, bool is_last);
 
   std::vector<Step> steps_;
+  bool reads_byte_alphabet_ = false;
+  bool reads_byte_pieces_ = false;
 };
 
 }  // namespace shoal::bpe

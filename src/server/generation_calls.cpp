@@ -1,0 +1,132 @@
+#include "server/generation_calls.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "core/error.h"
+#include "server/choice_writer.h"
+
+namespace shoal::server {
+namespace {
+
+class GenerationCall final : public Call {
+ public:
+  GenerationCall(Endpoint endpoint, std::string body, const ServedModel& model)
+      : endpoint_(endpoint), body_(std::move(body)), model_(model), frontend_(model.session.frontend()) {}
+
+  bool read() override {
+    request_ = OpenAiRequest::read(endpoint_, std::exchange(body_, {}), model_);
+    return !request_.prompts.front().images.empty();
+  }
+
+  int64_t prepare(Outbox& outbox) override {
+    for (Request& request : request_.prompts) {
+      const auto make_prompt = [&] {
+        prompts_.push_back(frontend_.make_prompt(request));
+        frontend_.prepare_reply(prompts_.back(),
+                                request_.options);  // so that none of its replies can fail later
+      };
+      if (request_.prompts.size() == 1) {
+        make_prompt();
+      } else {
+        blaming(fmt::format("prompt[{}]", prompts_.size()), make_prompt);
+      }
+      request.images.clear();
+    }
+    heading_ = write_heading();
+    if (request_.stream) outbox.send_event("");
+    const int64_t count = std::ssize(prompts_) * request_.n;
+    for (int64_t index = 0; request_.stream && is_chat() && index < count; ++index) {
+      send(new_writer(index).opening_chunk(), outbox);
+    }
+    return count;
+  }
+
+  PreparedRequest take_sequence(int64_t index) override {
+    const int64_t reply = index % request_.n;
+    GenerationOptions options = request_.options;
+    if (options.seed) options.seed = static_cast<int64_t>(static_cast<uint64_t>(*options.seed) + reply);
+    if (request_.stream) writers_.emplace(index, new_writer(index));
+    // The last reply takes the prompt itself, so that its pictures go as soon as they have been used.
+    Prompt& prompt = prompts_[index / request_.n];
+    return frontend_.prepare_reply(reply + 1 == request_.n ? std::move(prompt) : prompt, options,
+                                   /*continues=*/!is_chat());
+  }
+
+  void on_token(int64_t index, std::string_view text, const Result& so_far, Outbox& outbox) override {
+    const bool has_news = !text.empty() || request_.logprobs || request_.return_token_ids;
+    if (request_.stream && has_news) send(writers_.at(index).chunk(text, so_far, /*is_last=*/false), outbox);
+  }
+
+  void on_result(int64_t index, const Result& result, Outbox& outbox) override {
+    if (request_.stream) send(writers_.extract(index).mapped().chunk("", result, /*is_last=*/true), outbox);
+  }
+
+  Response conclude(const std::vector<Result>& results) override {
+    if (request_.stream && !request_.include_usage) return {};
+    std::string choices;
+    for (int64_t index = 0; !request_.stream && index < std::ssize(results); ++index) {
+      choices += (index > 0 ? "," : "") + new_writer(index).whole(results[index]);
+    }
+    return {.body =
+                fmt::format(R"({{{},"choices":[{}],"usage":{}}})", heading_, choices, write_usage(results))};
+  }
+
+ private:
+  bool is_chat() const { return endpoint_ == Endpoint::chat; }
+
+  ChoiceWriter new_writer(int64_t index) const {
+    return {endpoint_, request_, index, frontend_.text().loaded};
+  }
+
+  std::string write_heading() const {
+    const std::string_view chat_object = request_.stream ? "chat.completion.chunk" : "chat.completion";
+    return fmt::format(R"("id":"{}-{:016x}","object":"{}","created":{},"model":{})",
+                       is_chat() ? "chatcmpl" : "cmpl", Frontend::seed_for({}),
+                       is_chat() ? chat_object : "text_completion", std::time(nullptr),
+                       as_json_string(model_.name));
+  }
+
+  // A prompt counts once, however many replies it gets.
+  std::string write_usage(const std::vector<Result>& results) const {
+    int64_t prompt_tokens = 0;
+    int64_t cached_tokens = 0;
+    int64_t reply_tokens = 0;
+    for (int64_t index = 0; index < std::ssize(results); ++index) {
+      reply_tokens += std::ssize(results[index].token_ids);
+      if (index % request_.n > 0) continue;
+      prompt_tokens += results[index].prompt_tokens;
+      cached_tokens += results[index].cached_tokens;
+    }
+    return fmt::format(R"({{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                       R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+                       prompt_tokens, reply_tokens, prompt_tokens + reply_tokens, cached_tokens);
+  }
+
+  void send(std::string_view choice, Outbox& outbox) const {
+    outbox.send_event(fmt::format(R"({{{},"choices":[{}]{}}})", heading_, choice,
+                                  request_.include_usage ? R"(,"usage":null)" : ""));
+  }
+
+  Endpoint endpoint_;
+  std::string body_;
+  const ServedModel& model_;
+  const Frontend& frontend_;
+  OpenAiRequest request_;
+  std::vector<Prompt> prompts_;
+  std::string heading_;                      // the fields that every chunk repeats
+  std::map<int64_t, ChoiceWriter> writers_;  // of the choices that are streaming
+};
+
+}  // namespace
+
+std::unique_ptr<Call> make_chat_call(std::string body, const ServedModel& model) {
+  return std::make_unique<GenerationCall>(Endpoint::chat, std::move(body), model);
+}
+
+std::unique_ptr<Call> make_completion_call(std::string body, const ServedModel& model) {
+  return std::make_unique<GenerationCall>(Endpoint::completions, std::move(body), model);
+}
+
+}  // namespace shoal::server
