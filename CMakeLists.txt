@@ -5,6 +5,7 @@ project(shoal VERSION 0.1.0 LANGUAGES C CXX
 option(SHOAL_TESTS "Build the tests and benchmarks" OFF)
 option(SHOAL_CUDA "Build the CUDA back end, if nvcc and NCCL are found" ON)
 option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
+option(SHOAL_UNITY "Compile a folder's sources in batches, which halves a first build" ON)
 set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Targets.cmake)

@@ -38,7 +38,8 @@ source_for() {
 
 scripts/install-packages.sh build tests python lint
 use_python_environment lint
-cmake --preset tests --log-level=WARNING >/dev/null # for compile_commands.json
+# For a compile_commands.json that lists every file.
+cmake --preset tests -B build-lint -DSHOAL_UNITY=OFF -DSHOAL_CUDA=OFF --log-level=WARNING >/dev/null
 
 python='\.py$|^launcher/shoal-run$'
 if $fix; then

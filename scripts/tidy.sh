@@ -9,7 +9,7 @@ inputs=$(g++ -x c++ -std=c++20 -MM -MG -Itests/emulation/include -Iinclude -Isrc
 stamp=$cache/tidy/$({ clang-tidy-19 --version && sha256sum .clang-tidy cmake/* $inputs; } | sha256sum | cut -c1-64)
 [[ ! -e $stamp ]] || exit 0
 
-if ! findings=$(clang-tidy-19 -p build --quiet "$1" 2>&1); then
+if ! findings=$(clang-tidy-19 -p build-lint --quiet "$1" 2>&1); then
   printf '%s\n' "$findings"
   exit 1
 fi

@@ -18,11 +18,11 @@ bool Coordinator::wants_requests() const {
   return std::ranges::any_of(replicas_, &Scheduler::wants_requests, &Replica::scheduler);
 }
 
-bool Coordinator::is_idle() const {
+bool Coordinator::has_steps_in_flight() const {
   for (int replica = 0; replica < std::ssize(replicas_); ++replica) {
-    if (channel_.steps_in_flight(replica) > 0) return false;
+    if (channel_.steps_in_flight(replica) > 0) return true;
   }
-  return active_.empty();
+  return false;
 }
 
 Coordinator::Load Coordinator::load() const {
@@ -67,17 +67,19 @@ void Coordinator::cancel(int64_t ticket) {
   if (const auto node = active_.extract(ticket)) node.mapped().scheduler->remove(ticket);
 }
 
-void Coordinator::advance(std::chrono::milliseconds patience) {
-  int64_t in_flight = 0;
+void Coordinator::send_steps() {
   for (int replica = 0; replica < std::ssize(replicas_); ++replica) {
     while (channel_.steps_in_flight(replica) < max_steps_in_flight_) {
       std::optional<Step> step = replicas_[replica].scheduler.next_step();
       if (!step) break;
       channel_.send_step(replica, *std::move(step));
     }
-    in_flight += channel_.steps_in_flight(replica);
   }
-  expect(in_flight > 0, "a step to wait for");
+}
+
+void Coordinator::advance(std::chrono::milliseconds patience) {
+  send_steps();
+  expect(has_steps_in_flight(), "a step to wait for");
   if (const std::optional<ReplicaResult> result = channel_.await_result(patience)) {
     for (const Sample& sample : result->samples) accept(sample);
   }

@@ -17,7 +17,8 @@ namespace shoal {
 class Coordinator {
  public:
   struct Callbacks {
-    // Optional. With the new text, which may be none, and the result so far.
+    // Optional. With the new text, which may be none, and the result so far, which stays where it is until
+    // the request ends.
     std::function<void(std::string_view, const Result&)> on_token;
     std::function<void(Result)> on_result;
   };
@@ -34,7 +35,7 @@ class Coordinator {
   Coordinator(Channel& channel, const Plan& plan, int64_t max_idle_pages);
 
   // No request is left, nor any step of a cancelled one.
-  bool is_idle() const;
+  bool is_idle() const { return active_.empty() && !has_steps_in_flight(); }
   // Whether some replica has room. Submitting only then lets a slow one take fewer.
   bool wants_requests() const;
   Load load() const;
@@ -44,7 +45,9 @@ class Coordinator {
   // Frees a request's pages; it gets no more callbacks. Not to be called from one. An ended request is
   // ignored.
   void cancel(int64_t ticket);
-  // Sends out what steps it can, then waits for a result and hands on its tokens. Not to be called when idle.
+  // Sends out what steps it can, so that what the caller does next keeps no rank waiting.
+  void send_steps();
+  // The same, then waits for a result and hands on its tokens. Not to be called when idle.
   void advance(std::chrono::milliseconds patience = std::chrono::milliseconds(100));
   // Advances until idle.
   void finish();
@@ -60,6 +63,7 @@ class Coordinator {
     Callbacks callbacks;
   };
 
+  bool has_steps_in_flight() const;
   Replica& choose_replica(uint64_t context);
   void accept(const Sample& sample);
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "engine/frontend.h"
@@ -13,6 +13,14 @@ namespace shoal::server {
 // methods are called in this order, and those up to `prepare` throw an InputError to refuse it.
 class Call {
  public:
+  // What a step has added to one sequence.
+  struct Progress {
+    int64_t index = 0;
+    std::string text;
+    const Result* so_far = nullptr;
+    bool is_last = false;
+  };
+
   virtual ~Call() = default;
 
   // On a helper thread, as soon as it arrives. Returns whether it has pictures to decode.
@@ -22,9 +30,7 @@ class Call {
 
   // On the coordinator's thread, with rising indices.
   virtual PreparedRequest take_sequence(int64_t index) = 0;
-  virtual void on_token(int64_t /*index*/, std::string_view /*text*/, const Result& /*so_far*/,
-                        Outbox& /*outbox*/) {}
-  virtual void on_result(int64_t /*index*/, const Result& /*result*/, Outbox& /*outbox*/) {}
+  virtual void report(const Progress& /*progress*/, Outbox& /*outbox*/) {}
   // No result is an error.
   virtual Response conclude(const std::vector<Result>& results) = 0;
 

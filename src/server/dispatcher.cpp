@@ -46,6 +46,7 @@ struct Dispatcher::Ticket {
 
   std::vector<int64_t> sequences;  // the coordinator's tickets
   std::vector<Result> results;
+  std::vector<Call::Progress> unreported;  // of one step, so at most one for each sequence
   size_t answered = 0;
   bool has_token = false;
 };
@@ -126,9 +127,11 @@ void Dispatcher::run(Coordinator& coordinator) {
     if (job_.is_ending() || job_.is_drain_overdue() || (job_.is_draining() && seats_.used() == 0)) break;
     drop_closed(coordinator);
     submit(coordinator);
+    coordinator.send_steps();
+    // The rest overlaps the step. A client that has its answer must find the figures up to date.
     decode_ahead();
-    // First, so that a client that has its answer finds the figures up to date.
     publish_load(coordinator);
+    report_progress();
     conclude_answered();
     if (!coordinator.is_idle()) coordinator.advance(patience_);
   }
@@ -179,14 +182,17 @@ Coordinator::Callbacks Dispatcher::callbacks_for(Ticket& ticket, int64_t index) 
   const auto on_token = [this, &ticket, index](std::string_view text, const Result& so_far) {
     metrics_.add(Counter::generated_tokens);
     if (!std::exchange(ticket.has_token, true)) metrics_.observe_first_token(ticket.clock.seconds());
-    ticket.attempt([&] { ticket.call->on_token(index, text, so_far, *ticket.outbox); });
+    ticket.unreported.push_back({index, std::string(text), &so_far});
   };
   const auto on_result = [this, &ticket, index](Result result) {
     if (result.error) ticket.refuse({500, *result.error});
     metrics_.add(Counter::prompt_tokens, result.prompt_tokens);
     metrics_.add(Counter::cached_tokens, result.cached_tokens);
-    ticket.attempt([&] { ticket.call->on_result(index, result, *ticket.outbox); });
     ticket.results[index] = std::move(result);
+    if (ticket.unreported.empty() || ticket.unreported.back().index != index)
+      ticket.unreported.push_back({index});
+    ticket.unreported.back().so_far = &ticket.results[index];
+    ticket.unreported.back().is_last = true;
     ++ticket.answered;
   };
   return {on_token, on_result};
@@ -196,6 +202,15 @@ void Dispatcher::publish_load(const Coordinator& coordinator) {
   Coordinator::Load load = coordinator.load();
   for (const TicketPointer& ticket : open_) load.waiting += ticket->unsubmitted();
   metrics_.set_load(load);
+}
+
+void Dispatcher::report_progress() {
+  for (const TicketPointer& ticket : open_) {
+    for (const Call::Progress& progress : ticket->unreported) {
+      ticket->attempt([&] { ticket->call->report(progress, *ticket->outbox); });
+    }
+    ticket->unreported.clear();
+  }
 }
 
 void Dispatcher::conclude_answered() {

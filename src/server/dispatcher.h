@@ -43,6 +43,7 @@ class Dispatcher {
   void submit(Coordinator& coordinator);
   Coordinator::Callbacks callbacks_for(Ticket& ticket, int64_t index);
   void publish_load(const Coordinator& coordinator);
+  void report_progress();
   void conclude_answered();
 
   const Job& job_;

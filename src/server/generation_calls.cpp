@@ -54,13 +54,12 @@ class GenerationCall final : public Call {
                                    /*continues=*/!is_chat());
   }
 
-  void on_token(int64_t index, std::string_view text, const Result& so_far, Outbox& outbox) override {
-    const bool has_news = !text.empty() || request_.logprobs || request_.return_token_ids;
-    if (request_.stream && has_news) send(writers_.at(index).chunk(text, so_far, /*is_last=*/false), outbox);
-  }
-
-  void on_result(int64_t index, const Result& result, Outbox& outbox) override {
-    if (request_.stream) send(writers_.extract(index).mapped().chunk("", result, /*is_last=*/true), outbox);
+  void report(const Progress& progress, Outbox& outbox) override {
+    const auto& [index, text, so_far, is_last] = progress;
+    if (!request_.stream || (text.empty() && !is_last && !request_.logprobs && !request_.return_token_ids))
+      return;
+    send(writers_.at(index).chunk(text, *so_far, is_last), outbox);
+    if (is_last) writers_.erase(index);
   }
 
   Response conclude(const std::vector<Result>& results) override {

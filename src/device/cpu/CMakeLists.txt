@@ -5,6 +5,8 @@ shoal_library(cpu
           ${vector_sources}
   PUBLIC shoal_device
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+# Each includes itself once for every instruction set.
+set_source_files_properties(${vector_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Register tiles are arrays of fixed-size vectors, which rules out SVE; those CPUs have NEON too.
 target_compile_definitions(shoal_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
