@@ -24,6 +24,9 @@ endif()
 # Stored scales and image sizes are defined by separately rounded products; kernels fuse explicitly.
 set(cxx_options -ffp-contract=off)
 list(APPEND cxx_options -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
+if(SHOAL_UNITY)
+  list(APPEND cxx_options -Wno-subobject-linkage)  # it takes the batched sources for headers
+endif()
 if(SHOAL_WERROR)
   list(APPEND cxx_options -Werror)
 endif()

@@ -12,6 +12,8 @@
 
 namespace shoal {
 
+inline constexpr int64_t kLengthBytes = 8;  // in front of the header
+
 // A tensor's entry in a safetensors header.
 struct TensorHeader {
   std::string dtype;  // "F16", "U8", ...

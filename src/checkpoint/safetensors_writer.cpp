@@ -13,7 +13,6 @@ namespace shoal {
 namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
-constexpr int64_t kLengthBytes = sizeof(uint64_t);
 
 // The format allows no gaps, so tensors are aligned by writing those with the roundest sizes first.
 int64_t roundness(const TensorEntry* entry) {

@@ -11,8 +11,8 @@ namespace {
 
 using Kind = Expression::Kind;
 
-constexpr int kMaxDepth = 48;    // of brackets and prefix operators
-constexpr int kMaxHeight = 256;  // which a chain such as a + b + c also adds to
+constexpr int kMaxExpressionDepth = 48;  // of brackets and prefix operators
+constexpr int kMaxHeight = 256;          // which a chain such as a + b + c also adds to
 
 void add_operand(Expression& parent, Expression operand) {
   parent.height = std::max(parent.height, operand.height + 1);
@@ -67,7 +67,7 @@ Expression ExpressionParser::parse_tuple() {
 }
 
 Expression ExpressionParser::parse_conditional() {
-  const Nesting nesting(depth_, kMaxDepth);
+  const Nesting nesting(depth_, kMaxExpressionDepth);
   Expression result = parse_or();
   while (tokens_.accept("if")) {
     Expression condition = parse_or();
@@ -91,7 +91,7 @@ Expression ExpressionParser::parse_and() {
 
 Expression ExpressionParser::parse_not() {
   if (!tokens_.accept("not")) return parse_comparison();
-  const Nesting nesting(depth_, kMaxDepth);
+  const Nesting nesting(depth_, kMaxExpressionDepth);
   return node(Kind::negation, parse_not());
 }
 
@@ -147,7 +147,7 @@ Expression ExpressionParser::parse_test(Expression subject) {
 
 Expression ExpressionParser::parse_signed() {
   if (!at_any({"-", "+"})) return parse_postfix();
-  const Nesting nesting(depth_, kMaxDepth);
+  const Nesting nesting(depth_, kMaxExpressionDepth);
   const std::string& sign = tokens_.take().text;
   return named(sign, node(Kind::arithmetic, constant(0), parse_signed()));
 }

@@ -11,8 +11,6 @@
 namespace shoal::jinja {
 namespace {
 
-using Kind = Token::Kind;
-
 constexpr size_t kNotFound = std::string_view::npos;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -31,11 +29,11 @@ class Lexer {
       if (opening == "{#") {
         skip_comment();
       } else {
-        emit(Kind::symbol, opening);
+        emit(Token::Kind::symbol, opening);
         read_tag(opening == "{{" ? "}}" : "%}");
       }
     }
-    emit(Kind::end, "");
+    emit(Token::Kind::end, "");
     return std::move(tokens_);
   }
 
@@ -50,7 +48,7 @@ class Lexer {
   // A NUL past the end.
   char at(size_t offset) const { return offset < rest_.size() ? rest_[offset] : '\0'; }
   void skip_space() { take(rest_.size() - strip(rest_, Side::left).size()); }
-  void emit(Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
+  void emit(Token::Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
 
   // Reads up to the next tag, less the white space that the tag strips.
   void read_text() {
@@ -67,14 +65,14 @@ class Lexer {
       const bool starts_line = last_line > 0 || start == 0 || source_[start - 1] == '\n';
       if (starts_line && strip(text.substr(last_line), Side::left).empty()) text = text.substr(0, last_line);
     }
-    if (!text.empty()) emit(Kind::text, text);
+    if (!text.empty()) emit(Token::Kind::text, text);
   }
 
   bool accept_closing(std::string_view closing) {
     const bool is_block = closing != "}}";
     const bool has_sign = at(0) == '-' || (at(0) == '+' && is_block);
     if (!rest_.substr(has_sign ? 1 : 0).starts_with(closing)) return false;
-    if (closing != "#}") emit(Kind::symbol, closing);
+    if (closing != "#}") emit(Token::Kind::symbol, closing);
     if (take(has_sign ? 3 : 2).starts_with('-')) skip_space();
     if (is_block && !has_sign && at(0) == '\n') take(1);
     return true;
@@ -104,12 +102,12 @@ class Lexer {
     } else if (is_digit(at(0))) {
       read_number();
     } else if (is_name_character(at(0))) {
-      emit(Kind::name, take(std::ranges::find_if_not(rest_, is_name_character) - rest_.begin()));
+      emit(Token::Kind::name, take(std::ranges::find_if_not(rest_, is_name_character) - rest_.begin()));
     } else {
       const auto pairs = {"==", "!=", "<=", ">=", "//", "**"};
       const bool is_pair =
           std::ranges::any_of(pairs, [&](const char* pair) { return rest_.starts_with(pair); });
-      emit(Kind::symbol, take(is_pair ? 2 : first_character(rest_).length));
+      emit(Token::Kind::symbol, take(is_pair ? 2 : first_character(rest_).length));
     }
   }
 
@@ -121,11 +119,11 @@ class Lexer {
     const size_t whole_end = digits_end(0);
     size_t end = whole_end;
     // In `rows.0.1` the numbers are indices.
-    const bool is_index = tokens_.back().kind == Kind::symbol && tokens_.back().text == ".";
+    const bool is_index = tokens_.back().kind == Token::Kind::symbol && tokens_.back().text == ".";
     if (!is_index && at(end) == '.' && is_digit(at(end + 1))) end = digits_end(end + 1);
     const size_t exponent = end + (at(end + 1) == '+' || at(end + 1) == '-' ? 2 : 1);
     if ((at(end) == 'e' || at(end) == 'E') && is_digit(at(exponent))) end = digits_end(exponent);
-    emit(end == whole_end ? Kind::integer : Kind::real, take(end));
+    emit(end == whole_end ? Token::Kind::integer : Token::Kind::real, take(end));
     std::erase(tokens_.back().text, '_');
   }
 
@@ -141,7 +139,7 @@ class Lexer {
       text += at(0) == '\\' ? read_escape() : std::string(take(1));
     }
     take(1);
-    emit(Kind::string, text);
+    emit(Token::Kind::string, text);
   }
 
   // Python's escapes. One that it does not know keeps its backslash.
@@ -202,7 +200,7 @@ const Token& TokenStream::take() {
 
 bool TokenStream::at(std::string_view word, size_t ahead) const {
   const Token& token = peek(ahead);
-  return (token.kind == Kind::symbol || token.kind == Kind::name) && token.text == word;
+  return (token.kind == Token::Kind::symbol || token.kind == Token::Kind::name) && token.text == word;
 }
 
 bool TokenStream::accept(std::string_view word) {
@@ -216,15 +214,15 @@ void TokenStream::require(std::string_view word) {
 }
 
 const std::string& TokenStream::take_name() {
-  if (peek().kind != Kind::name) reject("a name");
+  if (peek().kind != Token::Kind::name) reject("a name");
   return take().text;
 }
 
 void TokenStream::reject(std::string_view what) {
   const Token& token = take();
-  if (token.kind == Kind::end) fail("expected {}, found the end of the template", what);
+  if (token.kind == Token::Kind::end) fail("expected {}, found the end of the template", what);
   fail("expected {}, found {}", what,
-       token.kind == Kind::string ? "a string" : fmt::format("'{}'", token.text));
+       token.kind == Token::Kind::string ? "a string" : fmt::format("'{}'", token.text));
 }
 
 }  // namespace shoal::jinja

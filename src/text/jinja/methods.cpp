@@ -63,7 +63,7 @@ Value lines(const Value& self, const Arguments& arguments) {
   return split_lines(self.text());
 }
 
-Value replace_text(const Value& self, const Arguments& arguments) {
+Value replace_in_self(const Value& self, const Arguments& arguments) {
   const auto [old_part, new_part, count] =
       arguments.bind(Parameter{"old"}, Parameter{"new"}, Parameter{"count", -1});
   return replace(self.text(), old_part.text(), new_part.text(), count.integer());
@@ -80,7 +80,7 @@ Value count(const Value& self, const Arguments& arguments) {
   return int64_t{part.text().empty() ? length_of(self) + 1 : std::ssize(split(self.text(), part, -1)) - 1};
 }
 
-Value join(const Value& self, const Arguments& arguments) {
+Value join_with_self(const Value& self, const Arguments& arguments) {
   const auto [parts] = arguments.bind(Parameter{"iterable"});
   return apply_filter("join", parts, {.positional = {self}});
 }
@@ -138,12 +138,12 @@ std::optional<Value> find_method(const Value& object, std::string_view name) {
       {"endswith", has_any_affix<Side::right>},
       {"find", find},
       {"format", format},
-      {"join", join},
+      {"join", join_with_self},
       {"lower", with_case<Case::lower>},
       {"lstrip", stripped<Side::left>},
       {"removeprefix", without_affix<Side::left>},
       {"removesuffix", without_affix<Side::right>},
-      {"replace", replace_text},
+      {"replace", replace_in_self},
       {"rsplit", split_from_right},
       {"rstrip", stripped<Side::right>},
       {"split", split_from_left},
