@@ -30,7 +30,10 @@ Json = dict[str, Any]
 def make_requests(count: int) -> list[Json]:
     dice = random.Random(0)
     return [
-        {"input_ids": [dice.randrange(3, 500) for _ in range(dice.randint(8, 32))], "max_tokens": dice.randint(16, 48)}
+        {
+            "input_ids": [dice.randrange(3, 500) for _ in range(dice.randint(8, 32))],
+            "max_tokens": dice.randint(16, 48),
+        }
         for _ in range(count)
     ]
 
@@ -39,7 +42,9 @@ def generate(folder: Path, flags: list[object]) -> tuple[list[Json], float]:
     """The results, and the seconds that they took after the load."""
     output = Path(tempfile.mkdtemp(dir=folder)) / "results.jsonl"
     log = run(SHOAL, "generate", *flags, "--input", folder / "requests.jsonl", "--output", output)
-    return [json.loads(line) for line in output.read_bytes().splitlines()], float(re.findall(r"requests in (\S+) s", log)[0])
+    return [json.loads(line) for line in output.read_bytes().splitlines()], float(
+        re.findall(r"requests in (\S+) s", log)[0]
+    )
 
 
 @dataclass
@@ -69,13 +74,22 @@ class Load:
     async def ask(self, index: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
         """Returns whether the connection can go on."""
         request = self.requests[index]
-        body = json.dumps({"prompt": request["input_ids"], "max_tokens": request["max_tokens"], "stream": True, "return_token_ids": True})
+        body = json.dumps(
+            {
+                "prompt": request["input_ids"],
+                "max_tokens": request["max_tokens"],
+                "stream": True,
+                "return_token_ids": True,
+            }
+        )
         writer.write(f"POST /v1/completions HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
         if b" 200 " not in (head := await reader.readuntil(b"\r\n\r\n")):
             sys.exit(f"request {index} got {head!r}")
         tokens = self.replies[index] = []
         if len(self.replies) % (len(self.requests) // 10) == 0:
-            self.megabytes.append(int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024)
+            self.megabytes.append(
+                int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
+            )
         while chunk := (await reader.readuntil(b"\r\n") and await reader.readuntil(b"\r\n")).strip():
             tokens += map(int, re.findall(rb'"token_ids":\[(\d+)\]', chunk))
             if index % DROP_EVERY == 0 and len(tokens) >= self.tokens_wanted(index):
@@ -95,7 +109,9 @@ def serve(requests: list[Json], flags: list[object]) -> tuple[Load, float]:
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
         try:
             ready = next((line for line in server.stderr or [] if "ready at" in line), None)
-            load = Load(requests, int((ready or sys.exit("the server did not start")).rpartition(":")[2]), server.pid)
+            load = Load(
+                requests, int((ready or sys.exit("the server did not start")).rpartition(":")[2]), server.pid
+            )
             start = time.monotonic()
             asyncio.run(load.run())
             seconds = time.monotonic() - start
@@ -129,7 +145,20 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--requests", type=int, default=2000)
     options, given = parser.parse_known_args()
-    flags = ["--model", TINY, "--device", "cpu", "--threads", 1, "--precision", "f32", "--temperature", 0, "--ignore-eos", *given]
+    flags = [
+        "--model",
+        TINY,
+        "--device",
+        "cpu",
+        "--threads",
+        1,
+        "--precision",
+        "f32",
+        "--temperature",
+        0,
+        "--ignore-eos",
+        *given,
+    ]
     requests = make_requests(options.requests)
     ratios, rates, growths, tipped = [], [], [], 0
     with tempfile.TemporaryDirectory() as scratch:

@@ -277,8 +277,9 @@ void declare(Flags& flags, Serve& serve) {
                  fmt::format("Of a request (default: {})", format_bytes(options.max_body_size)),
                  [&options](const std::string& text) {
                    options.max_body_size = blaming("--max-body-size", [&] { return parse_bytes(text); });
-                   if (options.max_body_size < 1 || options.max_body_size > kMaxBodyBytes)
+                   if (options.max_body_size < 1 || options.max_body_size > kMaxBodyBytes) {
                      fail("--max-body-size must be from 1 byte to 4GiB, not {}", text);
+                   }
                  });
   add_limit("--max-image-pixels", options.max_image_pixels, "Of a request's pictures together", 1,
             kMaxBodyBytes);

@@ -194,7 +194,7 @@ int Job::give_up(const std::exception& error) {
 }
 
 void Job::abort(const std::exception& error, const std::function<void()>& clean_up) {
-  if (is_ending()) {
+  if (monitor_->is_ending()) {
     // The cause has been logged, and the monitor ends the process.
     clean_up();
     while (true) pause();

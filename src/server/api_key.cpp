@@ -14,8 +14,9 @@ ApiKey::ApiKey(const std::optional<std::string>& flag) {
   if (!flag && variable == nullptr) return;
   // An empty one is likely a variable that was never set, and must not open the server.
   const std::string given = flag ? *flag : variable;
-  if (trimmed(given).empty())
+  if (trimmed(given).empty()) {
     fail("{} is empty; give a key, or leave it out", flag ? "--api-key" : "SHOAL_API_KEY");
+  }
   digest_ = digest_of(trimmed(given));
 }
 

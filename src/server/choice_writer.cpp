@@ -46,9 +46,10 @@ OrderedJson ChoiceWriter::write(std::string_view text, const Result& result, boo
   OrderedJson choice = {{"index", index_}};
   if (endpoint_ == Endpoint::completions) {
     const std::string prompt = is_first && request_.echo ? echo_prompt(result, logprobs) : "";
-    if (is_first)
+    if (is_first) {
       restart_offsets(std::ssize(code_points_of(prompt)), request_.options.skip_special_tokens,
                       /*continues=*/true);
+    }
     choice["text"] = prompt + std::string(text);
   } else if (request_.stream) {
     choice["delta"] = {{"content", text}};
@@ -97,8 +98,9 @@ std::string ChoiceWriter::echo_prompt(const Result& result, OrderedJson& logprob
 
 void ChoiceWriter::restart_offsets(int64_t offset, bool skip_special_tokens, bool continues) {
   offset_ = offset;
-  if (request_.logprobs && tokenizer_ != nullptr)
+  if (request_.logprobs && tokenizer_ != nullptr) {
     measurer_.emplace(*tokenizer_, skip_special_tokens, continues);
+  }
 }
 
 void ChoiceWriter::add_to_chat(TokenLogprob token, std::span<const TokenLogprob> best,

@@ -6,7 +6,7 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <array>
+#include <tuple>
 
 namespace shoal::server {
 
@@ -37,8 +37,8 @@ Task<Outbox::Mail> Connection::Inbox::receive() {
 Connection::Connection(Socket socket, double timeout)
     : socket_(std::move(socket)), bell_(socket_.get_executor(), Clock::time_point::max()), timeout_(timeout) {
   boost::system::error_code ignored;
-  socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
-  socket_.set_option(Socket::keep_alive(true), ignored);
+  std::ignore = socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
+  std::ignore = socket_.set_option(Socket::keep_alive(true), ignored);
 }
 
 double Connection::seconds_allowed_for(int64_t bytes) const {
@@ -89,7 +89,7 @@ void Connection::check() {
 
 void Connection::close() {
   boost::system::error_code ignored;
-  socket_.close(ignored);
+  std::ignore = socket_.close(ignored);
   ring();
 }
 

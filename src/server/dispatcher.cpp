@@ -189,8 +189,9 @@ Coordinator::Callbacks Dispatcher::callbacks_for(Ticket& ticket, int64_t index) 
     metrics_.add(Counter::prompt_tokens, result.prompt_tokens);
     metrics_.add(Counter::cached_tokens, result.cached_tokens);
     ticket.results[index] = std::move(result);
-    if (ticket.unreported.empty() || ticket.unreported.back().index != index)
+    if (ticket.unreported.empty() || ticket.unreported.back().index != index) {
       ticket.unreported.push_back({index});
+    }
     ticket.unreported.back().so_far = &ticket.results[index];
     ticket.unreported.back().is_last = true;
     ++ticket.answered;
@@ -215,8 +216,9 @@ void Dispatcher::report_progress() {
 
 void Dispatcher::conclude_answered() {
   std::erase_if(open_, [&](const TicketPointer& ticket) {
-    if (!ticket->is_prepared || ticket->answered < ticket->results.size() || ticket->outbox->is_closed())
+    if (!ticket->is_prepared || ticket->answered < ticket->results.size() || ticket->outbox->is_closed()) {
       return false;
+    }
     if (!ticket->results.empty()) {
       metrics_.add(Counter::answered);
       metrics_.observe_latency(ticket->clock.seconds());

@@ -45,8 +45,9 @@ void refuse_other_fields(const JsonObject& object, std::initializer_list<FieldNa
     const auto has_key = [&](FieldNames names) { return std::ranges::count(names, key) > 0; };
     if (field.value().is_null() || std::ranges::any_of(honoured, has_key) || has_key(kHarmless)) continue;
     const auto neutral = neutral_values().find(key);
-    if (neutral == neutral_values().end() || neutral->empty())
+    if (neutral == neutral_values().end() || neutral->empty()) {
       object.reject(key, "is not supported; leave it out");
+    }
     if (std::count(neutral->begin(), neutral->end(), field.value()) == 0) {
       object.reject(key,
                     fmt::format("is not supported; leave it out, or make it {}", neutral->front().dump()));

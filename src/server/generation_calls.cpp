@@ -56,8 +56,9 @@ class GenerationCall final : public Call {
 
   void report(const Progress& progress, Outbox& outbox) override {
     const auto& [index, text, so_far, is_last] = progress;
-    if (!request_.stream || (text.empty() && !is_last && !request_.logprobs && !request_.return_token_ids))
+    if (!request_.stream || (text.empty() && !is_last && !request_.logprobs && !request_.return_token_ids)) {
       return;
+    }
     send(writers_.at(index).chunk(text, *so_far, is_last), outbox);
     if (is_last) writers_.erase(index);
   }

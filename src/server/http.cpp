@@ -99,9 +99,10 @@ class Exchange {
       throw boost::system::system_error(error);
     }
     if (error == http::error::body_limit) return service_.refuse_size().to_json();
-    if (error == http::error::header_limit)
+    if (error == http::error::header_limit) {
       return Refusal{431, fmt::format("the header is over the limit of {}", format_bytes(kMaxHeaderBytes))}
           .to_json();
+    }
     return Refusal{400, fmt::format("not valid HTTP: {}", error.message())}.to_json();
   }
 
@@ -112,8 +113,9 @@ class Exchange {
         !encoding.empty() && encoding != "identity") {
       co_return Refusal{415, "Content-Encoding is not supported; send the body as it is"}.to_json();
     }
-    if (beast::iequals(request[http::field::expect], "100-continue"))
+    if (beast::iequals(request[http::field::expect], "100-continue")) {
       co_await connection_.send("HTTP/1.1 100 Continue\r\n\r\n");
+    }
     connection_.begin_transfer();
     while (!parser_.is_done()) {
       const size_t before = request.body().size();

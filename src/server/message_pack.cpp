@@ -38,8 +38,9 @@ class Reader {
     const char* data = unread_.data();
     size_t size = unread_.size();
     mpack_token_t token;
-    if (size == 0 || mpack_read(&state_, &data, &size, &token) != MPACK_OK)
+    if (size == 0 || mpack_read(&state_, &data, &size, &token) != MPACK_OK) {
       fail("not valid MessagePack, or cut short");
+    }
     unread_ = {data, size};
     return token;
   }
@@ -161,8 +162,9 @@ NumpyArray NumpyArray::of(const Json& value, std::string_view place) {
                                                           {"<i8", array_of<int64_t>()},
                                                           {"<f4", array_of<float>()},
                                                           {"<f8", array_of<double>()}};
-  if (!is(value) || !value.contains("data") || !value.at("data").is_binary())
+  if (!is(value) || !value.contains("data") || !value.at("data").is_binary()) {
     fail("{} must be a NumPy array", place);
+  }
   const JsonObject fields = JsonObject::of(
       {{"dtype", value.value("dtype", Json())}, {"shape", value.value("shape", Json())}}, std::string(place));
   const auto kind = kinds.find(fields.required<std::string>("dtype"));

@@ -55,14 +55,16 @@ JsonObject open_body(std::string_view text, const ServedModel& model) {
 std::optional<int64_t> read_number(const JsonObject& body, std::string_view key, int64_t least,
                                    int64_t most) {
   const std::optional<int64_t> value = body.optional<int64_t>(key);
-  if (value && (*value < least || *value > most))
+  if (value && (*value < least || *value > most)) {
     body.reject(key, fmt::format("must be from {} to {}, not {}", least, most, *value));
+  }
   return value;
 }
 
 void require_bytes_within(const JsonObject& body, std::string_view key, int64_t bytes, int64_t most) {
-  if (bytes > most)
+  if (bytes > most) {
     body.reject(key, fmt::format("holds {} bytes of text, which is over the limit of {}", bytes, most));
+  }
 }
 
 // Returns its pixels.
@@ -114,8 +116,9 @@ Request read_conversation(const JsonObject& body, GenerationOptions options, con
   int64_t text_bytes = 0;
   const int64_t max_pixels = model.options.max_image_pixels;
   for (const JsonObject& object : body.list<JsonObject>("messages")) {
-    for (const int64_t area : check_message(object))
+    for (const int64_t area : check_message(object)) {
       pixels += std::max(area, std::min(request.min_pixels.value_or(0), max_pixels + 1));
+    }
     Message& message = request.messages.emplace_back(read_message(object, request.images));
     if (message.role == "developer") message.role = "system";
     for (const Message::Part& part : message.parts) text_bytes += std::ssize(part.text);
@@ -145,8 +148,9 @@ Request read_raw_text(const JsonObject& body, std::string text, const ServedMode
 std::vector<Request> read_prompts(const JsonObject& body, const ServedModel& model) {
   if (!body.has("prompt")) body.reject("prompt", "is missing");
   const Json& given = body.json().at("prompt");
-  if (!given.is_string() && !given.is_array())
+  if (!given.is_string() && !given.is_array()) {
     body.reject("prompt", "must be a text, a list of token ids, or a list of either");
+  }
   const bool is_batch = given.is_array() && !given.empty() && !given.front().is_number();
   if (is_batch && std::ssize(given) > kMaxPrompts) {
     body.reject("prompt",
@@ -206,8 +210,9 @@ OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, cons
                            .echo = body.get("echo", false),
                            .return_token_ids = body.get("return_token_ids", false),
                            .return_tokens_as_token_ids = body.get("return_tokens_as_token_ids", false)};
-  if (body.get("best_of", request.n) != request.n)
+  if (body.get("best_of", request.n) != request.n) {
     body.reject("best_of", "is not supported unless it equals n");
+  }
   read_logprobs(endpoint, body, request);
   GenerationOptions& options = request.options;
   int64_t stop_bytes = 0;
@@ -240,8 +245,9 @@ std::vector<int32_t> read_tokens_to_join(std::string_view text, const ServedMode
   std::vector<int32_t> ids = read_token_ids(body, "tokens");
   const int64_t count = model.session.model().input_vocabulary_size;
   for (const int32_t id : ids) {
-    if (id >= count)
+    if (id >= count) {
       body.reject("tokens", fmt::format("holds {}, but the model has ids from 0 to {}", id, count - 1));
+    }
   }
   return ids;
 }

@@ -49,9 +49,10 @@ Image read_picture(const JsonObject& example, const std::string& place) {
   for (int64_t i = 0; i < array.size(); ++i) {
     const double level = std::nearbyint(array.at(i) * (array.is_real ? 255 : 1));
     const bool is_level = level >= 0 && level <= 255;
-    if (!is_level)
+    if (!is_level) {
       example.reject("image", fmt::format("holds {}, but must be within 0 and {}", array.at(i),
                                           array.is_real ? 1 : 255));
+    }
     picture.pixels[i] = static_cast<uint8_t>(level);
   }
   return picture;
@@ -59,8 +60,9 @@ Image read_picture(const JsonObject& example, const std::string& place) {
 
 std::optional<std::string> read_text(const JsonObject& example, std::string_view key) {
   std::optional<std::string> text = example.optional<std::string>(key);
-  if (text && std::ssize(*text) > kMaxTextBytes)
+  if (text && std::ssize(*text) > kMaxTextBytes) {
     example.reject(key, fmt::format("is over the limit of {} bytes", kMaxTextBytes));
+  }
   return text;
 }
 
@@ -115,8 +117,9 @@ class PolicyCall final : public Call {
     for (const Result& result : results) {
       const ActionChunk chunk = result.action.value_or(ActionChunk());
       for (const std::vector<float>& row : chunk.actions) std::ranges::copy(row, std::back_inserter(actions));
-      for (const std::vector<float>& row : chunk.normalized_actions)
+      for (const std::vector<float>& row : chunk.normalized_actions) {
         std::ranges::copy(row, std::back_inserter(normalized));
+      }
       const OrderedJson words = planner_fields(chunk, result.text);
       for (const auto& field : words.items()) data[field.key()].push_back(Json(field.value()));
     }

@@ -12,8 +12,9 @@ ServedModel::ServedModel(const Session& served, const ServerOptions& flags)
 void ServedModel::require_name(const std::string& given) const {
   const Path folder = (Path(session.options().model) / "").lexically_normal().parent_path();
   if (given.empty() || given == name || given == session.options().model || given == folder ||
-      given == folder.filename())
+      given == folder.filename()) {
     return;
+  }
   throw UnknownModel(
       fmt::format("the model here is {}, not {}; ask for that, or start the server with --served-model-name",
                   as_json_string(name), as_json_string(given)));

@@ -72,10 +72,12 @@ Response Service::report_health() const {
 
 Response Service::answer_get(const std::string& path) const try {
   if (path == "/health") return report_health();
-  if (path == "/metrics")
+  if (path == "/metrics") {
     return {.body = metrics_.render(job_), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
-  if (path == "/v1/models")
+  }
+  if (path == "/v1/models") {
     return {.body = fmt::format(R"({{"object":"list","data":[{}]}})", model_.describe())};
+  }
   model_.require_name(path.substr(kOneModel.size()));
   return {.body = model_.describe()};
 } catch (const InputError& error) {
@@ -103,8 +105,9 @@ std::optional<Response> Service::answer_head(const RequestHead& head) const {
     return Refusal{404, fmt::format("there is no {}; OpenAI's routes start with /v1", path)}.to_json();
   }
   if (head.method != "POST") return refuse_method(head, /*takes_post=*/true);
-  if (policy_)
+  if (policy_) {
     return Refusal{400, "this model is a robot's policy, which is served over WebSocket"}.to_json();
+  }
   return std::nullopt;
 }
 

@@ -48,7 +48,9 @@ class Server(Job):
         """Sends a request, and returns its connection."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         data = json.dumps(body) if isinstance(body, dict) else body
-        connection.request("GET" if body is None else "POST", path, data, self.headers if headers is None else headers)
+        connection.request(
+            "GET" if body is None else "POST", path, data, self.headers if headers is None else headers
+        )
         return connection
 
     def call(self, path, body=None, headers=None):

@@ -49,7 +49,9 @@ def test_the_client_gets_the_references_tokens_streaming_or_not(family, molmo, s
         assert (choice.message.role, choice.finish_reason) == ("assistant", "length")
         assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == counts
 
-        *chunks, last = client.chat.completions.create(**request, stream=True, stream_options={"include_usage": True})
+        *chunks, last = client.chat.completions.create(
+            **request, stream=True, stream_options={"include_usage": True}
+        )
         assert chunks[0].choices[0].delta.role == "assistant"
         assert "".join(chunk.choices[0].delta.content for chunk in chunks) == choice.message.content
         assert [chunk.choices[0].finish_reason for chunk in chunks[-2:]] == [None, "length"]
@@ -57,17 +59,32 @@ def test_the_client_gets_the_references_tokens_streaming_or_not(family, molmo, s
 
 
 def test_several_turns_sample_as_generate_does(gemma):
-    turns = [{"role": "system", "content": "Be brief."}, *HELLO, {"role": "assistant", "content": "Hi"}, *HELLO]
+    turns = [
+        {"role": "system", "content": "Be brief."},
+        *HELLO,
+        {"role": "assistant", "content": "Hi"},
+        *HELLO,
+    ]
     options = {"max_tokens": 12, "temperature": 0.9, "top_p": 0.8}
     extra = {"top_k": 30, "repetition_penalty": 1.3, "ignore_eos": True}
     lines = [{"messages": turns, "seed": seed, "top_logprobs": 3, **options, **extra} for seed in (5, 6, 7)]
     expected = generate(GEMMA, lines)
     turns[0]["role"] = "developer"
     answer = client_of(gemma).chat.completions.create(
-        model=GEMMA.name, messages=turns, n=3, seed=5, logprobs=True, top_logprobs=3, **options, extra_body=extra
+        model=GEMMA.name,
+        messages=turns,
+        n=3,
+        seed=5,
+        logprobs=True,
+        top_logprobs=3,
+        **options,
+        extra_body=extra,
     )
     assert len({choice.message.content for choice in answer.choices}) == 3
-    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (expected[0]["usage"]["prompt_tokens"], 36)
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (
+        expected[0]["usage"]["prompt_tokens"],
+        36,
+    )
     for choice, line in zip(answer.choices, expected, strict=True):
         assert choice.message.content == line["text"]
         found = [[rival.logprob for rival in token.top_logprobs] for token in choice.logprobs.content]
@@ -79,7 +96,10 @@ def test_a_tokens_bytes_join_to_the_text_even_if_they_are_not_utf8(molmo):
     [choice] = molmo.json(CHAT, request | {"ignore_eos": True, "skip_special_tokens": False})["choices"]
     tokens = choice["logprobs"]["content"]
     assert any(token["token"].startswith("bytes:\\x") for token in tokens)
-    assert b"".join(bytes(token["bytes"]) for token in tokens).decode(errors="replace") == choice["message"]["content"]
+    assert (
+        b"".join(bytes(token["bytes"]) for token in tokens).decode(errors="replace")
+        == choice["message"]["content"]
+    )
 
 
 def joined(chunks, index):
@@ -113,8 +133,12 @@ def test_chunks_join_to_the_text_across_broken_characters_and_stops(name, reques
 def test_echo_scores_the_prompt(gemma):
     start = cases_of("gemma3")[0]
     ids, first = start["input_ids"] + start["greedy_ids"], len(start["input_ids"])
-    [line] = generate(GEMMA, [{"input_ids": ids, "max_tokens": 1, "prompt_logprobs": True, "top_logprobs": 2}])
-    answer = client_of(gemma).completions.create(model=str(GEMMA), prompt=[ids, [2]], max_tokens=0, echo=True, logprobs=2)
+    [line] = generate(
+        GEMMA, [{"input_ids": ids, "max_tokens": 1, "prompt_logprobs": True, "top_logprobs": 2}]
+    )
+    answer = client_of(gemma).completions.create(
+        model=str(GEMMA), prompt=[ids, [2]], max_tokens=0, echo=True, logprobs=2
+    )
     scores, lone = (choice.logprobs for choice in answer.choices)
     assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (len(ids) + 1, 0)
     assert (lone.tokens, lone.token_logprobs, lone.top_logprobs) == (["<bos>"], [None], [None])
@@ -137,7 +161,15 @@ def test_offsets_count_the_characters_of_the_text(gemma):
 
 
 def test_a_completion_keeps_the_space_that_it_starts_with(serve):
-    request = {"prompt": "A", "n": 64, "max_tokens": 1, "temperature": 9, "top_p": 1, "seed": 0, "logprobs": 0}
+    request = {
+        "prompt": "A",
+        "n": 64,
+        "max_tokens": 1,
+        "temperature": 9,
+        "top_p": 1,
+        "seed": 0,
+        "logprobs": 0,
+    }
     choices = serve(COGVLM).json(COMPLETIONS, request)["choices"]
     spaced = [choice for choice in choices if choice["logprobs"]["tokens"][0].startswith(" ")]
     assert spaced and all([choice["text"]] == choice["logprobs"]["tokens"] for choice in spaced)
@@ -160,7 +192,12 @@ def test_paddleocrs_fields_do_what_the_flags_do(serve):
     options = {"skip_special_tokens": False, "repetition_penalty": 1.2, **GREEDY}
     line, counts = {"prompt": "OCR:", "images": [str(page)], "max_tokens": 8, **options}, []
     # The picture is the same each time, so neither cache may mistake one size for another.
-    for sizes in [{}, {"max_pixels": 8000}, {"min_pixels": 112896, "max_pixels": 1003520}, {"min_pixels": 9e4}]:
+    for sizes in [
+        {},
+        {"max_pixels": 8000},
+        {"min_pixels": 112896, "max_pixels": 1003520},
+        {"min_pixels": 9e4},
+    ]:
         flags = [word for key, area in sizes.items() for word in ("--" + key.replace("_", "-"), int(area))]
         [expected] = generate(PADDLE, [line], *flags)
         request = {"messages": messages, "max_completion_tokens": 8, "mm_processor_kwargs": sizes, **options}
@@ -169,8 +206,13 @@ def test_paddleocrs_fields_do_what_the_flags_do(serve):
         counts.append(answer["usage"]["prompt_tokens"])
         assert counts[-1] == expected["usage"]["prompt_tokens"]
     assert len(set(counts)) == 4
-    for sizes, message in [({"min_pixels": 2e6}, "--max-request-pixels"), ({"min_pixels": 9, "max_pixels": 8}, "at least")]:
-        assert message in server.refusal(CHAT, {"messages": messages, "mm_processor_kwargs": sizes})["message"]
+    for sizes, message in [
+        ({"min_pixels": 2e6}, "--max-request-pixels"),
+        ({"min_pixels": 9, "max_pixels": 8}, "at least"),
+    ]:
+        assert (
+            message in server.refusal(CHAT, {"messages": messages, "mm_processor_kwargs": sizes})["message"]
+        )
 
 
 def test_flags_and_fields_reach_the_template(serve, tmp_path):
@@ -203,15 +245,27 @@ UNSUPPORTED = {
     "temprature": 0,
 }
 NEUTRAL = {"frequency_penalty": 0.0, "logit_bias": {}, "tools": [], "best_of": 1, "stop": None, "user": "me"}
-WRONG = {"n": 0, "max_tokens": -1, "temperature": -1, "top_p": 2, "stream": "yes", "seed": 0.5, "logprobs": 21}
+WRONG = {
+    "n": 0,
+    "max_tokens": -1,
+    "temperature": -1,
+    "top_p": 2,
+    "stream": "yes",
+    "seed": 0.5,
+    "logprobs": 21,
+}
 
 
-@pytest.mark.parametrize(("path", "good"), [(CHAT, {"messages": HELLO, "max_tokens": 2}), (COMPLETIONS, SHORT)])
+@pytest.mark.parametrize(
+    ("path", "good"), [(CHAT, {"messages": HELLO, "max_tokens": 2}), (COMPLETIONS, SHORT)]
+)
 def test_a_field_that_is_not_honoured_is_named(gemma, path, good):
     for key, value in (UNSUPPORTED | WRONG).items():
         for stream in (False, True):
             error = gemma.refusal(path, good | {"stream": stream, key: value})
-            assert (error["param"], error["type"]) == (key, "invalid_request_error") and key in error["message"]
+            assert (error["param"], error["type"]) == (key, "invalid_request_error") and key in error[
+                "message"
+            ]
     assert gemma.json(path, good | NEUTRAL)["choices"]
 
 
@@ -234,7 +288,12 @@ def test_bad_requests(gemma, molmo):
         assert message in molmo.refusal(CHAT, body | {"stream": True})["message"]
     assert "text only" in gemma.refusal(CHAT, {"messages": asking(picture)})["message"]
     prompts = {"is missing": None, "is empty": [], "prompt[1] is empty": [[2], []], "too long": [5] * 2048}
-    prompts |= {"prompt[1]: token 2": [[2], [2, 1024]], "no token id": [-1], "must be a text": 7, "prompt[1]": [1, "a"]}
+    prompts |= {
+        "prompt[1]: token 2": [[2], [2, 1024]],
+        "no token id": [-1],
+        "must be a text": 7,
+        "prompt[1]": [1, "a"],
+    }
     for message, prompt in prompts.items():
         assert message in gemma.refusal(COMPLETIONS, {"prompt": prompt})["message"]
     assert gemma.refusal("/detokenize", {"tokens": [1024]})["param"] == "tokens"
@@ -258,6 +317,10 @@ def test_many_clients_get_their_own_replies_from_two_replicas(serve):
     assert server.metric("generation_tokens_total") == sum(len(case["greedy_ids"]) for case in cases)
     assert server.metric("prompt_tokens_total") == sum(len(case["input_ids"]) for case in cases)
     assert server.metric("prompt_tokens_cached_total") > 0 and server.metric("kv_cache_pages_used") == 0
-    assert server.metric("time_to_first_token_seconds_count") == server.metric("request_success_total") == len(cases)
+    assert (
+        server.metric("time_to_first_token_seconds_count")
+        == server.metric("request_success_total")
+        == len(cases)
+    )
     server.wait_until(lambda: min(server.samples("rank_compute_seconds_total")) > 0)
     assert server.samples("rank_wait_seconds_total") == [0, 0]

@@ -26,7 +26,9 @@ def read_all(connection):
 
 
 def head_for(length, *lines):
-    return "\r\n".join([f"POST {COMPLETIONS} HTTP/1.1", "Host: here", f"Content-Length: {length}", *lines, "", ""]).encode()
+    return "\r\n".join(
+        [f"POST {COMPLETIONS} HTTP/1.1", "Host: here", f"Content-Length: {length}", *lines, "", ""]
+    ).encode()
 
 
 def test_only_loopback_is_open_unless_asked(molmo):
@@ -48,7 +50,12 @@ def test_the_key_guards_all_but_the_health(tmp_path):
     try:
         server.wait_for_port()
         for wrong in ("", "sesame", "Bearer", "Bearer sesam", "Bearer sesame2", "Basic sesame"):
-            for path, body in [(COMPLETIONS, SHORT), ("/tokenize", {}), ("/v1/models", None), ("/metrics", None)]:
+            for path, body in [
+                (COMPLETIONS, SHORT),
+                ("/tokenize", {}),
+                ("/v1/models", None),
+                ("/metrics", None),
+            ]:
                 status, content = server.call(path, body, {"Authorization": wrong})
                 assert (status, json.loads(content)["error"]["code"]) == (401, "invalid_api_key")
         assert server.call("/health", headers={})[0] == server.call(COMPLETIONS, SHORT)[0] == 200
@@ -66,7 +73,10 @@ def test_bad_flags(molmo):
         (["--max-body-size", "0"], "--max-body-size"),
         (["--top-p", "2"], "top_p"),
     ]:
-        assert message in shoal("serve", "--model", GEMMA, *flags, ranks=1 + ("--port" in flags), exit_code=2).stderr
+        assert (
+            message
+            in shoal("serve", "--model", GEMMA, *flags, ranks=1 + ("--port" in flags), exit_code=2).stderr
+        )
 
 
 def test_it_fetches_nothing_and_reads_no_file(molmo):
@@ -115,7 +125,9 @@ def test_plain_http(molmo):
     with molmo.connect() as connection:
         connection.sendall(head_for(len(body), "Expect: 100-continue"))
         assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
-        connection.sendall(body + b"HEAD /health?a=b HTTP/1.1\r\n\r\n" + head_for(len(body), "Connection: close") + body)
+        connection.sendall(
+            body + b"HEAD /health?a=b HTTP/1.1\r\n\r\n" + head_for(len(body), "Connection: close") + body
+        )
         answers = read_all(connection)
         assert answers.count(b"HTTP/1.1 200 OK") == 3 and b'"status"' not in answers
     with molmo.connect() as connection:

@@ -32,7 +32,9 @@ def test_log_likelihoods_equal_those_of_the_hf_back_end(real_model, serve, tmp_p
 
     def scores(back_end, **arguments):
         tasks = TaskManager(include_path=str(tmp_path), include_defaults=False)
-        run = lm_eval.simple_evaluate(back_end, arguments, ["endings"], task_manager=tasks, device="cpu", batch_size=4)
+        run = lm_eval.simple_evaluate(
+            back_end, arguments, ["endings"], task_manager=tasks, device="cpu", batch_size=4
+        )
         return np.array([sample["filtered_resps"] for sample in run["samples"]["endings"]], dtype=float)
 
     ours = scores("local-completions", model=str(real_model), base_url=server.url + "/v1/completions")

@@ -20,7 +20,12 @@ TEXTS = ("semantic_decision", "semantic_memory_add", "semantic_current_subtask",
 
 def to_wire(value):
     if isinstance(value, np.ndarray):
-        return {b"__ndarray__": True, b"data": value.tobytes(), b"dtype": value.dtype.str, b"shape": value.shape}
+        return {
+            b"__ndarray__": True,
+            b"data": value.tobytes(),
+            b"dtype": value.dtype.str,
+            b"shape": value.shape,
+        }
     return {b"__npgeneric__": True, b"data": value.item(), b"dtype": value.dtype.str}
 
 
@@ -52,7 +57,9 @@ def server(shared_serve):
 
 
 def open_socket(server, key=KEY):
-    return connect(f"ws://127.0.0.1:{server.port}", additional_headers={"Authorization": f"Api-Key {key}"}, proxy=None)
+    return connect(
+        f"ws://127.0.0.1:{server.port}", additional_headers={"Authorization": f"Api-Key {key}"}, proxy=None
+    )
 
 
 @contextlib.contextmanager
@@ -79,7 +86,10 @@ def test_the_greeting_is_upstreams(server):
     expected = unpack(recorded("handshake")) | {"ckpt_path": str(COGWAM), "mot_rtc_supported": False}
     assert greeting == {key: expected[key] for key in greeting}
     # The client reads none of these.
-    assert all(key.startswith(("qwen", "artifact")) or key.endswith(("dino_tokens", "_source", "_config")) for key in expected.keys() - greeting.keys())
+    assert all(
+        key.startswith(("qwen", "artifact")) or key.endswith(("dino_tokens", "_source", "_config"))
+        for key in expected.keys() - greeting.keys()
+    )
 
 
 def test_the_recorded_request_gets_the_recorded_reply(ask):
@@ -95,7 +105,10 @@ def test_every_case_in_order_though_sent_at_once(server):
     upstream, cases = load_file(DATA / "cogwam/expected.safetensors"), cases_of("cogwam")
     with greeted(server) as socket:
         for case in cases:
-            example = {key: case[key] for key in ("semantic_memory", "cached_current_subtask", "semantic_cache_valid")}
+            example = {
+                key: case[key]
+                for key in ("semantic_memory", "cached_current_subtask", "semantic_cache_valid")
+            }
             example |= {"lang": case["instruction"], "state": np.array([case["state"]])}
             example["image"] = [np.array(Image.open(DATA / "cogwam" / case["composite"]))]
             payload = {"examples": [example], "mot_inference_seed": np.int64(case["seed"])}
@@ -109,13 +122,20 @@ def test_every_case_in_order_though_sent_at_once(server):
             assert reply["request_id"] == case["name"]
             assert [reply["data"][key] for key in TEXTS] == [[case[key]] for key in TEXTS]
             assert np.abs(reply["data"]["actions"][0] - upstream[case["name"] + ".actions"]).max() < 2e-5
-            assert unpack(socket.recv(PATIENCE)) == {"status": "ok", "ok": True, "type": "ping", "request_id": -7}
+            assert unpack(socket.recv(PATIENCE)) == {
+                "status": "ok",
+                "ok": True,
+                "type": "ping",
+                "request_id": -7,
+            }
 
 
 def test_a_batchs_robots_share_only_the_draw_of_noise(ask):
     other = EXAMPLE | {"state": EXAMPLE["state"] + 0.1}
     loose = EXAMPLE | {"image": EXAMPLE["image"][0] / np.float32(255), "state": EXAMPLE["state"].tolist()}
-    first, second = (ask(REQUEST | {"examples": batch})["data"] for batch in ([EXAMPLE, EXAMPLE], [other, loose]))
+    first, second = (
+        ask(REQUEST | {"examples": batch})["data"] for batch in ([EXAMPLE, EXAMPLE], [other, loose])
+    )
     assert first["actions"].shape == (2, 25, 14) and first["semantic_decision"] == ["UPDATE"] * 2
     assert np.abs(first["actions"][0] - first["actions"][1]).max() > 0.01
     np.testing.assert_allclose(first["actions"][1], second["actions"][1], atol=2e-5)
@@ -137,7 +157,10 @@ def test_errors_leave_the_connection_open(ask):
         "NumPy array": {"image": ["/etc/hostname"]},
     }
     requests = {message: {"examples": [EXAMPLE | change]} for message, change in changes.items()}
-    requests |= {"real-time chunking": {"prev_action_chunk_normalized": np.zeros(3)}, "examples": {"examples": []}}
+    requests |= {
+        "real-time chunking": {"prev_action_chunk_normalized": np.zeros(3)},
+        "examples": {"examples": []},
+    }
     requests |= {"new_embodiment": {"unnorm_key": "other"}, "num_ddim_steps": {"num_ddim_steps": 0}}
     for message, change in requests.items():
         reply = ask(REQUEST | change)
@@ -149,7 +172,17 @@ def test_errors_leave_the_connection_open(ask):
 
 @pytest.mark.parametrize(
     "message",
-    [bytes(9 << 20), "text", b"", b"\xc1", pack([1]), pack({}) * 2, recorded("request")[:999], b"\x91" * 999, b"\xdd\xff\xff\xff\xff"],
+    [
+        bytes(9 << 20),
+        "text",
+        b"",
+        b"\xc1",
+        pack([1]),
+        pack({}) * 2,
+        recorded("request")[:999],
+        b"\x91" * 999,
+        b"\xdd\xff\xff\xff\xff",
+    ],
     ids=lambda message: repr(message[:4]),
 )
 def test_what_is_no_map_ends_the_connection(server, message):
