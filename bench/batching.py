@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from measuring import MOLMO_72B, ROOT, SHOAL, SHOAL_RUN, run, show
+from measuring import ROOT, SHOAL, SHOAL_RUN, molmo_layers, run, show, synthesize
 
 ROUNDS = 3
 PICTURES = ROOT / "tests/data/molmo/images"
@@ -27,25 +27,10 @@ def write_items(folder: Path, items: list[dict[str, Any]]) -> Path:
     return folder / "data.jsonl"
 
 
-def synthesize(folder: Path, name: str, config: dict[str, Any], *flags: object) -> Path:
-    if not (folder / name).exists():
-        (folder / "config.json").write_text(json.dumps(config))
-        run(SHOAL, "synth", "--model", folder / "config.json", "--output", folder / name, *flags)
-    return folder / name
-
-
-def four_layers(folder: Path) -> Path:
-    config = json.loads((MOLMO_72B / "config.json").read_text()) | {
-        "embedding_size": 1024,
-        "vocab_size": 1024,
-    }
-    return synthesize(folder, "four-layers", config, "--layers", 4)
-
-
 def measure_layouts(folder: Path, prompt_tokens: int, reply_tokens: int) -> None:
     dice = random.Random(0)
     items = [{"input_ids": [dice.randrange(1000) for _ in range(prompt_tokens)]} for _ in range(32)]
-    flags = ["--model", four_layers(folder), "--input", write_items(folder, items), "--device", "cpu"]
+    flags = ["--model", molmo_layers(folder), "--input", write_items(folder, items), "--device", "cpu"]
     flags += ["--threads", 1, "--tp", 1, "--max-tokens", reply_tokens, "--ignore-eos"]
     seconds: dict[str, list[float]] = {name: [] for name in LAYOUTS}
     for _ in range(ROUNDS):
@@ -63,7 +48,7 @@ def measure_prefix(folder: Path) -> None:
     """Another picture comes between, so that the first stage no longer holds the repeated one."""
     asked = [("large", "Point to the door."), ("wide", "Hi."), ("large", "Point to the cat.")]
     items = [{"prompt": prompt, "image": str(PICTURES / f"{name}.png")} for name, prompt in asked]
-    flags = ["--model", four_layers(folder), "--device", "cpu", "--max-num-seqs", 1, "--max-tokens", 1]
+    flags = ["--model", molmo_layers(folder), "--device", "cpu", "--max-num-seqs", 1, "--max-tokens", 1]
     times = []
     for _ in range(ROUNDS):
         run(SHOAL, "eval", *flags, "--data", write_items(folder, items), "--output", folder / "out")

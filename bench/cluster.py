@@ -11,20 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from measuring import MOLMO_72B, ROOT, SHOAL, SHOAL_RUN, TINY, run, show
+from measuring import MOLMO_72B, ROOT, SHOAL, SHOAL_RUN, TINY, run, seconds_of, show
 
 ROUNDS = 5
-
-
-def seconds_of(action: Callable[[], object]) -> float:
-    start = time.monotonic()
-    action()
-    return time.monotonic() - start
 
 
 def evict(model: Path) -> None:

@@ -8,7 +8,7 @@
 #include "core/units.h"
 #include "engine/session.h"
 #include "figures.h"
-#include "requests.h"
+#include "timing/round.h"
 
 namespace shoal::bench {
 namespace {
@@ -23,15 +23,19 @@ void measure(const Frontend& frontend, const Limits& limits, Coordinator& coordi
   std::vector<double> lone_rates;
   std::vector<double> batch_rates;
   std::vector<double> prefill_rates;
+  const auto time = [&](int64_t count, int64_t prompt_tokens, int64_t reply_tokens) {
+    return timing::run_round(timing::random_requests(count, prompt_tokens, reply_tokens), count, frontend,
+                             coordinator);
+  };
   // The first round warms up, and captures the graphs.
   for (int round = 0; round <= rounds; ++round) {
-    const Timing lone = time_requests({1, short_prompt, decoded}, frontend, coordinator);
-    const Timing batch = time_requests({16, short_prompt, decoded}, frontend, coordinator);
-    const Timing prefill = time_requests({1, long_prompt, 0}, frontend, coordinator);
+    const timing::Round lone = time(1, short_prompt, decoded + 1);
+    const timing::Round batch = time(16, short_prompt, decoded + 1);
+    const timing::Round prefill = time(1, long_prompt, 1);
     if (round == 0) continue;
-    lone_rates.push_back(lone.decode_rate);
-    batch_rates.push_back(batch.decode_rate);
-    prefill_rates.push_back(static_cast<double>(long_prompt) / prefill.prefill_seconds);
+    lone_rates.push_back(lone.decode_rate());
+    batch_rates.push_back(batch.decode_rate());
+    prefill_rates.push_back(prefill.prefill_rate());
   }
   fmt::print("medians of {}, with steps of up to {} tokens\n", counted(rounds, "round"),
              limits.max_step_tokens);

@@ -1,14 +1,12 @@
 // The CPU's kernels through the device interface, in GB/s and GOP/s, on all CPUs of the affinity mask.
 
-#include <benchmark/benchmark.h>
 #include <fmt/core.h>
 
 #include <numeric>
 
-#include "bandwidth.h"
-#include "cluster/resources.h"
-#include "core/units.h"
+#include "cluster/bandwidth.h"
 #include "device/cpu/cpu_device.h"
+#include "micro_bench.h"
 #include "support/random_data.h"
 
 namespace shoal::bench {
@@ -16,23 +14,18 @@ namespace {
 
 using testing::Floats;
 
-int thread_count() { return thread_share(std::array{RankResources::of_this_process()}, 0); }
-
 // Per iteration. A multiplication and an addition are two operations.
 void report(benchmark::State& state, int64_t bytes, int64_t operations) {
-  const auto rate = [](int64_t amount) {
-    return benchmark::Counter(static_cast<double>(amount) / 1e9,
-                              benchmark::Counter::kIsIterationInvariantRate);
-  };
-  state.counters["GB"] = rate(bytes);
-  state.counters["GOP"] = rate(operations);
+  report_rate(state, "GB", static_cast<double>(bytes) / 1e9);
+  report_rate(state, "GOP", static_cast<double>(operations) / 1e9);
 }
 
 void read_memory(benchmark::State& state) {
-  const BandwidthProbe probe;
+  const Memory memory = Memory::allocate(int64_t{1} << 30);
+  std::ranges::fill(memory.bytes(), std::byte{1});
   const int threads = thread_count();
-  for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(probe.read(threads));
-  report(state, BandwidthProbe::kBytes, 0);
+  for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(read_plainly(memory, threads));
+  report(state, memory.size(), 0);
 }
 
 struct LinearCase {
@@ -42,10 +35,12 @@ struct LinearCase {
   int64_t outputs;
   int64_t inputs;
   std::vector<int64_t> token_counts;
+  int64_t segment = 0;  // of an exact product
 };
 
 void linear(benchmark::State& state, const cpu::Kernels& kernels, const LinearCase& shape) {
-  const std::unique_ptr<Device> device = make_cpu_device(shape.precision, thread_count(), kernels);
+  const std::unique_ptr<Device> device =
+      make_cpu_device({shape.precision, thread_count(), /*is_reproducible=*/shape.segment > 0}, kernels);
   // Copies, so that weights come from memory rather than from a cache, as in a real model.
   constexpr int64_t kLeastTotalBytes = int64_t{256} << 20;
   std::vector<std::unique_ptr<Weight>> copies;
@@ -56,17 +51,24 @@ void linear(benchmark::State& state, const cpu::Kernels& kernels, const LinearCa
     copies.push_back(device->place(std::move(matrix)));
   }
   Floats input = Floats::random(state.range(0), shape.inputs, 1);
-  Floats output(input.rows, shape.outputs);
+  const DType dtype = shape.segment > 0 ? DType::f64 : DType::f32;
+  const Memory sums = Memory::allocate(input.rows * shape.outputs * size_of(dtype));
+  const Tensor output = {sums.data(), input.rows, shape.outputs, shape.outputs, dtype};
   size_t turn = 0;
   for ([[maybe_unused]] auto iteration : state) {
-    device->linear(*copies[turn++ % copies.size()], nullptr, input.view(), output.view());
+    const Weight& weight = *copies[turn++ % copies.size()];
+    if (shape.segment > 0) {
+      device->linear_exactly(weight, nullptr, shape.segment, input.view(), output);
+    } else {
+      device->linear(weight, nullptr, input.view(), output);
+    }
   }
   report(state, bytes, 2 * input.rows * shape.outputs * shape.inputs);
 }
 
 // The last tokens of a context, with Molmo-72B's heads.
 void cached_attention(benchmark::State& state, const cpu::Kernels& kernels) {
-  const std::unique_ptr<Device> device = make_cpu_device(Precision::fast, thread_count(), kernels);
+  const std::unique_ptr<Device> device = make_cpu_device({.threads = thread_count()}, kernels);
   const Heads heads = {.query_count = 64, .kv_count = 8, .size = 128, .group = 8, .score_scale = 0.09F};
   const StepSequence sequence = {.token_count = static_cast<int32_t>(state.range(0)),
                                  .context_length = static_cast<int32_t>(state.range(1))};
@@ -88,7 +90,7 @@ void cached_attention(benchmark::State& state, const cpu::Kernels& kernels) {
 
 // A tower's 16 heads.
 void vision_attention(benchmark::State& state, const cpu::Kernels& kernels) {
-  const std::unique_ptr<Device> device = make_cpu_device(Precision::fast, thread_count(), kernels);
+  const std::unique_ptr<Device> device = make_cpu_device({.threads = thread_count()}, kernels);
   const Heads heads = {.query_count = 16, .kv_count = 16, .size = state.range(1), .score_scale = 0.125F};
   Floats input = Floats::random(state.range(0), heads.query_count * heads.size, 1);
   Floats output(input.rows, input.cols);
@@ -99,18 +101,13 @@ void vision_attention(benchmark::State& state, const cpu::Kernels& kernels) {
          4 * input.rows * input.rows * input.cols);
 }
 
-template <typename... Arguments>
-benchmark::internal::Benchmark* add(const std::string& name, const Arguments&... arguments) {
-  return benchmark::RegisterBenchmark(name.c_str(), arguments...)
-      ->UseRealTime()
-      ->Unit(benchmark::kMillisecond);
-}
-
-void add_all() {
+void run(Job& job, const std::vector<std::string>& words) {
+  if (!words.empty()) fail("kernel-bench takes only Google Benchmark's flags, not {}", words.front());
   const Storage nested = {.quantization = Quantization{.nested = true}};
   const std::vector<LinearCase> cases = {
       {"nf4_nested", nested, Precision::fast, 8192, 8192, {1, 2, 4, 5, 8, 12, 16, 32, 128, 256}},
       {"nf4_nested", nested, Precision::fast, 8192, 29568, {1, 8, 16, 64, 128}},
+      {"nf4_nested_exact", nested, Precision::fast, 8192, 29568, {1, 16, 128}, 256},
       {"nf4", {.quantization = Quantization()}, Precision::fast, 8192, 8192, {1}},
       {"nf4", {.quantization = Quantization()}, Precision::fast, 3072, 576, {1, 128}},
       {"nf4_in_f32", nested, Precision::f32, 8192, 8192, {1, 128}},
@@ -134,15 +131,10 @@ void add_all() {
         ->Args({577, 64})    // a crop of Molmo's
         ->Args({4900, 72});  // a page of PaddleOCR-VL's
   }
+  run_benchmarks(job);
 }
 
 }  // namespace
 }  // namespace shoal::bench
 
-int main(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv);
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
-  shoal::bench::add_all();
-  benchmark::RunSpecifiedBenchmarks();
-  benchmark::Shutdown();
-}
+int main(int argc, char** argv) { return shoal::bench::run_program(argc, argv, shoal::bench::run); }

@@ -1,14 +1,22 @@
 """What the benchmark scripts share."""
 
+import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-SHOAL = ROOT / "build/bin/shoal"
+SHOAL = Path(os.environ.get("SHOAL_PROGRAM", ROOT / "build/bin/shoal"))
 SHOAL_RUN = ROOT / "launcher/shoal-run"
 MOLMO_72B = ROOT / "tests/data/full-size/molmo"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = ROOT / "tests/data/gemma3/model"
 
 
@@ -18,6 +26,67 @@ def run(*words: object) -> str:
     if done.returncode != 0:
         sys.exit(done.stderr)
     return done.stderr
+
+
+def synthesize(folder: Path, name: str, config: dict[str, Any], *flags: object) -> Path:
+    if not (folder / name).exists():
+        (folder / "config.json").write_text(json.dumps(config))
+        run(SHOAL, "synth", "--model", folder / "config.json", "--output", folder / name, *flags)
+        os.sync()  # so that writing back does not disturb the timing
+    return folder / name
+
+
+def molmo_layers(folder: Path, count: int = 4) -> Path:
+    """Molmo-72B's first layers and its tower, with random weights and a vocabulary of 1,024."""
+    config = json.loads((MOLMO_72B / "config.json").read_text())
+    config |= {"embedding_size": 1024, "vocab_size": 1024, "max_position_embeddings": 8192}
+    return synthesize(folder, f"{count}-layers", config, "--layers", count)
+
+
+def seconds_of(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+Ask = Callable[[list[dict[str, Any]]], list[dict[str, Any]]]
+
+
+@contextmanager
+def loaded(model: object, *flags: object, launcher: tuple[object, ...] = (SHOAL,), environment: Mapping[str, str] | None = None) -> Iterator[Ask]:
+    """Keeps a model loaded on CPUs, and gives a function from requests to their greedy results."""
+    words = [*launcher, "generate", "--model", model, "--input", "-", "--device", "cpu", "--temperature", 0, *flags]
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen([str(word) for word in words], stdin=pipe, stdout=pipe, stderr=log, text=True, env=environment) as job,
+    ):
+
+        def ask(requests: list[dict[str, Any]]) -> list[dict[str, Any]]:
+            assert job.stdin and job.stdout
+            print(*map(json.dumps, requests), sep="\n", file=job.stdin, flush=True)
+            results = [json.loads(job.stdout.readline() or "{}") for _ in requests]
+            if not all("token_ids" in result for result in results):
+                log.seek(0)
+                sys.exit(log.read())
+            return results
+
+        ask([{"input_ids": [1], "max_tokens": 2}])
+        yield ask
+
+
+def take_turns(rounds: int, contestants: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
+    """Each one's figures, after a round to warm up. The order reverses each time, which cancels a steady drift."""
+    figures: dict[str, list[float]] = {name: [] for name in contestants}
+    for turn in range(rounds + 1):
+        for name in list(contestants)[:: -1 if turn % 2 else 1]:
+            time.sleep(0.1)  # until the last one's threads have stopped spinning
+            figures[name].append(contestants[name]())
+    return {name: values[1:] for name, values in figures.items()}
+
+
+def ratios(ours: list[float], theirs: list[float]) -> list[float]:
+    return [own / other for own, other in zip(ours, theirs, strict=True)]
 
 
 def show(label: str, values: list[float], target: str = "") -> None:

@@ -32,8 +32,8 @@ if(SHOAL_CUDA)
 endif()
 
 set(SHOAL_KERNEL_SOURCES
-  convolution delta_rule elementwise expand flash_attention logits multiply_few multiply_vector norm plain_attention
-  rotary)
+  convolution delta_rule elementwise expand flash_attention logits multiply_exactly multiply_few multiply_vector norm
+  plain_attention rotary)
 list(TRANSFORM SHOAL_KERNEL_SOURCES REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/device/cuda/kernels/\\0.cu")
 
 # shoal_cuda_module(NAME) makes libNAME.so, which is opened at run time. The caller supplies CUDA and NCCL.

@@ -51,15 +51,16 @@ shoal_test(checkpoint SOURCES files_test.cpp)
 shoal_test(text SOURCES chat_template_test.cpp otsl_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)
 shoal_test(plan SOURCES plan_test.cpp LIBRARIES shoal_models shoal_plan)
 shoal_test(cluster SOURCES cluster_test.cpp LIBRARIES shoal_cluster)
-shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp recurrence_test.cpp rig.cpp rows_test.cpp
-  LIBRARIES shoal_cpu)
+shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp recurrence_test.cpp reproducible_test.cpp rig.cpp
+  rows_test.cpp LIBRARIES shoal_cpu)
 shoal_test(comm GPU RANKS 2 5 SOURCES comm_test.cpp LIBRARIES shoal_cluster)
 shoal_test(emulation SOURCES emulation_test.cpp LIBRARIES shoal_emulation)
 target_include_directories(emulation-test BEFORE PRIVATE emulation/include)
 shoal_test(loader SOURCES slicing_test.cpp LIBRARIES shoal_loader shoal_plan)
 shoal_test(models SOURCES grid_test.cpp molmo_test.cpp tables_test.cpp LIBRARIES shoal_image shoal_models)
 shoal_test(engine
-  SOURCES bucket_test.cpp coordinator_test.cpp reply_test.cpp scheduler_test.cpp token_choice_test.cpp
+  SOURCES bucket_test.cpp coordinator_test.cpp prompt_lookup_test.cpp reply_test.cpp scheduler_test.cpp
+          token_choice_test.cpp
   LIBRARIES shoal_engine)
 shoal_test(policy SOURCES policy_test.cpp LIBRARIES shoal_policy)
 shoal_test(batch SOURCES journal_test.cpp LIBRARIES shoal_batch)

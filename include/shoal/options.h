@@ -40,6 +40,9 @@ struct EngineOptions {
   double gpu_memory_utilization = 0.95;  // of what is free at the start
   bool enforce_eager = false;            // no CUDA graphs
   bool enable_prefix_caching = true;
+  bool reproducible = false;         // the same bits whatever the layout, threads, batch and cache
+  int64_t speculate = 0;             // the most tokens to guess at once, by looking them up in the prompt
+  std::optional<std::string> trace;  // a file for the ranks' timeline
 
   // Those left out are planned.
   std::optional<int> tp;

@@ -7,7 +7,7 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   std::unique_ptr<Device> make_device(const DeviceOptions& options) override {
-    return make_cpu_device(options.precision, options.threads);
+    return make_cpu_device(options);
   }
   std::unique_ptr<Communicator> connect(std::unique_ptr<Communicator> host_group) override {
     return host_group;

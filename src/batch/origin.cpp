@@ -87,6 +87,7 @@ Origin Origin::of(const Session& session, const GenerationOptions& generation) {
   const EngineOptions& engine = session.options();
   if (engine.quantize) origin.settings["quantize"] = name_of(*engine.quantize);
   origin.settings["precision"] = engine.precision == Precision::f32 ? "f32" : "fast";
+  set_if("reproducible", engine.reproducible);
   set("max-crops", engine.max_crops);
   set("min-pixels", engine.min_pixels);
   set("max-pixels", engine.max_pixels);

@@ -17,7 +17,7 @@ constexpr int64_t kFormatVersion = 1;
 constexpr int64_t kMaxWeight = 1 << 16;
 
 Division read_division(const JsonObject& manifest) {
-  Division division;
+  Division division = {.has_whole_segments = manifest.get("reproducible", false)};
   int64_t first_layer = 0;
   for (const JsonObject& stage : manifest.list<JsonObject>("stages")) {
     const Range layers = {first_layer, first_layer + stage.count("layers")};
@@ -69,6 +69,7 @@ SplitManifest SplitManifest::load(const Path& path) {
 std::string SplitManifest::to_json() const {
   Json json = {{"format_version", kFormatVersion}, {"id", id}};
   if (original) json["original"] = *original;
+  if (division.has_whole_segments) json["reproducible"] = true;
   for (const StageShare& stage : division.stages) {
     json["stages"].push_back({{"layers", stage.layers.size()}, {"weights", stage.weights}});
   }

@@ -195,6 +195,7 @@ Invocation parse_arguments(int argc, char** argv) {
   add_command<Act>(app, "act", result);
   add_command<Evaluate>(app, "eval", result);
   add_command<Serve>(app, "serve", result);
+  add_command<Bench>(app, "bench", result);
   add_command<ShowPlan>(app, "plan", result);
   add_command<Inspect>(app, "inspect", result);
   add_command<Doctor>(app, "doctor", result);
@@ -212,7 +213,8 @@ Invocation parse_arguments(int argc, char** argv) {
   }
   if (app.get_subcommands().empty()) {
     fail(
-        "give a command: generate, act, eval, serve, plan, inspect, doctor, convert or synth; see `shoal "
+        "give a command: generate, act, eval, serve, bench, plan, inspect, doctor, convert or synth; see "
+        "`shoal "
         "--help`");
   }
   const CLI::App& command = *app.get_subcommands().front();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "cli/toml_file.h"
 #include "core/error.h"
@@ -37,11 +38,14 @@ Processor read_processor(const TomlValue& node, int rank, int ranks, bool has_gp
   processor.memory = usable_part(memory, utilization);
   if (const auto speed = value_of("memory_gb_per_s")) processor.bytes_per_second = speed->as_positive() * 1e9;
   if (const auto speed = value_of("teraflops")) processor.operations_per_second = speed->as_positive() * 1e12;
+  if (const auto speed = value_of("batch_teraflops"))
+    processor.batch_operations_per_second = speed->as_positive() * 1e12;
   return processor;
 }
 
 void add_nodes(const TomlValue& node, double utilization, Cluster& cluster) {
-  node.allow_only({"name", "count", "ranks", "memory", "cores", "memory_gb_per_s", "teraflops"});
+  node.allow_only(
+      {"name", "count", "ranks", "memory", "cores", "memory_gb_per_s", "teraflops", "batch_teraflops"});
   const auto count_of = [&](std::string_view key, size_t fallback) {
     return node.find(key) != nullptr ? node.at(key).as_count(kMaxRanks) : static_cast<int>(fallback);
   };
@@ -65,7 +69,11 @@ void add_nodes(const TomlValue& node, double utilization, Cluster& cluster) {
 
 void read_link(const TomlValue* link, LinkSpeed& speed) {
   if (link == nullptr) return;
-  link->allow_only({"latency_us", "gb_per_s"});
+  link->allow_only({"latency_us", "gb_per_s", "measured"});
+  if (const TomlValue* measured = link->find("measured")) {
+    if (measured->kind != TomlValue::Kind::boolean) measured->reject("must be true or false, without quotes");
+    speed.is_measured = measured->text == "true";
+  }
   if (const TomlValue* latency = link->find("latency_us")) {
     speed.latency_seconds = latency->as_positive() / 1e6;
   }
@@ -95,17 +103,23 @@ Cluster read_cluster_file(const Path& path, const EngineOptions& options) {
 
 std::string write_node(const Hardware& hardware, int node) {
   const Cluster& cluster = hardware.cluster;
-  std::vector<std::string> memory;
-  std::vector<std::string> cores;
+  std::map<std::string, std::vector<std::string>> lists;
   for (int rank = 0; rank < cluster.size(); ++rank) {
-    if (cluster.ranks[rank].node != node) continue;
-    const int64_t bytes = std::min(cluster.ranks[rank].memory, int64_t{1} << 50);
-    memory.push_back(fmt::format("\"{}MiB\"", std::max<int64_t>(bytes >> 20, 1)));
-    cores.push_back(fmt::format("{:.4g}", cpu_share(hardware.resources, rank)));
+    const Processor& processor = cluster.ranks[rank];
+    if (processor.node != node) continue;
+    const auto add = [&](const char* key, double value) {
+      lists[key].push_back(fmt::format("{:.4g}", value));
+    };
+    const int64_t bytes = std::min(processor.memory, int64_t{1} << 50);
+    lists["memory"].push_back(fmt::format("\"{}MiB\"", std::max<int64_t>(bytes >> 20, 1)));
+    if (!cluster.has_gpus) add("cores", cpu_share(hardware.resources, rank));
+    add("memory_gb_per_s", processor.bytes_per_second / 1e9);
+    add("teraflops", processor.operations_per_second / 1e12);
+    add("batch_teraflops", processor.batch_operations_per_second / 1e12);
   }
-  return fmt::format("\n[[nodes]]\nname = {}\nmemory = [{}]\n{}", as_toml_string(cluster.nodes[node]),
-                     fmt::join(memory, ", "),
-                     cluster.has_gpus ? "" : fmt::format("cores = [{}]\n", fmt::join(cores, ", ")));
+  std::string text = fmt::format("\n[[nodes]]\nname = {}\n", as_toml_string(cluster.nodes[node]));
+  for (const auto& [key, values] : lists) text += fmt::format("{} = [{}]\n", key, fmt::join(values, ", "));
+  return text;
 }
 
 std::string write_link(const Cluster& cluster, std::span<const MeasuredLink> links, bool is_inside_node) {
@@ -116,7 +130,7 @@ std::string write_link(const Cluster& cluster, std::span<const MeasuredLink> lin
                std::min(slowest.bytes_per_second, speed.bytes_per_second)};
   }
   if (std::isinf(slowest.bytes_per_second)) return "";
-  return fmt::format("\n[links.{}]\nlatency_us = {:.4g}\ngb_per_s = {:.4g}\n",
+  return fmt::format("\n[links.{}]\nlatency_us = {:.4g}\ngb_per_s = {:.4g}\nmeasured = true\n",
                      is_inside_node ? "inside_node" : "between_nodes", slowest.latency_seconds * 1e6,
                      slowest.bytes_per_second / 1e9);
 }
@@ -138,7 +152,7 @@ Cluster ClusterFlags::describe(const EngineOptions& options) const {
 std::string write_cluster_file(const Hardware& hardware, std::span<const MeasuredLink> links) {
   const Cluster& cluster = hardware.cluster;
   std::string text = fmt::format(
-      "# Measured by `shoal doctor`: each rank's free memory, and the slowest link of each kind.\n"
+      "# Measured by `shoal doctor`: each rank's free memory and speeds, and the slowest link of each kind.\n"
       "format_version = 1\ndevice = \"{}\"\n",
       cluster.has_gpus ? "cuda" : "cpu");
   for (int node = 0; node < std::ssize(cluster.nodes); ++node) text += write_node(hardware, node);

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kMaxThreads = 1 << 10;
 constexpr int64_t kMaxBatch = 1 << 16;
+constexpr int64_t kMaxGuesses = 63;
 constexpr int64_t kMaxContext = 1 << 30;
 constexpr int64_t kMaxBodyBytes = int64_t{1} << 32;
 
@@ -57,6 +58,8 @@ void add_placement_flags(Flags& flags, EngineOptions& engine) {
   flags.add_choice<Precision>("--precision", engine.precision,
                               {{"fast", Precision::fast}, {"f32", Precision::f32}},
                               "f32 is for checking (default: fast)");
+  flags.add_switch("--reproducible", engine.reproducible,
+                   "The same bits on any layout, batch and cache, at some cost in speed");
   add_device_flags(flags, engine);
   flags.add_number<double>(
       "--gpu-memory-utilization", engine.gpu_memory_utilization,
@@ -95,7 +98,12 @@ void add_engine_flags(Flags& flags, EngineOptions& engine) {
   add_placement_flags(flags, engine);
   flags.add_switch("--enforce-eager", engine.enforce_eager, "Decode without CUDA graphs");
   flags.add_switch("--enable-prefix-caching,!--no-enable-prefix-caching", engine.enable_prefix_caching,
-                   "Reuse what requests begin with alike (default: on)");
+                   fmt::format("Reuse what requests begin with alike (default: {})",
+                               engine.enable_prefix_caching ? "on" : "off"));
+  flags.add_number<int64_t>("--speculate", engine.speculate,
+                            "Guess up to N tokens at once from the text so far, and check them", 0,
+                            kMaxGuesses);
+  flags.add_string("--trace", "FILE", engine.trace, "Write each rank's timeline, for Perfetto");
   flags.add_switch("--allow-paging", engine.allow_paging,
                    "On CPUs, run a model that exceeds the memory by reading it at every step");
 }
@@ -297,10 +305,38 @@ void declare(Flags& flags, Serve& serve) {
   add_num_steps(flags, options.num_steps);
 }
 
+void declare(Flags& flags, Bench& bench) {
+  flags.describe("Measure a model's speed on this layout",
+                 "Example:\n  shoal-run -n 2 bench --model molmo-nf4 --input-len 128,2048 --batch-size 1,16 "
+                 "--output speed.csv");
+  flags.add_counts("--input-len", bench.input_lens, "Tokens of random prompts", kMaxContext);
+  flags.add_counts("--output-len", bench.output_lens, "Tokens of their replies", kMaxContext);
+  flags.add_counts("--batch-size", bench.batch_sizes, "Requests under way at once", kMaxBatch);
+  flags.add_string("--input", "FILE", bench.input, "Requests as JSON Lines, in place of random ones");
+  for (const char* flag : {"--input-len", "--output-len"}) flags.excludes(flag, "--input", nullptr);
+  flags.add_number<int64_t>("--num-iters-warmup", bench.warm_ups,
+                            fmt::format("Rounds that are not counted (default: {})", bench.warm_ups), 0,
+                            kMaxBatch);
+  flags.add_number<int64_t>("--num-iters", bench.rounds,
+                            fmt::format("Rounds that are (default: {})", bench.rounds), 1, kMaxBatch);
+  flags.add_list("--output", "FILE", bench.outputs, "Also write .json, .csv or .h5");
+  flags.add_switch("--json", bench.json, "Print JSON");
+  flags.begin_group("Model");
+  add_engine_flags(flags, bench.engine);
+  flags.begin_group("Generation, which is greedy unless set");
+  add_generation_flags(flags, bench.generation, "--output-len, or as in generate");
+}
+
 void declare(Flags& flags, ShowPlan& plan) {
   flags.describe("Show how a model would be placed, without loading it",
                  "Example:\n  shoal plan --model molmo-nf4 --device cuda --ranks 2 --memory 24GiB");
   add_cluster_flags(flags, plan.cluster);
+  TypicalRequest& request = plan.request;
+  flags.add_number<int64_t>("--input-len", request.prompt_tokens,
+                            fmt::format("The prompt to plan for (default: {})", request.prompt_tokens), 1,
+                            kMaxContext);
+  flags.add_number<int64_t>("--output-len", request.reply_tokens,
+                            fmt::format("Its reply (default: {})", request.reply_tokens), 1, kMaxContext);
   flags.add_text("--svg", "[FILE]", "Draw the placement (default: on standard output)",
                  [&plan](const std::string& file) { plan.svg = file.empty() ? "-" : file; });
   flags.add_switch("--json", plan.json, "Print JSON");

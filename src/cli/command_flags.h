@@ -9,6 +9,7 @@ void declare(Flags& flags, Generate& generate);
 void declare(Flags& flags, Act& act);
 void declare(Flags& flags, Evaluate& evaluate);
 void declare(Flags& flags, Serve& serve);
+void declare(Flags& flags, Bench& bench);
 void declare(Flags& flags, ShowPlan& plan);
 void declare(Flags& flags, Inspect& inspect);
 void declare(Flags& flags, Doctor& doctor);

@@ -9,6 +9,7 @@
 #include "cli/cluster_file.h"
 #include "cluster/job.h"
 #include "eval/task.h"
+#include "plan/plan.h"
 #include "server/options.h"
 #include "shoal/options.h"
 #include "shoal/request.h"
@@ -59,7 +60,23 @@ struct Serve {
   int run(Job& job) const;
 };
 
+struct Bench {
+  EngineOptions engine = {.enable_prefix_caching = false};
+  GenerationOptions generation;
+  std::string input;
+  std::vector<int64_t> input_lens = {128};
+  std::vector<int64_t> output_lens = {32};
+  std::vector<int64_t> batch_sizes = {1};
+  int64_t warm_ups = 1;
+  int64_t rounds = 5;
+  std::vector<std::string> outputs;
+  bool json = false;
+
+  int run(Job& job) const;
+};
+
 struct ShowPlan {
+  TypicalRequest request;
   EngineOptions engine;
   ClusterFlags cluster;
   std::optional<std::string> svg;  // a path, or -
@@ -113,7 +130,7 @@ struct ShowText {
 };
 
 using Command =
-    std::variant<ShowText, Generate, Act, Evaluate, Serve, ShowPlan, Inspect, Doctor, Convert, Synth>;
+    std::variant<ShowText, Generate, Act, Evaluate, Serve, Bench, ShowPlan, Inspect, Doctor, Convert, Synth>;
 
 struct Invocation {
   Command command;

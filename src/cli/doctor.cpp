@@ -9,6 +9,7 @@
 #include "cli/table.h"
 #include "cluster/agreement.h"
 #include "cluster/rank_names.h"
+#include "cluster/speeds.h"
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/opened_model.h"
@@ -53,6 +54,9 @@ class Examination {
     warn_of_binding();
     warn_of_gpus();
   }
+
+  // Collective.
+  void measure_ranks() { hardware_.cluster.ranks = measure_processors(job_, hardware_); }
 
   const std::vector<std::string>& warnings() const { return warnings_; }
   const std::vector<std::string>& problems() const { return problems_; }
@@ -193,7 +197,8 @@ class Examination {
 int Doctor::run(Job& job) const {
   EngineOptions options = engine;
   options.gpu_memory_utilization = 1;  // to show all that is free
-  const Examination examination(job, options);
+  Examination examination(job, options);
+  if (job.all_gather(write_cluster ? 1 : 0).front() == 1) examination.measure_ranks();
   job.on_rank_zero([&] {
     File::standard_output().write(json ? examination.as_json() : examination.as_text());
     for (const std::string& warning : examination.warnings()) log_warning("{}", warning);

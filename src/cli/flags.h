@@ -42,23 +42,26 @@ class Flags {
     add_text(flag, type, help, [&target](const std::string& text) { target = text; });
   }
 
-  // CLI11's own conversions read 010 as octal and an empty value as none.
   template <typename Number, typename Target>
   void add_number(const std::string& flag, Target& target, const std::string& help,
                   Number least = std::numeric_limits<Number>::lowest(),
                   Number most = std::numeric_limits<Number>::max(),
                   const std::string& type = std::is_integral_v<Number> ? "N" : "F") {
-    add_text(flag, type, help, [=, &target](const std::string& text) {
-      Number value = 0;
-      const char* end = text.data() + text.size();
-      const std::from_chars_result parsed = std::from_chars(text.data(), end, value);
-      if (parsed.ec != std::errc() || parsed.ptr != end) {
-        fail("{} needs a {}number, not '{}'", flag, std::is_integral_v<Number> ? "whole " : "", text);
-      }
-      const bool is_within = value >= least && value <= most;
-      if (!is_within) fail("{} must be from {} to {}, not {}", flag, least, most, text);
-      target = value;
-    });
+    add_text(flag, type, help,
+             [=, &target](const std::string& text) { target = parse_number(flag, text, least, most); });
+  }
+
+  // From 1 to `most`, with commas between them.
+  void add_counts(const std::string& flag, std::vector<int64_t>& target, const std::string& help,
+                  int64_t most) {
+    add_text(flag, "N,...", fmt::format("{} (default: {})", help, target.front()),
+             [=, &target](const std::string& text) {
+               target.clear();
+               for (size_t begin = 0, end = 0; end < text.size() || target.empty(); begin = end + 1) {
+                 end = std::min(text.find(',', begin), text.size());
+                 target.push_back(parse_number<int64_t>(flag, text.substr(begin, end - begin), 1, most));
+               }
+             });
   }
 
   template <typename Value, typename Target>
@@ -70,6 +73,21 @@ class Flags {
       if (!choices.contains(text)) fail("{} must be one of {}, not '{}'", flag, names, text);
       target = choices.at(text);
     });
+  }
+
+ private:
+  // CLI11's own conversions read 010 as octal and an empty value as none.
+  template <typename Number>
+  static Number parse_number(const std::string& flag, const std::string& text, Number least, Number most) {
+    Number value = 0;
+    const char* end = text.data() + text.size();
+    const std::from_chars_result parsed = std::from_chars(text.data(), end, value);
+    if (parsed.ec != std::errc() || parsed.ptr != end) {
+      fail("{} needs a {}number, not '{}'", flag, std::is_integral_v<Number> ? "whole " : "", text);
+    }
+    const bool is_within = value >= least && value <= most;
+    if (!is_within) fail("{} must be from {} to {}, not {}", flag, least, most, text);
+    return value;
   }
 };
 

@@ -48,10 +48,6 @@ std::vector<Alternative> listed_alternatives(const Plan& plan) {
   return listed;
 }
 
-std::string rounded(double value) {
-  return value < 100 ? fmt::format("{:.3g}", value) : fmt::format("{:.0f}", value);
-}
-
 std::string list_ranks(const Cluster& cluster, const Plan& plan) {
   Table table = {{"rank", "node", "replica", "stage", "layers", "heads", "KV heads", "weights", "KV cache",
                   "workspace", "total", "files"}};
@@ -74,15 +70,15 @@ std::string list_alternatives(const Plan& plan) {
     if (!it.has_tensor_groups_inside_nodes) remarks.emplace_back("tensor groups span nodes");
     if (it.is_paged) remarks.emplace_back("paged from disk");
     table.push_back({std::to_string(it.layout.tp), std::to_string(it.layout.pp), std::to_string(it.layout.dp),
-                     rounded(it.prediction.first_token_seconds), rounded(it.prediction.decode_rate),
-                     rounded(it.prediction.throughput), std::to_string(it.limits.max_model_len),
+                     three_digits(it.prediction.first_token_seconds), three_digits(it.prediction.decode_rate),
+                     three_digits(it.prediction.throughput), std::to_string(it.limits.max_model_len),
                      fmt::to_string(fmt::join(remarks, ", "))});
   }
   for (std::vector<std::string>& row : table) {
     if (row.back().empty()) row.pop_back();
   }
   return fmt::format("Predicted speeds, not measured, for prompts of {} tokens and replies of {}:\n\n{}",
-                     kModelPromptTokens, kModelReplyTokens, format_table(table));
+                     plan.request.prompt_tokens, plan.request.reply_tokens, format_table(table));
 }
 
 std::string as_text(const ModelDescription& model, const Cluster& cluster, const Plan& plan) {
@@ -107,7 +103,10 @@ OrderedJson summarize(const Alternative& it) {
 }
 
 std::string as_json(const Cluster& cluster, const Plan& plan) {
-  OrderedJson json = {{"format_version", 1}, {"optimize", name_of(plan.objective)}};
+  OrderedJson json = {{"format_version", 1},
+                      {"optimize", name_of(plan.objective)},
+                      {"input_len", plan.request.prompt_tokens},
+                      {"output_len", plan.request.reply_tokens}};
   json.update(summarize(plan));
   for (const Alternative& it : plan.alternatives) json["alternatives"].push_back(summarize(it));
   const auto half_open = [](Range range) { return OrderedJson{{"begin", range.begin}, {"end", range.end}}; };
@@ -150,7 +149,7 @@ int ShowPlan::run(Job& job) const {
     const OpenedModel opened(engine);
     const ModelDescription& model = opened.model->description();
     const Cluster target = own_ranks ? *own_ranks : describe_cluster(*this, opened.checkpoint);
-    const Plan plan = opened.place_on(target, engine);
+    const Plan plan = opened.place_on(target, engine, request);
     if (svg == "-") {
       File::standard_output().write(draw_plan(model, target, plan));
       return;

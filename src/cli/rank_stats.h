@@ -1,10 +1,12 @@
 #pragma once
 
+#include "core/json.h"
 #include "engine/session.h"
 
 namespace shoal::cli {
 
-// Collective, after the session has run. Writes as JSON what each rank read and held, beside its plan.
+// Both are collective, after the session has run. What each rank read and held, beside its plan.
+OrderedJson describe_ranks(Job& job, const Session& session);
 void write_rank_stats(Job& job, const Session& session, const Path& path);
 
 }  // namespace shoal::cli

@@ -24,6 +24,10 @@ std::string format_table(const Table& rows) {
   return text;
 }
 
+std::string three_digits(double value) {
+  return value < 100 ? fmt::format("{:.3g}", value) : fmt::format("{:.0f}", value);
+}
+
 std::string first_to_last(Range range) {
   if (range.empty()) return "none";
   return range.size() == 1 ? std::to_string(range.begin) : fmt::format("{}-{}", range.begin, range.end - 1);

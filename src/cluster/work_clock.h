@@ -3,8 +3,10 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "comm/communicator.h"
 
@@ -22,33 +24,53 @@ class WorkClock {
  public:
   enum class State : uint8_t { idle, computing, waiting };
 
-  // Holds the clock in a state, and then returns it to the one before.
+  using Clock = std::chrono::steady_clock;
+
+  // The texts are literals.
+  struct Activity {
+    State state = State::idle;
+    const char* name = "wait for a step";
+    const char* unit = nullptr;  // of `amount`, if there is one
+    int64_t amount = 0;
+  };
+  // It lasts until the next.
+  struct Mark {
+    Clock::time_point time;
+    Activity activity;
+  };
+
+  // Holds the clock in an activity, and then returns it to the one before.
   class Span {
    public:
-    Span(WorkClock& clock, State state) : clock_(clock), before_(clock.enter(state)) {}
+    Span(WorkClock& clock, const Activity& activity) : clock_(clock), before_(clock.enter(activity)) {}
     Span(const Span&) = delete;
     Span& operator=(const Span&) = delete;
     ~Span() { clock_.enter(before_); }
 
    private:
     WorkClock& clock_;
-    State before_;
+    Activity before_;
   };
 
   WorkTimes read() const;
 
- private:
-  using Clock = std::chrono::steady_clock;
+  // Keeps the next `count` changes of activity, until they are taken.
+  void keep_marks(size_t count);
+  std::vector<Mark> take_marks();
 
-  State enter(State state);
+ private:
+  Activity enter(const Activity& activity);
 
   mutable std::mutex mutex_;
-  State state_ = State::idle;
-  Clock::time_point entered_ = Clock::now();
-  std::array<Clock::duration, 3> spent_ = {};  // by state, up to `entered_`
+  Mark current_ = {Clock::now()};
+  std::array<Clock::duration, 3> spent_ = {};  // by state, up to the current mark
+  std::vector<Mark> marks_;
+  size_t max_marks_ = 0;
 };
 
-// The same group, whose calls count as waiting. A GPU's only enqueue, so its waits count as computing.
-std::unique_ptr<Communicator> with_timed_waits(std::unique_ptr<Communicator> group, WorkClock& clock);
+// The same group, whose calls count as waiting. A GPU's only enqueue, so its waits count as computing, unless
+// there is a `finish` to call before and after each.
+std::unique_ptr<Communicator> with_timed_waits(std::unique_ptr<Communicator> group, WorkClock& clock,
+                                               std::function<void()> finish = nullptr);
 
 }  // namespace shoal

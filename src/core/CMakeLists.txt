@@ -1,5 +1,5 @@
 shoal_library(core
-  SOURCES digest.cpp dtype.cpp error.cpp file.cpp json.cpp log.cpp matrix.cpp memory.cpp tensor_table.cpp
+  SOURCES digest.cpp dtype.cpp error.cpp file.cpp json.cpp log.cpp matrix.cpp memory.cpp statistics.cpp tensor_table.cpp
           units.cpp version.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::SODIUM spdlog::spdlog)

@@ -6,9 +6,13 @@
 
 namespace shoal {
 
-enum class DType : uint8_t { f32, f16, bf16 };
+// No tensor is stored as f64; it only carries exact sums between ranks.
+enum class DType : uint8_t { f32, f16, bf16, f64 };
 
-constexpr int64_t size_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+constexpr int64_t size_of(DType dtype) {
+  if (dtype == DType::f64) return 8;
+  return dtype == DType::f32 ? 4 : 2;
+}
 // As safetensors spells it.
 std::string_view name_of(DType dtype);
 

@@ -8,31 +8,37 @@
 
 namespace shoal {
 
-Shard Shard::weighted(int index, const std::vector<int64_t>& weights) {
-  Shard shard = {index, static_cast<int>(weights.size())};
+Shard Shard::weighted(int index, const std::vector<int64_t>& weights, bool has_whole_segments) {
+  Shard shard = {index, static_cast<int>(weights.size()), {}, has_whole_segments};
   if (std::ranges::adjacent_find(weights, std::not_equal_to()) == weights.end()) return shard;
   shard.weight_before.resize(weights.size() + 1);
   std::partial_sum(weights.begin(), weights.end(), shard.weight_before.begin() + 1);
   return shard;
 }
 
-int64_t Shard::widest_share(int64_t things) const {
-  if (weight_before.empty()) return ceil_div(things, count);
+int64_t Shard::widest_share(const Partition& partition) const {
+  const int64_t lot_size = has_whole_segments ? partition.segment_size() : partition.unit;
+  const int64_t lots = ceil_div(partition.size, lot_size);
+  if (weight_before.empty()) return ceil_div(lots, count) * lot_size;
   int64_t heaviest = 0;
   for (int rank = 0; rank < count; ++rank) {
     heaviest = std::max(heaviest, weight_before[rank + 1] - weight_before[rank]);
   }
-  return ceil_div(things * heaviest, weight_before.back());
+  return ceil_div(lots * heaviest, weight_before.back()) * lot_size;
 }
 
 Range Shard::units_of(const Partition& partition) const {
   if (partition.unit == 0) return {0, 1};
   const int64_t all = ceil_div(partition.size, partition.unit) * partition.readers;
+  const int64_t lot_size = has_whole_segments ? partition.segment_units : 1;
+  const int64_t lots = ceil_div(all, lot_size);
   const auto cut_before = [&](int rank) {
-    return ((all * weight_before[rank]) + (weight_before.back() / 2)) / weight_before.back();
+    const int64_t lot = weight_before.empty() ? deal(lots, count, rank).begin
+                                              : ((lots * weight_before[rank]) + (weight_before.back() / 2)) /
+                                                    weight_before.back();
+    return std::min(lot * lot_size, all);
   };
-  const Range readers =
-      weight_before.empty() ? deal(all, count, index) : Range{cut_before(index), cut_before(index + 1)};
+  const Range readers = {cut_before(index), cut_before(index + 1)};
   const int64_t first = readers.begin / partition.readers;
   return {first, readers.empty() ? first : ceil_div(readers.end, partition.readers)};
 }

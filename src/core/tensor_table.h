@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -10,15 +11,22 @@
 
 namespace shoal {
 
+inline constexpr int64_t kMaxVocabularySegments = 256;
+
 // One axis of a tensor, and the units in which tensor-parallel ranks share it out.
 struct Partition {
   int64_t size = 0;
-  int64_t unit = 0;     // 0: every rank holds all of it
-  int64_t readers = 1;  // query heads per unit, for key/value heads
+  int64_t unit = 0;           // 0: every rank holds all of it
+  int64_t readers = 1;        // query heads per unit, for key/value heads
+  int64_t segment_units = 1;  // --reproducible deals out this many together, and sums over them on their own
 
   static Partition whole(int64_t size) { return {size, 0}; }
   static Partition singly(int64_t size) { return {size, 1}; }
-  static Partition blocks(int64_t size) { return {size, kBlockValues}; }
+  // Longer segments cost less time, and share out less evenly.
+  static Partition blocks(int64_t size) {
+    return {size, kBlockValues, 1, std::clamp<int64_t>(size / kBlockValues / 6, 1, 4)};
+  }
+  static Partition vocabulary(int64_t size) { return {size, 1, 1, ceil_div(size, kMaxVocabularySegments)}; }
   static Partition heads(int64_t count, int64_t head_size) { return {count * head_size, head_size}; }
   // A rank holds a copy of each key/value head that its query heads read.
   static Partition kv_heads(int64_t count, int64_t head_size, int64_t query_heads) {
@@ -26,21 +34,23 @@ struct Partition {
   }
 
   // With the same units, each `factor` times as large.
-  Partition times(int64_t factor) const { return {size * factor, unit * factor, readers}; }
+  Partition times(int64_t factor) const { return {size * factor, unit * factor, readers, segment_units}; }
+  int64_t segment_size() const { return unit * segment_units; }
 };
 
 // A rank's place in its tensor-parallel group.
 struct Shard {
   // In a group whose shares are in proportion to `weights`.
-  static Shard weighted(int index, const std::vector<int64_t>& weights);
+  static Shard weighted(int index, const std::vector<int64_t>& weights, bool has_whole_segments = false);
 
   int index = 0;
   int count = 1;
   std::vector<int64_t> weight_before;  // for each rank, and then the sum; empty if all weigh the same
+  bool has_whole_segments = false;
 
-  Shard peer(int other) const { return {other, count, weight_before}; }
-  // No rank's share of `count` single things is larger.
-  int64_t widest_share(int64_t things) const;
+  Shard peer(int other) const { return {other, count, weight_before, has_whole_segments}; }
+  // No rank's share is larger.
+  int64_t widest_share(const Partition& partition) const;
   // Shares are uneven in general, and may be empty.
   Range share_of(const Partition& partition) const;
   // The same, counted in units.
@@ -63,6 +73,7 @@ struct StageShare {
 // How one copy of a model is divided among tp x pp ranks, which are counted stage by stage.
 struct Division {
   std::vector<StageShare> stages;
+  bool has_whole_segments = false;  // as --reproducible needs
 
   int tp() const { return static_cast<int>(stages.front().weights.size()); }
   int pp() const { return static_cast<int>(stages.size()); }
@@ -70,7 +81,9 @@ struct Division {
   // Of a pre-split checkpoint.
   std::string file_of(int place) const;
   Stage stage_of(int place) const;
-  Shard shard_of(int place) const { return Shard::weighted(place % tp(), stages[place / tp()].weights); }
+  Shard shard_of(int place) const {
+    return Shard::weighted(place % tp(), stages[place / tp()].weights, has_whole_segments);
+  }
 };
 
 // Where in the model something is used, which decides the stage that holds it.

@@ -38,6 +38,8 @@ class Device {
   // Of the buffers between a norm and the next projection back into the residual stream, which is float32.
   virtual DType activation_dtype() const = 0;
   virtual DType cache_dtype() const = 0;
+  // As in DeviceOptions.
+  virtual bool is_reproducible() const = 0;
 
   virtual Memory allocate(int64_t bytes) = 0;
   virtual std::unique_ptr<Weight> place(Matrix matrix) = 0;
@@ -57,6 +59,12 @@ class Device {
 
   // output = input * transpose(weight) + bias. The bias is optional.
   virtual void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) = 0;
+  // The same as float64, for a matrix that is split by inputs. The bias and each run of `segment` inputs give
+  // terms of an exact sum (core/exact_sum.h), which are the same whichever other runs the slice holds.
+  virtual void linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
+                              Tensor sums) = 0;
+  // From float64 to float32.
+  virtual void round_sums(Tensor sums, Tensor output) = 0;
   // Adds scale * table[id - first_id] to each row whose id is in this part of the table.
   virtual void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
                               Tensor output) = 0;
@@ -69,8 +77,8 @@ class Device {
   virtual void normalize(const Normalization& norm, Tensor input, Tensor output) = 0;
   // sum += addend, and then output = norm(sum). `output` may be `addend`.
   virtual void add_and_normalize(Tensor addend, Tensor sum, const Normalization& norm, Tensor output) = 0;
-  // The halves of an RMS norm whose rows are spread over ranks. `squares` has one column, and `norm.width` is
-  // that of a whole row.
+  // The halves of an RMS norm whose rows are spread over ranks. The first gives a column of `squares` to each
+  // of as many equal runs of a row. The second adds those of a whole row, whose width is `norm.width`.
   virtual void sum_squares(Tensor values, Tensor squares) = 0;
   virtual void normalize_by(const Normalization& norm, Tensor squares, Tensor values) = 0;
   // Each row *= factors.
@@ -107,6 +115,8 @@ class Device {
   // best tokens in order, padded with kNoToken.
   virtual void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
                                 LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) = 0;
+  // Column i of `totals` is the log-sum-exp of run i of `segment` logits; -infinity past the last.
+  virtual void log_sum_exps(Tensor logits, int64_t segment, Tensor totals) = 0;
 };
 
 }  // namespace shoal

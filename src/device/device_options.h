@@ -9,6 +9,9 @@ namespace shoal {
 struct DeviceOptions {
   Precision precision = Precision::fast;
   int threads = 1;
+  // A row's results then depend on no other row, and a head's or output's on no other.
+  bool is_reproducible = false;
+  int64_t reply_tokens = 1;  // the most that one reply has in a step, its guesses included
 
   // For a GPU.
   int64_t scratch_bytes = 0;  // all that its kernels may use

@@ -26,13 +26,15 @@ bool Coordinator::has_steps_in_flight() const {
 }
 
 Coordinator::Load Coordinator::load() const {
-  Load load;
+  Load load = {.finished_steps = finished_steps_};
   for (const Replica& replica : replicas_) {
     const Scheduler& scheduler = replica.scheduler;
     load.running += scheduler.running_count();
     load.waiting += scheduler.sequence_count() - scheduler.running_count();
     load.used_pages += scheduler.used_pages();
     load.preemptions += scheduler.preemptions();
+    load.guesses += scheduler.guesses();
+    load.right_guesses += scheduler.right_guesses();
   }
   return load;
 }
@@ -81,6 +83,7 @@ void Coordinator::advance(std::chrono::milliseconds patience) {
   send_steps();
   expect(has_steps_in_flight(), "a step to wait for");
   if (const std::optional<ReplicaResult> result = channel_.await_result(patience)) {
+    ++finished_steps_;
     for (const Sample& sample : result->samples) accept(sample);
   }
 }
@@ -93,6 +96,7 @@ void Coordinator::accept(const Sample& sample) {
   const auto active = active_.find(sample.sequence);
   if (active == active_.end()) return;  // cancelled
   auto& [scheduler, responder, callbacks] = active->second;
+  if (scheduler->discards_sample(sample.sequence)) return;
   const std::string text = responder->add(sample);
   Result& so_far = responder->result();
   if (sample.is_drawn && !so_far.error && callbacks.on_token) callbacks.on_token(text, so_far);

@@ -28,7 +28,11 @@ class Coordinator {
     int64_t running = 0;
     int64_t waiting = 0;
     int64_t used_pages = 0;
-    int64_t preemptions = 0;  // so far
+    // So far.
+    int64_t preemptions = 0;
+    int64_t finished_steps = 0;
+    int64_t guesses = 0;
+    int64_t right_guesses = 0;
   };
 
   // See PagePool for `max_idle_pages`.
@@ -72,6 +76,7 @@ class Coordinator {
   std::vector<Replica> replicas_;
   std::map<int64_t, Active> active_;
   int64_t next_ticket_ = 0;
+  int64_t finished_steps_ = 0;
 };
 
 }  // namespace shoal

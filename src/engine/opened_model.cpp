@@ -18,13 +18,14 @@ OpenedModel::OpenedModel(const EngineOptions& options) : DescribedModel(options)
   }
 }
 
-Plan OpenedModel::place_on(const Cluster& cluster, const EngineOptions& options) const {
+Plan OpenedModel::place_on(const Cluster& cluster, const EngineOptions& options,
+                           const TypicalRequest& request) const {
   PlannedModel planned = {model->description(), storage};
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     planned.division = split->division;
     planned.keeps_rank_order = true;
   }
-  return make_plan(planned, cluster, options);
+  return make_plan(planned, cluster, options, request);
 }
 
 RankShare OpenedModel::share_of(const RankPlan& rank) const {

@@ -14,7 +14,8 @@ namespace shoal {
 struct OpenedModel : DescribedModel {
   explicit OpenedModel(const EngineOptions& options);
 
-  Plan place_on(const Cluster& cluster, const EngineOptions& options) const;
+  Plan place_on(const Cluster& cluster, const EngineOptions& options,
+                const TypicalRequest& request = {}) const;
   RankShare share_of(const RankPlan& rank) const;
 
   std::vector<Storage> storage;

@@ -14,20 +14,16 @@ constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kSummaryBytes = sizeof(LogitSummary);
 constexpr int64_t kCandidateBytes = sizeof(Candidate);
 
-int64_t report_bytes(int64_t rows, int64_t candidate_count) {
-  return rows * (kSummaryBytes + (candidate_count * kCandidateBytes));
-}
-
 template <typename T>
 void append(std::vector<T>& values, const std::byte* bytes, int64_t count) {
   values.resize(values.size() + count);
   std::memcpy(values.data() + values.size() - count, bytes, count * sizeof(T));
 }
 
-float total_log_sum_exp(const std::vector<LogitSummary>& summaries) {
-  const float peak = std::ranges::max(summaries, {}, &LogitSummary::log_sum_exp).log_sum_exp;
+float total_log_sum_exp(const std::vector<float>& parts) {
+  const float peak = std::ranges::max(parts);
   double sum = 0;
-  for (const LogitSummary& summary : summaries) sum += std::exp(double{summary.log_sum_exp} - peak);
+  for (const float part : parts) sum += std::exp(double{part} - peak);
   return static_cast<float>(peak + std::log(sum));
 }
 
@@ -51,8 +47,7 @@ Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vect
 }
 
 Sample conclude(const SampleRequest& request, uint64_t noise_key, const std::vector<LogitSummary>& summaries,
-                std::vector<Candidate> candidates) {
-  const float total = total_log_sum_exp(summaries);
+                std::vector<Candidate> candidates, float total) {
   Sample sample = {
       .sequence = request.sequence, .is_drawn = request.known_token < 0, .is_finite = std::isfinite(total)};
   if (!sample.is_finite) return sample;
@@ -72,16 +67,19 @@ Sample conclude(const SampleRequest& request, uint64_t noise_key, const std::vec
 
 Sampler::Sampler(Device& device, const Shard& shard, int64_t vocabulary_size, int64_t max_rows)
     : shard_(shard),
-      vocabulary_size_(vocabulary_size),
+      vocabulary_(Partition::vocabulary(vocabulary_size)),
       max_rows_(max_rows),
-      widest_share_(shard.widest_share(vocabulary_size)),
+      widest_share_(shard.widest_share(vocabulary_)),
+      segments_(device.is_reproducible() ? ceil_div(widest_share_, vocabulary_.segment_size()) : 0),
       logits_(device.allocate(max_rows * widest_share_ * kFloatBytes)),
       queries_(device.allocate(max_rows * int64_t{sizeof(LogitQuery)})),
       report_(device.allocate(report_bytes(max_rows, kMaxCandidates))),
       gathered_(device.allocate(shard.count * std::max(report_.size(), widest_share_ * kFloatBytes))) {}
 
-Range Sampler::share_of(int index) const {
-  return shard_.peer(index).share_of(Partition::singly(vocabulary_size_));
+Range Sampler::share_of(int index) const { return shard_.peer(index).share_of(vocabulary_); }
+
+int64_t Sampler::report_bytes(int64_t rows, int64_t candidate_count) const {
+  return rows * (kSummaryBytes + (candidate_count * kCandidateBytes) + (segments_ * kFloatBytes));
 }
 
 Tensor Sampler::logits(int64_t rows) const {
@@ -107,8 +105,8 @@ StepResult Sampler::sample(Runtime& runtime, const Step& step, std::span<const S
       report.candidates = gather_row(runtime, row);
     }
     if (shard_.index != 0) continue;
-    result.push_back(
-        conclude(requests[row], queries[row].noise_key, report.summaries, std::move(report.candidates)));
+    result.push_back(conclude(requests[row], queries[row].noise_key, report.summaries,
+                              std::move(report.candidates), total_log_sum_exp(report.log_sum_exps)));
   }
   return result;
 }
@@ -122,6 +120,11 @@ std::vector<Sampler::RowReport> Sampler::exchange_summaries(Runtime& runtime,
   runtime.device.summarize_logits(logits(rows), share_of(shard_.index).begin, queries_.data<LogitQuery>(),
                                   report_.data<LogitSummary>(), candidate_count,
                                   reinterpret_cast<Candidate*>(report_.data<LogitSummary>() + rows));
+  const int64_t first_total = bytes - (rows * segments_ * kFloatBytes);
+  if (segments_ > 0) {
+    runtime.device.log_sum_exps(logits(rows), vocabulary_.segment_size(),
+                                {report_.data() + first_total, rows, segments_, segments_});
+  }
   runtime.tensor_group.all_gather(report_.data(), bytes, gathered_.data());
 
   std::vector<RowReport> reports(rows);
@@ -135,6 +138,12 @@ std::vector<Sampler::RowReport> Sampler::exchange_summaries(Runtime& runtime,
       append(reports[row].summaries, summaries + (row * kSummaryBytes), 1);
       append(reports[row].candidates, candidates + (row * candidate_count * kCandidateBytes),
              candidate_count);
+      if (segments_ > 0) {
+        append(reports[row].log_sum_exps, summaries + first_total + (row * segments_ * kFloatBytes),
+               segments_);
+      } else {
+        reports[row].log_sum_exps.push_back(reports[row].summaries.back().log_sum_exp);
+      }
     }
   }
   return reports;
@@ -145,7 +154,7 @@ std::vector<Candidate> Sampler::gather_row(Runtime& runtime, int64_t row) {
   if (shard_.index != 0) return {};
   std::vector<float> shares(shard_.count * widest_share_);
   runtime.device.download(gathered_.data(), std::as_writable_bytes(std::span(shares)));
-  std::vector<Candidate> candidates(vocabulary_size_);
+  std::vector<Candidate> candidates(vocabulary_.size);
   for (int index = 0; index < shard_.count; ++index) {
     const Range share = share_of(index);
     for (int64_t token = share.begin; token < share.end; ++token) {

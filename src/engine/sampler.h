@@ -28,20 +28,23 @@ class Sampler {
   struct RowReport {
     std::vector<LogitSummary> summaries;
     std::vector<Candidate> candidates;
+    std::vector<float> log_sum_exps;  // of runs of the vocabulary, in order
   };
 
   Range share_of(int index) const;
+  int64_t report_bytes(int64_t rows, int64_t candidate_count) const;
   std::vector<RowReport> exchange_summaries(Runtime& runtime, const std::vector<LogitQuery>& queries,
                                             int64_t candidate_count);
   std::vector<Candidate> gather_row(Runtime& runtime, int64_t row);
 
   Shard shard_;
-  int64_t vocabulary_size_;
+  Partition vocabulary_;
   int64_t max_rows_;
   int64_t widest_share_;
+  int64_t segments_;  // in that share, if results are to be reproducible; else 0
   Memory logits_;
   Memory queries_;
-  Memory report_;    // summaries, then candidates
+  Memory report_;    // summaries, then candidates, then the segments' log-sum-exps
   Memory gathered_;  // every rank's report, or one row
 };
 

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "engine/prompt_lookup.h"
 
 namespace shoal {
 namespace {
@@ -103,12 +104,71 @@ std::optional<Step> Scheduler::next_step() {
 // Replies come first, spread over as many steps as there are stages to keep busy.
 void Scheduler::schedule_replies(Step& step) {
   const int64_t max_replies = std::min(ceil_div(running_, limits_.stage_count), limits_.max_step_tokens);
+  // Rows are cheap only while a step waits for memory or links, so guesses just fill up a small one.
+  constexpr int64_t kCheapRows = 16;
+  int64_t spare_rows =
+      std::min(std::max(kCheapRows, limits_.max_guesses + 1), limits_.max_step_tokens) - max_replies;
   for (auto& [id, sequence] : sequences_) {
-    if (std::ssize(step.sequences) == max_replies) break;
-    if (sequence.is_replying && sequence.unscheduled() > 0 && grow_to(sequence.scheduled + 1, sequence)) {
-      schedule(id, sequence, 1, step);
+    const int64_t room = limits_.max_step_tokens - std::ssize(step.token_ids);
+    if (std::ssize(step.sequences) == max_replies || room == 0) break;
+    // More than one token, if a recurrent state had to go back.
+    const int64_t count = std::min(sequence.unscheduled(), room);
+    if (!sequence.is_replying || count == 0 || !grow_to(std::ssize(sequence.symbols), sequence)) continue;
+    schedule(id, sequence, count, step);
+    if (count == 1) spare_rows -= add_guesses(id, sequence, std::min(spare_rows, room - 1), step);
+  }
+}
+
+// To the token that was just scheduled. Returns how many.
+int64_t Scheduler::add_guesses(int64_t id, Sequence& sequence, int64_t most, Step& step) {
+  SequenceRequest& request = sequence.request;
+  std::vector<int32_t>& tokens = request.prompt.token_ids;
+  std::vector<int32_t>& pages = sequence.table.pages;
+  const int64_t length = std::ssize(tokens);
+  most = std::min({most, limits_.max_guesses, sequence.prompt_length + request.max_tokens - length - 1,
+                   ((std::ssize(pages) + pool_.free_pages()) * kPageTokens) - length});
+  if (most <= 0 || request.may_revise) return 0;
+  const std::vector<int32_t> guesses = look_up_guesses(tokens, most);
+  if (guesses.empty()) return 0;
+
+  const int64_t end = length + std::ssize(guesses);
+  grow_to(end, sequence);
+  StepSequence& run = step.sequences.back();
+  run.token_count += static_cast<int32_t>(guesses.size());
+  run.context_length = static_cast<int32_t>(end);
+  step.pages.insert(step.pages.end(), pages.begin() + ceil_div(length, kPageTokens),
+                    pages.begin() + ceil_div(end, kPageTokens));
+  for (const int32_t guess : guesses) {
+    const Range position = Range{0, 1}.shifted(std::ssize(tokens));
+    tokens.push_back(guess);
+    add_samples(id, request, /*wants_hidden=*/false, position, std::ssize(step.token_ids) - position.begin,
+                step);
+    add_tokens(request.prompt, sequence.table, position, step);
+  }
+  tokens.resize(length);
+  sequence.guesses.assign(guesses.rbegin(), guesses.rend());
+  if (limits_.state_slots > 0) sequence.guess_state = states_.duplicate(sequence.state);
+  sequence.guess_start = length - 1;
+  guesses_ += end - length;
+  return end - length;
+}
+
+void Scheduler::check_guess(Sequence& sequence, int32_t token) {
+  if (token == sequence.guesses.back()) {
+    sequence.guesses.pop_back();
+    ++right_guesses_;
+    ++sequence.next_sampled;
+    if (sequence.is_running()) ++sequence.scheduled;
+  } else {
+    sequence.void_samples = std::ssize(std::exchange(sequence.guesses, {}));
+    // Pages are simply written again, but a state has taken the wrong tokens in.
+    if (sequence.guess_state) {
+      std::swap(sequence.state, *sequence.guess_state);
+      sequence.scheduled = sequence.guess_start;
     }
   }
+  if (!sequence.guesses.empty()) return;
+  if (const auto slot = std::exchange(sequence.guess_state, std::nullopt)) states_.release(*slot);
 }
 
 // Prompts follow strictly in order. At most one is thus ever in the middle of a picture, and one held image
@@ -211,8 +271,11 @@ void Scheduler::stop(Sequence& sequence) {
   pool_.publish(sequence.table, sequence.prefix(sequence.settled()));
   pool_.release(sequence.table);
   if (const auto slot = std::exchange(sequence.prompt_state, std::nullopt)) states_.release(*slot);
+  if (const auto slot = std::exchange(sequence.guess_state, std::nullopt))
+    states_.release(*slot, sequence.prefix(sequence.guess_start));
   if (limits_.state_slots > 0) {
-    states_.release(sequence.state, sequence.prefix(sequence.request.may_revise ? 0 : sequence.scheduled));
+    const bool is_reusable = !sequence.request.may_revise && sequence.guesses.empty();
+    states_.release(sequence.state, sequence.prefix(is_reusable ? sequence.scheduled : 0));
   }
   sequence.scheduled = 0;
   sequence.is_replying = false;
@@ -237,7 +300,7 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
               step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
-  if (!sequence.is_replying || positions.end % kPageTokens == 0) {
+  if (!sequence.is_replying || sequence.settled() / kPageTokens > sequence.table.sealed) {
     pool_.publish(sequence.table, sequence.prefix(sequence.settled()));
   }
   sequence.is_replying = sequence.unscheduled() == 0;
@@ -263,8 +326,16 @@ void Scheduler::add_images(std::vector<PromptImage>& images, Range positions, in
   }
 }
 
+bool Scheduler::discards_sample(int64_t id) {
+  int64_t& count = sequences_.at(id).void_samples;
+  if (count == 0) return false;
+  --count;
+  return true;
+}
+
 void Scheduler::extend(int64_t id, int32_t token) {
   Sequence& sequence = sequences_.at(id);
+  if (!sequence.guesses.empty()) check_guess(sequence, token);
   sequence.request.prompt.token_ids.push_back(token);
   sequence.symbols.push_back(token);
   sequence.request.first_choices.clear();

@@ -31,6 +31,10 @@ struct SequenceRequest {
 // and there is none, the youngest sequence gives up its own and starts again later, so the oldest always
 // advances. Several steps may be out at once. Ranks run them in order, so a page can be shared or reused as
 // soon as the step that writes it has been made.
+//
+// A reply's token may bring guesses at the next ones, whose rows are all sampled. Those samples count for as
+// long as the tokens drawn equal the guesses. A draw's noise depends only on seed and position, so the reply
+// stays the same.
 class Scheduler {
  public:
   // See PagePool for `max_idle_pages`.
@@ -44,6 +48,8 @@ class Scheduler {
   int64_t free_pages() const { return pool_.free_pages(); }
   int64_t free_states() const { return states_.free_slots(); }
   int64_t preemptions() const { return preemptions_; }
+  int64_t guesses() const { return guesses_; }
+  int64_t right_guesses() const { return right_guesses_; }
   // How much of its prompt a sequence found in the prefix cache when it first started.
   int64_t cached_tokens(int64_t id) const { return sequences_.at(id).first_match.value_or(0); }
 
@@ -51,7 +57,10 @@ class Scheduler {
   void add(int64_t id, SequenceRequest request);
   // Absent if every sequence waits for a result or for pages.
   std::optional<Step> next_step();
-  // Gives a sequence the token that was drawn for it.
+  // To be asked once of each sample that comes: whether it follows a wrong guess, and is to be dropped.
+  bool discards_sample(int64_t id);
+  // Gives a sequence the token that was drawn for it. All samples of a step come before the next step is
+  // made.
   void extend(int64_t id, int32_t token);
   // In place of `extend`, for a request that `may_revise`: `tokens` replace all that follows its prompt,
   // which does not run again. The last `hidden_rows` of them are sampled for their hidden states.
@@ -72,11 +81,15 @@ class Scheduler {
     bool is_replying = false;  // all that it started with has been scheduled
     int64_t prompt_length = 0;
     bool is_revised = false;
+    std::vector<int32_t> guesses;  // that are in a step and not yet checked, the last first
+    int64_t void_samples = 0;
 
     // Of a recurrent model, while it runs.
     int32_t state = 0;
     std::optional<int32_t> prompt_state;  // to return to
-    int64_t branch = 0;                   // up to here it repeats an earlier sequence that left no snapshot
+    std::optional<int32_t> guess_state;   // from before the step with guesses, at `guess_start`
+    int64_t guess_start = 0;
+    int64_t branch = 0;  // up to here it repeats an earlier sequence that left no snapshot
 
     bool is_running() const { return !table.pages.empty(); }
     int64_t unscheduled() const { return std::ssize(symbols) - scheduled; }
@@ -87,6 +100,8 @@ class Scheduler {
 
   int64_t prompt_backlog() const;
   void schedule_replies(Step& step);
+  int64_t add_guesses(int64_t id, Sequence& sequence, int64_t most, Step& step);
+  void check_guess(Sequence& sequence, int32_t token);
   std::vector<Sequence*> schedule_prompts(Step& step);
   PagePool::Match find_pages(const Sequence& sequence) const;
   PagePool::Match cut_to_snapshot(const Sequence& sequence, PagePool::Match match) const;
@@ -105,6 +120,8 @@ class Scheduler {
   std::map<int64_t, Sequence> sequences_;  // those that run are the oldest
   int64_t running_ = 0;
   int64_t preemptions_ = 0;
+  int64_t guesses_ = 0;
+  int64_t right_guesses_ = 0;
   bool reuses_prefixes_;
   std::optional<uint64_t> held_image_;  // whose features the first stage has, once it has run all steps
 };

@@ -6,6 +6,7 @@
 #include "checkpoint/fingerprint.h"
 #include "checkpoint/quantize.h"
 #include "cluster/agreement.h"
+#include "cluster/trace.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
@@ -41,7 +42,8 @@ void Session::require_agreement_on_model() {
                     fmt::format("every node needs the same checkpoint as {}", options_.model));
 
   const auto [tp, pp, dp] = plan_.layout;
-  const auto [context, sequences, step_tokens, pages, stages, states] = plan_.limits;
+  const auto [context, sequences, step_tokens, pages, stages, states, guesses, is_reproducible] =
+      plan_.limits;
   require_agreement(
       job_,
       {{"--precision", std::to_string(static_cast<int>(options_.precision))},
@@ -51,6 +53,9 @@ void Session::require_agreement_on_model() {
        {"--max-pixels", std::to_string(options_.max_pixels.value_or(0))},
        {"--max-request-pixels", std::to_string(options_.max_request_pixels.value_or(0))},
        {"--enforce-eager", options_.enforce_eager ? "on" : "off"},
+       {"--reproducible", is_reproducible ? "on" : "off"},
+       {"--speculate", std::to_string(guesses)},
+       {"--trace", options_.trace ? "on" : "off"},
        {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
        {"their limits", fmt::format("{} {} {} {} {}", context, sequences, step_tokens, pages, states)}},
       kSameFlagsCure);
@@ -60,11 +65,11 @@ int64_t Session::measure_gpu_use() const {
   return hardware_.gpu == nullptr ? 0 : free_gpu_bytes_ - hardware_.gpu->state().free_bytes;
 }
 
-void Session::log_start(const Device& device) const {
+void Session::log_start() const {
   hardware_.log_choice();
   const auto [tp, pp, dp] = plan_.layout;
   log_info("{} on {} (tp {}, pp {}{}); rank 0 is {}", model().family, counted(job_.size(), "rank"), tp, pp,
-           dp > 1 ? fmt::format(", dp {}", dp) : "", device.description());
+           dp > 1 ? fmt::format(", dp {}", dp) : "", device_description_);
   if (plan_.is_paged) log_warning("the weights exceed the memory, so every step reads them from disk again");
   if (plan_.limits.max_model_len < options_.max_model_len.value_or(model().max_positions)) {
     log_warning("memory allows a context of {} tokens, of the model's {}", plan_.limits.max_model_len,
@@ -78,11 +83,13 @@ void Session::log_start(const Device& device) const {
   }
 }
 
-RankGroups Session::connect_groups() try {
+RankGroups Session::connect_groups(Device& device) try {
+  std::function<void()> finish;
+  if (options_.trace) finish = [&device] { device.finish(); };
   const int stage = mine().stage_index;
   const int index = mine().shard.index;
   const auto connect = [&](int color, int key) {
-    return with_timed_waits(hardware_.backend->connect(job_.split(color, key)), job_.clock());
+    return with_timed_waits(hardware_.backend->connect(job_.split(color, key)), job_.clock(), finish);
   };
   return {connect((mine().replica * plan_.layout.pp) + stage, index),
           connect((mine().replica * plan_.layout.tp) + index, stage)};
@@ -97,6 +104,7 @@ std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups) 
   LoadProgress progress(mine().weight_bytes);
   std::unique_ptr<Worker> worker;
   job_.together([&] {
+    const WorkClock::Span loading(job_.clock(), {.name = "load"});
     const Stopwatch clock;
     ReadAhead read_ahead(*slices_);
     Loader loader(*slices_, device, [&](TensorId id) {
@@ -130,17 +138,31 @@ void Session::abort(const std::exception& error) {
   job_.abort(error, [&] { hardware_.backend->abort(); });
 }
 
-void Session::run(const std::function<void(Coordinator&)>& drive) {
+std::unique_ptr<Device> Session::make_device() {
   std::unique_ptr<Device> device;
   job_.together([&] {
     device = hardware_.backend->make_device({.precision = options_.precision,
                                              .threads = hardware_.threads,
+                                             .is_reproducible = options_.reproducible,
+                                             .reply_tokens = options_.speculate + 1,
                                              .scratch_bytes = mine().kernel_bytes,
                                              .planned_bytes = mine().total_bytes(),
-                                             .records = !options_.enforce_eager});
-    if (job_.rank() == 0) log_start(*device);
+                                             // A trace cannot see into a recording.
+                                             .records = !options_.enforce_eager && !options_.trace});
+    device_description_ = device->description();
+    if (job_.rank() == 0) log_start();
   });
-  const RankGroups groups = connect_groups();
+  return device;
+}
+
+void Session::run(const std::function<void(Coordinator&)>& drive) {
+  std::optional<Trace> trace;
+  if (options_.trace) {
+    trace.emplace(job_, *options_.trace,
+                  fmt::format("replica {}, stage {}", mine().replica, mine().stage_index));
+  }
+  const std::unique_ptr<Device> device = make_device();
+  const RankGroups groups = connect_groups(*device);
   const std::unique_ptr<Worker> worker = load(*device, groups);
 
   Channel channel(job_, plan_);
@@ -151,6 +173,9 @@ void Session::run(const std::function<void(Coordinator&)>& drive) {
       try {
         Coordinator coordinator(channel, plan_, max_idle_pages());
         drive(coordinator);
+        if (const Coordinator::Load load = coordinator.load(); options_.speculate > 0) {
+          log_info("{} of {} guessed tokens were right", load.right_guesses, load.guesses);
+        }
       } catch (const std::exception&) {
         drive_error = std::current_exception();
       }
@@ -164,8 +189,9 @@ void Session::run(const std::function<void(Coordinator&)>& drive) {
   } catch (const std::exception& error) {
     abort(error);
   }
+  job_.on_rank_zero([&] { coordinator_thread.join(); });
+  if (trace) trace->write();
   job_.on_rank_zero([&] {
-    coordinator_thread.join();
     if (drive_error) std::rethrow_exception(drive_error);
   });
 }

@@ -37,9 +37,11 @@ class Session {
   const Checkpoint& checkpoint() const { return opened_->checkpoint; }
   const ModelDescription& model() const { return opened_->model->description(); }
   const EngineOptions& options() const { return options_; }
+  const Hardware& hardware() const { return hardware_; }
   bool has_gpus() const { return hardware_.cluster.has_gpus; }
   // Once `run` has returned.
   const RankStats& stats() const { return stats_; }
+  const std::string& device_description() const { return device_description_; }
 
   // Loads the weights and serves steps until `drive` returns, which rank 0 runs on a thread of its own.
   void run(const std::function<void(Coordinator&)>& drive);
@@ -49,8 +51,9 @@ class Session {
   void require_agreement_on_model();
   int64_t measure_gpu_use() const;
   int64_t max_idle_pages() const;
-  void log_start(const Device& device) const;
-  RankGroups connect_groups();
+  void log_start() const;
+  std::unique_ptr<Device> make_device();
+  RankGroups connect_groups(Device& device);
   std::unique_ptr<Worker> load(Device& device, const RankGroups& groups);
   // For a failure that the other ranks cannot be told of.
   [[noreturn]] void abort(const std::exception& error);
@@ -61,6 +64,7 @@ class Session {
   int64_t free_gpu_bytes_ = 0;  // at the start
   int64_t earlier_disk_bytes_ = ProcessUsage::now().disk_bytes;
   RankStats stats_;
+  std::string device_description_;
   std::unique_ptr<const OpenedModel> opened_;
   Plan plan_;
   std::unique_ptr<const SliceSource> slices_;

@@ -61,7 +61,8 @@ void penalize_repeats(std::span<Candidate> row, std::vector<int32_t> seen, float
 int32_t choose_token(std::vector<Candidate> candidates, const Sampling& sampling, uint64_t noise_key) {
   if (sampling.temperature > 0) {
     if (sampling.top_k > 0 && sampling.top_k < std::ssize(candidates)) {
-      std::ranges::nth_element(candidates, candidates.begin() + sampling.top_k, is_better);
+      // Sorted, so that the sum below does not depend on how ranks shared the tokens out.
+      std::ranges::partial_sort(candidates, candidates.begin() + sampling.top_k, is_better);
       candidates.resize(sampling.top_k);
     }
     if (sampling.top_p < 1) cut_to_nucleus(candidates, sampling);

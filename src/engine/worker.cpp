@@ -28,14 +28,15 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       action_head_(model.load_action_head(loader, stage_)) {
   if (stage_.is_last) {
     sampler_ = std::make_unique<Sampler>(device, plan.shard, model.description().vocabulary_size,
-                                         limits.max_replies());
+                                         limits.logit_rows());
   }
 }
 
 void Worker::serve(Channel& channel, WorkClock& clock) {
   const bool reports_results = stage_.is_last && runtime_.tensor_group.rank() == 0;
   while (const std::optional<Step> step = channel.await_step()) {
-    const WorkClock::Span busy(clock, WorkClock::State::computing);
+    const WorkClock::Span busy(
+        clock, {WorkClock::State::computing, "compute", "tokens", std::ssize(step->token_ids)});
     StepResult result = run(*step);
     if (reports_results) channel.send_result(std::move(result));
     // A rank that downloads nothing would otherwise never learn that its device or a link has failed.

@@ -5,17 +5,9 @@
 #include <limits>
 
 #include "core/random.h"
+#include "core/statistics.h"
 
 namespace shoal::eval {
-
-double quantile(std::vector<double>& values, double fraction) {
-  std::erase_if(values, [](double value) { return std::isnan(value); });
-  if (values.empty()) return std::numeric_limits<double>::quiet_NaN();
-  std::ranges::sort(values);
-  const double place = fraction * static_cast<double>(values.size() - 1);
-  return std::lerp(values[static_cast<size_t>(place)], values[static_cast<size_t>(std::ceil(place))],
-                   place - std::floor(place));
-}
 
 std::vector<Estimate> estimate(Metric metric, size_t figure_count, std::span<const Score> scores) {
   constexpr uint64_t kResamplings = 1000;

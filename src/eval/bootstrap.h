@@ -17,7 +17,4 @@ struct Estimate {
 // The same scores always give the same intervals.
 std::vector<Estimate> estimate(Metric metric, size_t figure_count, std::span<const Score> scores);
 
-// Interpolated; NaN if there are no values. It sorts them.
-double quantile(std::vector<double>& values, double fraction);
-
 }  // namespace shoal::eval

@@ -67,7 +67,10 @@ Hdf5File::Column& Hdf5File::add_column(const std::string& name, Id type, int64_t
   check(H5Pset_deflate(creation, 4));
   check(H5Pset_obj_track_times(creation, false));
   const Id space = check(H5Screate_simple(1, &size, &max_size));
-  const Id data_set = check(H5Dcreate2(file_, name.c_str(), type, space, H5P_DEFAULT, creation, H5P_DEFAULT));
+  const Id linking = check(H5Pcreate(H5P_LINK_CREATE));
+  check(H5Pset_create_intermediate_group(linking, 1));
+  const Id data_set = check(H5Dcreate2(file_, name.c_str(), type, space, linking, creation, H5P_DEFAULT));
+  H5Pclose(linking);
   H5Sclose(space);
   H5Pclose(creation);
   return columns_[name] = {data_set, type, value_bytes, chunk};

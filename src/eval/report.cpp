@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/statistics.h"
 #include "core/version.h"
 #include "eval/finished_item.h"
 #include "eval/latency_plot.h"

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/statistics.h"
 #include "core/version.h"
 #include "eval/finished_item.h"
 
@@ -16,10 +17,6 @@ void add_estimates(const std::vector<std::string>& figures, const Summary::Group
     object["metrics"][figures[i]] = group.estimates[i].value;
     object["intervals"][figures[i]] = {group.estimates[i].low, group.estimates[i].high};
   }
-}
-
-OrderedJson percentiles_of(std::vector<double> values) {
-  return {{"p50", quantile(values, 0.5)}, {"p90", quantile(values, 0.9)}, {"p99", quantile(values, 0.99)}};
 }
 
 OrderedJson settings_of(const RunDescription& run) {

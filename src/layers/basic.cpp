@@ -3,10 +3,16 @@
 #include <algorithm>
 #include <iterator>
 
+#include "core/exact_sum.h"
+
 namespace shoal {
 
 Linear::Linear(const LinearSpec& spec, Loader& loader)
-    : weight_(loader.matrix(spec.weights)), splits_inputs_(spec.splits_inputs) {
+    : weight_(loader.matrix(spec.weights)),
+      splits_inputs_(spec.splits_inputs),
+      segment_(splits_inputs_ && loader.device().is_reproducible()
+                   ? loader.spec(spec.weights.front()).columns.segment_size()
+                   : 0) {
   // A bias on partial sums must be added once, not by every rank.
   if (spec.biases.empty() || (splits_inputs_ && loader.shard().index != 0)) return;
   std::vector<float> biases;
@@ -21,8 +27,23 @@ Linear::Linear(const LinearSpec& spec, Loader& loader)
 }
 
 void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
+  if (segment_ > 0) {
+    apply_exactly(runtime, input, output);
+    return;
+  }
   runtime.device.linear(*weight_, bias_.data<float>(), input, output);
   if (splits_inputs_) runtime.tensor_group.all_reduce(output);
+}
+
+void Linear::apply_exactly(Runtime& runtime, Tensor input, Tensor output) const {
+  for (int64_t pass = 0; pass < ceil_div(input.rows, kExactRows); ++pass) {
+    const Range rows = nth_run(pass, kExactRows, input.rows);
+    Workspace::Frame frame(runtime.workspace);
+    const Tensor sums = frame.tensor(rows.size(), output.cols, DType::f64);
+    runtime.device.linear_exactly(*weight_, bias_.data<float>(), segment_, input.row_range(rows), sums);
+    runtime.tensor_group.all_reduce(sums);
+    runtime.device.round_sums(sums, output.row_range(rows));
+  }
 }
 
 Norm::Norm(const NormSpec& spec, Loader& loader)

@@ -30,9 +30,12 @@ class Linear {
   void apply(Runtime& runtime, Tensor input, Tensor output) const;
 
  private:
+  void apply_exactly(Runtime& runtime, Tensor input, Tensor output) const;
+
   std::shared_ptr<const Weight> weight_;
   Memory bias_;
   bool splits_inputs_;
+  int64_t segment_;  // of the inputs, if partial sums are to be exact; else 0
 };
 
 class Norm {

@@ -28,7 +28,8 @@ FlowBlock::WideAttention::WideAttention(const WideAttentionSpec& spec, Loader& l
 
 FlowBlock::FlowBlock(const FlowBlockSpec& spec, Loader& loader)
     : heads_(spec.heads.share_of(loader.shard())),
-      all_heads_width_(spec.heads.queries().size),
+      own_heads_(loader.shard().units_of(spec.heads.queries())),
+      all_heads_(spec.heads.queries().size / heads_.size),
       epsilon_(spec.epsilon),
       modulation_(load_modulation(spec, loader)),
       self_(spec.self_attention, loader),
@@ -46,19 +47,25 @@ std::vector<Partition> FlowBlock::scratch(const FlowBlockSpec& spec, int64_t row
           heads,
           heads,
           spec.mlp.width.times(rows),
-          Partition::whole(2 * (rows + spec.context_rows))};
+          Partition::whole(2 * (rows + spec.context_rows) * (heads.size / heads.unit))};
 }
 
+// Each head's sum has a column of its own, so that they are added in one order on any layout.
 void FlowBlock::normalize_across_ranks(Runtime& runtime, const std::vector<Normed>& all) const {
   Workspace::Frame frame(runtime.workspace);
-  const Tensor squares = frame.floats(all.front().values.rows, std::ssize(all));
-  for (int64_t i = 0; i < squares.cols; ++i) {
-    runtime.device.sum_squares(all[i].values, squares.column_range({i, i + 1}));
+  const Tensor squares = frame.floats(all.front().values.rows, std::ssize(all) * all_heads_);
+  const auto squares_of = [&](int64_t i) {
+    return squares.column_range(nth_run(i, all_heads_, squares.cols));
+  };
+  runtime.device.zero(squares);
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    runtime.device.sum_squares(all[i].values, squares_of(i).column_range(own_heads_));
   }
   runtime.tensor_group.all_reduce(squares);
-  for (int64_t i = 0; i < squares.cols; ++i) {
-    runtime.device.normalize_by({Normalization::rms, all_heads_width_, epsilon_, all[i].weight.data<float>()},
-                                squares.column_range({i, i + 1}), all[i].values);
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    runtime.device.normalize_by(
+        {Normalization::rms, all_heads_ * heads_.size, epsilon_, all[i].weight.data<float>()}, squares_of(i),
+        all[i].values);
   }
 }
 

@@ -68,7 +68,8 @@ class FlowBlock {
               Tensor output) const;
 
   Heads heads_;
-  int64_t all_heads_width_;
+  Range own_heads_;
+  int64_t all_heads_;
   float epsilon_;
   Memory modulation_;  // with 1 added to the scales
   WideAttention self_;

@@ -46,7 +46,7 @@ TensorId TableScope::split_floats(const std::string& name, const Shape& shape,
 }
 
 TensorId TableScope::embedding(const std::string& name, const Shape& shape) const {
-  return add(name, shape, TensorRole::embedding, {Partition::singly(element_count(shape) / shape.back())},
+  return add(name, shape, TensorRole::embedding, {Partition::vocabulary(element_count(shape) / shape.back())},
              Partition::whole(shape.back()));
 }
 

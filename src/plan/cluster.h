@@ -10,6 +10,8 @@ inline constexpr int kMaxRanks = 1 << 16;
 inline constexpr int64_t kUnlimitedMemory = int64_t{1} << 62;
 inline constexpr double kAssumedCores = 16;  // of a CPU rank that is only described
 
+inline constexpr int64_t kBatchRows = 16;
+
 // One rank's GPU, or its CPUs.
 struct Processor {
   // With the speeds that are assumed where none are given. A GPU's follow from its size.
@@ -17,14 +19,16 @@ struct Processor {
   static Processor cpu(double cores);
 
   int node = 0;
-  int64_t memory = kUnlimitedMemory;  // usable bytes
-  double bytes_per_second = 0;        // reading its own memory
-  double operations_per_second = 0;
+  int64_t memory = kUnlimitedMemory;       // usable bytes
+  double bytes_per_second = 0;             // reading its own memory
+  double operations_per_second = 0;        // in a long prompt
+  double batch_operations_per_second = 0;  // in a step of kBatchRows; 0 if unknown
 };
 
 struct LinkSpeed {
   double latency_seconds = 0;
   double bytes_per_second = 0;
+  bool is_measured = false;
 };
 
 // What a model is placed on.

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/exact_sum.h"
 #include "core/step.h"
 #include "core/tile_shape.h"
 
@@ -66,7 +67,7 @@ std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& stora
                                     storage.is_quantized_at_load ? 1 : 0,
                                     tensor.site.is_occasional ? 1 : 0};
   const auto add = [&](const Partition& part) {
-    signature.insert(signature.end(), {part.size, part.unit, part.readers});
+    signature.insert(signature.end(), {part.size, part.unit, part.readers, part.segment_units});
   };
   add(tensor.columns);
   std::ranges::for_each(tensor.row_parts, add);
@@ -116,6 +117,8 @@ MemoryModel::MemoryModel(const PlannedModel& model, bool has_gpus, Precision pre
     ++kinds_[entry->second].count_before[is_in_layer ? site.layer_index + 1 : 0];
   }
   for (Kind& kind : kinds_) {
+    const TensorSpec& tensor = model_.tensors[kind.example];
+    if (tensor.columns.unit > 0) widest_sum_ = std::max(widest_sum_, tensor.row_count());
     std::partial_sum(kind.count_before.begin(), kind.count_before.end(), kind.count_before.begin());
   }
 }
@@ -172,11 +175,12 @@ void MemoryModel::add_workspace(const Stage& stage, const Shard& shard, const Li
   }
   if (stage.is_last) {
     // The logits of a batch, and one row gathered whole.
-    const int64_t share = shard.widest_share(model_.vocabulary_size);
-    held += (limits.max_replies() + shard.count) * share * kFloatBytes;
+    const int64_t share = shard.widest_share(Partition::vocabulary(model_.vocabulary_size));
+    held += (limits.logit_rows() + shard.count) * share * kFloatBytes;
   }
   const int64_t page_table = limits.table_pages() * int64_t{sizeof(int32_t)};
-  footprint.arena_bytes = scratch.all + page_table;
+  const int64_t exact_sums = limits.is_reproducible ? kExactRows * widest_sum_ * size_of(DType::f64) : 0;
+  footprint.arena_bytes = scratch.all + page_table + exact_sums;
   footprint.kernel_bytes = has_gpus_ ? gpu_kernel_bytes(limits) : scratch.widest;
   footprint.workspace_bytes += footprint.arena_bytes + footprint.kernel_bytes + held;
 }

@@ -41,6 +41,7 @@ class MemoryModel {
   bool has_gpus_;
   Precision precision_;
   std::vector<Kind> kinds_;
+  int64_t widest_sum_ = 0;  // the most outputs of a matrix that is split by inputs
 };
 
 }  // namespace shoal

@@ -129,7 +129,7 @@ Placement Placer::place_by_size(const Layout& layout, const Limits& limits,
 
 Placer::SharedReplica Placer::divide(int tp, std::span<const int64_t> weights, const Limits& limits,
                                      std::span<const int64_t> layer_costs) const {
-  Division division;
+  Division division = {.has_whole_segments = limits.is_reproducible};
   std::vector<int64_t> capacities;
   for (auto first = weights.begin(); first != weights.end(); first += tp) {
     division.stages.push_back({.weights = {first, first + tp}});

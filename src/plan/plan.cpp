@@ -19,7 +19,6 @@ constexpr int64_t kLeastDefaultStepTokens = 256;
 constexpr int64_t kGpuStepTokens = 2048;
 // A pipeline idles for as long as its longest step takes, and CPUs gain little from longer ones.
 constexpr int64_t kCpuPipelineStepTokens = 64;
-constexpr int64_t kSequencesPerStage = 16;
 constexpr int64_t kLeastSnapshots = 8;  // of recurrent state, for the prefix cache
 constexpr int kMaxSuggestedRanks = 1024;
 constexpr int kUsualTp = 8;
@@ -36,8 +35,8 @@ Placer::Bounds bounds_of(const ModelDescription& model, bool has_gpus, const Eng
     fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
          context, model.max_positions);
   }
-  // A policy's sequence keeps a second state to return to.
-  const int64_t states_per_sequence = model.is_policy ? 2 : 1;
+  // A policy's sequence keeps a second state to return to, as does one that guesses.
+  const int64_t states_per_sequence = model.is_policy || options.speculate > 0 ? 2 : 1;
   const int64_t snapshots = options.enable_prefix_caching ? kLeastSnapshots : 0;
   const auto wanted = [=, is_recurrent = model.is_recurrent()](int stage_count) {
     const int64_t sequences = options.max_num_seqs.value_or(kSequencesPerStage * stage_count);
@@ -48,7 +47,9 @@ Placer::Bounds bounds_of(const ModelDescription& model, bool has_gpus, const Eng
                   options.kv_cache_tokens ? ceil_div(*options.kv_cache_tokens, kPageTokens)
                                           : sequences * ceil_div(context, kPageTokens),
                   stage_count,
-                  is_recurrent ? (sequences * states_per_sequence) + snapshots : 0};
+                  is_recurrent ? (sequences * states_per_sequence) + snapshots : 0,
+                  options.speculate,
+                  options.reproducible};
   };
   return {.wanted = wanted,
           .least_step_tokens = options.max_num_batched_tokens.value_or(kLeastDefaultStepTokens),
@@ -92,6 +93,10 @@ void adopt_division(const Division& division, int ranks, EngineOptions& flags) {
       flags.pp.value_or(division.pp()) != division.pp()) {
     fail("{}; leave those flags out, or convert the original again", split);
   }
+  if (flags.reproducible && division.tp() > 1 && !division.has_whole_segments) {
+    fail("{}, at places that --reproducible cannot use; convert the original again with --reproducible",
+         split);
+  }
   if (ranks % division.ranks() != 0) {
     fail("{}, so it needs {} or a multiple, but the job has {}", split, counted(division.ranks(), "rank"),
          ranks);
@@ -102,10 +107,12 @@ void adopt_division(const Division& division, int ranks, EngineOptions& flags) {
 
 class Planner {
  public:
-  Planner(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options)
+  Planner(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options,
+          const TypicalRequest& request)
       : model_(model),
         cluster_(cluster),
         options_(options),
+        request_(request),
         bounds_(bounds_of(model.description, cluster.has_gpus, options)),
         memory_(model, cluster.has_gpus, options.precision),
         placer_(model, memory_, cluster, bounds_) {}
@@ -122,6 +129,7 @@ class Planner {
                              [&](const Candidate& it) { return demerits(it.rated, objective); });
     Plan plan = spell_out(candidates.front());
     plan.objective = objective;
+    plan.request = request_;
     for (const Candidate& candidate : candidates) plan.alternatives.push_back(candidate.rated);
     return plan;
   }
@@ -154,7 +162,7 @@ class Planner {
       rated.limits.max_model_len = std::min(rated.limits.max_model_len, rated.limits.kv_pages * kPageTokens);
       // Not the layout's own default, which would favour stages just for having more requests.
       const int64_t sequences = options_.max_num_seqs.value_or(kSequencesPerStage);
-      predict_speed(model_.description, cluster_, placer_, placement, sequences, rated);
+      predict_speed(model_.description, cluster_, placer_, placement, request_, sequences, rated);
       candidates.push_back({&placement, rated});
     }
     return candidates;
@@ -185,10 +193,12 @@ class Planner {
 
   // The least is best.
   std::tuple<bool, bool, double, double> demerits(const Alternative& rated, Objective objective) const {
-    const double seconds = rated.prediction.request_seconds();
+    const double seconds = rated.prediction.first_token_seconds +
+                           (static_cast<double>(request_.reply_tokens - 1) / rated.prediction.decode_rate);
     const double slowness = -rated.prediction.throughput;
     const bool is_for_latency = objective == Objective::latency;
-    return {!rated.has_tensor_groups_inside_nodes,
+    // Assumed links say too little to risk an all-reduce on them.
+    return {!rated.has_tensor_groups_inside_nodes && !cluster_.between_nodes.is_measured,
             rated.limits.max_model_len < bounds_.wanted(1).max_model_len, is_for_latency ? seconds : slowness,
             is_for_latency ? slowness : seconds};
   }
@@ -283,6 +293,7 @@ class Planner {
   const PlannedModel& model_;
   const Cluster& cluster_;
   const EngineOptions& options_;
+  TypicalRequest request_;
   Placer::Bounds bounds_;
   MemoryModel memory_;
   Placer placer_;
@@ -298,8 +309,9 @@ std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus
   return held;
 }
 
-Plan make_plan(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options) {
-  return Planner(model, cluster, options).plan();
+Plan make_plan(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options,
+               const TypicalRequest& request) {
+  return Planner(model, cluster, options, request).plan();
 }
 
 }  // namespace shoal

@@ -15,6 +15,9 @@
 
 namespace shoal {
 
+// Unless --max-num-seqs is given.
+inline constexpr int64_t kSequencesPerStage = 16;
+
 // Replicas of pp stages of tp ranks.
 struct Layout {
   int tp = 1;
@@ -30,9 +33,13 @@ struct Limits {
   int64_t kv_pages = 0;
   int stage_count = 1;
   int64_t state_slots = 0;  // of a recurrent model
+  int64_t max_guesses = 0;  // of one reply in a step
+  bool is_reproducible = false;
 
   // The most replies in a step, since each stage gets a step of its own.
   int64_t max_replies() const { return ceil_div(max_sequences, stage_count); }
+  // Rows of logits that are held at once.
+  int64_t logit_rows() const { return std::max(max_replies(), max_guesses + 1); }
   // The most entries in a step's page table. Sequences may share pages, so this can exceed `kv_pages`.
   int64_t table_pages() const { return max_sequences * ceil_div(max_model_len, kPageTokens); }
 };
@@ -73,15 +80,15 @@ struct RankPlan : Footprint {
 };
 
 // The request that speeds are predicted for.
-inline constexpr int64_t kModelPromptTokens = 1024;
-inline constexpr int64_t kModelReplyTokens = 128;
+struct TypicalRequest {
+  int64_t prompt_tokens = 1024;
+  int64_t reply_tokens = 128;
+};
 
 struct Prediction {
   double first_token_seconds = 0;  // of a lone request, on the slowest replica
   double decode_rate = 0;          // its tokens per second
   double throughput = 0;           // generated tokens per second of all replicas under full load
-
-  double request_seconds() const { return first_token_seconds + (kModelReplyTokens / decode_rate); }
 };
 
 // A layout that the model fits in.
@@ -98,6 +105,7 @@ struct Plan : Alternative {
   std::vector<RankPlan> ranks;  // by rank
   std::vector<Division> replicas;
   Objective objective = Objective::latency;
+  TypicalRequest request;
   std::vector<Alternative> alternatives;  // best first, so the plan's own leads
 
   // How many of rank 0's threads decode pictures, and how many pictures they keep ready.
@@ -117,6 +125,7 @@ std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus
 
 // A pure function, so every rank arrives at the same plan. It chooses what `options` leave open, and throws
 // an InputError that says what would do if the layout is impossible or the model does not fit.
-Plan make_plan(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options);
+Plan make_plan(const PlannedModel& model, const Cluster& cluster, const EngineOptions& options,
+               const TypicalRequest& request = {});
 
 }  // namespace shoal

@@ -98,34 +98,36 @@ class ReplicaTimer {
 };
 
 Prediction predict_replica(const ReplicaTimer& timer, int stages, const Limits& limits,
-                           int64_t max_sequences) {
-  const int64_t chunks = ceil_div(kModelPromptTokens, limits.max_step_tokens);
-  const StepTime chunk = timer.time_step(ceil_div(kModelPromptTokens, chunks), 1);
+                           const TypicalRequest& request, int64_t max_sequences) {
+  const int64_t chunks = ceil_div(request.prompt_tokens, limits.max_step_tokens);
+  const StepTime chunk = timer.time_step(ceil_div(request.prompt_tokens, chunks), 1);
 
-  const int64_t held = limits.kv_pages * kPageTokens / (kModelPromptTokens + kModelReplyTokens);
+  const int64_t held = limits.kv_pages * kPageTokens / (request.prompt_tokens + request.reply_tokens);
   const int64_t sequences = std::clamp<int64_t>(held, 1, max_sequences);
   const int64_t rows = ceil_div(sequences, stages);
   const StepTime batch = timer.time_step(rows, rows);
   const double round_seconds =
       std::max(batch.through, static_cast<double>(ceil_div(sequences, rows)) * batch.slowest_stage);
-  const double seconds_per_request = (static_cast<double>(chunks) * chunk.slowest_stage) +
-                                     (kModelReplyTokens * round_seconds / static_cast<double>(sequences));
+  const double seconds_per_request =
+      (static_cast<double>(chunks) * chunk.slowest_stage) +
+      (static_cast<double>(request.reply_tokens) * round_seconds / static_cast<double>(sequences));
   return {.first_token_seconds = chunk.through + (static_cast<double>(chunks - 1) * chunk.slowest_stage),
           .decode_rate = 1 / timer.time_step(1, 1).through,
-          .throughput = kModelReplyTokens / seconds_per_request};
+          .throughput = static_cast<double>(request.reply_tokens) / seconds_per_request};
 }
 
 }  // namespace
 
 void predict_speed(const ModelDescription& model, const Cluster& cluster, const Placer& placer,
-                   const Placement& placement, int64_t max_sequences, Alternative& alternative) {
+                   const Placement& placement, const TypicalRequest& request, int64_t max_sequences,
+                   Alternative& alternative) {
   const Layout& layout = placement.layout;
   Prediction& all = alternative.prediction;
   all = {.decode_rate = std::numeric_limits<double>::infinity()};
   for (int replica = 0; replica < layout.dp; ++replica) {
     const ReplicaTimer timer(model, cluster, placer, *placement.replicas[replica],
                              replica * layout.tp * layout.pp, alternative.is_paged);
-    const Prediction one = predict_replica(timer, layout.pp, alternative.limits, max_sequences);
+    const Prediction one = predict_replica(timer, layout.pp, alternative.limits, request, max_sequences);
     all = {std::max(all.first_token_seconds, one.first_token_seconds),
            std::min(all.decode_rate, one.decode_rate), all.throughput + one.throughput};
     if (!timer.has_tensor_groups_inside_nodes()) alternative.has_tensor_groups_inside_nodes = false;

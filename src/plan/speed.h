@@ -8,6 +8,7 @@ namespace shoal {
 
 // Fills in the prediction, and whether the tensor groups are inside nodes.
 void predict_speed(const ModelDescription& model, const Cluster& cluster, const Placer& placer,
-                   const Placement& placement, int64_t max_sequences, Alternative& alternative);
+                   const Placement& placement, const TypicalRequest& request, int64_t max_sequences,
+                   Alternative& alternative);
 
 }  // namespace shoal

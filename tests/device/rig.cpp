@@ -23,8 +23,10 @@ void add_cpus(std::vector<DeviceCase>& devices) {
     std::string name = name_of(BackendKind::cpu) + "_" + kernels.instruction_set;
     std::erase_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; });
     for (const Precision precision : kPrecisions) {
-      devices.push_back({name + suffix_of(precision), precision, [=] {
-                           return Rig(nullptr, make_cpu_device(precision, /*threads=*/2, kernels), kOddGap);
+      devices.push_back({name + suffix_of(precision), precision, [=](bool is_reproducible) {
+                           return Rig(nullptr,
+                                      make_cpu_device({precision, /*threads=*/2, is_reproducible}, kernels),
+                                      kOddGap);
                          }});
     }
   }
@@ -34,9 +36,12 @@ void add_gpus(BackendKind kind, std::vector<DeviceCase>& devices) {
   constexpr int64_t kScratchBytes = 576 << 10;  // so little that products take several passes
   for (const Precision precision : kPrecisions) {
     for (const int64_t gap : {kAlignedGap, kOddGap}) {
-      const auto make = [=] {
+      const auto make = [=](bool is_reproducible) {
         std::unique_ptr<Backend> backend = open_backend(kind);
-        std::unique_ptr<Device> device = backend->make_device({precision, /*threads=*/2, kScratchBytes});
+        std::unique_ptr<Device> device = backend->make_device({.precision = precision,
+                                                               .threads = 2,
+                                                               .is_reproducible = is_reproducible,
+                                                               .scratch_bytes = kScratchBytes});
         return Rig(std::move(backend), std::move(device), gap);
       };
       devices.push_back({name_of(kind) + suffix_of(precision) + (gap == kOddGap ? "_unaligned" : ""),
@@ -59,14 +64,19 @@ std::vector<DeviceCase> all_devices() {
 INSTANTIATE_TEST_SUITE_P(Devices, OnEveryDevice, ::testing::ValuesIn(all_devices()),
                          ::testing::PrintToStringParamName());
 
+INSTANTIATE_TEST_SUITE_P(Devices, Reproducibly, ::testing::ValuesIn(all_devices()),
+                         ::testing::PrintToStringParamName());
+
 std::ostream& operator<<(std::ostream& out, const DeviceCase& device) { return out << device.name; }
 
-void OnEveryDevice::SetUp() try { rig = GetParam().make(); } catch (const InputError& error) {
+void OnEveryDevice::SetUp() try {
+  rig = GetParam().make(is_reproducible());
+} catch (const InputError& error) {
   if (!GetParam().may_be_absent) throw;
   GTEST_SKIP() << "no GPU: " << error.what();
 }
 
-Rig Rig::oracle() { return {nullptr, make_cpu_device(Precision::f32, 1, cpu::plain_kernels()), kOddGap}; }
+Rig Rig::oracle() { return {nullptr, make_cpu_device({Precision::f32}, cpu::plain_kernels()), kOddGap}; }
 
 Tensor Rig::upload(const Floats& floats, DType dtype) {
   const int64_t stride = floats.cols + gap_;

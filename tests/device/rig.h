@@ -57,7 +57,7 @@ class Rig {
 struct DeviceCase {
   std::string name;
   Precision precision = Precision::fast;
-  std::function<Rig()> make;
+  std::function<Rig(bool is_reproducible)> make;
   bool may_be_absent = false;
 };
 
@@ -68,8 +68,14 @@ class OnEveryDevice : public ::testing::TestWithParam<DeviceCase> {
  protected:
   void SetUp() override;
   bool is_exact() const { return GetParam().precision == Precision::f32; }
+  virtual bool is_reproducible() const { return false; }
 
   Rig rig;
+};
+
+class Reproducibly : public OnEveryDevice {
+ protected:
+  bool is_reproducible() const override { return true; }
 };
 
 // NaN if either holds one.

@@ -216,16 +216,19 @@ ncclResult_t ncclCommAbort(ncclComm_t group) {
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t /*operation*/, ncclComm_t group, cudaStream_t stream) {
-  require(type == ncclFloat32, "only sums of floats are emulated");
-  const auto add_up = [=](const auto& given) {
-    const std::span sums(static_cast<float*>(to), count);
+  require(type == ncclFloat32 || type == ncclFloat64, "only sums of floats and doubles are emulated");
+  const auto add_up_in = []<typename T>(std::span<T> sums, const auto& given) {
     std::ranges::fill(sums, 0);
     for (const auto& [rank, bytes] : given) {
-      std::ranges::transform(sums, std::span(reinterpret_cast<const float*>(bytes.data()), count),
+      std::ranges::transform(sums, std::span(reinterpret_cast<const T*>(bytes.data()), sums.size()),
                              sums.begin(), std::plus());
     }
   };
-  const size_t bytes = count * sizeof(float);
+  const auto add_up = [=](const auto& given) {
+    if (type == ncclFloat32) add_up_in(std::span(static_cast<float*>(to), count), given);
+    if (type == ncclFloat64) add_up_in(std::span(static_cast<double*>(to), count), given);
+  };
+  const size_t bytes = count * (type == ncclFloat32 ? sizeof(float) : sizeof(double));
   return group->begin(stream, {{Header::all_reduce, bytes}, from, group->everyone_else(), add_up}, to, bytes);
 }
 

@@ -83,7 +83,8 @@ class Simulation {
     const auto [samples, states] = in_flight_.front();
     in_flight_.pop_front();
     for (const SampleRequest& sample : samples) {
-      if (open.contains(sample.sequence)) accept(sample, states[sample.row]);
+      if (open.contains(sample.sequence) && !scheduler.discards_sample(sample.sequence))
+        accept(sample, states[sample.row]);
     }
   }
 
@@ -146,7 +147,8 @@ Limits any_limits() {
           any_from(1, 150),
           any_from(kContext / kPageTokens, 10),
           static_cast<int>(any_from(1, 4)),
-          any_from(0, 1) * ((2 * sequences) + any_from(0, 3))};
+          any_from(0, 1) * ((2 * sequences) + any_from(0, 3)),
+          /*max_guesses=*/any_from(0, 1) * any_from(1, 40)};
 }
 
 RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
@@ -163,6 +165,7 @@ RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
   }
   run.finish();
   RC_CLASSIFY(run.scheduler.preemptions() > 0, "with preemption");
+  RC_CLASSIFY(run.scheduler.right_guesses() > 0, "with right guesses");
   RC_ASSERT(run.scheduler.free_pages() == limits.kv_pages);
   RC_ASSERT(run.scheduler.free_states() == limits.state_slots);
   RC_ASSERT(!run.scheduler.next_step());
@@ -193,6 +196,23 @@ TEST(Scheduler, MixesRepliesAndPromptChunksInOneStep) {
   EXPECT_THAT(next_ids(), ElementsAre(1, 2, 11, 12));
   scheduler.extend(0, 3);
   EXPECT_THAT(next_ids(), ElementsAre(3, 13, 14, 15));
+}
+
+TEST(Scheduler, KeepsGuessesUpToTheFirstWrongOne) {
+  Scheduler scheduler(
+      {.max_model_len = kContext, .max_sequences = 1, .max_step_tokens = 64, .kv_pages = 4, .max_guesses = 3},
+      kAmple);
+  const auto next_ids = [&] { return scheduler.next_step().value_or(Step()).token_ids; };
+  scheduler.add(0, {.prompt = {{1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3}}, .max_tokens = 9});
+  next_ids();
+  scheduler.extend(0, 4);
+  EXPECT_THAT(next_ids(), ElementsAre(4, 5, 6, 7));
+  for (const int32_t drawn : {5, 9}) {
+    EXPECT_FALSE(scheduler.discards_sample(0));
+    scheduler.extend(0, drawn);
+  }
+  for (const bool is_void : {true, true, false}) EXPECT_EQ(scheduler.discards_sample(0), is_void);
+  EXPECT_THAT(scheduler.next_step().value_or(Step()).positions, ElementsAre(13));
 }
 
 TEST(Scheduler, GivesEachStageAStep) {

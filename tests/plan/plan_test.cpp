@@ -224,7 +224,7 @@ RC_GTEST_PROP(WeightedShards, TileAnAxisWithinTheWidestShare, ()) {
   for (int index = 0; index < std::ssize(weights); ++index) {
     const Shard shard = Shard::weighted(index, weights);
     const Range share = shard.share_of(Partition::singly(size));
-    RC_ASSERT(share.begin == next && share.size() <= shard.widest_share(size));
+    RC_ASSERT(share.begin == next && share.size() <= shard.widest_share(Partition::singly(size)));
     next = share.end;
     const Range blocks = shard.share_of(Partition::blocks(size));
     RC_ASSERT(blocks.begin <= blocks.end && blocks.end <= size);

@@ -36,7 +36,7 @@ def from_lines(text):
 
 def command(*arguments, ranks=1, wrapper=(), program="shoal"):
     """Commands that run a model keep to CPUs unless a later flag says otherwise."""
-    if arguments[:1] in (("generate",), ("act",), ("eval",), ("serve",)):
+    if arguments[:1] in (("generate",), ("act",), ("eval",), ("serve",), ("bench",)):
         arguments = [arguments[0], "--device", "cpu", *arguments[1:]]
     launcher = ["mpirun", "-q", "-np", ranks] if ranks > 1 else []
     return [str(word) for word in [*launcher, *wrapper, BIN / program, *arguments]]

@@ -53,10 +53,10 @@ class MpiCommunicator final : public Communicator {
   int size() const override { return size_; }
 
   void all_reduce(Tensor values) override {
-    expect(values.is_contiguous() && values.dtype == DType::f32, "a contiguous float32 tensor");
+    expect(values.is_contiguous() && size_of(values.dtype) > 2, "a contiguous float32 or float64 tensor");
     if (size_ == 1 || values.empty()) return;
-    MPI_Allreduce(MPI_IN_PLACE, values.data, to_count(values.rows * values.cols), MPI_FLOAT, MPI_SUM,
-                  group_.get());
+    MPI_Allreduce(MPI_IN_PLACE, values.data, to_count(values.rows * values.cols),
+                  values.dtype == DType::f64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, group_.get());
   }
   void all_gather(const void* mine, int64_t bytes, void* all) override {
     MPI_Allgather(mine, to_count(bytes), MPI_BYTE, all, to_count(bytes), MPI_BYTE, group_.get());

@@ -16,11 +16,11 @@ class NcclCommunicator final : public Communicator {
   int size() const override { return size_; }
 
   void all_reduce(Tensor values) override {
-    expect(values.is_contiguous() && values.dtype == DType::f32, "a contiguous float32 tensor");
+    expect(values.is_contiguous() && size_of(values.dtype) > 2, "a contiguous float32 or float64 tensor");
     if (values.empty()) return;
     group_.enqueue([&](ncclComm_t group, cudaStream_t stream) {
-      return ncclAllReduce(values.data, values.data, values.rows * values.cols, ncclFloat32, ncclSum, group,
-                           stream);
+      return ncclAllReduce(values.data, values.data, values.rows * values.cols,
+                           values.dtype == DType::f64 ? ncclFloat64 : ncclFloat32, ncclSum, group, stream);
     });
   }
   void all_gather(const void* mine, int64_t bytes, void* all) override {

@@ -4,7 +4,7 @@
 
 #include "core/memory.h"
 #include "device/cpu/kernels.h"
-#include "shoal/options.h"
+#include "device/device_options.h"
 
 namespace shoal::cpu {
 
@@ -23,10 +23,8 @@ class ScratchMemory {
 };
 
 // What the CPU's operations share.
-struct Context {
+struct Context : DeviceOptions {
   Kernels kernels;
-  Precision precision = Precision::fast;
-  int threads = 1;
   ScratchMemory padded_input;
   ScratchMemory packed_input;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "core/error.h"
@@ -28,6 +29,8 @@ class CpuDevice final : public Device {
     return context_.precision == Precision::f32 ? DType::f32 : DType::f16;
   }
 
+  bool is_reproducible() const override { return context_.is_reproducible; }
+
   Memory allocate(int64_t bytes) override { return Memory::reserve(bytes); }
   std::unique_ptr<Weight> place(Matrix matrix) override {
     return std::make_unique<CpuWeight>(std::move(matrix));
@@ -44,7 +47,18 @@ class CpuDevice final : public Device {
   void finish() override {}
 
   void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) override {
-    cpu::linear(context_, static_cast<const CpuWeight&>(weight), bias, input, output);
+    cpu::linear(context_, static_cast<const CpuWeight&>(weight), bias, /*segment=*/0, input, output);
+  }
+  void linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
+                      Tensor sums) override {
+    cpu::linear(context_, static_cast<const CpuWeight&>(weight), bias, segment, input, sums);
+  }
+  void round_sums(Tensor sums, Tensor output) override {
+    for_each_row(sums, [&](int64_t row) {
+      const auto* exact = static_cast<const double*>(sums.address(row, 0));
+      std::transform(exact, exact + sums.cols, output.row(row),
+                     [](double sum) { return static_cast<float>(sum); });
+    });
   }
   void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
                       Tensor output) override {
@@ -71,13 +85,17 @@ class CpuDevice final : public Device {
   }
   void sum_squares(Tensor values, Tensor squares) override {
     for_each_row(values, [&](int64_t row) {
-      const float* first = values.row(row);
-      *squares.row(row) = std::transform_reduce(first, first + values.cols, first, 0.0F);
+      for (int64_t run = 0; run < squares.cols; ++run) {
+        const Range columns = deal(values.cols, squares.cols, run);
+        const float* first = values.row(row) + columns.begin;
+        squares.row(row)[run] = std::inner_product(first, first + columns.size(), first, 0.0F);
+      }
     });
   }
   void normalize_by(const Normalization& norm, Tensor squares, Tensor values) override {
     for_each_row(values, [&](int64_t row) {
-      const float mean = *squares.row(row) / static_cast<float>(norm.width);
+      const float total = std::accumulate(squares.row(row), squares.row(row) + squares.cols, 0.0F);
+      const float mean = total / static_cast<float>(norm.width);
       multiply(norm.weight, 1 / std::sqrt(mean + norm.epsilon), values.row(row), values.cols);
     });
   }
@@ -156,6 +174,15 @@ class CpuDevice final : public Device {
                         std::span(candidates + (row * candidate_count), candidate_count));
     });
   }
+  void log_sum_exps(Tensor logits, int64_t segment, Tensor totals) override {
+    context_.for_each(totals.rows * totals.cols, logits.rows * logits.cols, [&](int64_t task) {
+      const int64_t row = task / totals.cols;
+      const Range run = nth_run(task % totals.cols, segment, logits.cols);
+      totals.row(row)[task % totals.cols] =
+          run.empty() ? -std::numeric_limits<float>::infinity()
+                      : context_.kernels.log_sum_exp(logits.row(row) + run.begin, run.size());
+    });
+  }
 
  private:
   template <typename Task>
@@ -195,7 +222,6 @@ class CpuDevice final : public Device {
 }  // namespace
 }  // namespace shoal::cpu
 
-std::unique_ptr<shoal::Device> shoal::make_cpu_device(Precision precision, int threads,
-                                                      cpu::Kernels kernels) {
-  return std::make_unique<cpu::CpuDevice>(cpu::Context{std::move(kernels), precision, threads});
+std::unique_ptr<shoal::Device> shoal::make_cpu_device(const DeviceOptions& options, cpu::Kernels kernels) {
+  return std::make_unique<cpu::CpuDevice>(cpu::Context{options, std::move(kernels)});
 }

@@ -4,11 +4,11 @@
 
 #include "device/cpu/kernels.h"
 #include "device/device.h"
-#include "shoal/options.h"
+#include "device/device_options.h"
 
 namespace shoal {
 
-std::unique_ptr<Device> make_cpu_device(Precision precision, int threads,
+std::unique_ptr<Device> make_cpu_device(const DeviceOptions& options,
                                         cpu::Kernels kernels = cpu::best_kernels());
 
 }  // namespace shoal

@@ -16,6 +16,32 @@ std::vector<int64_t> vector_targets() {
   return targets;
 }
 
+// Highway's own target for VNNI is of no use: Debian's version compiles it to encodings that Ice Lake and Zen
+// 4 lack.
+bool has_vnni() {
+#if HWY_ARCH_X86
+  return static_cast<bool>(__builtin_cpu_supports("avx512vnni"));
+#else
+  return false;
+#endif
+}
+
+// For Highway's current choice.
+Kernels chosen_kernels(bool may_use_vnni) {
+  Kernels kernels = plain_kernels();
+  const std::vector<int64_t> targets = vector_targets();
+  if (targets.empty()) return kernels;
+  kernels.instruction_set = targets.front() == HWY_AVX3 ? "AVX-512" : hwy::TargetName(targets.front());
+  kernels.uses_vnni = may_use_vnni && targets.front() == HWY_AVX3;
+  if (kernels.uses_vnni) kernels.instruction_set += "-VNNI";
+  for (const auto install :
+       {install_narrow_quantized, install_batch_quantized, install_narrow_dense, install_wide,
+        install_attention, install_wide_attention, install_delta_rule, install_rows}) {
+    install(kernels);
+  }
+  return kernels;
+}
+
 }  // namespace
 
 ByteLevels ByteLevels::nearest_to(const Levels& levels) {
@@ -40,24 +66,14 @@ ByteLevels ByteLevels::nearest_to(const Levels& levels) {
   return nearest;
 }
 
-Kernels best_kernels() {
-  Kernels kernels = plain_kernels();
-  const std::vector<int64_t> targets = vector_targets();
-  if (targets.empty()) return kernels;
-  kernels.instruction_set = targets.front() == HWY_AVX3 ? "AVX-512" : hwy::TargetName(targets.front());
-  for (const auto install :
-       {install_narrow_quantized, install_batch_quantized, install_narrow_dense, install_wide,
-        install_attention, install_wide_attention, install_delta_rule, install_rows}) {
-    install(kernels);
-  }
-  return kernels;
-}
+Kernels best_kernels() { return chosen_kernels(has_vnni()); }
 
 std::vector<Kernels> all_vector_kernels() {
   std::vector<Kernels> all;
   for (const int64_t target : vector_targets()) {
     hwy::SetSupportedTargetsForTest(target);
     all.push_back(best_kernels());
+    if (all.back().uses_vnni) all.push_back(chosen_kernels(/*may_use_vnni=*/false));
   }
   hwy::SetSupportedTargetsForTest(0);
   return all;

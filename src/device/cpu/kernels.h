@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/exact_sum.h"
 #include "core/matrix.h"
 #include "device/operands.h"
 
@@ -31,7 +32,24 @@ struct Product {
   Tensor input;                 // [tokens, piece->width]: already padded
   std::byte* packed = nullptr;  // the input as the kernel wants it
   Tensor output;
+  // If positive, the output is float64, and each run of so many of the `input_count` inputs is summed on its
+  // own.
+  int64_t segment_size = 0;
+  int64_t segment_count = 1;
+  int64_t input_count = 0;
 
+  bool is_exact() const { return segment_size > 0; }
+  // In stored columns. A product that is not exact has one.
+  Range segment(int64_t index) const {
+    return is_exact() ? nth_run(index, segment_size, input_count).shifted(piece->lead)
+                      : Range{0, piece->width};
+  }
+
+  void store_exact(int64_t token, int64_t row, double sum) const {
+    const int64_t column = piece->output_of(row);
+    *static_cast<double*>(output.address(token, column)) =
+        bias != nullptr ? sum + on_grid(bias[column]) : sum;
+  }
   void store(int64_t token, int64_t row, float value) const {
     const int64_t column = piece->output_of(row);
     output.row(token)[column] = bias != nullptr ? value + bias[column] : value;
@@ -105,11 +123,14 @@ struct DeltaRun {
 
 struct Kernels {
   std::string instruction_set;
+  bool uses_vnni = false;  // AVX-512's multiply-and-add of 16-bit integers
 
   // Narrow products have few tokens and run at the speed of memory; wide ones at the speed of arithmetic.
+  // Only the narrow ones can be exact, and treat each token alike however many there are.
+  int64_t max_narrow_tokens = 5;   // for 4-bit weights; beyond it the others are faster
   ProductKernel narrow_quantized;  // 4-bit weights with a scale per whole block, integer activations
   ProductKernel batch_quantized;   // the same for more tokens
-  ProductKernel narrow_dense;      // float weights, float32 arithmetic
+  ProductKernel narrow_dense;      // any weights, float32 arithmetic; slow to decode 4-bit ones
   ProductKernel wide_integer;      // any weights, 16-bit integer arithmetic
   ProductKernel wide_float;        // any weights, float32 arithmetic
 

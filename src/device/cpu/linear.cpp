@@ -9,18 +9,19 @@ namespace shoal::cpu {
 namespace {
 
 const ProductKernel& kernel_for(const Context& context, const MatrixPiece& piece, int64_t tokens) {
-  // Where the other kernels overtake the narrow ones, measured on AVX2.
-  constexpr int64_t kMaxNarrowQuantized = 5;
   constexpr int64_t kMaxNarrowDense = 12;
   // Beyond this, 8-bit arithmetic gains too little on 16-bit to be worth its rounding.
   constexpr int64_t kMaxByteTokens = 64;
   const Kernels& kernels = context.kernels;
-  if (!piece.quantized && tokens <= kMaxNarrowDense) return kernels.narrow_dense;
-  if (context.precision == Precision::f32) return kernels.wide_float;
-  if (!piece.quantized || piece.quantized->span != kBlockValues || tokens > kMaxByteTokens) {
-    return kernels.wide_integer;
-  }
-  return tokens <= kMaxNarrowQuantized ? kernels.narrow_quantized : kernels.batch_quantized;
+  const bool is_fast = context.precision == Precision::fast;
+  const bool takes_bytes = is_fast && piece.quantized && piece.quantized->span == kBlockValues;
+  if (context.is_reproducible) return takes_bytes ? kernels.narrow_quantized : kernels.narrow_dense;
+  // Guesses must not change the arithmetic of the reply that they speed up.
+  const auto is_within = [&](int64_t most) { return tokens <= std::max(most, context.reply_tokens); };
+  if (!piece.quantized && is_within(kMaxNarrowDense)) return kernels.narrow_dense;
+  if (takes_bytes && is_within(kernels.max_narrow_tokens)) return kernels.narrow_quantized;
+  if (takes_bytes && tokens <= kMaxByteTokens) return kernels.batch_quantized;
+  return is_fast ? kernels.wide_integer : kernels.wide_float;
 }
 
 bool take_the_same_input(const MatrixPiece& a, const MatrixPiece& b) {
@@ -81,9 +82,14 @@ void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Produ
   });
 }
 
-void fill_with_bias(const float* bias, Tensor output) {
-  for (int64_t token = 0; token < output.rows; ++token) {
-    for (int64_t i = 0; i < output.cols; ++i) output.row(token)[i] = bias != nullptr ? bias[i] : 0;
+void fill_with_bias(const Product& product) {
+  const MatrixPiece in_order;
+  Product empty = product;
+  empty.piece = &in_order;
+  for (int64_t token = 0; token < empty.output.rows; ++token) {
+    for (int64_t row = 0; row < empty.output.cols; ++row) {
+      empty.is_exact() ? empty.store_exact(token, row, 0) : empty.store(token, row, 0);
+    }
   }
 }
 
@@ -95,19 +101,26 @@ CpuWeight::CpuWeight(Matrix matrix) : Weight(matrix), pieces(std::move(matrix.pi
   }
 }
 
-void linear(Context& context, const CpuWeight& weight, const float* bias, Tensor input, Tensor output) {
+void linear(Context& context, const CpuWeight& weight, const float* bias, int64_t segment, Tensor input,
+            Tensor output) {
   expect(input.cols == weight.inputs() && output.cols == weight.outputs() && input.rows == output.rows,
          "tensors that fit the matrix");
+  expect(segment == 0 || context.is_reproducible, "exact products only from a reproducible device");
+  Product product = {.bias = bias,
+                     .output = output,
+                     .segment_size = segment,
+                     .segment_count = segment > 0 ? ceil_div(input.cols, segment) : 1,
+                     .input_count = input.cols};
   if (input.empty()) {
-    fill_with_bias(bias, output);
+    fill_with_bias(product);
     return;
   }
   const int64_t passes = ceil_div(input.rows, kMaxProductTokens);
   const int64_t pass_tokens = round_up(ceil_div(input.rows, passes), context.kernels.wide_float.pack_group);
   for (int64_t pass = 0; pass < ceil_div(input.rows, pass_tokens); ++pass) {
     const Range tokens = nth_run(pass, pass_tokens, input.rows);
-    const Product product = {
-        .bias = bias, .input = input.row_range(tokens), .output = output.row_range(tokens)};
+    product.input = input.row_range(tokens);
+    product.output = output.row_range(tokens);
     const int64_t count = std::ssize(weight.pieces);
     for (Range run; run.end < count; run.begin = run.end) {
       while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end])) {

@@ -15,7 +15,9 @@ struct CpuWeight final : Weight {
   std::vector<ByteLevels> byte_levels;  // per piece
 };
 
-void linear(Context& context, const CpuWeight& weight, const float* bias, Tensor input, Tensor output);
+// Exact if `segment` is positive.
+void linear(Context& context, const CpuWeight& weight, const float* bias, int64_t segment, Tensor input,
+            Tensor output);
 void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids,
                     float scale, Tensor output);
 

@@ -17,8 +17,17 @@ void multiply(const Product& product, Range rows) {
     for (int64_t token = 0; token < product.input.rows; ++token) {
       const float* input = product.input.row(token);
       double sum = 0;
-      for (size_t i = 0; i < weights.size(); ++i) sum += double{weights[i]} * input[i];
-      product.store(token, row, static_cast<float>(sum));
+      for (int64_t index = 0; index < product.segment_count; ++index) {
+        const Range columns = product.segment(index);
+        double term = 0;
+        for (int64_t i = columns.begin; i < columns.end; ++i) term += double{weights[i]} * input[i];
+        sum += product.is_exact() ? on_grid(term) : term;
+      }
+      if (product.is_exact()) {
+        product.store_exact(token, row, sum);
+      } else {
+        product.store(token, row, static_cast<float>(sum));
+      }
     }
   }
 }

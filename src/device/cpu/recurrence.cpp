@@ -61,20 +61,26 @@ void delta_rule(const Context& context, const DeltaHeads& heads, const PagedBatc
   context.for_each(batch.sequence_count * count, output.rows * count * state_size, [&](int64_t task) {
     const StepSequence& sequence = batch.sequences[task / count];
     const int64_t head = task % count;
-    const auto part = [&](const Tensor& tensor, int64_t index, int64_t size) {
-      return tensor.row_range(rows_of(sequence)).column_range(Range{0, size}.shifted(index * size));
-    };
     float* state = states.row(sequence.state) + (head * state_size);
     if (is_starting(sequence)) std::fill_n(state, state_size, 0);
-    context.kernels.delta_rule(
-        {.inputs = {part(inputs.queries, head / heads.group, heads.key_size),
-                    part(inputs.keys, head / heads.group, heads.key_size),
-                    part(inputs.values, head, heads.value_size), part(inputs.beta_logits, head, 1),
-                    part(inputs.decay_logits, head, 1)},
-         .rate = std::exp(heads.log_rates[head]),
-         .decay_bias = heads.decay_biases[head],
-         .state = Tensor::of(state, heads.key_size, heads.value_size),
-         .output = part(output, head, heads.value_size)});
+    // The kernel's formulas for several tokens round differently from those for one.
+    const bool goes_singly = context.is_reproducible || sequence.token_count <= context.reply_tokens;
+    const int64_t length = goes_singly ? 1 : sequence.token_count;
+    for (int64_t first = 0; first < sequence.token_count; first += length) {
+      const Range rows = Range{0, length}.shifted(sequence.first_row + first);
+      const auto part = [&](const Tensor& tensor, int64_t index, int64_t size) {
+        return tensor.row_range(rows).column_range(Range{0, size}.shifted(index * size));
+      };
+      context.kernels.delta_rule(
+          {.inputs = {part(inputs.queries, head / heads.group, heads.key_size),
+                      part(inputs.keys, head / heads.group, heads.key_size),
+                      part(inputs.values, head, heads.value_size), part(inputs.beta_logits, head, 1),
+                      part(inputs.decay_logits, head, 1)},
+           .rate = std::exp(heads.log_rates[head]),
+           .decay_bias = heads.decay_biases[head],
+           .state = Tensor::of(state, heads.key_size, heads.value_size),
+           .output = part(output, head, heads.value_size)});
+    }
   });
 }
 

@@ -21,7 +21,8 @@ class CudaDevice final : public Device {
         blas_(stream.get(), reservation_.take(options.scratch_bytes / kScratchPartsPerBlasPart)),
         scratch_(
             reservation_.take(options.scratch_bytes - (options.scratch_bytes / kScratchPartsPerBlasPart))),
-        queue_{stream.get(), gpu.properties.multiProcessorCount, scratch_.data(), scratch_.size()} {}
+        queue_{stream.get(), gpu.properties.multiProcessorCount, scratch_.data(), scratch_.size(),
+               options.is_reproducible} {}
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
   ~CudaDevice() override { stream_.forget_graphs(); }
@@ -33,6 +34,7 @@ class CudaDevice final : public Device {
     return options_.precision == Precision::f32 ? DType::f32 : DType::bf16;
   }
   DType cache_dtype() const override { return activation_dtype(); }
+  bool is_reproducible() const override { return options_.is_reproducible; }
 
   Memory allocate(int64_t bytes) override { return reservation_.take(bytes); }
   std::unique_ptr<Weight> place(Matrix matrix) override {
@@ -61,9 +63,15 @@ class CudaDevice final : public Device {
   }
 
   void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) override {
-    cuda::linear(queue_, blas_, activation_dtype(), static_cast<const CudaWeight&>(weight), bias, input,
-                 output);
+    cuda::linear(queue_, blas_, activation_dtype(), static_cast<const CudaWeight&>(weight), bias,
+                 /*segment=*/0, input, output);
   }
+  void linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
+                      Tensor sums) override {
+    cuda::linear(queue_, blas_, activation_dtype(), static_cast<const CudaWeight&>(weight), bias, segment,
+                 input, sums);
+  }
+  void round_sums(Tensor sums, Tensor output) override { cuda::round_sums(queue_, sums, output); }
   void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
                       Tensor output) override {
     const auto& weight = static_cast<const CudaWeight&>(table);
@@ -137,6 +145,9 @@ class CudaDevice final : public Device {
   void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
                         LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) override {
     cuda::summarize_logits(queue_, logits, first_token, queries, summaries, candidate_count, candidates);
+  }
+  void log_sum_exps(Tensor logits, int64_t segment, Tensor totals) override {
+    cuda::log_sum_exps(queue_, logits, segment, totals);
   }
 
  private:

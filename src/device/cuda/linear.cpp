@@ -19,11 +19,14 @@ int64_t pass_length(int64_t count, int64_t bytes, int64_t room) {
 // One product. Its buffers come out of its own copy of the queue.
 class Product {
  public:
-  Product(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias)
-      : queue_(queue), blas_(blas), dtype_(dtype), weight_(weight), bias_(bias) {}
+  Product(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
+          int64_t segment)
+      : queue_(queue), blas_(blas), dtype_(dtype), weight_(weight), bias_(bias), segment_(segment) {}
 
   void run(Tensor input, Tensor output) {
-    if (input.cols == 0) {
+    if (queue_.is_reproducible) {
+      run_exactly(input, output);
+    } else if (input.cols == 0) {
       fill_rows(queue_, bias_, output);
     } else if (can_fuse(input.rows)) {
       for (const TiledMatrix& matrix : weight_.tiled()) Product(*this).run_fused(matrix, input, output);
@@ -41,6 +44,30 @@ class Product {
                                [](const TiledMatrix& part) { return part.scales_per_block == 1; });
   }
 
+  // Whether a row is fused must not depend on the rank's share, so it depends on no other row.
+  void run_exactly(Tensor input, Tensor output) const {
+    const auto is_fused = [&](const TiledMatrix& part) {
+      const bool has_whole_blocks = segment_ % kBlockValues == 0 && (segment_ == 0 || part.lead == 0);
+      return dtype_ == DType::bf16 && part.scales_per_block == 1 && has_whole_blocks;
+    };
+    if (input.cols == 0) {
+      multiply_exactly(queue_, {.rows = output.cols}, bias_, segment_, input, output);
+      return;
+    }
+    if (!weight_.dense().empty() || !std::ranges::all_of(weight_.tiled(), is_fused)) {
+      Product(*this).for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
+        multiply_exactly(queue_, weights, bias_ == nullptr ? nullptr : bias_ + outputs.begin, segment_, input,
+                         output.column_range(outputs));
+      });
+    }
+    for (const TiledMatrix& matrix : weight_.tiled()) {
+      for (int64_t pass = 0; is_fused(matrix) && pass < ceil_div(input.rows, kMaxExactTokens); ++pass) {
+        const Range rows = nth_run(pass, kMaxExactTokens, input.rows);
+        Product(*this).run_fused(matrix, input.row_range(rows), output.row_range(rows));
+      }
+    }
+  }
+
   void run_fused(const TiledMatrix& matrix, Tensor input, Tensor output) {
     const int64_t width = matrix.blocks * kBlockValues;
     if (input.dtype != dtype_ || input.cols != width || !is_packable(input)) {
@@ -49,7 +76,9 @@ class Product {
       copy_rows(queue_, input, padded.column_range(Range{0, input.cols}.shifted(matrix.lead)));
       input = padded;
     }
-    if (input.rows == 1) {
+    if (queue_.is_reproducible) {
+      multiply_few_exactly(queue_, matrix, bias_, segment_, input, output);
+    } else if (input.rows == 1) {
       multiply_vector(queue_, matrix, bias_, input, output);
     } else {
       multiply_few(queue_, matrix, bias_, input, output);
@@ -70,18 +99,26 @@ class Product {
   void run_dense(Tensor input, Tensor output) {
     const bool has_bias = bias_ != nullptr;
     if (has_bias) fill_rows(queue_, bias_, output);
+    for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
+      blas_.multiply(weights, input, output.column_range(outputs), has_bias);
+    });
+  }
+
+  // Calls multiply(weights, their outputs), with plain values in `dtype_`.
+  template <typename Multiply>
+  void for_dense_runs(int64_t inputs, const Multiply& multiply) {
     const std::vector<DenseRows>& dense = weight_.dense();
     if (weight_.tiled().empty() && dense.size() == 1 && dense.front().values.dtype == dtype_) {
-      blas_.multiply(dense.front().values, input, output, has_bias);
+      multiply(dense.front().values, dense.front().outputs());
       return;
     }
-    const int64_t length = pass_length(output.cols, input.cols * size_of(dtype_), queue_.scratch_bytes);
-    const Tensor buffer = queue_.take(length, input.cols, dtype_);
-    for (int64_t pass = 0; pass < ceil_div(output.cols, length); ++pass) {
-      const Range outputs = nth_run(pass, length, output.cols);
+    const int64_t length = pass_length(weight_.outputs(), inputs * size_of(dtype_), queue_.scratch_bytes);
+    const Tensor buffer = queue_.take(length, inputs, dtype_);
+    for (int64_t pass = 0; pass < ceil_div(weight_.outputs(), length); ++pass) {
+      const Range outputs = nth_run(pass, length, weight_.outputs());
       const Tensor expanded = buffer.row_range({0, outputs.size()});
       expand(outputs, expanded);
-      blas_.multiply(expanded, input, output.column_range(outputs), has_bias);
+      multiply(expanded, outputs);
     }
   }
 
@@ -101,13 +138,15 @@ class Product {
   DType dtype_;
   const CudaWeight& weight_;
   const float* bias_;
+  int64_t segment_;
 };
 
 }  // namespace
 
 void linear(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
-            Tensor input, Tensor output) {
-  if (!output.empty()) Product(queue, blas, dtype, weight, bias).run(input, output);
+            int64_t segment, Tensor input, Tensor output) {
+  expect(segment == 0 || queue.is_reproducible, "exact products only from a reproducible device");
+  if (!output.empty()) Product(queue, blas, dtype, weight, bias, segment).run(input, output);
 }
 
 }  // namespace shoal::cuda

@@ -6,9 +6,9 @@
 
 namespace shoal::cuda {
 
-// Device::linear, with products in `dtype`. It chooses among the kernels, and keeps within the queue's
-// scratch.
+// Device::linear or, if `segment` is positive, linear_exactly, with products in `dtype`. It chooses among the
+// kernels, and keeps within the queue's scratch.
 void linear(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
-            Tensor input, Tensor output);
+            int64_t segment, Tensor input, Tensor output);
 
 }  // namespace shoal::cuda

@@ -18,6 +18,7 @@ struct Queue {
   int multiprocessors = 0;
   std::byte* scratch = nullptr;
   int64_t scratch_bytes = 0;
+  bool is_reproducible = false;  // as in DeviceOptions
 };
 
 // `check` for the kernels' files, since the nvcc of early CUDA 12 cannot compile its header.

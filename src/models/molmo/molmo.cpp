@@ -39,8 +39,8 @@ DecoderSpec describe_transformer(const Config& config, TensorTable& table) {
                      input.embedding("wte.new_embedding", {kExtraEmbeddings, config.hidden_size})},
       .rotaries = {plain_rotary(config.heads.size, config.rope_theta)},
       .final_norm = output.rms_norm("ln_f", config.hidden_size, config.epsilon),
-      .head =
-          output.split_outputs("ff_out", {Partition::singly(config.vocabulary_size)}, config.hidden_size)};
+      .head = output.split_outputs("ff_out", {Partition::vocabulary(config.vocabulary_size)},
+                                   config.hidden_size)};
   for (int64_t index = 0; index < config.layer_count; ++index) {
     const TableScope scope(table, fmt::format("{}blocks.{}.", prefix, index), Site::in_layer(index));
     decoder.layers.push_back(describe_layer(scope, config));

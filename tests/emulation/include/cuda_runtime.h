@@ -130,6 +130,11 @@ template <typename T>
 T __shfl_sync(unsigned lanes, T value, int source_lane) {
   return std::bit_cast<T>(shoal::emulation::shuffle(lanes, std::bit_cast<uint32_t>(value), source_lane));
 }
+inline double __shfl_sync(unsigned lanes, double value, int source_lane) {
+  const auto halves = std::bit_cast<uint2>(value);
+  return std::bit_cast<double>(
+      uint2{__shfl_sync(lanes, halves.x, source_lane), __shfl_sync(lanes, halves.y, source_lane)});
+}
 template <typename T>
 T __shfl_xor_sync(unsigned lanes, T value, int mask) {
   return __shfl_sync(lanes, value, static_cast<int>(threadIdx.x) ^ mask);

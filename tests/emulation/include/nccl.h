@@ -15,7 +15,7 @@ enum ncclResult_t {
   ncclRemoteError,
   ncclInProgress
 };
-enum ncclDataType_t { ncclUint8, ncclFloat32 };
+enum ncclDataType_t { ncclUint8, ncclFloat32, ncclFloat64 };
 enum ncclRedOp_t { ncclSum };
 
 struct ncclUniqueId {

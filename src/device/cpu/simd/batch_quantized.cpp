@@ -17,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
 namespace {
-#if SHOAL_HAS_VECTORS
+#if SHOAL_HAS_VECTORS && HWY_TARGET != HWY_AVX3  // where the wide kernel is faster
 
 constexpr int64_t kTileTokens = kSumLanes;
 constexpr int64_t kPanelRows = 8;

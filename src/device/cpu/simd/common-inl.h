@@ -63,6 +63,35 @@ HWY_INLINE float sum_of(Tag tag, Vector vector) {
 
 HWY_INLINE float max_of(Floats vector) { return hn::GetLane(hn::MaxOfLanes(kFloats, vector)); }
 
+// sum += the products of `a` and `b`, which hold 16-bit integers, added in pairs. Only for CPUs with VNNI.
+template <typename Ints, typename Shorts>
+HWY_INLINE void add_pairs_by_vnni([[maybe_unused]] Shorts a, [[maybe_unused]] Shorts b,
+                                  [[maybe_unused]] Ints& sum) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#endif
+}
+inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3;
+
+// An exact sum (core/exact_sum.h) whose terms come as vectors of floats. `= {}` makes it zero.
+template <typename Tag>
+class ExactSum {
+ public:
+  HWY_INLINE void add(hn::Vec<Tag> terms, double factor) {
+    const auto pairs = hn::Add(hn::LowerHalf(terms), hn::UpperHalf(hn::Half<Tag>(), terms));
+    const auto shift = hn::Set(kDoubles, kGridShift);
+    const auto shifted = hn::MulAdd(hn::PromoteTo(kDoubles, pairs), hn::Set(kDoubles, factor), shift);
+    sums_ = hn::Add(sums_, hn::Sub(shifted, shift));
+  }
+  HWY_INLINE double total() const { return hn::GetLane(hn::SumOfLanes(kDoubles, sums_)); }
+
+ private:
+  using DoubleTag = hn::Repartition<double, Tag>;
+  static constexpr DoubleTag kDoubles = {};
+
+  hn::Vec<DoubleTag> sums_;
+};
+
 // T is float, hwy::float16_t or hwy::bfloat16_t.
 template <typename T>
 HWY_INLINE Floats load_floats(const T* stored) {

@@ -1,4 +1,6 @@
-// Float32, float16 or bfloat16 weights times a few tokens, in float32.
+// Any weights times a few tokens, in float32.
+
+#include <vector>
 
 #include "device/cpu/simd/install.h"
 
@@ -14,72 +16,110 @@ namespace {
 #if SHOAL_HAS_VECTORS
 
 constexpr int64_t kTileRows = 4;
+constexpr int64_t kTileTokens = HWY_TARGET == HWY_AVX3 ? 4 : 2;  // as the registers allow
 
-// Rows `first_row`, `first_row + row_gap` and so on, times the tokens from `first_token`.
+template <typename T>
+struct TileRows {
+  std::array<int64_t, kTileRows> numbers;
+  std::array<const T*, kTileRows> weights;
+};
+
 template <typename T, int64_t Tokens>
-HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t row_gap,
-                              int64_t first_token) {
+HWY_INLINE std::array<Floats, kTileRows * Tokens> sum_over(const TileRows<T>& rows, const Tensor& input,
+                                                           Range columns) {
   constexpr int64_t kLineValues = kCacheLineBytes / sizeof(T);
   constexpr int64_t kPrefetchValues = 1024 / sizeof(T);
-  const int64_t width = product.piece->width;
   std::array<const float*, Tokens> inputs;
-  for (int64_t t = 0; t < Tokens; ++t) inputs[t] = product.input.row(first_token + t);
-  std::array<const T*, kTileRows> weights;
-  Grid<Floats, kTileRows, Tokens> totals;
+  for (int64_t t = 0; t < Tokens; ++t) inputs[t] = input.row(t);
+  std::array<Floats, kTileRows * Tokens> totals;
   SHOAL_UNROLL
-  for (int64_t r = 0; r < kTileRows; ++r) {
-    weights[r] = reinterpret_cast<const T*>(product.piece->row_data(first_row + (r * row_gap)));
-    totals[r].fill(hn::Zero(kFloats));
-  }
+  for (int64_t i = 0; i < kTileRows * Tokens; ++i) totals[i] = hn::Zero(kFloats);
 
   const auto accumulate = [&](int64_t i, int64_t count) HWY_ATTR __attribute__((always_inline)) {
+    std::array<Floats, Tokens> values;
+    SHOAL_UNROLL
+    for (int64_t t = 0; t < Tokens; ++t) values[t] = load_some(inputs[t] + i, count);
     SHOAL_UNROLL
     for (int64_t r = 0; r < kTileRows; ++r) {
-      const Floats weight = load_some(weights[r] + i, count);
+      const Floats weight = load_some(rows.weights[r] + i, count);
       SHOAL_UNROLL
       for (int64_t t = 0; t < Tokens; ++t) {
-        totals[r][t] = hn::MulAdd(weight, load_some(inputs[t] + i, count), totals[r][t]);
+        totals[(r * Tokens) + t] = hn::MulAdd(weight, values[t], totals[(r * Tokens) + t]);
       }
     }
   };
-  int64_t i = 0;
-  for (; i + kLineValues <= width; i += kLineValues) {
-    for (const T* row : weights) __builtin_prefetch(row + i + kPrefetchValues);
+  int64_t i = columns.begin;
+  for (; i + kLineValues <= columns.end; i += kLineValues) {
+    for (const T* row : rows.weights) __builtin_prefetch(row + i + kPrefetchValues);
     SHOAL_UNROLL
     for (int64_t within = 0; within < kLineValues; within += kLanes) accumulate(i + within, kLanes);
   }
-  for (; i < width; i += kLanes) accumulate(i, width - i);
-
-  SHOAL_UNROLL
-  for (int64_t r = 0; r < kTileRows; ++r) {
-    SHOAL_UNROLL
-    for (int64_t t = 0; t < Tokens; ++t) {
-      product.store(first_token + t, first_row + (r * row_gap), sum_of(kFloats, totals[r][t]));
-    }
-  }
+  for (; i < columns.end; i += kLanes) accumulate(i, columns.end - i);
+  return totals;
 }
 
 template <typename T, int64_t Tokens>
-HWY_NOINLINE void multiply_rows(const Product& product, Range rows, int64_t first_token) {
-  const int64_t gap = rows.size() / kTileRows;
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    // Long streams first, for the memory prefetcher; then the rows left over, each as a tile of its own.
-    if (row == rows.begin + gap) row += gap * (kTileRows - 1);
-    if (row < rows.end) multiply_tile<T, Tokens>(product, row, row < rows.begin + gap ? gap : 0, first_token);
+HWY_NOINLINE void multiply_tile(const Product& product, const TileRows<T>& rows, int64_t first_token) {
+  const Tensor input = product.input.row_range(Range{0, Tokens}.shifted(first_token));
+  std::array<ExactSum<FloatTag>, kTileRows * Tokens> sums = {};
+  for (int64_t index = 0; index < product.segment_count; ++index) {
+    const auto totals = sum_over<T, Tokens>(rows, input, product.segment(index));
+    if (!product.is_exact()) {
+      SHOAL_UNROLL
+      for (int64_t i = 0; i < kTileRows * Tokens; ++i) {
+        product.store(first_token + (i % Tokens), rows.numbers[i / Tokens], sum_of(kFloats, totals[i]));
+      }
+      return;
+    }
+    SHOAL_UNROLL
+    for (int64_t i = 0; i < kTileRows * Tokens; ++i) sums[i].add(totals[i], 1);
+  }
+  for (int64_t i = 0; i < kTileRows * Tokens; ++i) {
+    product.store_exact(first_token + (i % Tokens), rows.numbers[i / Tokens], sums[i].total());
+  }
+}
+
+// A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher.
+// `weights_of(row, place)` gives the row that has this place in a tile.
+template <typename T, typename WeightsOf>
+HWY_INLINE void multiply_rows(const Product& product, Range rows, const WeightsOf& weights_of) {
+  const int64_t gap = ceil_div(rows.size(), kTileRows);
+  for (int64_t first = rows.begin; first < rows.begin + gap; ++first) {
+    TileRows<T> tile;
+    for (int64_t r = 0; r < kTileRows; ++r) {
+      tile.numbers[r] = std::min(first + (r * gap), rows.end - 1);
+      tile.weights[r] = weights_of(tile.numbers[r], r);
+    }
+    int64_t token = 0;
+    const int64_t tokens = product.input.rows;
+    for (; token + kTileTokens <= tokens; token += kTileTokens)
+      multiply_tile<T, kTileTokens>(product, tile, token);
+    for (; token + 2 <= tokens; token += 2) multiply_tile<T, 2>(product, tile, token);
+    if (token < tokens) multiply_tile<T, 1>(product, tile, token);
   }
 }
 
 template <typename T>
-void multiply_tokens(const Product& product, Range rows) {
-  int64_t token = 0;
-  for (; token + 2 <= product.input.rows; token += 2) multiply_rows<T, 2>(product, rows, token);
-  if (token < product.input.rows) multiply_rows<T, 1>(product, rows, token);
+void multiply_stored(const Product& product, Range rows) {
+  const auto* first = product.piece->values.data<T>();
+  multiply_rows<T>(product, rows,
+                   [&](int64_t row, int64_t /*place*/) { return first + (row * product.piece->width); });
 }
 
 void multiply(const Product& product, Range rows) {
-  if (product.piece->dtype == DType::f32) multiply_tokens<float>(product, rows);
-  if (product.piece->dtype == DType::f16) multiply_tokens<hwy::float16_t>(product, rows);
-  if (product.piece->dtype == DType::bf16) multiply_tokens<hwy::bfloat16_t>(product, rows);
+  const MatrixPiece& piece = *product.piece;
+  if (piece.quantized) {
+    thread_local std::vector<float> decoded;
+    decoded.resize(kTileRows * piece.width);
+    multiply_rows<float>(product, rows, [&](int64_t row, int64_t place) {
+      decode_row(piece, row, &decoded[place * piece.width]);
+      return &decoded[place * piece.width];
+    });
+    return;
+  }
+  if (piece.dtype == DType::f32) multiply_stored<float>(product, rows);
+  if (piece.dtype == DType::f16) multiply_stored<hwy::float16_t>(product, rows);
+  if (piece.dtype == DType::bf16) multiply_stored<hwy::bfloat16_t>(product, rows);
 }
 
 void install(Kernels& kernels) { kernels.narrow_dense = {.row_multiple = kTileRows, .multiply = multiply}; }

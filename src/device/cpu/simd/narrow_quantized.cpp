@@ -30,18 +30,27 @@ struct PackedBlock {
   std::array<int32_t, kBlockValues / 8> corrections;  // for kLevelOffset, per eight inputs
 };
 
-// One token is the float that scales it all, in a cache line of its own, and then its blocks.
-int64_t token_bytes(const Product& product) {
-  return round_up(kCacheLineBytes + (product.input.cols / kBlockValues * int64_t{sizeof(PackedBlock)}),
-                  kCacheLineBytes);
+// One token is the float that scales each segment, in cache lines of their own, and then each segment's
+// blocks. A block that two segments share is there for both.
+int64_t steps_bytes(const Product& product) {
+  return round_up(product.segment_count * int64_t{sizeof(float)}, kCacheLineBytes);
 }
-float& step_of(const Product& product, int64_t token) {
-  return *reinterpret_cast<float*>(product.packed + (token * token_bytes(product)));
+int64_t token_bytes(const Product& product) {
+  const int64_t blocks = (product.input.cols / kBlockValues) + product.segment_count - 1;
+  return round_up(steps_bytes(product) + (blocks * int64_t{sizeof(PackedBlock)}), kCacheLineBytes);
+}
+float* steps_of(const Product& product, int64_t token) {
+  return reinterpret_cast<float*>(product.packed + (token * token_bytes(product)));
 }
 PackedBlock* blocks_of(const Product& product, int64_t token) {
-  return reinterpret_cast<PackedBlock*>(product.packed + (token * token_bytes(product)) + kCacheLineBytes);
+  return reinterpret_cast<PackedBlock*>(product.packed + (token * token_bytes(product)) +
+                                        steps_bytes(product));
 }
 int64_t packed_bytes(const Product& product) { return product.input.rows * token_bytes(product); }
+HWY_INLINE Range blocks_under(Range columns) {
+  return {static_cast<int64_t>(static_cast<uint64_t>(columns.begin) / kBlockValues),
+          static_cast<int64_t>(static_cast<uint64_t>(columns.end + kBlockValues - 1) / kBlockValues)};
+}
 
 // One vector's worth of a block's activations.
 struct Activations {
@@ -57,7 +66,13 @@ struct Activations {
   }
 
   // Each lane adds eight neighbouring products to `sum`.
+  template <bool kVnni = false>
   HWY_INLINE Ints times(const std::array<Codes, 2>& levels, Ints sum) const {
+    if constexpr (kVnni) {
+      add_pairs_by_vnni(multiply_pairs(levels[0], pairs[0]), multipliers[0], sum);
+      add_pairs_by_vnni(multiply_pairs(levels[1], pairs[1]), multipliers[1], sum);
+      return sum;
+    }
     Ints spare = hn::Zero(kInts);
     sum =
         hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[0], pairs[0]), multipliers[0], sum, spare);
@@ -94,14 +109,30 @@ HWY_INLINE void pack_block(const float* input, Sums inverse_step, PackedBlock& b
   }
 }
 
+// Returns the block after the segment's last.
+HWY_INLINE PackedBlock* pack_segment(const float* input, Range columns, float& step, PackedBlock* packed) {
+  step = magnitudes_of(input + columns.begin, columns.size()).largest / (kMaxActivation * kMaxMultiplier);
+  const Range blocks = blocks_under(columns);
+  for (int64_t first = blocks.begin * kBlockValues; first < columns.end; first += kBlockValues) {
+    const Range own = {std::max(first, columns.begin), std::min(first + kBlockValues, columns.end)};
+    const float* values = input + first;
+    std::array<float, kBlockValues> padded;
+    if (own.size() < kBlockValues) {
+      padded = {};
+      std::copy(input + own.begin, input + own.end, &padded[own.begin - first]);
+      values = padded.data();
+    }
+    pack_block(values, hn::Set(kSums, inverse_of(step)), *packed++);
+  }
+  return packed;
+}
+
 void pack(const Product& product, Range tokens) {
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-    const float* input = product.input.row(token);
-    const float step = magnitudes_of(input, product.input.cols).largest / (kMaxActivation * kMaxMultiplier);
-    step_of(product, token) = step;
-    PackedBlock* block = blocks_of(product, token);
-    for (int64_t i = 0; i < product.input.cols; i += kBlockValues) {
-      pack_block(input + i, hn::Set(kSums, inverse_of(step)), *block++);
+    PackedBlock* packed = blocks_of(product, token);
+    for (int64_t index = 0; index < product.segment_count; ++index) {
+      packed = pack_segment(product.input.row(token), product.segment(index), steps_of(product, token)[index],
+                            packed);
     }
   }
 }
@@ -141,95 +172,153 @@ struct GroupScales {
 };
 
 // Rows `first_row`, `first_row + row_gap` and so on, times the tokens from `first_token`.
-template <int64_t Rows, int64_t Tokens, typename Scales>
-HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t row_gap,
-                              int64_t first_token) {
-  const MatrixPiece& piece = *product.piece;
-  const BlockScales& blocks = piece.block_scales();
-  const int64_t block_count = piece.width / kBlockValues;
-  const Codes table = level_table(*product.byte_levels);
-  const float* scale_levels = blocks.nested ? blocks.nested->levels.data<float>() : nullptr;
-  const Sums scale_offset = hn::Set(kSums, blocks.nested ? blocks.nested->offset : 0);
+template <int64_t Rows, int64_t Tokens, typename Scales, bool kVnni>
+class Tile {
+ public:
+  HWY_INLINE Tile(const Product& product, int64_t first_row, int64_t row_gap, int64_t first_token)
+      : table_(level_table(*product.byte_levels)),
+        product_(product),
+        blocks_(product.piece->block_scales()),
+        scale_offset_(hn::Set(kSums, blocks_.nested ? blocks_.nested->offset : 0)),
+        scale_levels_(blocks_.nested ? blocks_.nested->levels.data<float>() : nullptr),
+        first_row_(first_row),
+        row_gap_(row_gap),
+        first_token_(first_token),
+        codes_(product.piece->row_data(first_row)),
+        codes_gap_(row_gap * product.piece->row_bytes()),
+        packed_(blocks_of(product, first_token)),
+        token_gap_(token_bytes(product)) {}
 
-  std::array<const PackedBlock*, Tokens> tokens;
-  SHOAL_UNROLL
-  for (int64_t t = 0; t < Tokens; ++t) tokens[t] = blocks_of(product, first_token + t);
-  const uint8_t* first_codes = piece.row_data(first_row);
-  const int64_t codes_gap = row_gap * piece.row_bytes();
-  std::array<Sums, Rows * Tokens> totals;
-  SHOAL_UNROLL
-  for (int64_t i = 0; i < Rows * Tokens; ++i) totals[i] = hn::Zero(kSums);
+  HWY_INLINE void multiply() {
+    const Totals totals = sum_over(blocks_under(product_.segment(0)));
+    SHOAL_UNROLL
+    for (int64_t i = 0; i < Rows * Tokens; ++i) {
+      const float step = *steps_of(product_, token_of(i)) * product_.byte_levels->step;
+      product_.store(token_of(i), row_of(i), sum_of(kSums, totals[i]) * step);
+    }
+  }
 
-  for (int64_t block = 0; block < block_count;) {
-    std::array<Scales, Rows> scales;
-    int64_t end = block_count;
+  HWY_INLINE void multiply_exactly() {
+    std::array<ExactSum<SumTag>, Rows * Tokens> sums = {};
+    const float* steps = steps_of(product_, first_token_);
+    for (int64_t index = 0; index < product_.segment_count; ++index) {
+      const Totals totals = sum_over(blocks_under(product_.segment(index)));
+      SHOAL_UNROLL
+      for (int64_t i = 0; i < Rows * Tokens; ++i) {
+        sums[i].add(totals[i], of_token(steps, i % Tokens)[index] * product_.byte_levels->step);
+      }
+    }
+    for (int64_t i = 0; i < Rows * Tokens; ++i) product_.store_exact(token_of(i), row_of(i), sums[i].total());
+  }
+
+ private:
+  using Totals = std::array<Sums, Rows * Tokens>;
+
+  HWY_INLINE int64_t token_of(int64_t total) const { return first_token_ + (total % Tokens); }
+  HWY_INLINE int64_t row_of(int64_t total) const { return first_row_ + (total / Tokens * row_gap_); }
+  template <typename T>
+  HWY_INLINE const T* of_token(const T* of_first, int64_t token) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(of_first) + (token * token_gap_));
+  }
+
+  HWY_INLINE void renew_scales(int64_t block) {
+    const int64_t per_row = product_.piece->width / kBlockValues;
+    scales_end_ = per_row;
     SHOAL_UNROLL
     for (int64_t r = 0; r < Rows; ++r) {
-      scales[r] = Scales::from(blocks, block_count, first_row + (r * row_gap), block);
-      end = std::min(end, scales[r].end);
+      scales_[r] = Scales::from(blocks_, per_row, first_row_ + (r * row_gap_), block);
+      scales_end_ = std::min(scales_end_, scales_[r].end);
     }
-    for (; block < end; ++block) {
-      SHOAL_UNROLL
-      for (int64_t byte = 0; byte < kBlockBytes; byte += kCodeBytes) {
+  }
+
+  HWY_INLINE Totals sum_over(Range blocks) {
+    Totals totals;
+    SHOAL_UNROLL
+    for (int64_t i = 0; i < Rows * Tokens; ++i) totals[i] = hn::Zero(kSums);
+    for (int64_t block = blocks.begin; block < blocks.end;) {
+      if (block >= scales_end_) renew_scales(block);
+      for (const int64_t end = std::min(scales_end_, blocks.end); block < end; ++block, ++packed_) {
         SHOAL_UNROLL
-        for (int64_t r = 0; r < Rows; ++r) {
-          const uint8_t* codes = first_codes + (block * kBlockBytes) + (r * codes_gap);
-          __builtin_prefetch(codes + kPrefetchBytes);
-          const std::array<Codes, 2> levels = look_up_levels(table, codes + byte);
-          const Sums scale = scales[r].at(block, scale_levels, scale_offset);
-          SHOAL_UNROLL
-          for (int64_t t = 0; t < Tokens; ++t) {
-            const PackedBlock& packed = tokens[t][block];
-            const Ints sum =
-                Activations::load(packed, byte).times(levels, hn::Load(kInts, &packed.corrections[byte / 4]));
-            totals[r * Tokens + t] = hn::MulAdd(hn::ConvertTo(kSums, sum), scale, totals[r * Tokens + t]);
-          }
-        }
+        for (int64_t byte = 0; byte < kBlockBytes; byte += kCodeBytes) add(block, byte, totals);
+      }
+    }
+    return totals;
+  }
+
+  HWY_INLINE void add(int64_t block, int64_t byte, Totals& totals) const {
+    SHOAL_UNROLL
+    for (int64_t r = 0; r < Rows; ++r) {
+      const uint8_t* codes = codes_ + (block * kBlockBytes) + (r * codes_gap_);
+      __builtin_prefetch(codes + kPrefetchBytes);
+      const std::array<Codes, 2> levels = look_up_levels(table_, codes + byte);
+      const Sums scale = scales_[r].at(block, scale_levels_, scale_offset_);
+      SHOAL_UNROLL
+      for (int64_t t = 0; t < Tokens; ++t) {
+        const PackedBlock& packed = *of_token(packed_, t);
+        const Ints sum = Activations::load(packed, byte)
+                             .template times<kVnni>(levels, hn::Load(kInts, &packed.corrections[byte / 4]));
+        totals[(r * Tokens) + t] = hn::MulAdd(hn::ConvertTo(kSums, sum), scale, totals[(r * Tokens) + t]);
       }
     }
   }
 
-  SHOAL_UNROLL
-  for (int64_t i = 0; i < Rows * Tokens; ++i) {
-    const int64_t token = first_token + (i % Tokens);
-    const float step = step_of(product, token) * product.byte_levels->step;
-    product.store(token, first_row + (i / Tokens * row_gap), sum_of(kSums, totals[i]) * step);
-  }
-}
+  Codes table_;
+  const Product& product_;
+  const BlockScales& blocks_;
+  Sums scale_offset_;
+  const float* scale_levels_;
+  int64_t first_row_;
+  int64_t row_gap_;
+  int64_t first_token_;
+  const uint8_t* codes_;
+  int64_t codes_gap_;
+  const PackedBlock* packed_;  // the first token's next
+  int64_t token_gap_;          // in bytes
+  std::array<Scales, Rows> scales_ = {};
+  int64_t scales_end_ = 0;  // the block from which they are out of date
+};
 
-// A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher.
-template <int64_t Rows, int64_t Tokens, typename Scales>
+// A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher. Those left
+// over are a tile each.
+template <int64_t Rows, int64_t Tokens, typename Scales, bool kVnni, bool kExact>
 HWY_NOINLINE void multiply_rows(const Product& product, Range rows, int64_t first_token) {
   const int64_t gap = rows.size() / Rows;
-  for (int64_t row = rows.begin; row < rows.begin + gap; ++row) {
-    multiply_tile<Rows, Tokens, Scales>(product, row, gap, first_token);
-  }
-  for (int64_t row = rows.begin + (gap * Rows); row < rows.end; ++row) {
-    multiply_tile<Rows, Tokens, Scales>(product, row, 0, first_token);
+  for (int64_t index = 0; index < gap + (rows.size() % Rows); ++index) {
+    Tile<Rows, Tokens, Scales, kVnni> tile(product, rows.begin + index + (index < gap ? 0 : gap * (Rows - 1)),
+                                           index < gap ? gap : 0, first_token);
+    if constexpr (kExact) {
+      tile.multiply_exactly();
+    } else {
+      tile.multiply();
+    }
   }
 }
 
-template <typename Scales>
+template <typename Scales, bool kVnni, bool kExact>
 void multiply_tokens(const Product& product, Range rows) {
-  int64_t token = 0;
-  for (; token + 4 <= product.input.rows; token += 4) multiply_rows<2, 4, Scales>(product, rows, token);
-  const int64_t rest = product.input.rows - token;
-  if (rest == 3) multiply_rows<2, 3, Scales>(product, rows, token);
-  if (rest == 2) multiply_rows<2, 2, Scales>(product, rows, token);
-  if (rest == 1) multiply_rows<4, 1, Scales>(product, rows, token);
+  constexpr int64_t kRows = HWY_TARGET == HWY_AVX3 ? 4 : 2;  // for several tokens, as the registers allow
+  constexpr std::array kByTokenCount = {
+      multiply_rows<4, 1, Scales, kVnni, kExact>, multiply_rows<kRows, 2, Scales, kVnni, kExact>,
+      multiply_rows<kRows, 3, Scales, kVnni, kExact>, multiply_rows<kRows, 4, Scales, kVnni, kExact>};
+  for (int64_t token = 0; token < product.input.rows; token += 4) {
+    kByTokenCount[std::min<int64_t>(product.input.rows - token, 4) - 1](product, rows, token);
+  }
 }
 
+template <bool kVnni>
 void multiply(const Product& product, Range rows) {
-  if (product.piece->block_scales().nested) {
-    multiply_tokens<GroupScales>(product, rows);
-  } else {
-    multiply_tokens<PlainScales>(product, rows);
-  }
+  constexpr std::array kPlain = {multiply_tokens<PlainScales, kVnni, false>,
+                                 multiply_tokens<PlainScales, kVnni, true>};
+  constexpr std::array kNested = {multiply_tokens<GroupScales, kVnni, false>,
+                                  multiply_tokens<GroupScales, kVnni, true>};
+  (product.piece->block_scales().nested ? kNested : kPlain)[product.is_exact() ? 1 : 0](product, rows);
 }
 
 void install(Kernels& kernels) {
-  kernels.narrow_quantized = {
-      .packed_bytes = packed_bytes, .pack = pack, .row_multiple = 4, .multiply = multiply};
+  kernels.narrow_quantized = {.packed_bytes = packed_bytes,
+                              .pack = pack,
+                              .row_multiple = 4,
+                              .multiply = kernels.uses_vnni ? multiply<kMayHaveVnni> : multiply<false>};
 }
 
 #else

@@ -13,7 +13,7 @@
 #define HWY_TARGET_INCLUDE "device/cpu/simd/wide.cpp"
 #include <hwy/foreach_target.h>
 // The headers below must follow foreach_target.h.
-#include "device/cpu/simd/common-inl.h"
+#include "device/cpu/simd/shorts-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
@@ -80,6 +80,7 @@ struct FloatArithmetic {
   const MatrixPiece& piece;
 };
 
+template <bool kVnni>
 class IntegerArithmetic {
  public:
   using Word = int32_t;
@@ -91,6 +92,10 @@ class IntegerArithmetic {
 
     HWY_INLINE void clear() { sum = spare = hn::Zero(kInts); }
     HWY_INLINE void add_product(Ints a, Ints b) {
+      if constexpr (kVnni) {
+        add_pairs_by_vnni(a, b, sum);
+        return;
+      }
       const hn::Repartition<int16_t, IntTag> shorts;
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
       // GCC would add into another register and copy the sum back, which is a third more instructions.
@@ -105,14 +110,8 @@ class IntegerArithmetic {
     HWY_INLINE Floats total() const { return hn::ConvertTo(kFloats, hn::RearrangeToOddPlusEven(sum, spare)); }
   };
 
-  explicit IntegerArithmetic(const MatrixPiece& piece) : piece_(piece) {
-    if (!piece.quantized) return;
-    for (size_t code = 0; code < low_bytes_.size(); ++code) {
-      const auto level = static_cast<uint16_t>(std::lrint(piece.quantized->levels[code] * kMaxShort));
-      low_bytes_[code] = static_cast<uint8_t>(level);
-      high_bytes_[code] = static_cast<uint8_t>(level >> 8);
-    }
-  }
+  explicit IntegerArithmetic(const MatrixPiece& piece)
+      : piece_(piece), decoder_(piece.quantized ? piece.quantized->levels : Levels()) {}
 
   static float encode_activations(const float* values, int64_t count, Word* words) {
     const Magnitudes magnitudes = magnitudes_of(values, count);
@@ -159,17 +158,6 @@ class IntegerArithmetic {
     return step;
   }
 
-  // Interleaving works within 128-bit halves. Dealing the 32-bit words out to the halves first makes its
-  // results come out in order.
-  static HWY_INLINE Codes load_codes(const uint8_t* codes) {
-    const Codes loaded = hn::LoadU(kCodes, codes);
-    if constexpr (kCodeBytes == 16) return loaded;
-    const hn::Repartition<int32_t, CodeTag> words;
-    static constexpr std::array<int32_t, 8> kOrder = {0, 2, 4, 6, 1, 3, 5, 7};
-    const auto order = hn::SetTableIndices(words, kOrder.data());
-    return hn::BitCast(kCodes, hn::TableLookupLanes(hn::BitCast(words, loaded), order));
-  }
-
   HWY_INLINE float encode_codes(const BlockScales& blocks, int64_t row, Range inputs, Word* words) const {
     const int span_bits = blocks.span == kBlockValues ? 6 : 5;
     const int64_t scale_count = inputs.size() >> span_bits;
@@ -182,38 +170,13 @@ class IntegerArithmetic {
     std::array<int16_t, kMaxScales> multipliers;
     std::memcpy(multipliers.data(), multiplier_words.data(), sizeof(multipliers));
 
-    const hn::Repartition<int16_t, CodeTag> shorts;
-    const hn::Repartition<Word, CodeTag> word_tag;
-    const Codes low_table = hn::LoadDup128(kCodes, low_bytes_.data());
-    const Codes high_table = hn::LoadDup128(kCodes, high_bytes_.data());
-    const uint8_t* codes = piece_.row_data(row) + (inputs.begin / 2);
-    for (int64_t byte = 0; byte < inputs.size() / 2; byte += kCodeBytes) {
-      const Codes both = load_codes(codes + byte);
-      const Codes even = hn::ShiftRight<4>(both);
-      const Codes odd = hn::And(both, hn::Set(kCodes, 15));
-      const std::array<Codes, 2> halves = {hn::InterleaveLower(kCodes, even, odd),
-                                           hn::InterleaveUpper(kCodes, even, odd)};
-      SHOAL_UNROLL
-      for (int64_t half = 0; half < 2; ++half) {
-        const int64_t first_value = (2 * byte) + (half * kCodeBytes);
-        const auto multiplier = hn::Set(shorts, multipliers[first_value >> span_bits]);
-        const Codes low = hn::TableLookupBytes(low_table, halves[half]);
-        const Codes high = hn::TableLookupBytes(high_table, halves[half]);
-        const auto first =
-            hn::MulFixedPoint15(hn::BitCast(shorts, hn::InterleaveLower(kCodes, low, high)), multiplier);
-        const auto second =
-            hn::MulFixedPoint15(hn::BitCast(shorts, hn::InterleaveUpper(kCodes, low, high)), multiplier);
-        hn::Store(hn::BitCast(word_tag, first), word_tag, words + (first_value / 2));
-        hn::Store(hn::BitCast(word_tag, second), word_tag, words + (first_value / 2) + (kCodeBytes / 4));
-      }
-    }
+    decoder_.decode(piece_.row_data(row) + (inputs.begin / 2), inputs.size(), multipliers.data(), span_bits,
+                    words);
     return step;
   }
 
   const MatrixPiece& piece_;
-  // The levels in 15-bit fixed point.
-  HWY_ALIGN std::array<uint8_t, 16> low_bytes_ = {};
-  HWY_ALIGN std::array<uint8_t, 16> high_bytes_ = {};
+  ShortDecoder decoder_;
 };
 
 // One chunk of one tile of tokens. The packed input is these as [chunk][tile].
@@ -360,7 +323,12 @@ class WideProduct {
 };
 
 void install(Kernels& kernels) {
-  kernels.wide_integer = WideProduct<IntegerArithmetic>::kernel();
+  kernels.wide_integer = kernels.uses_vnni ? WideProduct<IntegerArithmetic<kMayHaveVnni>>::kernel()
+                                           : WideProduct<IntegerArithmetic<false>>::kernel();
+#if HWY_TARGET == HWY_AVX3
+  // Its vectors are twice as wide as those of the 8-bit kernel.
+  kernels.batch_quantized = kernels.wide_integer;
+#endif
   kernels.wide_float = WideProduct<FloatArithmetic>::kernel();
 }
 

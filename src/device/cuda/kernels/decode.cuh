@@ -102,11 +102,10 @@ __device__ inline float4 multiply_block(const BlockFragments& weights, const Blo
 }
 
 // Writes a finished sum for a row of a tile, unless that is padding.
-__device__ inline void store_output(const TileHeader& header, int row, const float* bias,
-                                    const Tensor& output, int token, float sum) {
-  if (row >= header.rows) return;
-  const int column = header.output_of(row);
-  store(output, token, column, bias == nullptr ? sum : sum + bias[column]);
+template <typename Total>
+__device__ void store_output(const TileHeader& header, int row, const float* bias, const Tensor& output,
+                             int token, Total sum) {
+  if (row < header.rows) store_sum(output, token, header.output_of(row), bias, sum);
 }
 
 }  // namespace shoal::cuda

@@ -182,13 +182,13 @@ class DeltaBlock {
 
 // The grid is (sequences, value heads, runs of columns).
 __global__ void __launch_bounds__(kThreads)
-    delta_rule_kernel(DeltaHeads heads, PagedBatch batch, Tensor states, DeltaInputs inputs, Tensor output) {
+    delta_rule_kernel(DeltaHeads heads, PagedBatch batch, Tensor states, DeltaInputs inputs, int chunk_tokens,
+                      Tensor output) {
   const StepSequence sequence = batch.sequences[blockIdx.x];
   DeltaBlock block(heads, inputs);
   block.load_state(states, sequence);
-  for (int first = 0; first < sequence.token_count; first += kChunkTokens) {
-    block.run_chunk(sequence.first_row + first, std::min(sequence.token_count - first, int{kChunkTokens}),
-                    output);
+  for (int first = 0; first < sequence.token_count; first += chunk_tokens) {
+    block.run_chunk(sequence.first_row + first, std::min(sequence.token_count - first, chunk_tokens), output);
   }
   if (sequence.context_length > 0) block.store_state(states, sequence);
 }
@@ -197,9 +197,11 @@ __global__ void __launch_bounds__(kThreads)
 
 void delta_rule(const Queue& queue, const DeltaHeads& heads, const PagedBatch& batch, Tensor states,
                 const DeltaInputs& inputs, Tensor output) {
+  // Where a chunk starts depends on the step, and changes the rounding.
+  const int chunk_tokens = queue.is_reproducible ? 1 : kChunkTokens;
   launch<delta_rule_kernel, Shared>(
       queue, {batch.sequence_count, heads.value_count(), ceil_div(heads.value_size, kWarpLanes)}, kThreads,
-      heads, batch, states, inputs, output);
+      heads, batch, states, inputs, chunk_tokens, output);
 }
 
 }  // namespace shoal::cuda

@@ -291,7 +291,7 @@ void launch_flash(Queue queue, const Attention& attention) {
       {kBlocksPerMultiprocessor * queue.multiprocessors / (blocks * heads.kv_count),
        queue.scratch_bytes / (queries * (heads.size + 1) * size_of(DType::f32)), int64_t{kMaxSplits}});
   Partial partial;
-  if (splits > 1) {
+  if (splits > 1 && !queue.is_reproducible) {
     float* buffer = queue.take(splits * queries, heads.size + 1, DType::f32).row(0);
     partial = {static_cast<int>(splits), buffer, buffer + (splits * queries * heads.size)};
   }

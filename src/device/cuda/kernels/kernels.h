@@ -60,6 +60,17 @@ void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float*
 void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
                   Tensor output);
 
+// The exact products write float64, or round their sums to the output's type. A `segment` of 0 is a whole
+// row. This one takes up to kMaxExactTokens, and segments of whole blocks.
+inline constexpr int kMaxExactTokens = 32;
+void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, const float* bias, int64_t segment,
+                          Tensor input, Tensor output);
+
+// multiply_exactly.cu
+void multiply_exactly(const Queue& queue, Tensor weights, const float* bias, int64_t segment, Tensor input,
+                      Tensor output);
+void round_sums(const Queue& queue, Tensor sums, Tensor output);
+
 // expand.cu
 // Row i of `expanded` becomes the weights of output first_output + i, if the matrix has that output.
 void expand_tiles(const Queue& queue, const TiledMatrix& matrix, int64_t first_output, Tensor expanded);
@@ -100,5 +111,6 @@ void delta_rule(const Queue& queue, const DeltaHeads& heads, const PagedBatch& b
 // logits.cu
 void summarize_logits(const Queue& queue, Tensor logits, int64_t first_token, const LogitQuery* queries,
                       LogitSummary* summaries, int64_t candidate_count, Candidate* candidates);
+void log_sum_exps(const Queue& queue, Tensor logits, int64_t segment, Tensor totals);
 
 }  // namespace shoal::cuda

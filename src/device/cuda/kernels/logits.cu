@@ -104,7 +104,25 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (thread_index() == 0) summaries[index] = summary;
 }
 
+// A warp takes each segment.
+__global__ void __launch_bounds__(kWarpLanes)
+    log_sum_exps_kernel(Tensor logits, int64_t segment, Tensor totals) {
+  const Range run = nth_run(blockIdx.y, segment, logits.cols);
+  const auto* values = static_cast<const float*>(logits.address(blockIdx.x, 0));
+  float peak = kLowest;
+  for (int64_t i = run.begin + lane_index(); i < run.end; i += kWarpLanes) peak = fmaxf(peak, values[i]);
+  const float origin = softmax_origin(reduce_lanes<Largest>(peak));
+  float sum = 0;
+  for (int64_t i = run.begin + lane_index(); i < run.end; i += kWarpLanes) sum += expf(values[i] - origin);
+  const float total = origin + logf(reduce_lanes<Sum>(sum));
+  if (lane_index() == 0) *static_cast<float*>(totals.address(blockIdx.x, blockIdx.y)) = total;
+}
+
 }  // namespace
+
+void log_sum_exps(const Queue& queue, Tensor logits, int64_t segment, Tensor totals) {
+  launch<log_sum_exps_kernel>(queue, {totals.rows, totals.cols}, kWarpLanes, logits, segment, totals);
+}
 
 void summarize_logits(const Queue& queue, Tensor logits, int64_t first_token, const LogitQuery* queries,
                       LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) {

@@ -16,7 +16,10 @@ constexpr int kStagePacks = kStageBlocks * kBlockPacks;
 constexpr int kGroupTokens = 8;  // of one tensor-core product
 
 // More tokens need more registers.
-constexpr int resident_blocks(int groups) { return groups <= 2 ? 2 : 1; }
+template <typename Total>
+constexpr int resident_blocks(int groups) {
+  return groups * sizeof(Total) <= 2 * sizeof(float) ? 2 : 1;
+}
 
 template <int kGroups>
 struct Shared {
@@ -50,12 +53,29 @@ __device__ void fetch_inputs(const Tensor& input, int stage, Stage& shared) {
   }
 }
 
-template <int kGroups>
-using Sums = std::array<std::array<float4, kGroups>, kWarpTiles>;
+template <int kGroups, typename Four = float4>
+using Sums = std::array<std::array<Four, kGroups>, kWarpTiles>;
+
+struct ExactFour {
+  double x, y, z, w;
+};
 
 template <int kGroups>
+__device__ void move_to_exact(Sums<kGroups>& sums, Sums<kGroups, ExactFour>& exact) {
+#pragma unroll
+  for (int i = 0; i < kWarpTiles * kGroups; ++i) {
+    const float4& term = sums[i / kGroups][i % kGroups];
+    ExactFour& sum = exact[i / kGroups][i % kGroups];
+    sum = {sum.x + on_grid(term.x), sum.y + on_grid(term.y), sum.z + on_grid(term.z),
+           sum.w + on_grid(term.w)};
+  }
+  sums = {};
+}
+
+template <int kGroups, typename EndBlock>
 __device__ void multiply_stage(const PairTable& table, const StageWeights& weights, float2 own_scales,
-                               const typename Shared<kGroups>::Stage& inputs, Sums<kGroups>& sums) {
+                               const typename Shared<kGroups>::Stage& inputs, Sums<kGroups>& sums,
+                               EndBlock end_block) {
   // With many tokens, overlapping the blocks would take more registers than there are.
 #pragma unroll(kGroups > 4 ? 1 : kStageBlocks)
   for (int block = 0; block < kStageBlocks; ++block) {
@@ -84,12 +104,13 @@ __device__ void multiply_stage(const PairTable& table, const StageWeights& weigh
         sum.w += product.w * scales[tile].y;
       }
     }
+    end_block(block);
   }
 }
 
 // Calls write(row of the tile, token, sum) for the lane's sums of one tile.
-template <int kGroups, typename Write>
-__device__ void for_each_sum(const std::array<float4, kGroups>& sums, int64_t tokens, Write write) {
+template <int kGroups, typename Four, typename Write>
+__device__ void for_each_sum(const std::array<Four, kGroups>& sums, int64_t tokens, Write write) {
 #pragma unroll
   for (int group = 0; group < kGroups; ++group) {
     const int token = (group * kGroupTokens) + (2 * index_in_quad());
@@ -105,9 +126,12 @@ __device__ void for_each_sum(const std::array<float4, kGroups>& sums, int64_t to
 }
 
 // The grid's y splits the inputs. If it does, sums go to `partial`: [split][token][row of all tiles].
-template <int kGroups>
-__global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
-    multiply_few_kernel(TiledMatrix matrix, const float* bias, Tensor input, Tensor output, float* partial) {
+// A Total of double is an exact sum, to which every `term_blocks` blocks of a stage give a term.
+template <int kGroups, typename Total>
+__global__ void __launch_bounds__(kThreads, resident_blocks<Total>(kGroups))
+    multiply_few_kernel(TiledMatrix matrix, const float* bias, int term_blocks, Tensor input, Tensor output,
+                        Total* partial) {
+  constexpr bool kIsExact = std::is_same_v<Total, double>;
   auto& shared = shared_memory<Shared<kGroups>>();
   const int stages = (matrix.blocks + kStageBlocks - 1) / kStageBlocks;
   const auto first_stage = static_cast<int>(blockIdx.y * stages / gridDim.y);
@@ -137,6 +161,12 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
   copy_book(*matrix.book, shared.book);
   shared.table.fill(*matrix.book);
   Sums<kGroups> sums = {};
+  Sums<kGroups, std::conditional_t<kIsExact, ExactFour, float4>> totals = {};
+  const auto end_block = [&]([[maybe_unused]] int block) {
+    if constexpr (kIsExact) {
+      if (block + 1 >= term_blocks) move_to_exact<kGroups>(sums, totals);
+    }
+  };
   for (int stage = first_stage; stage < end_stage; ++stage) {
     finish_copies();
     __syncthreads();
@@ -144,8 +174,9 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
     if (stage + 1 < end_stage) fetch(stage + 1);
     multiply_stage<kGroups>(shared.table, weights,
                             decode_scales(matrix, shared.book, header.offset, weights.scales),
-                            shared.inputs[stage & 1], sums);
+                            shared.inputs[stage & 1], sums, end_block);
   }
+  if constexpr (!kIsExact) totals = sums;
 
 #pragma unroll
   for (int index = 0; index < kWarpTiles; ++index) {
@@ -153,62 +184,76 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kGroups))
     if (tile >= matrix.tiles) break;
     if (gridDim.y == 1) {
       const TileHeader target = matrix.headers[tile];
-      for_each_sum<kGroups>(sums[index], input.rows, [&](int row, int token, float sum) {
+      for_each_sum<kGroups>(totals[index], input.rows, [&](int row, int token, Total sum) {
         store_output(target, row, bias, output, token, sum);
       });
     } else {
-      for_each_sum<kGroups>(sums[index], input.rows, [&](int row, int token, float sum) {
+      for_each_sum<kGroups>(totals[index], input.rows, [&](int row, int token, Total sum) {
         partial[(((((blockIdx.y * input.rows) + token) * matrix.tiles) + tile) * kTileRows) + row] = sum;
       });
     }
   }
 }
 
+template <typename Total>
 __global__ void __launch_bounds__(kThreads)
-    join_splits_kernel(TiledMatrix matrix, const float* bias, const float* partial, int splits,
+    join_splits_kernel(TiledMatrix matrix, const float* bias, const Total* partial, int splits,
                        Tensor output) {
   const int rows = matrix.tiles * kTileRows;
   const int row = (static_cast<int>(blockIdx.x) * kThreads) + thread_index();
   const auto token = static_cast<int>(blockIdx.y);
   if (row >= rows) return;
-  float sum = 0;
+  Total sum = 0;
   for (int split = 0; split < splits; ++split) sum += partial[(((split * output.rows) + token) * rows) + row];
   store_output(matrix.headers[row / kTileRows], row % kTileRows, bias, output, token, sum);
 }
 
-template <int kGroups>
-void launch_few(Queue queue, const TiledMatrix& matrix, const float* bias, Tensor input, Tensor output) {
+template <int kGroups, typename Total>
+void launch_few(Queue queue, const TiledMatrix& matrix, const float* bias, int term_blocks, Tensor input,
+                Tensor output) {
   constexpr int64_t kLeastSplitBlocks = int64_t{2} * kStageBlocks;
+  const DType dtype = std::is_same_v<Total, double> ? DType::f64 : DType::f32;
   const int64_t rows = int64_t{matrix.tiles} * kTileRows;
   const int64_t row_blocks = ceil_div(matrix.tiles, int64_t{kWarps} * kWarpTiles);
   // As many as fill the GPU once.
-  const int64_t splits =
-      std::max<int64_t>(std::min({int64_t{queue.multiprocessors} * resident_blocks(kGroups) / row_blocks,
-                                  matrix.blocks / kLeastSplitBlocks,
-                                  queue.scratch_bytes / (input.rows * rows * size_of(DType::f32))}),
-                        1);
-  float* partial = splits == 1 ? nullptr : queue.take(splits * input.rows, rows, DType::f32).row(0);
-  launch<multiply_few_kernel<kGroups>, Shared<kGroups>>(queue, {row_blocks, splits}, kThreads, matrix, bias,
-                                                        input, output, partial);
+  const int64_t splits = std::max<int64_t>(
+      std::min({int64_t{queue.multiprocessors} * resident_blocks<Total>(kGroups) / row_blocks,
+                matrix.blocks / kLeastSplitBlocks,
+                queue.scratch_bytes / (input.rows * rows * size_of(dtype))}),
+      1);
+  auto* partial =
+      static_cast<Total*>(splits == 1 ? nullptr : queue.take(splits * input.rows, rows, dtype).data);
+  launch<multiply_few_kernel<kGroups, Total>, Shared<kGroups>>(queue, {row_blocks, splits}, kThreads, matrix,
+                                                               bias, term_blocks, input, output, partial);
   if (splits == 1) return;
-  launch<join_splits_kernel>(queue, {ceil_div(rows, kThreads), input.rows}, kThreads, matrix, bias, partial,
-                             static_cast<int>(splits), output);
+  launch<join_splits_kernel<Total>>(queue, {ceil_div(rows, kThreads), input.rows}, kThreads, matrix, bias,
+                                    partial, static_cast<int>(splits), output);
+}
+
+// With the fewest groups that hold the tokens.
+template <typename Total, int kMaxTokens>
+void launch_fewest(const Queue& queue, const TiledMatrix& matrix, const float* bias, int term_blocks,
+                   Tensor input, Tensor output) {
+  if constexpr (kMaxTokens > kGroupTokens) {
+    if (input.rows <= kMaxTokens / 2) {
+      launch_fewest<Total, kMaxTokens / 2>(queue, matrix, bias, term_blocks, input, output);
+      return;
+    }
+  }
+  launch_few<kMaxTokens / kGroupTokens, Total>(queue, matrix, bias, term_blocks, input, output);
 }
 
 }  // namespace
 
 void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
                   Tensor output) {
-  const int64_t groups = ceil_div(input.rows, kGroupTokens);
-  if (groups <= 1) {
-    launch_few<1>(queue, matrix, bias, input, output);
-  } else if (groups <= 2) {
-    launch_few<2>(queue, matrix, bias, input, output);
-  } else if (groups <= 4) {
-    launch_few<4>(queue, matrix, bias, input, output);
-  } else {
-    launch_few<kMaxFusedTokens / kGroupTokens>(queue, matrix, bias, input, output);
-  }
+  launch_fewest<float, kMaxFusedTokens>(queue, matrix, bias, /*term_blocks=*/0, input, output);
+}
+
+void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, const float* bias, int64_t segment,
+                          Tensor input, Tensor output) {
+  const int term_blocks = segment % (kStageBlocks * kBlockValues) == 0 ? kStageBlocks : 1;
+  launch_fewest<double, kMaxExactTokens>(queue, matrix, bias, term_blocks, input, output);
 }
 
 }  // namespace shoal::cuda

@@ -67,18 +67,20 @@ void launch_norm(const Queue& queue, Tensor addend, Tensor sum, const Normalizat
 
 __global__ void __launch_bounds__(kThreads) sum_squares_kernel(Tensor values, Tensor squares) {
   float mine = 0;
-  for (int64_t i = thread_index(); i < values.cols; i += thread_count()) {
+  const Range run = deal(values.cols, squares.cols, blockIdx.y);
+  for (int64_t i = run.begin + thread_index(); i < run.end; i += thread_count()) {
     const float value = load(values, blockIdx.x, i);
     mine += value * value;
   }
   const float total = reduce_block<Sum>(mine, shared_memory<PerWarp<float>>());
-  if (thread_index() == 0) store(squares, blockIdx.x, 0, total);
+  if (thread_index() == 0) store(squares, blockIdx.x, blockIdx.y, total);
 }
 
 __global__ void __launch_bounds__(kThreads)
     normalize_by_kernel(Normalization norm, Tensor squares, Tensor values) {
-  const float scale =
-      1 / sqrtf((load(squares, blockIdx.x, 0) / static_cast<float>(norm.width)) + norm.epsilon);
+  float total = 0;
+  for (int64_t run = 0; run < squares.cols; ++run) total += load(squares, blockIdx.x, run);
+  const float scale = 1 / sqrtf((total / static_cast<float>(norm.width)) + norm.epsilon);
   for (int64_t i = thread_index(); i < values.cols; i += thread_count()) {
     store(values, blockIdx.x, i, load(values, blockIdx.x, i) * scale * norm.weight[i]);
   }
@@ -87,8 +89,10 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void sum_squares(const Queue& queue, Tensor values, Tensor squares) {
-  launch<sum_squares_kernel, PerWarp<float>>(queue, {values.rows}, threads_for(values.cols / 4, kThreads),
-                                             values, squares);
+  if (squares.empty()) return;
+  launch<sum_squares_kernel, PerWarp<float>>(queue, {squares.rows, squares.cols},
+                                             threads_for(values.cols / squares.cols / 4, kThreads), values,
+                                             squares);
 }
 
 void normalize_by(const Queue& queue, const Normalization& norm, Tensor squares, Tensor values) {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "core/exact_sum.h"
 #include "device/cuda/kernels/launch.cuh"
 
 // Reading and writing a tensor of any dtype as floats, singly or, if it is packable, kPackValues at a time.
@@ -28,6 +29,21 @@ __device__ inline void store(const Tensor& tensor, int64_t row, int64_t column, 
     *static_cast<float*>(address) = value;
   } else {
     *static_cast<uint16_t*>(address) = static_cast<uint16_t>(pack_bf16(value, 0));
+  }
+}
+
+// Adds the column's bias, if there is any. A double is an exact sum, and stays so in a float64 tensor.
+__device__ inline void store_sum(const Tensor& output, int64_t row, int64_t column, const float* bias,
+                                 float sum) {
+  store(output, row, column, bias == nullptr ? sum : sum + bias[column]);
+}
+__device__ inline void store_sum(const Tensor& output, int64_t row, int64_t column, const float* bias,
+                                 double sum) {
+  if (bias != nullptr) sum += on_grid(bias[column]);
+  if (output.dtype == DType::f64) {
+    *static_cast<double*>(output.address(row, column)) = sum;
+  } else {
+    store(output, row, column, static_cast<float>(sum));
   }
 }
 

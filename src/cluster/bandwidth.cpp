@@ -1,8 +1,6 @@
-#include "bandwidth.h"
+#include "cluster/bandwidth.h"
 
-#include <algorithm>
-
-namespace shoal::bench {
+namespace shoal {
 namespace {
 
 constexpr int64_t kStreams = 4;
@@ -21,19 +19,16 @@ sum_streams(const uint64_t* words, int64_t length) {
 
 }  // namespace
 
-BandwidthProbe::BandwidthProbe() : memory_(Memory::allocate(kBytes)) {
-  std::ranges::fill(memory_.bytes(), std::byte{1});
-}
-
-uint64_t BandwidthProbe::read(int threads) const {
+uint64_t read_plainly(const Memory& memory, int threads) {
   constexpr int64_t kLineWords = 8;
-  const int64_t length = kBytes / int64_t{sizeof(uint64_t)} / (threads * kStreams * kLineWords) * kLineWords;
+  const int64_t length =
+      memory.size() / int64_t{sizeof(uint64_t)} / (threads * kStreams * kLineWords) * kLineWords;
   uint64_t sum = 0;
 #pragma omp parallel for num_threads(threads) reduction(+ : sum)
   for (int thread = 0; thread < threads; ++thread) {
-    sum += sum_streams(memory_.data<uint64_t>() + (thread * kStreams * length), length);
+    sum += sum_streams(memory.data<uint64_t>() + (thread * kStreams * length), length);
   }
   return sum;
 }
 
-}  // namespace shoal::bench
+}  // namespace shoal
