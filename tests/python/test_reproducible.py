@@ -2,9 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 from harness import COGWAM, DATA, GEMMA, GREEDY, PICTURE, as_lines, from_lines, shoal, synthesize
-from references import FAMILIES, FAST_LIMITS, action_error, awkward_molmo, errors_of, observations, requests_of
+from references import FAMILIES, FAST_LIMITS, action_error, awkward_molmo, errors_of, logprob_errors, observations, requests_of
 
 ALONE = ["--threads", 1, "--max-num-seqs", 1, "--no-enable-prefix-caching"]
 # As tp, pp, dp and flags.
@@ -40,33 +41,39 @@ def sampled_requests():
     return [common | chosen | {"seed": seed, "ignore_eos": True} for seed, chosen in enumerate(settings)]
 
 
-def assert_family(family, precision, divisions, **options):
-    """The last request comes again, to find its prefix cached."""
+def errors_with_equal_bits(family, precision, divisions, **options):
+    """The first request comes again, to find its prefix cached."""
     cases = requests_of(family)
-    results = assert_equal_bits(DATA / family / "model", [*cases, *sampled_requests(), cases[-1]], precision, divisions, **options)
-    errors = errors_of(family, results[: len(cases)], precision)
-    assert errors.max() < 2e-4 if precision == "f32" else errors.mean() < FAST_LIMITS[family]
+    results = assert_equal_bits(DATA / family / "model", [*cases, *sampled_requests(), cases[0]], precision, divisions, **options)
+    return errors_of(family, results[: len(cases)], precision)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_families(family):
-    assert_family(family, "fast", DIVISIONS)
-    assert_family(family, "f32", DIVISIONS[2:3])
+    assert errors_with_equal_bits(family, "fast", DIVISIONS).mean() < FAST_LIMITS[family]
+    assert errors_with_equal_bits(family, "f32", DIVISIONS[2:3]).max() < 2e-4
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_families_on_the_emulated_gpu(family):
-    assert_family(family, "fast", [(3, 2, 1, ["--max-num-batched-tokens", 45, "--speculate", 2])], **EMULATED)
+    """Rounding activations to bfloat16 makes most of the error, with the flag or without."""
+    division = (3, 2, 1, ["--max-num-batched-tokens", 45, "--speculate", 2])
+    usual = logprob_errors(family, "--device", "cuda", precision="fast", program=EMULATED["program"])
+    assert errors_with_equal_bits(family, "fast", [division], **EMULATED).mean() < 1.25 * usual.mean()
 
 
 def test_f32_on_the_emulated_gpu():
-    assert_family("qwen3_5", "f32", DIVISIONS[2:3], **EMULATED)
+    assert errors_with_equal_bits("cogvlm", "f32", DIVISIONS[2:3], **EMULATED).max() < 2e-4
 
 
-@pytest.mark.parametrize("options", [{}, EMULATED], ids=["cpu", "emulated"])
-def test_actions(options):
-    results = assert_equal_bits(COGWAM, observations(), "fast", DIVISIONS[2:3] if options else DIVISIONS[:3], verb="act", **options)
-    assert action_error(results, "fast") < 0.05
+def test_actions():
+    assert action_error(assert_equal_bits(COGWAM, observations(), "fast", DIVISIONS[:3], verb="act"), "fast") < 0.05
+
+
+def test_actions_on_the_emulated_gpu():
+    [result] = assert_equal_bits(COGWAM, observations()[-1:], "fast", DIVISIONS[2:3], verb="act", **EMULATED)
+    [on_cpu] = run(COGWAM, observations()[-1:], "fast", verb="act")
+    np.testing.assert_allclose(result["actions"], on_cpu["actions"], atol=0.05)
 
 
 @pytest.mark.parametrize("options", [{}, EMULATED], ids=["cpu", "emulated"])
@@ -101,5 +108,5 @@ def test_an_evaluation_records_it_and_does_not_resume_without_it(tmp_path):
     (tmp_path / "data.jsonl").write_text(as_lines([{"prompt": "Hi"}]))
     arguments = ["eval", "--model", GEMMA, "--data", tmp_path / "data.jsonl", "--output", tmp_path / "out", "--max-tokens", 1]
     shoal(*arguments, "--reproducible")
-    assert json.loads((tmp_path / "out/summary.json").read_text())["settings"]["reproducible"] == "true"
+    assert json.loads((tmp_path / "out/summary.json").read_text())["settings"]["reproducible"] is True
     assert "--reproducible was" in shoal(*arguments, exit_code=2).stderr

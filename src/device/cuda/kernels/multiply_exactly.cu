@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kThreadTokens = 4;
+constexpr int64_t kLaneValues = 256;  // fewer would not repay the adding up across lanes
 
 // Zeros after `count` values, and past the row's end.
 template <bool kIsPackable>
@@ -67,7 +68,9 @@ void multiply_exactly(const Queue& queue, Tensor weights, const float* bias, int
   constexpr int64_t kMaxLaunchTokens = 1 << 16;  // a grid's y is short
   const int term_values = static_cast<int>(std::gcd(segment, kPackValues));
   // Many tokens fill the GPU by themselves; two lanes still read whole sectors.
-  const int lanes = input.rows <= kMaxExactTokens ? kWarpLanes : 2;
+  const int most_lanes = input.rows <= kMaxExactTokens ? kWarpLanes : 2;
+  int lanes = 1;
+  while (lanes < most_lanes && lanes * kLaneValues < input.cols) lanes *= 2;
   for (int64_t pass = 0; pass < ceil_div(input.rows, kMaxLaunchTokens); ++pass) {
     const Range rows = nth_run(pass, kMaxLaunchTokens, input.rows);
     const Grid grid = {ceil_div(weights.rows * lanes, kThreads), ceil_div(rows.size(), kThreadTokens)};
