@@ -84,4 +84,4 @@ endforeach()
 
 # These mostly wait or use one core, so two run at once. Threads that spin must have the machine to themselves.
 set_tests_properties(commands convert drain launcher lost_ranks machine_code nodes placement prepare_data resume
-  serve serve_guards serve_harness serve_policy slurm template_parity text tokenizer_parity PROPERTIES PROCESSORS 1)
+  serve serve_guards serve_harness serve_policy slurm sweep template_parity text tokenizer_parity PROPERTIES PROCESSORS 1)

@@ -86,7 +86,7 @@ std::vector<double> measure_bandwidth(Job& job, const Hardware& hardware) {
 std::vector<Processor> measure_processors(Job& job, const Hardware& hardware) {
   constexpr int64_t kInputs = 8192;
   const int64_t bytes = probe_bytes(job, hardware);
-  const int64_t many_tokens = hardware.gpu != nullptr ? 1024 : 128;
+  const int64_t many_tokens = long_step_rows(hardware.gpu != nullptr);
   const int64_t outputs =
       std::clamp<int64_t>(bytes / kInputs, 1, hardware.gpu != nullptr ? 4 * kInputs : kInputs / 4);
   const int64_t buffer_bytes = many_tokens * (kInputs + outputs) * size_of(DType::f32);

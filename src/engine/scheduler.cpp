@@ -174,12 +174,8 @@ void Scheduler::check_guess(Sequence& sequence, int32_t token) {
 // Prompts follow strictly in order. At most one is thus ever in the middle of a picture, and one held image
 // is enough. Returns those that have reached a pause.
 std::vector<Scheduler::Sequence*> Scheduler::schedule_prompts(Step& step) {
-  // A pipeline waits for its longest step, so prompts are spread too, but not into steps that run poorly.
-  const int64_t even_share =
-      std::max(ceil_div(prompt_backlog(), limits_.stage_count), ceil_div(limits_.max_step_tokens, 4));
-  const int64_t end =
-      std::min(std::ssize(step.token_ids) + (limits_.stage_count > 1 ? even_share : limits_.max_step_tokens),
-               limits_.max_step_tokens);
+  const int64_t end = std::min(std::ssize(step.token_ids) + limits_.max_prompt_tokens(prompt_backlog()),
+                               limits_.max_step_tokens);
   std::vector<Sequence*> paused;
   for (auto& [id, sequence] : sequences_) {
     if (sequence.is_replying) continue;

@@ -10,7 +10,9 @@ inline constexpr int kMaxRanks = 1 << 16;
 inline constexpr int64_t kUnlimitedMemory = int64_t{1} << 62;
 inline constexpr double kAssumedCores = 16;  // of a CPU rank that is only described
 
+// The steps at which arithmetic speeds are measured.
 inline constexpr int64_t kBatchRows = 16;
+constexpr int64_t long_step_rows(bool has_gpus) { return has_gpus ? 1024 : 128; }
 
 // One rank's GPU, or its CPUs.
 struct Processor {

@@ -38,6 +38,12 @@ struct Limits {
 
   // The most replies in a step, since each stage gets a step of its own.
   int64_t max_replies() const { return ceil_div(max_sequences, stage_count); }
+  // The most tokens of a `backlog` of prompts in a step. A pipeline waits for its longest step, so they are
+  // spread too, but not into steps that run poorly.
+  int64_t max_prompt_tokens(int64_t backlog) const {
+    const int64_t even_share = std::max(ceil_div(backlog, stage_count), ceil_div(max_step_tokens, 4));
+    return stage_count > 1 ? std::min(even_share, max_step_tokens) : max_step_tokens;
+  }
   // Rows of logits that are held at once.
   int64_t logit_rows() const { return std::max(max_replies(), max_guesses + 1); }
   // The most entries in a step's page table. Sequences may share pages, so this can exceed `kv_pages`.

@@ -147,14 +147,35 @@ TEST(Layouts, ImpossibleOnesAreExplained) {
               is_rejected_with("beyond the model's 4096"));
 }
 
-// One card alone reads 38.7 GB a token, and computes 140 GFLOP for each of the prompt.
+// One card alone reads 38.7 GB a token, and computes 140 GFLOP for each of the prompt, less seven eighths of
+// the last of its 80 layers.
 TEST(Prediction, FollowsBytesAndOperations) {
   Cluster cluster = cards(1, 80);
   cluster.ranks.front().bytes_per_second = 1e11;
   cluster.ranks.front().operations_per_second = 1e13;
   const Prediction prediction = plan_molmo(cluster).prediction;
   EXPECT_NEAR(prediction.decode_rate, 1e11 / 38.7e9, 0.02);
-  EXPECT_NEAR(prediction.first_token_seconds, 1024 * 140.4e9 / 1e13, 0.1);
+  EXPECT_NEAR(prediction.first_token_seconds, 1024 * 140.4e9 * (79.125 / 80) / 1e13, 0.1);
+}
+
+TEST(Prediction, AMeasuredBatchSpeedChangesOnlyTheBatch) {
+  Cluster cluster = cards(1, 80);
+  const Prediction assumed = plan_molmo(cluster).prediction;
+  cluster.ranks.front().batch_operations_per_second = 1e13;
+  const Prediction measured = plan_molmo(cluster).prediction;
+  EXPECT_DOUBLE_EQ(measured.decode_rate, assumed.decode_rate);
+  EXPECT_NEAR(measured.first_token_seconds, assumed.first_token_seconds, 0.002);
+  const double token_seconds = 142.9e9 / 1e13;  // with the head
+  EXPECT_NEAR(measured.throughput, 128 / (assumed.first_token_seconds + (127 * token_seconds)), 0.5);
+}
+
+TEST(Prediction, TensorGroupsSpanNodesOnlyOverMeasuredLinksThatAreFastEnough) {
+  Cluster cluster = Cluster::uniform(/*has_gpus=*/false, 2, 2, 32 * kGibibyte, 1);
+  EXPECT_EQ(plan_molmo(cluster).layout.tp, 1);
+  cluster.between_nodes.is_measured = true;
+  EXPECT_EQ(plan_molmo(cluster).layout.tp, 2);
+  cluster.between_nodes.bytes_per_second = 12.5e6;
+  EXPECT_EQ(plan_molmo(cluster).layout.tp, 1);
 }
 
 TEST(Shares, LargerCardsGetLargerOnesByTensorAndByLayer) {
