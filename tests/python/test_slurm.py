@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import uuid
 
 import pytest
@@ -265,3 +266,11 @@ def test_the_launcher_places_ranks_in_an_allocation(slurm, options, hosts):
     allocation = ["salloc", "--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=4"]
     found = json.loads(slurm.run(*allocation, *SHOAL_RUN, *options, "doctor", "--device", "cpu", "--json"))
     assert "".join(rank["host"][-1] for rank in found["ranks"]) == hosts
+
+
+def test_a_sweep_takes_its_ranks_from_the_allocation(slurm, tmp_path):
+    work = ["--model", GEMMA, "--device", "cpu", "--input-len", 2, "--output-len", 2, "--modes", "strong", "--repeats", 1]
+    sweep = [sys.executable, ROOT / "bench/sweep.py", *work, "--ranks", 2, "--output", tmp_path]
+    slurm.run("salloc", "--nodes=2", "--ntasks-per-node=2", *sweep)
+    results = [json.loads(file.read_text()) for file in sorted((tmp_path / "jobs").glob("*.json"))]
+    assert [(result["tp"], result["pp"], len(result["ranks"])) for result in results] == [(1, 2, 2), (2, 1, 2)]
