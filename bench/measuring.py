@@ -1,4 +1,4 @@
-"""What the benchmark scripts share."""
+"""What the benchmark scripts share. As a program, it writes four layers of Molmo-72B under a folder."""
 
 import json
 import os
@@ -94,3 +94,10 @@ def show(label: str, values: list[float], target: str = "") -> None:
     print(
         f"{label:<52}{statistics.median(values):<8.3g}{spread:<20}{target and 'target ' + target}", flush=True
     )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit("usage: bench/measuring.py DIR")
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    print(molmo_layers(Path(sys.argv[1])))
