@@ -35,11 +35,15 @@ def require_native_build() -> str:
     """Returns what the peer says of itself. One that lacks this CPU's instructions is many times slower."""
     said: str = llama.llama_print_system_info().decode()
     flags = Path("/proc/cpuinfo").read_text().split()
-    missing = [name for flag, name in VECTOR_INSTRUCTIONS.items() if flag in flags and not re.search(rf"\b{name} = 1", said)]
+    missing = [
+        name
+        for flag, name in VECTOR_INSTRUCTIONS.items()
+        if flag in flags and not re.search(rf"\b{name} = 1", said)
+    ]
     if missing:
         sys.exit(
-            f"{llama.__file__}: was built without this CPU's {', '.join(missing)}, so beating it would mean nothing; "
-            "build it here: pip install --force-reinstall --no-cache-dir --no-binary :all: --no-deps llama-cpp-python"
+            f"{llama.__file__}: was built without this CPU's {', '.join(missing)}; build it here with "
+            "`pip install --force-reinstall --no-cache-dir --no-binary llama-cpp-python llama-cpp-python`"
         )
     return f"llama-cpp-python {llama.__version__}, {said}"
 
@@ -58,7 +62,9 @@ class Shape:
     def of(config: dict[str, Any]) -> "Shape":
         keys = ["num_hidden_layers", "hidden_size", "num_attention_heads", "num_key_value_heads"]
         layers, width, heads, kv_heads = (config[key] for key in keys)
-        mlp = config["intermediate_size"] // (2 if config["model_type"] == "molmo" else 1)  # Molmo counts the gate too
+        mlp = config["intermediate_size"] // (
+            2 if config["model_type"] == "molmo" else 1
+        )  # Molmo counts the gate too
         return Shape(layers, width, heads, kv_heads, mlp, config["vocab_size"], config["tie_word_embeddings"])
 
 
@@ -86,7 +92,12 @@ def write_gguf(file: Path, shape: Shape, kind: str) -> None:
     writer.add_vocab_size(shape.vocabulary)
     writer.add_tokenizer_model("none")
     width, keys = shape.width, shape.width // shape.heads * shape.kv_heads
-    sizes = {"attn_q": (width, width), "attn_k": (keys, width), "attn_v": (keys, width), "attn_output": (width, width)}
+    sizes = {
+        "attn_q": (width, width),
+        "attn_k": (keys, width),
+        "attn_v": (keys, width),
+        "attn_output": (width, width),
+    }
     sizes |= {"ffn_gate": (shape.mlp, width), "ffn_up": (shape.mlp, width), "ffn_down": (width, shape.mlp)}
     for name, size in sizes.items():
         matrix = random_matrix(*size, kind)
@@ -94,8 +105,15 @@ def write_gguf(file: Path, shape: Shape, kind: str) -> None:
             writer.add_tensor(f"blk.{layer}.{name}.weight", matrix, raw_dtype=gguf.GGMLQuantizationType[kind])
     plain = "F16" if kind in BLOCK_SCALES else kind
     for name in ["token_embd"] if shape.is_tied else ["token_embd", "output"]:
-        writer.add_tensor(f"{name}.weight", random_matrix(shape.vocabulary, width, plain), raw_dtype=gguf.GGMLQuantizationType[plain])
-    for name in ["output", *(f"blk.{layer}.{part}" for layer in range(shape.layers) for part in ("attn", "ffn"))]:
+        writer.add_tensor(
+            f"{name}.weight",
+            random_matrix(shape.vocabulary, width, plain),
+            raw_dtype=gguf.GGMLQuantizationType[plain],
+        )
+    for name in [
+        "output",
+        *(f"blk.{layer}.{part}" for layer in range(shape.layers) for part in ("attn", "ffn")),
+    ]:
         writer.add_tensor(f"{name}_norm.weight", np.ones(width, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -152,7 +170,9 @@ class Peer:
         self._forget_from(start)
         tokens = list(range(sequences))
         for position in range(start, start + steps):
-            tokens = self._step([(sequence, position, token) for sequence, token in enumerate(tokens)], sequences)
+            tokens = self._step(
+                [(sequence, position, token) for sequence, token in enumerate(tokens)], sequences
+            )
 
     def copy_cache_of(self, other: "Peer") -> None:
         size = llama.llama_state_seq_get_size(other.context, 0)

@@ -53,13 +53,32 @@ Ask = Callable[[list[dict[str, Any]]], list[dict[str, Any]]]
 
 
 @contextmanager
-def loaded(model: object, *flags: object, launcher: tuple[object, ...] = (SHOAL,), environment: Mapping[str, str] | None = None) -> Iterator[Ask]:
+def loaded(
+    model: object,
+    *flags: object,
+    launcher: tuple[object, ...] = (SHOAL,),
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Ask]:
     """Keeps a model loaded on CPUs, and gives a function from requests to their greedy results."""
-    words = [*launcher, "generate", "--model", model, "--input", "-", "--device", "cpu", "--temperature", 0, *flags]
+    words = [
+        *launcher,
+        "generate",
+        "--model",
+        model,
+        "--input",
+        "-",
+        "--device",
+        "cpu",
+        "--temperature",
+        0,
+        *flags,
+    ]
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen([str(word) for word in words], stdin=pipe, stdout=pipe, stderr=log, text=True, env=environment) as job,
+        subprocess.Popen(
+            [str(word) for word in words], stdin=pipe, stdout=pipe, stderr=log, text=True, env=environment
+        ) as job,
     ):
 
         def ask(requests: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -76,7 +95,7 @@ def loaded(model: object, *flags: object, launcher: tuple[object, ...] = (SHOAL,
 
 
 def take_turns(rounds: int, contestants: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
-    """Each one's figures, after a round to warm up. The order reverses each time, which cancels a steady drift."""
+    """Each one's figures, after a warm-up. The order reverses each time, which cancels a steady drift."""
     figures: dict[str, list[float]] = {name: [] for name in contestants}
     for turn in range(rounds + 1):
         for name in list(contestants)[:: -1 if turn % 2 else 1]:

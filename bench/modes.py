@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What --reproducible costs, and what --speculate gains and costs, each in turns with a run that lacks the flag.
+"""What --reproducible costs, and what --speculate gains and costs, in turns with runs without the flag.
 
 Usage: bench/modes.py [reproducible] [speculate] [slow-link]. The last takes root, for network namespaces.
 """
@@ -11,14 +11,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import ROOT, SHOAL_RUN, SMOLLM2, Ask, loaded, molmo_layers, ratios, seconds_of, show, take_turns
+from measuring import (
+    ROOT,
+    SHOAL_RUN,
+    SMOLLM2,
+    Ask,
+    loaded,
+    molmo_layers,
+    ratios,
+    seconds_of,
+    show,
+    take_turns,
+)
 from namespaces import shaped
 
 ROUNDS = 7
 PASSAGE = (
-    "Invoice 4471, issued on 3 March by Harbour Lane Joinery. Two oak shelves of 120 cm at 86.50 each; one walnut "
-    "drawer front, planed and oiled, at 142.00; four brass hinges at 7.25 each; delivery to the second floor, 35.00. "
-    "Payment is due within thirty days, by transfer to the account that ends in 0938."
+    "Invoice 4471, issued on 3 March by Harbour Lane Joinery. Two oak shelves of 120 cm at 86.50 each; "
+    "one walnut drawer front, planed and oiled, at 142.00; four brass hinges at 7.25 each; delivery to the "
+    "second floor, 35.00. Payment is due within thirty days, by transfer to the account that ends in 0938."
 )
 TASKS: dict[str, dict[str, Any]] = {
     "copying": {"prompt": f"Original: {PASSAGE}\nExact copy: Invoice", "raw": True, "max_tokens": 96},
@@ -27,7 +38,10 @@ TASKS: dict[str, dict[str, Any]] = {
 
 
 def compare(label: str, plain: Ask, flagged: Ask, requests: list[dict[str, Any]], target: str = "") -> None:
-    runs = {name: partial(seconds_of, partial(ask, requests)) for name, ask in [("plain", plain), ("flagged", flagged)]}
+    runs = {
+        name: partial(seconds_of, partial(ask, requests))
+        for name, ask in [("plain", plain), ("flagged", flagged)]
+    }
     seconds = take_turns(ROUNDS, runs)
     show(label, ratios(seconds["plain"], seconds["flagged"]), target)
 
@@ -41,11 +55,23 @@ def measure_reproducible(folder: Path) -> None:
         "SmolLM2, nf4": (SMOLLM2, 128, ["--quantize", "nf4"]),
     }
     for name, (model, steps, flags) in setups.items():
-        load = partial(loaded, model, "--no-enable-prefix-caching", "--ignore-eos", *flags, launcher=(SHOAL_RUN,))
+        load = partial(
+            loaded, model, "--no-enable-prefix-caching", "--ignore-eos", *flags, launcher=(SHOAL_RUN,)
+        )
         with load() as plain, load("--reproducible") as flagged:
             compare(f"  {name}: decode", plain, flagged, [{"input_ids": [1], "max_tokens": steps}], "0.9")
-            compare(f"  {name}: decode at batch 16", plain, flagged, 16 * [{"input_ids": [1], "max_tokens": steps // 4}])
-            compare(f"  {name}: prefill of 128", plain, flagged, [{"input_ids": list(range(128)), "max_tokens": 1}])
+            compare(
+                f"  {name}: decode at batch 16",
+                plain,
+                flagged,
+                16 * [{"input_ids": [1], "max_tokens": steps // 4}],
+            )
+            compare(
+                f"  {name}: prefill of 128",
+                plain,
+                flagged,
+                [{"input_ids": list(range(128)), "max_tokens": 1}],
+            )
 
 
 def measure_speculation(name: str, *flags: object, **launch: Any) -> None:
@@ -72,7 +98,9 @@ def main() -> None:
         if "slow-link" in parts:
             hosts = stack.enter_context(shaped(2, "1gbit"))
             launcher = (*hosts.on("node1"), SHOAL_RUN, "--hosts", "node1,node2")
-            measure_speculation("BF16, tp 2 over 1 Gbit/s", "--tp", 2, launcher=launcher, environment=hosts.environment)
+            measure_speculation(
+                "BF16, tp 2 over 1 Gbit/s", "--tp", 2, launcher=launcher, environment=hosts.environment
+            )
 
 
 if __name__ == "__main__":

@@ -104,8 +104,12 @@ class Namespaces:
 
 @contextlib.contextmanager
 def shaped(count: int, rate: str) -> Iterator[Namespaces]:
-    """Hosts whose links all have this rate. The burst is a few packets, so that it hides no activation's cost."""
-    with tempfile.TemporaryDirectory() as folder, Namespaces(Path(folder), count) as hosts, contextlib.ExitStack() as stack:
+    """Hosts whose links all have this rate. The burst is a few packets, to hide no activation's cost."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Namespaces(Path(folder), count) as hosts,
+        contextlib.ExitStack() as stack,
+    ):
         for name in hosts.names:
             stack.enter_context(hosts.slowed(name, rate, burst="5kb"))
         yield hosts

@@ -19,7 +19,8 @@ def plan(cluster: Path, objective: str) -> Any:
 
 
 def main() -> None:
-    print("| GPUs | For latency: tp × pp × dp | Projected first token, s | Decode, tokens/s | For throughput | Projected tokens/s |")
+    print("| GPUs | For latency: tp × pp × dp | Projected first token, s | Decode, tokens/s", end=" ")
+    print("| For throughput | Projected tokens/s |")
     print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         cluster = Path(scratch, "cluster.toml")
@@ -28,8 +29,11 @@ def main() -> None:
             cluster.write_text(NODE.read_text().replace("ranks = 8", nodes) + INFINIBAND)
             lone, busy = plan(cluster, "latency"), plan(cluster, "throughput")
             layouts = ["{tp} × {pp} × {dp}".format(**it) for it in (lone, busy)]
-            lone_speeds = "{first_token_seconds:.3f} | {decode_tokens_per_second:.0f}".format(**lone["predicted"])
-            print(f"| {gpus} | {layouts[0]} | {lone_speeds} | {layouts[1]} | {busy['predicted']['full_load_tokens_per_second']:,.0f} |")
+            lone_speeds = "{first_token_seconds:.3f} | {decode_tokens_per_second:.0f}".format(
+                **lone["predicted"]
+            )
+            busy_speed = busy["predicted"]["full_load_tokens_per_second"]
+            print(f"| {gpus} | {layouts[0]} | {lone_speeds} | {layouts[1]} | {busy_speed:,.0f} |")
 
 
 if __name__ == "__main__":

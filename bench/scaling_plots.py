@@ -8,7 +8,15 @@ from matplotlib.figure import Figure
 from scaling import OWN_LINKS, Point, baseline_of, speed_ups
 
 MARKERS = "os^Dv<>"
-COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]  # told apart by the colour-blind too
+COLORS = [
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+]  # told apart by the colour-blind too
 KINDS = ["tp", "pp", "dp", "tp pp", "tp dp", "pp dp", "tp pp dp"]
 
 
@@ -18,22 +26,47 @@ def kind_of(point: Point) -> str:
 
 def draw_panel(axes: Any, points: list[Point], baseline: Point, as_efficiency: bool) -> None:
     def scaled(point: Point) -> list[float]:
-        return [value * (baseline.ranks / point.ranks if as_efficiency else 1) for value in speed_ups(point, baseline)]
+        return [
+            value * (baseline.ranks / point.ranks if as_efficiency else 1)
+            for value in speed_ups(point, baseline)
+        ]
 
     def mark(point: Point, shift: float, **style: object) -> None:
         least, usual, most = scaled(point)
         fill = {"markerfacecolor": "none", "alpha": 0.5} if point.is_oversubscribed() else {}
-        axes.errorbar(point.ranks * shift, usual, [[usual - least], [most - usual]], capsize=3, linestyle="", **style, **fill)
+        axes.errorbar(
+            point.ranks * shift,
+            usual,
+            [[usual - least], [most - usual]],
+            capsize=3,
+            linestyle="",
+            **style,
+            **fill,
+        )
 
     ranks = sorted({point.ranks for point in [baseline, *points]})
-    axes.plot(ranks, [1 if as_efficiency else count / baseline.ranks for count in ranks], ":", color="grey", label="ideal")
+    axes.plot(
+        ranks,
+        [1 if as_efficiency else count / baseline.ranks for count in ranks],
+        ":",
+        color="grey",
+        label="ideal",
+    )
     mark(baseline, 1, marker="o", color="grey")
     for index, kind in enumerate(KINDS):
         own = sorted((it for it in points if kind_of(it) == kind), key=lambda it: (it.ranks, -scaled(it)[1]))
         shift = 1.025 ** (index - 1)  # so that bars do not hide each other
         for point in own:
-            mark(point, shift, marker=MARKERS[index], color=COLORS[index], label=kind if point is own[0] else None)
-        best = {it.ranks * shift: scaled(it)[1] for it in reversed(own) if not it.is_oversubscribed()} | {baseline.ranks: 1}
+            mark(
+                point,
+                shift,
+                marker=MARKERS[index],
+                color=COLORS[index],
+                label=kind if point is own[0] else None,
+            )
+        best = {it.ranks * shift: scaled(it)[1] for it in reversed(own) if not it.is_oversubscribed()} | {
+            baseline.ranks: 1
+        }
         axes.plot(*zip(*sorted(best.items()), strict=True), color=COLORS[index], linewidth=1)
     if any(point.is_oversubscribed() for point in points):
         axes.plot([], [], "o", color="grey", markerfacecolor="none", label="oversubscribed")

@@ -45,11 +45,17 @@ def words_of(pattern: str) -> Any:
 
 
 def parse_arguments() -> argparse.Namespace:
-    example = "Example: scripts/bench.sh sweep --model molmo-nf4 --ranks 2,4,8 --output sweep -- --max-model-len 2048"
+    example = "Example: scripts/bench.sh sweep --model molmo-nf4 --ranks 2,4,8 --output sweep"
     parser = argparse.ArgumentParser(description=__doc__, epilog=example, allow_abbrev=False)
     add = parser.add_argument
     add("--model", required=True)
-    add("--ranks", required=True, type=counts, metavar="N,...", help="those that the model does not fit are left out")
+    add(
+        "--ranks",
+        required=True,
+        type=counts,
+        metavar="N,...",
+        help="those that the model does not fit are left out",
+    )
     add("--output", required=True, type=Path, metavar="DIR")
     add("--modes", type=words_of("strong|weak"), default="strong,weak", help="default: strong,weak")
     add("--batch-size", type=count, default=1, metavar="N", help="requests in strong scaling (default: 1)")
@@ -60,9 +66,20 @@ def parse_arguments() -> argparse.Namespace:
     add("--warm-ups", type=int, default=1, metavar="N", help="rounds before a job's timed one (default: 1)")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto")
     add("--threads", type=count, default=1, metavar="N", help="per rank (default: 1)")
-    add("--links", type=words_of(f"{OWN_LINKS}|[1-9][0-9]*[kmg]bit"), default=OWN_LINKS, metavar=f"{OWN_LINKS},1gbit,100mbit",
-        help=f"a rate puts each rank in a network namespace of this machine, and takes root (default: {OWN_LINKS})")
-    add("--launch", type=shlex.split, default="", metavar="'WORDS'", help="for shoal-run, as in --launch='--hosts a:4,b:4'")
+    add(
+        "--links",
+        type=words_of(f"{OWN_LINKS}|[1-9][0-9]*[kmg]bit"),
+        default=OWN_LINKS,
+        metavar=f"{OWN_LINKS},1gbit,100mbit",
+        help=f"a rate puts each rank in a network namespace, and takes root (default: {OWN_LINKS})",
+    )
+    add(
+        "--launch",
+        type=shlex.split,
+        default="",
+        metavar="'WORDS'",
+        help="for shoal-run, as in --launch='--hosts a:4,b:4'",
+    )
     add("flags", nargs="*", metavar="-- FLAG", help="for both `shoal bench` and `shoal plan`")
     return parser.parse_args()
 
@@ -72,7 +89,14 @@ class JobError(Exception):
 
 
 def output_of(words: list[object], environment: Mapping[str, str] | None = None) -> str:
-    done = subprocess.run([str(word) for word in words], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", env=environment)
+    done = subprocess.run(
+        [str(word) for word in words],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=environment,
+    )
     if done.returncode != 0:
         raise JobError(done.stderr.strip())
     return done.stdout
@@ -98,7 +122,16 @@ class Sweep:
         self.options = options
         self.jobs: Path = options.output / "jobs"
         self.hardware = ["--device", options.device, "--threads", options.threads]
-        self.work = ["--model", options.model, "--input-len", options.input_len, "--output-len", options.output_len, "--json", *options.flags]
+        self.work = [
+            "--model",
+            options.model,
+            "--input-len",
+            options.input_len,
+            "--output-len",
+            options.output_len,
+            "--json",
+            *options.flags,
+        ]
         self.failures = 0
 
     def begin(self) -> None:
@@ -118,7 +151,10 @@ class Sweep:
             yield Launcher([*start, *self.options.launch])
             return
         with shaped(ranks, link) as hosts:
-            yield Launcher([*hosts.on("node1"), *start, "--launcher", "mpirun", "--hosts", ",".join(hosts.names)], hosts.environment)
+            yield Launcher(
+                [*hosts.on("node1"), *start, "--launcher", "mpirun", "--hosts", ",".join(hosts.names)],
+                hosts.environment,
+            )
 
     def points_of(self, link: str, ranks: int) -> list[Point]:
         """With predictions from what `doctor` measures before any model runs."""
@@ -151,7 +187,18 @@ class Sweep:
             rounds = ["--num-iters-warmup", self.options.warm_ups, "--num-iters", 1]
             try:
                 with self.launcher(point.link, point.ranks) as launcher:
-                    save(file, launcher.run("bench", *self.hardware, *self.work, *point.flags(), "--batch-size", point.batch, *rounds))
+                    save(
+                        file,
+                        launcher.run(
+                            "bench",
+                            *self.hardware,
+                            *self.work,
+                            *point.flags(),
+                            "--batch-size",
+                            point.batch,
+                            *rounds,
+                        ),
+                    )
             except JobError as error:
                 print(error, file=sys.stderr)
                 self.failures += 1
@@ -161,7 +208,11 @@ class Sweep:
     def run(self) -> list[Point]:
         self.begin()
         # One rank uses no link.
-        jobs = dict.fromkeys((link if ranks > 1 else OWN_LINKS, ranks) for link in self.options.links for ranks in self.options.ranks)
+        jobs = dict.fromkeys(
+            (link if ranks > 1 else OWN_LINKS, ranks)
+            for link in self.options.links
+            for ranks in self.options.ranks
+        )
         points = [point for job in jobs for point in self.points_of(*job)]
         for repeat in range(self.options.repeats):
             for point in points:

@@ -1,4 +1,4 @@
-"""The matrix products and attention of Molmo-72B's tower and projector in PyTorch float32, and nothing else."""
+"""The matrix products and attention of Molmo-72B's tower and projector in PyTorch float32 alone."""
 
 import torch
 from torch.nn.functional import linear, scaled_dot_product_attention
@@ -34,6 +34,8 @@ class TorchTower:
                 hidden = linear(linear(linear(attend(*linear(hidden, fused).chunk(3, -1)), output), up), down)
             fours = hidden[:, 1:].repeat(1, 1, 2).reshape(-1, 4, 2 * WIDTH)
             query, key_value, output = self.pooling
-            pooled = linear(attend(linear(fours[:, 0], query)[:, None], *linear(fours, key_value).chunk(2, -1)), output)
+            pooled = linear(
+                attend(linear(fours[:, 0], query)[:, None], *linear(fours, key_value).chunk(2, -1)), output
+            )
             up, down = self.projector
             linear(linear(pooled[:features, 0], up)[:, :PROJECTOR], down)

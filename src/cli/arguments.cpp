@@ -214,8 +214,7 @@ Invocation parse_arguments(int argc, char** argv) {
   if (app.get_subcommands().empty()) {
     fail(
         "give a command: generate, act, eval, serve, bench, plan, inspect, doctor, convert or synth; see "
-        "`shoal "
-        "--help`");
+        "`shoal --help`");
   }
   const CLI::App& command = *app.get_subcommands().front();
   if (command.count("--show-settings") > 0) result.command = ShowText{settings_of(command)};

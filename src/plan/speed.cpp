@@ -89,8 +89,8 @@ class ReplicaTimer {
       const double arithmetic = (static_cast<double>(held.layer_parameters) *
                                  std::lerp(seconds_of(tokens), seconds_of(sampled), skipped_part)) +
                                 (static_cast<double>(held.head_parameters) * seconds_of(sampled));
-      slowest = std::max(
-          {slowest, arithmetic, static_cast<double>(held.streamed_bytes) / processor(place).bytes_per_second});
+      slowest = std::max({slowest, arithmetic,
+                          static_cast<double>(held.streamed_bytes) / processor(place).bytes_per_second});
       if (is_paged_) paging += static_cast<double>(held.mapped_bytes) / kDiskBytesPerSecond;
     }
     return slowest + paging;
@@ -142,9 +142,8 @@ Prediction predict_replica(const ReplicaTimer& timer, int stages, const Limits& 
       prompts > 1 ? timer.time_step(prompts * request.prompt_tokens, prompts).slowest_stage /
                         static_cast<double>(prompts)
                   : static_cast<double>(chunks) * chunk.slowest_stage;
-  const double seconds_per_request =
-      prompt_seconds +
-      (static_cast<double>(request.reply_tokens - 1) * round_seconds / static_cast<double>(sequences));
+  const double seconds_per_request = prompt_seconds + (static_cast<double>(request.reply_tokens - 1) *
+                                                       round_seconds / static_cast<double>(sequences));
   return {.first_token_seconds = chunk.through + (static_cast<double>(chunks - 1) * chunk.slowest_stage),
           .decode_rate = 1 / timer.time_step(1, 1).through,
           .throughput = static_cast<double>(request.reply_tokens) / seconds_per_request};

@@ -14,7 +14,20 @@ QUICK = ["--num-iters-warmup", 0, "--num-iters", 1]
 
 
 def test_all_formats_tell_the_same(tmp_path):
-    flags = ["--input-len", "8,40", "--output-len", 6, "--batch-size", "1,20", "--num-iters", 3, "--tp", 2, "--threads", 1]
+    flags = [
+        "--input-len",
+        "8,40",
+        "--output-len",
+        6,
+        "--batch-size",
+        "1,20",
+        "--num-iters",
+        3,
+        "--tp",
+        2,
+        "--threads",
+        1,
+    ]
     outputs = [word for name in ("a.json", "a.CSV", "a.h5") for word in ("--output", tmp_path / name)]
     table = shoal("bench", "--model", GEMMA, *flags, *outputs, ranks=2).stdout
     results = json.loads((tmp_path / "a.json").read_text())
@@ -28,11 +41,18 @@ def test_all_formats_tell_the_same(tmp_path):
         assert case["generated_tokens"] == 6 * case["batch_size"]
         rates = sorted(it["decode_tokens_per_second"] for it in case["rounds"])
         assert len(rates) == 3 and case["decode_tokens_per_second"] == rates[1]
-        assert 0 < case["first_token_seconds"]["p50"] <= case["first_token_seconds"]["p99"] < case["request_seconds"]["p99"]
+        assert (
+            0
+            < case["first_token_seconds"]["p50"]
+            <= case["first_token_seconds"]["p99"]
+            < case["request_seconds"]["p99"]
+        )
     lone = cases[0]
     assert lone["seconds"] == pytest.approx(lone["request_seconds"]["p50"], rel=0.3)
     weight_bytes = sum(rank["planned_weight_bytes"] for rank in results["ranks"])
-    read_per_token = lone["bandwidth_share"] * results["memory_gb_per_s"] * 1e9 / lone["decode_tokens_per_second"]
+    read_per_token = (
+        lone["bandwidth_share"] * results["memory_gb_per_s"] * 1e9 / lone["decode_tokens_per_second"]
+    )
     assert read_per_token == pytest.approx(weight_bytes, rel=0.1)
 
     rows = list(csv.DictReader((tmp_path / "a.CSV").read_text().splitlines()))
@@ -53,12 +73,18 @@ def test_a_reply_of_one_token_has_no_decode_rate(family):
 
 
 def test_a_file_of_requests_with_pictures(tmp_path):
-    requests = [{"prompt": "Look.", "images": [os.path.relpath(PICTURE, tmp_path)]}, {"prompt": "Hi", "max_tokens": 2}]
+    requests = [
+        {"prompt": "Look.", "images": [os.path.relpath(PICTURE, tmp_path)]},
+        {"prompt": "Hi", "max_tokens": 2},
+    ]
     (tmp_path / "in.jsonl").write_text(as_lines(requests))
     flags = ["--model", MOLMO, "--input", tmp_path / "in.jsonl", "--max-tokens", 4, "--ignore-eos"]
     usage = [json.loads(line)["usage"] for line in shoal("generate", *flags).stdout.splitlines()]
     for case in report("bench", *flags, "--batch-size", "1,2", *QUICK)["cases"]:
-        assert (case["prompt_tokens"], case["generated_tokens"]) == (sum(it["prompt_tokens"] for it in usage), 6)
+        assert (case["prompt_tokens"], case["generated_tokens"]) == (
+            sum(it["prompt_tokens"] for it in usage),
+            6,
+        )
 
 
 def test_more_threads_than_cores_are_marked():
@@ -87,7 +113,21 @@ def test_bad_input_is_refused_before_the_load(tmp_path):
 
 @pytest.mark.parametrize(("device", "program"), [("cpu", "shoal"), ("cuda", "shoal-cuda-emulated")])
 def test_a_trace_accounts_for_every_rank(tmp_path, device, program):
-    flags = ["--model", GEMMA, "--input-len", 9, "--output-len", 3, *QUICK, "--tp", 2, "--pp", 2, "--device", device]
+    flags = [
+        "--model",
+        GEMMA,
+        "--input-len",
+        9,
+        "--output-len",
+        3,
+        *QUICK,
+        "--tp",
+        2,
+        "--pp",
+        2,
+        "--device",
+        device,
+    ]
     (tmp_path / "trace.json").write_text("x" * 10**6)
     shoal("bench", *flags, "--trace", tmp_path / "trace.json", ranks=4, program=program)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
@@ -100,7 +140,9 @@ def test_a_trace_accounts_for_every_rank(tmp_path, device, program):
         assert {event["cat"] for event in own} == {"load", "compute", "collective", "wait"}
         assert {event["args"]["tokens"] for event in own if event["cat"] == "compute"} == {9, 1}
         assert Counter(event["name"] for event in own)["send" if "stage 0" in name else "receive"] == 3
-        assert [event["ts"] + event["dur"] for event in own[:-1]] == pytest.approx([event["ts"] for event in own[1:]], abs=0.01)
+        assert [event["ts"] + event["dur"] for event in own[:-1]] == pytest.approx(
+            [event["ts"] for event in own[1:]], abs=0.01
+        )
 
 
 def test_a_trace_that_cannot_be_written_costs_no_result():

@@ -5,7 +5,16 @@ import json
 import numpy as np
 import pytest
 from harness import COGWAM, DATA, GEMMA, GREEDY, PICTURE, as_lines, from_lines, shoal, synthesize
-from references import FAMILIES, FAST_LIMITS, action_error, awkward_molmo, errors_of, logprob_errors, observations, requests_of
+from references import (
+    FAMILIES,
+    FAST_LIMITS,
+    action_error,
+    awkward_molmo,
+    errors_of,
+    logprob_errors,
+    observations,
+    requests_of,
+)
 
 ALONE = ["--threads", 1, "--max-num-seqs", 1, "--no-enable-prefix-caching"]
 # As tp, pp, dp and flags.
@@ -37,14 +46,20 @@ def assert_equal_bits(model, requests, precision, divisions, flags=(), **options
 
 def sampled_requests():
     common = {"input_ids": list(range(5, 45)), "max_tokens": 5, "temperature": 1.2, "top_logprobs": 3}
-    settings = [{"top_k": 0, "top_p": 1}, {"top_k": 40, "top_p": 0.9}, {"repetition_penalty": 1.3, "prompt_logprobs": True}]
+    settings = [
+        {"top_k": 0, "top_p": 1},
+        {"top_k": 40, "top_p": 0.9},
+        {"repetition_penalty": 1.3, "prompt_logprobs": True},
+    ]
     return [common | chosen | {"seed": seed, "ignore_eos": True} for seed, chosen in enumerate(settings)]
 
 
 def errors_with_equal_bits(family, precision, divisions, **options):
     """The first request comes again, to find its prefix cached."""
     cases = requests_of(family)
-    results = assert_equal_bits(DATA / family / "model", [*cases, *sampled_requests(), cases[0]], precision, divisions, **options)
+    results = assert_equal_bits(
+        DATA / family / "model", [*cases, *sampled_requests(), cases[0]], precision, divisions, **options
+    )
     return errors_of(family, results[: len(cases)], precision)
 
 
@@ -67,7 +82,10 @@ def test_f32_on_the_emulated_gpu():
 
 
 def test_actions():
-    assert action_error(assert_equal_bits(COGWAM, observations(), "fast", DIVISIONS[:3], verb="act"), "fast") < 0.05
+    assert (
+        action_error(assert_equal_bits(COGWAM, observations(), "fast", DIVISIONS[:3], verb="act"), "fast")
+        < 0.05
+    )
 
 
 def test_actions_on_the_emulated_gpu():
@@ -91,7 +109,12 @@ def test_an_awkward_molmo(tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["--quantize", "nf4"]], ids=["bf16", "nf4"])
 def test_trained_weights(real_model, flags):
-    request = {"prompt": "Say 'one two three four' twice.", "max_tokens": 16, "top_logprobs": 2, "prompt_logprobs": True}
+    request = {
+        "prompt": "Say 'one two three four' twice.",
+        "max_tokens": 16,
+        "top_logprobs": 2,
+        "prompt_logprobs": True,
+    }
     assert_equal_bits(real_model, [request | GREEDY, *sampled_requests()], "fast", DIVISIONS[:3], flags)
 
 
@@ -100,13 +123,25 @@ def test_a_pre_split_checkpoint_must_have_been_made_for_it(tmp_path):
         shoal("convert", "--model", GEMMA, "--tp", 3, "--output", tmp_path / name, *flags)
     assert run(tmp_path / "fit", sampled_requests(), "fast", tp=3) == run(GEMMA, sampled_requests(), "fast")
     shoal("generate", "--model", tmp_path / "fit", "--prompt", "Hi", "--max-tokens", 1, ranks=3)
-    refused = shoal("generate", "--model", tmp_path / "plain", "--prompt", "Hi", "--reproducible", ranks=3, exit_code=2)
+    refused = shoal(
+        "generate", "--model", tmp_path / "plain", "--prompt", "Hi", "--reproducible", ranks=3, exit_code=2
+    )
     assert "convert the original again with --reproducible" in refused.stderr
 
 
 def test_an_evaluation_records_it_and_does_not_resume_without_it(tmp_path):
     (tmp_path / "data.jsonl").write_text(as_lines([{"prompt": "Hi"}]))
-    arguments = ["eval", "--model", GEMMA, "--data", tmp_path / "data.jsonl", "--output", tmp_path / "out", "--max-tokens", 1]
+    arguments = [
+        "eval",
+        "--model",
+        GEMMA,
+        "--data",
+        tmp_path / "data.jsonl",
+        "--output",
+        tmp_path / "out",
+        "--max-tokens",
+        1,
+    ]
     shoal(*arguments, "--reproducible")
     assert json.loads((tmp_path / "out/summary.json").read_text())["settings"]["reproducible"] is True
     assert "--reproducible was" in shoal(*arguments, exit_code=2).stderr

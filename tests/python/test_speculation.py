@@ -26,13 +26,22 @@ def test_references(family):
 
 
 @pytest.mark.parametrize("model", [GEMMA, QWEN], ids=["attention", "recurrent"])
-@pytest.mark.parametrize("layout", [[], ["--tp", 2, "--pp", 2, "--kv-cache-tokens", 260]], ids=["alone", "crowded"])
+@pytest.mark.parametrize(
+    "layout", [[], ["--tp", 2, "--pp", 2, "--kv-cache-tokens", 260]], ids=["alone", "crowded"]
+)
 def test_greedy_and_sampled_replies_stay_the_same(model, layout):
-    settings = [GREEDY, {"temperature": 0.2, "top_k": 2}, {"temperature": 0.1}, GREEDY | {"repetition_penalty": 1.02}]
+    settings = [
+        GREEDY,
+        {"temperature": 0.2, "top_k": 2},
+        {"temperature": 0.1},
+        GREEDY | {"repetition_penalty": 1.02},
+    ]
     common = {"input_ids": [7, 8, 9] * 5, "max_tokens": 200, "seed": 3, "ignore_eos": True}
     requests = [common | chosen for chosen in settings]
     expected, _, _ = run(model, requests, "--reproducible")
-    results, right, made = run(model, requests, "--reproducible", "--speculate", 5, *layout, ranks=4 if layout else 1)
+    results, right, made = run(
+        model, requests, "--reproducible", "--speculate", 5, *layout, ranks=4 if layout else 1
+    )
     assert results == expected
     assert 0 < right < made
 
