@@ -9,6 +9,8 @@ namespace shoal {
 namespace {
 
 constexpr int64_t kProbeScratchBytes = int64_t{288} << 20;  // as in a run with long steps
+constexpr double kRoundSeconds = 0.06;
+constexpr int64_t kInputs = 8192;
 
 // More than any cache holds, unless memory is short.
 int64_t probe_bytes(const Job& job, const Hardware& hardware) {
@@ -30,7 +32,6 @@ std::unique_ptr<Device> make_probe_device(const Hardware& hardware, int64_t byte
 
 // Collective. The median of a few short rounds.
 double calls_per_second(Job& job, const std::function<void()>& call) {
-  constexpr double kRoundSeconds = 0.06;
   std::array<double, 5> rates = {};
   job.together(call);
   job.together([&] {
@@ -51,16 +52,75 @@ Memory touched_memory(int64_t bytes) {
   return memory;
 }
 
-Matrix probe_matrix(int64_t outputs, int64_t inputs) {
-  BlockScales blocks = {.scales = touched_memory(outputs * inputs / kBlockValues * size_of(DType::f32))};
+Matrix probe_matrix(int64_t outputs) {
+  BlockScales blocks = {.scales = touched_memory(outputs * kInputs / kBlockValues * size_of(DType::f32))};
   blocks.levels.fill(1);
   return {outputs,
-          inputs,
+          kInputs,
           {{.rows = outputs,
-            .width = inputs,
-            .values = touched_memory(outputs * inputs / 2),
+            .width = kInputs,
+            .values = touched_memory(outputs * kInputs / 2),
             .quantized = blocks}}};
 }
+
+// Products of 4-bit matrices, as large as a rank's memory and speed allow.
+class ProductProbe {
+ public:
+  ProductProbe(const Hardware& hardware, int64_t bytes)
+      : long_rows_(long_step_rows(hardware.gpu != nullptr)) {
+    const int64_t most_outputs =
+        std::clamp<int64_t>(bytes / kInputs, 1, hardware.gpu != nullptr ? 4 * kInputs : kInputs / 4);
+    const int64_t buffer_bytes = long_rows_ * (kInputs + most_outputs) * size_of(DType::f32);
+    device_ = make_probe_device(hardware, (2 * bytes) + buffer_bytes);
+    buffer_ = device_->allocate(buffer_bytes);
+    device_->upload(touched_memory(buffer_bytes).bytes(), buffer_.data());
+    do {
+      outputs_ = std::min(4 * outputs_, most_outputs);
+      weights_.clear();
+      add_matrix();
+    } while (outputs_ < most_outputs && is_quick());
+    while (matrix_bytes_ * std::ssize(weights_) < bytes / most_outputs * outputs_) add_matrix();
+  }
+
+  // Collective.
+  void measure(Job& job, Processor& processor) {
+    const auto per_second = [&](int64_t rows) { return calls_per_second(job, [&] { multiply(rows); }); };
+    const auto operations = [&](int64_t rows) { return static_cast<double>(2 * rows * outputs_ * kInputs); };
+    processor.bytes_per_second = per_second(1) * static_cast<double>(matrix_bytes_);
+    processor.batch_operations_per_second = per_second(kBatchRows) * operations(kBatchRows);
+    processor.operations_per_second = per_second(long_rows_) * operations(long_rows_);
+  }
+
+ private:
+  void add_matrix() {
+    Matrix matrix = probe_matrix(outputs_);
+    matrix_bytes_ = matrix.bytes();
+    weights_.push_back(device_->place(std::move(matrix)));
+  }
+
+  // The matrices take turns, so that none stays in a cache.
+  void multiply(int64_t rows) {
+    const Tensor input = {buffer_.data(), rows, kInputs, kInputs, device_->activation_dtype()};
+    const Tensor output = Tensor::of(buffer_.data<float>() + (long_rows_ * kInputs), rows, outputs_);
+    device_->linear(*weights_[turn_++ % weights_.size()], nullptr, input, output);
+    device_->finish();
+  }
+
+  bool is_quick() {
+    multiply(long_rows_);  // a first call may load kernels
+    const Stopwatch clock;
+    multiply(long_rows_);
+    return clock.seconds() < kRoundSeconds;
+  }
+
+  int64_t long_rows_;
+  int64_t outputs_ = 2;
+  int64_t matrix_bytes_ = 0;
+  size_t turn_ = 0;
+  std::unique_ptr<Device> device_;
+  Memory buffer_;
+  std::vector<std::unique_ptr<Weight>> weights_;
+};
 
 }  // namespace
 
@@ -84,42 +144,10 @@ std::vector<double> measure_bandwidth(Job& job, const Hardware& hardware) {
 }
 
 std::vector<Processor> measure_processors(Job& job, const Hardware& hardware) {
-  constexpr int64_t kInputs = 8192;
-  const int64_t bytes = probe_bytes(job, hardware);
-  const int64_t many_tokens = long_step_rows(hardware.gpu != nullptr);
-  const int64_t outputs =
-      std::clamp<int64_t>(bytes / kInputs, 1, hardware.gpu != nullptr ? 4 * kInputs : kInputs / 4);
-  const int64_t buffer_bytes = many_tokens * (kInputs + outputs) * size_of(DType::f32);
-  std::unique_ptr<Device> device;
-  std::vector<std::unique_ptr<Weight>> weights;
-  int64_t weight_bytes = 0;
-  Memory buffer;
-  job.together([&] {
-    device = make_probe_device(hardware, (2 * bytes) + buffer_bytes);
-    while (weight_bytes * std::ssize(weights) < bytes) {
-      Matrix matrix = probe_matrix(outputs, kInputs);
-      weight_bytes = matrix.bytes();
-      weights.push_back(device->place(std::move(matrix)));
-    }
-    buffer = device->allocate(buffer_bytes);
-    device->upload(touched_memory(buffer_bytes).bytes(), buffer.data());
-  });
-  size_t turn = 0;
-  const auto products_per_second = [&](int64_t tokens) {
-    const Tensor input = {buffer.data(), tokens, kInputs, kInputs, device->activation_dtype()};
-    const Tensor output = Tensor::of(buffer.data<float>() + (many_tokens * kInputs), tokens, outputs);
-    return calls_per_second(job, [&] {
-      device->linear(*weights[turn++ % weights.size()], nullptr, input, output);
-      device->finish();
-    });
-  };
-  const auto operations_per_second = [&](int64_t tokens) {
-    return products_per_second(tokens) * static_cast<double>(2 * tokens * outputs * kInputs);
-  };
+  std::unique_ptr<ProductProbe> probe;
+  job.together([&] { probe = std::make_unique<ProductProbe>(hardware, probe_bytes(job, hardware)); });
   Processor mine = hardware.cluster.ranks[job.rank()];
-  mine.bytes_per_second = products_per_second(1) * static_cast<double>(weight_bytes);
-  mine.batch_operations_per_second = operations_per_second(kBatchRows);
-  mine.operations_per_second = operations_per_second(many_tokens);
+  probe->measure(job, mine);
   return job.all_gather(mine);
 }
 
