@@ -84,11 +84,18 @@ class ProductProbe {
 
   // Collective.
   void measure(Job& job, Processor& processor) {
-    const auto per_second = [&](int64_t rows) { return calls_per_second(job, [&] { multiply(rows); }); };
-    const auto operations = [&](int64_t rows) { return static_cast<double>(2 * rows * outputs_ * kInputs); };
-    processor.bytes_per_second = per_second(1) * static_cast<double>(matrix_bytes_);
-    processor.batch_operations_per_second = per_second(kBatchRows) * operations(kBatchRows);
-    processor.operations_per_second = per_second(long_rows_) * operations(long_rows_);
+    constexpr int kTurns = 4;  // since a shared machine's speed drifts within seconds
+    const std::array<int64_t, 3> rows = {1, kBatchRows, long_rows_};
+    std::array<double, 3> seconds = {};
+    for (int turn = 0; turn < kTurns; ++turn) {
+      for (size_t i = 0; i < rows.size(); ++i) {
+        seconds[i] += 1 / calls_per_second(job, [&] { multiply(rows[i]); }) / kTurns;
+      }
+    }
+    const auto row_operations = static_cast<double>(2 * outputs_ * kInputs);
+    processor.bytes_per_second = static_cast<double>(matrix_bytes_) / seconds[0];
+    processor.batch_operations_per_second = row_operations * kBatchRows / seconds[1];
+    processor.operations_per_second = row_operations * static_cast<double>(long_rows_) / seconds[2];
   }
 
  private:
