@@ -21,8 +21,8 @@ class Point:
     pp: int
     dp: int
     batch: int
-    predicted: dict[str, float] = field(default_factory=dict)
-    results: list[dict[str, Any]] = field(default_factory=list)  # of `shoal bench`, one for each repeat
+    predictions: list[dict[str, float]] = field(default_factory=list)  # of `shoal plan`, one for each repeat
+    results: list[dict[str, Any]] = field(default_factory=list)  # of `shoal bench`, likewise
 
     @property
     def ranks(self) -> int:
@@ -36,16 +36,8 @@ class Point:
         return f"{self.mode}-{self.link}-tp{self.tp}-pp{self.pp}-dp{self.dp}"
 
     def flags(self) -> list[object]:
-        return [
-            "--tp",
-            self.tp,
-            "--pp",
-            self.pp,
-            "--dp",
-            self.dp,
-            "--max-num-seqs",
-            -(-self.batch // self.dp),
-        ]
+        per_replica = -(-self.batch // self.dp)
+        return ["--tp", self.tp, "--pp", self.pp, "--dp", self.dp, "--max-num-seqs", per_replica]
 
     def is_oversubscribed(self) -> bool:
         return any(result["oversubscribed"] for result in self.results)
@@ -57,12 +49,15 @@ class Point:
         """Generated tokens over the whole time, prompts included."""
         return [case["generated_tokens_per_second"] for case in self.cases()]
 
+    def predicted(self, name: str) -> float:
+        return median(prediction[name] for prediction in self.predictions)
+
     def predicted_rate(self) -> float:
         if self.batch > 1:
-            return self.predicted["full_load_tokens_per_second"]
+            return self.predicted("full_load_tokens_per_second")
         tokens: int = self.cases()[0]["output_len"]
         return tokens / (
-            self.predicted["first_token_seconds"] + (tokens - 1) / self.predicted["decode_tokens_per_second"]
+            self.predicted("first_token_seconds") + (tokens - 1) / self.predicted("decode_tokens_per_second")
         )
 
     def errors(self) -> dict[str, float]:
@@ -70,12 +65,12 @@ class Point:
         pairs = {"rate": (self.predicted_rate(), self.rates())}
         if self.batch == 1:
             pairs["first_token"] = (
-                self.predicted["first_token_seconds"],
+                self.predicted("first_token_seconds"),
                 [case["first_token_seconds"]["p50"] for case in self.cases()],
             )
             if self.cases()[0]["output_len"] > 1:
                 pairs["decode"] = (
-                    self.predicted["decode_tokens_per_second"],
+                    self.predicted("decode_tokens_per_second"),
                     [case["decode_tokens_per_second"] for case in self.cases()],
                 )
         return {name: predicted / median(measured) - 1 for name, (predicted, measured) in pairs.items()}

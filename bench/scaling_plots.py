@@ -8,15 +8,8 @@ from matplotlib.figure import Figure
 from scaling import OWN_LINKS, Point, baseline_of, speed_ups
 
 MARKERS = "os^Dv<>"
-COLORS = [
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-]  # told apart by the colour-blind too
+# Told apart by the colour-blind too.
+COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 KINDS = ["tp", "pp", "dp", "tp pp", "tp dp", "pp dp", "tp pp dp"]
 
 
@@ -34,39 +27,21 @@ def draw_panel(axes: Any, points: list[Point], baseline: Point, as_efficiency: b
     def mark(point: Point, shift: float, **style: object) -> None:
         least, usual, most = scaled(point)
         fill = {"markerfacecolor": "none", "alpha": 0.5} if point.is_oversubscribed() else {}
-        axes.errorbar(
-            point.ranks * shift,
-            usual,
-            [[usual - least], [most - usual]],
-            capsize=3,
-            linestyle="",
-            **style,
-            **fill,
-        )
+        bars = [[usual - least], [most - usual]]
+        axes.errorbar(point.ranks * shift, usual, bars, capsize=3, linestyle="", **style, **fill)
 
     ranks = sorted({point.ranks for point in [baseline, *points]})
-    axes.plot(
-        ranks,
-        [1 if as_efficiency else count / baseline.ranks for count in ranks],
-        ":",
-        color="grey",
-        label="ideal",
-    )
+    ideal = [1 if as_efficiency else count / baseline.ranks for count in ranks]
+    axes.plot(ranks, ideal, ":", color="grey", label="ideal")
     mark(baseline, 1, marker="o", color="grey")
     for index, kind in enumerate(KINDS):
         own = sorted((it for it in points if kind_of(it) == kind), key=lambda it: (it.ranks, -scaled(it)[1]))
         shift = 1.025 ** (index - 1)  # so that bars do not hide each other
         for point in own:
-            mark(
-                point,
-                shift,
-                marker=MARKERS[index],
-                color=COLORS[index],
-                label=kind if point is own[0] else None,
-            )
-        best = {it.ranks * shift: scaled(it)[1] for it in reversed(own) if not it.is_oversubscribed()} | {
-            baseline.ranks: 1
-        }
+            label = kind if point is own[0] else None
+            mark(point, shift, marker=MARKERS[index], color=COLORS[index], label=label)
+        best = {it.ranks * shift: scaled(it)[1] for it in reversed(own) if not it.is_oversubscribed()}
+        best[baseline.ranks] = 1
         axes.plot(*zip(*sorted(best.items()), strict=True), color=COLORS[index], linewidth=1)
     if any(point.is_oversubscribed() for point in points):
         axes.plot([], [], "o", color="grey", markerfacecolor="none", label="oversubscribed")

@@ -156,15 +156,17 @@ class Sweep:
                 hosts.environment,
             )
 
-    def points_of(self, link: str, ranks: int) -> list[Point]:
-        """With predictions from what `doctor` measures before any model runs."""
-        cluster = self.jobs / f"{link}-{ranks}.toml"
+    def plan(self, link: str, ranks: int, repeat: int, *flags: object) -> Any:
+        """From what `doctor` measures, without the model, before each repeat."""
+        cluster = self.jobs / f"{link}-{ranks}-{repeat}.toml"
         if not cluster.exists():
             with self.launcher(link, ranks) as launcher:
                 launcher.run("doctor", *self.hardware, "--write-cluster", cluster)
-        plan = [SHOAL, "plan", "--cluster", cluster, *self.work]
+        return json.loads(output_of([SHOAL, "plan", "--cluster", cluster, *self.work, *flags]))
+
+    def points_of(self, link: str, ranks: int) -> list[Point]:
         try:
-            layouts = json.loads(output_of(plan))["alternatives"]
+            layouts = self.plan(link, ranks, 0)["alternatives"]
         except JobError as error:
             if "does not fit" not in str(error):
                 raise
@@ -176,33 +178,19 @@ class Sweep:
             for layout in layouts:
                 point = Point(link, mode, layout["tp"], layout["pp"], layout["dp"], batch)
                 if point.dp <= batch:  # or a replica would have nothing to do
-                    point.predicted = json.loads(output_of([*plan, *point.flags()]))["predicted"]
                     points.append(point)
         return points
 
     def time(self, point: Point, repeat: int) -> None:
+        prediction = self.plan(point.link, point.ranks, repeat, *point.flags())["predicted"]
         file = self.jobs / f"{point.name()}-{repeat}.json"
         if not file.exists():
             print(f"{point.name()}, {repeat + 1} of {self.options.repeats}", file=sys.stderr, flush=True)
+            load = [*self.work, *point.flags(), "--batch-size", point.batch]
             rounds = ["--num-iters-warmup", self.options.warm_ups, "--num-iters", 1]
-            try:
-                with self.launcher(point.link, point.ranks) as launcher:
-                    save(
-                        file,
-                        launcher.run(
-                            "bench",
-                            *self.hardware,
-                            *self.work,
-                            *point.flags(),
-                            "--batch-size",
-                            point.batch,
-                            *rounds,
-                        ),
-                    )
-            except JobError as error:
-                print(error, file=sys.stderr)
-                self.failures += 1
-                return
+            with self.launcher(point.link, point.ranks) as launcher:
+                save(file, launcher.run("bench", *self.hardware, *load, *rounds))
+        point.predictions.append(prediction)
         point.results.append(json.loads(file.read_text()))
 
     def run(self) -> list[Point]:
@@ -216,7 +204,11 @@ class Sweep:
         points = [point for job in jobs for point in self.points_of(*job)]
         for repeat in range(self.options.repeats):
             for point in points:
-                self.time(point, repeat)
+                try:
+                    self.time(point, repeat)
+                except JobError as error:
+                    print(error, file=sys.stderr)
+                    self.failures += 1
         return [point for point in points if point.results]
 
 

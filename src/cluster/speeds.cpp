@@ -52,8 +52,16 @@ Memory touched_memory(int64_t bytes) {
   return memory;
 }
 
+// With nested scales, as most checkpoints have; they take longer to decode.
 Matrix probe_matrix(int64_t outputs) {
-  BlockScales blocks = {.scales = touched_memory(outputs * kInputs / kBlockValues * size_of(DType::f32))};
+  constexpr int64_t kCodes = 256;  // of a scale, and also the scales in a group
+  const int64_t count = outputs * kInputs / kBlockValues;
+  NestedScales nested;
+  nested.levels = touched_memory(kCodes * size_of(DType::f32));
+  nested.group_scales = touched_memory(ceil_div(count, kCodes) * size_of(DType::f32));
+  nested.group_size = kCodes;
+  nested.row_step = kInputs / kBlockValues;
+  BlockScales blocks = {.scales = touched_memory(count), .nested = nested};
   blocks.levels.fill(1);
   return {outputs,
           kInputs,

@@ -269,20 +269,8 @@ def test_the_launcher_places_ranks_in_an_allocation(slurm, options, hosts):
 
 
 def test_a_sweep_takes_its_ranks_from_the_allocation(slurm, tmp_path):
-    work = [
-        "--model",
-        GEMMA,
-        "--device",
-        "cpu",
-        "--input-len",
-        2,
-        "--output-len",
-        2,
-        "--modes",
-        "strong",
-        "--repeats",
-        1,
-    ]
+    work = ["--model", GEMMA, "--device", "cpu", "--input-len", 2, "--output-len", 2]
+    work += ["--modes", "strong", "--repeats", 1]
     sweep = [sys.executable, ROOT / "bench/sweep.py", *work, "--ranks", 2, "--output", tmp_path]
     slurm.run("salloc", "--nodes=2", "--ntasks-per-node=2", *sweep)
     results = [json.loads(file.read_text()) for file in sorted((tmp_path / "jobs").glob("*.json"))]

@@ -50,7 +50,7 @@ def point(tp, pp, rates, predicted, oversubscribed=False):
     results = [
         {"oversubscribed": oversubscribed, "cases": [{"generated_tokens_per_second": it}]} for it in rates
     ]
-    return Point("own", "weak", tp, pp, 1, 8, {"full_load_tokens_per_second": predicted}, results)
+    return Point("own", "weak", tp, pp, 1, 8, [{"full_load_tokens_per_second": predicted}], results)
 
 
 def test_speed_up_is_against_the_fastest_of_the_smallest_layouts():
