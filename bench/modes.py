@@ -34,7 +34,13 @@ PASSAGE = (
 TASKS: dict[str, dict[str, Any]] = {
     "copying": {"prompt": f"Original: {PASSAGE}\nExact copy: Invoice", "raw": True, "max_tokens": 96},
     "a free answer": {"prompt": "Explain why the sky is blue.", "max_tokens": 96},
-    "no repeats": {"prompt": "List odd words.", "max_tokens": 96, "temperature": 1.8, "top_k": 200, "seed": 1},
+    "no repeats": {
+        "prompt": "List odd words.",
+        "max_tokens": 96,
+        "temperature": 1.8,
+        "top_k": 200,
+        "seed": 1,
+    },
 }
 
 
