@@ -55,8 +55,9 @@ struct Exchanger {
 void run(Job& job, const std::vector<std::string>& words) {
   const std::string choice = words.empty() ? "cpu" : words.front();
   job.on_rank_zero([&] {
-    if (job.size() < 2 || words.size() > 1 || (choice != "cpu" && choice != "cuda"))
+    if (job.size() < 2 || words.size() > 1 || (choice != "cpu" && choice != "cuda")) {
       fail("usage: mpirun -np N collective-bench [cpu|cuda], with N from 2");
+    }
   });
   const Hardware hardware =
       Hardware::choose(job, {.device = choice == "cpu" ? DeviceChoice::cpu : DeviceChoice::cuda});

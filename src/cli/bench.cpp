@@ -43,11 +43,13 @@ class Benchmark {
  public:
   Benchmark(const Bench& command, const Session& session)
       : command_(command), frontend_(session.frontend()), generation_(command.generation) {
-    if (session.model().is_policy)
+    if (session.model().is_policy) {
       fail("{}: is a robot's policy, which `bench` does not time", command.engine.model);
+    }
     validate(generation_);
-    if (!generation_.top_p && !generation_.top_k)
+    if (!generation_.top_p && !generation_.top_k) {
       generation_.temperature = generation_.temperature.value_or(0);
+    }
     for (const std::string& path : command.outputs) timing::check_results_path(path);
     if (command.input.empty()) {
       add_random_cases(session.plan().limits.max_model_len);
@@ -80,8 +82,9 @@ class Benchmark {
           fail("--input-len {} and --output-len {} exceed a context of {} tokens", input_len, output_len,
                context);
         }
-        for (const int64_t batch_size : command_.batch_sizes)
+        for (const int64_t batch_size : command_.batch_sizes) {
           cases_.push_back({input_len, output_len, batch_size});
+        }
       }
     }
   }
@@ -157,8 +160,9 @@ int Bench::run(Job& job) const {
                                        : fmt::format("Medians and percentiles of {}:\n\n{}\n{}",
                                                      counted(rounds, "round"), list_cases(results["cases"]),
                                                      list_rank_costs(results["ranks"], session.has_gpus())));
-    if (results["oversubscribed"])
+    if (results["oversubscribed"]) {
       log_warning("ranks or threads share a core or a GPU, so these figures say nothing about scaling");
+    }
     for (const std::string& path : outputs) timing::write_results(results, path);
   });
   return 0;

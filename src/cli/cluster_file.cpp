@@ -38,8 +38,9 @@ Processor read_processor(const TomlValue& node, int rank, int ranks, bool has_gp
   processor.memory = usable_part(memory, utilization);
   if (const auto speed = value_of("memory_gb_per_s")) processor.bytes_per_second = speed->as_positive() * 1e9;
   if (const auto speed = value_of("teraflops")) processor.operations_per_second = speed->as_positive() * 1e12;
-  if (const auto speed = value_of("batch_teraflops"))
+  if (const auto speed = value_of("batch_teraflops")) {
     processor.batch_operations_per_second = speed->as_positive() * 1e12;
+  }
   return processor;
 }
 

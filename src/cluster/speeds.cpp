@@ -19,7 +19,7 @@ int64_t probe_bytes(const Job& job, const Hardware& hardware) {
                               ? 1
                               : std::ranges::count(hardware.resources, hardware.resources[job.rank()].machine,
                                                    &RankResources::machine);
-  const int64_t wanted = std::max<int64_t>(1024 / sharers, 32);
+  const int64_t wanted = std::max<int64_t>(1024 / std::max<int64_t>(sharers, 1), 32);
   return std::clamp<int64_t>(hardware.cluster.ranks[job.rank()].memory / 4 / kMebibyte, 1, wanted) *
          kMebibyte;
 }

@@ -267,8 +267,9 @@ void Scheduler::stop(Sequence& sequence) {
   pool_.publish(sequence.table, sequence.prefix(sequence.settled()));
   pool_.release(sequence.table);
   if (const auto slot = std::exchange(sequence.prompt_state, std::nullopt)) states_.release(*slot);
-  if (const auto slot = std::exchange(sequence.guess_state, std::nullopt))
+  if (const auto slot = std::exchange(sequence.guess_state, std::nullopt)) {
     states_.release(*slot, sequence.prefix(sequence.guess_start));
+  }
   if (limits_.state_slots > 0) {
     const bool is_reusable = !sequence.request.may_revise && sequence.guesses.empty();
     states_.release(sequence.state, sequence.prefix(is_reusable ? sequence.scheduled : 0));

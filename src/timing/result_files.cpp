@@ -91,8 +91,9 @@ void write_hdf5(const OrderedJson& results, const Path& path) {
 
 void check_results_path(const Path& path) {
   format_of(path);
-  if (std::error_code absent; std::filesystem::is_directory(path, absent))
+  if (std::error_code absent; std::filesystem::is_directory(path, absent)) {
     fail("{}: is a folder", path.string());
+  }
   const Path folder = path.has_parent_path() ? path.parent_path() : ".";
   if (access(folder.c_str(), W_OK) != 0) fail("{}: cannot write: {}", path.string(), system_error_text());
 }

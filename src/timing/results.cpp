@@ -63,8 +63,9 @@ OrderedJson describe_case(const Case& timed, double step_seconds_at_bandwidth) {
   }
   const auto pooled = [&](std::vector<double> Round::* seconds) {
     std::vector<double> all;
-    for (const Round& round : timed.rounds)
+    for (const Round& round : timed.rounds) {
       all.insert(all.end(), (round.*seconds).begin(), (round.*seconds).end());
+    }
     return percentiles_of(all);
   };
   json["first_token_seconds"] = pooled(&Round::first_token_seconds);
@@ -101,8 +102,9 @@ OrderedJson describe_results(const Session& session, std::span<const Case> cases
                       {"load_seconds", load_seconds},
                       {"memory_gb_per_s", bandwidth / 1e9},
                       {"ranks", std::move(ranks)}};
-  for (const Case& timed : cases)
+  for (const Case& timed : cases) {
     json["cases"].push_back(describe_case(timed, bytes_per_step(plan) / bandwidth));
+  }
   return json;
 }
 

@@ -83,8 +83,9 @@ class Simulation {
     const auto [samples, states] = in_flight_.front();
     in_flight_.pop_front();
     for (const SampleRequest& sample : samples) {
-      if (open.contains(sample.sequence) && !scheduler.discards_sample(sample.sequence))
+      if (open.contains(sample.sequence) && !scheduler.discards_sample(sample.sequence)) {
         accept(sample, states[sample.row]);
+      }
     }
   }
 

@@ -20,7 +20,7 @@ std::vector<int64_t> vector_targets() {
 // 4 lack.
 bool has_vnni() {
 #if HWY_ARCH_X86
-  return static_cast<bool>(__builtin_cpu_supports("avx512vnni"));
+  return __builtin_cpu_supports("avx512vnni");
 #else
   return false;
 #endif
