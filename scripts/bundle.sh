@@ -51,7 +51,8 @@ from_host='/lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|cublas|cublasLt|nccl)\.s
 ldd "$bundle"/bin/* "$bundle"/lib/*.so "$bundle"/lib/*/*.so | awk '/=> \//{print $3}' | sort -u |
   grep -vE "$from_host" | xargs cp -L -t "$bundle/lib"
 
-tar -C "$scratch" --owner=0 --group=0 -cJf "$scratch/archive" shoal
+# The programs share most of their code, which only a large dictionary finds.
+XZ_OPT=--lzma2=dict=64MiB tar -C "$scratch" --owner=0 --group=0 -cJf "$scratch/archive" shoal
 bytes=$(stat -c %s "$scratch/archive")
 ((bytes <= max_bytes)) || die "the archive has $bytes bytes, which is over $max_bytes"
 mv "$scratch/archive" "$archive"
