@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "backend/cuda_library.h"
+#include "core/statistics.h"
 
 namespace shoal::bench {
 
@@ -18,10 +19,7 @@ std::string figure(double value, int decimals) {
   return is_rehearsal() ? "-" : fmt::format("{:.{}f}", value, decimals);
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
+double median(std::vector<double> values) { return quantile(values, 0.5); }
 
 void print_row(std::string_view label, const std::vector<double>& values, std::optional<double> target) {
   const auto [least, most] = std::ranges::minmax(values);

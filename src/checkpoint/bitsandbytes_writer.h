@@ -11,9 +11,6 @@
 
 namespace shoal {
 
-// Blocks per group scale.
-inline constexpr int64_t kNestedGroupSize = 256;
-
 // The value of each 8-bit scale code, ascending.
 const std::vector<float>& nested_levels();
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "cluster/bandwidth.h"
+#include "core/statistics.h"
+#include "core/storage.h"
 #include "core/units.h"
 
 namespace shoal {
@@ -32,7 +34,7 @@ std::unique_ptr<Device> make_probe_device(const Hardware& hardware, int64_t byte
 
 // Collective. The median of a few short rounds.
 double calls_per_second(Job& job, const std::function<void()>& call) {
-  std::array<double, 5> rates = {};
+  std::vector<double> rates(5);
   job.together(call);
   job.together([&] {
     for (double& rate : rates) {
@@ -41,8 +43,7 @@ double calls_per_second(Job& job, const std::function<void()>& call) {
       rate /= clock.seconds();
     }
   });
-  std::ranges::sort(rates);
-  return rates[rates.size() / 2];
+  return quantile(rates, 0.5);
 }
 
 // Untouched pages would all be the same page of zeros.
@@ -54,12 +55,12 @@ Memory touched_memory(int64_t bytes) {
 
 // With nested scales, as most checkpoints have; they take longer to decode.
 Matrix probe_matrix(int64_t outputs) {
-  constexpr int64_t kCodes = 256;  // of a scale, and also the scales in a group
+  constexpr int64_t kScaleCodes = 256;
   const int64_t count = outputs * kInputs / kBlockValues;
   NestedScales nested;
-  nested.levels = touched_memory(kCodes * size_of(DType::f32));
-  nested.group_scales = touched_memory(ceil_div(count, kCodes) * size_of(DType::f32));
-  nested.group_size = kCodes;
+  nested.levels = touched_memory(kScaleCodes * size_of(DType::f32));
+  nested.group_scales = touched_memory(ceil_div(count, kNestedGroupSize) * size_of(DType::f32));
+  nested.group_size = kNestedGroupSize;
   nested.row_step = kInputs / kBlockValues;
   BlockScales blocks = {.scales = touched_memory(count), .nested = nested};
   blocks.levels.fill(1);

@@ -10,6 +10,9 @@
 
 namespace shoal {
 
+// Blocks per group scale.
+inline constexpr int64_t kNestedGroupSize = 256;
+
 struct Quantization {
   QuantType type = QuantType::nf4;
   bool nested = false;  // the scales are quantized too

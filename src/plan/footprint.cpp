@@ -91,7 +91,8 @@ int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shar
   const int64_t scales_per_block = ceil_div(kBlockValues, storage.quantization->block_size);
   const int64_t scale_bytes = storage.quantization->nested ? 1 : kFloatBytes;
   // Each rank holds all of a nested matrix's group scales, and the table of 256 scale levels.
-  const int64_t groups = ceil_div(element_count(tensor.shape), 256 * storage.quantization->block_size);
+  const int64_t groups =
+      ceil_div(element_count(tensor.shape), kNestedGroupSize * storage.quantization->block_size);
   const int64_t nesting_bytes = storage.quantization->nested ? (groups + 256) * kFloatBytes : 0;
   return (slice.row_count() * blocks * ((kBlockValues / 2) + (scales_per_block * scale_bytes))) +
          nesting_bytes;
