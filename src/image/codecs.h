@@ -1,22 +1,39 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "image/image.h"
 
+// Each format's reader has a function that decodes, and one for ImageFile::count_pixels.
+
 namespace shoal {
 
-inline constexpr std::string_view kJpegSignature = "\xFF\xD8\xFF";
+inline constexpr int64_t kRgbaSamples = 4;
+
+Image decode_jpeg(const ImageFile& file);
+int64_t count_jpeg_pixels(const ImageFile& file);
+
 inline constexpr std::string_view kPngSignature = "\x89PNG";
+Image decode_png(const ImageFile& file);
+Image decode_png_mask(const ImageFile& file);
+int64_t count_png_pixels(const ImageFile& file);
 
-Image decode_jpeg(std::string_view bytes);
-Image decode_png(std::string_view bytes);
-Image decode_png_mask(std::string_view bytes);
-// See ImageFile::count_pixels.
-int64_t count_jpeg_pixels(std::string_view bytes);
-int64_t count_png_pixels(std::string_view bytes);
+Image decode_webp(const ImageFile& file);
+int64_t count_webp_pixels(const ImageFile& file);
 
-// Turns the image as an EXIF block (from its TIFF header on) says. A broken or empty block changes nothing.
-Image turn_upright(Image image, std::string_view exif);
+bool is_tiff(std::string_view bytes);
+Image decode_tiff(const ImageFile& file);
+int64_t count_tiff_pixels(const ImageFile& file);
+int64_t count_tiff_pages(const ImageFile& file);
+
+enum class Alpha : uint8_t { straight, premultiplied };
+// Fills `image` from 8-bit RGBA of its size.
+void lay_on_white(std::span<const uint8_t> rgba, Alpha alpha, Image& image);
+
+inline constexpr std::string_view kExifLabel("Exif\0\0", 6);
+// That of an EXIF block, with or without its label. A broken or empty block gives 1, which is upright.
+uint32_t read_orientation(std::string_view exif);
+Image turn_upright(Image image, uint32_t orientation);
 
 }  // namespace shoal

@@ -1,27 +1,11 @@
 #include "image/image.h"
 
-#include <array>
+#include <algorithm>
 
 #include "core/error.h"
 #include "image/codecs.h"
 
 namespace shoal {
-namespace {
-
-using namespace std::string_view_literals;
-
-struct Signature {
-  size_t offset;
-  std::string_view bytes;
-  std::string_view format;
-};
-
-constexpr std::array kOtherFormats = {Signature{0, "GIF8", "GIF"},     Signature{8, "WEBP", "WebP"},
-                                      Signature{0, "II*\0"sv, "TIFF"}, Signature{0, "BM", "BMP"},
-                                      Signature{0, "MM\0*"sv, "TIFF"}, Signature{4, "ftyp", "HEIC or AVIF"},
-                                      Signature{0, "%PDF", "PDF"}};
-
-}  // namespace
 
 Image Image::of_size(int64_t width, int64_t height) {
   constexpr int64_t kMaxPixels = 200'000'000;
@@ -31,15 +15,16 @@ Image Image::of_size(int64_t width, int64_t height) {
   return {width, height, std::vector<uint8_t>(width * height * kChannels)};
 }
 
-Image decode_image(std::string_view bytes) {
-  if (bytes.starts_with(kJpegSignature)) return decode_jpeg(bytes);
-  if (bytes.starts_with(kPngSignature)) return decode_png(bytes);
-  for (const Signature& other : kOtherFormats) {
-    if (bytes.size() > other.offset && bytes.substr(other.offset).starts_with(other.bytes)) {
-      fail("{} is not supported; convert it to JPEG or PNG", other.format);
+void lay_on_white(std::span<const uint8_t> rgba, Alpha alpha, Image& image) {
+  for (int64_t pixel = 0; pixel < image.width * image.height; ++pixel) {
+    const uint8_t* samples = &rgba[pixel * kRgbaSamples];
+    const int opacity = samples[kChannels];
+    const int weight = alpha == Alpha::straight ? opacity : 255;
+    for (int64_t channel = 0; channel < kChannels; ++channel) {
+      const int level = (((samples[channel] * weight) + 127) / 255) + 255 - opacity;
+      image.pixels[(pixel * kChannels) + channel] = static_cast<uint8_t>(std::min(level, 255));
     }
   }
-  fail("not a JPEG or PNG picture{}", bytes.empty() ? ": it is empty" : "");
 }
 
 }  // namespace shoal

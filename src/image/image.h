@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,16 +20,15 @@ struct Image {
   std::vector<uint8_t> pixels;
 };
 
-// Decodes a JPEG or PNG, recognised by content, as a viewer shows it: upright, with transparency on white.
-Image decode_image(std::string_view bytes);
 std::string encode_jpeg(const Image& image);
 
 // A picture's file as it is stored.
 struct ImageFile {
-  // `source` is a path or a base64 data URL.
+  // `source` is a path or a base64 data URL. Either may end in #page=N.
   static ImageFile read(const std::string& source);
 
-  // Errors name the source.
+  // A JPEG, PNG, WebP or TIFF as a viewer shows it: upright, with transparency on white. Errors name the
+  // source.
   Image decode() const;
   // From the header alone. 0 for a format that `decode` refuses.
   int64_t count_pixels() const;
@@ -37,10 +37,16 @@ struct ImageFile {
 
   std::string name;
   std::string bytes;
+  std::optional<int64_t> page;  // from 1; a file of several needs it
 };
 
 inline Image load_image(const std::string& source) { return ImageFile::read(source).decode(); }
 bool is_url(std::string_view source);
+// The source of one page, and the reverse.
+std::string page_of(std::string_view path, int64_t page);
+std::string file_of(const std::string& source);
+// 1 if the file cannot be read, which decoding it will report.
+int64_t count_pages(const std::string& path);
 std::string to_data_url(std::string_view media_type, std::string_view bytes);
 
 }  // namespace shoal

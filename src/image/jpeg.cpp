@@ -9,19 +9,20 @@
 namespace shoal {
 namespace {
 
-using namespace std::string_view_literals;
-
 // Walks the segments in front of the image data: 0xFF, a kind, a length that counts itself, the contents.
 std::string_view find_exif(std::string_view bytes) {
   constexpr char kStartOfScan = '\xDA';
   constexpr char kApp1 = '\xE1';
-  constexpr std::string_view kLabel = "Exif\0\0"sv;
   for (size_t at = 2; at + 4 <= bytes.size() && bytes[at] == '\xFF' && bytes[at + 1] != kStartOfScan;) {
+    if (bytes[at + 1] == '\xFF') {  // padding
+      ++at;
+      continue;
+    }
     const size_t length =
         (size_t{static_cast<uint8_t>(bytes[at + 2])} << 8) | static_cast<uint8_t>(bytes[at + 3]);
     if (length < 2) break;
     const std::string_view contents = bytes.substr(at + 4, length - 2);
-    if (bytes[at + 1] == kApp1 && contents.starts_with(kLabel)) return contents.substr(kLabel.size());
+    if (bytes[at + 1] == kApp1 && contents.starts_with(kExifLabel)) return contents;
     at += 2 + length;
   }
   return {};
@@ -62,12 +63,13 @@ Header read_header(const Codec& decoder, std::string_view bytes) {
 
 }  // namespace
 
-int64_t count_jpeg_pixels(std::string_view bytes) {
-  const Header header = read_header(own(tjInitDecompress()), bytes);
+int64_t count_jpeg_pixels(const ImageFile& file) {
+  const Header header = read_header(own(tjInitDecompress()), file.bytes);
   return int64_t{header.width} * header.height;
 }
 
-Image decode_jpeg(std::string_view bytes) {
+Image decode_jpeg(const ImageFile& file) {
+  const std::string_view bytes = file.bytes;
   const Codec decoder = own(tjInitDecompress());
   const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
   const auto [width, height, colors] = read_header(decoder, bytes);
@@ -88,7 +90,7 @@ Image decode_jpeg(std::string_view bytes) {
   } else {
     decompress(image.pixels, TJPF_RGB);
   }
-  return turn_upright(std::move(image), find_exif(bytes));
+  return turn_upright(std::move(image), read_orientation(find_exif(bytes)));
 }
 
 std::string encode_jpeg(const Image& image) {

@@ -7,9 +7,13 @@ namespace {
 
 constexpr uint32_t kUpright = 1;
 
+}  // namespace
+
 uint32_t read_orientation(std::string_view exif) {
   constexpr uint32_t kOrientationTag = 0x0112;
   constexpr size_t kEntryBytes = 12;  // tag, type, count, value
+  constexpr uint32_t kLongType = 4;   // which some writers use in place of the short
+  if (exif.starts_with(kExifLabel)) exif.remove_prefix(kExifLabel.size());
   const bool is_big_endian = exif.starts_with("MM");
   if (!is_big_endian && !exif.starts_with("II")) return kUpright;
   // Zero beyond the end.
@@ -23,15 +27,13 @@ uint32_t read_orientation(std::string_view exif) {
   const size_t directory = number_at(4, 4);
   for (size_t i = 0; i < number_at(directory, 2); ++i) {
     const size_t entry = directory + 2 + (i * kEntryBytes);
-    if (number_at(entry, 2) == kOrientationTag) return number_at(entry + 8, 2);
+    if (number_at(entry, 2) != kOrientationTag) continue;
+    return number_at(entry + 8, number_at(entry + 2, 2) == kLongType ? 4 : 2);
   }
   return kUpright;
 }
 
-}  // namespace
-
-Image turn_upright(Image image, std::string_view exif) {
-  const uint32_t orientation = read_orientation(exif);
+Image turn_upright(Image image, uint32_t orientation) {
   if (orientation <= kUpright || orientation > 8) return image;
   // The eight orientations are the combinations of these, applied to the stored picture's coordinates.
   const bool swaps_axes = orientation >= 5;

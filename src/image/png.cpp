@@ -1,4 +1,5 @@
 #include <png.h>
+#include <sodium/utils.h>
 
 #include <algorithm>
 #include <csetjmp>
@@ -10,7 +11,16 @@
 namespace shoal {
 namespace {
 
-constexpr int64_t kRgbaSamples = 4;
+// ImageMagick's form: a line each for nothing, the name and the length, and then hexadecimal digits.
+std::string decode_raw_profile(std::string_view text) {
+  for (int line = 0; line < 3; ++line) text.remove_prefix(text.find('\n') + 1);
+  std::string bytes(text.size() / 2, '\0');
+  size_t length = 0;
+  sodium_hex2bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), text.data(), text.size(), "\n",
+                 &length, nullptr);
+  bytes.resize(length);
+  return bytes;
+}
 
 // libpng's simplified interface would apply gamma, which the models' own pipelines ignore.
 class PngReader {
@@ -29,16 +39,8 @@ class PngReader {
 
   Image read() {
     read_rgba(png_set_scale_16);
-    for (size_t i = 0; i < image_.pixels.size(); ++i) {
-      const uint8_t* pixel = &rgba_[i / kChannels * kRgbaSamples];
-      const int alpha = pixel[3];
-      image_.pixels[i] =
-          static_cast<uint8_t>(((pixel[i % kChannels] * alpha) + (255 * (255 - alpha)) + 127) / 255);
-    }
-    png_uint_32 exif_size = 0;
-    png_bytep exif = nullptr;
-    png_get_eXIf_1(png_, info_, &exif_size, &exif);
-    return turn_upright(std::move(image_), {reinterpret_cast<const char*>(exif), exif_size});
+    lay_on_white(rgba_, Alpha::straight, image_);
+    return turn_upright(std::move(image_), read_orientation(find_exif()));
   }
 
   // A pixel is marked unless it is transparent or exactly black, so that a label of 1 counts at any depth.
@@ -70,6 +72,20 @@ class PngReader {
   }
 
  private:
+  std::string find_exif() const {
+    png_uint_32 size = 0;
+    png_bytep exif = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) return {reinterpret_cast<const char*>(exif), size};
+    png_textp texts = nullptr;
+    const int count = png_get_text(png_, info_, &texts, nullptr);
+    for (const png_text& text : std::span(texts, count)) {
+      const std::string_view key = text.key;
+      if (key == "Raw profile type exif" || key == "Raw profile type APP1")
+        return decode_raw_profile(text.text);
+    }
+    return {};
+  }
+
   void read_rgba(void (*set_depth)(png_structp)) {
     guarded([&] {
       png_read_info(png_, info_);
@@ -120,9 +136,9 @@ class PngReader {
 
 }  // namespace
 
-Image decode_png(std::string_view bytes) { return PngReader(bytes).read(); }
-Image decode_png_mask(std::string_view bytes) { return PngReader(bytes).read_mask(); }
+Image decode_png(const ImageFile& file) { return PngReader(file.bytes).read(); }
+Image decode_png_mask(const ImageFile& file) { return PngReader(file.bytes).read_mask(); }
 
-int64_t count_png_pixels(std::string_view bytes) { return PngReader(bytes).count_pixels(); }
+int64_t count_png_pixels(const ImageFile& file) { return PngReader(file.bytes).count_pixels(); }
 
 }  // namespace shoal

@@ -1,6 +1,7 @@
 #include <sodium/utils.h>
 
 #include <cctype>
+#include <charconv>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -8,6 +9,20 @@
 
 namespace shoal {
 namespace {
+
+constexpr std::string_view kPageMark = "#page=";
+
+// A file that really has such a name wins.
+std::pair<std::string_view, std::optional<int64_t>> split_page(std::string_view source) {
+  const size_t digits = source.find_last_not_of("0123456789") + 1;
+  int64_t page = 0;
+  if (!source.substr(0, digits).ends_with(kPageMark) ||
+      std::from_chars(source.begin() + digits, source.end(), page).ec != std::errc() ||
+      (!is_url(source) && path_exists(source))) {
+    return {source, std::nullopt};
+  }
+  return {source.substr(0, digits - kPageMark.size()), page};
+}
 
 // Takes the standard and the URL-safe alphabet.
 int base64_digit(char c) {
@@ -53,29 +68,27 @@ std::string to_data_url(std::string_view media_type, std::string_view bytes) {
   return fmt::format("data:{};base64,{}", media_type, digits);
 }
 
+std::string page_of(std::string_view path, int64_t page) {
+  return fmt::format("{}{}{}", path, kPageMark, page);
+}
+
+std::string file_of(const std::string& source) { return std::string(split_page(source).first); }
+
+int64_t count_pages(const std::string& path) try {
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return 1;
+  return is_tiff(File::open(path).text_at(0, 4)) ? count_tiff_pages(ImageFile::read(path)) : 1;
+} catch (const InputError&) {
+  return 1;
+}
+
 ImageFile ImageFile::read(const std::string& source) {
+  const std::pair place = split_page(source);
   if (source.starts_with("data:")) {
     const std::string name = "the image's data URL";
-    return {name, blaming(name, [&] { return decode_data_url(source); })};
+    return {name, blaming(name, [&] { return decode_data_url(place.first); }), place.second};
   }
   if (is_url(source)) fail("{}: pictures are not downloaded; give a file or a data URL", source);
-  return {source, read_file(source)};
-}
-
-Image ImageFile::decode() const {
-  return blaming(name, [&] { return decode_image(bytes); });
-}
-
-int64_t ImageFile::count_pixels() const {
-  return blaming(name, [&] {
-    if (bytes.starts_with(kJpegSignature)) return count_jpeg_pixels(bytes);
-    return bytes.starts_with(kPngSignature) ? count_png_pixels(bytes) : 0;
-  });
-}
-
-Image ImageFile::decode_mask() const {
-  if (!bytes.starts_with(kPngSignature)) fail("{}: a mask must be a PNG", name);
-  return blaming(name, [&] { return decode_png_mask(bytes); });
+  return {source, read_file(place.first), place.second};
 }
 
 }  // namespace shoal

@@ -2,13 +2,14 @@
 
 #include "core/digest.h"
 #include "core/error.h"
+#include "core/random.h"
 
 namespace shoal {
 
 PromptImage ImagePreparer::prepare(const std::string& source, const Preprocess& preprocess,
                                    uint64_t variant) const {
   const auto file = std::make_shared<const ImageFile>(ImageFile::read(source));
-  const uint64_t content = short_digest_of(file->bytes) ^ variant;
+  const uint64_t content = random_bits(short_digest_of(file->bytes) ^ variant, file->page.value_or(-1));
   {
     const std::lock_guard lock(mutex_);
     if (last_.input != nullptr && last_.content == content) return last_;
