@@ -96,7 +96,7 @@ QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& t
     if (!std::has_single_bit<uint64_t>(group_size)) {
       state.reject("nested_blocksize", "must be a power of two");
     }
-    opened.nesting = {.levels = open_side_tensor(checkpoint, names.nested_levels, "F32", 256),
+    opened.nesting = {.levels = open_side_tensor(checkpoint, names.nested_levels, "F32", kScaleLevels),
                       .group_scales = open_side_tensor(checkpoint, names.group_scales, "F32",
                                                        ceil_div(scale_count, group_size)),
                       .offset = static_cast<float>(state.required<double>("nested_offset")),
@@ -122,19 +122,6 @@ std::optional<Quantization> configured_quantization(const JsonObject& config, co
   if (type != "nf4" && type != "fp4") settings.reject("bnb_4bit_quant_type", "must be nf4 or fp4");
   return Quantization{type == "nf4" ? QuantType::nf4 : QuantType::fp4,
                       settings.get("bnb_4bit_use_double_quant", false)};
-}
-
-void require_supported_quantization(const JsonObject& config) {
-  constexpr std::string_view kCure =
-      "use a bitsandbytes 4-bit checkpoint, or a 16-bit one with --quantize nf4";
-  const JsonObject settings = config.object("quantization_config");
-  const auto method = settings.get<std::string>("quant_method", "bitsandbytes");
-  if (method != "bitsandbytes") {
-    settings.reject("quant_method", fmt::format("is {}, which is not supported; {}", method, kCure));
-  }
-  if (settings.get("load_in_8bit", false)) {
-    settings.reject("load_in_8bit", fmt::format("is set, and LLM.int8 is not supported; {}", kCure));
-  }
 }
 
 }  // namespace shoal

@@ -51,7 +51,4 @@ QuantizedTensor open_quantized(const Checkpoint& checkpoint, const TensorSpec& t
 // What config.json's quantization_config says of `tensor`, for folders without a tensor list.
 std::optional<Quantization> configured_quantization(const JsonObject& config, const TensorSpec& tensor);
 
-// Refuses, by name, quantization methods other than 4-bit bitsandbytes.
-void require_supported_quantization(const JsonObject& config);
-
 }  // namespace shoal

@@ -3,13 +3,19 @@
 #include <algorithm>
 
 #include "checkpoint/hub.h"
+#include "checkpoint/other_formats.h"
 #include "checkpoint/yaml.h"
 #include "core/error.h"
 
 namespace shoal {
 namespace {
 
-std::string missing_shard(const Path& path) {
+std::string describe_missing(const Path& path) {
+  std::error_code is_no_link;
+  if (const Path target = std::filesystem::read_symlink(path, is_no_link); !is_no_link) {
+    return fmt::format("{}: links to {}, which is missing; download it again, or copy the folder with cp -L",
+                       path.string(), target.string());
+  }
   return fmt::format("{}: this shard is missing; download or copy it again", path.string());
 }
 
@@ -21,6 +27,9 @@ bool has_config(const Path& folder) {
 
 JsonObject load_config(const Path& folder) {
   if (!has_config(folder)) {
+    if (std::filesystem::is_symlink(folder / "config.json"))
+      throw InputError(describe_missing(folder / "config.json"));
+    refuse_other_weight_files(folder);
     fail("{}: no config.json, so this is not a Hugging Face model folder", folder.string());
   }
   return path_exists(folder / kPolicyConfigFile) ? load_yaml(folder / kPolicyConfigFile)
@@ -44,6 +53,8 @@ Checkpoint::Checkpoint(const std::string& model, const std::optional<std::string
     }
   } else if (path_exists(folder_ / kIndexFile)) {
     read_index();
+  } else if (std::filesystem::is_symlink(folder_ / kSingleWeightsFile)) {
+    open_shard(std::string(kSingleWeightsFile));  // for the message
   } else {
     // Only here, since beside weights they may be left over from another save.
     for (const std::string_view list : {kPaddleNamesFile, kShapeListFile}) {
@@ -62,7 +73,7 @@ void Checkpoint::use_list(const Path& list) {
   tensor_files_.clear();
   for (const auto& [tensor, shape] : list_) tensor_files_.emplace(tensor, file);
   shards_.clear();
-  shards_[file].problem = missing_shard(folder_ / file);
+  shards_[file].problem = describe_missing(folder_ / file);
   has_list_ = true;
 }
 
@@ -124,8 +135,8 @@ void Checkpoint::read_index() {
     if (!shards_.contains(file)) open_shard(file);
     ShardFile& shard = shards_.at(file);
     if (shard.contents && !shard.contents->tensors().contains(tensor)) {
-      shard = {.problem = fmt::format("{}: lacks {}, which the index places there; download the model again",
-                                      (folder_ / file).string(), tensor),
+      shard = {.problem = fmt::format("{}: lacks {}, which {} places there; download the model again",
+                                      (folder_ / file).string(), tensor, kIndexFile),
                .exists = true};
     }
   }
@@ -136,7 +147,7 @@ void Checkpoint::open_shard(const std::string& name) {
   const Path path = folder_ / name;
   shard.exists = path_exists(path);
   if (!shard.exists) {
-    shard.problem = missing_shard(path);
+    shard.problem = describe_missing(path);
     return;
   }
   try {
@@ -160,6 +171,7 @@ bool Checkpoint::has_weight_files() const {
 }
 
 void Checkpoint::require_weights() const {
+  if (!has_weight_files()) refuse_other_weight_files(folder_);
   if (std::ranges::all_of(shards_, [&](const auto& shard) { return companion_of(shard.first) != nullptr; })) {
     const std::string cure = folder_ == name_ ? "" : "; fetch them with: hf download " + name_;
     fail("{}: no weights: it holds neither {} nor {}{}", folder_.string(), kSingleWeightsFile, kIndexFile,
@@ -167,6 +179,16 @@ void Checkpoint::require_weights() const {
   }
   for (const auto& [name, shard] : shards_) {
     if (!shard.contents) throw InputError(shard.problem);
+  }
+}
+
+void Checkpoint::require_indexed(const std::string& tensor) const {
+  if (!path_exists(folder_ / kIndexFile)) return;
+  for (const auto& [name, shard] : shards_) {
+    if (shard.contents && shard.contents->tensors().contains(tensor) && !lists(tensor)) {
+      fail("{}: lacks {}, which {} holds; download the model again", (folder_ / kIndexFile).string(), tensor,
+           name);
+    }
   }
 }
 

@@ -71,6 +71,8 @@ class Checkpoint {
   bool has_weight_files() const;
   // Throws unless every shard can be read.
   void require_weights() const;
+  // Throws if a shard holds a tensor that is not listed.
+  void require_indexed(const std::string& tensor) const;
 
   // Absent if the tensor is not listed or its shard cannot be read.
   std::optional<StoredTensor> find(const std::string& tensor) const;

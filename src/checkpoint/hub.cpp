@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "checkpoint/other_formats.h"
 #include "core/error.h"
 
 namespace shoal {
@@ -61,8 +62,9 @@ std::optional<Path> find_snapshot(const Path& repository) {
 
 Path resolve_model_folder(const std::string& name) {
   if (path_exists(name)) {
-    if (!std::filesystem::is_directory(name)) fail("{}: is a file; give the folder that holds it", name);
-    return name;
+    if (std::filesystem::is_directory(name)) return name;
+    if (std::filesystem::is_regular_file(name)) refuse_other_format(File::open(name));
+    fail("{}: is a file; give the folder that holds it", name);
   }
   if (!is_hub_name(name)) fail("{}: no such folder", name);
   const size_t slash = name.find('/');

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "checkpoint/bitsandbytes.h"
+#include "checkpoint/other_formats.h"
 #include "core/error.h"
 
 namespace shoal {
@@ -108,7 +109,10 @@ Storage configured_storage(const Checkpoint& checkpoint, const TensorSpec& tenso
 
 Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
                          std::optional<QuantType> quantize) {
-  require_supported_quantization(checkpoint.config());
+  refuse_other_quantization(checkpoint.config());
+  for (const auto& [name, file] : checkpoint.tensor_files()) {
+    refuse_other_quantization(name, checkpoint.folder() / file);
+  }
   if (const auto& split = checkpoint.split()) {
     return take_split_inventory(checkpoint, *split, table, quantize);
   }
@@ -140,6 +144,7 @@ void require_complete(const Checkpoint& checkpoint, const Inventory& inventory) 
         "--name-map",
         checkpoint.folder().string(), inventory.missing.front(), *automatic);
   }
+  if (!inventory.missing.empty()) checkpoint.require_indexed(inventory.missing.front());
   const std::string first = inventory.missing.empty()
                                 ? inventory.misshapen.front()
                                 : fmt::format("{}: the tensor {}, which config.json implies, is missing",

@@ -1,9 +1,11 @@
 #include "checkpoint/safetensors.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 
+#include "checkpoint/other_formats.h"
 #include "core/error.h"
 #include "core/json.h"
 
@@ -20,15 +22,17 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 }
 
 std::string read_header_text(const File& file) {
+  // A header's length may spell another format's first bytes, but that is not followed by a brace.
+  if (file.text_at(kLengthBytes, 1) != "{") refuse_other_format(file);
   if (file.size() < kLengthBytes) fail_as_cut(file, kLengthBytes);
   std::array<char, kLengthBytes> start = {};
   file.read_at(0, std::as_writable_bytes(std::span(start)));
-  if (std::string_view(start.data(), start.size()) == "version ") {
-    fail("{}: this is a Git LFS pointer, not the weights; run `git lfs pull`", file.name());
-  }
   const auto length = std::bit_cast<uint64_t>(start);
   if (length == 0 || length > kMaxHeaderBytes) {
-    fail("{}: not a safetensors file: its header claims {} bytes", file.name(), length);
+    fail(
+        "{}: not a safetensors file: its header claims {} bytes, outside the limits of 1 to {}; download or "
+        "copy it again",
+        file.name(), length, kMaxHeaderBytes);
   }
   if (length + kLengthBytes > static_cast<uint64_t>(file.size())) fail_as_cut(file, length + kLengthBytes);
   std::string text(length, ' ');
@@ -55,6 +59,20 @@ TensorHeader parse_entry(const JsonObject& entry, int64_t data_start) {
                                              header.dtype, describe(header.shape), bytes));
   }
   return header;
+}
+
+void require_apart(const std::map<std::string, TensorHeader>& tensors, const File& file) {
+  std::vector<std::tuple<int64_t, int64_t, std::string_view>> spans;
+  for (const auto& [name, header] : tensors) {
+    if (header.bytes.size() > 0) spans.emplace_back(header.bytes.begin, header.bytes.end, name);
+  }
+  std::ranges::sort(spans);
+  const auto first = std::ranges::adjacent_find(
+      spans, [](const auto& span, const auto& next) { return std::get<1>(span) > std::get<0>(next); });
+  if (first != spans.end()) {
+    fail("{}: the bytes of {} and {} overlap; download or copy it again", file.name(), std::get<2>(first[0]),
+         std::get<2>(first[1]));
+  }
 }
 
 }  // namespace
@@ -89,6 +107,7 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(File::open(path)) {
     tensors_.emplace(name, entry);
   }
   if (end > file_.size()) fail_as_cut(file_, end);
+  require_apart(tensors_, file_);
 }
 
 StoredTensor StoredTensor::upright() const {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/json.h"
+#include "core/text_file.h"
 
 namespace shoal {
 namespace {
@@ -21,7 +22,7 @@ Shape checked_shape(const JsonObject& object, std::string_view key) {
 }  // namespace
 
 TensorList read_tensor_list(const Path& file) {
-  Json json = parse_json(read_file(file), file.string());
+  Json json = parse_json(read_text(file), file.string());
   TensorList tensors;
   if (json.is_array()) {
     for (const JsonObject& entry : JsonObject::of({{"tensors", json}}, file).list<JsonObject>("tensors")) {

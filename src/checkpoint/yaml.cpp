@@ -4,6 +4,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "core/error.h"
+#include "core/text_file.h"
 
 namespace shoal {
 namespace {
@@ -38,7 +39,8 @@ Json convert(const YAML::Node& node, int depth, int64_t& values_left) {
 }  // namespace
 
 JsonObject load_yaml(const Path& path) try {
-  const YAML::Node root = YAML::Load(read_file(path));
+  constexpr int64_t kMaxBytes = int64_t{1} << 20;
+  const YAML::Node root = YAML::Load(read_text(path, kMaxBytes));
   if (!root.IsMap()) fail("{}: expected a YAML map of settings", path.string());
   int64_t values_left = 100'000;
   return JsonObject::of(blaming(path.string(), [&] { return convert(root, 0, values_left); }), path);

@@ -7,6 +7,8 @@ namespace shoal {
 
 OpenedModel::OpenedModel(const EngineOptions& options) : DescribedModel(options) {
   Inventory inventory = take_inventory(checkpoint, model->description().tensors, options.quantize);
+  // A damaged shard is the better message than the tensors that seem to be missing for it.
+  if (!inventory.missing.empty() && checkpoint.has_weight_files()) checkpoint.require_weights();
   require_complete(checkpoint, inventory);
   storage = std::move(inventory.storage);
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {

@@ -30,7 +30,7 @@ TEST(Safetensors, NamesWhatIsWrongWithAFile) {
       {safetensors_bytes(one_tensor("[2]", "[0, 8]"), 7), "cut short"},
       {safetensors_bytes(one_tensor("[2]", "[0, 8]"), 8).substr(0, 20), "cut short"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
-      {"PK\3\4 a pickled model", "not a safetensors file"},
+      {"PK\3\4 a pickled model", "pickle weights are not supported"},
       {safetensors_bytes(one_tensor("[3]", "[0, 8]"), 8),
        "w.data_offsets span 8 bytes, but F32 [3] needs 12"},
       {safetensors_bytes(one_tensor("[2]", "[8, 0]"), 8), "w.data_offsets must be"},
@@ -76,7 +76,7 @@ TEST_F(TwoShards, AMissingOneIsNamed) {
 
 TEST_F(TwoShards, AnIndexThatDisagreesIsRefused) {
   folder.write(kIndexFile, R"({"weight_map": {"a": "model-00002-of-00002.safetensors"}})");
-  EXPECT_THAT([&] { open(); }, is_rejected_with("lacks a, which the index places there"));
+  EXPECT_THAT([&] { open(); }, is_rejected_with("lacks a, which model.safetensors.index.json places there"));
   folder.write(kIndexFile, R"({"weight_map": {"a": "../other.safetensors"}})");
   EXPECT_THAT([&] { open(); }, is_rejected_with("outside the folder"));
 }
