@@ -6,6 +6,7 @@
 
 #include "core/digest.h"
 #include "core/error.h"
+#include "core/json.h"
 #include "core/log.h"
 
 namespace shoal {

@@ -4,31 +4,12 @@
 
 #include <algorithm>
 
-#include "checkpoint/fingerprint.h"
-#include "checkpoint/quantize.h"
 #include "core/digest.h"
+#include "core/json.h"
 #include "image/image.h"
 
 namespace shoal {
 namespace {
-
-std::string digest_of_files(const Path& folder, std::initializer_list<std::string_view> names) {
-  Fingerprint parts;
-  for (const std::string_view name : names) {
-    if (path_exists(folder / name)) parts[std::string(name)] = digest_of_file(folder / name);
-  }
-  return digest_of(parts);
-}
-
-std::string digest_of_configuration(const DescribedModel& described) {
-  const auto digest_of_folder = [](const Path& folder) {
-    return digest_of_files(folder, {"config.json", "preprocessor_config.json", "processor_config.json",
-                                    kPolicyConfigFile, "dataset_statistics.json"});
-  };
-  std::string digests = digest_of_folder(described.checkpoint.config_folder());
-  for (const auto& [name, folder] : described.model->companions()) digests += digest_of_folder(folder);
-  return digests;
-}
 
 // The names whose values differ.
 std::vector<std::string> differences(const Origin::Entries& a, const Origin::Entries& b) {
@@ -42,58 +23,6 @@ std::vector<std::string> differences(const Origin::Entries& a, const Origin::Ent
 }
 
 }  // namespace
-
-Origin Origin::of(const Session& session, const GenerationOptions& generation) {
-  const Checkpoint& checkpoint = session.checkpoint();
-  Origin origin;
-  origin.digests = {
-      {kModelDigest, digest_of(digest_of_weights(checkpoint) + digest_of_configuration(session.described()))},
-      {"the model's generation_config.json",
-       digest_of_files(checkpoint.config_folder(), {"generation_config.json"})},
-      {"the tokenizer or chat template",
-       digest_of_files(
-           session.described().tokenizer_folder,
-           {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-            "chat_template.json", "tokenizer.model", "added_tokens.json"})}};
-  const auto set = [&](const char* flag, const auto& value) {
-    if (value) origin.settings[flag] = fmt::to_string(*value);
-  };
-  const auto set_if = [&](const char* flag, bool is_given, std::string value = "true") {
-    if (is_given) origin.settings[flag] = std::move(value);
-  };
-  // Unpacked so that a new option cannot be forgotten here.
-  const auto& [max_tokens, temperature, top_p, top_k, repetition_penalty, seed, stop, stop_repeats,
-               ignore_eos, raw, top_logprobs, prompt_logprobs, return_prompt_ids, skip_special_tokens,
-               enable_thinking, template_version, table_format] = generation;
-  set("max-tokens", max_tokens);
-  set("temperature", temperature);
-  set("top-p", top_p);
-  set("top-k", top_k);
-  set("repetition-penalty", repetition_penalty);
-  set("seed", seed);
-  set_if("stop", !stop.empty(), as_json_strings(stop));
-  set("stop-repeats", stop_repeats);
-  set_if("ignore-eos", ignore_eos);
-  set_if("raw", raw);
-  set_if("top-logprobs", top_logprobs > 0, std::to_string(top_logprobs));
-  set_if("prompt-logprobs", prompt_logprobs);
-  set_if("return-prompt-ids", return_prompt_ids);
-  set_if("skip-special-tokens", !skip_special_tokens, "false");
-  set("enable-thinking", enable_thinking);
-  set("template-version", template_version);
-  set_if("table-format", table_format != TableFormat::otsl,
-         table_format == TableFormat::html ? "html" : "markdown");
-
-  const EngineOptions& engine = session.options();
-  if (engine.quantize) origin.settings["quantize"] = name_of(*engine.quantize);
-  origin.settings["precision"] = engine.precision == Precision::f32 ? "f32" : "fast";
-  set_if("reproducible", engine.reproducible);
-  set("max-crops", engine.max_crops);
-  set("min-pixels", engine.min_pixels);
-  set("max-pixels", engine.max_pixels);
-  if (engine.name_map) origin.digests["the name map"] = digest_of_file(*engine.name_map);
-  return origin;
-}
 
 std::string Origin::changes_since(const Origin& earlier) const {
   const auto spelled = [](const Entries& entries, const std::string& flag) {
@@ -114,8 +43,9 @@ std::string digest_of_pictures(const std::vector<std::string>& sources) {
   constexpr int64_t kEndBytes = 4096;
   std::string samples;
   for (const std::string& source : sources) {
-    if (std::error_code absent; is_url(source) || !std::filesystem::is_regular_file(source, absent)) continue;
-    const File file = File::open(source);
+    std::error_code absent;
+    if (is_url(source) || !std::filesystem::is_regular_file(file_of(source), absent)) continue;
+    const File file = File::open(file_of(source));
     const int64_t size = file.size();
     samples += std::to_string(size) + file.text_at(0, kEndBytes) +
                file.text_at(std::max(size - kEndBytes, kEndBytes), kEndBytes);

@@ -4,17 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "engine/session.h"
-
 namespace shoal {
 
 // What a run's results depend on. The layout is no part of it, so a run can go on with other ranks. What is
 // left at its default is absent, so that a later release can add settings.
 struct Origin {
   using Entries = std::map<std::string, std::string>;
-
-  // Of the model and of the flags that all commands share.
-  static Origin of(const Session& session, const GenerationOptions& generation);
 
   // "--seed was 1 and is now 2; the data has changed", or nothing.
   std::string changes_since(const Origin& earlier) const;

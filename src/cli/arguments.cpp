@@ -187,6 +187,9 @@ std::string settings_of(const CLI::App& command) {
 
 Invocation parse_arguments(int argc, char** argv) {
   CLI::App app("Runs a Hugging Face checkpoint, as downloaded, split over any number of MPI ranks.", "shoal");
+  app.footer(
+      "Example:\n  mpirun -np 2 shoal generate --model molmo-nf4 --prompt \"Hello\"\n"
+      "`shoal COMMAND --help` lists a command's flags.");
   app.get_formatter()->column_width(38);
   app.set_version_flag("--version", fmt::format("shoal {}", version()));
   app.require_subcommand(0, 1);

@@ -1,179 +1,14 @@
 #include "cli/command_flags.h"
 
+#include "cli/flag_groups.h"
 #include "core/units.h"
-#include "engine/request_json.h"
+#include "engine/option_limits.h"
 #include "eval/metric.h"
-#include "models/cogwam/config.h"
-#include "models/grid_images.h"
 
 namespace shoal::cli {
 namespace {
 
-constexpr int kMaxThreads = 1 << 10;
-constexpr int64_t kMaxBatch = 1 << 16;
-constexpr int64_t kMaxGuesses = 63;
-constexpr int64_t kMaxContext = 1 << 30;
 constexpr int64_t kMaxBodyBytes = int64_t{1} << 32;
-
-void add_companions(Flags& flags, EngineOptions& engine) {
-  flags.add_string("--base-vlm", "DIR|org/name", engine.base_vlm,
-                   "For CogWAM: its planner's configuration and tokenizer");
-  flags.add_string("--dino", "DIR|org/name", engine.dino, "For CogWAM: DINOv3");
-}
-
-void add_model(Flags& flags, EngineOptions& engine) {
-  flags.add_string("--model", "DIR|org/name", engine.model,
-                   "A checkpoint folder, or a model in the Hugging Face cache");
-  flags.add_string("--tokenizer", "DIR|org/name", engine.tokenizer,
-                   "Take the tokenizer and chat template from here");
-  flags.add_string("--name-map", "FILE", engine.name_map, "For weights under Paddle's automatic names");
-  add_companions(flags, engine);
-}
-
-void add_num_steps(Flags& flags, std::optional<int64_t>& num_steps) {
-  flags.add_number<int64_t>("--num-steps", num_steps,
-                            "Of a policy's flow from noise to actions (default: its own)", 1,
-                            cogwam::kMaxFlowSteps);
-}
-
-void add_quantize(Flags& flags, std::optional<QuantType>& quantize) {
-  flags.add_choice<QuantType>("--quantize", quantize, {{"nf4", QuantType::nf4}, {"fp4", QuantType::fp4}},
-                              "Quantize the decoder's matrices to 4 bits");
-}
-
-void add_device_flags(Flags& flags, EngineOptions& engine) {
-  flags.add_choice<DeviceChoice>(
-      "--device", engine.device,
-      {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
-      "What to compute on (default: auto)");
-  flags.add_number<int>("--threads", engine.threads, "Per rank (default: its share of its CPUs)", 1,
-                        kMaxThreads);
-}
-
-// All that a plan depends on.
-void add_placement_flags(Flags& flags, EngineOptions& engine) {
-  add_model(flags, engine);
-  flags.require("--model");
-  add_quantize(flags, engine.quantize);
-  flags.add_choice<Precision>("--precision", engine.precision,
-                              {{"fast", Precision::fast}, {"f32", Precision::f32}},
-                              "f32 is for checking (default: fast)");
-  flags.add_switch("--reproducible", engine.reproducible,
-                   "The same bits on any layout, batch and cache, at some cost in speed");
-  add_device_flags(flags, engine);
-  flags.add_number<double>(
-      "--gpu-memory-utilization", engine.gpu_memory_utilization,
-      fmt::format("The part of a GPU's free memory to use (default: {})", engine.gpu_memory_utilization),
-      0.01, 1);
-  flags.add_number<int>("--tp", engine.tp, "Ranks in a tensor-parallel group (default: planned)", 1,
-                        kMaxRanks);
-  flags.add_number<int>("--pp", engine.pp, "Pipeline stages (default: planned)", 1, kMaxRanks);
-  flags.add_number<int>("--dp", engine.dp, "Replicas (default: planned)", 1, kMaxRanks);
-  flags.add_choice<Objective>("--optimize", engine.optimize,
-                              {{"latency", Objective::latency}, {"throughput", Objective::throughput}},
-                              "What to plan for (default: throughput with --input or --data, else latency)");
-  flags.add_number<int64_t>("--max-model-len", engine.max_model_len,
-                            "Tokens of prompt and reply (default: the model's, if it fits)", 2, kMaxContext);
-  flags.add_number<int64_t>("--max-num-seqs", engine.max_num_seqs,
-                            "Requests that a replica runs at once (default: 16 for each stage)", 1,
-                            kMaxBatch);
-  flags.add_number<int64_t>("--max-num-batched-tokens", engine.max_num_batched_tokens,
-                            "Tokens in a step (default: 256, or 64 with stages; on GPUs up to 2048)", 1,
-                            kMaxBatch);
-  flags.add_number<int64_t>("--kv-cache-tokens", engine.kv_cache_tokens,
-                            "Of a replica (default: a full context for each request, if that fits)", 2,
-                            kMaxContext);
-  flags.add_number<int64_t>("--max-crops", engine.max_crops,
-                            "Molmo's tiles per image (default: the checkpoint's)", 1, kMaxBatch);
-  flags.add_number<int64_t>("--min-pixels", engine.min_pixels,
-                            "PaddleOCR-VL and Qwen3.5 enlarge smaller pictures (default: the checkpoint's)",
-                            1);
-  flags.add_number<int64_t>("--max-pixels", engine.max_pixels,
-                            "They shrink larger ones (default: the checkpoint's)", 1);
-  flags.add_number<int64_t>("--max-request-pixels", engine.max_request_pixels,
-                            "Leave room for requests that set a max_pixels of this much", 1, kMaxGridPixels);
-}
-
-void add_engine_flags(Flags& flags, EngineOptions& engine) {
-  add_placement_flags(flags, engine);
-  flags.add_switch("--enforce-eager", engine.enforce_eager, "Decode without CUDA graphs");
-  flags.add_switch("--enable-prefix-caching,!--no-enable-prefix-caching", engine.enable_prefix_caching,
-                   fmt::format("Reuse what requests begin with alike (default: {})",
-                               engine.enable_prefix_caching ? "on" : "off"));
-  flags.add_number<int64_t>("--speculate", engine.speculate,
-                            "Guess up to N tokens at once from the text so far, and check them", 0,
-                            kMaxGuesses);
-  flags.add_string("--trace", "FILE", engine.trace, "Write each rank's timeline, for Perfetto");
-  flags.add_switch("--allow-paging", engine.allow_paging,
-                   "On CPUs, run a model that exceeds the memory by reading it at every step");
-}
-
-void add_cluster_flags(Flags& flags, ClusterFlags& cluster) {
-  flags.add_string("--cluster", "FILE", cluster.file, "A cluster file, as `doctor` writes");
-  flags.add_number<int>("--ranks", cluster.ranks, "Number of equal ranks (default: tp x pp x dp)", 1,
-                        kMaxRanks);
-  flags.add_number<int>("--nodes", cluster.nodes, "Nodes that they are spread over (default: 1)", 1,
-                        kMaxRanks);
-  flags.add_string("--memory", "SIZE", cluster.memory, "Memory of each, such as 24GiB (default: unlimited)");
-  for (const char* flag : {"--ranks", "--nodes", "--memory"}) flags.excludes(flag, "--cluster", nullptr);
-}
-
-void add_generation_flags(Flags& flags, GenerationOptions& options, std::string_view usual_max_tokens) {
-  flags.add_number<int64_t>("--max-tokens", options.max_tokens,
-                            fmt::format("Longest reply (default: {})", usual_max_tokens));
-  flags.add_number<double>("--temperature", options.temperature, "0 is greedy (default: the checkpoint's)");
-  flags.add_number<double>("--top-p", options.top_p,
-                           "Draw from the likeliest tokens with this much probability");
-  flags.add_number<int64_t>("--top-k", options.top_k, "Draw from this many tokens; 0 is all");
-  flags.add_number<double>("--repetition-penalty", options.repetition_penalty,
-                           "Above 1, tokens already seen are less likely");
-  flags.add_number<int64_t>("--seed", options.seed, "Makes sampling repeatable");
-  flags.add_list("--stop", "TEXT", options.stop, "End the reply before this text");
-  flags.add_number<int64_t>("--stop-repeats", options.stop_repeats,
-                            "End a reply that says the same N times in a row");
-  flags.add_switch("--ignore-eos", options.ignore_eos, "Go on past the model's stop tokens");
-  flags.add_choice<bool>("--enable-thinking", options.enable_thinking, {{"true", true}, {"false", false}},
-                         "For chat templates that ask, such as Qwen's (default: the template's)");
-  flags.add_choice<std::string>("--template-version", options.template_version,
-                                {{"chat", "chat"}, {"vqa", "vqa"}, {"base", "base"}},
-                                "CogVLM's prompt format (default: the checkpoint's)");
-  flags.add_choice<TableFormat>("--table-format", options.table_format, table_formats_by_name(),
-                                "Rewrite a table of PaddleOCR-VL's (default: otsl, its own tags)");
-  flags.add_switch("--skip-special-tokens,!--no-skip-special-tokens", options.skip_special_tokens,
-                   "Leave them out of the text (default: on)");
-}
-
-// Over HTTP, the route and the request decide these.
-void add_line_flags(Flags& flags, GenerationOptions& options) {
-  flags.add_switch("--raw", options.raw, "Put no chat format around the prompt");
-  flags.add_number<int64_t>("--top-logprobs", options.top_logprobs,
-                            "Report this many best tokens at each step");
-  flags.add_switch("--prompt-logprobs", options.prompt_logprobs,
-                   "Report the log-probability of each prompt token");
-  flags.add_switch("--return-prompt-ids", options.return_prompt_ids, "Report the prompt's token ids");
-}
-
-void add_output_folder(Flags& flags, std::string& output, std::string& max_shard_size) {
-  flags.add_string("--output", "DIR", output, "A new or empty folder");
-  flags.require("--output");
-  flags.add_string("--max-shard-size", "SIZE", max_shard_size,
-                   fmt::format("Start a new file after this much (default: {})", max_shard_size));
-}
-
-void add_run_flags(Flags& flags, RequestCommand& command) {
-  flags.add_switch("--retry-failed", command.retry_failed,
-                   "Run the items again that failed in an earlier run");
-  flags.add_string("--rank-stats", "FILE", command.rank_stats, "Write what each rank read and held, as JSON");
-  flags.begin_group("Model");
-  add_engine_flags(flags, command.engine);
-}
-
-void add_request_flags(Flags& flags, RequestCommand& command) {
-  add_run_flags(flags, command);
-  flags.begin_group("Generation");
-  add_generation_flags(flags, command.generation, "the checkpoint's, or 512");
-  add_line_flags(flags, command.generation);
-}
 
 void add_column_flags(Flags& flags, eval::Task& task) {
   flags.add_string("--id-column", "NAME", task.id_column, "Default: id, index, question_id or questionId");
@@ -213,7 +48,7 @@ void declare(Flags& flags, Generate& generate) {
       "Example:\n  mpirun -np 4 shoal generate --model molmo-nf4 --tp 2 --pp 2 --image hall.jpg --prompt "
       "\"Point to the door.\"");
   flags.add_string("--prompt", "TEXT", generate.prompt, "The prompt; the reply is streamed");
-  flags.add_list("--image", "FILE", generate.images, "A JPEG or PNG for the prompt");
+  flags.add_list("--image", "FILE", generate.images, "A JPEG, PNG, WebP or TIFF for the prompt");
   flags.needs("--image", "--prompt");
   flags.add_string("--input", "FILE|DIR", generate.input,
                    "Requests as JSON Lines (- is standard input), or pictures for --prompt");

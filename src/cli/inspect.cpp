@@ -4,6 +4,7 @@
 
 #include "checkpoint/bitsandbytes.h"
 #include "checkpoint/inventory.h"
+#include "checkpoint/other_formats.h"
 #include "checkpoint/quantize.h"
 #include "cli/commands.h"
 #include "cli/table.h"
@@ -84,7 +85,11 @@ class Report {
 
   // A tensor list without any weights is fine.
   void require_sound() const {
-    if (checkpoint_.has_weight_files()) checkpoint_.require_weights();
+    if (checkpoint_.has_weight_files()) {
+      checkpoint_.require_weights();
+    } else if (!checkpoint_.split()) {
+      refuse_other_weight_files(checkpoint_.folder());
+    }
     require_complete(checkpoint_, inventory_);
   }
 

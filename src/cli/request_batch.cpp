@@ -1,6 +1,7 @@
 #include "cli/request_batch.h"
 
 #include "batch/runner.h"
+#include "batch/session_origin.h"
 #include "cli/result_file.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -54,7 +55,7 @@ RequestBatch::RequestBatch(const LineCommand& command, const Session& session, L
 }
 
 Origin RequestBatch::find_origin(const LineCommand& command, const Origin::Entries& settings) const {
-  Origin origin = Origin::of(session_, command.generation);
+  Origin origin = origin_of(session_, command.generation);
   origin.digests["the input"] = source_->digest();
   origin.settings.insert(settings.begin(), settings.end());
   return origin;

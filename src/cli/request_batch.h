@@ -6,6 +6,7 @@
 #include "batch/origin.h"
 #include "cli/commands.h"
 #include "cli/request_source.h"
+#include "engine/session.h"
 
 namespace shoal::cli {
 

@@ -4,12 +4,13 @@
 #include <array>
 #include <set>
 
-#include "cli/line_reader.h"
 #include "core/digest.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/request_json.h"
+#include "image/image.h"
+#include "records/json_records.h"
 #include "text/strings.h"
 
 namespace shoal::cli {
@@ -25,13 +26,11 @@ class RequestLines final : public RequestSource {
         format_(std::move(format)) {}
 
   std::optional<Entry> next(std::chrono::milliseconds patience) override {
-    const std::optional<LineReader::Line> line = reader_.next(patience);
+    const std::optional<JsonRecords::Record> line = reader_.next(patience);
     if (!line) return std::nullopt;
-    Entry entry = {std::to_string(count_++), fmt::format("{} line {}", reader_.name(), line->number)};
+    Entry entry = {std::to_string(count_++), fmt::format("{} line {}", reader_.name(), line->line)};
     try {
-      if (line->is_too_long) {
-        fail("{}: longer than the limit of {}", entry.place, format_bytes(LineReader::kMaxLineBytes));
-      }
+      if (line->is_too_long) fail_as_too_long(entry.place);
       const JsonObject object = JsonObject::parse(line->text, entry.place);
       entry.id = read_request_id(object, entry.id);
       for (const std::string& key : object.keys()) {
@@ -49,13 +48,13 @@ class RequestLines final : public RequestSource {
   bool is_repeatable() const override { return path_ != "-" && fs::is_regular_file(path_); }
   std::string digest() const override { return digest_of_file(path_); }
   void rewind() override {
-    reader_ = LineReader(File::open(path_));
+    reader_ = JsonRecords(File::open(path_));
     count_ = 0;
   }
 
  private:
   Path path_;
-  LineReader reader_;
+  JsonRecords reader_;
   LineFormat format_;
   std::set<std::string> reported_keys_;
   int64_t count_ = 0;
@@ -84,11 +83,15 @@ class PictureFolder final : public RequestSource {
         ++others;
       }
     }
-    if (names_.empty()) fail("{}: holds no .jpg or .png file", folder.string());
+    if (names_.empty()) fail("{}: holds no file that is named as a picture", folder.string());
     if (others > 0) {
       log_info("{}: leaving out {} not named as pictures", folder.string(), counted(others, "file"));
     }
     std::ranges::sort(names_);
+    for (const std::string& name : std::exchange(names_, {})) {
+      const int64_t pages = count_pages(folder / name);
+      for (int64_t page = 1; page <= pages; ++page) names_.push_back(pages > 1 ? page_of(name, page) : name);
+    }
   }
 
   std::optional<Entry> next(std::chrono::milliseconds /*patience*/) override {

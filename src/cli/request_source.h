@@ -27,9 +27,9 @@ class RequestSource {
     bool (*is_key)(std::string_view) = nullptr;
   };
 
-  // JSON Lines from a path, or from standard input for -.
+  // JSON Lines or an array from a path, or from standard input for -.
   static std::unique_ptr<RequestSource> of_lines(const std::string& input, LineFormat format);
-  // `request` for each picture in a folder and below, in order of their paths.
+  // `request` for each picture or page in a folder and below, in order of their paths.
   static std::unique_ptr<RequestSource> of_pictures(const std::string& folder, const Request& request);
   virtual ~RequestSource() = default;
 

@@ -4,6 +4,7 @@
 #include "checkpoint/bitsandbytes_writer.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/inventory.h"
+#include "checkpoint/other_formats.h"
 #include "checkpoint/synthetic.h"
 #include "cli/commands.h"
 #include "cli/pending_folder.h"
@@ -100,7 +101,7 @@ void write_settings(const Synth& command, const Path& folder) {
       is_file ? fs::absolute(command.engine.model).parent_path() : resolve_model_folder(command.engine.model);
   const std::unique_ptr<Checkpoint> checkpoint = is_file ? nullptr : std::make_unique<Checkpoint>(source);
   const JsonObject config = is_file ? JsonObject::load(command.engine.model) : checkpoint->config();
-  require_supported_quantization(config);
+  refuse_other_quantization(config);
   const std::unique_ptr<Model> model = describe_model({config, source, command.engine, checkpoint.get()});
 
   copy_settings(source, folder);

@@ -7,12 +7,29 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "core/text_file.h"
 #include "text/strings.h"
 
 namespace shoal::cli {
 namespace {
 
 constexpr int kFormatVersion = 1;
+constexpr int64_t kMaxTomlBytes = int64_t{16} << 20;
+
+// toml++ bounds the nesting of brackets but not that of dotted keys, which it follows by recursion.
+void require_shallow_keys(std::string_view text, const Path& path) {
+  constexpr int kMaxDots = 1000;
+  int64_t line = 1;
+  int dots = 0;
+  for (const char c : text) {
+    if (c == '\n') {
+      ++line;
+      dots = 0;
+    } else if (c == '.' && ++dots > kMaxDots) {
+      fail("{}:{}: has more dots than the limit of {} in a line", path.string(), line, kMaxDots);
+    }
+  }
+}
 
 TomlValue convert(const toml::node& node, const std::string& key, const std::string& file) {
   using Kind = TomlValue::Kind;
@@ -41,10 +58,8 @@ TomlValue convert(const toml::node& node, const std::string& key, const std::str
 }  // namespace
 
 TomlValue TomlValue::load(const Path& path) {
-  const std::string text = read_file(path);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    fail("{}: is UTF-16; save it as UTF-8", path.string());
-  }
+  const std::string text = read_text(path, kMaxTomlBytes);
+  require_shallow_keys(text, path);
   TomlValue top;
   try {
     top = convert(toml::parse(text), "the file", path);

@@ -59,6 +59,17 @@ std::optional<File> File::create_new(const Path& path) {
   return File(descriptor, path);
 }
 
+File File::temporary(std::string name) {
+  std::string path = std::filesystem::temp_directory_path() / "shoal-XXXXXX";
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  File file(descriptor, path);
+  unlink(path.c_str());
+  file.name_ = std::move(name);
+  return file;
+}
+
+File File::duplicate() const { return {fcntl(descriptor_, F_DUPFD_CLOEXEC, 0), name_}; }
+
 File File::standard_input() { return {dup(STDIN_FILENO), "standard input"}; }
 File File::standard_output() { return {dup(STDOUT_FILENO), "standard output"}; }
 
@@ -151,16 +162,25 @@ bool path_exists(const Path& path) {
   return std::filesystem::exists(path, ignored);
 }
 
+void refuse_lfs_pointer(std::string_view start, std::string_view name) {
+  if (start.starts_with("version https://git-lfs")) {
+    fail("{}: this is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
+  }
+}
+
 std::string read_file(const Path& path) {
-  // Far above any tokenizer or picture; stops a wrong path such as /dev/zero from filling the memory.
-  constexpr size_t kMaxBytes = size_t{1} << 30;
   const File file = File::open(path);
+  const auto require_within_limit = [&](size_t bytes) {
+    if (bytes > kMaxWholeFileBytes) fail("{}: is larger than the limit of 1 GiB", file.name());
+  };
+  require_within_limit(file.size());
   std::string contents;
   std::array<char, 1 << 16> block{};
   while (const size_t count = file.read_some(block)) {
-    if (contents.size() + count > kMaxBytes) fail("{}: is larger than the limit of 1 GiB", file.name());
+    require_within_limit(contents.size() + count);
     contents.append(block.data(), count);
   }
+  refuse_lfs_pointer(contents, file.name());
   return contents;
 }
 

@@ -14,6 +14,9 @@ namespace shoal {
 
 using Path = std::filesystem::path;
 
+// Far above any tokenizer or picture; stops a wrong path such as /dev/zero from filling the memory.
+inline constexpr int64_t kMaxWholeFileBytes = int64_t{1} << 30;
+
 // An open file. Every failure is an InputError that names it.
 class File {
  public:
@@ -24,12 +27,17 @@ class File {
   static File open_for_update(const Path& path);
   // Absent if it exists. Atomic on network file systems too.
   static std::optional<File> create_new(const Path& path);
+  // In TMPDIR, and gone once it is closed. Messages call it `name`.
+  static File temporary(std::string name);
   static File standard_input();
   static File standard_output();
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();
+
+  // The two share their position.
+  File duplicate() const;
 
   const std::string& name() const { return name_; }
   int descriptor() const { return descriptor_; }
@@ -67,6 +75,8 @@ class File {
 
 // False also when the path cannot be examined.
 bool path_exists(const Path& path);
+// Throws if a file with this start is what a clone without Git LFS leaves in place of a large one.
+void refuse_lfs_pointer(std::string_view start, std::string_view name);
 std::string read_file(const Path& path);
 void write_file(const Path& path, std::string_view contents);
 // Readers see the old contents or the new, whatever happens. Pipes and devices are simply written to.

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "core/error.h"
+#include "core/text_file.h"
 
 namespace shoal {
 namespace {
@@ -83,7 +84,7 @@ JsonObject JsonObject::of(Json value, std::string origin) {
   return {std::make_shared<const Json>(std::move(value)), std::move(origin), ""};
 }
 
-JsonObject JsonObject::load(const Path& path) { return parse(read_file(path), path); }
+JsonObject JsonObject::load(const Path& path) { return parse(read_text(path), path); }
 
 JsonObject JsonObject::load_if_present(const Path& path) {
   return path_exists(path) ? load(path) : parse("{}", path);

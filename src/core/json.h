@@ -3,7 +3,6 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,9 +17,11 @@ using Json = nlohmann::json;
 // Keeps keys in the order written, for output that people read. Look-up is linear.
 using OrderedJson = nlohmann::ordered_json;
 
+// Gemma's tokenizer, among the largest, has two million.
+inline constexpr int64_t kMaxJsonValues = 10'000'000;
+
 // Parses untrusted text. Errors start with `origin` and give the line and column.
-Json parse_json(std::string_view text, std::string_view origin,
-                int64_t max_values = std::numeric_limits<int64_t>::max());
+Json parse_json(std::string_view text, std::string_view origin, int64_t max_values = kMaxJsonValues);
 
 // One line, or indented when `indent` is positive. Invalid UTF-8 becomes U+FFFD.
 std::string to_text(const OrderedJson& value, int indent = -1);

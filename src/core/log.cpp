@@ -60,7 +60,7 @@ int status_columns() {
 void show_status(std::string_view text) {
   if (std::getenv(kLauncherColumns) != nullptr) {
     log_info("status: {}", text);
-  } else {
+  } else if (status_columns() > 0) {
     draw_status(text);
   }
 }

@@ -21,7 +21,7 @@ using Levels = std::array<float, 16>;
 // Scales that are themselves quantized: levels[code] * group_scales[index / group_size] + offset.
 // Groups ignore rows, so `index` counts scales in the whole tensor that the piece was cut from.
 struct NestedScales {
-  Memory levels;        // float [256]
+  Memory levels;        // float [kScaleLevels]
   Memory group_scales;  // float
   float offset = 0;
   int64_t group_size = 0;

@@ -12,6 +12,8 @@ namespace shoal {
 
 // Blocks per group scale.
 inline constexpr int64_t kNestedGroupSize = 256;
+// A nested scale is a byte, which picks one of these.
+inline constexpr int64_t kScaleLevels = 256;
 
 struct Quantization {
   QuantType type = QuantType::nf4;

@@ -8,11 +8,14 @@
 #include <vector>
 
 #include "eval/fields.h"
-#include "eval/record_file.h"
 #include "eval/task.h"
+#include "records/record_file.h"
 #include "text/prompt_template.h"
 
 namespace shoal::eval {
+
+// As in VLMEvalKit, a cell up to this long cannot be a picture.
+inline constexpr size_t kMaxReferenceLength = 64;
 
 // The items of a task, read from its file when they are needed.
 class Dataset {

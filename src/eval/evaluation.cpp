@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "batch/session_origin.h"
 #include "core/digest.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -88,7 +89,7 @@ Evaluation::Evaluation(const Task& task, const GenerationOptions& generation, co
 
 // --limit and --group-by change no item's result, so they may change between runs.
 Origin Evaluation::find_origin(const GenerationOptions& generation) const {
-  Origin origin = Origin::of(session_, generation);
+  Origin origin = origin_of(session_, generation);
   origin.digests["the data"] = digest_of_file(task_.data);
   origin.settings["metric"] = name_of(task_.metric.value_or(Metric::none));
   if (task_.num_steps) origin.settings["num-steps"] = std::to_string(*task_.num_steps);

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "eval/python_literal.h"
+#include "records/python_literal.h"
 #include "text/strings.h"
 
 namespace shoal::eval {

@@ -11,6 +11,7 @@
 #include "eval/finished_item.h"
 #include "eval/latency_plot.h"
 #include "image/resample.h"
+#include "models/prompt_format.h"
 #include "text/strings.h"
 
 namespace shoal::eval {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/text_file.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/renderer.h"
@@ -37,7 +38,7 @@ std::optional<Source> source_in(const JsonObject& config) {
 
 std::optional<Source> find_source(const Path& folder, const JsonObject& config) {
   if (const Path file = folder / "chat_template.jinja"; path_exists(file)) {
-    return Source{read_file(file), file};
+    return Source{read_text(file), file};
   }
   if (auto source = source_in(JsonObject::load_if_present(folder / "chat_template.json"))) return source;
   return source_in(config);

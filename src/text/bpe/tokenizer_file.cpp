@@ -7,23 +7,28 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/text_file.h"
 
 namespace shoal::bpe {
 namespace {
 
 class FileBuffer : public std::streambuf {
  public:
-  explicit FileBuffer(const Path& path) : file_(File::open(path)) {}
+  explicit FileBuffer(const Path& path) : stream_(File::open(path)) {}
 
  private:
   int_type underflow() override {
-    const size_t count = file_.read_some(block_);
-    setg(block_.data(), block_.data(), block_.data() + count);
-    return count == 0 ? traits_type::eof() : traits_type::to_int_type(block_.front());
+    block_.clear();
+    while (block_.empty() && !stream_.is_at_end()) block_ = stream_.read_some();
+    bytes_ += std::ssize(block_);
+    if (bytes_ > kMaxWholeFileBytes) fail("{}: is larger than the limit of 1 GiB", stream_.name());
+    setg(block_.data(), block_.data(), block_.data() + block_.size());
+    return block_.empty() ? traits_type::eof() : traits_type::to_int_type(block_.front());
   }
 
-  File file_;
-  std::vector<char> block_ = std::vector<char>(size_t{1} << 16);
+  TextStream stream_;
+  std::string block_;
+  int64_t bytes_ = 0;
 };
 
 // Takes the parser's events. Those inside the two big tables go to flat lists, and the rest to a tree.
@@ -115,6 +120,7 @@ class Reader final : public Json::json_sax_t {
       fail("{}: model.vocab must give \"{}\" an id from 0 to {}", origin_, key_, kMaxTokenId);
     }
     if (place_ != Place::tree) reject_merge();
+    if (++node_count_ > kMaxJsonValues) fail("{}: JSON of more than {} values", origin_, kMaxJsonValues);
     if (open_.empty()) return root_;
     return open_.back()->is_array() ? open_.back()->emplace_back() : (*open_.back())[key_];
   }
@@ -138,6 +144,7 @@ class Reader final : public Json::json_sax_t {
   }
 
   std::string origin_;
+  int64_t node_count_ = 0;
   Json root_;
   ModelTables tables_;
   Place place_ = Place::tree;

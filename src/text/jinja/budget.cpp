@@ -7,7 +7,6 @@
 namespace shoal::jinja {
 namespace {
 
-constexpr size_t kBudgetBytes = size_t{1} << 30;
 constexpr size_t kBytesPerStep = 64;
 constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
@@ -15,7 +14,7 @@ thread_local size_t bytes_left = 0;
 
 }  // namespace
 
-Budget::Budget() { bytes_left = kBudgetBytes; }
+Budget::Budget(size_t bytes) { bytes_left = bytes; }
 Budget::~Budget() { bytes_left = 0; }
 
 void Budget::spend(size_t bytes) {
@@ -23,7 +22,7 @@ void Budget::spend(size_t bytes) {
   bytes_left -= bytes;
 }
 
-void Budget::spend_steps(size_t count) { spend(std::min(count, kBudgetBytes) * kBytesPerStep); }
+void Budget::spend_steps(size_t count) { spend(std::min(count, kUsualBytes) * kBytesPerStep); }
 
 void check_text_size(size_t bytes) {
   if (bytes > kMaxTextBytes) fail("text is larger than the limit of {} MiB", kMaxTextBytes >> 20);

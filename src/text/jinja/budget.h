@@ -10,7 +10,9 @@ namespace shoal::jinja {
 // this bounds memory too. It is ambient so that values need not carry it.
 class Budget {
  public:
-  Budget();
+  static constexpr size_t kUsualBytes = size_t{1} << 30;
+
+  explicit Budget(size_t bytes = kUsualBytes);
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
   ~Budget();

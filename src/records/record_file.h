@@ -1,18 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "core/json.h"
 
-namespace shoal::eval {
+namespace shoal {
 
 // A data file's records, whether it is JSON Lines, a JSON array, CSV or TSV; its contents tell which. Only
 // where each lies is kept in memory.
 class RecordFile {
  public:
-  explicit RecordFile(const Path& path);
+  // `expected_columns`, in lower case, tell a table's header from a title above it.
+  explicit RecordFile(const Path& path, const std::set<std::string>& expected_columns = {});
 
   const std::string& name() const { return file_.name(); }
   int64_t size() const { return std::ssize(spans_); }
@@ -30,9 +32,8 @@ class RecordFile {
     int64_t line = 0;
   };
 
-  void find_objects(Cursor& cursor);
-  void find_elements(Cursor& cursor);
-  void find_header(Cursor& cursor);
+  void find_objects();
+  void find_header(Cursor& cursor, const std::set<std::string>& expected);
   void find_rows(Cursor& cursor);
 
   File file_;
@@ -41,4 +42,4 @@ class RecordFile {
   std::vector<Span> spans_;
 };
 
-}  // namespace shoal::eval
+}  // namespace shoal

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace shoal::eval {
+namespace shoal {
 
 struct Row {
   std::vector<std::string> cells;
@@ -17,4 +17,4 @@ struct Row {
 // taken as written.
 std::optional<Row> read_row(std::string_view text, char delimiter, bool is_whole);
 
-}  // namespace shoal::eval
+}  // namespace shoal

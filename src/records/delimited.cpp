@@ -1,13 +1,14 @@
-#include "eval/delimited.h"
+#include "records/delimited.h"
 
 #include <algorithm>
 
 #include "core/error.h"
 
-namespace shoal::eval {
+namespace shoal {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kMaxCells = 16384;  // as in Excel
 
 size_t closing_quote(std::string_view text, size_t opening) {
   size_t quote = text.find('"', opening + 1);
@@ -57,6 +58,7 @@ size_t read_cell(std::string_view text, size_t start, char delimiter, bool is_wh
 std::optional<Row> read_row(std::string_view text, char delimiter, bool is_whole) {
   Row row;
   for (size_t start = 0;;) {
+    if (row.cells.size() == kMaxCells) fail("has more cells than the limit of {}", kMaxCells);
     const size_t end = read_cell(text, start, delimiter, is_whole, row.cells);
     // A carriage return may be half of a line break.
     if (end + 1 >= text.size() && !is_whole) return std::nullopt;
@@ -68,4 +70,4 @@ std::optional<Row> read_row(std::string_view text, char delimiter, bool is_whole
   }
 }
 
-}  // namespace shoal::eval
+}  // namespace shoal

@@ -1,4 +1,4 @@
-#include "eval/python_literal.h"
+#include "records/python_literal.h"
 
 #include <nlohmann/json.hpp>
 
@@ -7,7 +7,7 @@
 #include "text/strings.h"
 #include "text/utf8.h"
 
-namespace shoal::eval {
+namespace shoal {
 namespace {
 
 class LiteralReader {
@@ -43,7 +43,7 @@ class LiteralReader {
 
   Json read_value(int depth) {
     constexpr int kMaxDepth = 16;
-    require(depth < kMaxDepth);
+    require(depth < kMaxDepth && ++values_ <= kMaxJsonValues);
     if (take('[')) return read_list(']', depth);
     if (take('(')) return read_list(')', depth);
     if (take('\'')) return read_string('\'');
@@ -118,6 +118,7 @@ class LiteralReader {
   }
 
   std::string_view rest_;
+  int64_t values_ = 0;
 };
 
 }  // namespace
@@ -131,4 +132,4 @@ Json parse_python_list(std::string_view text) {
   }
 }
 
-}  // namespace shoal::eval
+}  // namespace shoal

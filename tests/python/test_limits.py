@@ -1,0 +1,156 @@
+"""Input past a limit is refused, and large input below it is read, both under caps on memory and CPU time."""
+
+import io
+import json
+import os
+import resource
+import struct
+import zlib
+
+import pytest
+from harness import GEMMA, MOLMO, as_lines, copy_of, shoal
+from PIL import Image
+
+# Far above what these take, and far below what unbounded or quadratic work would.
+CAPS = ["prlimit", f"--data={1536 << 20}", "--cpu=30"]
+MIB = 1 << 20
+
+
+def run_capped(*words, exit_code):
+    threads = [] if words[0] == "inspect" else ["--threads", 1, "--max-tokens", 1]
+    done = shoal(*words, *threads, wrapper=CAPS, exit_code=exit_code)
+    return done.stdout + done.stderr
+
+
+def with_file(folder, name, contents, model=GEMMA):
+    copy = copy_of(model, folder / "model")
+    (copy / name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
+    return copy
+
+
+def with_header(folder, header):
+    shard = struct.pack("<Q", len(header)) + header.encode()
+    return ["inspect", "--model", with_file(folder, "model.safetensors", shard)]
+
+
+def with_template(folder, template):
+    return ["generate", "--model", with_file(folder, "chat_template.jinja", template), "--prompt", "Hi"]
+
+
+def with_requests(folder, text):
+    (folder / "in.jsonl").write_text(text)
+    return ["generate", "--model", GEMMA, "--input", folder / "in.jsonl"]
+
+
+def with_data(folder, text):
+    (folder / "data.csv").write_text(text)
+    return ["eval", "--model", GEMMA, "--data", folder / "data.csv", "--output", folder / "out", "--limit", 1]
+
+
+def with_flags(folder, text):
+    (folder / "flags.toml").write_text(text)
+    return ["inspect", "--model", GEMMA, "--config", folder / "flags.toml"]
+
+
+def with_picture(folder, contents):
+    (folder / "picture").write_bytes(contents)
+    return ["generate", "--model", MOLMO, "--prompt", "Hi", "--image", folder / "picture"]
+
+
+def picture(kind, side, **options):
+    Image.new("RGB", (side, side), "teal").save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def claiming_to_be_huge(kind):
+    small = picture(kind, 77, lossless=True)
+    if kind == "PNG":
+        header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + small[24:29]
+        return small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
+    if kind == "WEBP":
+        return small[:21] + struct.pack("<I", (1 << 28) - 1) + small[25:]
+    side = ">H" if kind == "JPEG" else "<I"
+    return small.replace(struct.pack(side, 77), struct.pack(side, 60_000))
+
+
+def with_long_line(folder, make, start):
+    """Of a sparse gigabyte."""
+    words = make(folder, start)
+    os.truncate(words[4], 1024 * MIB)
+    return words
+
+
+def with_long_header(folder):
+    shard = with_file(folder, "model.safetensors", struct.pack("<Q", 100_000_001) + b"{") / "model.safetensors"
+    os.truncate(shard, 200 * MIB)
+    return ["inspect", "--model", shard.parent]
+
+
+LOOP = "{% for i in range(100000) %}"
+PAST_A_LIMIT = {
+    "header": (with_long_header, 2, "limits of 1 to 100000000"),
+    "nested header": (lambda at: with_header(at, '{"a":' * MIB), 2, "nested more than 128"),
+    "header's values": (lambda at: with_header(at, '{"a":[' + "{}," * 30 * MIB), 2, "more than 10000000 values"),
+    "nested request": (lambda at: with_requests(at, '{"id":' + "[" * MIB), 1, "nested more than 128"),
+    "request's values": (lambda at: with_requests(at, '{"id":[' + "[]," * 30 * MIB), 1, "more than 10000000"),
+    "request's line": (lambda at: with_long_line(at, with_requests, '{"id":"'), 1, "limit of 256"),
+    "array's element": (lambda at: with_long_line(at, with_requests, '[{"id":"'), 2, "limit of 256"),
+    "table's row": (lambda at: with_long_line(at, with_data, 'id,prompt\n1,"'), 2, "limit of 256"),
+    "table's cells": (lambda at: with_data(at, "id,prompt\n" + "," * 100 * MIB), 2, "limit of 16384"),
+    "nested flags": (lambda at: with_flags(at, "a = " + "[" * MIB), 2, "nested"),
+    "dotted flags": (lambda at: with_flags(at, "a." * MIB + "a = 1"), 2, "limit of 1000"),
+    "endless flags": (lambda _: ["inspect", "--model", GEMMA, "--config", "/dev/zero"], 2, "limit of 16"),
+    "nested tags": (lambda at: with_template(at, "{% if true %}" * 50_000), 2, "nests more than 48"),
+    "nested brackets": (lambda at: with_template(at, "{{" + "(" * 500 + ")" * 500 + "}}"), 2, "more than 48"),
+    "recursion": (lambda at: with_template(at, "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), 2, "nests"),
+    "steps": (lambda at: with_template(at, LOOP * 2 + "{% endfor %}" * 2), 2, "too many steps"),
+    "template's text": (lambda at: with_template(at, "{{ 'a' * 100000000 }}"), 2, "limit of 64 MiB"),
+} | {
+    kind: (lambda at, kind=kind: with_picture(at, claiming_to_be_huge(kind)), 2, "1 to 200000000 pixels")
+    for kind in ("JPEG", "PNG", "WEBP", "TIFF")
+}
+
+
+@pytest.mark.parametrize(("make", "exit_code", "cause"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
+def test_past_a_limit(tmp_path, make, exit_code, cause):
+    assert cause in run_capped(*make(tmp_path), exit_code=exit_code)
+    for file in tmp_path.rglob("*.*"):  # pytest keeps its folders
+        file.unlink()
+
+
+def with_tensors(folder, count):
+    model = copy_of(GEMMA, folder / "model")
+    file = min(model.glob("*.safetensors"))
+    contents = file.read_bytes()
+    [length] = struct.unpack_from("<Q", contents)
+    spare = {f"spare.{i}": {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]} for i in range(count)}
+    header = json.dumps(json.loads(contents[8 : 8 + length]) | spare).encode()
+    file.write_bytes(struct.pack("<Q", len(header)) + header + contents[8 + length :])
+    return ["inspect", "--model", model]
+
+
+def with_pixels(kind):
+    return lambda at, count: with_picture(at, picture(kind, int(count**0.5)))
+
+
+# Each with a size that is large but usual.
+BELOW_THE_LIMITS = {
+    "tensors": (with_tensors, 20_000),
+    "line": (lambda at, size: with_requests(at, as_lines([{"prompt": "Hi", "note": "a" * size}])), 10 * MIB),
+    "array": (lambda at, size: with_requests(at, json.dumps([{"input_ids": [2]}] * size)), 1000),
+    "rows": (lambda at, size: with_data(at, "id,prompt\n" + "".join(f"{i},Hi\n" for i in range(size))), 30_000),
+    "cell": (lambda at, size: with_data(at, 'prompt,note\nHi,"' + 'a""\n' * size + '"'), 2 * MIB),
+    "steps": (lambda at, size: with_template(at, f"{LOOP}{{% for j in range({size}) %}}{'{% endfor %}' * 2}Hi"), 2),
+    "JPEG": (with_pixels("JPEG"), 12_000_000),
+    "PNG": (with_pixels("PNG"), 12_000_000),
+}
+
+
+@pytest.mark.parametrize("name", BELOW_THE_LIMITS)
+def test_ten_times_the_usual_size(tmp_path_factory, name):
+    make, usual = BELOW_THE_LIMITS[name]
+    for size in (usual, 10 * usual):
+        words = make(tmp_path_factory.mktemp("large"), size)
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        assert "error" not in run_capped(*words, exit_code=0)
+        print(f"\n{name}, {size}: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.2f} s of CPU")
