@@ -3,6 +3,6 @@ shoal_library(server
           message_pack.cpp metrics.cpp openai_request.cpp outbox.cpp policy_call.cpp response.cpp served_model.cpp
           server.cpp service.cpp tokenizer_calls.cpp websocket.cpp
   PUBLIC shoal_policy
-  PRIVATE Boost::headers PkgConfig::MPACK PkgConfig::SODIUM Threads::Threads)
+  PRIVATE Boost::headers PkgConfig::SODIUM Threads::Threads)
 # Templates make up most of this, and the time goes to system calls.
 target_compile_options(shoal_server PRIVATE $<$<CONFIG:Release>:-O1>)

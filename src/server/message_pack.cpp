@@ -6,14 +6,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
 #include "text/utf8.h"
-
-extern "C" {
-#include <mpack.h>
-}
-#undef bool  // which it defines for C89
 
 namespace shoal::server {
 namespace {
@@ -23,9 +19,29 @@ static_assert(std::endian::native == std::endian::little);
 constexpr std::string_view kArrayMark = "__ndarray__";
 constexpr std::string_view kScalarMark = "__npgeneric__";
 
+// The first bytes of MessagePack's values. Up to three more follow each for wider forms.
+enum Tag : uint8_t {
+  kShortMap = 0x80,
+  kShortArray = 0x90,
+  kShortText = 0xA0,
+  kNil = 0xC0,
+  kFalse = 0xC2,
+  kBinary = 0xC4,
+  kExtension = 0xC7,
+  kFloat = 0xCA,
+  kUnsigned = 0xCC,
+  kSigned = 0xD0,
+  kFixedExtension = 0xD4,
+  kText = 0xD9,
+  kArray = 0xDC,
+  kMap = 0xDE,
+  kShortNegative = 0xE0,
+};
+
+// nlohmann's reader refuses the binary keys of NumPy arrays, and msgpack-c allocates what a header claims.
 class Reader {
  public:
-  explicit Reader(std::string_view bytes) : unread_(bytes) { mpack_tokbuf_init(&state_); }
+  explicit Reader(std::string_view bytes) : unread_(bytes) {}
 
   Json read_all() {
     Json value = read(0);
@@ -34,22 +50,35 @@ class Reader {
   }
 
  private:
-  mpack_token_t next() {
-    const char* data = unread_.data();
-    size_t size = unread_.size();
-    mpack_token_t token;
-    if (size == 0 || mpack_read(&state_, &data, &size, &token) != MPACK_OK) {
-      fail("not valid MessagePack, or cut short");
-    }
-    unread_ = {data, size};
-    return token;
+  [[noreturn]] static void refuse() { fail("not valid MessagePack, or cut short"); }
+
+  std::string_view take(size_t length) {
+    if (length > unread_.size()) refuse();
+    return std::exchange(unread_, unread_.substr(length)).substr(0, length);
   }
 
-  std::string_view read_bytes(size_t length) {
-    if (length == 0) return {};
-    const mpack_token_t chunk = next();
-    if (chunk.length != length) fail("not valid MessagePack, or cut short");
-    return {chunk.data.chunk_ptr, length};
+  // Big-endian, of 2^`power` bytes.
+  uint64_t take_number(int power) {
+    uint64_t number = 0;
+    for (const char byte : take(size_t{1} << power)) number = (number << 8) | static_cast<uint8_t>(byte);
+    return number;
+  }
+
+  Json read_text(size_t length) {
+    const std::string_view text = take(length);
+    require_valid_utf8(text, "a MessagePack string");
+    return text;
+  }
+
+  Json read_binary(size_t length) {
+    const std::string_view bytes = take(length);
+    return Json::binary({bytes.begin(), bytes.end()});
+  }
+
+  Json read_array(size_t length, int depth) {
+    Json list = Json::array();
+    while (list.size() < length) list.push_back(read(depth));
+    return list;
   }
 
   Json read_map(size_t length, int depth) {
@@ -70,60 +99,55 @@ class Reader {
     constexpr int64_t kMaxValues = 100'000;
     if (depth > kMaxDepth) fail("MessagePack nested more than {} deep", kMaxDepth);
     if (++values_ > kMaxValues) fail("MessagePack of more than {} values", kMaxValues);
-    const mpack_token_t token = next();
-    switch (token.type) {
-      case MPACK_TOKEN_NIL:
-        return nullptr;
-      case MPACK_TOKEN_BOOLEAN:
-        return mpack_unpack_boolean(token) != 0;
-      case MPACK_TOKEN_UINT:
-        return uint64_t{mpack_unpack_uint(token)};
-      case MPACK_TOKEN_SINT:
-        return int64_t{mpack_unpack_sint(token)};
-      case MPACK_TOKEN_FLOAT:
-        return mpack_unpack_float(token);
-      case MPACK_TOKEN_STR: {
-        const std::string_view text = read_bytes(token.length);
-        require_valid_utf8(text, "a MessagePack string");
-        return text;
-      }
-      case MPACK_TOKEN_MAP:
-        return read_map(token.length, depth + 1);
-      case MPACK_TOKEN_ARRAY: {
-        Json list = Json::array();
-        while (list.size() < token.length) list.push_back(read(depth + 1));
-        return list;
-      }
-      default: {
-        const std::string_view bytes = read_bytes(token.length);
-        return Json::binary({bytes.begin(), bytes.end()});
-      }
+    const auto tag = static_cast<uint8_t>(take_number(0));
+    if (tag < kShortMap || tag >= kShortNegative) return static_cast<int8_t>(tag);
+    if (tag < kShortArray) return read_map(tag - kShortMap, depth + 1);
+    if (tag < kShortText) return read_array(tag - kShortArray, depth + 1);
+    if (tag < kNil) return read_text(tag - kShortText);
+    if (tag >= kMap) return read_map(take_number(tag - kMap + 1), depth + 1);
+    if (tag >= kArray) return read_array(take_number(tag - kArray + 1), depth + 1);
+    if (tag >= kText) return read_text(take_number(tag - kText));
+    return read_scalar(tag);
+  }
+
+  // An extension is its type's byte and its data.
+  Json read_scalar(uint8_t tag) {
+    if (tag >= kFixedExtension) return read_binary(1 + (size_t{1} << (tag - kFixedExtension)));
+    if (tag >= kSigned) {
+      const int unused_bits = 64 - (8 << (tag - kSigned));
+      return static_cast<int64_t>(take_number(tag - kSigned) << unused_bits) >> unused_bits;
     }
+    if (tag >= kUnsigned) return take_number(tag - kUnsigned);
+    if (tag > kFloat) return std::bit_cast<double>(take_number(3));
+    if (tag == kFloat) return std::bit_cast<float>(static_cast<uint32_t>(take_number(2)));
+    if (tag >= kExtension) return read_binary(1 + take_number(tag - kExtension));
+    if (tag >= kBinary) return read_binary(take_number(tag - kBinary));
+    if (tag >= kFalse) return tag != kFalse;
+    if (tag != kNil) refuse();
+    return nullptr;
   }
 
   std::string_view unread_;
-  mpack_tokbuf_t state_ = {};
   int64_t values_ = 0;
 };
 
-void write_token(mpack_token_t token, std::string& bytes) {
-  mpack_tokbuf_t state;
-  mpack_tokbuf_init(&state);
-  std::array<char, MPACK_MAX_TOKEN_LEN> buffer = {};
-  char* end = buffer.data();
-  size_t room = buffer.size();
-  expect(mpack_write(&state, &end, &room, &token) == MPACK_OK, "room for a token");
-  bytes.append(buffer.data(), end);
+void write_header(Tag short_form, Tag long_form, size_t length, std::string& bytes) {
+  constexpr size_t kMaxShortLength = 15;
+  if (length <= kMaxShortLength) {
+    bytes += static_cast<char>(short_form + length);
+    return;
+  }
+  bytes += static_cast<char>(long_form + 1);
+  for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(length >> shift);
 }
 
 // nlohmann's writer does the rest, but it has no binary keys.
 void write(const Json& value, std::string& bytes) {
-  const auto length = static_cast<mpack_uint32_t>(value.size());
   if (value.is_array()) {
-    write_token(mpack_pack_array(length), bytes);
+    write_header(kShortArray, kArray, value.size(), bytes);
     for (const Json& item : value) write(item, bytes);
   } else if (value.is_object()) {
-    write_token(mpack_pack_map(length), bytes);
+    write_header(kShortMap, kMap, value.size(), bytes);
     for (const auto& entry : value.items()) {
       const std::string& key = entry.key();
       write(NumpyArray::is(value) ? Json::binary({key.begin(), key.end()}) : Json(key), bytes);
