@@ -9,8 +9,13 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# libshoal.so and the CUDA library are made of the same objects as the program.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Installed programs keep finding a site's MPI and CUDA, or a conda environment's libraries.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 set(CMAKE_UNITY_BUILD ${SHOAL_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
@@ -22,7 +27,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 # Stored scales and image sizes are defined by separately rounded products; kernels fuse explicitly.
-set(cxx_options -ffp-contract=off)
+set(cxx_options -ffp-contract=off -fno-semantic-interposition)
 list(APPEND cxx_options -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
 if(SHOAL_UNITY)
   list(APPEND cxx_options -Wno-subobject-linkage)  # it takes the batched sources for headers
@@ -33,6 +38,9 @@ endif()
 if(SHOAL_SANITIZE)
   list(APPEND cxx_options -fsanitize=${SHOAL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SHOAL_SANITIZE})
+endif()
+if(SHOAL_FUZZ)
+  list(APPEND cxx_options -fsanitize=fuzzer-no-link)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 

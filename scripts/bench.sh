@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs bench/peer.py or bench/sweep.py, with the Python packages that it needs.
 # Usage: scripts/bench.sh peer|sweep [ARGUMENT...]
+# Example: scripts/bench.sh sweep --help
 caller=$PWD
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"

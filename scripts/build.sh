@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs missing packages and builds build/bin/shoal; with --tests, the tests and benchmarks too.
 # Usage: scripts/build.sh [--tests] [CMAKE_OPTION...]
+# Example: scripts/build.sh -DCMAKE_CUDA_ARCHITECTURES=90
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -2,6 +2,7 @@
 # Packs Shoal, its checks and Open MPI into an archive that runs wherever it is unpacked, with no network.
 # The host supplies glibc, libstdc++, the NVIDIA driver, cuBLAS and NCCL.
 # Usage: scripts/bundle.sh [--with-emulation] [ARCHIVE], by default build/shoal-bundle.tar.xz
+# Example: scripts/bundle.sh /scratch/shoal.tar.xz
 caller_folder=$PWD
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"

@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # Sourced by the other scripts, which then run in the repository's root.
 set -euo pipefail
+# A script's help is the comment at its top.
+if [[ ${1:-} == --help || ${1:-} == -h ]]; then
+  sed -n '1d; /^# shellcheck/q; s/^# \?//p; t; q' "$0"
+  exit 0
+fi
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/shoal # clones share it

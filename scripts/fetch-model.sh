@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Downloads what Shoal reads of a model into the Hugging Face cache. It installs the Hub's client if there is none.
 # Usage: scripts/fetch-model.sh ORG/NAME [--no-weights]
-# The caller's folder gives meaning to a relative cache path.
-caller_folder=$PWD
+# Example: scripts/fetch-model.sh HuggingFaceTB/SmolLM2-135M-Instruct
+caller_folder=$PWD # it gives meaning to a relative cache path
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

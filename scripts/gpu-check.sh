@@ -12,12 +12,13 @@
 #   suites      the tests of the operations and the communicator
 #   memcheck    the operations under compute-sanitizer: memory
 #   racecheck   the same: races and barriers
-#   references  Molmo and Gemma 3 against their upstream results, alone and split
+#   references  tiny models against their upstream results, alone and split
 #   kernels     speed beside cuBLAS and a plain copy
 #   synth       writes a full-size Molmo-72B with random weights
 #   full-size   runs it: speed, memory and a picture
 #
 # The report keeps each stage's last run. The exit code is 1 if a stage failed or was skipped.
+# Example: gpu-check.sh --ranks 2 host references
 set -euo pipefail
 script=$(realpath "$0")
 root=$(dirname "$(dirname "$script")")

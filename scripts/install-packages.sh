@@ -1,18 +1,20 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing, as root or through sudo.
-# Usage: scripts/install-packages.sh [build] [python] [tests] [cluster] [bundle] [lint]
+# Usage: scripts/install-packages.sh [build] [python] [tests] [cluster] [bundle] [fuzz] [lint]
+# Example: scripts/install-packages.sh build tests
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
 declare -A packages=(
-  [build]="g++ cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev python3 libboost1.81-dev
-           libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libmpack-dev libpcre2-dev libpmix-dev libpng-dev
-           libsentencepiece-dev libsodium-dev libspdlog-dev libtomlplusplus-dev libturbojpeg0-dev libutf8proc-dev
-           libyaml-cpp-dev nlohmann-json3-dev"
+  [build]="g++ cmake dpkg-dev file ninja-build ccache pkg-config openmpi-bin libopenmpi-dev python3
+           libboost1.81-dev libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libpcre2-dev libpmix-dev libpng-dev
+           libsentencepiece-dev libsodium-dev libspdlog-dev libtiff-dev libtomlplusplus-dev libturbojpeg0-dev
+           libutf8proc-dev libwebp-dev libyaml-cpp-dev nlohmann-json3-dev"
   [python]="ca-certificates python3 python3-venv"
   [tests]="hdf5-tools libbenchmark-dev libboost-context1.81-dev libgmock-dev libgtest-dev librapidcheck-dev"
   [cluster]="iproute2 munge slurm-client slurmctld slurmd"
   [bundle]="binutils xz-utils"
+  [fuzz]="clang-19 libclang-rt-19-dev libomp-19-dev"
   [lint]="clang-format-19 clang-tidy-19 git libomp-19-dev shellcheck"
 )
 
@@ -25,13 +27,17 @@ for group in "${@:-build}"; do
 done
 ((${#missing[@]} > 0)) || exit 0
 
+if [[ $* == build && -e ${CONDA_PREFIX:-/absent}/include/hwy ]]; then
+  say "using the packages of the conda environment $CONDA_PREFIX"
+  exit 0
+fi
 if ! command -v apt-get >/dev/null; then
   say "no apt-get here, so assuming that the equivalents of these are installed: ${missing[*]}"
   exit 0
 fi
 as_root=(env DEBIAN_FRONTEND=noninteractive)
 if ((EUID != 0)); then
-  command -v sudo >/dev/null || die "no sudo here; ask for: apt-get install ${missing[*]}"
+  command -v sudo >/dev/null || die "no sudo here; use environment.yml (see docs/install.md), or ask for: apt-get install ${missing[*]}"
   as_root=(sudo "${as_root[@]}")
 fi
 say "installing ${missing[*]}"

@@ -2,6 +2,7 @@
 # Runs every linter on the repository, or on the given files. With --fix, it formats them first.
 # With --since, clang-tidy takes only what has changed since that commit.
 # Usage: scripts/lint.sh [--fix] [--since COMMIT] [PATH...]
+# Example: scripts/lint.sh --fix --since main
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs, builds, fetches a small real model, and answers a prompt with it on two ranks.
 # Usage: scripts/quickstart.sh [PROMPT]
+# Example: scripts/quickstart.sh "Name a colour."
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
 # Is `run` at the top of a bundle, and starts its programs with its own libraries and Open MPI.
-# Usage: run PROGRAM [ARGUMENT...], as in ./run mpirun -np 2 shoal generate ...
 set -euo pipefail
 bundle=$(dirname "$(realpath "$0")")
-if (($# == 0)); then
-  echo "usage: $0 PROGRAM [ARGUMENT...], as in $0 mpirun -np 2 shoal generate --help" >&2
-  exit 2
+if [[ ${1:---help} == --help ]]; then
+  printf 'Usage: run PROGRAM [ARGUMENT...]\nExample: ./run mpirun -np 2 shoal generate --help\n'
+  exit $(($# == 0 ? 2 : 0))
 fi
 
 export PATH=$bundle/bin:$PATH LD_LIBRARY_PATH=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs every test through CTest.
-# Usage: scripts/test.sh [--sanitize] [CTEST_OPTION...], as in scripts/test.sh -R plan
+# Usage: scripts/test.sh [--sanitize | --sanitize-threads] [CTEST_OPTION...]
+# Example: scripts/test.sh -R plan
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
 preset=tests
-if [[ ${1:-} == --sanitize ]]; then
-  preset=sanitize
+if [[ ${1:-} == --sanitize || ${1:-} == --sanitize-threads ]]; then
+  preset=${1#--}
   shift
 fi
 

@@ -65,6 +65,9 @@ shoal_test(engine
 shoal_test(policy SOURCES policy_test.cpp LIBRARIES shoal_policy)
 shoal_test(batch SOURCES journal_test.cpp LIBRARIES shoal_batch)
 shoal_test(eval SOURCES dataset_test.cpp metric_test.cpp LIBRARIES shoal_eval)
+shoal_test(api RANKS 2 SOURCES engine_test.cpp LIBRARIES shoal::shoal MPI::MPI_CXX)
+
+add_subdirectory(fuzz)
 
 # The Python tests drive `shoal` and this program.
 add_executable(text-probe text/probe.cpp)
@@ -83,5 +86,6 @@ foreach(file IN LISTS python_tests)
 endforeach()
 
 # These mostly wait or use one core, so two run at once. Threads that spin must have the machine to themselves.
-set_tests_properties(commands convert drain launcher lost_ranks machine_code nodes placement prepare_data resume
-  serve serve_guards serve_harness serve_policy slurm sweep template_parity text tokenizer_parity PROPERTIES PROCESSORS 1)
+set_tests_properties(checkpoint_forms commands convert drain install launcher limits lost_ranks machine_code nodes
+  placement prepare_data resume serve serve_guards serve_harness serve_policy slurm sweep template_parity text
+  text_forms tokenizer_parity PROPERTIES PROCESSORS 1)

@@ -107,7 +107,33 @@ def srun(job: Job, allocation: Allocation | None) -> list[str]:
     return [*words, "--export=ALL", "--input=0", *job.extra_options]
 
 
+def describe_mpirun() -> str:
+    try:
+        return subprocess.run(
+            ["mpirun", "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=20
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+
+
 def mpirun(job: Job, allocation: Allocation | None) -> list[str]:
+    version = describe_mpirun()
+    if re.search(r"HYDRA|Intel\(R\) MPI", version):
+        return hydra(job, allocation)
+    return open_mpi(job, allocation, is_version_5=bool(re.search(r"Open MPI\) [5-9]", version)))
+
+
+def hydra(job: Job, allocation: Allocation | None) -> list[str]:
+    """The mpirun of MPICH and its kin, which forwards every variable by itself."""
+    words = ["mpirun", "-np", str(job.ranks)]
+    if job.hosts:
+        words += ["-hosts", ",".join(f"{name}:{count}" for name, count in job.hosts.items())]
+    elif allocation:
+        words += ["-ppn", str(max(allocation.ranks_by_node(job.ranks)))]
+    return [*words, *job.extra_options]
+
+
+def open_mpi(job: Job, allocation: Allocation | None, is_version_5: bool) -> list[str]:
     words = ["mpirun", "-np", str(job.ranks), "--oversubscribe"]
 
     def set_default(parameter: str, value: str) -> None:
@@ -125,7 +151,7 @@ def mpirun(job: Job, allocation: Allocation | None) -> list[str]:
         words += ["--map-by", f"ppr:{max(allocation.ranks_by_node(job.ranks))}:node"]
     if not job.hosts and not allocation:
         set_default("oob_tcp_if_include", "lo")
-        if not shutil.which("ssh"):
+        if not shutil.which("ssh") and not is_version_5:
             set_default("plm", "isolated")
     elif job.interface:
         set_default("oob_tcp_if_include", job.interface)

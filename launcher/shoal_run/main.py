@@ -57,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
         "--shoal",
         metavar="FILE",
         default=os.environ.get("SHOAL_PROGRAM"),
-        help="default: $SHOAL_PROGRAM, else this checkout's build, else the one on PATH",
+        help="default: $SHOAL_PROGRAM, else the one built or installed with it, else the one on PATH",
     )
     add("--dry-run", action="store_true", help="print the command, and neither download nor run")
     add(

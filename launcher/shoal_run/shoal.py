@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .messages import BAD_INPUT, UsageError, say
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[2]  # the checkout, or PREFIX/share/shoal
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
 # What is left of an enclosing srun would pass for the launcher of every program.
 STEP_VARIABLES = ("PMIX_", "PMI_", "SLURM_CPU_BIND", "SLURM_STEP_NUM_TASKS")
@@ -28,7 +28,8 @@ def outer_environment() -> dict[str, str]:
 
 def find_program(chosen: str | None) -> str:
     """An absolute path, since other nodes have another PATH."""
-    built = ROOT / "build/bin/shoal"
+    is_installed = ROOT.parent.name == "share" and not (ROOT / "CMakeLists.txt").exists()
+    built = ROOT.parents[1] / "bin/shoal" if is_installed else ROOT / "build/bin/shoal"
     found = shutil.which(chosen or (str(built) if built.exists() else "shoal"))
     if not found:
         raise UsageError(

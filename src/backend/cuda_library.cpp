@@ -11,7 +11,13 @@
 namespace shoal {
 namespace {
 
+// Beside libshoal.so, or in the lib folder beside the program's.
 Path locate(const std::string& library) {
+  Dl_info holder = {};
+  if (dladdr(reinterpret_cast<void*>(&locate), &holder) != 0 && holder.dli_fname != nullptr) {
+    const Path file = holder.dli_fname;
+    if (file.filename().string().starts_with("libshoal.so")) return file.parent_path() / library;
+  }
   std::error_code ignored;
   const Path program = std::filesystem::read_symlink("/proc/self/exe", ignored);
   const Path beside = program.parent_path().parent_path() / "lib" / library;

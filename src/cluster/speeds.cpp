@@ -55,10 +55,9 @@ Memory touched_memory(int64_t bytes) {
 
 // With nested scales, as most checkpoints have; they take longer to decode.
 Matrix probe_matrix(int64_t outputs) {
-  constexpr int64_t kScaleCodes = 256;
   const int64_t count = outputs * kInputs / kBlockValues;
   NestedScales nested;
-  nested.levels = touched_memory(kScaleCodes * size_of(DType::f32));
+  nested.levels = touched_memory(kScaleLevels * size_of(DType::f32));
   nested.group_scales = touched_memory(ceil_div(count, kNestedGroupSize) * size_of(DType::f32));
   nested.group_size = kNestedGroupSize;
   nested.row_step = kInputs / kBlockValues;

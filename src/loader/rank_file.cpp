@@ -31,7 +31,7 @@ struct MatrixEntries {
   }
 
   TensorEntry levels() const { return {name + ".levels", "F32", {16}}; }
-  TensorEntry scale_levels() const { return {name + ".scale_levels", "F32", {256}}; }
+  TensorEntry scale_levels() const { return {name + ".scale_levels", "F32", {kScaleLevels}}; }
   TensorEntry scale_offset() const { return {name + ".scale_offset", "F32", {1}}; }
   TensorEntry group_size() const { return {name + ".group_size", "I64", {1}}; }
   TensorEntry group_scales(int64_t count) const { return {name + ".group_scales", "F32", {count}}; }

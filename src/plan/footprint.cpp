@@ -90,10 +90,10 @@ int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shar
           : ceil_div(slice.columns.size(), kBlockValues) + 1;
   const int64_t scales_per_block = ceil_div(kBlockValues, storage.quantization->block_size);
   const int64_t scale_bytes = storage.quantization->nested ? 1 : kFloatBytes;
-  // Each rank holds all of a nested matrix's group scales, and the table of 256 scale levels.
+  // Each rank holds all of a nested matrix's group scales, and the table of scale levels.
   const int64_t groups =
       ceil_div(element_count(tensor.shape), kNestedGroupSize * storage.quantization->block_size);
-  const int64_t nesting_bytes = storage.quantization->nested ? (groups + 256) * kFloatBytes : 0;
+  const int64_t nesting_bytes = storage.quantization->nested ? (groups + kScaleLevels) * kFloatBytes : 0;
   return (slice.row_count() * blocks * ((kBlockValues / 2) + (scales_per_block * scale_bytes))) +
          nesting_bytes;
 }

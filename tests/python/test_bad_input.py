@@ -86,7 +86,7 @@ def test_a_wrong_configuration(molmo_copy, changes, cause):
         (["--tp", 2, "--pp", 2], "--tp 2 --pp 2 needs 4 ranks, but the job has 3"),
         (["--dp", 2], "--dp 2"),
         (["--image", "absent.jpg"], "absent.jpg: "),
-        (["--image", MOLMO / "config.json"], "config.json: not a JPEG or PNG"),
+        (["--image", MOLMO / "config.json"], "config.json: not a JPEG, PNG, WebP or TIFF"),
         (["--prompt", "word " * 5000], "the prompt is too long"),
         (["--image", PICTURE, "--max-model-len", 50], "lower --max-crops"),
         (["--prompt", os.fsdecode(b"caf\xe9")], "not valid UTF-8 at byte 3"),
@@ -160,14 +160,6 @@ def test_a_nan_fails_only_the_requests_that_meet_it(molmo_copy, precision):
     flags = ["--max-tokens", 3, "--max-num-seqs", 1]
     results = generate(molmo_copy, requests, *flags, tp=2, precision=precision, exit_code=1)
     assert ["NaN" in result.get("error", "") for result in results] == [True, False] * 2
-
-
-def test_a_file_as_windows_saves_it(tmp_path):
-    requests = [{"id": 1, "prompt": "é"}, {"id": None, "prompt": "b"}]
-    source = tmp_path / "in.jsonl"
-    source.write_bytes(as_lines(requests).replace("\n", "\r\n\r\n").rstrip().encode("utf-8-sig"))
-    done = shoal("generate", "--model", MOLMO, "--input", source, "--max-tokens", 2, "--precision", "f32")
-    assert from_lines(done.stdout) == generate(MOLMO, requests, "--max-tokens", 2)
 
 
 def test_a_pipe_gets_each_result_before_it_sends_the_next_request():

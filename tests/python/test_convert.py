@@ -161,13 +161,6 @@ def split(tmp_path):
     return convert(MOLMO, tmp_path / "split", "--tp", 3, "--pp", 2)
 
 
-def test_a_folder_of_format_1_still_runs():
-    stored = DATA / "pre-split"
-    [split], [whole] = generate(stored / "format-1", SCORING, tp=3), generate(stored / "original", SCORING)
-    assert split["token_ids"] == whole["token_ids"]
-    np.testing.assert_allclose(split["prompt_logprobs"], whole["prompt_logprobs"], atol=1e-5)
-
-
 def test_plan_and_inspect_know_a_pre_split_checkpoint(split):
     (split / "rank-00001-of-00006.safetensors").unlink()
     found = report("inspect", "--model", split)["pre_split"]

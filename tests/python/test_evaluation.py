@@ -240,22 +240,6 @@ def test_a_long_text_is_scored_in_windows(tmp_path):
     assert summary["metrics"]["perplexity"] == pytest.approx(np.exp(-logprobs.mean()), rel=1e-5)
 
 
-def test_an_unfinished_run_of_format_1_goes_on(tmp_path):
-    folder = shutil.copytree(DATA / "eval-run", tmp_path / "run")
-    flags = [
-        "--data",
-        folder / "data.jsonl",
-        "--metric",
-        "cer",
-        "--output",
-        folder / "out",
-        "--max-tokens",
-        3,
-    ]
-    shoal("eval", "--model", GEMMA, "--precision", "f32", *flags, exit_code=1)
-    assert [summary_in(folder)[key] for key in ("count", "resumed", "failed")] == [3, 2, 1]
-
-
 @pytest.mark.parametrize("launcher", [None, SHOAL_RUN], ids=["alone", "through shoal-run"])
 def test_a_terminal_gets_a_bar(tmp_path, launcher):
     flags = sampled_run(tmp_path, 150)

@@ -131,20 +131,35 @@ class MpiMailbox final : public Mailbox {
   Transfer<Message> receiving_;
 };
 
+// Also once it has ended.
+bool has_mpi_started() {
+  int has_started = 0;
+  MPI_Initialized(&has_started);
+  return has_started != 0;
+}
+
 }  // namespace
 
 bool MpiWorld::is_launched() {
-  return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMIX_RANK") != nullptr ||
-         std::getenv("PMI_RANK") != nullptr;
+  return has_mpi_started() || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr ||
+         std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr;
 }
 
-MpiWorld::MpiWorld() {
+MpiWorld::MpiWorld() : is_borrowed_(has_mpi_started()) {
+  int granted = 0;
+  if (is_borrowed_) {
+    int has_ended = 0;
+    MPI_Finalized(&has_ended);
+    if (has_ended == 0) MPI_Query_thread(&granted);
+    if (granted == MPI_THREAD_MULTIPLE) return;
+    fail("MPI {}; call MPI_Init_thread with MPI_THREAD_MULTIPLE first, and MPI_Finalize last",
+         has_ended != 0 ? "has ended in this process" : "was started without full support for threads");
+  }
   // Rank 0's two threads may share a core, as may ranks. Without yielding, a collective then takes a time
   // slice.
   setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*overwrite=*/0);
   // Copying through shared memory is faster for an activation's size, and works in containers.
   setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", /*overwrite=*/0);
-  int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted);
   if (granted < MPI_THREAD_MULTIPLE) {
     MPI_Finalize();
@@ -152,7 +167,9 @@ MpiWorld::MpiWorld() {
   }
 }
 
-MpiWorld::~MpiWorld() { MPI_Finalize(); }
+MpiWorld::~MpiWorld() {
+  if (!is_borrowed_) MPI_Finalize();
+}
 
 std::unique_ptr<Communicator> MpiWorld::split(int color, int key) const {
   return std::make_unique<MpiCommunicator>(color, key);

@@ -10,7 +10,7 @@ namespace shoal {
 // job.
 class MpiWorld {
  public:
-  // Whether mpirun or srun started this process.
+  // Whether mpirun or srun started this process, or the program has started MPI.
   static bool is_launched();
 
   MpiWorld();
@@ -24,6 +24,9 @@ class MpiWorld {
   std::unique_ptr<Mailbox> open_mailbox() const;
   // A barrier that sleeps.
   void wait_for_all() const;
+
+ private:
+  bool is_borrowed_;  // from a program that has started MPI itself
 };
 
 }  // namespace shoal

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/matrix.h"
+#include "core/storage.h"
 #include "core/tile_shape.h"
 
 // How 4-bit weights lie in GPU memory: the stored codes and scales, reordered so that a warp reads 512
@@ -39,7 +40,7 @@ struct CodeBook {
   bool operator==(const CodeBook&) const = default;
 
   Levels levels = {};
-  std::array<float, 256> scale_levels = {};  // if nested
+  std::array<float, kScaleLevels> scale_levels = {};  // if nested
 };
 
 // Pieces of one form, which one launch can multiply. Pointers are to device memory.

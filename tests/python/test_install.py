@@ -1,0 +1,101 @@
+"""Shoal outside its checkout: from `cmake --install`, from its .deb, and as a library."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from harness import BIN, MOLMO, PICTURE, ROOT, TIMEOUT, shoal
+
+BUILD = BIN.parent
+ASKING = ["generate", "--model", MOLMO, "--prompt", "Hi", "--image", PICTURE, "--max-tokens", 48]
+
+
+def output_of(*words, exit_code=0, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, timeout=TIMEOUT, **options)
+    assert done.returncode == exit_code, (done.stdout + done.stderr).decode(errors="replace")
+    return done.stdout.decode()
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Moved after the installation."""
+    folder = tmp_path_factory.mktemp("installed")
+    output_of("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "mon préfixe")
+
+
+@pytest.fixture(scope="module")
+def reply():
+    return shoal(*ASKING, ranks=2).stdout
+
+
+def assert_runs(prefix, reply):
+    launcher = [prefix / "bin/shoal-run", "-n", 2]
+    assert str(prefix / "bin/shoal") in output_of(*launcher, "--dry-run", *ASKING)
+    task = prefix / "share/shoal/configs/runs/batch.toml"
+    assert json.loads(output_of(prefix / "bin/shoal", *ASKING, "--config", task, "--show-settings"))
+    assert output_of(*launcher, *ASKING, "--device", "cpu", cwd="/") == reply
+
+
+def test_the_installed_launcher_runs_the_installed_program(prefix, reply):
+    assert_runs(prefix, reply)
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="not Debian")
+def test_the_debian_package(tmp_path, reply):
+    output_of("cpack", "-B", tmp_path, cwd=BUILD)
+    [package] = tmp_path.glob("shoal_*.deb")
+    needed = output_of("dpkg-deb", "--field", package, "Depends")
+    assert all(name in needed for name in ("openmpi-bin", "python3", "libtiff", "libhdf5", "libstdc++"))
+    assert not re.search("cuda|cublas|nccl|-dev", needed)
+    output_of("dpkg-deb", "--extract", package, tmp_path / "root")
+    assert_runs(tmp_path / "root/usr", reply)
+
+
+def build_against(prefix, source, folder):
+    output_of("cmake", "-G", "Ninja", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", folder)
+
+
+def test_the_example_program(prefix, tmp_path, reply):
+    build_against(prefix, prefix / "share/shoal/examples/generate", tmp_path)
+    example = ["mpirun", "-q", "-np", 2, tmp_path / "generate"]
+    assert output_of(*example, MOLMO, "Hi", PICTURE, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}) == reply
+    assert "absent.png" in output_of(*example, MOLMO, "Hi", "absent.png", exit_code=1)
+    output_of(*example, tmp_path / "absent", "Hi", exit_code=2)
+
+
+def completions(prefix, line):
+    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _shoal_complete; echo "${COMPREPLY[@]}"'
+    file = prefix / "share/bash-completion/completions" / line.split()[0]
+    path = {"PATH": f"{prefix / 'bin'}:{os.environ['PATH']}"}
+    return set(output_of("bash", "-c", script, file, *line.split(" "), env=os.environ | path).split())
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("shoal s", "serve synth"),
+        ("shoal generate --top", "--top-p --top-k --top-logprobs"),
+        ("shoal generate --raw --no-e", "--no-enable-prefix-caching"),
+        ("shoal eval --quantize ", "nf4 fp4"),
+        ("shoal eval --model ", ""),
+        ("shoal-run --host", "--hosts --hostfile"),
+        ("shoal-run --launcher ", "auto srun mpirun"),
+        ("shoal-run -n 2 g", "generate"),
+        ("shoal-run -n 2 serve --po", "--port"),
+    ],
+)
+def test_completion(prefix, line, expected):
+    assert completions(prefix, line) == set(expected.split())
+
+
+def test_every_help_has_an_example(prefix):
+    commands = [[BIN / "shoal", name] for name in completions(prefix, "shoal ") if not name.startswith("-")]
+    assert len(commands) == 10
+    scripts = [[script] for script in (ROOT / "scripts").glob("*.*") if os.access(script, os.X_OK)]
+    for words in [[BIN / "shoal"], [ROOT / "launcher/shoal-run"], *commands, *scripts]:
+        assert re.search(r"^examples?:", output_of(*words, "--help"), re.I | re.M), words
