@@ -15,7 +15,7 @@ dependencies:
   - pkg-config
 
   - cli11
-  - fmt
+  - fmt<13
   - hdf5
   - libboost-devel>=1.78
   - libhwy
@@ -28,7 +28,7 @@ dependencies:
   - libwebp-base
   - nlohmann_json
   - pcre2
-  - spdlog
+  - spdlog>=1.15
   - tomlplusplus
   - yaml-cpp
   - zlib

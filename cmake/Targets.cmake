@@ -29,7 +29,7 @@ endif()
 # Stored scales and image sizes are defined by separately rounded products; kernels fuse explicitly.
 set(cxx_options -ffp-contract=off -fno-semantic-interposition)
 list(APPEND cxx_options -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
-if(SHOAL_UNITY)
+if(SHOAL_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND cxx_options -Wno-subobject-linkage)  # it takes the batched sources for headers
 endif()
 if(SHOAL_WERROR)

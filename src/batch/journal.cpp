@@ -23,7 +23,10 @@ std::string with_sum(std::string_view body) {
 }
 
 bool is_sound(std::string_view line) {
-  return line.size() > kBodyStart && with_sum(line.substr(kBodyStart)) == line;
+  const size_t data = line.find(kBeforeData);
+  return line.size() > kBodyStart && data != std::string_view::npos &&
+         line.substr(data + kBeforeData.size()).starts_with('{') && line.ends_with("}}") &&
+         with_sum(line.substr(kBodyStart)) == line;
 }
 
 // All but the data, which can be long.
@@ -74,8 +77,8 @@ std::optional<Origin> Journal::scan() {
       continue;
     }
     const JsonObject head = head_of(line, file_.name());
-    note(head.required<int64_t>("item"),
-         {end_, std::ssize(line), head.required<bool>("failed"), head.has("pictures")});
+    places_[head.required<int64_t>("item")] = {end_, std::ssize(line), head.required<bool>("failed"),
+                                               head.has("pictures")};
   }
   if (lines.bad()) fail("{}: cannot read: {}", file_.name(), system_error_text());
   if (!damaged.empty()) {
@@ -85,15 +88,6 @@ std::optional<Origin> Journal::scan() {
   return Origin{entries_of(header.object("digests")), entries_of(header.object("settings"))};
 }
 
-void Journal::note(int64_t item, Place place) {
-  constexpr int64_t kMaxItems = int64_t{1} << 28;
-  if (item < 0 || item >= kMaxItems) {
-    fail("{}: item {} is beyond the limit of {}", file_.name(), item, kMaxItems);
-  }
-  if (item >= std::ssize(places_)) places_.resize(item + 1);
-  places_[item] = place;
-}
-
 void Journal::refuse(std::string_view changes) const {
   fail("{}: holds the results of another run: {}; delete it to start again, or choose another --output",
        subject_, changes);
@@ -101,10 +95,11 @@ void Journal::refuse(std::string_view changes) const {
 
 Journal::Record Journal::read(int64_t item) const {
   expect(has(item), "an item that the journal has");
-  const std::string line = file_.text_at(places_[item].offset, places_[item].length);
+  const Place& place = places_.at(item);
+  const std::string line = file_.text_at(place.offset, place.length);
   if (!is_sound(line)) fail("{}: was changed during the run; run the same command again", file_.name());
   const size_t data = line.find(kBeforeData) + kBeforeData.size();
-  return {places_[item].is_failed, head_of(line, file_.name()).get<std::string>("pictures", ""),
+  return {place.is_failed, head_of(line, file_.name()).get<std::string>("pictures", ""),
           line.substr(data, line.size() - data - 1)};
 }
 
@@ -116,7 +111,7 @@ void Journal::require_same_pictures(int64_t item, const std::vector<std::string>
 }
 
 void Journal::retry_failed() {
-  for (Place& place : places_) place.is_to_retry = place.is_failed;
+  for (auto& [item, place] : places_) place.is_to_retry = place.is_failed;
 }
 
 Journal::Tally Journal::tally(int64_t count) const {
@@ -139,7 +134,7 @@ void Journal::append(int64_t item, const Record& record) {
   } catch (const InputError& error) {
     fail("{}; the items before are kept, so mend that and run the same command again", error.what());
   }
-  note(item, {end_, std::ssize(line) - 1, record.is_failed, !record.pictures.empty()});
+  places_[item] = {end_, std::ssize(line) - 1, record.is_failed, !record.pictures.empty()};
   end_ += std::ssize(line);
   is_synced_ = false;
 }

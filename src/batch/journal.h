@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "batch/lease.h"
@@ -29,18 +30,18 @@ class Journal {
   // items of another origin. The lease must outlive it.
   Journal(const Path& path, std::string subject, const Origin& origin, Lease& lease);
 
-  bool has(int64_t item) const { return item < std::ssize(places_) && places_[item].length > 0; }
-  bool has_failed(int64_t item) const { return has(item) && places_[item].is_failed; }
+  bool has(int64_t item) const { return places_.contains(item); }
+  bool has_failed(int64_t item) const { return has(item) && places_.at(item).is_failed; }
   Record read(int64_t item) const;
   // Whether it succeeded on picture files, which must then stay as they were. A failed item's may be mended.
   bool rests_on_pictures(int64_t item) const {
-    return has(item) && places_[item].has_pictures && !has_failed(item);
+    return has(item) && places_.at(item).has_pictures && !has_failed(item);
   }
   void require_same_pictures(int64_t item, const std::vector<std::string>& sources,
                              std::string_view place) const;
 
   // Whether an item needs no more work.
-  bool is_done(int64_t item) const { return has(item) && !places_[item].is_to_retry; }
+  bool is_done(int64_t item) const { return has(item) && !places_.at(item).is_to_retry; }
   // Those that have failed so far are not done any more.
   void retry_failed();
   struct Tally {
@@ -65,7 +66,6 @@ class Journal {
 
   // Returns the origin, if there is one.
   std::optional<Origin> scan();
-  void note(int64_t item, Place place);
   [[noreturn]] void refuse(std::string_view changes) const;
 
   std::string subject_;
@@ -73,7 +73,7 @@ class Journal {
   File file_;
   int64_t end_ = 0;  // of the last whole line
   bool is_synced_ = true;
-  std::vector<Place> places_;
+  std::unordered_map<int64_t, Place> places_;  // by item
 };
 
 // Says how much of a run of `count` items was found done, if any was.

@@ -1,6 +1,6 @@
 #include "batch/origin.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

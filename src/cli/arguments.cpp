@@ -1,7 +1,7 @@
 // Reads the command line and files of flags. Only this file includes CLI11's heavy header.
 
 #include <CLI/CLI.hpp>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <sstream>
 

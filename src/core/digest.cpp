@@ -1,6 +1,6 @@
 #include "core/digest.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sodium/crypto_generichash.h>
 
 #include <array>

@@ -1,6 +1,6 @@
 #include "core/tensor_table.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <functional>

@@ -1,6 +1,6 @@
 #include "eval/text_scores.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

@@ -112,7 +112,7 @@ MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, 
 void add_embedding_and_head(const TableScope& root, const std::string& model, int64_t vocabulary,
                             int64_t hidden_size, bool is_tied, DecoderSpec& decoder) {
   const TableScope input = root.inside(model).at({is_tied ? Site::input_and_output : Site::input});
-  decoder.embeddings = {input.embedding("embed_tokens.weight", {vocabulary, hidden_size})};
+  decoder.embeddings.push_back(input.embedding("embed_tokens.weight", {vocabulary, hidden_size}));
   decoder.head = is_tied ? LinearSpec{.weights = decoder.embeddings}
                          : root.at({Site::output})
                                .split_outputs("lm_head", {Partition::vocabulary(vocabulary)}, hidden_size);

@@ -1,6 +1,6 @@
 #include "policy/statistics.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "server/message_pack.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "server/policy_call.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

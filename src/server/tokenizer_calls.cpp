@@ -1,6 +1,6 @@
 #include "server/tokenizer_calls.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "server/openai_request.h"
 

@@ -1,6 +1,6 @@
 #include "eval/dataset.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "support/files.h"
 

@@ -91,7 +91,7 @@ DinoSpec describe_dino(const JsonObject& settings, const Config& config, ModelDe
   const int64_t width = spec.width;
   spec.patch_embedding = scope.patch_embedding("embeddings.patch_embeddings",
                                                {width, kChannels, spec.patches.size, spec.patches.size});
-  spec.leading_tokens = {scope.floats("embeddings.cls_token", {1, 1, width})};
+  spec.leading_tokens.push_back(scope.floats("embeddings.cls_token", {1, 1, width}));
   const int64_t registers =
       dino.get<int64_t>("num_register_tokens", 0) == 0 ? 0 : dino.count("num_register_tokens");
   if (registers > 0) {
