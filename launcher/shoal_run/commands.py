@@ -149,9 +149,13 @@ def open_mpi(job: Job, allocation: Allocation | None, is_version_5: bool) -> lis
         words += ["--host", ",".join(f"{name}:{count}" for name, count in job.hosts.items())]
     elif allocation and "--map-by" not in job.extra_options:
         words += ["--map-by", f"ppr:{max(allocation.ranks_by_node(job.ranks))}:node"]
-    if not job.hosts and not allocation:
+    if is_version_5:
+        # Its mpirun refuses loopback, and needs no ssh on one host.
+        if job.interface and (job.hosts or allocation) and "PRTE_MCA_prte_if_include" not in os.environ:
+            words += ["--prtemca", "prte_if_include", job.interface]
+    elif not job.hosts and not allocation:
         set_default("oob_tcp_if_include", "lo")
-        if not shutil.which("ssh") and not is_version_5:
+        if not shutil.which("ssh"):
             set_default("plm", "isolated")
     elif job.interface:
         set_default("oob_tcp_if_include", job.interface)

@@ -177,3 +177,18 @@ def test_a_hub_model_is_downloaded_once_before_the_ranks_start(fake, tmp_path):
 def test_a_plan_downloads_no_weights_from_the_real_hub(tmp_path):
     assert "llama on" in shoal_run("plan", "--model", REAL_MODEL, HF_HUB_CACHE=str(tmp_path)).stdout
     assert list(tmp_path.rglob("config.json")) and not list(tmp_path.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("HYDRA build details:", "mpirun -np 3 -hosts a:2,b:1 "),
+        ("mpirun (Open MPI) 5.0.11", "--host a:2,b:1 --prtemca prte_if_include ib0 "),
+    ],
+)
+def test_other_mpis_get_their_own_options(tmp_path, version, expected):
+    (tmp_path / "mpirun").write_text(f"#!/bin/sh\necho '{version}'\n")
+    (tmp_path / "mpirun").chmod(0o755)
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    line = dry_run("--hosts", "a:2,b:1", flags=["--interface", "ib0"], PATH=path)
+    assert expected in line and "--mca" not in line
