@@ -141,7 +141,9 @@ def count_tipped(load: Load, expected: list[Json]) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Example: bench/serving.py --rounds 5", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Example: bench/serving.py --rounds 5", allow_abbrev=False
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--requests", type=int, default=2000)
     options, given = parser.parse_known_args()

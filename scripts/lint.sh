@@ -49,7 +49,7 @@ if $fix; then
   each "$python" ruff format --quiet
 fi
 each '\.(cpp|h|cu|cuh)$' clang-format-19 --dry-run --Werror
-each '\.(sh|sbatch)$|^\.ci/run$' shellcheck --external-sources
+each '\.(sh|bash|sbatch)$|^\.ci/run$' shellcheck --external-sources
 each "$python" ruff check --quiet
 each "$python" ruff format --quiet --check
 each '^(?!tests/).*\.py$|^launcher/shoal-run$' mypy

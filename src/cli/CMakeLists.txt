@@ -5,6 +5,9 @@ add_library(shoal_cli OBJECT
   toml_file.cpp)
 target_link_libraries(shoal_cli PUBLIC shoal_eval shoal_server shoal_timing PRIVATE CLI11::CLI11 tomlplusplus::tomlplusplus)
 
+# Optimising this under a sanitizer takes minutes.
+target_compile_options(shoal_cli PRIVATE $<$<CONFIG:Debug>:-O0>)
+
 add_executable(shoal)
 target_link_libraries(shoal PRIVATE shoal_cli)
 if(TARGET shoal_cuda)

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-// The machine that the emulation pretends to be. docs/development.md lists the variables that describe it.
+// The machine that the emulation pretends to be. docs/testing.md lists the variables that describe it.
 
 namespace shoal::emulation {
 

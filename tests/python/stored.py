@@ -9,8 +9,28 @@ from harness import DATA, ROOT, TIMEOUT, shoal
 STORED = DATA / "format-1"
 # Relative, so that no file tells where it was made.
 MODEL = ["--model", "gemma3", "--threads", 1]
-GENERATE = ["generate", *MODEL, "--config", "flags.toml", "--input", "requests.jsonl", "--output", "results.jsonl"]
-EVALUATE = ["eval", *MODEL, "--config", "flags.toml", "--data", "data.jsonl", "--output", "eval", "--metric", "cer"]
+GENERATE = [
+    "generate",
+    *MODEL,
+    "--config",
+    "flags.toml",
+    "--input",
+    "requests.jsonl",
+    "--output",
+    "results.jsonl",
+]
+EVALUATE = [
+    "eval",
+    *MODEL,
+    "--config",
+    "flags.toml",
+    "--data",
+    "data.jsonl",
+    "--output",
+    "eval",
+    "--metric",
+    "cer",
+]
 SHORT = ["--input-len", 4, "--output-len", 3]
 
 

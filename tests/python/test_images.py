@@ -68,7 +68,9 @@ def test_png(tmp_path, photo, mode):
     assert_read_as_shown(tmp_path / "picture.png")
 
 
-@pytest.mark.parametrize(("mode", "hidden"), [("P", 0), ("P", bytes(range(200))), ("L", 0), ("RGB", (0, 0, 0))])
+@pytest.mark.parametrize(
+    ("mode", "hidden"), [("P", 0), ("P", bytes(range(200))), ("L", 0), ("RGB", (0, 0, 0))]
+)
 def test_trns(tmp_path, photo, mode, hidden):
     photo.paste((0, 0, 0), (0, 0, 100, 60))
     photo.convert(mode).save(tmp_path / "picture.png", transparency=hidden)
@@ -188,7 +190,18 @@ def test_extreme_shapes(tmp_path):
 
 @pytest.mark.parametrize(
     ("suffix", "kept", "cause"),
-    [("jpg", 0.6, "damaged JPEG"), ("png", 0.6, "cut short"), ("png", 0, "empty"), ("webp", 0.6, "damaged WebP"), ("tif", 0.6, "damaged TIFF"), ("gif", 1, "GIF is not"), ("bmp", 1, "BMP is not"), ("avif", 1, "AVIF is not"), ("jp2", 1, "JPEG 2000 is not"), ("pdf", 1, "PDF is not")],
+    [
+        ("jpg", 0.6, "damaged JPEG"),
+        ("png", 0.6, "cut short"),
+        ("png", 0, "empty"),
+        ("webp", 0.6, "damaged WebP"),
+        ("tif", 0.6, "damaged TIFF"),
+        ("gif", 1, "GIF is not"),
+        ("bmp", 1, "BMP is not"),
+        ("avif", 1, "AVIF is not"),
+        ("jp2", 1, "JPEG 2000 is not"),
+        ("pdf", 1, "PDF is not"),
+    ],
 )
 def test_unreadable(tmp_path, photo, suffix, kept, cause):
     path = tmp_path / f"bad.{suffix}"

@@ -81,7 +81,9 @@ def with_long_line(folder, make, start):
 
 
 def with_long_header(folder):
-    shard = with_file(folder, "model.safetensors", struct.pack("<Q", 100_000_001) + b"{") / "model.safetensors"
+    shard = (
+        with_file(folder, "model.safetensors", struct.pack("<Q", 100_000_001) + b"{") / "model.safetensors"
+    )
     os.truncate(shard, 200 * MIB)
     return ["inspect", "--model", shard.parent]
 
@@ -90,7 +92,11 @@ LOOP = "{% for i in range(100000) %}"
 PAST_A_LIMIT = {
     "header": (with_long_header, 2, "limits of 1 to 100000000"),
     "nested header": (lambda at: with_header(at, '{"a":' * MIB), 2, "nested more than 128"),
-    "header's values": (lambda at: with_header(at, '{"a":[' + "{}," * 30 * MIB), 2, "more than 10000000 values"),
+    "header's values": (
+        lambda at: with_header(at, '{"a":[' + "{}," * 30 * MIB),
+        2,
+        "more than 10000000 values",
+    ),
     "nested request": (lambda at: with_requests(at, '{"id":' + "[" * MIB), 1, "nested more than 128"),
     "request's values": (lambda at: with_requests(at, '{"id":[' + "[]," * 30 * MIB), 1, "more than 10000000"),
     "request's line": (lambda at: with_long_line(at, with_requests, '{"id":"'), 1, "limit of 256"),
@@ -102,7 +108,11 @@ PAST_A_LIMIT = {
     "endless flags": (lambda _: ["inspect", "--model", GEMMA, "--config", "/dev/zero"], 2, "limit of 16"),
     "nested tags": (lambda at: with_template(at, "{% if true %}" * 50_000), 2, "nests more than 48"),
     "nested brackets": (lambda at: with_template(at, "{{" + "(" * 500 + ")" * 500 + "}}"), 2, "more than 48"),
-    "recursion": (lambda at: with_template(at, "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), 2, "nests"),
+    "recursion": (
+        lambda at: with_template(at, "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"),
+        2,
+        "nests",
+    ),
     "steps": (lambda at: with_template(at, LOOP * 2 + "{% endfor %}" * 2), 2, "too many steps"),
     "template's text": (lambda at: with_template(at, "{{ 'a' * 100000000 }}"), 2, "limit of 64 MiB"),
 } | {
@@ -138,9 +148,15 @@ BELOW_THE_LIMITS = {
     "tensors": (with_tensors, 20_000),
     "line": (lambda at, size: with_requests(at, as_lines([{"prompt": "Hi", "note": "a" * size}])), 10 * MIB),
     "array": (lambda at, size: with_requests(at, json.dumps([{"input_ids": [2]}] * size)), 1000),
-    "rows": (lambda at, size: with_data(at, "id,prompt\n" + "".join(f"{i},Hi\n" for i in range(size))), 30_000),
+    "rows": (
+        lambda at, size: with_data(at, "id,prompt\n" + "".join(f"{i},Hi\n" for i in range(size))),
+        30_000,
+    ),
     "cell": (lambda at, size: with_data(at, 'prompt,note\nHi,"' + 'a""\n' * size + '"'), 2 * MIB),
-    "steps": (lambda at, size: with_template(at, f"{LOOP}{{% for j in range({size}) %}}{'{% endfor %}' * 2}Hi"), 2),
+    "steps": (
+        lambda at, size: with_template(at, f"{LOOP}{{% for j in range({size}) %}}{'{% endfor %}' * 2}Hi"),
+        2,
+    ),
     "JPEG": (with_pixels("JPEG"), 12_000_000),
     "PNG": (with_pixels("PNG"), 12_000_000),
 }
@@ -153,4 +169,6 @@ def test_ten_times_the_usual_size(tmp_path_factory, name):
         words = make(tmp_path_factory.mktemp("large"), size)
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         assert "error" not in run_capped(*words, exit_code=0)
-        print(f"\n{name}, {size}: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.2f} s of CPU")
+        print(
+            f"\n{name}, {size}: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.2f} s of CPU"
+        )

@@ -46,12 +46,16 @@ def layout_of(file):
 def test_no_key_has_gone_or_changed_its_kind(folder):
     stored.prepare(folder, *(path.name for path in STORED.iterdir() if path.name not in INPUTS))
     stored.write_all(folder)
-    files = [path for path in STORED.rglob("*") if path.suffix in (".json", ".jsonl", ".journal", ".csv", ".h5")]
+    files = [
+        path for path in STORED.rglob("*") if path.suffix in (".json", ".jsonl", ".journal", ".csv", ".h5")
+    ]
     written = [path for path in files if "nf4" not in path.parts and path.name not in INPUTS]
     assert len(written) >= 20
     for path in written:
         # How long a rank waits, and what the doctor warns of, depends on the machine.
-        lasting = {key for key in layout_of(path) if not str(key).startswith((".warnings", ".traceEvents[].args"))}
+        lasting = {
+            key for key in layout_of(path) if not str(key).startswith((".warnings", ".traceEvents[].args"))
+        }
         assert lasting <= layout_of(folder / path.relative_to(STORED)), path
 
 

@@ -111,4 +111,6 @@ def test_configuration(tmp_path, molmo_copy, clean_results, encode):
         file.write_bytes(encode(file.read_text().replace("\n", "\r\n")))
     flags = tmp_path / "mes réglages.toml"
     flags.write_bytes(encode(f"# é\r\nmodel = '{molmo_copy}'\r\n\r\nmax_tokens = 2\r\nprecision = 'f32'"))
-    assert from_lines(shoal("generate", "--config", flags, "--input", "-", stdin=LINES).stdout) == clean_results
+    assert (
+        from_lines(shoal("generate", "--config", flags, "--input", "-", stdin=LINES).stdout) == clean_results
+    )
