@@ -1,6 +1,7 @@
 """`convert`: to bitsandbytes' format, and into a file per rank."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -35,6 +36,7 @@ from safetensors.torch import load_file, save_file
 RAGGED = {"model_type": "llama", "hidden_size": 72, "intermediate_size": 100, "num_hidden_layers": 2}
 RAGGED |= {"num_attention_heads": 3, "vocab_size": 300, "torch_dtype": "float16"}
 SCORING = [{"input_ids": [2, 9, 250, 31, 77], "max_tokens": 4, "prompt_logprobs": True, **GREEDY}]
+measures_memory = pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer has its own memory")
 
 
 def convert(model, output, *flags):
@@ -245,6 +247,7 @@ def wide(tmp_path_factory):
     shutil.rmtree(model)
 
 
+@measures_memory
 @pytest.mark.parametrize(
     "flags", [["--quantize", "nf4", "--double-quant"], ["--quantize", "nf4", "--tp", 2]], ids=str
 )
@@ -263,6 +266,7 @@ def test_no_tensor_is_held_whole(wide, tmp_path, flags):
     shutil.rmtree(tmp_path / "out")
 
 
+@measures_memory
 def test_a_rank_copies_nothing_of_its_file(wide, tmp_path):
     split = convert(wide, tmp_path / "out", "--tp", 2)
     generate(split, SCORING, "--rank-stats", tmp_path / "stats.json", tp=2, precision="fast")

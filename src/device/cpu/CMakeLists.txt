@@ -12,6 +12,10 @@ set_source_files_properties(${vector_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUS
 target_compile_definitions(shoal_cpu PRIVATE
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR)")
 target_compile_options(shoal_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
+if(SHOAL_SANITIZE)
+  # Otherwise register tiles stay in memory, where each use is checked, and the suite takes hours.
+  target_compile_options(shoal_cpu PRIVATE -O2 -fno-sanitize-address-use-after-scope -U_GLIBCXX_ASSERTIONS)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway's NEON target includes this extension, and GCC will not inline its vectors' constructors into
   # code without it. No kernel uses the instructions.
