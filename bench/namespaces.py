@@ -14,7 +14,8 @@ from typing import Self
 ENTER = """#!/bin/sh
 node=$1
 shift
-exec env -i PATH="$PATH" HOME="$HOME" SHOAL_TEST_MARK="$SHOAL_TEST_MARK" {on_node} sh -c "$*"
+exec env -i PATH="$PATH" HOME="$HOME" SHOAL_TEST_MARK="$SHOAL_TEST_MARK" ASAN_OPTIONS="$ASAN_OPTIONS" \\
+  {on_node} sh -c "$*"
 """
 # `local` is one path with each node's own files behind it.
 SET_UP = """hostname "$1" && mount --bind "$0/hosts" /etc/hosts && mount --bind "$0/$1" "$0/local" &&

@@ -27,8 +27,9 @@ bool has_config(const Path& folder) {
 
 JsonObject load_config(const Path& folder) {
   if (!has_config(folder)) {
-    if (std::filesystem::is_symlink(folder / "config.json"))
+    if (std::filesystem::is_symlink(folder / "config.json")) {
       throw InputError(describe_missing(folder / "config.json"));
+    }
     refuse_other_weight_files(folder);
     fail("{}: no config.json, so this is not a Hugging Face model folder", folder.string());
   }

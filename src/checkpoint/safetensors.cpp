@@ -64,7 +64,7 @@ TensorHeader parse_entry(const JsonObject& entry, int64_t data_start) {
 void require_apart(const std::map<std::string, TensorHeader>& tensors, const File& file) {
   std::vector<std::tuple<int64_t, int64_t, std::string_view>> spans;
   for (const auto& [name, header] : tensors) {
-    if (header.bytes.size() > 0) spans.emplace_back(header.bytes.begin, header.bytes.end, name);
+    if (!header.bytes.empty()) spans.emplace_back(header.bytes.begin, header.bytes.end, name);
   }
   std::ranges::sort(spans);
   const auto first = std::ranges::adjacent_find(

@@ -80,8 +80,9 @@ class PngReader {
     const int count = png_get_text(png_, info_, &texts, nullptr);
     for (const png_text& text : std::span(texts, count)) {
       const std::string_view key = text.key;
-      if (key == "Raw profile type exif" || key == "Raw profile type APP1")
+      if (key == "Raw profile type exif" || key == "Raw profile type APP1") {
         return decode_raw_profile(text.text);
+      }
     }
     return {};
   }

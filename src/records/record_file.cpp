@@ -54,8 +54,9 @@ std::optional<HeaderLine> header_by_names(const std::vector<std::string_view>& l
       std::set<std::string> found;
       for (const std::string& cell : cells_of(lines[index], delimiter)) {
         if (cell.size() > kMaxNameBytes) continue;
-        if (std::string name = lower_case(trimmed(cell)); expected.contains(name))
+        if (std::string name = lower_case(trimmed(cell)); expected.contains(name)) {
           found.insert(std::move(name));
+        }
       }
       if (found.size() > most) std::tie(most, best) = std::pair(found.size(), HeaderLine{index, delimiter});
     }
@@ -67,8 +68,9 @@ std::optional<HeaderLine> header_by_names(const std::vector<std::string_view>& l
 std::optional<HeaderLine> header_by_shape(const std::vector<std::string_view>& lines) {
   constexpr int64_t kMaxTitleLines = 4;
   // One lower-case word is a column's name, and no title.
-  if (lines[0].find_first_not_of("abcdefghijklmnopqrstuvwxyz_\"") == std::string_view::npos)
+  if (lines[0].find_first_not_of("abcdefghijklmnopqrstuvwxyz_\"") == std::string_view::npos) {
     return std::nullopt;
+  }
   std::optional<HeaderLine> best;
   int64_t most = 1;
   for (int index = 0; !best && index < std::min(std::ssize(lines), kMaxTitleLines + 1); ++index) {

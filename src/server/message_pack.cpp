@@ -20,23 +20,21 @@ constexpr std::string_view kArrayMark = "__ndarray__";
 constexpr std::string_view kScalarMark = "__npgeneric__";
 
 // The first bytes of MessagePack's values. Up to three more follow each for wider forms.
-enum Tag : uint8_t {
-  kShortMap = 0x80,
-  kShortArray = 0x90,
-  kShortText = 0xA0,
-  kNil = 0xC0,
-  kFalse = 0xC2,
-  kBinary = 0xC4,
-  kExtension = 0xC7,
-  kFloat = 0xCA,
-  kUnsigned = 0xCC,
-  kSigned = 0xD0,
-  kFixedExtension = 0xD4,
-  kText = 0xD9,
-  kArray = 0xDC,
-  kMap = 0xDE,
-  kShortNegative = 0xE0,
-};
+constexpr uint8_t kShortMap = 0x80;
+constexpr uint8_t kShortArray = 0x90;
+constexpr uint8_t kShortText = 0xA0;
+constexpr uint8_t kNil = 0xC0;
+constexpr uint8_t kFalse = 0xC2;
+constexpr uint8_t kBinary = 0xC4;
+constexpr uint8_t kExtension = 0xC7;
+constexpr uint8_t kFloat = 0xCA;
+constexpr uint8_t kUnsigned = 0xCC;
+constexpr uint8_t kSigned = 0xD0;
+constexpr uint8_t kFixedExtension = 0xD4;
+constexpr uint8_t kText = 0xD9;
+constexpr uint8_t kArray = 0xDC;
+constexpr uint8_t kMap = 0xDE;
+constexpr uint8_t kShortNegative = 0xE0;
 
 // nlohmann's reader refuses the binary keys of NumPy arrays, and msgpack-c allocates what a header claims.
 class Reader {
@@ -131,7 +129,7 @@ class Reader {
   int64_t values_ = 0;
 };
 
-void write_header(Tag short_form, Tag long_form, size_t length, std::string& bytes) {
+void write_header(uint8_t short_form, uint8_t long_form, size_t length, std::string& bytes) {
   constexpr size_t kMaxShortLength = 15;
   if (length <= kMaxShortLength) {
     bytes += static_cast<char>(short_form + length);

@@ -15,8 +15,9 @@ std::string with_checksums(std::string_view input) {
   std::istringstream lines{std::string(input)};
   std::string text;
   for (std::string line; std::getline(lines, line); text += lines.eof() ? "" : "\n") {
-    if (line.starts_with('+'))
+    if (line.starts_with('+')) {
       line = fmt::format(R"({{"sum":"{}",{})", digest_of(line.substr(1)), line.substr(1));
+    }
     text += line;
   }
   return text;

@@ -99,7 +99,7 @@ def test_a_folder_of_pictures(tmp_path):
     flags = ["generate", "--model", MOLMO, "--precision", "f32", "--max-tokens", 4, "--input", folder]
     results = from_lines(shoal(*flags, "--prompt", "Describe.", exit_code=1).stdout)
     assert [result["id"] for result in results] == ["a.jpg", "b.PNG", "more/é.png"]
-    assert "a.jpg: not a JPEG or PNG" in results[0]["error"]
+    assert "a.jpg: not a JPEG, PNG, WebP or TIFF" in results[0]["error"]
     [alone] = generate(MOLMO, [{"prompt": "Describe.", "images": [str(PICTURE)], "max_tokens": 4}])
     assert results[1]["token_ids"] == alone["token_ids"]
     assert "give --prompt" in shoal(*flags, exit_code=2).stderr

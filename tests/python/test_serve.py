@@ -277,7 +277,7 @@ def test_bad_requests(gemma, molmo):
         "messages[0].content": {"messages": [{"role": "user"}]},
         "input_audio": {"messages": asking({"type": "input_audio"})},
         "image_url.detail": {"messages": asking(picture_part(b"", detail="low"))},
-        "not a JPEG or PNG": {"messages": asking(picture_part(b"text"))},
+        "not a JPEG, PNG, WebP or TIFF": {"messages": asking(picture_part(b"text"))},
         "damaged PNG": {"messages": asking(picture_part(PICTURE.read_bytes()[:500]))},
         "max_pixels does not apply": {"messages": asking(picture), "mm_processor_kwargs": {"max_pixels": 9}},
         "mm_processor_kwargs.fps": {"messages": HELLO, "mm_processor_kwargs": {"fps": 2}},
