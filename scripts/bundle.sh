@@ -53,7 +53,7 @@ ldd "$bundle"/bin/* "$bundle"/lib/*.so "$bundle"/lib/*/*.so | awk '/=> \//{print
   grep -vE "$from_host" | xargs cp -L -t "$bundle/lib"
 
 # The programs share most of their code, which only a large dictionary finds.
-XZ_OPT=--lzma2=dict=64MiB tar -C "$scratch" --owner=0 --group=0 -cJf "$scratch/archive" shoal
+XZ_OPT="--x86 --lzma2=dict=64MiB" tar -C "$scratch" --owner=0 --group=0 -cJf "$scratch/archive" shoal
 bytes=$(stat -c %s "$scratch/archive")
 ((bytes <= max_bytes)) || die "the archive has $bytes bytes, which is over $max_bytes"
 mv "$scratch/archive" "$archive"

@@ -114,7 +114,7 @@ PAST_A_LIMIT = {
         "nests",
     ),
     "steps": (lambda at: with_template(at, LOOP * 2 + "{% endfor %}" * 2), 2, "too many steps"),
-    "template's text": (lambda at: with_template(at, "{{ 'a' * 100000000 }}"), 2, "limit of 64 MiB"),
+    "template's text": (lambda at: with_template(at, "{{ 'a' * 10000 * 10000 }}"), 2, "limit of 64 MiB"),
 } | {
     kind: (lambda at, kind=kind: with_picture(at, claiming_to_be_huge(kind)), 2, "1 to 200000000 pixels")
     for kind in ("JPEG", "PNG", "WEBP", "TIFF")
@@ -139,6 +139,11 @@ def with_tensors(folder, count):
     return ["inspect", "--model", model]
 
 
+def with_turns(folder, thousands):
+    loops = f"{{% for i in range({thousands}) %}}{{% for j in range(1000) %}}"
+    return with_template(folder, loops + "{% endfor %}" * 2 + "Hi")
+
+
 def with_pixels(kind):
     return lambda at, count: with_picture(at, picture(kind, int(count**0.5)))
 
@@ -153,10 +158,7 @@ BELOW_THE_LIMITS = {
         30_000,
     ),
     "cell": (lambda at, size: with_data(at, 'prompt,note\nHi,"' + 'a""\n' * size + '"'), 2 * MIB),
-    "steps": (
-        lambda at, size: with_template(at, f"{LOOP}{{% for j in range({size}) %}}{'{% endfor %}' * 2}Hi"),
-        2,
-    ),
+    "steps": (with_turns, 30),
     "JPEG": (with_pixels("JPEG"), 12_000_000),
     "PNG": (with_pixels("PNG"), 12_000_000),
 }
