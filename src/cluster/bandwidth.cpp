@@ -5,7 +5,8 @@ namespace {
 
 constexpr int64_t kStreams = 4;
 
-#if defined(__x86_64__)
+// ThreadSanitizer is not ready yet when the loader chooses a clone.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 uint64_t
