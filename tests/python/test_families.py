@@ -139,11 +139,13 @@ def test_cogvlm_says_where_its_tokenizer_is(tmp_path):
     )
     shutil.copyfile(COGVLM / "tokenizer.model", tmp_path / "tokenizer.model")
     assert_matches_upstream("cogvlm", generate(model, requests_of("cogvlm"), "--tokenizer", tmp_path))
-    (tmp_path / "tokenizer.model").write_text("version https://git-lfs.github.com/spec/v1\n")
-    refusal = shoal(
-        "generate", "--model", model, "--tokenizer", tmp_path, "--prompt", "Hi", exit_code=2
-    ).stderr
-    assert "is not a SentencePiece model" in refusal
+    for contents, cause in [
+        ("version https://git-lfs.github.com/spec/v1\n", "tokenizer.model: this is a Git LFS pointer"),
+        ("Entry not found\n", "is not a SentencePiece model"),
+    ]:
+        (tmp_path / "tokenizer.model").write_text(contents)
+        refused = shoal("generate", "--model", model, "--tokenizer", tmp_path, "--prompt", "Hi", exit_code=2)
+        assert cause in refused.stderr
 
 
 def test_sentencepiece_as_cogvlm_uses_it(tmp_path):
