@@ -3,6 +3,7 @@
 #include <span>
 #include <string_view>
 
+#include "core/file.h"
 #include "image/image.h"
 
 // Each format's reader has a function that decodes, and one for ImageFile::count_pixels.
@@ -25,7 +26,9 @@ int64_t count_webp_pixels(const ImageFile& file);
 bool is_tiff(std::string_view bytes);
 Image decode_tiff(const ImageFile& file);
 int64_t count_tiff_pixels(const ImageFile& file);
-int64_t count_tiff_pages(const ImageFile& file);
+std::vector<uint64_t> find_tiff_directories(std::string_view bytes);
+// Reads only the directories.
+int64_t count_tiff_pages(const File& file);
 
 enum class Alpha : uint8_t { straight, premultiplied };
 // Fills `image` from 8-bit RGBA of its size.

@@ -61,19 +61,19 @@ std::optional<Reader> find_reader(std::string_view bytes) {
 
 Image ImageFile::decode() const {
   return blaming(name, [&] {
-    if (page.value_or(1) != 1 && !is_tiff(bytes)) fail("has only one page");
-    if (const std::optional<Reader> reader = find_reader(bytes)) return reader->decode(*this);
-    refuse_format(bytes);
+    if (page.value_or(1) != 1 && !is_tiff(bytes())) fail("has only one page");
+    if (const std::optional<Reader> reader = find_reader(bytes())) return reader->decode(*this);
+    refuse_format(bytes());
   });
 }
 
 int64_t ImageFile::count_pixels() const {
-  const std::optional<Reader> reader = find_reader(bytes);
+  const std::optional<Reader> reader = find_reader(bytes());
   return blaming(name, [&] { return reader ? reader->count_pixels(*this) : 0; });
 }
 
 Image ImageFile::decode_mask() const {
-  if (!bytes.starts_with(kPngSignature)) fail("{}: a mask must be a PNG", name);
+  if (!bytes().starts_with(kPngSignature)) fail("{}: a mask must be a PNG", name);
   return blaming(name, [&] { return decode_png_mask(*this); });
 }
 

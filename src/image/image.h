@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,9 +25,19 @@ std::string encode_jpeg(const Image& image);
 
 // A picture's file as it is stored.
 struct ImageFile {
-  // `source` is a path or a base64 data URL. Either may end in #page=N.
-  static ImageFile read(const std::string& source);
+  // What the pages of one file share.
+  struct Contents {
+    std::string bytes;
+    uint64_t digest = 0;
+    std::vector<uint64_t> directories;  // where each page of a TIFF is described
+    std::string version;                // of a file read for one of its pages: path, size and time of change
+  };
 
+  // `source` is a path or a base64 data URL. Either may end in #page=N. Another page of the file that gave
+  // `earlier` is not read again.
+  static ImageFile read(const std::string& source, std::shared_ptr<const Contents> earlier = nullptr);
+
+  std::string_view bytes() const { return contents->bytes; }
   // A JPEG, PNG, WebP or TIFF as a viewer shows it: upright, with transparency on white. Errors name the
   // source.
   Image decode() const;
@@ -36,7 +47,7 @@ struct ImageFile {
   Image decode_mask() const;
 
   std::string name;
-  std::string bytes;
+  std::shared_ptr<const Contents> contents;
   std::optional<int64_t> page;  // from 1; a file of several needs it
 };
 

@@ -64,12 +64,12 @@ Header read_header(const Codec& decoder, std::string_view bytes) {
 }  // namespace
 
 int64_t count_jpeg_pixels(const ImageFile& file) {
-  const Header header = read_header(own(tjInitDecompress()), file.bytes);
+  const Header header = read_header(own(tjInitDecompress()), file.bytes());
   return int64_t{header.width} * header.height;
 }
 
 Image decode_jpeg(const ImageFile& file) {
-  const std::string_view bytes = file.bytes;
+  const std::string_view bytes = file.bytes();
   const Codec decoder = own(tjInitDecompress());
   const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
   const auto [width, height, colors] = read_header(decoder, bytes);

@@ -137,9 +137,9 @@ class PngReader {
 
 }  // namespace
 
-Image decode_png(const ImageFile& file) { return PngReader(file.bytes).read(); }
-Image decode_png_mask(const ImageFile& file) { return PngReader(file.bytes).read_mask(); }
+Image decode_png(const ImageFile& file) { return PngReader(file.bytes()).read(); }
+Image decode_png_mask(const ImageFile& file) { return PngReader(file.bytes()).read_mask(); }
 
-int64_t count_png_pixels(const ImageFile& file) { return PngReader(file.bytes).count_pixels(); }
+int64_t count_png_pixels(const ImageFile& file) { return PngReader(file.bytes()).count_pixels(); }
 
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "core/digest.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "image/codecs.h"
@@ -54,6 +55,25 @@ std::string decode_data_url(std::string_view url) {
   return bytes;
 }
 
+// Empty if it cannot be told.
+std::string version_of(const Path& file) {
+  std::error_code unknown;
+  const uintmax_t size = std::filesystem::file_size(file, unknown);
+  if (unknown) return {};
+  const auto changed = std::filesystem::last_write_time(file, unknown).time_since_epoch().count();
+  return fmt::format("{} {} {}", file.string(), size, changed);
+}
+
+std::shared_ptr<const ImageFile::Contents> examine(const std::string& name, std::string bytes,
+                                                   std::string version = {}) {
+  ImageFile::Contents contents = {.bytes = std::move(bytes), .version = std::move(version)};
+  contents.digest = short_digest_of(contents.bytes);
+  if (is_tiff(contents.bytes)) {
+    contents.directories = blaming(name, [&] { return find_tiff_directories(contents.bytes); });
+  }
+  return std::make_shared<const ImageFile::Contents>(std::move(contents));
+}
+
 }  // namespace
 
 bool is_url(std::string_view source) {
@@ -76,19 +96,24 @@ std::string file_of(const std::string& source) { return std::string(split_page(s
 
 int64_t count_pages(const std::string& path) try {
   if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return 1;
-  return is_tiff(File::open(path).text_at(0, 4)) ? count_tiff_pages(ImageFile::read(path)) : 1;
+  const File file = File::open(path);
+  return is_tiff(file.text_at(0, 4)) ? count_tiff_pages(file) : 1;
 } catch (const InputError&) {
   return 1;
 }
 
-ImageFile ImageFile::read(const std::string& source) {
+ImageFile ImageFile::read(const std::string& source, std::shared_ptr<const Contents> earlier) {
   const std::pair place = split_page(source);
   if (source.starts_with("data:")) {
     const std::string name = "the image's data URL";
-    return {name, blaming(name, [&] { return decode_data_url(place.first); }), place.second};
+    return {name, examine(name, blaming(name, [&] { return decode_data_url(place.first); })), place.second};
   }
   if (is_url(source)) fail("{}: pictures are not downloaded; give a file or a data URL", source);
-  return {source, read_file(place.first), place.second};
+  const std::string version = place.second ? version_of(place.first) : "";
+  if (earlier == nullptr || version.empty() || earlier->version != version) {
+    earlier = examine(source, read_file(place.first), version);
+  }
+  return {source, std::move(earlier), place.second};
 }
 
 }  // namespace shoal

@@ -15,18 +15,15 @@ namespace {
 class TiffReader {
  public:
   explicit TiffReader(std::string_view bytes) : bytes_(bytes) {
-    // A header can claim a strip of any size. This is enough for 200 megapixels of 16-bit RGB.
-    constexpr tmsize_t kMaxStripBytes = tmsize_t{1200} << 20;
-    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
-                                                                               TIFFOpenOptionsFree);
-    if (options == nullptr) throw std::bad_alloc();
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), kMaxStripBytes);
-    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), on_message, &error_);
-    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_message, nullptr);
     tiff_.reset(TIFFClientOpenExt(
         "the file", "r", this, on_read, [](thandle_t, void*, tmsize_t) -> tmsize_t { return 0; }, on_seek,
         [](thandle_t) { return 0; }, [](thandle_t self) -> toff_t { return of(self).bytes_.size(); }, on_map,
-        [](thandle_t, void*, toff_t) {}, options.get()));
+        [](thandle_t, void*, toff_t) {}, make_options().get()));
+    require(tiff_ != nullptr);
+  }
+  // "m" stops libtiff from mapping the file, which would read ahead.
+  explicit TiffReader(const File& file) {
+    tiff_.reset(TIFFFdOpenExt(file.descriptor(), "the file", "rm", make_options().get()));
     require(tiff_ != nullptr);
   }
   TiffReader(const TiffReader&) = delete;
@@ -47,8 +44,7 @@ class TiffReader {
     return pages;
   }
 
-  void go_to(std::optional<int64_t> page) {
-    const std::vector<uint64_t> pages = find_pages();
+  void go_to(std::optional<int64_t> page, const std::vector<uint64_t>& pages) {
     if (!page && pages.size() > 1) {
       fail("has {} pages; choose one by adding #page=1 to its name, or give its folder to --input",
            pages.size());
@@ -78,6 +74,19 @@ class TiffReader {
   }
 
  private:
+  using Options = std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)>;
+
+  Options make_options() {
+    // A header can claim a strip of any size. This is enough for 200 megapixels of 16-bit RGB.
+    constexpr tmsize_t kMaxStripBytes = tmsize_t{1200} << 20;
+    Options options(TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
+    if (options == nullptr) throw std::bad_alloc();
+    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), kMaxStripBytes);
+    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), on_message, &error_);
+    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_message, nullptr);
+    return options;
+  }
+
   template <typename T>
   T field(uint32_t tag) const {
     T value = 0;
@@ -148,7 +157,7 @@ class TiffReader {
   std::string_view bytes_;
   toff_t position_ = 0;
   std::string error_;
-  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_ = {nullptr, TIFFClose};
+  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_ = {nullptr, TIFFCleanup};  // leaves a file open
 };
 
 }  // namespace
@@ -161,18 +170,20 @@ bool is_tiff(std::string_view bytes) {
 }
 
 Image decode_tiff(const ImageFile& file) {
-  TiffReader reader(file.bytes);
-  reader.go_to(file.page);
+  TiffReader reader(file.bytes());
+  reader.go_to(file.page, file.contents->directories);
   return reader.read();
 }
 
 int64_t count_tiff_pixels(const ImageFile& file) {
-  TiffReader reader(file.bytes);
-  reader.go_to(file.page);
+  TiffReader reader(file.bytes());
+  reader.go_to(file.page, file.contents->directories);
   constexpr uint64_t kFarBeyondAnyLimit = uint64_t{1} << 48;  // sums of such cannot overflow
   return static_cast<int64_t>(std::min(uint64_t{reader.width()} * reader.height(), kFarBeyondAnyLimit));
 }
 
-int64_t count_tiff_pages(const ImageFile& file) { return std::ssize(TiffReader(file.bytes).find_pages()); }
+std::vector<uint64_t> find_tiff_directories(std::string_view bytes) { return TiffReader(bytes).find_pages(); }
+
+int64_t count_tiff_pages(const File& file) { return std::ssize(TiffReader(file).find_pages()); }
 
 }  // namespace shoal

@@ -10,7 +10,7 @@ namespace shoal {
 namespace {
 
 WebPData data_of(const ImageFile& file) {
-  return {reinterpret_cast<const uint8_t*>(file.bytes.data()), file.bytes.size()};
+  return {reinterpret_cast<const uint8_t*>(file.bytes().data()), file.bytes().size()};
 }
 
 WebPBitstreamFeatures read_features(const WebPData& data) {

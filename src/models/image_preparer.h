@@ -19,6 +19,10 @@ class ImagePreparer {
   PromptImage prepare(const std::string& source, const Preprocess& preprocess, uint64_t variant = 0) const;
 
  private:
+  ImageFile read(const std::string& source) const;
+
+  mutable std::mutex scan_mutex_;
+  mutable std::shared_ptr<const ImageFile::Contents> last_scan_;
   mutable std::mutex mutex_;
   mutable PromptImage last_;
 };

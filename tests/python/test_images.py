@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 from evaluations import evaluate
-from harness import MOLMO, from_lines, generate, shoal
+from harness import MOLMO, command, from_lines, generate, shoal
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 
@@ -138,6 +138,19 @@ def test_each_page_of_a_tiff_is_a_picture(tmp_path, photo):
     results = from_lines(shoal("generate", "--model", MOLMO, "--input", scan.parent, *flags).stdout)
     assert [result["id"] for result in results] == [f"scan.tif#page={page}" for page in (1, 2, 3)]
     np.testing.assert_allclose([result["top_logprobs"] for result in results], expected, atol=1e-4)
+
+
+def test_a_scan_that_is_replaced_is_read_again(start, tmp_path, photo):
+    scan = tmp_path / "scan.tif"
+    job = start(*command("generate", "--model", MOLMO, "--input", "-", "--precision", "f32"))
+    for answered, page in enumerate([photo, ImageOps.mirror(photo)]):
+        photo.save(scan, save_all=True, append_images=[page])
+        job.send([{"prompt": "Look.", "images": [f"{scan}#page=2"], "max_tokens": 1, "top_logprobs": 5}])
+        job.wait_until(lambda answered=answered: len(job.results) > answered)
+    [expected] = replies_to(f"{scan}#page=2")
+    before, after = job.finish().results
+    assert before["top_logprobs"] != after["top_logprobs"]
+    np.testing.assert_allclose(after["top_logprobs"], expected["top_logprobs"], atol=1e-4)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])

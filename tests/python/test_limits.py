@@ -148,6 +148,12 @@ def with_pixels(kind):
     return lambda at, count: with_picture(at, picture(kind, int(count**0.5)))
 
 
+def with_pages(folder, count):
+    page = Image.new("RGB", (400, 400))
+    page.save(folder / "scan.tif", save_all=True, append_images=[page] * (count - 1))
+    return ["generate", "--model", MOLMO, "--prompt", "Hi", "--max-crops", 1, "--input", folder]
+
+
 # Each with a size that is large but usual.
 BELOW_THE_LIMITS = {
     "tensors": (with_tensors, 20_000),
@@ -161,6 +167,7 @@ BELOW_THE_LIMITS = {
     "steps": (with_turns, 30),
     "JPEG": (with_pixels("JPEG"), 12_000_000),
     "PNG": (with_pixels("PNG"), 12_000_000),
+    "pages": (with_pages, 40),
 }
 
 
