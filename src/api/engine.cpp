@@ -16,7 +16,6 @@ using Prepare = std::function<PreparedRequest(const Request&)>;
 
 // On the command line, the flags' own ranges see to this.
 void check_ranges(const EngineOptions& options) {
-  constexpr int64_t kMostOfAnything = int64_t{1} << 30;
   const auto check = [](std::string_view name, std::optional<int64_t> value, int64_t least, int64_t most) {
     if (value && (*value < least || *value > most)) {
       fail("{} must be from {} to {}, not {}", name, least, most, *value);
@@ -32,11 +31,12 @@ void check_ranges(const EngineOptions& options) {
   check("max_num_seqs", options.max_num_seqs, 1, kMaxBatch);
   check("max_num_batched_tokens", options.max_num_batched_tokens, 1, kMaxBatch);
   check("max_crops", options.max_crops, 1, kMaxBatch);
-  check("min_pixels", options.min_pixels, 1, kMostOfAnything);
-  check("max_pixels", options.max_pixels, 1, kMostOfAnything);
+  check("min_pixels", options.min_pixels, 1, kMaxGridPixels);
+  check("max_pixels", options.max_pixels, 1, kMaxGridPixels);
   check("max_request_pixels", options.max_request_pixels, 1, kMaxGridPixels);
-  const bool is_part = options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1;
-  if (!is_part) fail("gpu_memory_utilization must be above 0 and at most 1");
+  const double part = options.gpu_memory_utilization;
+  const bool is_within = part >= kLeastGpuMemoryPart && part <= 1;
+  if (!is_within) fail("gpu_memory_utilization must be from {} to 1, not {}", kLeastGpuMemoryPart, part);
 }
 
 class RequestList final : public Batch {

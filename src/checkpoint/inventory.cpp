@@ -109,10 +109,7 @@ Storage configured_storage(const Checkpoint& checkpoint, const TensorSpec& tenso
 
 Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
                          std::optional<QuantType> quantize) {
-  refuse_other_quantization(checkpoint.config());
-  for (const auto& [name, file] : checkpoint.tensor_files()) {
-    refuse_other_quantization(name, checkpoint.folder() / file);
-  }
+  refuse_other_quantization(checkpoint);
   if (const auto& split = checkpoint.split()) {
     return take_split_inventory(checkpoint, *split, table, quantize);
   }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "checkpoint/checkpoint.h"
 #include "core/error.h"
 
 namespace shoal {
@@ -62,10 +63,12 @@ void refuse_other_quantization(const JsonObject& config) {
   }
 }
 
-void refuse_other_quantization(std::string_view tensor, const Path& file) {
-  if (tensor.ends_with(".qweight")) {
-    fail("{}: {} is in the format of GPTQ or AWQ, which are not supported; {}", file.string(), tensor,
-         kQuantizationCure);
+void refuse_other_quantization(const Checkpoint& checkpoint) {
+  refuse_other_quantization(checkpoint.config());
+  for (const auto& [tensor, file] : checkpoint.tensor_files()) {
+    if (!tensor.ends_with(".qweight")) continue;
+    fail("{}: {} is in the format of GPTQ or AWQ, which are not supported; {}",
+         (checkpoint.folder() / file).string(), tensor, kQuantizationCure);
   }
 }
 

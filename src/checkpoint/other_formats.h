@@ -1,19 +1,19 @@
 #pragma once
 
-#include <string_view>
-
 #include "core/json.h"
 
 // Weights that Shoal does not read. Each function throws if it finds some, naming the file and the cure.
 
 namespace shoal {
 
+class Checkpoint;
+
 // By a file's first bytes.
 void refuse_other_format(const File& file);
 // For a folder in which no usable weights were found.
 void refuse_other_weight_files(const Path& folder);
-// GPTQ, AWQ, LLM.int8 and the like, by the configuration, or by a tensor of `file`.
+// GPTQ, AWQ, LLM.int8 and the like, by the configuration. A checkpoint's tensors tell too.
 void refuse_other_quantization(const JsonObject& config);
-void refuse_other_quantization(std::string_view tensor, const Path& file);
+void refuse_other_quantization(const Checkpoint& checkpoint);
 
 }  // namespace shoal

@@ -55,7 +55,7 @@ void add_placement_flags(Flags& flags, EngineOptions& engine) {
   flags.add_number<double>(
       "--gpu-memory-utilization", engine.gpu_memory_utilization,
       fmt::format("The part of a GPU's free memory to use (default: {})", engine.gpu_memory_utilization),
-      0.01, 1);
+      kLeastGpuMemoryPart, 1);
   flags.add_number<int>("--tp", engine.tp, "Ranks in a tensor-parallel group (default: planned)", 1,
                         kMaxRanks);
   flags.add_number<int>("--pp", engine.pp, "Pipeline stages (default: planned)", 1, kMaxRanks);
@@ -78,9 +78,9 @@ void add_placement_flags(Flags& flags, EngineOptions& engine) {
                             "Molmo's tiles per image (default: the checkpoint's)", 1, kMaxBatch);
   flags.add_number<int64_t>("--min-pixels", engine.min_pixels,
                             "PaddleOCR-VL and Qwen3.5 enlarge smaller pictures (default: the checkpoint's)",
-                            1);
+                            1, kMaxGridPixels);
   flags.add_number<int64_t>("--max-pixels", engine.max_pixels,
-                            "They shrink larger ones (default: the checkpoint's)", 1);
+                            "They shrink larger ones (default: the checkpoint's)", 1, kMaxGridPixels);
   flags.add_number<int64_t>("--max-request-pixels", engine.max_request_pixels,
                             "Leave room for requests that set a max_pixels of this much", 1, kMaxGridPixels);
 }

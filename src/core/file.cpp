@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/units.h"
 
 namespace shoal {
 namespace {
@@ -168,16 +169,18 @@ void refuse_lfs_pointer(std::string_view start, std::string_view name) {
   }
 }
 
+void require_size_within(int64_t bytes, int64_t max_bytes, std::string_view name) {
+  if (bytes > max_bytes) fail("{}: is larger than the limit of {}", name, format_bytes(max_bytes));
+}
+
 std::string read_file(const Path& path) {
   const File file = File::open(path);
-  const auto require_within_limit = [&](size_t bytes) {
-    if (bytes > kMaxWholeFileBytes) fail("{}: is larger than the limit of 1 GiB", file.name());
-  };
-  require_within_limit(file.size());
+  require_size_within(file.size(), kMaxWholeFileBytes, file.name());
   std::string contents;
+  contents.reserve(file.size());
   std::array<char, 1 << 16> block{};
   while (const size_t count = file.read_some(block)) {
-    require_within_limit(contents.size() + count);
+    require_size_within(static_cast<int64_t>(contents.size() + count), kMaxWholeFileBytes, file.name());
     contents.append(block.data(), count);
   }
   refuse_lfs_pointer(contents, file.name());

@@ -77,6 +77,7 @@ class File {
 bool path_exists(const Path& path);
 // Throws if a file with this start is what a clone without Git LFS leaves in place of a large one.
 void refuse_lfs_pointer(std::string_view start, std::string_view name);
+void require_size_within(int64_t bytes, int64_t max_bytes, std::string_view name);
 std::string read_file(const Path& path);
 void write_file(const Path& path, std::string_view contents);
 // Readers see the old contents or the new, whatever happens. Pipes and devices are simply written to.

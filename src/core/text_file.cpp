@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/units.h"
 
 namespace shoal {
 namespace {
@@ -32,6 +31,10 @@ std::string_view encoding_of(std::string_view start, const std::string& name) {
 }
 
 }  // namespace
+
+TextStream::TextStream(File file, int64_t max_bytes) : file_(std::move(file)), max_bytes_(max_bytes) {
+  require_size_within(file_.size(), max_bytes_, name());
+}
 
 void TextStream::begin() {
   refuse_lfs_pointer(unconverted_, name());
@@ -63,6 +66,8 @@ std::string TextStream::convert() {
 std::string TextStream::read_some() {
   std::array<char, 1 << 16> block{};
   const size_t count = file_.read_some(block);
+  bytes_read_ += static_cast<int64_t>(count);
+  require_size_within(bytes_read_, max_bytes_, name());
   unconverted_.append(block.data(), count);
   is_at_end_ = count == 0;
   if (encoding_.empty()) {
@@ -73,17 +78,8 @@ std::string TextStream::read_some() {
 }
 
 std::string read_text(const Path& path, int64_t max_bytes) {
-  File file = File::open(path);
-  const auto require_within_limit = [&](int64_t bytes) {
-    if (bytes > max_bytes) fail("{}: is larger than the limit of {}", path.string(), format_bytes(max_bytes));
-  };
-  require_within_limit(file.size());
   std::string text;
-  for (TextStream stream(std::move(file)); !stream.is_at_end();) {
-    const std::string piece = stream.read_some();
-    require_within_limit(std::ssize(text) + std::ssize(piece));
-    text += piece;
-  }
+  for (TextStream stream(File::open(path), max_bytes); !stream.is_at_end();) text += stream.read_some();
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return text;
 }

@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include <chrono>
+#include <limits>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -19,7 +20,7 @@ inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 // name.
 class TextStream {
  public:
-  explicit TextStream(File file) : file_(std::move(file)) {}
+  explicit TextStream(File file, int64_t max_bytes = std::numeric_limits<int64_t>::max());
 
   const std::string& name() const { return file_.name(); }
   bool is_at_end() const { return is_at_end_; }
@@ -36,6 +37,8 @@ class TextStream {
   std::string convert();
 
   File file_;
+  int64_t max_bytes_;
+  int64_t bytes_read_ = 0;
   std::string encoding_;                                                       // empty until it is known
   std::unique_ptr<std::remove_pointer_t<iconv_t>, CloseConverter> converter_;  // null for UTF-8
   std::string unconverted_;

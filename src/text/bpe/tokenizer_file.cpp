@@ -14,21 +14,18 @@ namespace {
 
 class FileBuffer : public std::streambuf {
  public:
-  explicit FileBuffer(const Path& path) : stream_(File::open(path)) {}
+  explicit FileBuffer(const Path& path) : stream_(File::open(path), kMaxWholeFileBytes) {}
 
  private:
   int_type underflow() override {
     block_.clear();
     while (block_.empty() && !stream_.is_at_end()) block_ = stream_.read_some();
-    bytes_ += std::ssize(block_);
-    if (bytes_ > kMaxWholeFileBytes) fail("{}: is larger than the limit of 1 GiB", stream_.name());
     setg(block_.data(), block_.data(), block_.data() + block_.size());
     return block_.empty() ? traits_type::eof() : traits_type::to_int_type(block_.front());
   }
 
   TextStream stream_;
   std::string block_;
-  int64_t bytes_ = 0;
 };
 
 // Takes the parser's events. Those inside the two big tables go to flat lists, and the rest to a tree.
