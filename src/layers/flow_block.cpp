@@ -13,7 +13,9 @@ Tensor keys_in(const Tensor& both) { return both.column_range({0, both.cols / 2}
 
 Memory load_modulation(const FlowBlockSpec& spec, Loader& loader) {
   std::vector<float> values = loader.read_floats(spec.modulation);
-  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] += i / spec.width % kPerBranch == kScale ? 1 : 0;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (i / spec.width % kPerBranch == kScale) values[i] += 1.0F;
+  }
   return loader.upload(values);
 }
 

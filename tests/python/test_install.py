@@ -55,6 +55,12 @@ def test_the_debian_package(tmp_path, reply):
     assert_runs(tmp_path / "root/usr", reply)
 
 
+def test_without_cuda_the_package_is_still_made_by_component(tmp_path):
+    """Otherwise it has no dependencies, which a build with CUDA cannot show."""
+    output_of("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DSHOAL_CUDA=OFF")
+    assert 'set(CPACK_COMPONENTS_ALL "main")' in (tmp_path / "CPackConfig.cmake").read_text()
+
+
 def build_against(prefix, source, folder):
     output_of("cmake", "-G", "Ninja", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
     output_of("cmake", "--build", folder)
