@@ -20,6 +20,10 @@ ROUTINE = re.compile(
     r"Primary job\s+terminated normally|Forwarding signal"
     r"|Terminating StepId|\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ \*\*\*"
 )
+# mpirun and the ssh that it forks both set the latter's process group, and mpirun warns if it comes second.
+FALSE_ALARM = re.compile(
+    r"\[\S+\] plm:[rs]sh: Warning: setpgid\(\d+,\d+\) failed in parent with errno=.*\(13\)\s*"
+)
 NO_PROGRAM = re.compile(r"unable to (find|launch) the specified|execve\(\): ")
 # After these lines a launcher may wait for ever for a node that it cannot reach.
 FAREWELL = re.compile(
@@ -54,6 +58,8 @@ class JobLog:
         self._is_status_drawn = False
 
     def add(self, line: str) -> None:
+        if FALSE_ALARM.fullmatch(line):
+            return
         if line.startswith(STATUS):
             self._draw(line[len(STATUS) :].rstrip("\n"))
         elif line.startswith("shoal: "):

@@ -34,6 +34,12 @@ def from_lines(text):
     return [json.loads(line) for line in text.split("\n") if line]
 
 
+def only_line(log):
+    lines = log.splitlines()
+    assert len(lines) == 1, log
+    return lines[0]
+
+
 def command(*arguments, ranks=1, wrapper=(), program="shoal"):
     """Commands that run a model keep to CPUs unless a later flag says otherwise."""
     if arguments[:1] in (("generate",), ("act",), ("eval",), ("serve",), ("bench",)):

@@ -24,6 +24,7 @@ from harness import (
     edit_json,
     from_lines,
     generate,
+    only_line,
     report,
     shoal,
     synthesize,
@@ -173,7 +174,7 @@ def test_plan_and_inspect_know_a_pre_split_checkpoint(split):
 
 def test_a_pre_split_checkpoint_that_does_not_fit_its_job_is_refused(split, tmp_path):
     def complaint(*words):
-        [line] = shoal(*words, "--model", split, exit_code=2).stderr.splitlines()
+        line = only_line(shoal(*words, "--model", split, exit_code=2).stderr)
         return line
 
     assert "needs 6 ranks or a multiple, but the job has 1" in complaint("generate", "--prompt", "Hi")

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import BIN, DATA, GEMMA, HOST, MOLMO, report, shoal, synthesize
+from harness import BIN, DATA, GEMMA, HOST, MOLMO, only_line, report, shoal, synthesize
 
 UNITS = {"MiB": 2**20, "GiB": 2**30}
 
@@ -41,7 +41,7 @@ def test_without_a_gpu_auto_says_so_and_cuda_is_refused(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     flags = ["generate", "--model", GEMMA, "--prompt", "Hi", "--max-tokens", 1, "--device"]
     assert "--device auto chose CPUs: " in shoal(*flags, "auto", ranks=2).stderr
-    [line] = shoal(*flags, "cuda", ranks=2, exit_code=2).stderr.splitlines()
+    line = only_line(shoal(*flags, "cuda", ranks=2, exit_code=2).stderr)
     assert "--device cuda finds no GPU: " in line
 
 

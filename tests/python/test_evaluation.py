@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 import pytest
 from evaluations import eval_flags, evaluate, parrot, predictions_in, sampled_run, summary_in
-from harness import DATA, GEMMA, GREEDY, MOLMO, PICTURE, ROOT, SHOAL_RUN, command, generate, shoal
+from harness import DATA, GEMMA, GREEDY, MOLMO, PICTURE, ROOT, SHOAL_RUN, command, generate, only_line, shoal
 from PIL import Image
 
 WIDTH, HEIGHT = Image.open(PICTURE).size
@@ -220,7 +220,7 @@ def test_a_run_without_answers_exports_predictions(tmp_path):
 
 def test_bad_data_is_refused_before_the_load_and_leaves_no_folder(tmp_path):
     items = [{"prompt": "Hi", "answer": "a"}] * 50 + [{"prompt": "Hi"}]
-    [line] = shoal(*eval_flags(tmp_path, GEMMA, items, "anls"), ranks=2, exit_code=2).stderr.splitlines()
+    line = only_line(shoal(*eval_flags(tmp_path, GEMMA, items, "anls"), ranks=2, exit_code=2).stderr)
     assert "data.jsonl line 51: has no answer" in line
     assert not (tmp_path / "out").exists()
 

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import BIN, GEMMA, MOLMO, REAL_MODEL, SHOAL_RUN, TIMEOUT, shoal
+from harness import BIN, GEMMA, MOLMO, REAL_MODEL, SHOAL_RUN, TIMEOUT, only_line, shoal
 from jobs import SERVING, marked_processes, wait_for
 
 ASKING = ["generate", "--device", "cpu", "--model", GEMMA, "--max-tokens", 1]
@@ -78,8 +78,18 @@ def test_ranks_are_unbound_and_may_outnumber_the_cores(monkeypatch):
 def test_exit_codes_pass_through_without_open_mpis_banners():
     assert "---" not in shoal_run("-n", 2, *ASKING, "--input", "-", stdin="{}\n", exit_code=1).stderr
     for flags, complaint in [(["--tp", 3, "--prompt", "Hi"], "--tp 3 needs"), (["--tq", 3], "--tq")]:
-        [line] = shoal_run("-n", 2, *ASKING, *flags, exit_code=2).stderr.splitlines()
+        line = only_line(shoal_run("-n", 2, *ASKING, *flags, exit_code=2).stderr)
         assert complaint in line
+
+
+@pytest.mark.parametrize("component", ["rsh", "ssh"], ids=["Open MPI 4", "Open MPI 5"])
+def test_a_false_alarm_of_open_mpi_is_dropped_and_hides_nothing(fake, component):
+    warning = f"[a:7] plm:{component}: Warning: setpgid(9,9) failed in parent with errno="
+    alarm, other, rule = warning + "Permission denied(13)", warning + "No such process(3)", 74 * "-"
+    lines = [alarm, other, rule, "No route to b", alarm, rule, "shoal: error: bad input"]
+    fake("mpirun", f"printf '%s\\n' {shlex.join(lines)} >&2; exit 2")
+    log = shoal_run("--hosts", "a,b", *ASKING, "--prompt", "Hi", exit_code=2).stderr
+    assert log.splitlines() == [line for line in lines if line != alarm]
 
 
 def test_a_crash_is_not_taken_for_a_reason_to_run_again(start):

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import BIN, GEMMA, HOST, as_lines, command, shoal
+from harness import BIN, GEMMA, HOST, as_lines, command, only_line, shoal
 from jobs import QUICK_TO_GIVE_UP, SERVING, long_requests
 
 
@@ -96,7 +96,7 @@ def test_ranks_of_different_versions_are_refused(tmp_path):
     (tmp_path / "other").write_bytes((BIN / "shoal").read_bytes().replace(version + b"\0", other + b"\0"))
     (tmp_path / "other").chmod(0o755)
     swap = on_rank(1, f'{{ shift; exec {tmp_path}/other "$@"; }}')
-    [line] = shoal(*SERVING, ranks=2, wrapper=swap, exit_code=2).stderr.splitlines()
+    line = only_line(shoal(*SERVING, ranks=2, wrapper=swap, exit_code=2).stderr)
     assert f"rank 1 on {HOST} runs Shoal {other.decode()}, but rank 0" in line
 
 

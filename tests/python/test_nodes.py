@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from harness import BIN, GEMMA, MOLMO, SHOAL_RUN, report, shoal
+from harness import BIN, GEMMA, MOLMO, SHOAL_RUN, only_line, report, shoal
 from jobs import QUICK_TO_GIVE_UP, SERVING, long_requests
 from nodes import NAMES
 from references import assert_matches_upstream, requests_of
@@ -68,7 +68,7 @@ def test_nodes_need_only_their_own_pre_split_files(nodes, launch, tmp_path):
     check_molmo(launch(*ALL, "generate", *flags, *CHECKING))
 
     (nodes.folder / "node3/model/rank-00005-of-00006.safetensors").unlink()
-    [line] = launch(*ALL, "generate", *flags, *CHECKING).finish(2).log.splitlines()
+    line = only_line(launch(*ALL, "generate", *flags, *CHECKING).finish(2).log)
     assert "rank 5 on node3" in line and "rank-00005-of-00006.safetensors" in line
     doctor = json.loads(launch(*ALL, "doctor", "--device", "cpu", *flags, "--json").finish(1).output)
     assert [rank["model_readable"] for rank in doctor["ranks"]] == 5 * [True] + [False]

@@ -7,7 +7,20 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from harness import DATA, GEMMA, GREEDY, MOLMO, PICTURE, ROOT, as_lines, from_lines, generate, report, shoal
+from harness import (
+    DATA,
+    GEMMA,
+    GREEDY,
+    MOLMO,
+    PICTURE,
+    ROOT,
+    as_lines,
+    from_lines,
+    generate,
+    only_line,
+    report,
+    shoal,
+)
 from references import assert_matches_upstream, awkward_molmo, requests_of
 
 MOLMO_72B = DATA / "full-size/molmo"
@@ -79,7 +92,7 @@ def test_the_command_line_beats_a_commands_table_which_beats_the_top(toml):
     ],
 )
 def test_a_bad_file_of_flags_gets_one_line(toml, text, message):
-    [line] = shoal("generate", "--model", GEMMA, "--config", toml(text), exit_code=2).stderr.splitlines()
+    line = only_line(shoal("generate", "--model", GEMMA, "--config", toml(text), exit_code=2).stderr)
     assert message in line
 
 
@@ -99,7 +112,7 @@ def test_a_bad_file_of_flags_gets_one_line(toml, text, message):
 )
 def test_a_bad_cluster_file_gets_one_line(toml, text, message):
     file = toml("device = 'cuda'\n" + text)
-    [line] = shoal("plan", "--model", GEMMA, "--cluster", file, exit_code=2).stderr.splitlines()
+    line = only_line(shoal("plan", "--model", GEMMA, "--cluster", file, exit_code=2).stderr)
     assert message in line
 
 

@@ -10,7 +10,19 @@ import time
 
 import pytest
 from evaluations import eval_flags, evaluate, journal_items, predictions_in, sampled_run, summary_in
-from harness import DATA, GEMMA, MOLMO, PICTURE, SHOAL_RUN, as_lines, command, edit_json, from_lines, shoal
+from harness import (
+    DATA,
+    GEMMA,
+    MOLMO,
+    PICTURE,
+    SHOAL_RUN,
+    as_lines,
+    command,
+    edit_json,
+    from_lines,
+    only_line,
+    shoal,
+)
 
 COUNT = 160
 
@@ -124,7 +136,7 @@ def test_a_second_job_is_refused_and_the_first_goes_on(start, tmp_path, flags, u
     job = start(*command(*flags))
     await_progress(job, tmp_path)
     job.process.send_signal(signal.SIGSTOP)
-    [line] = shoal(*flags, ranks=2, exit_code=2).stderr.splitlines()
+    line = only_line(shoal(*flags, ranks=2, exit_code=2).stderr)
     assert f"out: is in use by another job (process {job.process.pid} on " in line
     job.process.send_signal(signal.SIGCONT)
     job.ends_with(0)
@@ -173,7 +185,7 @@ def test_what_has_changed_is_named(tmp_path, molmo_copy):
     kept = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()}
 
     def refusal(*more):
-        [line] = shoal(*flags, *more, exit_code=2).stderr.splitlines()
+        line = only_line(shoal(*flags, *more, exit_code=2).stderr)
         assert {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()} == kept
         return line
 
