@@ -1,4 +1,5 @@
 import shutil
+import signal
 from pathlib import Path
 
 import huggingface_hub
@@ -9,6 +10,9 @@ from harness import MOLMO, REAL_MODEL  # noqa: E402
 from jobs import Job  # noqa: E402
 from nodes import Nodes  # noqa: E402
 from servers import servers_in  # noqa: E402
+
+# A shell's `&` has SIGINT ignored, which the programs under test would inherit and respect.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
