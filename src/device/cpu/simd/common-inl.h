@@ -73,10 +73,13 @@ HWY_INLINE void add_pairs_by_vnni([[maybe_unused]] Shorts a, [[maybe_unused]] Sh
 }
 inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3;
 
-// An exact sum (core/exact_sum.h) whose terms come as vectors of floats. `= {}` makes it zero.
+// An exact sum (core/exact_sum.h) whose terms come as vectors of floats.
 template <typename Tag>
 class ExactSum {
  public:
+  // `= {}` would not do: Highway's NEON vectors have a constructor, which leaves them unset.
+  HWY_INLINE ExactSum() : sums_(hn::Zero(kDoubles)) {}
+
   HWY_INLINE void add(hn::Vec<Tag> terms, double factor) {
     const auto pairs = hn::Add(hn::LowerHalf(terms), hn::UpperHalf(hn::Half<Tag>(), terms));
     const auto shift = hn::Set(kDoubles, kGridShift);

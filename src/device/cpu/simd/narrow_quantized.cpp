@@ -155,7 +155,7 @@ struct PlainScales {
 struct GroupScales {
   const uint8_t* codes;
   int64_t end;
-  Sums group_scale;
+  Sums group_scale = hn::Zero(kSums);
 
   static HWY_INLINE GroupScales from(const BlockScales& blocks, int64_t per_row, int64_t row, int64_t first) {
     const NestedScales& nested = *blocks.nested;  // NOLINT(bugprone-unchecked-optional-access): see multiply
