@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing, as root or through sudo.
-# Usage: scripts/install-packages.sh [build] [python] [tests] [cluster] [bundle] [fuzz] [lint]
+# Installs the Debian packages that are missing, as root or through sudo. With --list, it only names them all.
+# Usage: scripts/install-packages.sh [--list] [build] [python] [tests] [cluster] [bundle] [fuzz] [neon] [lint]
 # Example: scripts/install-packages.sh build tests
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -15,14 +15,25 @@ declare -A packages=(
   [cluster]="iproute2 munge slurm-client slurmctld slurmd"
   [bundle]="binutils xz-utils"
   [fuzz]="clang-19 libclang-rt-19-dev libomp-19-dev"
+  [neon]="g++-aarch64-linux-gnu qemu-user"
   [lint]="clang-format-19 clang-tidy-19 git libomp-19-dev shellcheck"
 )
+
+lists_only=false
+if [[ ${1:-} == --list ]]; then
+  lists_only=true
+  shift
+fi
 
 missing=()
 for group in "${@:-build}"; do
   [[ -v packages[$group] ]] || die "no package group '$group'; there are: ${!packages[*]}"
   for package in ${packages[$group]}; do
-    [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) == *ii* ]] || missing+=("$package")
+    if $lists_only; then
+      echo "$package"
+    elif [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) != *ii* ]]; then
+      missing+=("$package")
+    fi
   done
 done
 ((${#missing[@]} > 0)) || exit 0
