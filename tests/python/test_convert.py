@@ -174,8 +174,7 @@ def test_plan_and_inspect_know_a_pre_split_checkpoint(split):
 
 def test_a_pre_split_checkpoint_that_does_not_fit_its_job_is_refused(split, tmp_path):
     def complaint(*words):
-        line = only_line(shoal(*words, "--model", split, exit_code=2).stderr)
-        return line
+        return only_line(shoal(*words, "--model", split, exit_code=2).stderr)
 
     assert "needs 6 ranks or a multiple, but the job has 1" in complaint("generate", "--prompt", "Hi")
     assert "pre-split for --tp 3 --pp 2" in complaint("plan", "--tp", 2)
