@@ -61,6 +61,18 @@ def test_without_cuda_the_package_is_still_made_by_component(tmp_path):
     assert 'set(CPACK_COMPONENTS_ALL "main")' in (tmp_path / "CPackConfig.cmake").read_text()
 
 
+def test_a_sites_nccl_comes_before_the_systems(tmp_path):
+    """NVIDIA's wheel has no libnccl.so, which a system's copy has."""
+    site = tmp_path / "nccl"
+    files = [site / "include/nccl.h", site / "lib/libnccl.so.2", tmp_path / "system/libnccl.so"]
+    for file in files:
+        file.parent.mkdir(parents=True)
+        file.touch()
+    folders = [f"-DNCCL_ROOT={site}", f"-DCMAKE_SYSTEM_LIBRARY_PATH={files[2].parent}"]
+    output_of("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, *folders)
+    assert f"NCCL_LIBRARY:FILEPATH={files[1]}\n" in (tmp_path / "CMakeCache.txt").read_text()
+
+
 def build_against(prefix, source, folder):
     output_of("cmake", "-G", "Ninja", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
     output_of("cmake", "--build", folder)
