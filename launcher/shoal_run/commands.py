@@ -13,7 +13,7 @@ from .messages import UsageError
 
 FORWARDED = re.compile(
     r"(NCCL|CUDA|SHOAL|COGWAM|OMP|GOMP|UCX|FI)_\w+|LD_LIBRARY_PATH"
-    r"|HF_HOME|HF_HUB_CACHE|HUGGINGFACE_HUB_CACHE|XDG_CACHE_HOME"
+    r"|HF_HOME|HF_HUB_CACHE|HUGGINGFACE_HUB_CACHE|XDG_CACHE_HOME|APPTAINER_(NV|BIND|BINDPATH|UNSQUASH)"
 )
 # Words that srun or mpirun act on even after the program's name.
 TAKEN_BY_LAUNCHERS = re.compile(r":|--?(g?mca|am|tune)")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -146,6 +147,12 @@ def test_variables_and_the_interface_are_forwarded(monkeypatch):
     ):
         assert expected in words
     assert "HF_TOKEN" not in words
+
+
+def test_an_image_gets_its_gpus_and_folders_on_every_node():
+    variables = {"APPTAINER_NV": "1", "APPTAINER_BIND": "/data", "APPTAINER_DOCKER_PASSWORD": "secret"}
+    words = dry_run("--hosts", "a,b", **variables)
+    assert set(re.findall(r"-x (APPTAINER\w+)", words)) == {"APPTAINER_NV", "APPTAINER_BIND"}
 
 
 ALLOCATION = {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_CPUS_PER_NODE": "16(x2)"}
