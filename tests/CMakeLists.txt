@@ -50,7 +50,7 @@ shoal_test(core SOURCES core_test.cpp)
 shoal_test(checkpoint SOURCES files_test.cpp)
 shoal_test(text SOURCES chat_template_test.cpp otsl_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)
 shoal_test(plan SOURCES plan_test.cpp LIBRARIES shoal_models shoal_plan)
-shoal_test(cluster SOURCES cluster_test.cpp LIBRARIES shoal_cluster)
+shoal_test(cluster SOURCES cluster_test.cpp deadline_test.cpp LIBRARIES shoal_cluster)
 shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp recurrence_test.cpp reproducible_test.cpp rig.cpp
   rows_test.cpp LIBRARIES shoal_cpu)
 shoal_test(comm GPU RANKS 2 5 SOURCES comm_test.cpp LIBRARIES shoal_cluster)

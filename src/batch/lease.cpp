@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cluster/resources.h"
+#include "comm/exit_deadline.h"
 #include "core/digest.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -95,10 +96,10 @@ Lease::Lease(Path file, std::string subject, Seconds expiry)
   }
   since_renewal_ = {};
   keeper_ = std::jthread([this](const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    while (!never_notified_.wait_for(lock, stop, expiry_ / kRenewalsPerExpiry,
-                                     [&] { return stop.stop_requested(); })) {
+    const auto period = std::chrono::ceil<std::chrono::milliseconds>(expiry_ / kRenewalsPerExpiry);
+    while (sleep_unless_stopped(stop, period)) {
       try {
+        const std::lock_guard lock(mutex_);
         renew();
       } catch (const std::exception&) {
         continue;  // `confirm` reports it if it lasts

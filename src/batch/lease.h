@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -46,7 +45,6 @@ class Lease {
   std::mutex mutex_;
   int64_t renewals_ = 0;
   Stopwatch since_renewal_;
-  std::condition_variable_any never_notified_;
   std::jthread keeper_;
 };
 

@@ -18,7 +18,10 @@ ExitDeadline::ExitDeadline(std::chrono::seconds patience, int exit_code, std::st
 bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds length) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  return !std::condition_variable_any().wait_for(lock, stop, length, [&] { return stop.stop_requested(); });
+  // The wait's own result cannot tell a stop from the end: libstdc++ returns false for a stop that comes
+  // just after it has asked the predicate.
+  std::condition_variable_any().wait_for(lock, stop, length, [] { return false; });
+  return !stop.stop_requested();
 }
 
 }  // namespace shoal

@@ -27,7 +27,7 @@ endfunction()
 shoal_fuzzer(heartbeat SOURCES cluster/beat.cpp LIBRARIES PkgConfig::SODIUM)
 shoal_fuzzer(jinja LIBRARIES shoal_text)
 shoal_fuzzer(journal SOURCES batch/journal.cpp batch/lease.cpp batch/origin.cpp cluster/cgroups.cpp cluster/resources.cpp
-  LIBRARIES shoal_image shoal_text Threads::Threads)
+  LIBRARIES shoal_comm shoal_image shoal_text)
 shoal_fuzzer(message_pack SOURCES server/message_pack.cpp LIBRARIES shoal_text)
 shoal_fuzzer(quantization LIBRARIES shoal_checkpoint)
 shoal_fuzzer(safetensors LIBRARIES shoal_checkpoint)
