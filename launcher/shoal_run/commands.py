@@ -9,7 +9,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from .messages import UsageError
+from .messages import UsageError, say
 
 FORWARDED = re.compile(
     r"(NCCL|CUDA|SHOAL|COGWAM|OMP|GOMP|UCX|FI)_\w+|LD_LIBRARY_PATH"
@@ -17,6 +17,8 @@ FORWARDED = re.compile(
 )
 # Words that srun or mpirun act on even after the program's name.
 TAKEN_BY_LAUNCHERS = re.compile(r":|--?(g?mca|am|tune)")
+# One thread of a GPU rank polls all the time, and NCCL and the image decoders need another.
+LEAST_CPUS_PER_GPU = 2
 
 
 @dataclass
@@ -35,7 +37,8 @@ class Allocation:
 
     cpus: list[int]
     tasks: list[int]  # empty unless the user asked for a number
-    gpus_per_node: int
+    gpus_per_node: int  # on the first node, which is all that SLURM tells
+    total_gpus: int  # 0 unless the user asked for a total
 
     @staticmethod
     def find() -> Allocation | None:
@@ -48,10 +51,29 @@ class Allocation:
             by_node("SLURM_JOB_CPUS_PER_NODE") or [0] * nodes,
             tasks if sum(tasks) == total else spread(total, nodes),
             int(os.environ.get("SLURM_GPUS_ON_NODE") or 0),
+            sum(map(int, re.findall(r"(?:^|[:,])(\d+)(?=,|$)", os.environ.get("SLURM_GPUS", "")))),
         )
 
     def default_ranks(self) -> int:
         return sum(self.tasks) or len(self.cpus) * (self.gpus_per_node or 1)
+
+    def check(self, ranks: int) -> None:
+        """Ranks are spread evenly, so each node needs the same number of GPUs, and enough CPUs."""
+        nodes = len(self.cpus)
+        if self.gpus_per_node and not self.tasks and self.total_gpus not in (0, nodes * self.gpus_per_node):
+            raise UsageError(
+                f"SLURM has dealt the {self.total_gpus} GPUs unevenly to {nodes} nodes; ask for "
+                "--gpus-per-node, or add --ntasks-per-gpu=1 to start each rank where its GPU is"
+            )
+        for cpus, count in zip(self.cpus, self.ranks_by_node(ranks)):
+            if self.gpus_per_node and 0 < cpus < LEAST_CPUS_PER_GPU * count:
+                advice = "--cpus-per-gpu=4 --mem-per-gpu=16G"
+            elif 0 < cpus < count:
+                advice = "--cpus-per-task or --exclusive"
+            else:
+                continue
+            say(f"warning: {count} ranks of a node have only {cpus} of its CPUs; ask SLURM for {advice}")
+            return
 
     def ranks_by_node(self, ranks: int) -> list[int]:
         return self.tasks if ranks == sum(self.tasks) else spread(ranks, len(self.cpus))
@@ -98,7 +120,7 @@ def srun(job: Job, allocation: Allocation | None) -> list[str]:
             for cpus, count in zip(allocation.cpus, counts)
         )
         words += [f"--cpus-per-task={each}"] if each else ["--overcommit", "--cpus-per-task=1"]
-    if "SLURM_GPUS_PER_TASK" in os.environ:
+    if "SLURM_GPUS_PER_TASK" in os.environ or "SLURM_NTASKS_PER_GPU" in os.environ:
         words.append("--gpu-bind=none")  # NCCL must see the node's other GPUs
     if "SLURM_STEP_ID" in os.environ:
         words.append("--overlap")  # with the step of an interactive shell

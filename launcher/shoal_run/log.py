@@ -27,14 +27,14 @@ FALSE_ALARM = re.compile(
 NO_PROGRAM = re.compile(r"unable to (find|launch) the specified|execve\(\): ")
 # After these lines a launcher may wait for ever for a node that it cannot reach.
 FAREWELL = re.compile(
-    r"shoal: error: (lost rank|.* did not start within|not all ranks started|all ranks have started)"
+    r"shoal: error: (lost rank|.* no progress for |.* did not start within|not all ranks started"
+    r"|all ranks have started)"
 )
 
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 SIGNALS_BY_TEXT = {signal.strsignal(number): int(number) for number in signal.Signals}
 HINTS: dict[int, str] = {
     signal.SIGKILL: "; if the node ran out of memory, ask for more or lower --max-model-len",
-    signal.SIGBUS: "; a checkpoint file may have been changed or become unreachable",
 }
 
 
@@ -78,7 +78,7 @@ class JobLog:
             self._digest(line, is_launchers=line.startswith(("srun: error", "slurmstepd: error")))
 
     def _draw(self, status: str) -> None:
-        if status or self._is_status_drawn:
+        if (status or self._is_status_drawn) and sys.stderr.isatty():
             print(f"\r{status}\x1b[K", end="", file=sys.stderr, flush=True)
         self._is_status_drawn = bool(status)
 

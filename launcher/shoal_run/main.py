@@ -116,6 +116,7 @@ def export(variables: list[str]) -> list[str]:
 def offer_terminal() -> list[str]:
     """Ranks write to a pipe, so they cannot tell by themselves that a progress bar would be seen."""
     if not sys.stderr.isatty():
+        os.environ.pop("SHOAL_STATUS_COLUMNS", None)  # an enclosing job's
         return []
     return [f"SHOAL_STATUS_COLUMNS={os.get_terminal_size(sys.stderr.fileno()).columns or 80}"]
 
@@ -145,6 +146,8 @@ def launch(options: argparse.Namespace, supervisor: Supervisor) -> int:
     invocation = Invocation(find_program(options.shoal), options.words)
     allocation = Allocation.find()
     job = describe_job(options, allocation, invocation)
+    if allocation and not job.hosts:
+        allocation.check(job.ranks)
     launcher = choose_launcher(allocation) if options.launcher == "auto" else options.launcher
     start = commands.srun(job, allocation) if launcher == "srun" else commands.mpirun(job, allocation)
     command = [*start, invocation.program, *commands.shield(invocation.words)]

@@ -8,13 +8,15 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 
 from .commands import Job
 from .hosts import find_unreachable
 from .log import JobLog
-from .messages import STOPPED_EARLY, say
+from .messages import BAD_INPUT, STOPPED_EARLY, say
+from .output import OutputRelay
 
 PR_SET_PDEATHSIG = 1
 POLL_SECONDS = 0.2
@@ -82,11 +84,13 @@ class Supervisor:
         self._child = subprocess.Popen(
             command,
             env=environment,
+            stdout=None if sys.stdout.isatty() else subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
             preexec_fn=end_with_parent,
         )
         log = JobLog()
+        output = OutputRelay(self._child.stdout) if self._child.stdout else None
         # mpirun starts no rank, which could keep the deadline, until it has reached every host.
         uses_ssh = command[0] == "mpirun" and "SLURM_JOB_ID" not in environment
         deadline = time.monotonic() + job.start_timeout if uses_ssh and job.start_timeout else math.inf
@@ -97,13 +101,18 @@ class Supervisor:
             if time.monotonic() > deadline and not log.has_shoal_spoken:
                 deadline = math.inf
                 unreachable = find_unreachable(list(job.hosts))
-            if unreachable:
+            if unreachable or (output and output.failure):
                 self._end_child(after=0)
             if self._escalation and time.monotonic() >= self._escalation[0][0]:
                 self._child.send_signal(self._escalation.pop(0)[1])
         status = self._child.wait()
+        while output and not output.has_finished() and not self._stop_signal:
+            pass
         if self._stop_signal:
             return 128 + self._stop_signal
+        if output and output.failure:
+            say(f"error: standard output: cannot write: {output.failure.strerror}")
+            return BAD_INPUT
         code, explanation = log.conclude(command[0], status)
         if retries > 0 and log.has_crashed_at_start():
             say("a rank crashed while MPI was starting; trying again")

@@ -167,6 +167,26 @@ def test_in_an_allocation_srun_gets_its_cpus_and_sees_all_gpus(fake):
     assert "--ntasks=4 --nodes=2 --cpus-per-task=3 " in dry_run(**ALLOCATION, **asked)
 
 
+def test_gpus_that_slurm_deals_otherwise_are_not_misread(fake):
+    fake("srun", "echo '  pmix_v4' >&2")
+    gpus = ALLOCATION | {"SLURM_GPUS_ON_NODE": "4"}
+    for total in ("6", "a100:6"):
+        assert "unevenly" in shoal_run("--dry-run", *ASKING, **gpus, SLURM_GPUS=total, exit_code=2).stderr
+    assert "--ntasks=8 " in dry_run(**gpus, SLURM_GPUS="a100:8")
+    assert "--gpu-bind=none " in dry_run(**gpus, SLURM_NTASKS_PER_GPU="1")
+    assert not shoal_run("--dry-run", *ASKING, **gpus).stderr
+    starved = gpus | {"SLURM_JOB_CPUS_PER_NODE": "1(x2)"}
+    assert "--cpus-per-gpu" in only_line(shoal_run("--dry-run", *ASKING, **starved).stderr)
+
+
+def test_results_that_cannot_be_written_are_an_error():
+    words = [str(word) for word in [*SHOAL_RUN, "-n", 2, *ASKING, "--prompt", "Hi"]]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(words, input="", stdout=full, stderr=subprocess.PIPE, text=True, timeout=TIMEOUT)
+    assert done.returncode == 2
+    assert "standard output: cannot write: No space left" in done.stderr.splitlines()[-1]
+
+
 def test_mpirun_stands_in_where_srun_lacks_pmix(fake):
     fake("srun", "echo 'none pmi2'")
     words = dry_run("-n", 6, **ALLOCATION, CUDA_VISIBLE_DEVICES="0,1")
@@ -175,7 +195,8 @@ def test_mpirun_stands_in_where_srun_lacks_pmix(fake):
 
 def test_a_hub_model_is_downloaded_once_before_the_ranks_start(fake, tmp_path):
     snapshot = tmp_path / "hub/models--some--model/snapshots/abc"
-    fake("hf", f'echo "$2 $PMIX_RANK" >>{tmp_path}/calls; mkdir -p {snapshot}; cp {GEMMA}/* {snapshot}')
+    download = f'echo "$2 $PMIX_RANK" >>{tmp_path}/calls; mkdir -p {snapshot}; cp {GEMMA}/* {snapshot}'
+    fake("hf", f'[ "$1" = version ] && echo 1.10.0 && exit; {download}')
     (tmp_path / "run.toml").write_text('model = "some/model"\nprompt = "Hi"\nmax_tokens = 1\ndevice = "cpu"')
     words = ["-n", 3, "generate", "--config", tmp_path / "run.toml"]
     shoal_run("--dry-run", *words, HF_HUB_CACHE=str(tmp_path / "hub"))
@@ -184,10 +205,19 @@ def test_a_hub_model_is_downloaded_once_before_the_ranks_start(fake, tmp_path):
         shoal_run(*words, HF_HUB_CACHE=str(tmp_path / "hub"))
     assert (tmp_path / "calls").read_text() == "some/model \n"
 
-    fake("hf", "exit 1")
-    assert (
-        "cannot be downloaded" in shoal_run(*words, HF_HUB_CACHE=str(tmp_path / "empty"), exit_code=2).stderr
-    )
+    for status in (1, 0):
+        fake("hf", f"exit {status}")
+        log = shoal_run(*words, HF_HUB_CACHE=str(tmp_path / "empty"), exit_code=2).stderr
+        assert "cannot be downloaded" in log
+
+
+@pytest.mark.usefixtures("real_model")
+def test_an_old_hub_client_is_passed_over_with_notice(fake, tmp_path):
+    fake("hf", "echo 'huggingface_hub version: 0.36.0'")
+    folders = {"HF_HUB_CACHE": str(tmp_path / "hub"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    done = shoal_run("plan", "--model", REAL_MODEL, **folders)
+    assert "llama on" in done.stdout
+    assert done.stderr.index("is installed from PyPI") < done.stderr.index("installing")
 
 
 @pytest.mark.usefixtures("real_model")

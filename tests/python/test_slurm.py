@@ -168,6 +168,17 @@ def test_the_script_runs_a_rank_per_gpu_on_two_nodes(slurm, tmp_path):
     assert hosts == ["node1", "node1", "node2", "node2"]
 
 
+@pytest.mark.parametrize("may_requeue", [True, False])
+def test_gpus_without_cpus_get_them(slurm, tmp_path, may_requeue):
+    options = ["--gpus-per-node=2", *([] if may_requeue else ["--no-requeue"])]
+    job = slurm.submit(tmp_path, *options, SCRIPT, *files(tmp_path, GEMMA, REQUESTS[:2]))
+    slurm.wait_until_done()
+    last, log = slurm.describe(int(job) + (not may_requeue)), (tmp_path / "job.log").read_text()
+    assert (last["ExitCode"], last["NumCPUs"]) == ("0:0", "8"), log
+    assert "on 4 ranks" in log and "warning" not in log
+    assert results_in(tmp_path) == generate(GEMMA, REQUESTS[:2])
+
+
 def test_bad_input_is_not_queued_again(slurm, tmp_path):
     job = slurm.submit(tmp_path, "--ntasks=4", SCRIPT, *files(tmp_path, tmp_path, []))
     slurm.wait_until_done()
