@@ -30,6 +30,7 @@ dependencies:
   - pcre2
   - spdlog>=1.15
   - tomlplusplus
+  - xxhash
   - yaml-cpp
   - zlib
 

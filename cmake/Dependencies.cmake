@@ -28,6 +28,7 @@ pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(TURBOJPEG REQUIRED IMPORTED_TARGET libturbojpeg)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
+pkg_check_modules(XXHASH REQUIRED libxxhash)  # its header only
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-cpp)
 
 if(SHOAL_TESTS)

@@ -9,7 +9,7 @@ declare -A packages=(
   [build]="g++ cmake dpkg-dev file ninja-build ccache pkg-config openmpi-bin libopenmpi-dev python3
            libboost1.81-dev libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libpcre2-dev libpmix-dev libpng-dev
            libsentencepiece-dev libsodium-dev libspdlog-dev libtiff-dev libtomlplusplus-dev libturbojpeg0-dev
-           libutf8proc-dev libwebp-dev libyaml-cpp-dev nlohmann-json3-dev"
+           libutf8proc-dev libwebp-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev"
   [python]="ca-certificates python3 python3-venv"
   [tests]="hdf5-tools libbenchmark-dev libboost-context1.81-dev libgmock-dev libgtest-dev librapidcheck-dev"
   [cluster]="iproute2 munge slurm-client slurmctld slurmd"

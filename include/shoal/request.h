@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,7 +13,7 @@ enum class TableFormat : uint8_t { otsl, html, markdown };
 
 // How to generate. What is left out comes from the checkpoint's generation_config.json.
 struct GenerationOptions {
-  std::optional<int64_t> max_tokens;
+  std::optional<int64_t> max_tokens;  // without any, an output may fill the context
   std::optional<double> temperature;  // 0 is greedy
   std::optional<double> top_p;
   std::optional<int64_t> top_k;  // 0 or -1 is off
@@ -30,6 +31,19 @@ struct GenerationOptions {
   std::optional<bool> enable_thinking;          // for chat templates that ask
   std::optional<std::string> template_version;  // CogVLM's: chat, vqa or base
   TableFormat table_format = TableFormat::otsl;
+
+  std::optional<bool> do_sample;            // unless given, a temperature or a cut asks for sampling
+  std::optional<double> min_p;              // drops tokens less likely than this part of the likeliest
+  std::optional<double> presence_penalty;   // subtracted from the logit of a token that the output holds
+  std::optional<double> frequency_penalty;  // likewise, for each time that it holds it
+  std::map<int32_t, double> logit_bias;     // by token id
+  std::optional<int64_t> min_tokens;        // before the output may stop
+  std::optional<int64_t> no_repeat_ngram_size;
+  // These three add to the checkpoint's own.
+  std::vector<int32_t> stop_token_ids;
+  std::vector<std::string> bad_words;
+  std::vector<std::vector<int32_t>> bad_words_ids;
+  bool logprobs = false;  // a result line then has each output token's log-probability
 };
 
 struct Message {

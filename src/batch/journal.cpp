@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <fstream>
 
 #include "core/digest.h"
@@ -12,7 +13,7 @@
 namespace shoal {
 namespace {
 
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kFormatVersion = 2;
 constexpr std::string_view kBeforeSum = R"({"sum":")";
 constexpr std::string_view kAfterSum = R"(",)";
 constexpr std::string_view kBeforeData = R"(,"data":)";
@@ -34,6 +35,15 @@ JsonObject head_of(std::string_view line, const std::string& origin) {
   return JsonObject::parse(std::string(line.substr(0, line.find(kBeforeData))) + "}", origin);
 }
 
+std::string line_of(int64_t item, const Journal::Record& record) {
+  const std::string pictures =
+      record.pictures.empty() ? "" : fmt::format(R"(,"pictures":"{}")", record.pictures);
+  const std::string context = record.context == 0 ? "" : fmt::format(R"(,"context":{})", record.context);
+  return with_sum(fmt::format(R"("item":{},"failed":{}{}{}{}{}}})", item, record.is_failed, pictures, context,
+                              kBeforeData, record.data)) +
+         "\n";
+}
+
 Origin::Entries entries_of(const JsonObject& object) {
   Origin::Entries entries;
   for (const std::string& key : object.keys()) entries[key] = object.required<std::string>(key);
@@ -43,21 +53,77 @@ Origin::Entries entries_of(const JsonObject& object) {
 }  // namespace
 
 Journal::Journal(const Path& path, std::string subject, const Origin& origin, Lease& lease)
-    : subject_(std::move(subject)), lease_(lease), file_(File::open_for_update(path)) {
-  const std::optional<Origin> earlier = scan();
+    : subject_(std::move(subject)),
+      lease_(lease),
+      file_(File::open_for_update(path)),
+      origin_(origin),
+      version_(kFormatVersion) {
+  std::optional<Origin> earlier = scan();
   if (earlier && !places_.empty()) {
+    // Version 1 lacked these flags. The migration reads and scores its items again, by them.
+    for (const char* flag : {"scoring", "answer-format", "data-column", "setting-column"}) {
+      if (version_ == 1 && origin.settings.contains(flag)) earlier->settings[flag] = origin.settings.at(flag);
+    }
     if (const std::string changes = origin.changes_since(*earlier); !changes.empty()) refuse(changes);
     if (end_ < file_.size()) file_.truncate(end_);
     return;
   }
-  const std::string header =
-      to_text(
-          {{"format_version", kFormatVersion}, {"digests", origin.digests}, {"settings", origin.settings}}) +
-      "\n";
+  version_ = kFormatVersion;
+  weights_.clear();
   file_.truncate();
-  file_.write(header);
-  end_ = std::ssize(header);
+  file_.write(header());
+  end_ = file_.size();
   is_synced_ = false;
+}
+
+std::string Journal::header() const {
+  return to_text({{"format_version", kFormatVersion},
+                  {"digests", origin_.digests},
+                  {"settings", origin_.settings},
+                  {"weights", weights_},
+                  {"weight_stamp", weight_stamp_}}) +
+         "\n";
+}
+
+void Journal::rewrite(const Migration& migration) {
+  std::vector<int64_t> items;
+  std::vector<int64_t> retried;
+  for (const auto& [item, place] : places_) {
+    items.push_back(item);
+    if (place.is_to_retry) retried.push_back(item);
+  }
+  std::ranges::sort(items);
+  const Path path = file_.name();
+  replace_file(path, [&](const Path& partial) {
+    File file = File::open_for_writing(partial);
+    file.truncate();
+    file.write(header());
+    for (const int64_t item : items) {
+      if (const std::optional<Record> record = migration(item, read(item)))
+        file.write(line_of(item, *record));
+    }
+    file.sync();
+    file.close();
+    lease_.confirm();
+  });
+  file_ = File::open_for_update(path);
+  places_.clear();
+  scan();
+  for (const int64_t item : retried) places_.at(item).is_to_retry = true;
+}
+
+void Journal::migrate(const Migration& migration) {
+  if (version_ < kFormatVersion) rewrite(migration);
+}
+
+void Journal::confirm_weights(const Origin::Entries& digests, const std::string& stamp) {
+  bool has_news = std::exchange(weight_stamp_, stamp) != stamp;
+  for (const auto& [form, digest] : digests) {
+    const auto [known, is_new] = weights_.emplace(form, digest);
+    if (known->second != digest) refuse("the model has changed, in some bytes of its weights");
+    has_news = has_news || is_new;
+  }
+  if (has_news) rewrite([](int64_t /*item*/, Record record) { return record; });
 }
 
 std::optional<Origin> Journal::scan() {
@@ -67,7 +133,10 @@ std::optional<Origin> Journal::scan() {
   const auto next_line = [&] { return std::getline(lines, line) && !lines.eof(); };
   if (!next_line() && !lines.bad()) return std::nullopt;
   const JsonObject header = JsonObject::parse(line, file_.name() + " line 1");
-  if (header.count("format_version") > kFormatVersion) header.reject("format_version", "needs a newer Shoal");
+  version_ = header.count("format_version");
+  if (version_ > kFormatVersion) header.reject("format_version", "needs a newer Shoal");
+  weights_ = entries_of(header.object("weights"));
+  weight_stamp_ = header.get<std::string>("weight_stamp", "");
   end_ = std::ssize(line) + 1;
 
   std::vector<int64_t> damaged;
@@ -77,8 +146,12 @@ std::optional<Origin> Journal::scan() {
       continue;
     }
     const JsonObject head = head_of(line, file_.name());
-    places_[head.required<int64_t>("item")] = {end_, std::ssize(line), head.required<bool>("failed"),
-                                               head.has("pictures")};
+    places_[head.required<int64_t>("item")] = {end_,
+                                               std::ssize(line),
+                                               head.required<bool>("failed"),
+                                               head.has("pictures"),
+                                               false,
+                                               head.get<int64_t>("context", 0)};
   }
   if (lines.bad()) fail("{}: cannot read: {}", file_.name(), system_error_text());
   if (!damaged.empty()) {
@@ -100,18 +173,23 @@ Journal::Record Journal::read(int64_t item) const {
   if (!is_sound(line)) fail("{}: was changed during the run; run the same command again", file_.name());
   const size_t data = line.find(kBeforeData) + kBeforeData.size();
   return {place.is_failed, head_of(line, file_.name()).get<std::string>("pictures", ""),
-          line.substr(data, line.size() - data - 1)};
+          line.substr(data, line.size() - data - 1), place.context};
 }
 
-void Journal::require_same_pictures(int64_t item, const std::vector<std::string>& sources,
-                                    std::string_view place) const {
-  if (read(item).pictures != digest_of_pictures(sources)) {
+void Journal::require_same_pictures(int64_t item, const std::string& digest, std::string_view place) const {
+  if (read(item).pictures != digest) {
     refuse(fmt::format("the data has changed: a picture of {} is different or missing", place));
   }
 }
 
 void Journal::retry_failed() {
-  for (auto& [item, place] : places_) place.is_to_retry = place.is_failed;
+  for (auto& [item, place] : places_) place.is_to_retry = place.is_to_retry || place.is_failed;
+}
+
+void Journal::retry_cut(int64_t context) {
+  for (auto& [item, place] : places_) {
+    place.is_to_retry = place.is_to_retry || (place.context > 0 && place.context < context);
+  }
 }
 
 Journal::Tally Journal::tally(int64_t count) const {
@@ -124,17 +202,14 @@ Journal::Tally Journal::tally(int64_t count) const {
 
 void Journal::append(int64_t item, const Record& record) {
   lease_.confirm();
-  const std::string pictures =
-      record.pictures.empty() ? "" : fmt::format(R"(,"pictures":"{}")", record.pictures);
-  const std::string line = with_sum(fmt::format(R"("item":{},"failed":{}{}{}{}}})", item, record.is_failed,
-                                                pictures, kBeforeData, record.data)) +
-                           "\n";
+  const std::string line = line_of(item, record);
   try {
     file_.write_at(end_, std::as_bytes(std::span(line)));
   } catch (const InputError& error) {
     fail("{}; the items before are kept, so mend that and run the same command again", error.what());
   }
-  places_[item] = {end_, std::ssize(line) - 1, record.is_failed, !record.pictures.empty()};
+  places_[item] = {end_,  std::ssize(line) - 1, record.is_failed, !record.pictures.empty(),
+                   false, record.context};
   end_ += std::ssize(line);
   is_synced_ = false;
 }

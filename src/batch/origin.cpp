@@ -4,9 +4,7 @@
 
 #include <algorithm>
 
-#include "core/digest.h"
 #include "core/json.h"
-#include "image/image.h"
 
 namespace shoal {
 namespace {
@@ -37,20 +35,6 @@ std::string Origin::changes_since(const Origin& earlier) const {
                                   spelled(earlier.settings, flag), spelled(settings, flag)));
   }
   return fmt::format("{}", fmt::join(changes, "; "));
-}
-
-std::string digest_of_pictures(const std::vector<std::string>& sources) {
-  constexpr int64_t kEndBytes = 4096;
-  std::string samples;
-  for (const std::string& source : sources) {
-    std::error_code absent;
-    if (is_url(source) || !std::filesystem::is_regular_file(file_of(source), absent)) continue;
-    const File file = File::open(file_of(source));
-    const int64_t size = file.size();
-    samples += std::to_string(size) + file.text_at(0, kEndBytes) +
-               file.text_at(std::max(size - kEndBytes, kEndBytes), kEndBytes);
-  }
-  return samples.empty() ? "" : digest_of(samples);
 }
 
 }  // namespace shoal

@@ -20,8 +20,4 @@ struct Origin {
 
 inline constexpr const char* kModelDigest = "the model";
 
-// A digest of the sizes, starts and ends of those sources that are files; empty if none is. It is cheap, and
-// a compressed picture cannot change without changing it.
-std::string digest_of_pictures(const std::vector<std::string>& sources);
-
 }  // namespace shoal

@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/stall.h"
 
 namespace shoal {
 namespace {
@@ -87,6 +88,8 @@ class Runner {
         ticket->requests = ticket->item.prepare();
       } catch (const InputError& error) {
         ticket->outcome.error = error.what();
+      } catch (const std::bad_alloc&) {
+        ticket->outcome.error = "the request is too large for the memory that is left";
       }
       if (!ticket->requests.empty()) {
         ticket->pictures = std::ssize(ticket->requests[0].sequence.prompt.images);
@@ -100,6 +103,7 @@ class Runner {
 
   // Returns whether all items have ended.
   bool feed_coordinator(const Job& job) {
+    const ExpectProgress scheduling("scheduling");
     while (true) {
       std::unique_lock lock(mutex_);
       const auto has_started_all = [&] { return has_read_all_ && ahead_.empty(); };

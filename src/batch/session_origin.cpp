@@ -1,6 +1,7 @@
 #include "batch/session_origin.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include "checkpoint/fingerprint.h"
 #include "checkpoint/quantize.h"
@@ -50,7 +51,9 @@ Origin origin_of(const Session& session, const GenerationOptions& generation) {
   // Unpacked so that a new option cannot be forgotten here.
   const auto& [max_tokens, temperature, top_p, top_k, repetition_penalty, seed, stop, stop_repeats,
                ignore_eos, raw, top_logprobs, prompt_logprobs, return_prompt_ids, skip_special_tokens,
-               enable_thinking, template_version, table_format] = generation;
+               enable_thinking, template_version, table_format, do_sample, min_p, presence_penalty,
+               frequency_penalty, logit_bias, min_tokens, no_repeat_ngram_size, stop_token_ids, bad_words,
+               bad_words_ids, logprobs] = generation;
   set("max-tokens", max_tokens);
   set("temperature", temperature);
   set("top-p", top_p);
@@ -69,6 +72,17 @@ Origin origin_of(const Session& session, const GenerationOptions& generation) {
   set("template-version", template_version);
   set_if("table-format", table_format != TableFormat::otsl,
          table_format == TableFormat::html ? "html" : "markdown");
+  set("do-sample", do_sample);
+  set("min-p", min_p);
+  set("presence-penalty", presence_penalty);
+  set("frequency-penalty", frequency_penalty);
+  set_if("logit-bias", !logit_bias.empty(), to_text(logit_bias));
+  set("min-tokens", min_tokens);
+  set("no-repeat-ngram-size", no_repeat_ngram_size);
+  set_if("stop-token-ids", !stop_token_ids.empty(), to_text(stop_token_ids));
+  set_if("bad-words", !bad_words.empty(), as_json_strings(bad_words));
+  set_if("bad-words-ids", !bad_words_ids.empty(), to_text(bad_words_ids));
+  set_if("logprobs", logprobs);
 
   const EngineOptions& engine = session.options();
   if (engine.quantize) origin.settings["quantize"] = name_of(*engine.quantize);

@@ -26,6 +26,7 @@ bool has_config(const Path& folder) {
 }  // namespace
 
 JsonObject load_config(const Path& folder) {
+  refuse_adapter(folder);
   if (!has_config(folder)) {
     if (std::filesystem::is_symlink(folder / "config.json")) {
       throw InputError(describe_missing(folder / "config.json"));
@@ -42,6 +43,7 @@ Checkpoint::Checkpoint(const std::string& model, const std::optional<std::string
       folder_(resolve_model_folder(model)),
       config_folder_(other_folder && !has_config(folder_) ? resolve_model_folder(*other_folder) : folder_),
       config_(load_config(config_folder_)) {
+  refuse_adapter(folder_);
   if (path_exists(folder_ / kSplitManifestFile)) {
     split_ = SplitManifest::load(folder_ / kSplitManifestFile);
     if (path_exists(folder_ / kShapeListFile)) list_ = read_tensor_list(folder_ / kShapeListFile);

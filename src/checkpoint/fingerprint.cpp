@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/digest.h"
+#include "core/file_watch.h"
 
 namespace shoal {
 namespace {
@@ -64,6 +65,20 @@ std::string digest_of_weights(const Checkpoint& checkpoint) {
       const int64_t length = std::min(header.bytes.size(), run_bytes);
       parts[tensor] =
           digest_of(file.text_at(header.bytes.begin + ((header.bytes.size() - length) / 2), length));
+    }
+  }
+  return digest_of(parts);
+}
+
+std::string stamp_of_weights(const Checkpoint& checkpoint) {
+  Fingerprint parts;
+  for (const auto& [name, shard] : checkpoint.shards()) {
+    if (shard.contents) parts[name] = FileStamp::of(shard.contents->file()).to_text();
+  }
+  if (const std::optional<SplitManifest>& split = checkpoint.split()) {
+    for (int place = 0; place < split->division.ranks(); ++place) {
+      const std::string name = split->division.file_of(place);
+      parts[name] = FileStamp::of(checkpoint.folder() / name).value_or(FileStamp()).to_text();
     }
   }
   return digest_of(parts);

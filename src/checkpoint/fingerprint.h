@@ -20,6 +20,9 @@ Fingerprint take_fingerprint(const Checkpoint& checkpoint, std::span<const std::
 // original's.
 std::string digest_of_weights(const Checkpoint& checkpoint);
 
+// A digest of the status of the weight files that are on this node.
+std::string stamp_of_weights(const Checkpoint& checkpoint);
+
 // One digest of all parts.
 std::string digest_of(const Fingerprint& fingerprint);
 

@@ -1,6 +1,7 @@
 #include "checkpoint/inventory.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "checkpoint/bitsandbytes.h"
@@ -127,6 +128,18 @@ Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
     if (!expected.contains(name)) inventory.unexpected.push_back(name);
   }
   return inventory;
+}
+
+std::vector<std::string> surprising_tensors(const Inventory& inventory) {
+  // Buffers that are computed anyway, heads for speculation, and the vision encoder of a text-only
+  // configuration.
+  constexpr std::array kKnownParts = {"inv_freq", "position_ids", "mtp.", "visual."};
+  std::vector<std::string> names;
+  for (const std::string& name : inventory.unexpected) {
+    const auto is_part = [&](const char* part) { return name.find(part) != std::string::npos; };
+    if (std::ranges::none_of(kKnownParts, is_part)) names.push_back(name);
+  }
+  return names;
 }
 
 void require_complete(const Checkpoint& checkpoint, const Inventory& inventory) {

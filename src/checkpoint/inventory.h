@@ -14,7 +14,7 @@ namespace shoal {
 struct Inventory {
   std::vector<Storage> storage;         // by TensorId
   std::vector<std::string> missing;     // names
-  std::vector<std::string> unexpected;  // names; they do no harm
+  std::vector<std::string> unexpected;  // names; transformers leaves them out too
   std::vector<std::string> misshapen;   // messages
 };
 
@@ -26,6 +26,9 @@ Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
 // What config.json alone implies.
 DType configured_dtype(const JsonObject& config);
 Storage configured_storage(const Checkpoint& checkpoint, const TensorSpec& tensor);
+
+// Those of the unexpected tensors that checkpoints are not known to carry in vain.
+std::vector<std::string> surprising_tensors(const Inventory& inventory);
 
 // Throws the first missing or misshapen tensor.
 void require_complete(const Checkpoint& checkpoint, const Inventory& inventory);

@@ -59,6 +59,7 @@ SplitManifest SplitManifest::load(const Path& path) {
   }
   SplitManifest manifest = {json.required<std::string>("id"), read_division(json)};
   manifest.original = json.optional<std::string>("original");
+  manifest.original_bytes = json.optional<std::string>("original_bytes");
   const auto tensors = json.required<JsonObject>("tensors");
   for (const std::string& name : tensors.keys()) {
     manifest.storage[name] = read_storage(tensors.required<JsonObject>(name));
@@ -68,6 +69,7 @@ SplitManifest SplitManifest::load(const Path& path) {
 
 std::string SplitManifest::to_json() const {
   Json json = {{"format_version", kFormatVersion}, {"id", id}};
+  if (original_bytes) json["original_bytes"] = *original_bytes;
   if (original) json["original"] = *original;
   if (division.has_whole_segments) json["reproducible"] = true;
   for (const StageShare& stage : division.stages) {

@@ -23,8 +23,9 @@ struct SplitManifest {
 
   std::string id;  // a digest of the original and of how it was split
   Division division;
-  std::map<std::string, Storage> storage;  // by tensor
-  std::optional<std::string> original;     // its digest_of_weights, unless the split quantized it
+  std::map<std::string, Storage> storage;     // by tensor
+  std::optional<std::string> original;        // its digest_of_weights, unless the split quantized it
+  std::optional<std::string> original_bytes;  // likewise, the BlockSum of all its weights
 };
 
 }  // namespace shoal

@@ -19,8 +19,12 @@ int Act::run(Job& job) const {
     const auto read = [defaults](const JsonObject& line, const Path& folder) {
       return policy::read_request(line, defaults, folder);
     };
-    LineWork work = {RequestSource::of_lines(input, {read, policy::is_request_key}),
-                     [policy](const Request& request) { return policy->prepare(request); }};
+    LineWork work = {RequestSource::of_lines(input, {read, policy::request_keys()}),
+                     [policy](const Request& request, int64_t /*sample_count*/) {
+                       std::vector<PreparedRequest> one;
+                       one.push_back(policy->prepare(request));
+                       return one;
+                     }};
     if (num_steps) work.settings["num-steps"] = std::to_string(*num_steps);
     return work;
   });

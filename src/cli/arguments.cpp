@@ -53,6 +53,22 @@ std::string family_of_model(const std::string& model) try {
   return {};
 }
 
+// Other backslashes stay, since prompts hold LaTeX such as \boxed and \text.
+std::string with_line_breaks(std::string_view typed) {
+  std::string text;
+  for (size_t i = 0; i < typed.size(); ++i) {
+    if (typed.substr(i).starts_with(R"(\\n)")) {
+      text += typed[i++];
+    } else if (typed.substr(i).starts_with(R"(\n)")) {
+      text += '\n';
+      ++i;
+    } else {
+      text += typed[i];
+    }
+  }
+  return text;
+}
+
 class CommandFlags final : public Flags {
  public:
   explicit CommandFlags(CLI::App& command) : command_(command) {}
@@ -76,6 +92,12 @@ class CommandFlags final : public Flags {
   }
   void add_switch(const std::string& flag, bool& target, const std::string& help) override {
     command_.add_flag(flag, target, help);
+  }
+
+  void allow_line_breaks(const std::string& flag) override {
+    CLI::Option* option = command_.get_option(flag);
+    option->transform(
+        [this, option](const std::string& text) { return is_given(option) ? with_line_breaks(text) : text; });
   }
 
   void require(const std::string& flag) override { command_.get_option(flag)->required(); }

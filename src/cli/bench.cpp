@@ -11,7 +11,6 @@
 #include "cluster/speeds.h"
 #include "core/log.h"
 #include "core/units.h"
-#include "engine/request_json.h"
 #include "timing/result_files.h"
 #include "timing/results.h"
 
@@ -21,18 +20,15 @@ namespace {
 // Each is tried, so that a bad one stops the run before the load.
 std::vector<Request> read_bench_requests(const Bench& command, const Frontend& frontend,
                                          const GenerationOptions& defaults) {
-  const auto read = [&](const JsonObject& line, const Path& folder) {
-    return read_request(line, defaults, folder);
-  };
   const std::unique_ptr<RequestSource> source =
-      RequestSource::of_lines(command.input, {read, is_request_key});
+      RequestSource::of_lines(command.input, RequestSource::LineFormat::of_text(defaults));
   std::vector<Request> requests;
   while (!source->is_at_end()) {
     std::optional<RequestSource::Entry> entry = source->next(std::chrono::seconds(1));
     if (!entry) continue;
     if (entry->error) throw InputError(*entry->error);
     blaming(entry->place, [&] { frontend.prepare(entry->request); });
-    requests.push_back(std::move(entry->request));
+    requests.insert(requests.end(), entry->sample_count, entry->request);
   }
   if (requests.empty()) fail("{}: holds no request", command.input);
   return requests;
@@ -47,9 +43,7 @@ class Benchmark {
       fail("{}: is a robot's policy, which `bench` does not time", command.engine.model);
     }
     validate(generation_);
-    if (!generation_.top_p && !generation_.top_k) {
-      generation_.temperature = generation_.temperature.value_or(0);
-    }
+    prefer_greedy(generation_);
     for (const std::string& path : command.outputs) timing::check_results_path(path);
     if (command.input.empty()) {
       add_random_cases(session.plan().limits.max_model_len);

@@ -13,7 +13,8 @@ constexpr int64_t kMaxBodyBytes = int64_t{1} << 32;
 void add_column_flags(Flags& flags, eval::Task& task) {
   flags.add_string("--id-column", "NAME", task.id_column, "Default: id, index, question_id or questionId");
   flags.add_string("--prompt-column", "NAME", task.prompt_column, "Default: prompt, question, query or text");
-  flags.add_string("--image-column", "NAME", task.image_column, "Default: images, image or image_path");
+  flags.add_string("--image-column", "NAME", task.image_column,
+                   "Default: images, image, image_path or image_url");
   flags.add_string("--answer-column", "NAME", task.answer_column,
                    "Default: answers or answer; points for pointing");
   flags.add_string("--choices-column", "NAME", task.choices_column,
@@ -24,6 +25,16 @@ void add_column_flags(Flags& flags, eval::Task& task) {
                    "A prompt with {column} and {choices} to fill in");
   flags.add_string("--choice-template", "TEXT", task.choice_template,
                    "A line of {choices} (default: {letter}. {text})");
+  flags.add_string("--label-template", "TEXT", task.label_template,
+                   "The prompt for choices that are a diagram's letter labels, as in AI2D");
+  for (const char* flag : {"--prompt-template", "--choice-template", "--label-template"})
+    flags.allow_line_breaks(flag);
+  flags.add_list("--data-column", "NAME", task.data_columns,
+                 "Only copy this column to the results, whatever it looks like");
+  flags.add_list("--setting-column", "NAME", task.setting_columns,
+                 "This column, such as temperature, is a setting of each request");
+  flags.add_choice<bool>("--answer-format", task.has_answer_lists, {{"text", false}, {"list", true}},
+                         "Whether a table's ['a', 'b'] is one answer or lists several");
 }
 
 }  // namespace
@@ -39,6 +50,7 @@ void declare(Flags& flags, JobOptions& job) {
                    "The network between nodes (default: chosen)");
   add_seconds("--start-timeout", job.start_timeout, "For all ranks to start; 0 is none");
   add_seconds("--heartbeat-timeout", job.heartbeat_timeout, "Of silence that ends the job; 0 is none");
+  add_seconds("--stall-timeout", job.stall_timeout, "Without progress in a step or a read; 0 is none");
   add_seconds("--drain-timeout", job.drain_timeout, "For requests to finish after SIGUSR1");
 }
 
@@ -88,6 +100,9 @@ void declare(Flags& flags, Evaluate& evaluate) {
                                  "Not needed without answers");
   flags.add_choice<bool>("--choose-by", task.by_likelihood, {{"letter", false}, {"likelihood", true}},
                          "For multiple_choice (default: letter)");
+  flags.add_choice<eval::Scoring>(
+      "--scoring", task.scoring, {{"standard", eval::Scoring::standard}, {"molmo", eval::Scoring::molmo}},
+      "Whose rules to score by: the metric's authors', or those of Molmo's paper (default: standard)");
   add_num_steps(flags, task.num_steps);
   flags.add_number<int64_t>("--limit", task.limit, "Only the first N items", 1);
   flags.add_list("--group-by", "COLUMN", task.group_by, "Also score each value of this column");
@@ -109,6 +124,8 @@ void declare(Flags& flags, Serve& serve) {
                         65535);
   flags.add_string("--api-key", "KEY", options.api_key,
                    "Clients must send it. SHOAL_API_KEY keeps it out of `ps`");
+  flags.add_list("--allowed-origins", "URL,...", options.allowed_origins,
+                 "Web origins that may call the server, and whose hosts may name it; * is all");
   flags.add_string("--served-model-name", "NAME", options.served_model_name, "Default: --model");
 
   flags.begin_group("Limits");

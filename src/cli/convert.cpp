@@ -80,10 +80,14 @@ class Conversion {
                   command_.cluster.describe(command_.engine), command_.engine);
     SplitManifest manifest = {.division = plan.replicas.front()};
     for (size_t id = 0; id < table_.size(); ++id) manifest.storage[table_[id].name] = source_.storage[id];
-    const std::string weights = digest_of_weights(source_.checkpoint);
-    if (!command_.engine.quantize) manifest.original = weights;
+    const RankShare whole = {table_, source_.storage, {{0, source_.model->description().layer_count()}}, {}};
+    const std::string all_bytes = open_slices(source_.checkpoint, whole, 0, threads_)->digest_all().to_text();
+    if (!command_.engine.quantize) {
+      manifest.original = digest_of_weights(source_.checkpoint);
+      manifest.original_bytes = all_bytes;
+    }
     manifest.id =
-        digest_of(digest_of(take_fingerprint(source_.checkpoint, {})) + weights + manifest.to_json());
+        digest_of(digest_of(take_fingerprint(source_.checkpoint, {})) + all_bytes + manifest.to_json());
     const auto ranks = std::span(plan.ranks).first(manifest.division.ranks());
     int64_t bytes = 0;
     for (const RankPlan& rank : ranks) bytes += rank_bytes(rank);

@@ -155,13 +155,7 @@ class Examination {
 
   void warn_of_binding() {
     const auto& all = hardware_.resources;
-    warn_if(
-        [&](int rank) {
-          return all[rank].cores == 1 && std::cmp_less(all[rank].cpus.count(), all[rank].machine_cpus);
-        },
-        "pinned to one core, which all of a rank's threads share; use shoal-run, or give mpirun --bind-to "
-        "none "
-        "or srun --cpus-per-task");
+    warn_if([&](int rank) { return all[rank].is_pinned_to_one_core(); }, kPinningAdvice);
     warn_if([&](int rank) { return cpu_share(all, rank) < 0.99; },
             "less than one CPU each; start fewer ranks, or ask for more CPUs");
   }

@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "batch/resumable.h"
 #include "cli/commands.h"
 #include "cli/rank_stats.h"
 #include "core/error.h"
@@ -23,14 +24,16 @@ int Evaluate::run(Job& job) const {
   job.on_rank_zero([&] {
     evaluation = std::make_unique<eval::Evaluation>(task, generation, session, output, retry_failed);
   });
-  if (job.all_gather(evaluation != nullptr && evaluation->has_work() ? 1 : 0).front() == 1) {
-    session.run([&](Coordinator& coordinator) { evaluation->run(job, coordinator); });
-  }
+  run_resumable(job, session, evaluation != nullptr ? &evaluation->journal() : nullptr,
+                evaluation != nullptr && evaluation->has_work(), [&](Coordinator* coordinator) {
+                  if (coordinator != nullptr) evaluation->run(job, *coordinator);
+                });
 
   int exit_code = 0;
   job.on_rank_zero([&] {
     const eval::Summary summary = evaluation->conclude();
-    if (summary.truncated > 0) log_info("{} of the replies were cut at max_tokens", summary.truncated);
+    if (summary.truncated > 0)
+      log_info("{} of the replies were cut at max_tokens or at the end of the context", summary.truncated);
     if (summary.failed > 0) {
       log_warning("{} failed; --retry-failed runs those again", counted(summary.failed, "item"));
       exit_code = kExitItemsFailed;

@@ -1,5 +1,7 @@
 #include "cli/flag_groups.h"
 
+#include <nlohmann/json.hpp>
+
 #include "engine/option_limits.h"
 #include "engine/request_json.h"
 #include "models/cogwam/config.h"
@@ -118,8 +120,26 @@ void add_generation_flags(Flags& flags, GenerationOptions& options, std::string_
   flags.add_number<int64_t>("--top-k", options.top_k, "Draw from this many tokens; 0 is all");
   flags.add_number<double>("--repetition-penalty", options.repetition_penalty,
                            "Above 1, tokens already seen are less likely");
-  flags.add_number<int64_t>("--seed", options.seed, "Makes sampling repeatable");
+  flags.add_number<double>("--min-p", options.min_p,
+                           "Drop tokens less likely than this part of the likeliest");
+  flags.add_number<double>("--presence-penalty", options.presence_penalty,
+                           "Subtracted from the logit of each token in the output");
+  flags.add_number<double>("--frequency-penalty", options.frequency_penalty,
+                           "Subtracted from a token's logit for each time it is in the output");
+  flags.add_number<int64_t>("--no-repeat-ngram-size", options.no_repeat_ngram_size,
+                            "No run of N tokens may occur twice");
+  flags.add_text("--logit-bias", "JSON", R"(Added to the logits of token ids, as in {"42": -100})",
+                 [&options](const std::string& text) {
+                   const Json line = {{"logit_bias", parse_json(text, "--logit-bias")}};
+                   options = read_options(JsonObject::of(line, "--logit-bias"), options);
+                 });
+  flags.add_list("--bad-words", "TEXT", options.bad_words, "Never write this word");
+  flags.add_number<int64_t>("--seed", options.seed,
+                            "Makes the run repeatable; each request gets a seed from it");
+  flags.add_number<int64_t>("--min-tokens", options.min_tokens, "Shortest output that may stop");
   flags.add_list("--stop", "TEXT", options.stop, "End the reply before this text");
+  flags.allow_line_breaks("--stop");
+  flags.add_token_ids("--stop-token-ids", options.stop_token_ids, "End the output at these tokens too");
   flags.add_number<int64_t>("--stop-repeats", options.stop_repeats,
                             "End a reply that says the same N times in a row");
   flags.add_switch("--ignore-eos", options.ignore_eos, "Go on past the model's stop tokens");
@@ -136,6 +156,7 @@ void add_generation_flags(Flags& flags, GenerationOptions& options, std::string_
 
 void add_line_flags(Flags& flags, GenerationOptions& options) {
   flags.add_switch("--raw", options.raw, "Put no chat format around the prompt");
+  flags.add_switch("--logprobs", options.logprobs, "Report the log-probability of each output token");
   flags.add_number<int64_t>("--top-logprobs", options.top_logprobs,
                             "Report this many best tokens at each step");
   flags.add_switch("--prompt-logprobs", options.prompt_logprobs,
@@ -161,7 +182,7 @@ void add_run_flags(Flags& flags, RequestCommand& command) {
 void add_request_flags(Flags& flags, RequestCommand& command) {
   add_run_flags(flags, command);
   flags.begin_group("Generation");
-  add_generation_flags(flags, command.generation, "the checkpoint's, or 512");
+  add_generation_flags(flags, command.generation, "the checkpoint's, or what the context holds");
   add_line_flags(flags, command.generation);
 }
 

@@ -31,6 +31,8 @@ class Flags {
                         const std::string& help) = 0;
   virtual void add_switch(const std::string& flag, bool& target, const std::string& help) = 0;
 
+  // On the command line, where a line break is hard to type, \n then gives one, and \\n gives \n.
+  virtual void allow_line_breaks(const std::string& flag) = 0;
   virtual void require(const std::string& flag) = 0;
   virtual void needs(const std::string& flag, const std::string& other) = 0;
   // Unless `flag`'s value is one that `is_compatible`.
@@ -55,13 +57,14 @@ class Flags {
   void add_counts(const std::string& flag, std::vector<int64_t>& target, const std::string& help,
                   int64_t most) {
     add_text(flag, "N,...", fmt::format("{} (default: {})", help, target.front()),
-             [=, &target](const std::string& text) {
-               target.clear();
-               for (size_t begin = 0, end = 0; end < text.size() || target.empty(); begin = end + 1) {
-                 end = std::min(text.find(',', begin), text.size());
-                 target.push_back(parse_number<int64_t>(flag, text.substr(begin, end - begin), 1, most));
-               }
-             });
+             [=, &target](const std::string& text) { target = parse_numbers<int64_t>(flag, text, 1, most); });
+  }
+
+  // With commas between them.
+  void add_token_ids(const std::string& flag, std::vector<int32_t>& target, const std::string& help) {
+    add_text(flag, "ID,...", help, [=, &target](const std::string& text) {
+      target = parse_numbers<int32_t>(flag, text, 0, std::numeric_limits<int32_t>::max());
+    });
   }
 
   template <typename Value, typename Target>
@@ -76,6 +79,17 @@ class Flags {
   }
 
  private:
+  template <typename Number>
+  static std::vector<Number> parse_numbers(const std::string& flag, const std::string& text, Number least,
+                                           Number most) {
+    std::vector<Number> numbers;
+    for (size_t begin = 0, end = 0; end < text.size() || numbers.empty(); begin = end + 1) {
+      end = std::min(text.find(',', begin), text.size());
+      numbers.push_back(parse_number(flag, text.substr(begin, end - begin), least, most));
+    }
+    return numbers;
+  }
+
   // CLI11's own conversions read 010 as octal and an empty value as none.
   template <typename Number>
   static Number parse_number(const std::string& flag, const std::string& text, Number least, Number most) {

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include <array>
 #include <memory>
 
@@ -9,7 +11,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
-#include "engine/request_json.h"
+#include "engine/result_json.h"
 
 namespace shoal::cli {
 namespace {
@@ -26,8 +28,8 @@ void log_summary(const Result& result, double first_token_seconds, double total_
 }
 
 // Returns whether there is an answer.
-bool stream_answer(const Job& job, PreparedRequest request, bool as_json, Coordinator& coordinator,
-                   const File& output) {
+bool stream_answer(const Job& job, PreparedRequest request, bool as_json, bool with_logprobs,
+                   Coordinator& coordinator, const File& output) {
   const Stopwatch clock;
   double first_token_seconds = 0;
   const auto on_token = [&](std::string_view text, const Result& /*so_far*/) {
@@ -42,7 +44,7 @@ bool stream_answer(const Job& job, PreparedRequest request, bool as_json, Coordi
     return false;
   }
   const double total_seconds = clock.seconds();
-  output.write(as_json ? write_result("0", result) + "\n" : "\n");
+  output.write(as_json ? write_result({"0"}, result_fields({&result, 1}, with_logprobs)) + "\n" : "\n");
   if (result.error) {
     log_line(LogLevel::error, *result.error);
     return false;
@@ -62,13 +64,14 @@ bool answer_prompt(const Generate& command, Job& job, Session& session) {
     output = std::make_unique<ResultFile>(command.output, nullptr);
   });
   // Only a result line can show what these flags ask for.
-  const bool as_json =
-      command.json || options.top_logprobs > 0 || options.prompt_logprobs || options.return_prompt_ids;
+  const bool as_json = command.json || options.logprobs || options.top_logprobs > 0 ||
+                       options.prompt_logprobs || options.return_prompt_ids;
   bool has_succeeded = true;
   session.run([&](Coordinator& coordinator) {
     job.wait_for_drains();
     output->begin();
-    has_succeeded = stream_answer(job, std::move(*request), as_json, coordinator, output->file());
+    has_succeeded =
+        stream_answer(job, std::move(*request), as_json, options.logprobs, coordinator, output->file());
     output->close(0);
     if (!coordinator.is_idle()) throw_drained();
   });
@@ -77,10 +80,8 @@ bool answer_prompt(const Generate& command, Job& job, Session& session) {
 
 std::unique_ptr<RequestSource> open_source(const Generate& command) {
   if (std::error_code absent; command.input == "-" || !std::filesystem::is_directory(command.input, absent)) {
-    const auto read = [&](const JsonObject& line, const Path& folder) {
-      return read_request(line, command.generation, folder);
-    };
-    std::unique_ptr<RequestSource> lines = RequestSource::of_lines(command.input, {read, is_request_key});
+    std::unique_ptr<RequestSource> lines =
+        RequestSource::of_lines(command.input, RequestSource::LineFormat::of_text(command.generation));
     if (command.prompt) {
       fail("{}: is no folder of pictures, which --prompt with --input needs", command.input);
     }
@@ -95,8 +96,9 @@ std::unique_ptr<RequestSource> open_source(const Generate& command) {
 
 bool answer_input(const Generate& command, Job& job, Session& session) {
   return answer_lines(command, job, session, [&] {
-    LineWork work = {open_source(command),
-                     [&](const Request& request) { return session.frontend().prepare(request); }};
+    LineWork work = {open_source(command), [&](const Request& request, int64_t count) {
+                       return session.frontend().prepare_samples(request, count);
+                     }};
     if (command.prompt) work.settings["prompt"] = *command.prompt;
     return work;
   });

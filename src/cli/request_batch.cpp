@@ -1,14 +1,23 @@
 #include "cli/request_batch.h"
 
+#include <nlohmann/json.hpp>
+
+#include "batch/image_files.h"
+#include "batch/migration.h"
+#include "batch/resumable.h"
 #include "batch/runner.h"
 #include "batch/session_origin.h"
 #include "cli/result_file.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "engine/request_json.h"
+#include "engine/result_json.h"
 
 namespace shoal::cli {
 namespace {
+
+const std::string& place_of(const RequestSource::Entry& entry) {
+  return entry.place.empty() ? entry.label.id : entry.place;
+}
 
 // It lives on rank 0.
 class RequestBatch final : public Batch {
@@ -16,6 +25,7 @@ class RequestBatch final : public Batch {
   // Checks what an earlier run left.
   RequestBatch(const LineCommand& command, const Session& session, LineWork work);
 
+  Journal* journal() const { return output_.journal(); }
   // If not, `run` needs no coordinator.
   bool has_work() const { return !count_ || resumed_.done < *count_; }
   // Returns whether all requests succeeded.
@@ -27,17 +37,20 @@ class RequestBatch final : public Batch {
 
  private:
   Origin find_origin(const LineCommand& command, const Origin::Entries& settings) const;
+  void migrate(Journal& journal);
   void survey();
   BatchItem item_of(int64_t index, RequestSource::Entry entry);
 
   const Session& session_;
   bool writes_to_file_;
   std::unique_ptr<RequestSource> source_;
-  std::function<PreparedRequest(const Request&)> prepare_;
+  decltype(LineWork::prepare) prepare_;
   ResultFile output_;
   std::optional<int64_t> count_;  // unknown for a pipe
   Journal::Tally resumed_;
   std::vector<bool> was_done_;  // the journal itself belongs to the finishing thread
+  ImageFiles images_;
+  std::vector<uint64_t> image_stamps_;  // by request, unless the input is a pipe
   int64_t next_index_ = 0;
 };
 
@@ -50,7 +63,11 @@ RequestBatch::RequestBatch(const LineCommand& command, const Session& session, L
                 return find_origin(command, work.settings);
               })
                                                        : nullptr) {
-  if (output_.journal() != nullptr && command.retry_failed) output_.journal()->retry_failed();
+  if (Journal* earlier = journal()) {
+    migrate(*earlier);
+    if (command.retry_failed) earlier->retry_failed();
+    earlier->retry_cut(session.plan().limits.max_model_len);
+  }
   if (source_->is_repeatable()) survey();
 }
 
@@ -61,6 +78,24 @@ Origin RequestBatch::find_origin(const LineCommand& command, const Origin::Entri
   return origin;
 }
 
+void RequestBatch::migrate(Journal& journal) {
+  int64_t read = 0;
+  journal.migrate([&](int64_t index, Journal::Record record) -> std::optional<Journal::Record> {
+    std::optional<RequestSource::Entry> entry;
+    while (read <= index && !source_->is_at_end()) {
+      entry = source_->next(std::chrono::seconds(1));
+      read += entry ? 1 : 0;
+    }
+    if (!entry || read <= index || (entry->error && !record.is_failed)) return std::nullopt;
+    const JsonObject line = JsonObject::parse(record.data, "the journal");
+    if (!record.is_failed) record.data.insert(record.data.size() - 1, entry->label.data);
+    return migrate_record(std::move(record), line,
+                          {entry->request, entry->keys, entry->request.images, place_of(*entry)}, journal,
+                          images_);
+  });
+  if (read > 0) source_->rewind();
+}
+
 void RequestBatch::survey() {
   const Journal* journal = output_.journal();
   int64_t index = 0;
@@ -68,10 +103,10 @@ void RequestBatch::survey() {
     const std::optional<RequestSource::Entry> entry = source_->next(std::chrono::seconds(1));
     if (!entry) continue;
     if (journal != nullptr && journal->rests_on_pictures(index)) {
-      journal->require_same_pictures(index, entry->request.images,
-                                     entry->place.empty() ? entry->id : entry->place);
+      journal->require_same_pictures(index, images_.digest(entry->request.images), place_of(*entry));
     }
     was_done_.push_back(journal != nullptr && journal->is_done(index));
+    image_stamps_.push_back(was_done_.back() ? 0 : ImageFiles::stamp(entry->request.images));
     ++index;
   }
   source_->rewind();
@@ -105,20 +140,28 @@ BatchItem RequestBatch::item_of(int64_t index, RequestSource::Entry entry) {
     std::string pictures;
   };
   const auto state = std::make_shared<State>(State{std::move(entry)});
-  const auto prepare = [this, state] {
-    std::vector<PreparedRequest> requests;
-    if (state->error) return requests;
-    const Request request = std::move(state->request);
-    state->pictures = digest_of_pictures(request.images);
-    requests.push_back(prepare_(request));
+  const auto prepare = [this, state, index] {
+    if (state->error) return std::vector<PreparedRequest>();
+    const Request request =
+        std::exchange(state->request, {.options = {.logprobs = state->request.options.logprobs}});
+    if (journal() != nullptr) state->pictures = images_.digest(request.images);
+    std::vector<PreparedRequest> requests = prepare_(request, state->sample_count);
+    if (index < std::ssize(image_stamps_))
+      ImageFiles::require_unchanged(request.images, image_stamps_[index]);
     return requests;
   };
-  const auto finish = [this, state, index](Outcome outcome) {
+  const auto finish = [this, state, index](const Outcome& outcome) {
     if (outcome.error) state->error = (state->place.empty() ? "" : state->place + ": ") + *outcome.error;
-    const Result result = state->error ? Result{.error = state->error} : std::move(outcome.results.front());
-    if (result.error) log_warning("{}", *result.error);
-    output_.add(index, {result.error.has_value(), state->pictures, write_result(state->id, result)});
-    return !result.error;
+    if (state->error) {
+      log_warning("{}", *state->error);
+      state->label.data.clear();
+    }
+    const OrderedJson fields = state->error ? OrderedJson{{"error", *state->error}}
+                                            : result_fields(outcome.results, state->request.options.logprobs);
+    output_.add(index,
+                {state->error.has_value(), state->pictures, write_result(state->label, fields),
+                 limiting_context(session_, state->error ? std::span<const Result>() : outcome.results)});
+    return !state->error;
   };
   return {prepare, finish};
 }
@@ -141,11 +184,9 @@ bool answer_lines(const LineCommand& command, Job& job, Session& session,
     batch = std::make_unique<RequestBatch>(command, session, open_work());
   });
   bool has_succeeded = true;
-  if (job.all_gather(batch != nullptr && batch->has_work() ? 1 : 0).front() == 1) {
-    session.run([&](Coordinator& coordinator) { has_succeeded = batch->run(job, &coordinator); });
-  } else {
-    job.on_rank_zero([&] { has_succeeded = batch->run(job, nullptr); });
-  }
+  run_resumable(job, session, batch != nullptr ? batch->journal() : nullptr,
+                batch != nullptr && batch->has_work(),
+                [&](Coordinator* coordinator) { has_succeeded = batch->run(job, coordinator); });
   return has_succeeded;
 }
 

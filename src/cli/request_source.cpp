@@ -1,13 +1,18 @@
 #include "cli/request_source.h"
 
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
 #include <algorithm>
-#include <array>
-#include <set>
+#include <unordered_map>
 
 #include "core/digest.h"
 #include "core/error.h"
+#include "core/file_watch.h"
 #include "core/log.h"
+#include "core/stall.h"
 #include "core/units.h"
+#include "engine/decoding.h"
 #include "engine/request_json.h"
 #include "image/image.h"
 #include "records/json_records.h"
@@ -22,22 +27,17 @@ class RequestLines final : public RequestSource {
  public:
   RequestLines(const std::string& input, LineFormat format)
       : path_(input),
-        reader_(input == "-" ? File::standard_input() : File::open(input)),
+        file_(input == "-" ? File::standard_input() : File::open(input)),
+        reader_(file_.file().duplicate()),
         format_(std::move(format)) {}
 
   std::optional<Entry> next(std::chrono::milliseconds patience) override {
-    const std::optional<JsonRecords::Record> line = reader_.next(patience);
+    const std::optional<JsonRecords::Record> line = next_record(patience);
     if (!line) return std::nullopt;
-    Entry entry = {std::to_string(count_++), fmt::format("{} line {}", reader_.name(), line->line)};
+    Entry entry = {{std::to_string(count_++)}, fmt::format("{} line {}", reader_.name(), line->line)};
     try {
       if (line->is_too_long) fail_as_too_long(entry.place);
-      const JsonObject object = JsonObject::parse(line->text, entry.place);
-      entry.id = read_request_id(object, entry.id);
-      for (const std::string& key : object.keys()) {
-        if (format_.is_key(key) || !reported_keys_.insert(key).second) continue;
-        log_warning("{}: ignoring the unknown key '{}'", entry.place, key);
-      }
-      entry.request = format_.read(object, path_.parent_path());
+      read(JsonObject::parse(line->text, entry.place), entry);
     } catch (const InputError& error) {
       entry.error = error.what();
     }
@@ -45,40 +45,89 @@ class RequestLines final : public RequestSource {
   }
 
   bool is_at_end() const override { return reader_.is_at_end(); }
-  bool is_repeatable() const override { return path_ != "-" && fs::is_regular_file(path_); }
-  std::string digest() const override { return digest_of_file(path_); }
+  bool is_repeatable() const override { return path_ != "-" && S_ISREG(file_.stamp().mode); }
+  std::string digest() const override { return digest_of_file(file_.file()); }
+
   void rewind() override {
-    reader_ = JsonRecords(File::open(path_));
+    lseek(file_.file().descriptor(), 0, SEEK_SET);
+    reader_ = JsonRecords(file_.file().duplicate());
     count_ = 0;
+    id_uses_.clear();
   }
 
  private:
+  std::optional<JsonRecords::Record> next_record(std::chrono::milliseconds patience) {
+    if (!is_repeatable()) return reader_.next(patience);
+    const ExpectProgress reading("reading", path_.native());
+    std::optional<JsonRecords::Record> record = reader_.next(patience);
+    file_.require_unchanged();
+    return record;
+  }
+
+  void read(const JsonObject& written, Entry& entry) {
+    entry.label.id = read_request_id(written, entry.label.id);
+    entry.keys = written.keys();
+    const JsonObject line = format_.is_for_text ? respelled(written) : written;
+    std::vector<std::string> data_keys = line.keys();
+    std::erase_if(data_keys, [&](const std::string& key) {
+      return std::ranges::count(format_.keys, key) > 0 && !is_other_spelling(key);
+    });
+    for (const std::string& key : data_keys) entry.label.add_data(line, key);
+
+    entry.request = format_.read(line, path_.parent_path());
+    const DataCheck check = {format_.keys, entry.request.images, path_.parent_path(), "list it under images",
+                             "give it another name if it is your own data"};
+    for (const std::string& key : data_keys) {
+      // What lies there is the user's own, whatever it looks like.
+      if (key != "metadata") check.require_plain_data(line, key, line.json().at(key));
+    }
+    if (format_.is_for_text) entry.sample_count = read_sample_count(line);
+    if (format_.run_seed && !line.has("seed"))
+      entry.request.options.seed = seed_of(entry.label.id, written.has("id"));
+  }
+
+  // It follows the id, so that it stays when lines are reordered or spread over files.
+  int64_t seed_of(const std::string& id, bool is_given) {
+    // A lone request thus samples as --prompt does.
+    if (!is_given && id == "0") return format_.run_seed.value_or(0);
+    const int64_t earlier = is_given ? id_uses_[short_digest_of(id)]++ : 0;
+    return seed_within_run(format_.run_seed.value_or(0),
+                           earlier == 0 ? id : fmt::format("{} {}", id, earlier));
+  }
+
   Path path_;
+  WatchedFile file_;
   JsonRecords reader_;
   LineFormat format_;
-  std::set<std::string> reported_keys_;
   int64_t count_ = 0;
+  std::unordered_map<uint64_t, int64_t> id_uses_;
 };
 
-// Formats that cannot be read are among them, so that such a picture fails by name rather than being left
-// out.
-bool is_named_like_a_picture(const Path& path) {
-  constexpr auto kExtensions = std::to_array<std::string_view>(
-      {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"});
-  return std::ranges::count(kExtensions, lower_case(path.extension().string())) > 0;
+// Whether a link leads back to a folder that it lies in.
+bool is_cycle(const Path& root, const Path& folder) {
+  Path above = root;
+  for (const Path& name : folder.lexically_relative(root)) {
+    if (fs::equivalent(above, folder)) return true;
+    above /= name;
+  }
+  return false;
 }
 
 class PictureFolder final : public RequestSource {
  public:
   PictureFolder(const Path& folder, Request request) : folder_(folder), request_(std::move(request)) {
     int64_t others = 0;
-    for (fs::recursive_directory_iterator file(folder), end; file != end; ++file) {
+    for (fs::recursive_directory_iterator file(folder, fs::directory_options::follow_directory_symlink), end;
+         file != end; ++file) {
+      std::error_code dead_link;
       if (file->path().filename().string().starts_with('.')) {
         file.disable_recursion_pending();
-      } else if (file->is_directory()) {
-        continue;
-      } else if (is_named_like_a_picture(file->path())) {
+      } else if (file->is_directory(dead_link)) {
+        if (is_cycle(folder, file->path())) file.disable_recursion_pending();
+      } else if (is_named_like_an_image(file->path().native()) || dead_link) {
+        // A dead link may have led to a folder of images, so it fails by name.
         names_.push_back(file->path().lexically_relative(folder));
+        file.disable_recursion_pending();
       } else {
         ++others;
       }
@@ -97,7 +146,9 @@ class PictureFolder final : public RequestSource {
   std::optional<Entry> next(std::chrono::milliseconds /*patience*/) override {
     if (is_at_end()) return std::nullopt;
     const std::string& name = names_[count_++];
-    Entry entry = {.id = as_json_string(name), .request = request_};
+    Entry entry = {.label = {as_json_string(name)}, .request = request_};
+    if (const auto& seed = request_.options.seed)
+      entry.request.options.seed = seed_within_run(*seed, entry.label.id);
     entry.request.images.push_back(folder_ / name);
     return entry;
   }
@@ -115,6 +166,13 @@ class PictureFolder final : public RequestSource {
 };
 
 }  // namespace
+
+RequestSource::LineFormat RequestSource::LineFormat::of_text(const GenerationOptions& defaults) {
+  const auto read = [&defaults](const JsonObject& line, const Path& folder) {
+    return read_request(line, defaults, folder);
+  };
+  return {read, line_keys(), /*is_for_text=*/true, defaults.seed};
+}
 
 std::unique_ptr<RequestSource> RequestSource::of_lines(const std::string& input, LineFormat format) {
   return std::make_unique<RequestLines>(input, std::move(format));

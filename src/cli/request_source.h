@@ -7,6 +7,8 @@
 #include <string>
 
 #include "core/json.h"
+#include "engine/request_keys.h"
+#include "engine/result_json.h"
 #include "shoal/request.h"
 
 namespace shoal::cli {
@@ -15,16 +17,23 @@ namespace shoal::cli {
 class RequestSource {
  public:
   struct Entry {
-    std::string id;     // as JSON
+    Label label;
     std::string place;  // for messages; empty if they name it anyway
     Request request;
     std::optional<std::string> error;  // a bad line fails alone
+    int64_t sample_count = 1;
+    std::vector<std::string> keys;  // as the line spells them
   };
 
   struct LineFormat {
+    // For the requests of `generate`. The options must outlive it.
+    static LineFormat of_text(const GenerationOptions& defaults);
+
     // Image paths start from `folder`.
     std::function<Request(const JsonObject& line, const Path& folder)> read;
-    bool (*is_key)(std::string_view) = nullptr;
+    KeyList keys;
+    bool is_for_text = false;  // then keys have other spellings, and `n` counts
+    std::optional<int64_t> run_seed;
   };
 
   // JSON Lines or an array from a path, or from standard input for -.

@@ -13,12 +13,14 @@ ResultFile::ResultFile(const std::string& output, const std::function<Origin()>&
   if (!is_named_ || !fs::is_regular_file(output)) return;
   const std::string stem = fs::canonical(output);
   const Path journal = stem + ".journal";
-  if (!find_origin && !path_exists(journal)) return;
   lease_ = std::make_unique<Lease>(stem + ".lease", output);
-  if (is_new_) fs::remove(journal);
-  if (find_origin) {
+  const bool has_contents = file_.size() > 0;
+  if (is_new_ && !has_contents) fs::remove(journal);
+  if (find_origin && (!has_contents || path_exists(journal))) {
     journal_ = std::make_unique<Journal>(journal, output, find_origin(), *lease_);
-  } else if (!is_new_) {
+  }
+  // Only a journal with items can vouch for what is there, and only its own run may go on with it.
+  if (journal_ != nullptr ? has_contents && journal_->is_empty() : has_contents || path_exists(journal)) {
     fail("{}: holds the results of another run; delete it to start again, or choose another --output",
          output);
   }

@@ -20,6 +20,7 @@ struct Secret {
 struct Pulse {
   bool is_late = false;  // by several beats, though the job may not give it up yet
   WorkTimes times;
+  bool is_stalled = false;  // likewise
 };
 
 // One heartbeat datagram.
@@ -28,6 +29,7 @@ struct Beat {
     alive,
     draining,  // alive, and asked to drain
     ending,    // the sender has said why the job ends
+    stalled,   // alive, but its work has stood still for a while
   };
   // The fields as they lie in memory, and their HMAC.
   using Sealed = std::array<unsigned char, 80>;

@@ -3,6 +3,7 @@
 #include "backend/cuda_library.h"
 #include "cluster/agreement.h"
 #include "cluster/launch_environment.h"
+#include "cluster/rank_names.h"
 #include "core/log.h"
 
 namespace shoal {
@@ -40,6 +41,7 @@ void try_gpus(Job& job, bool needs_gpus, Hardware& hardware) {
   if (const std::optional<std::string> sharing = find_sharing(gpus)) {
     if (!needs_gpus) {
       hardware.why_no_gpu = *sharing + "; start one rank per GPU";
+      hardware.has_passed_over_gpus = true;
       return;
     }
     if (job.rank() == 0) log_warning("{}, which is very slow; start one rank per GPU", *sharing);
@@ -58,6 +60,12 @@ Processor own_processor(const Hardware& hardware, int rank, double gpu_memory_ut
   if (hardware.gpu == nullptr) {
     Processor cpus = Processor::cpu(std::min<double>(cpu_share(hardware.resources, rank), hardware.threads));
     cpus.memory = memory_share(hardware.resources, rank);
+    if (const auto limit = AddressLimit::of_this_process(hardware.threads);
+        limit && limit->usable < cpus.memory) {
+      cpus.memory = limit->usable;
+      cpus.ulimit_bytes = limit->limit;
+      cpus.ulimit_option = limit->option;
+    }
     return cpus;
   }
   const GpuState& state = hardware.gpus[rank];
@@ -70,7 +78,18 @@ Processor own_processor(const Hardware& hardware, int rank, double gpu_memory_ut
 }  // namespace
 
 void Hardware::log_choice() const {
-  if (!why_no_gpu.empty()) log_info("--device auto chose CPUs: {}", why_no_gpu);
+  if (!why_no_gpu.empty()) {
+    log_line(has_passed_over_gpus ? LogLevel::warning : LogLevel::info,
+             "--device auto chose CPUs: " + why_no_gpu);
+  }
+}
+
+void Hardware::warn_of_pinning() const {
+  std::vector<RankOnHost> pinned;
+  for (int rank = 0; rank < cluster.size(); ++rank) {
+    if (resources[rank].is_pinned_to_one_core()) pinned.push_back({rank, cluster.node_of(rank)});
+  }
+  if (!pinned.empty()) log_warning("{}: {}", name_ranks(pinned), kPinningAdvice);
 }
 
 Hardware Hardware::choose(Job& job, const EngineOptions& options) {

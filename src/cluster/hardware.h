@@ -11,6 +11,11 @@
 
 namespace shoal {
 
+inline constexpr const char* kPinningAdvice =
+    "pinned to one core, which all of a rank's threads share; use shoal-run, or give mpirun --bind-to none "
+    "or srun "
+    "--cpus-per-task";
+
 // What a job runs on.
 struct Hardware {
   // Collective. All ranks get the same kind, and fail alike.
@@ -18,6 +23,7 @@ struct Hardware {
 
   // Says why the choice fell on CPUs, if it was left open.
   void log_choice() const;
+  void warn_of_pinning() const;
 
   std::unique_ptr<Backend> backend;
   const GpuBackend* gpu = nullptr;  // `backend`, if it is a GPU
@@ -26,6 +32,7 @@ struct Hardware {
   std::vector<RankResources> resources;  // by rank
   std::vector<GpuState> gpus;            // by rank, if the job runs on them
   std::string why_no_gpu;
+  bool has_passed_over_gpus = false;
 };
 
 }  // namespace shoal

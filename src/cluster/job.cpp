@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <new>
 #include <string>
@@ -43,6 +44,7 @@ struct Job::Failure {
 
 int Job::run(const std::function<int(Job&)>& action, const JobOptions& options) noexcept try {
   listen_for_drain();
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a write beyond `ulimit -f` fails with a message
   Job job(options);
   try {
     job.require_one_version();

@@ -14,6 +14,7 @@
 #include "cluster/rank_names.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/stall.h"
 
 namespace shoal {
 namespace {
@@ -28,6 +29,8 @@ constexpr double kLateBeats = 4.5;
 constexpr double kLingerSeconds = 0.8;
 // After a drain's timeout, for the coordinator to save what is finished.
 constexpr double kSavingSeconds = 2;
+// Of --stall-timeout, after which a stall shows in the pulse.
+constexpr double kSuspiciousPart = 0.25;
 
 }  // namespace
 
@@ -71,9 +74,9 @@ class Monitor::Loop {
 
   std::vector<Pulse> pulses() const {
     const std::lock_guard lock(heard_mutex_);
-    std::vector<Pulse> all = {{.times = clock_.read()}};
+    std::vector<Pulse> all = {{.times = clock_.read(), .is_stalled = is_stalled_}};
     for (const Heard& heard : std::span(heard_).subspan(1)) {
-      all.push_back({heard.silent_seconds > kLateBeats * period_, heard.times});
+      all.push_back({heard.silent_seconds > kLateBeats * period_, heard.times, heard.is_stalled});
     }
     return all;
   }
@@ -87,6 +90,7 @@ class Monitor::Loop {
     // In our own ticks rather than by the clock, so that a job that is suspended as a whole survives.
     double silent_seconds = 0;
     WorkTimes times;
+    bool is_stalled = false;
   };
 
   void tick_after(double seconds) {
@@ -108,17 +112,55 @@ class Monitor::Loop {
       const std::lock_guard lock(heard_mutex_);
       for (Heard& heard : heard_) heard.silent_seconds += period_;
     }
+    watch_own_progress();
     if (rank_ == 0) {
       watch_workers();
+      watch_waits();
       watch_drain();
     } else {
-      send(0, seconds_since_drain() ? Beat::Kind::draining : Beat::Kind::alive);
+      const Beat::Kind health = is_stalled_ ? Beat::Kind::stalled : Beat::Kind::alive;
+      send(0, seconds_since_drain() ? Beat::Kind::draining : health);
       watch_coordinator();
     }
   }
 
   bool is_silent_for(int rank, double seconds) const {
     return options_.heartbeat_timeout > 0 && heard_[rank].silent_seconds > seconds;
+  }
+
+  bool is_stall(double seconds, double part = 1) const {
+    return options_.stall_timeout > 0 && seconds > part * options_.stall_timeout;
+  }
+
+  void watch_own_progress() {
+    const auto [seconds, activity] = ExpectProgress::find_stall(period_).value_or(ExpectProgress::Stall());
+    is_stalled_ = is_stall(seconds, kSuspiciousPart);
+    if (!is_stall(seconds)) return;
+    end(fmt::format("rank {} on {} has made no progress for {} s while {}", rank_, peers_[rank_].host,
+                    options_.stall_timeout, activity));
+  }
+
+  // Ranks that wait poll, and so look alive. But if none computes, what they wait for is not coming.
+  void watch_waits() {
+    int64_t computing = 0;
+    std::vector<RankOnHost> waiting;
+    const std::vector<Pulse> now = pulses();
+    last_waits_.resize(now.size());
+    for (int rank = 0; rank < std::ssize(now); ++rank) {
+      computing += now[rank].times.computing;
+      const int64_t waited = now[rank].times.waiting;
+      if (std::exchange(last_waits_[rank], waited) != waited) waiting.push_back({rank, peers_[rank].host});
+    }
+    // A rank that has stalled by itself gives the better message, and one that is not heard may be computing.
+    const bool is_explained =
+        std::ranges::any_of(now, [](const Pulse& it) { return it.is_stalled || it.is_late; });
+    if (std::exchange(last_computing_, computing) != computing || is_explained) deadlocked_seconds_ = 0;
+    if (waiting.empty()) return;
+    deadlocked_seconds_ += period_;
+    if (!is_stall(deadlocked_seconds_)) return;
+    end(fmt::format(
+        "the job has made no progress for {} s: no rank computes, and the link to {} carries nothing",
+        options_.stall_timeout, name_ranks(waiting)));
   }
 
   void watch_workers() {
@@ -206,7 +248,8 @@ class Monitor::Loop {
   void accept(const Beat& beat) {
     {
       const std::lock_guard lock(heard_mutex_);
-      heard_[beat.from] = {.last_number = beat.number, .times = beat.times};
+      heard_[beat.from] = {
+          .last_number = beat.number, .times = beat.times, .is_stalled = beat.kind == Beat::Kind::stalled};
     }
     if (beat.kind == Beat::Kind::draining) request_drain();
     if (beat.kind == Beat::Kind::ending) end();
@@ -223,6 +266,10 @@ class Monitor::Loop {
   std::vector<Heard> heard_;
   mutable std::mutex heard_mutex_;  // for changing that, and for other threads
   uint64_t sent_ = 0;
+  std::atomic<bool> is_stalled_ = false;
+  std::vector<int64_t> last_waits_;  // by rank; these two as in WorkTimes, at the last tick
+  int64_t last_computing_ = 0;
+  double deadlocked_seconds_ = 0;
   bool is_speaker_ = false;
   double lingered_seconds_ = 0;
   std::array<unsigned char, sizeof(Beat::Sealed) + 1> datagram_ = {};  // so that a longer one shows

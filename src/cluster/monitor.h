@@ -12,8 +12,9 @@
 
 namespace shoal {
 
-// A thread that ends the process when a rank falls silent or a drain runs out of time. It has a UDP socket of
-// its own, because a hung collective cannot report itself, and it beats however long the rank computes.
+// A thread that ends the process when a rank falls silent or stalls, or a drain runs out of time. It has a
+// UDP socket of its own, because a hung collective cannot report itself, and it beats however long the rank
+// computes.
 //
 // Each rank beats to rank 0, which answers. Whoever decides that the job ends logs why, and tells all others.
 class Monitor {

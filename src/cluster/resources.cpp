@@ -1,7 +1,10 @@
 #include "cluster/resources.h"
 
 #include <fmt/core.h>
+#include <malloc.h>
+#include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -129,6 +132,32 @@ int64_t memory_share(std::span<const RankResources> ranks, int rank) {
   const double share = available > 0 ? static_cast<double>(available) / neighbours.count()
                                      : static_cast<double>(kUnlimitedMemory);
   return static_cast<int64_t>(neighbours.limit(share, &RankResources::memory_limits));
+}
+
+std::optional<AddressLimit> AddressLimit::of_this_process(int threads) {
+  constexpr int64_t kHelperThreads = 24;
+  constexpr int64_t kMostForRequests = int64_t{2} << 30;
+  pthread_attr_t attributes;
+  size_t stack_bytes = 0;
+  pthread_getattr_default_np(&attributes);
+  pthread_attr_getstacksize(&attributes, &stack_bytes);
+  pthread_attr_destroy(&attributes);
+
+  std::optional<AddressLimit> tightest;
+  for (const auto& [resource, field, option] :
+       {std::tuple{RLIMIT_AS, "VmSize:", 'v'}, {RLIMIT_DATA, "VmData:", 'd'}}) {
+    rlimit allowed = {};
+    if (getrlimit(resource, &allowed) != 0 || allowed.rlim_cur >= kUnlimitedMemory) continue;
+    mallopt(M_ARENA_MAX, 1);  // or else each new thread would reserve 64 MiB
+    const auto limit = static_cast<int64_t>(allowed.rlim_cur);
+    const int64_t room =
+        std::max<int64_t>(limit - (read_field("/proc/self/status", field) * kKibibyte) -
+                              ((threads + kHelperThreads) * static_cast<int64_t>(stack_bytes)),
+                          0);
+    const int64_t usable = room - std::min(room / 2, kMostForRequests);
+    if (!tightest || usable < tightest->usable) tightest = {limit, usable, option};
+  }
+  return tightest;
 }
 
 int count_users(std::span<const GpuState> gpus, const GpuState& gpu) {

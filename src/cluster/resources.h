@@ -3,9 +3,11 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "backend/backend.h"
 #include "cluster/cgroups.h"
@@ -32,6 +34,8 @@ struct RankResources {
   Allowances cpu_limits = {};
   int cores = 0;  // that the mask touches
   int machine_cpus = 0;
+
+  bool is_pinned_to_one_core() const { return cores == 1 && std::cmp_less(cpus.count(), machine_cpus); }
 };
 
 // A rank's fair number of CPUs: each of its mask counts in part if other ranks may use it too.
@@ -40,6 +44,16 @@ double cpu_share(std::span<const RankResources> ranks, int rank);
 int thread_share(std::span<const RankResources> ranks, int rank);
 // Its even part of the machine's free memory, or of a control group's if that is less.
 int64_t memory_share(std::span<const RankResources> ranks, int rank);
+
+// What this process may still map under `ulimit -v` and `-d`, less room for its threads and for requests.
+struct AddressLimit {
+  // Absent if there is none.
+  static std::optional<AddressLimit> of_this_process(int threads);
+
+  int64_t limit = 0;
+  int64_t usable = 0;
+  char option = 'v';  // of `ulimit`
+};
 
 // How many ranks use the same GPU as `gpu`.
 int count_users(std::span<const GpuState> gpus, const GpuState& gpu);

@@ -6,6 +6,9 @@
 #include <array>
 #include <vector>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 namespace shoal {
 namespace {
 
@@ -45,12 +48,27 @@ uint64_t short_digest_of(std::string_view bytes) {
   return bits;
 }
 
-std::string digest_of_file(const Path& path) {
-  const File file = File::open(path);
+std::string digest_of_file(const Path& path) { return digest_of_file(File::open_at_once(path)); }
+
+std::string digest_of_file(const File& file) {
+  constexpr int64_t kBlockBytes = int64_t{1} << 20;
   Hasher hasher;
-  std::vector<char> block(size_t{1} << 20);
-  while (const size_t count = file.read_some(block)) hasher.add({block.data(), count});
+  for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes)
+    hasher.add(file.text_at(offset, kBlockBytes));
   return hasher.finish_as_text();
 }
+
+void BlockSum::add(std::string_view block, uint64_t place) {
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(block.data(), block.size(), place);
+  *this += {hash.low64, hash.high64};
+}
+
+BlockSum& BlockSum::operator+=(const BlockSum& other) {
+  low += other.low;
+  high += other.high;
+  return *this;
+}
+
+std::string BlockSum::to_text() const { return fmt::format("{:016x}{:016x}", high, low); }
 
 }  // namespace shoal

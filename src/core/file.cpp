@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/stall.h"
 #include "core/units.h"
 
 namespace shoal {
@@ -40,8 +41,12 @@ File::File(int descriptor, std::string name) : descriptor_(descriptor), name_(st
   if (descriptor_ < 0) fail("{}: cannot open: {}", name_, system_error_text());
 }
 
-File File::open(const Path& path) {
-  File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC), path);
+File File::open(const Path& path) { return open_for_reading(path, 0); }
+
+File File::open_at_once(const Path& path) { return open_for_reading(path, O_NONBLOCK); }
+
+File File::open_for_reading(const Path& path, int flags) {
+  File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | flags), path);
   if (S_ISDIR(status_of(file).st_mode)) fail("{}: is a folder, where a file is needed", file.name());
   return file;
 }
@@ -90,6 +95,7 @@ File::~File() {
 int64_t File::size() const { return status_of(*this).st_size; }
 
 void File::read_at(int64_t offset, std::span<std::byte> bytes) const {
+  const ExpectProgress reading("reading", name_);
   while (!bytes.empty()) {
     const size_t count =
         transfer(*this, "read", [&] { return pread(descriptor_, bytes.data(), bytes.size(), offset); });
@@ -108,6 +114,7 @@ std::string File::text_at(int64_t offset, int64_t length) const {
 // POSIX_FADV_WILLNEED is cut to the device's read-ahead size, and fills small pages, so it is slower.
 void File::prefetch(int64_t offset, int64_t length) const {
   static const int nowhere = ::open("/dev/null", O_WRONLY | O_CLOEXEC);
+  const ExpectProgress reading("reading", name_);
   for (off_t next = offset; next < offset + length;) {
     const ssize_t count = sendfile(nowhere, descriptor_, &next, offset + length - next);
     if (count == 0 || (count < 0 && errno != EINTR)) return;
@@ -116,6 +123,16 @@ void File::prefetch(int64_t offset, int64_t length) const {
 
 size_t File::read_some(std::span<char> bytes) const {
   return transfer(*this, "read", [&] { return ::read(descriptor_, bytes.data(), bytes.size()); });
+}
+
+size_t File::read_soon(std::span<char> bytes) const {
+  constexpr double kPatienceSeconds = 30;
+  for (const Stopwatch waited; !can_read_within(std::chrono::seconds(1));) {
+    if (waited.seconds() > kPatienceSeconds) {
+      fail("{}: cannot read: it is a pipe or a device, and nothing came for {} s", name_, kPatienceSeconds);
+    }
+  }
+  return read_some(bytes);
 }
 
 bool File::can_read_within(std::chrono::milliseconds patience) const {
@@ -159,6 +176,7 @@ void File::close() {
 }
 
 bool path_exists(const Path& path) {
+  const ExpectProgress reading("reading", path.native());
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);
 }
@@ -174,12 +192,13 @@ void require_size_within(int64_t bytes, int64_t max_bytes, std::string_view name
 }
 
 std::string read_file(const Path& path) {
-  const File file = File::open(path);
+  const ExpectProgress reading("reading", path.native());
+  const File file = File::open_at_once(path);
   require_size_within(file.size(), kMaxWholeFileBytes, file.name());
   std::string contents;
   contents.reserve(file.size());
   std::array<char, 1 << 16> block{};
-  while (const size_t count = file.read_some(block)) {
+  while (const size_t count = file.read_soon(block)) {
     require_size_within(static_cast<int64_t>(contents.size() + count), kMaxWholeFileBytes, file.name());
     contents.append(block.data(), count);
   }

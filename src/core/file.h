@@ -21,6 +21,8 @@ inline constexpr int64_t kMaxWholeFileBytes = int64_t{1} << 30;
 class File {
  public:
   static File open(const Path& path);
+  // The same, without waiting for a named pipe's writer. Read it with `read_soon`.
+  static File open_at_once(const Path& path);
   // Creates the file if needed, but keeps its contents until `truncate`.
   static File open_for_writing(const Path& path);
   // The same, for reading too.
@@ -52,6 +54,8 @@ class File {
   void prefetch(int64_t offset, int64_t length) const;
   // Reads what is available, waiting for at least one byte. Returns 0 at the end.
   size_t read_some(std::span<char> bytes) const;
+  // The same, but it throws if a pipe stays silent for long.
+  size_t read_soon(std::span<char> bytes) const;
   bool can_read_within(std::chrono::milliseconds patience) const;
 
   void write(std::span<const std::byte> bytes) const;
@@ -68,6 +72,7 @@ class File {
 
  private:
   File(int descriptor, std::string name);
+  static File open_for_reading(const Path& path, int flags);
 
   int descriptor_;
   std::string name_;

@@ -170,6 +170,44 @@ JsonObject JsonObject::object(std::string_view key) const {
   return convert<JsonObject>(value != nullptr ? *value : empty, key);
 }
 
+JsonObject JsonObject::over(const JsonObject& below) const {
+  Json merged = below.json();
+  for (const auto& entry : value_->items()) {
+    if (!entry.value().is_null()) merged[entry.key()] = entry.value();
+  }
+  return {std::make_shared<const Json>(std::move(merged)), origin_, key_prefix_};
+}
+
+std::vector<int32_t> JsonObject::token_ids(std::string_view key) const {
+  std::vector<int32_t> ids;
+  for (const int64_t id : list<int64_t>(key)) {
+    if (id < 0 || id > std::numeric_limits<int32_t>::max()) {
+      reject(key, fmt::format("holds {}, which is no token id", id));
+    }
+    ids.push_back(static_cast<int32_t>(id));
+  }
+  return ids;
+}
+
+std::vector<std::vector<int32_t>> JsonObject::token_id_lists(std::string_view key) const {
+  std::vector<std::vector<int32_t>> lists;
+  const Json* value = find(key);
+  if (value == nullptr) return lists;
+  for (const Json& item : *value) {
+    if (!item.is_array() || item.empty()) reject(key, "must be a list of lists of token ids");
+    lists.push_back(
+        JsonObject(std::make_shared<const Json>(Json{{key, item}}), origin_, key_prefix_).token_ids(key));
+  }
+  return lists;
+}
+
+void JsonObject::require_neutral(std::string_view key, std::string_view neutral) const {
+  const Json* value = find(key);
+  if (value == nullptr || value->empty() || *value == Json::parse(neutral)) return;
+  reject(key, fmt::format("is {}, which is not supported; leave it out{}", excerpt(*value),
+                          neutral == "null" ? "" : fmt::format(", or make it {}", neutral)));
+}
+
 void JsonObject::reject(std::string_view key, std::string_view problem) const {
   const std::string path = key_prefix_ + std::string(key);
   throw BadKey(path, fmt::format("{}: {} {}", origin_, path, problem));

@@ -47,6 +47,8 @@ class JsonObject {
   // True only for a key that is written and null.
   bool is_null(std::string_view key) const;
   bool is_text(std::string_view key) const;
+  // This object's keys, and those of `below` that it lacks.
+  JsonObject over(const JsonObject& below) const;
 
   // T is bool, int64_t (12.0 will do), double, std::string or JsonObject.
   template <typename T>
@@ -64,6 +66,10 @@ class JsonObject {
   template <typename T>
   std::vector<T> list(std::string_view key) const;
 
+  // A list of token ids, and a list of such lists, none of which is empty.
+  std::vector<int32_t> token_ids(std::string_view key) const;
+  std::vector<std::vector<int32_t>> token_id_lists(std::string_view key) const;
+
   // A whole number from 1 to `max`, by default one that products of two cannot overflow. Required unless
   // there is a fallback.
   int64_t count(std::string_view key, std::optional<int64_t> fallback = std::nullopt,
@@ -71,6 +77,10 @@ class JsonObject {
   double positive(std::string_view key, std::optional<double> fallback = std::nullopt) const;
   // An empty object if absent.
   JsonObject object(std::string_view key) const;
+
+  // For a setting that is not implemented: throws unless the key is absent, an empty list or object, or equal
+  // to `neutral`, which is JSON text.
+  void require_neutral(std::string_view key, std::string_view neutral = "null") const;
 
   // Throws a BadKey: "<origin>: <key> <problem>".
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const;

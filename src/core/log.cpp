@@ -51,6 +51,8 @@ void log_line(LogLevel level, std::string_view text) {
 
 int status_columns() {
   if (const char* columns = std::getenv(kLauncherColumns)) return std::max(std::atoi(columns), 0);
+  // A launcher may give a rank a terminal of its own, and copy from that into a file.
+  if (std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr) return 0;
   if (winsize size = {}; ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0) {
     return size.ws_col > 0 ? size.ws_col : 80;
   }

@@ -9,6 +9,7 @@
 #include <new>
 
 #include "core/error.h"
+#include "core/stall.h"
 
 namespace shoal {
 namespace {
@@ -23,6 +24,7 @@ std::shared_ptr<std::byte> own_mapping(void* start, int64_t length, int64_t skip
 // Page faults alone read a network file system at a few MiB/s, so the kernel is told to read far ahead.
 void read_in(const File& file, int64_t offset, std::byte* mapping, int64_t length) {
   constexpr int64_t kRunBytes = int64_t{16} << 20;
+  const ExpectProgress reading("reading", file.name());
   madvise(mapping, length, MADV_HUGEPAGE);  // also makes for large reads if the pages are ever evicted
   madvise(mapping, length, MADV_SEQUENTIAL);
   for (int64_t index = 0; index < ceil_div(length, kRunBytes); ++index) {

@@ -53,6 +53,13 @@ struct Sampling {
   float repetition_penalty = 1;
   uint64_t seed = 0;
   int32_t top_logprobs = 0;
+  float min_p = 0;
+};
+
+// Is added to a token's logit. Minus infinity bans the token.
+struct TokenBias {
+  int32_t token = 0;
+  float bias = 0;
 };
 
 // Asks for the token that follows one row of the step.
@@ -62,6 +69,8 @@ struct SampleRequest {
   int32_t known_token = -1;  // if set, this token is scored and none is drawn
   Sampling sampling;
   std::vector<int32_t> seen_tokens;  // only with a repetition penalty
+  std::vector<TokenBias> biases;     // added before that penalty
+  std::vector<TokenBias> penalties;  // added after it
   std::vector<int32_t> choices;      // if any, the likeliest of these is taken, and of equals the first
   bool wants_hidden = false;         // the row after the final norm, in place of a token
 };

@@ -21,7 +21,8 @@ bool Channel::Queue<T>::has_item_within(std::chrono::milliseconds patience) {
 template <typename T>
 T Channel::Queue<T>::pop() {
   std::unique_lock lock(mutex_);
-  pushed_.wait(lock, [&] { return !items_.empty(); });
+  // Waking now and then shows that an idle worker has not stalled.
+  while (items_.empty()) pushed_.wait_for(lock, std::chrono::seconds(1));
   T item = std::move(items_.front());
   items_.pop_front();
   return item;

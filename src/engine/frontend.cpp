@@ -1,31 +1,15 @@
 #include "engine/frontend.h"
 
 #include <algorithm>
-#include <cmath>
-#include <random>
 
 #include "core/digest.h"
 #include "core/error.h"
+#include "core/units.h"
 #include "engine/reply.h"
-#include "models/grid_images.h"
 #include "text/utf8.h"
 
 namespace shoal {
 namespace {
-
-constexpr int64_t kDefaultMaxTokens = 512;
-// Below this, dividing by the temperature could overflow, and sampling is as good as greedy.
-constexpr double kLeastTemperature = 1e-5;
-
-template <typename T>
-void require_within(std::string_view name, std::optional<T> value, double least, double most,
-                    std::string_view range) {
-  if (!value) return;
-  const auto number = static_cast<double>(*value);
-  if (std::isnan(number) || number < least || number > most) {
-    throw BadKey(std::string(name), fmt::format("{} must be {}, not {}", name, range, *value));
-  }
-}
 
 bool has_space_between(std::string_view before, std::string_view after) {
   return before.empty() || after.empty() || is_white_space(last_character(before).code_point) ||
@@ -34,83 +18,42 @@ bool has_space_between(std::string_view before, std::string_view after) {
 
 }  // namespace
 
-void validate(const GenerationOptions& options) {
-  constexpr double kUnbounded = std::numeric_limits<double>::max();
-  require_within("max_tokens", options.max_tokens, 1, kUnbounded, "at least 1");
-  require_within("temperature", options.temperature, 0, 1e6, "from 0 to 1000000");
-  require_within("top_p", options.top_p, 0, 1, "from 0 to 1");
-  require_within("top_k", options.top_k, -1, kUnbounded, "positive, or 0 for no limit");
-  require_within("repetition_penalty", options.repetition_penalty, 1e-3, 1e3, "from 0.001 to 1000");
-  require_within("stop_repeats", options.stop_repeats, 2, kUnbounded, "at least 2");
-  require_within("top_logprobs", std::optional(options.top_logprobs), 0, kUnbounded, "0 or more");
-  for (const std::string& stop : options.stop) {
-    if (stop.empty()) fail("stop must not hold an empty string");
-    require_valid_utf8(stop, "a stop string");
-  }
-}
-
-void validate(const Request& request) {
-  validate(request.options);
-  const int forms =
-      (request.prompt ? 1 : 0) + (request.messages.empty() ? 0 : 1) + (request.input_ids.empty() ? 0 : 1);
-  if (forms != 1) fail("a request needs exactly one of prompt, messages and input_ids, but has {}", forms);
-  if (request.options.raw && !request.messages.empty()) {
-    fail("raw leaves out the chat format, which messages need");
-  }
-  if (request.prompt) require_valid_utf8(*request.prompt, "the prompt");
-  const std::string areas = fmt::format("from 1 to {}", kMaxGridPixels);
-  require_within("min_pixels", request.min_pixels, 1, kMaxGridPixels, areas);
-  require_within("max_pixels", request.max_pixels, 1, kMaxGridPixels, areas);
-  require_within("max_pixels", request.max_pixels, static_cast<double>(request.min_pixels.value_or(1)),
-                 kMaxGridPixels, "at least min_pixels");
-}
-
-Frontend::Frontend(const DescribedModel& described, int64_t max_model_len)
+Frontend::Frontend(const DescribedModel& described, int64_t max_model_len, bool is_context_shrunk)
     : model_(described.model->description()),
       max_model_len_(max_model_len),
+      is_context_shrunk_(is_context_shrunk),
       tokenizer_(Tokenizer::load_from(described.tokenizer_folder, described.model->tokenizer_options())),
       text_{described.tokenizer_folder, tokenizer_ ? &*tokenizer_ : nullptr,
-            described.model->tokenizer_options().usual_source},
+            described.model->tokenizer_options().usual_source, max_model_len},
       format_(described.model->prompt_format(text_)),
-      stop_ids_(format_->stop_ids()) {
-  read_defaults(described.checkpoint);
-}
+      generation_(described, text_, format_->stop_ids()) {}
 
-uint64_t Frontend::seed_for(const GenerationOptions& options) {
-  if (options.seed) return static_cast<uint64_t>(*options.seed);
-  std::random_device entropy;
-  return (uint64_t{entropy()} << 32) | entropy();
-}
+// Tokenizing takes some 30 times a text's size, so a long one is first counted piece by piece.
+void Frontend::require_room_for_text(const Request& request) const {
+  constexpr size_t kPieceBytes = size_t{1} << 18;
+  constexpr int64_t kSeamTokens = 64;  // far more than a cut adds
+  std::vector<std::string_view> texts;
+  if (request.prompt) texts.emplace_back(*request.prompt);
+  for (const Message& message : request.messages) {
+    for (const Message::Part& part : message.parts) texts.emplace_back(part.text);
+  }
+  size_t bytes = 0;
+  for (const std::string_view text : texts) bytes += text.size();
+  if (bytes <= std::max<size_t>(kPieceBytes, max_model_len_)) return;
 
-void Frontend::read_defaults(const Checkpoint& checkpoint) {
-  const JsonObject generation =
-      JsonObject::load_if_present(checkpoint.config_folder() / "generation_config.json");
-  samples_by_default_ = generation.get("do_sample", false);
-  defaults_ = {.max_tokens = generation.optional<int64_t>("max_new_tokens"),
-               .temperature = generation.optional<double>("temperature"),
-               .top_p = generation.optional<double>("top_p"),
-               .top_k = generation.optional<int64_t>("top_k"),
-               .repetition_penalty = generation.optional<double>("repetition_penalty")};
-  blaming(generation.origin(), [&] { validate(defaults_); });
-  const JsonObject config = checkpoint.config().has("eos_token_id")
-                                ? checkpoint.config()
-                                : checkpoint.config().object("text_config");
-  const JsonObject& stops = generation.has("eos_token_id") ? generation : config;
-  for (const int64_t id : stops.list<int64_t>("eos_token_id")) stop_ids_.push_back(static_cast<int32_t>(id));
-}
-
-Sampling Frontend::sampling_for(const GenerationOptions& options) const {
-  // Asking for a cut is asking for sampling, even of a checkpoint that is greedy by default.
-  const bool is_sampled = samples_by_default_ || options.top_p || options.top_k;
-  const double temperature = options.temperature.value_or(is_sampled ? defaults_.temperature.value_or(1) : 0);
-  const int64_t top_k = options.top_k.value_or(defaults_.top_k.value_or(0));
-  return {.temperature = temperature < kLeastTemperature ? 0 : static_cast<float>(temperature),
-          .top_p = static_cast<float>(options.top_p.value_or(defaults_.top_p.value_or(1))),
-          .top_k = top_k < 0 || top_k >= model_.vocabulary_size ? 0 : static_cast<int32_t>(top_k),
-          .repetition_penalty = static_cast<float>(
-              options.repetition_penalty.value_or(defaults_.repetition_penalty.value_or(1))),
-          .seed = seed_for(options),
-          .top_logprobs = static_cast<int32_t>(std::min(options.top_logprobs, model_.vocabulary_size))};
+  int64_t least_tokens = 0;
+  for (std::string_view text : texts) {
+    // Invalid UTF-8 ends the count, and gets its own message later.
+    while (const size_t length = valid_utf8_length(text.substr(0, kPieceBytes))) {
+      const int64_t count = std::ssize(text_.tokenizer().encode(text.substr(0, length)));
+      text.remove_prefix(length);
+      least_tokens += count - (text.empty() ? 1 : kSeamTokens);
+      if (least_tokens <= max_model_len_) continue;
+      fail("the prompt is too long: its {} of text exceed a context of {} tokens; shorten it{}",
+           format_bytes(static_cast<int64_t>(bytes)), max_model_len_,
+           max_model_len_ < model_.max_positions ? ", or raise --max-model-len" : "");
+    }
+  }
 }
 
 void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool draws) const {
@@ -143,47 +86,77 @@ Prompt Frontend::format_prompt(const Request& request) const {
 }
 
 Prompt Frontend::make_prompt(const Request& request) const {
+  require_room_for_text(request);
   Prompt prompt = format_prompt(request);
   if (prompt.token_ids.empty()) fail("the prompt is empty");
   return prompt;
 }
 
 PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options, int64_t scored_tokens,
-                                 bool continues) const {
+                                 const Use& use) const {
   check_prompt(prompt, scored_tokens, /*draws=*/options.max_tokens != 0);
+  const int64_t length = std::ssize(prompt.token_ids);
+  Decoding decoding = generation_.decoding_for(options, length);
+  if (scored_tokens * decoding.sampling.top_logprobs > kMaxTopLogprobsInResult) {
+    throw BadKey("top_logprobs", too_many_top_logprobs());
+  }
   // Stop strings need text, so this throws if there is no tokenizer.
-  const Tokenizer* tokenizer = options.stop.empty() ? text_.loaded : &text_.tokenizer();
+  const Tokenizer* tokenizer = decoding.stop_strings.empty() ? text_.loaded : &text_.tokenizer();
   std::optional<Detokenizer> detokenizer;
-  if (tokenizer != nullptr) detokenizer.emplace(*tokenizer, options.skip_special_tokens, continues);
-  const int64_t wanted = options.max_tokens.value_or(defaults_.max_tokens.value_or(kDefaultMaxTokens));
-  const int64_t max_tokens = std::min(wanted, max_model_len_ - std::ssize(prompt.token_ids));
-  auto reply = std::make_unique<Reply>(
-      prompt, options,
-      Reply::Ending{max_tokens, scored_tokens, options.ignore_eos ? std::vector<int32_t>() : stop_ids_},
-      std::move(detokenizer), *format_);
+  if (tokenizer != nullptr) detokenizer.emplace(*tokenizer, options.skip_special_tokens, use.continues);
+
+  const int64_t room = max_model_len_ - length;
+  const int64_t wanted = decoding.max_tokens.value_or(room + 1);
+  const int64_t max_tokens = std::min(wanted, room);
+  Reply::Ending ending = {max_tokens, scored_tokens, std::move(decoding.stop_ids),
+                          std::move(decoding.stop_strings)};
+  if (use.is_kept && is_context_shrunk_ && wanted > room) {
+    ending.error_at_length = fmt::format(
+        "the output was cut after {} tokens, because the KV cache holds a context of only {} of the model's "
+        "{}; give "
+        "the job more memory, or set the limit with --max-model-len or max_tokens",
+        room, max_model_len_, model_.max_positions);
+  }
+  auto reply = std::make_unique<Reply>(prompt, options, std::move(ending), std::move(detokenizer), *format_);
   const uint64_t context = prompt.images.empty() ? 0 : prompt.images.front().content;
-  return {{std::move(prompt), sampling_for(options), max_tokens, scored_tokens}, std::move(reply), context};
+  return {{.prompt = std::move(prompt),
+           .sampling = decoding.sampling,
+           .max_tokens = max_tokens,
+           .scored_tokens = scored_tokens,
+           .rules = std::move(decoding.rules)},
+          std::move(reply),
+          context};
 }
 
 PreparedRequest Frontend::prepare(const Request& request) const {
-  return prepare_reply(make_prompt(request), request.options);
+  return std::move(prepare_samples(request, 1).front());
 }
 
-PreparedRequest Frontend::prepare_reply(Prompt prompt, const GenerationOptions& options,
-                                        bool continues) const {
+std::vector<PreparedRequest> Frontend::prepare_samples(const Request& request, int64_t count) const {
+  const Prompt prompt = make_prompt(request);
+  std::vector<PreparedRequest> samples;
+  while (std::ssize(samples) < count) {
+    samples.push_back(
+        prepare_reply(prompt, request.options, {.sample = std::ssize(samples), .is_kept = true}));
+  }
+  return samples;
+}
+
+PreparedRequest Frontend::prepare_reply(Prompt prompt, GenerationOptions options, const Use& use) const {
+  if (options.seed) options.seed = static_cast<int64_t>(static_cast<uint64_t>(*options.seed) + use.sample);
   const int64_t scored_tokens = options.prompt_logprobs ? std::ssize(prompt.token_ids) - 1 : 0;
-  return finish(std::move(prompt), options, scored_tokens, continues);
+  return finish(std::move(prompt), options, scored_tokens, use);
 }
 
 PreparedRequest Frontend::prepare_scores(Prompt prompt, GenerationOptions options,
                                          int64_t scored_tokens) const {
   if (scored_tokens == 0) fail("there is no token to score");
   options.max_tokens = 0;
-  options.top_logprobs = 0;
-  return finish(std::move(prompt), options, scored_tokens, /*continues=*/false);
+  return finish(std::move(prompt), options, scored_tokens, {});
 }
 
 PreparedRequest Frontend::prepare_scoring(const Request& request, const std::string& reply) const {
+  require_room_for_text({.prompt = reply});
   Prompt prompt = make_prompt(request);
   std::vector<int32_t>& ids = prompt.token_ids;
   const uint64_t context =
@@ -207,7 +180,8 @@ PreparedRequest Frontend::prepare_scoring(const Request& request, const std::str
 
 std::vector<PreparedRequest> Frontend::prepare_windows(const Request& request, int64_t window) const {
   if (!request.images.empty()) fail("a picture cannot be scored; give an answer, which can");
-  const std::vector<int32_t> ids = make_prompt(request).token_ids;
+  const std::vector<int32_t> ids = tokenize(request);
+  if (ids.empty()) fail("the prompt is empty");
   std::vector<PreparedRequest> windows;
   for (int64_t first = 0; first == 0 || first + 1 < std::ssize(ids); first += window - 1) {
     const int64_t end = std::min(first + window, std::ssize(ids));

@@ -10,6 +10,7 @@ OpenedModel::OpenedModel(const EngineOptions& options) : DescribedModel(options)
   // A damaged shard is the better message than the tensors that seem to be missing for it.
   if (!inventory.missing.empty() && checkpoint.has_weight_files()) checkpoint.require_weights();
   require_complete(checkpoint, inventory);
+  unused_tensors = surprising_tensors(inventory);
   storage = std::move(inventory.storage);
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     const int64_t layers = split->division.stages.back().layers.end;

@@ -19,6 +19,7 @@ struct OpenedModel : DescribedModel {
   RankShare share_of(const RankPlan& rank) const;
 
   std::vector<Storage> storage;
+  std::vector<std::string> unused_tensors;  // see surprising_tensors
 };
 
 }  // namespace shoal

@@ -8,11 +8,17 @@
 
 namespace shoal {
 
+std::string too_many_top_logprobs() {
+  return fmt::format("top_logprobs asks for more than the limit of {} entries in one result",
+                     kMaxTopLogprobsInResult);
+}
+
 Reply::Reply(const Prompt& prompt, const GenerationOptions& options, Ending ending,
              std::optional<Detokenizer> detokenizer, const PromptFormat& format)
     : ending_(std::move(ending)),
       detokenizer_(std::move(detokenizer)),
-      stop_strings_(options.stop),
+      stop_strings_(ending_.stop_strings),
+      min_tokens_(options.min_tokens.value_or(0)),
       table_format_(options.table_format),
       format_(&format),
       is_complete_(ending_.max_tokens + ending_.scored_tokens == 0) {
@@ -24,14 +30,20 @@ Reply::Reply(const Prompt& prompt, const GenerationOptions& options, Ending endi
   if (options.return_prompt_ids) result_.prompt_token_ids = prompt.token_ids;
 }
 
+std::string Reply::fail_with(std::string error) {
+  is_complete_ = true;
+  result_ = {.error = std::move(error)};
+  return {};
+}
+
 std::string Reply::add(const Sample& sample) {
   if (!sample.is_finite) {
-    is_complete_ = true;
-    result_ = {.error = fmt::format("the logits for {} are NaN or infinite; the weights may be damaged",
-                                    sample.is_drawn
-                                        ? fmt::format("token {} of the reply", result_.token_ids.size() + 1)
-                                        : "the prompt")};
-    return {};
+    return fail_with(fmt::format(
+        "the logits for {} are NaN or infinite; the weights may be damaged",
+        sample.is_drawn ? fmt::format("token {} of the reply", result_.token_ids.size() + 1) : "the prompt"));
+  }
+  if (std::ssize(result_.token_ids) * std::ssize(sample.top_logprobs) > kMaxTopLogprobsInResult) {
+    return fail_with(too_many_top_logprobs());
   }
   if (sample.is_drawn) return add_drawn(sample);
   result_.prompt_logprobs.push_back(sample.token.logprob);
@@ -52,7 +64,7 @@ std::string Reply::add_drawn(const Sample& sample) {
   std::string text;
   if (detokenizer_ && !is_stop_id) text = detokenizer_->push(token);
   if (detokenizer_ && is_last) text += detokenizer_->finish();
-  text = stop_strings_.push(text);
+  if (std::ssize(result_.token_ids) > min_tokens_) text = stop_strings_.push(text);
   if (is_last) text += stop_strings_.finish();
   result_.text += text;
 
@@ -60,6 +72,8 @@ std::string Reply::add_drawn(const Sample& sample) {
   if (is_complete_) {
     const FinishReason cut = is_looping ? FinishReason::repetition : FinishReason::length;
     result_.finish_reason = is_stop_id || stop_strings_.stopped() ? FinishReason::stop : cut;
+    if (result_.finish_reason == FinishReason::length && ending_.error_at_length)
+      return fail_with(*ending_.error_at_length);
     if (pointed_image_) result_.points = format_->find_points(result_.text, *pointed_image_);
   }
   if (table_format_ == TableFormat::otsl) return text;

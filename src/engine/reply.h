@@ -15,6 +15,10 @@
 
 namespace shoal {
 
+// A result's line takes a hundred bytes of memory for each.
+inline constexpr int64_t kMaxTopLogprobsInResult = 20'000'000;
+std::string too_many_top_logprobs();
+
 // An answer in text.
 class Reply final : public Responder {
  public:
@@ -22,6 +26,8 @@ class Reply final : public Responder {
     int64_t max_tokens = 0;  // if 0, it ends with the scores
     int64_t scored_tokens = 0;
     std::vector<int32_t> stop_ids;
+    std::vector<std::string> stop_strings;
+    std::optional<std::string> error_at_length;  // if reaching max_tokens is a failure
   };
 
   // Without a detokenizer there are token ids but no text.
@@ -34,10 +40,12 @@ class Reply final : public Responder {
 
  private:
   std::string add_drawn(const Sample& sample);
+  std::string fail_with(std::string error);
 
   Ending ending_;
   std::optional<Detokenizer> detokenizer_;
   StopStrings stop_strings_;
+  int64_t min_tokens_;  // whose text no stop string is looked for in
   std::optional<LoopDetector> loop_detector_;
   TableFormat table_format_;
   const PromptFormat* format_;

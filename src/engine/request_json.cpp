@@ -1,55 +1,140 @@
 #include "engine/request_json.h"
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
+#include "core/error.h"
+#include "engine/request_keys.h"
 #include "image/image.h"
+#include "text/strings.h"
 
 namespace shoal {
 namespace {
 
-constexpr auto kKnownKeys = std::to_array<std::string_view>({"id",
-                                                             "prompt",
-                                                             "messages",
-                                                             "input_ids",
-                                                             "images",
-                                                             "raw",
-                                                             "max_tokens",
-                                                             "temperature",
-                                                             "top_p",
-                                                             "top_k",
-                                                             "seed",
-                                                             "repetition_penalty",
-                                                             "stop",
-                                                             "stop_repeats",
-                                                             "ignore_eos",
-                                                             "top_logprobs",
-                                                             "prompt_logprobs",
-                                                             "return_prompt_ids",
-                                                             "skip_special_tokens",
-                                                             "enable_thinking",
-                                                             "template_version",
-                                                             "table_format",
-                                                             "min_pixels",
-                                                             "max_pixels"});
-
-OrderedJson rows_to_json(const std::vector<std::vector<float>>& rows) {
-  OrderedJson json = OrderedJson::array();
-  for (const std::vector<float>& row : rows) {
-    OrderedJson& numbers = json.emplace_back();
-    for (const float value : row) numbers.push_back(shortest(value));
+// The object under `key`, which may have no other keys than those.
+JsonObject only_keys(const JsonObject& line, std::string_view key,
+                     std::initializer_list<std::string_view> known) {
+  JsonObject object = line.object(key);
+  for (const std::string& inner : object.keys()) {
+    if (object.has(inner) && std::ranges::count(known, inner) == 0)
+      object.reject(inner, "is not supported; leave it out");
   }
-  return json;
+  return object;
 }
 
-OrderedJson pairs_of(const std::vector<TokenLogprob>& best) {
-  OrderedJson pairs;
-  for (const TokenLogprob& token : best) pairs.push_back({token.id, shortest(token.logprob)});
-  return pairs;
+void read_token_rules(const JsonObject& line, GenerationOptions& options) {
+  if (line.has("logit_bias")) options.logit_bias.clear();
+  const JsonObject biases = line.object("logit_bias");
+  for (const std::string& key : biases.keys()) {
+    const int64_t token = parse_integer(key).value_or(-1);
+    if (token < 0 || token > std::numeric_limits<int32_t>::max()) {
+      line.reject("logit_bias", "must have token ids as its keys");
+    }
+    options.logit_bias[static_cast<int32_t>(token)] = biases.required<double>(key);
+  }
+  if (line.has("stop_token_ids")) options.stop_token_ids = line.token_ids("stop_token_ids");
+  if (line.has("bad_words")) options.bad_words = line.list<std::string>("bad_words");
+  if (line.has("bad_words_ids")) options.bad_words_ids = line.token_id_lists("bad_words_ids");
+  for (const int32_t token : line.token_ids("suppress_tokens")) options.bad_words_ids.push_back({token});
+}
+
+// A chat of OpenAI's gives true, and a completion the number of alternatives.
+void read_logprobs(const JsonObject& line, GenerationOptions& options) {
+  if (!line.has("logprobs")) return;
+  const bool is_count = line.json().at("logprobs").is_number();
+  options.logprobs = is_count || line.required<bool>("logprobs");
+  if (is_count) options.top_logprobs = line.required<int64_t>("logprobs");
+}
+
+// One image or a list, each a text or an object that holds it.
+std::vector<std::string> read_sources(const JsonObject& object, std::string_view key) {
+  if (!object.has(key)) return {};
+  const Json& value = object.json().at(key);
+  if (!(value.is_array() && !value.empty() ? value.front() : value).is_object())
+    return object.list<std::string>(key);
+  std::vector<std::string> sources;
+  for (const JsonObject& holder : object.list<JsonObject>(key)) {
+    sources.push_back(holder.required<std::string>(holder.has("path") ? "path" : "url"));
+  }
+  return sources;
+}
+
+// A place for an image, with its source unless that is among the request's own.
+using ImagePlaces = std::vector<std::optional<std::string>>;
+
+// OpenAI's parts, or those of transformers' chat templates.
+void read_part(const JsonObject& part, Message& message, ImagePlaces& places) {
+  const auto type = part.required<std::string>("type");
+  if (type == "text" || type == "input_text") {
+    message.parts.push_back({part.required<std::string>("text")});
+    return;
+  }
+  if (type != "image_url" && type != "image" && type != "input_image") {
+    part.reject("type", fmt::format("is {}, but must be text or image_url", type));
+  }
+  for (const char* key : {"min_pixels", "max_pixels", "resized_height", "resized_width"})
+    part.require_neutral(key);
+  std::vector<std::string> sources;
+  for (const char* key : {"image_url", "image", "url", "path", "base64"}) {
+    if (sources.empty()) sources = read_sources(part, key);
+  }
+  if (sources.empty() && type != "image") part.reject("image_url", "is missing");
+  if (sources.empty()) places.emplace_back();
+  places.insert(places.end(), sources.begin(), sources.end());
+  message.parts.insert(message.parts.end(), std::max<size_t>(sources.size(), 1), {.is_image = true});
+}
+
+Message read_message(const JsonObject& object, ImagePlaces& places) {
+  constexpr auto kKeys = std::to_array<std::string_view>({"role", "content", "name", "images", "image"});
+  Message message = {.role = object.required<std::string>("role"),
+                     .name = object.optional<std::string>("name")};
+  if (!object.list<JsonObject>("tool_calls").empty()) object.reject("tool_calls", "is not supported");
+  const KeyList image_keys = spellings_of("images");
+  const DataCheck check = {kKeys, {}, std::nullopt, "name it images", "leave it out"};
+  for (const std::string& key : object.keys()) {
+    if (std::ranges::count(image_keys, key) > 0) {
+      for (std::string& source : read_sources(object, key)) {
+        message.parts.push_back({.is_image = true});
+        places.emplace_back(std::move(source));
+      }
+    } else if (std::ranges::count(kKeys, key) == 0) {
+      check.require_plain_data(object, key, object.json().at(key));
+    }
+  }
+  if (object.is_text("content") || !object.has("content")) {
+    message.parts.push_back({object.required<std::string>("content")});
+  } else {
+    for (const JsonObject& part : object.list<JsonObject>("content")) read_part(part, message, places);
+  }
+  return message;
+}
+
+// Places without a source take the last of the request's own images.
+void fill_places(ImagePlaces places, std::vector<std::string>& images) {
+  for (auto place = places.rbegin(); place != places.rend(); ++place) {
+    if (place->has_value()) continue;
+    if (images.empty()) fail("the messages have more image parts than the request has images");
+    *place = std::move(images.back());
+    images.pop_back();
+  }
+  for (std::optional<std::string>& place : places) images.push_back(std::move(place).value_or(""));
+}
+
+void add_system_message(const JsonObject& line, Request& request) {
+  const auto text = line.get<std::string>("system", "");
+  if (text.empty()) return;
+  if (request.options.raw || !request.input_ids.empty()) {
+    line.reject("system", "needs the chat format, which raw and input_ids leave out");
+  }
+  if (!request.messages.empty() && request.messages.front().role == "system") {
+    line.reject("system", "is given beside a system message");
+  }
+  if (request.prompt && request.messages.empty()) {
+    request.messages.push_back({"user", {{*std::exchange(request.prompt, std::nullopt)}}});
+  }
+  if (!request.messages.empty()) request.messages.insert(request.messages.begin(), {"system", {{text}}});
 }
 
 }  // namespace
@@ -72,6 +157,15 @@ GenerationOptions read_options(const JsonObject& line, GenerationOptions options
   override("seed", options.seed);
   override("stop_repeats", options.stop_repeats);
   override("enable_thinking", options.enable_thinking);
+  override("do_sample", options.do_sample);
+  override("min_p", options.min_p);
+  override("min_tokens", options.min_tokens);
+  override("presence_penalty", options.presence_penalty);
+  override("frequency_penalty", options.frequency_penalty);
+  override("no_repeat_ngram_size", options.no_repeat_ngram_size);
+  read_token_rules(line, options);
+  const JsonObject variables = only_keys(line, "chat_template_kwargs", {"enable_thinking"});
+  if (variables.has("enable_thinking")) options.enable_thinking = variables.required<bool>("enable_thinking");
   override("template_version", options.template_version);
   if (const auto name = line.optional<std::string>("table_format")) {
     if (!table_formats_by_name().contains(*name)) {
@@ -83,116 +177,41 @@ GenerationOptions read_options(const JsonObject& line, GenerationOptions options
   if (line.has("stop")) options.stop = line.list<std::string>("stop");
   options.ignore_eos = line.get("ignore_eos", options.ignore_eos);
   options.raw = line.get("raw", options.raw);
+  read_logprobs(line, options);
   options.top_logprobs = line.get("top_logprobs", options.top_logprobs);
   options.prompt_logprobs = line.get("prompt_logprobs", options.prompt_logprobs);
   options.return_prompt_ids = line.get("return_prompt_ids", options.return_prompt_ids);
   return options;
 }
 
-Message read_message(const JsonObject& object, std::vector<std::string>& images) {
-  Message message = {.role = object.required<std::string>("role"),
-                     .name = object.optional<std::string>("name")};
-  if (!object.list<JsonObject>("tool_calls").empty()) object.reject("tool_calls", "is not supported");
-  if (object.is_text("content") || !object.has("content")) {
-    message.parts = {{object.required<std::string>("content")}};
-    return message;
-  }
-  for (const JsonObject& part : object.list<JsonObject>("content")) {
-    const auto type = part.required<std::string>("type");
-    if (type == "text") {
-      message.parts.push_back({part.required<std::string>("text")});
-    } else if (type == "image_url") {
-      message.parts.push_back({.is_image = true});
-      images.push_back(part.is_text("image_url")
-                           ? part.required<std::string>("image_url")
-                           : part.required<JsonObject>("image_url").required<std::string>("url"));
-    } else {
-      part.reject("type", fmt::format("is {}, but must be text or image_url", type));
-    }
-  }
-  return message;
-}
-
-std::vector<int32_t> read_token_ids(const JsonObject& object, std::string_view key) {
-  std::vector<int32_t> ids;
-  for (const int64_t id : object.list<int64_t>(key)) {
-    if (id < 0 || id > std::numeric_limits<int32_t>::max()) {
-      object.reject(key, fmt::format("holds {}, which is no token id", id));
-    }
-    ids.push_back(static_cast<int32_t>(id));
-  }
-  return ids;
+int64_t read_sample_count(const JsonObject& line) {
+  constexpr int64_t kMaxSamples = 128;
+  return line.count("n", 1, kMaxSamples);
 }
 
 Request read_request(const JsonObject& line, const GenerationOptions& defaults, const Path& folder) {
+  const JsonObject sizes = only_keys(line, "mm_processor_kwargs", {"min_pixels", "max_pixels"});
+  const auto read_area = [&](std::string_view key) {
+    return (line.has(key) ? line : sizes).optional<int64_t>(key);
+  };
   Request request = {.prompt = line.optional<std::string>("prompt"),
-                     .images = line.list<std::string>("images"),
+                     .input_ids = line.token_ids("input_ids"),
+                     .images = read_sources(line, "images"),
                      .options = read_options(line, defaults),
-                     .min_pixels = line.optional<int64_t>("min_pixels"),
-                     .max_pixels = line.optional<int64_t>("max_pixels")};
+                     .min_pixels = read_area("min_pixels"),
+                     .max_pixels = read_area("max_pixels")};
+  ImagePlaces places;
   for (const JsonObject& message : line.list<JsonObject>("messages")) {
-    request.messages.push_back(read_message(message, request.images));
+    request.messages.push_back(read_message(message, places));
   }
-  request.input_ids = read_token_ids(line, "input_ids");
-  for (std::string& image : request.images) {
-    if (!is_url(image)) image = folder / image;
-  }
+  blaming(line.origin(), [&] { fill_places(std::move(places), request.images); });
+  for (std::string& image : request.images) image = resolve_image_source(image, folder);
+  add_system_message(line, request);
   return request;
 }
 
-bool is_request_key(std::string_view key) { return std::ranges::count(kKnownKeys, key) > 0; }
-
 std::string read_request_id(const JsonObject& line, const std::string& fallback) {
   return line.has("id") ? line.json().at("id").dump() : fallback;
-}
-
-std::string_view name_of(FinishReason reason) {
-  constexpr auto kNames = std::to_array<std::string_view>({"stop", "length", "repetition"});
-  return kNames.at(static_cast<size_t>(reason));
-}
-
-double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
-
-OrderedJson planner_fields(const ActionChunk& action, const std::string& planner_text) {
-  const auto or_null = [](const std::optional<std::string>& text) {
-    return text ? OrderedJson(*text) : nullptr;
-  };
-  const bool is_update = action.semantic_current_subtask.has_value();
-  return {{"semantic_decision", is_update ? "UPDATE" : "KEEP"},
-          {"semantic_memory_add", or_null(action.semantic_memory_add)},
-          {"semantic_current_subtask", or_null(action.semantic_current_subtask)},
-          {"planner_text", planner_text},
-          {"planner_text_refreshed", is_update}};
-}
-
-std::string write_result(const std::string& id, const Result& result) {
-  return to_text(result_to_json(id, result));
-}
-
-OrderedJson result_to_json(const std::string& id, const Result& result) {
-  OrderedJson line = {{"id", OrderedJson::parse(id)}};
-  if (result.error) {
-    line["error"] = *result.error;
-    return line;
-  }
-  if (result.action) {
-    line["actions"] = rows_to_json(result.action->actions);
-    line["normalized_actions"] = rows_to_json(result.action->normalized_actions);
-    line.update(planner_fields(*result.action, result.text));
-  } else {
-    line["text"] = result.text;
-  }
-  line["token_ids"] = result.token_ids;
-  line["finish_reason"] = name_of(result.finish_reason);
-  line["usage"] = {{"prompt_tokens", result.prompt_tokens},
-                   {"completion_tokens", result.token_ids.size()},
-                   {"total_tokens", result.prompt_tokens + std::ssize(result.token_ids)}};
-  for (const Point& point : result.points) line["points"].push_back({point.x, point.y});
-  if (!result.prompt_token_ids.empty()) line["prompt_token_ids"] = result.prompt_token_ids;
-  for (const float logprob : result.prompt_logprobs) line["prompt_logprobs"].push_back(shortest(logprob));
-  for (const auto& best : result.top_logprobs) line["top_logprobs"].push_back(pairs_of(best));
-  for (const auto& best : result.prompt_top_logprobs) line["prompt_top_logprobs"].push_back(pairs_of(best));
-  return line;
 }
 
 }  // namespace shoal

@@ -29,7 +29,6 @@ float total_log_sum_exp(const std::vector<float>& parts) {
 
 Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vector<LogitSummary>& summaries,
                const std::vector<Candidate>& candidates) {
-  const Sampling& sampling = request.sampling;
   if (request.known_token >= 0) {
     return {std::ranges::max(summaries, {}, &LogitSummary::known_logit).known_logit, request.known_token};
   }
@@ -37,12 +36,10 @@ Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vect
     return candidates[std::ranges::max(request.choices, {},
                                        [&](int32_t token) { return candidates[token].logit; })];
   }
-  if (draws_from_all(sampling)) return std::ranges::max(summaries, {}, &LogitSummary::draw_score).draw;
+  if (draws_from_all(request)) return std::ranges::max(summaries, {}, &LogitSummary::draw_score).draw;
   std::vector<Candidate> adjusted = candidates;
-  if (sampling.repetition_penalty != 1) {
-    penalize_repeats(adjusted, request.seen_tokens, sampling.repetition_penalty);
-  }
-  return *std::ranges::find(candidates, choose_token(std::move(adjusted), sampling, noise_key),
+  adjust_logits(adjusted, request);
+  return *std::ranges::find(candidates, choose_token(std::move(adjusted), request.sampling, noise_key),
                             &Candidate::token);
 }
 
@@ -92,16 +89,16 @@ StepResult Sampler::sample(Runtime& runtime, const Step& step, std::span<const S
   for (const SampleRequest& request : requests) {
     const Sampling& sampling = request.sampling;
     queries.push_back({.noise_key = random_bits(random_bits(sampling.seed, 0), step.positions[request.row]),
-                       .temperature = draws_from_all(sampling) ? sampling.temperature : 0,
+                       .temperature = draws_from_all(request) ? sampling.temperature : 0,
                        .known_token = request.known_token});
-    candidate_count = std::max(candidate_count, candidates_needed(sampling));
+    candidate_count = std::max(candidate_count, candidates_needed(request));
   }
   std::vector<RowReport> reports = exchange_summaries(runtime, queries, candidate_count);
 
   StepResult result;
   for (int64_t row = 0; row < std::ssize(requests); ++row) {
     RowReport& report = reports[row];
-    if (needs_whole_row(requests[row].sampling) || !requests[row].choices.empty()) {
+    if (needs_whole_row(requests[row])) {
       report.candidates = gather_row(runtime, row);
     }
     if (shard_.index != 0) continue;

@@ -33,8 +33,8 @@ void add_tokens(const Prompt& prompt, const PageTable& table, Range positions, S
   }
 }
 
-void add_samples(int64_t id, const SequenceRequest& request, bool wants_hidden, Range positions,
-                 int64_t row_shift, Step& step) {
+void add_samples(int64_t id, const SequenceRequest& request, int64_t prompt_length, bool wants_hidden,
+                 Range positions, int64_t row_shift, Step& step) {
   const std::vector<int32_t>& tokens = request.prompt.token_ids;
   for (int64_t position = positions.begin; position < positions.end; ++position) {
     SampleRequest& sample = step.samples.emplace_back(SampleRequest{
@@ -48,6 +48,7 @@ void add_samples(int64_t id, const SequenceRequest& request, bool wants_hidden, 
     sample.sampling = request.sampling;
     sample.choices = request.first_choices;
     if (request.sampling.repetition_penalty != 1) sample.seen_tokens = tokens;
+    request.rules.apply(tokens, prompt_length, sample);
   }
 }
 
@@ -141,8 +142,8 @@ int64_t Scheduler::add_guesses(int64_t id, Sequence& sequence, int64_t most, Ste
   for (const int32_t guess : guesses) {
     const Range position = Range{0, 1}.shifted(std::ssize(tokens));
     tokens.push_back(guess);
-    add_samples(id, request, /*wants_hidden=*/false, position, std::ssize(step.token_ids) - position.begin,
-                step);
+    add_samples(id, request, sequence.prompt_length, /*wants_hidden=*/false, position,
+                std::ssize(step.token_ids) - position.begin, step);
     add_tokens(request.prompt, sequence.table, position, step);
   }
   tokens.resize(length);
@@ -293,8 +294,8 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
 
   const int64_t row_shift = first_row - positions.begin;
   add_images(sequence.request.prompt.images, positions, row_shift, step);
-  add_samples(id, sequence.request, sequence.is_revised, {sequence.next_sampled, positions.end}, row_shift,
-              step);
+  add_samples(id, sequence.request, sequence.prompt_length, sequence.is_revised,
+              {sequence.next_sampled, positions.end}, row_shift, step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
   if (!sequence.is_replying || sequence.settled() / kPageTokens > sequence.table.sealed) {

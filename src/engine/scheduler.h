@@ -9,6 +9,7 @@
 
 #include "core/prompt.h"
 #include "core/step.h"
+#include "engine/logit_rules.h"
 #include "engine/page_pool.h"
 #include "engine/state_pool.h"
 #include "plan/plan.h"
@@ -23,6 +24,7 @@ struct SequenceRequest {
   int64_t scored_tokens = 0;           // the prompt's last so many get a log-probability
   std::vector<int32_t> first_choices;  // if any, the reply starts with the likeliest of these
   bool may_revise = false;
+  LogitRules rules;
 };
 
 // Decides what each step holds. It knows nothing of devices, ranks or text.

@@ -9,24 +9,33 @@
 #include "cluster/trace.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/stall.h"
 #include "core/units.h"
 #include "engine/load_progress.h"
 #include "loader/read_ahead.h"
 #include "plan/footprint.h"
 
 namespace shoal {
+namespace {
+
+constexpr const char* kOriginalWeights = "original";
+
+}  // namespace
 
 Session::Session(Job& job, const EngineOptions& options)
     : job_(job), options_(options), hardware_(Hardware::choose(job, options)) {
   job.together([&] {
     if (hardware_.gpu != nullptr) free_gpu_bytes_ = hardware_.gpu->state().free_bytes;
+    const ExpectProgress opening("opening", options.model);
     opened_ = std::make_unique<const OpenedModel>(options);
     // Missing weights are the better message than too little memory for them.
     if (!checkpoint().split()) checkpoint().require_weights();
     plan_ = opened_->place_on(hardware_.cluster, options);
     slices_ = open_slices(checkpoint(), opened_->share_of(mine()), mine().place(), hardware_.threads);
+    watch_ = std::make_unique<const WeightWatch>(slices_->files());
     if (job.rank() != 0) return;
-    frontend_ = std::make_unique<const Frontend>(*opened_, plan_.limits.max_model_len);
+    weight_stamp_ = stamp_of_weights(checkpoint());
+    frontend_ = std::make_unique<const Frontend>(*opened_, plan_.limits.max_model_len, is_context_shrunk());
   });
   require_agreement_on_model();
   job.before_ending([this] { hardware_.backend->interrupt(); });
@@ -67,13 +76,20 @@ int64_t Session::measure_gpu_use() const {
 
 void Session::log_start() const {
   hardware_.log_choice();
+  hardware_.warn_of_pinning();
   const auto [tp, pp, dp] = plan_.layout;
   log_info("{} on {} (tp {}, pp {}{}); rank 0 is {}", model().family, counted(job_.size(), "rank"), tp, pp,
            dp > 1 ? fmt::format(", dp {}", dp) : "", device_description_);
   if (plan_.is_paged) log_warning("the weights exceed the memory, so every step reads them from disk again");
-  if (plan_.limits.max_model_len < options_.max_model_len.value_or(model().max_positions)) {
+  if (is_context_shrunk()) {
     log_warning("memory allows a context of {} tokens, of the model's {}", plan_.limits.max_model_len,
                 model().max_positions);
+  }
+  if (const std::vector<std::string>& unused = opened_->unused_tensors; !unused.empty()) {
+    log_warning(
+        "the checkpoint stores {} that its configuration has no use for, such as {}; `shoal inspect` lists "
+        "them",
+        counted(std::ssize(unused), "tensor"), unused.front());
   }
   const auto differs_from_flag = [&](const Storage& storage) {
     return options_.quantize && storage.quantization && storage.quantization->type != *options_.quantize;
@@ -97,24 +113,50 @@ RankGroups Session::connect_groups(Device& device) try {
   abort(error);
 }
 
-std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups) {
+void Session::gather_digests(const BlockSum& mine) {
+  const std::vector<BlockSum> all = job_.all_gather(mine);
+  std::vector<BlockSum> replicas(plan_.layout.dp);
+  for (const RankPlan& rank : plan_.ranks) replicas[rank.replica] += all[rank.rank];
+  job_.on_rank_zero([&] {
+    if (std::ranges::count(replicas, replicas.front()) == std::ssize(replicas)) return;
+    fail("the replicas have read different weights; every node needs the same checkpoint as {}",
+         options_.model);
+  });
+  const std::optional<SplitManifest>& split = checkpoint().split();
+  weight_digests_ = {{split ? "split " + split->id : kOriginalWeights, replicas.front().to_text()}};
+  if (split && split->original_bytes) weight_digests_[kOriginalWeights] = *split->original_bytes;
+}
+
+void Session::digest_weights() {
+  BlockSum sum;
+  job_.together([&] { sum = slices_->digest_all(); });
+  gather_digests(sum);
+}
+
+std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups, bool digests_weights) {
   const TensorTable& table = slices_->share().table;
   const std::vector<Storage> held =
       held_storage(opened_->storage, hardware_.cluster.has_gpus, options_.precision);
   LoadProgress progress(mine().weight_bytes);
   std::unique_ptr<Worker> worker;
+  BlockSum sum;
   job_.together([&] {
+    const ExpectProgress progressing("loading", options_.model);
     const WorkClock::Span loading(job_.clock(), {.name = "load"});
     const Stopwatch clock;
-    ReadAhead read_ahead(*slices_);
+    ReadAhead read_ahead(*slices_, digests_weights);
     Loader loader(*slices_, device, [&](TensorId id) {
       read_ahead.note_loaded(id);
       if (job_.rank() == 0) progress.add(slice_bytes(table[id], held[id], mine().shard));
     });
-    worker = std::make_unique<Worker>(*opened_->model, mine(), plan_.limits, loader, device, groups);
+    worker = std::make_unique<Worker>(*opened_->model, mine(), plan_.limits, loader, device, groups,
+                                      has_gpus() ? nullptr : watch_.get());
     device.finish();
+    if (digests_weights) sum = read_ahead.finish_digest();
+    watch_->require_unchanged();
     stats_ = {clock.seconds(), ProcessUsage::now().disk_bytes - earlier_disk_bytes_};
   });
+  if (digests_weights) gather_digests(sum);
   job_.on_rank_zero([&] {
     int64_t bytes = 0;
     for (const RankPlan& rank : plan_.ranks) bytes += rank.weight_bytes;
@@ -155,7 +197,7 @@ std::unique_ptr<Device> Session::make_device() {
   return device;
 }
 
-void Session::run(const std::function<void(Coordinator&)>& drive) {
+void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_weights) {
   std::optional<Trace> trace;
   if (options_.trace) {
     trace.emplace(job_, *options_.trace,
@@ -163,7 +205,7 @@ void Session::run(const std::function<void(Coordinator&)>& drive) {
   }
   const std::unique_ptr<Device> device = make_device();
   const RankGroups groups = connect_groups(*device);
-  const std::unique_ptr<Worker> worker = load(*device, groups);
+  const std::unique_ptr<Worker> worker = load(*device, groups, digests_weights);
 
   Channel channel(job_, plan_);
   std::exception_ptr drive_error;

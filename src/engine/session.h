@@ -1,13 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "cluster/hardware.h"
+#include "core/digest.h"
 #include "engine/coordinator.h"
 #include "engine/frontend.h"
 #include "engine/opened_model.h"
+#include "engine/weight_watch.h"
 #include "engine/worker.h"
 #include "shoal/options.h"
 
@@ -44,17 +47,30 @@ class Session {
   const std::string& device_description() const { return device_description_; }
 
   // Loads the weights and serves steps until `drive` returns, which rank 0 runs on a thread of its own.
-  void run(const std::function<void(Coordinator&)>& drive);
+  // With `digests_weights`, which all ranks must agree on, the load also finds `weight_digests`.
+  void run(const std::function<void(Coordinator&)>& drive, bool digests_weights = false);
+  // Finds those without loading.
+  void digest_weights();
+
+  // Digests of every byte of the weights, by the form that they were taken of: the original shards, and a
+  // pre-split copy if this is one.
+  const std::map<std::string, std::string>& weight_digests() const { return weight_digests_; }
+  // Changes whenever a weight file on this node is written, replaced or copied. Taking it reads no data.
+  const std::string& weight_stamp() const { return weight_stamp_; }
 
  private:
   const RankPlan& mine() const { return plan_.ranks[job_.rank()]; }
+  bool is_context_shrunk() const {
+    return plan_.limits.max_model_len < options_.max_model_len.value_or(model().max_positions);
+  }
   void require_agreement_on_model();
   int64_t measure_gpu_use() const;
   int64_t max_idle_pages() const;
   void log_start() const;
   std::unique_ptr<Device> make_device();
   RankGroups connect_groups(Device& device);
-  std::unique_ptr<Worker> load(Device& device, const RankGroups& groups);
+  std::unique_ptr<Worker> load(Device& device, const RankGroups& groups, bool digests_weights);
+  void gather_digests(const BlockSum& mine);
   // For a failure that the other ranks cannot be told of.
   [[noreturn]] void abort(const std::exception& error);
 
@@ -68,6 +84,9 @@ class Session {
   std::unique_ptr<const OpenedModel> opened_;
   Plan plan_;
   std::unique_ptr<const SliceSource> slices_;
+  std::unique_ptr<const WeightWatch> watch_;
+  std::string weight_stamp_;
+  std::map<std::string, std::string> weight_digests_;
   std::unique_ptr<const Frontend> frontend_;
 };
 

@@ -31,23 +31,13 @@ void cut_to_nucleus(std::vector<Candidate>& candidates, const Sampling& sampling
   candidates.resize(std::max<size_t>(kept, 1));
 }
 
-}  // namespace
-
-bool draws_from_all(const Sampling& sampling) {
-  return sampling.temperature > 0 && sampling.top_k == 0 && sampling.top_p == 1 && !needs_whole_row(sampling);
+void cut_below_peak(std::vector<Candidate>& candidates, const Sampling& sampling) {
+  const float least =
+      std::ranges::min(candidates, is_better).logit + (sampling.temperature * std::log(sampling.min_p));
+  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.logit < least; });
 }
 
-bool needs_whole_row(const Sampling& sampling) {
-  if (sampling.repetition_penalty != 1 || sampling.top_logprobs > kMaxCandidates) return true;
-  return sampling.temperature > 0 &&
-         (sampling.top_k == 0 ? sampling.top_p < 1 : sampling.top_k > kMaxCandidates);
-}
-
-int64_t candidates_needed(const Sampling& sampling) {
-  if (needs_whole_row(sampling)) return 1;
-  return std::max({1, sampling.top_logprobs, sampling.temperature > 0 ? sampling.top_k : 0});
-}
-
+// As transformers does.
 void penalize_repeats(std::span<Candidate> row, std::vector<int32_t> seen, float penalty) {
   std::ranges::sort(seen);
   seen.erase(std::ranges::unique(seen).begin(), seen.end());
@@ -58,14 +48,50 @@ void penalize_repeats(std::span<Candidate> row, std::vector<int32_t> seen, float
   }
 }
 
+void add_biases(std::span<Candidate> row, const std::vector<TokenBias>& biases) {
+  for (const auto& [token, bias] : biases) {
+    if (token < std::ssize(row)) row[token].logit += bias;
+  }
+}
+
+bool has_cut_by_probability(const Sampling& sampling) { return sampling.top_p < 1 || sampling.min_p > 0; }
+
+}  // namespace
+
+bool draws_from_all(const SampleRequest& request) {
+  return request.sampling.temperature > 0 && request.sampling.top_k == 0 && !needs_whole_row(request);
+}
+
+bool needs_whole_row(const SampleRequest& request) {
+  const Sampling& sampling = request.sampling;
+  if (!request.biases.empty() || !request.penalties.empty() || !request.choices.empty()) return true;
+  if (sampling.repetition_penalty != 1 || sampling.top_logprobs > kMaxCandidates) return true;
+  return sampling.temperature > 0 &&
+         (sampling.top_k == 0 ? has_cut_by_probability(sampling) : sampling.top_k > kMaxCandidates);
+}
+
+int64_t candidates_needed(const SampleRequest& request) {
+  const Sampling& sampling = request.sampling;
+  if (needs_whole_row(request)) return 1;
+  return std::max({1, sampling.top_logprobs, sampling.temperature > 0 ? sampling.top_k : 0});
+}
+
+void adjust_logits(std::span<Candidate> row, const SampleRequest& request) {
+  add_biases(row, request.biases);
+  penalize_repeats(row, request.seen_tokens, request.sampling.repetition_penalty);
+  add_biases(row, request.penalties);
+}
+
 int32_t choose_token(std::vector<Candidate> candidates, const Sampling& sampling, uint64_t noise_key) {
-  if (sampling.temperature > 0) {
+  // If every token is banned, the first is taken, as by an argmax.
+  if (sampling.temperature > 0 && std::isfinite(std::ranges::min(candidates, is_better).logit)) {
     if (sampling.top_k > 0 && sampling.top_k < std::ssize(candidates)) {
       // Sorted, so that the sum below does not depend on how ranks shared the tokens out.
       std::ranges::partial_sort(candidates, candidates.begin() + sampling.top_k, is_better);
       candidates.resize(sampling.top_k);
     }
     if (sampling.top_p < 1) cut_to_nucleus(candidates, sampling);
+    if (sampling.min_p > 0) cut_below_peak(candidates, sampling);
     const float inverse = 1 / sampling.temperature;
     for (Candidate& candidate : candidates) {
       candidate.logit = (candidate.logit * inverse) + gumbel_noise(noise_key, candidate.token);

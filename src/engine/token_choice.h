@@ -12,17 +12,18 @@
 namespace shoal {
 
 // Whether the ranks' best tokens and their own draws are too little, so that the whole row must be gathered.
-bool needs_whole_row(const Sampling& sampling);
+bool needs_whole_row(const SampleRequest& request);
 // Whether the token is the best of the ranks' own draws, with no cut or penalty to apply first.
-bool draws_from_all(const Sampling& sampling);
+bool draws_from_all(const SampleRequest& request);
 // How many of its best tokens each rank must offer.
-int64_t candidates_needed(const Sampling& sampling);
+int64_t candidates_needed(const SampleRequest& request);
 
-// Makes the tokens already seen less likely, as transformers does. `row` is indexed by token.
-void penalize_repeats(std::span<Candidate> row, std::vector<int32_t> seen, float penalty);
+// Applies the biases, the repetition penalty and the other penalties, in that order. `row` is indexed by
+// token.
+void adjust_logits(std::span<Candidate> row, const SampleRequest& request);
 
-// Applies temperature, top-k and top-p, in that order, and draws. `candidates` is the whole vocabulary, or
-// holds at least its `top_k` best.
+// Applies temperature, top-k, top-p and min-p, in that order, and draws. `candidates` is the whole
+// vocabulary, or holds at least its `top_k` best.
 int32_t choose_token(std::vector<Candidate> candidates, const Sampling& sampling, uint64_t noise_key);
 
 }  // namespace shoal

@@ -21,7 +21,7 @@ void fields(auto& stream, Is<ActionInput> auto& action) {
 void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features); }
 void fields(auto& stream, Is<SampleRequest> auto& request) {
   stream(request.sequence, request.row, request.known_token, request.sampling, request.seen_tokens,
-         request.choices, request.wants_hidden);
+         request.biases, request.penalties, request.choices, request.wants_hidden);
 }
 void fields(auto& stream, Is<Sample> auto& sample) {
   stream(sample.sequence, sample.is_drawn, sample.is_finite, sample.token, sample.top_logprobs,

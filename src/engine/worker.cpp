@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iterator>
 
+#include "core/stall.h"
 #include "engine/bucket.h"
 
 namespace shoal {
@@ -17,8 +18,9 @@ Sample sample_of_values(int64_t sequence, std::vector<float> values) {
 }  // namespace
 
 Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, Loader& loader, Device& device,
-               const RankGroups& groups)
-    : stage_(plan.stage),
+               const RankGroups& groups, const WeightWatch* watch)
+    : watch_(watch),
+      stage_(plan.stage),
       limits_(limits),
       hidden_size_(model.description().hidden_size),
       pipeline_(*groups.pipeline),
@@ -32,7 +34,13 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
   }
 }
 
+// Each rank asks before what it has computed can reach a result, since nodes may have copies of their own.
+void Worker::require_same_weights() const {
+  if (watch_ != nullptr) watch_->require_unchanged();
+}
+
 void Worker::serve(Channel& channel, WorkClock& clock) {
+  const ExpectProgress working("running the model");
   const bool reports_results = stage_.is_last && runtime_.tensor_group.rank() == 0;
   while (const std::optional<Step> step = channel.await_step()) {
     const WorkClock::Span busy(
@@ -76,7 +84,10 @@ Tensor Worker::run_stage(const DeviceStep& step, const std::vector<ImageUse>& im
     pipeline_.receive(hidden.data, bytes, pipeline_.rank() - 1);
   }
   const Tensor output = decoder_.run_layers(runtime_, step, hidden);
-  if (!stage_.is_last) pipeline_.send(output.data, bytes, pipeline_.rank() + 1);
+  if (!stage_.is_last) {
+    require_same_weights();
+    pipeline_.send(output.data, bytes, pipeline_.rank() + 1);
+  }
   return output;
 }
 
@@ -93,6 +104,7 @@ StepResult Worker::sample(const Step& step, Tensor hidden) {
     if (!wants_hidden) {
       decoder_.compute_logits(runtime_, hidden.row_range(rows), sampler_->logits(rows.size()));
     }
+    require_same_weights();
     std::ranges::move(wants_hidden ? report_hidden(requests, hidden.row_range(rows))
                                    : sampler_->sample(runtime_, step, requests),
                       std::back_inserter(result));
@@ -112,7 +124,9 @@ StepResult Worker::report_hidden(std::span<const SampleRequest> requests, Tensor
 }
 
 StepResult Worker::act(const ActionInput& input) {
-  return {sample_of_values(input.sequence, action_head_->act(runtime_, pipeline_, input))};
+  std::vector<float> actions = action_head_->act(runtime_, pipeline_, input);
+  require_same_weights();
+  return {sample_of_values(input.sequence, std::move(actions))};
 }
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include "engine/channel.h"
 #include "engine/sampler.h"
+#include "engine/weight_watch.h"
 #include "layers/decoder.h"
 #include "models/model.h"
 #include "plan/plan.h"
@@ -17,9 +18,9 @@ struct RankGroups {
 // One rank's share of the model, and the loop that runs steps on it.
 class Worker {
  public:
-  // Loads the rank's slices.
+  // Loads the rank's slices. `watch` is null if the device keeps copies of them.
   Worker(const Model& model, const RankPlan& plan, const Limits& limits, Loader& loader, Device& device,
-         const RankGroups& groups);
+         const RankGroups& groups, const WeightWatch* watch);
 
   // Returns when the coordinator closes the channel.
   void serve(Channel& channel, WorkClock& clock);
@@ -32,7 +33,9 @@ class Worker {
   StepResult sample(const Step& step, Tensor hidden);
   StepResult report_hidden(std::span<const SampleRequest> requests, Tensor hidden);
   StepResult act(const ActionInput& input);
+  void require_same_weights() const;
 
+  const WeightWatch* watch_;
   Stage stage_;
   Limits limits_;
   int64_t hidden_size_;

@@ -39,26 +39,6 @@ std::optional<T> only_one_of(const std::set<T>& found) {
   return found.size() == 1 ? std::optional(*found.begin()) : std::nullopt;
 }
 
-std::optional<size_t> choice_by_text(std::string_view reply, const std::vector<std::string>& choices,
-                                     bool is_whole) {
-  const std::string said = spaced(reply);
-  std::set<size_t> found;
-  for (size_t i = 0; i < choices.size(); ++i) {
-    const std::string choice = spaced(choices[i]);
-    if (!trimmed(choice).empty() && (is_whole ? said == choice : said.find(choice) != std::string::npos)) {
-      found.insert(i);
-    }
-  }
-  return only_one_of(found);
-}
-
-// "A" and "I" are also words, which another lower-case word follows.
-bool is_ordinary_word(const std::vector<std::string_view>& words, size_t index) {
-  return (words[index] == "I" || (words[index] == "A" && (index == 0 || words[index - 1].ends_with('.')))) &&
-         index + 1 < words.size() && words[index + 1] != "is" &&
-         std::islower(static_cast<unsigned char>(words[index + 1][0])) != 0;
-}
-
 }  // namespace
 
 size_t right_choice(std::string_view answer, bool is_index, const std::vector<std::string>& choices) {
@@ -80,30 +60,6 @@ size_t right_choice(std::string_view answer, bool is_index, const std::vector<st
   }
   fail("the answer {} is no letter, text or index (from 0) of the {} choices",
        as_json_string(std::string(answer)), choices.size());
-}
-
-std::optional<size_t> choice_in(std::string_view reply, const std::vector<std::string>& choices) {
-  const std::vector<std::string_view> words = split_words(reply);
-  if (words.empty()) return std::nullopt;
-  // "B", "(B)" or "B. Paris"
-  const std::optional<size_t> opening = as_letter(bare(words[0]), 'A', choices);
-  if (opening && (words.size() == 1 || words[0].size() > 1)) return opening;
-  if (const std::optional<size_t> quoted = choice_by_text(reply, choices, /*is_whole=*/true)) return quoted;
-  if (words.size() == 1 && as_letter(bare(words[0]), 'a', choices)) {
-    return as_letter(bare(words[0]), 'a', choices);
-  }
-
-  std::set<size_t> named;
-  std::optional<size_t> announced;
-  for (size_t i = 0; i < words.size(); ++i) {
-    const std::optional<size_t> letter = as_letter(bare(words[i]), 'A', choices);
-    if (!letter || is_ordinary_word(words, i)) continue;
-    named.insert(*letter);
-    const size_t back = i > 1 && bare(words[i - 1]) == "is" ? 2 : 1;
-    if (i >= back && lower_case(bare(words[i - back])) == "answer") announced = letter;
-  }
-  if (announced) return announced;
-  return named.empty() ? choice_by_text(reply, choices, /*is_whole=*/false) : only_one_of(named);
 }
 
 std::optional<int64_t> parse_count(std::string_view word) {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-// Finds the choice or the count that an answer or a reply means.
+// Finds the choice that an answer means, and the count that an answer or a reply means.
 
 namespace shoal::eval {
 
@@ -17,9 +17,6 @@ inline std::string letter_of(size_t choice) { return {static_cast<char>('A' + ch
 // An answer is a letter, a choice's text, or an index from 0. Throws if it is none of them or could be two.
 // Without choices, which the prompt then lists itself, any letter will do.
 size_t right_choice(std::string_view answer, bool is_index, const std::vector<std::string>& choices);
-// Absent unless the reply settles on one.
-std::optional<size_t> choice_in(std::string_view reply, const std::vector<std::string>& choices);
-
 // "3", "3.0", "three" or "none".
 std::optional<int64_t> parse_count(std::string_view word);
 std::optional<int64_t> count_in(std::string_view reply, int64_t points);

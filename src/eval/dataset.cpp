@@ -25,6 +25,23 @@ std::set<std::string> expected_columns(const Task& task) {
   return names;
 }
 
+std::optional<PromptTemplate> template_of(const std::optional<std::string>& source, std::string_view flag) {
+  return source ? std::optional(PromptTemplate(*source, flag)) : std::nullopt;
+}
+
+// MMBench repeats a question with its choices rotated, under its index plus multiples of a million.
+// VLMEvalKit's other circular sets name the original in g_index. This is equal for the copies of one
+// question.
+std::string question_of(const Fields& fields, const Item& item) {
+  constexpr int64_t kCopyStep = 1'000'000;
+  const std::string original = fields.find("g_index");
+  const std::optional<int64_t> number =
+      parse_integer(fields.record().has(original) ? fields.id(original) : item.id);
+  if (!number || item.choices.empty() || item.answers.empty()) return item.id;
+  return fmt::format("{} {}", *number % kCopyStep,
+                     trimmed(item.choices.at(item.answers.front().front() - 'A')));
+}
+
 // Items whose picture files are absent fail, and can be retried. If that is all of them, the folder is wrong.
 class MissingFiles {
  public:
@@ -58,16 +75,19 @@ Dataset::Dataset(const Task& task, GenerationOptions defaults, bool is_for_polic
       defaults_(std::move(defaults)),
       is_for_policy_(is_for_policy),
       metric_(task.metric.value_or(Metric::none)),
+      prompt_template_(template_of(task.prompt_template, "--prompt-template")),
+      label_template_(template_of(task.label_template, "--label-template")),
       choice_template_(task.choice_template.value_or("{letter}. {text}"), "--choice-template"),
       records_(task.data, expected_columns(task)),
+      other_columns_(task, prompt_template_ ? prompt_template_->names() : std::vector<std::string>(),
+                     records_.is_table(), is_for_policy),
       picture_folder_(task.image_folder.value_or(Path(task.data).parent_path())) {
-  if (task.prompt_template) prompt_template_.emplace(*task.prompt_template, "--prompt-template");
   if (records_.is_table()) find_shared_pictures();
   validate();
 }
 
 std::string Dataset::image_column(const Fields& fields) const {
-  return fields.choose(task_.image_column, {"images", "image", "image_path"});
+  return fields.choose(task_.image_column, spellings_of("images"));
 }
 
 void Dataset::find_shared_pictures() {
@@ -83,6 +103,7 @@ void Dataset::find_shared_pictures() {
 
 void Dataset::validate() {
   std::unordered_map<uint64_t, int64_t> index_by_id;
+  std::unordered_map<uint64_t, int32_t> index_by_question;
   MissingFiles missing;
   bool has_answers = false;
   for (int64_t index = 0; index < records_.size(); ++index) {
@@ -98,6 +119,10 @@ void Dataset::validate() {
       fail("{}: has no answer, but {} has; give all items one, or none", has_answers ? item.place : first,
            has_answers ? first : item.place);
     }
+    if (metric_ == Metric::multiple_choice) {
+      originals_.push_back(
+          index_by_question.emplace(short_digest_of(question_of(fields, item)), index).first->second);
+    }
     if (index >= size()) continue;
     missing.look_for(item);
     add_to_groups(fields, index);
@@ -105,6 +130,7 @@ void Dataset::validate() {
   for (const std::string& column : task_.group_by) {
     if (!groups_.contains(column)) fields_of(0).reject_missing(column);
   }
+  if (index_by_question.size() == originals_.size()) originals_.clear();
   missing.report(size());
   settle_metric(has_answers);
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "eval/fields.h"
+#include "eval/other_columns.h"
 #include "eval/task.h"
 #include "records/record_file.h"
 #include "text/prompt_template.h"
@@ -31,6 +32,10 @@ class Dataset {
   // `none` if there are no answers to score by.
   Metric metric() const { return metric_; }
   const Groups& groups() const { return groups_; }
+  // Empty unless some items are copies of a question with its choices rotated. Then, for each item of the
+  // whole file, the first that asks the same.
+  const std::vector<int32_t>& originals() const { return originals_; }
+  std::string digest() const { return records_.digest(); }
 
   // Safe to call from several threads.
   Item item(int64_t index) const { return read_item(fields_of(index), index); }
@@ -47,9 +52,11 @@ class Dataset {
   void read_question(const Fields& fields, const GenerationOptions& defaults, Item& item) const;
   void read_observation(const Fields& fields, const GenerationOptions& defaults, Item& item) const;
   std::vector<std::string> read_pictures(const Fields& fields, const std::string& column) const;
+  std::vector<std::string> in_picture_folder(std::vector<std::string> sources) const;
   std::vector<std::string> read_choices(const Fields& fields) const;
-  std::string list_choices(const std::vector<std::string>& choices) const;
-  std::optional<std::string> read_prompt(const Fields& fields, const std::vector<std::string>& choices) const;
+  std::string list_choices(const Item& item) const;
+  std::optional<std::string> read_prompt(const Fields& fields, const Item& item) const;
+  std::vector<std::string> read_answer_texts(const Fields& fields, const std::string& column) const;
   void read_answers(const Fields& fields, Item& item) const;
   void read_targets(const Fields& fields, Item& item) const;
 
@@ -58,11 +65,14 @@ class Dataset {
   bool is_for_policy_;
   Metric metric_;
   std::optional<PromptTemplate> prompt_template_;
+  std::optional<PromptTemplate> label_template_;
   PromptTemplate choice_template_;
   RecordFile records_;
+  OtherColumns other_columns_;
   Path picture_folder_;
   std::unordered_map<std::string, int64_t> rows_with_pictures_;  // by their index, as JSON
   Groups groups_;
+  std::vector<int32_t> originals_;
 };
 
 }  // namespace shoal::eval

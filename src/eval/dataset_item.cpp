@@ -1,17 +1,18 @@
 // Turns one record of a data file into an item.
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 
-#include "core/digest.h"
 #include "core/error.h"
-#include "core/random.h"
 #include "core/units.h"
-#include "engine/frontend.h"
+#include "engine/decoding.h"
 #include "engine/request_json.h"
+#include "engine/validation.h"
 #include "eval/answers.h"
 #include "eval/dataset.h"
+#include "eval/diagram_labels.h"
 #include "image/image.h"
 #include "policy/observation_json.h"
 #include "policy/policy.h"
@@ -41,53 +42,64 @@ Item Dataset::read_item(const Fields& fields, int64_t index) const {
 
   // Each item draws its own random numbers, wherever it stands and whenever it runs.
   GenerationOptions defaults = defaults_;
-  defaults.seed = static_cast<int64_t>(random_bits(defaults_.seed.value_or(0), short_digest_of(item.id)));
+  defaults.seed = seed_within_run(defaults_.seed.value_or(0), item.id);
   if (is_for_policy_) {
     read_observation(fields, defaults, item);
   } else {
     read_question(fields, defaults, item);
   }
+  other_columns_.carry_data(fields, picture_folder_, item);
   return item;
 }
 
 void Dataset::read_observation(const Fields& fields, const GenerationOptions& defaults, Item& item) const {
-  Json keys = fields.request_keys(policy::is_request_key);
-  if (const std::optional<std::string> instruction = read_prompt(fields, {})) {
+  item.actions = fields.numbers(fields.choose(task_.answer_column, {"answer", "actions", "answers"}));
+  Json keys = other_columns_.take_settings(fields);
+  if (const std::optional<std::string> instruction = read_prompt(fields, item)) {
     keys["instruction"] = *instruction;
   }
   item.request = policy::read_request(
       JsonObject::of(std::move(keys), item.place),
       {.options = defaults, .observation = Observation{.num_steps = task_.num_steps}}, picture_folder_);
-  item.request.images = read_pictures(fields, image_column(fields));
+  item.request.images = in_picture_folder(read_pictures(fields, image_column(fields)));
   blaming(item.place, [&] { policy::validate_observation(item.request); });
-  item.actions = fields.numbers(fields.choose(task_.answer_column, {"answer", "actions", "answers"}));
 }
 
 void Dataset::read_question(const Fields& fields, const GenerationOptions& defaults, Item& item) const {
   if (task_.metric == Metric::multiple_choice || prompt_template_) item.choices = read_choices(fields);
-  Json keys = fields.request_keys(is_request_key);
-  if (prompt_template_) {
-    keys.erase("messages");
-    keys.erase("input_ids");
-  }
-  Request& request = item.request =
-      read_request(JsonObject::of(std::move(keys), item.place), defaults, picture_folder_);
   const std::vector<std::string> pictures = read_pictures(fields, image_column(fields));
-  request.images.insert(request.images.begin(), pictures.begin(), pictures.end());
-  const bool is_worded = !request.messages.empty() || !request.input_ids.empty();
-  if (!is_worded || fields.record().has("prompt")) request.prompt = read_prompt(fields, item.choices);
-  if (!is_worded && !request.prompt) {
-    fail("{}: has no prompt, question, messages or input_ids; name its column with --prompt-column",
-         item.place);
-  }
-  GenerationOptions& options = request.options;
-  if (!options.temperature && !options.top_p && !options.top_k) options.temperature = 0;
-  blaming(item.place, [&] { shoal::validate(request); });
-
   if (task_.metric == Metric::pointing) {
     read_targets(fields, item);
   } else {
     read_answers(fields, item);
+  }
+  if (label_template_ && task_.metric == Metric::multiple_choice) word_as_diagram(fields, item);
+  if (task_.prompt_column) fields.choose(task_.prompt_column, {});
+
+  Json keys = other_columns_.take_settings(fields);
+  for (const auto& entry : keys.items()) item.setting_keys.push_back(entry.key());
+  const bool is_worded =
+      keys.contains("messages") || keys.contains("input_ids") || keys.contains("prompt_token_ids");
+  if (!is_worded || fields.record().has("prompt")) {
+    const std::optional<std::string> prompt = read_prompt(fields, item);
+    if (!prompt)
+      fail("{}: has no prompt, question, messages or input_ids; name its column with --prompt-column",
+           item.place);
+    keys["prompt"] = *prompt;
+  }
+  keys["images"] = pictures;
+  const JsonObject line = respelled(JsonObject::of(std::move(keys), item.place));
+  Request& request = item.request = read_request(line, defaults, picture_folder_);
+  item.sample_count = read_sample_count(line);
+  GenerationOptions& options = request.options;
+  prefer_greedy(options);
+  blaming(item.place, [&] { shoal::validate(request); });
+  if (item.targets && request.images.empty()) fail("{}: has no picture to point in", item.place);
+  if (task_.by_likelihood || task_.metric == Metric::perplexity) {
+    if (item.sample_count > 1) line.reject("n", "does not apply where text is scored and none is generated");
+    if (options.prompt_logprobs)
+      line.reject("prompt_logprobs",
+                  "does not apply to this metric; logprobs gives those of the scored tokens");
   }
   if (task_.metric == Metric::perplexity && !item.has_answer() && request.prompt) options.raw = true;
   if (task_.by_likelihood && item.choices.empty()) {
@@ -107,10 +119,14 @@ std::vector<std::string> Dataset::read_pictures(const Fields& fields, const std:
     }
   }
   for (std::string& source : sources) {
-    if (is_url(source)) continue;
-    source = is_base64(source) ? fmt::format("data:;base64,{}", source)
-                               : (picture_folder_ / trimmed(source)).string();
+    if (!is_url(source))
+      source = is_base64(source) ? fmt::format("data:;base64,{}", source) : std::string(trimmed(source));
   }
+  return sources;
+}
+
+std::vector<std::string> Dataset::in_picture_folder(std::vector<std::string> sources) const {
+  for (std::string& source : sources) source = resolve_image_source(source, picture_folder_);
   return sources;
 }
 
@@ -119,7 +135,7 @@ std::vector<std::string> Dataset::read_choices(const Fields& fields) const {
   std::vector<std::string> choices = fields.texts(column);
   if (column.empty()) {
     for (char letter = 'A'; letter <= 'Z' && !fields.find({&letter, 1}).empty(); ++letter) {
-      choices.push_back(fields.text(fields.find({&letter, 1})));
+      choices.push_back(fields.text(fields.take(fields.find({&letter, 1}))));
     }
     while (!choices.empty() && choices.back().empty()) choices.pop_back();
   }
@@ -130,7 +146,9 @@ std::vector<std::string> Dataset::read_choices(const Fields& fields) const {
   return choices;
 }
 
-std::string Dataset::list_choices(const std::vector<std::string>& choices) const {
+std::string Dataset::list_choices(const Item& item) const {
+  const std::vector<std::string>& choices = item.choices;
+  if (!item.shows_letters) return fmt::to_string(fmt::join(choices, "\n"));
   std::string lines;
   for (size_t i = 0; i < choices.size(); ++i) {
     lines += (i > 0 ? "\n" : "") + choice_template_.fill([&](const std::string& name) {
@@ -143,14 +161,15 @@ std::string Dataset::list_choices(const std::vector<std::string>& choices) const
   return lines;
 }
 
-std::optional<std::string> Dataset::read_prompt(const Fields& fields,
-                                                const std::vector<std::string>& choices) const {
+std::optional<std::string> Dataset::read_prompt(const Fields& fields, const Item& item) const {
+  const std::vector<std::string>& choices = item.choices;
   const std::string column =
       is_for_policy_ ? fields.choose(task_.prompt_column, {"instruction", "prompt"})
                      : fields.choose(task_.prompt_column, {"prompt", "question", "query", "text"});
-  if (prompt_template_) {
-    return prompt_template_->fill([&](const std::string& name) {
-      if (name == "choices" && !choices.empty()) return list_choices(choices);
+  if (const std::optional<PromptTemplate>& wording =
+          item.shows_letters ? prompt_template_ : label_template_) {
+    return wording->fill([&](const std::string& name) {
+      if (name == "choices" && !choices.empty()) return list_choices(item);
       const bool means_prompt = name == "prompt" || name == "question";
       const std::string found =
           means_prompt && (task_.prompt_column || fields.find(name).empty()) ? column : fields.find(name);
@@ -165,16 +184,38 @@ std::optional<std::string> Dataset::read_prompt(const Fields& fields,
       (column == "prompt" && std::ranges::all_of(choices, is_shown))) {
     return question;
   }
-  const std::string hint = fields.text(fields.find("hint"));
+  const std::string hint = fields.text(fields.take(fields.find("hint")));
   return fmt::format("{}{}\n{}\nAnswer with the letter of the right option.", hint.empty() ? "" : hint + "\n",
-                     question, list_choices(choices));
+                     question, list_choices(item));
+}
+
+// A table cannot tell a list of accepted answers from an answer that is a list.
+std::vector<std::string> Dataset::read_answer_texts(const Fields& fields, const std::string& column) const {
+  const Json value = fields.value(column);
+  if (!records_.is_table() || !value.is_array()) return fields.texts(column);
+  if (task_.has_answer_lists)
+    return *task_.has_answer_lists ? fields.texts(column) : std::vector{fields.text(column)};
+  if (lower_case(column).ends_with("answers") || task_.metric == Metric::multiple_choice ||
+      task_.metric == Metric::count) {
+    return fields.texts(column);
+  }
+  const auto is_worded = [](const Json& it) { return it.is_string() || it.contains("answer"); };
+  if (value.empty() || !std::ranges::all_of(value, is_worded)) return {fields.text(column)};
+  // These metrics are made for several answers, and so are VLMEvalKit's tables, which have an index.
+  if (value.size() == 1 || task_.metric == Metric::vqa_accuracy || task_.metric == Metric::anls ||
+      task_.metric.value_or(Metric::none) == Metric::none || !fields.find("index").empty()) {
+    return fields.texts(column);
+  }
+  fields.record().reject(column,
+                         "could list several accepted answers, or be one answer that is a list; give "
+                         "--answer-format list or --answer-format text");
 }
 
 void Dataset::read_answers(const Fields& fields, Item& item) const {
   const std::string column = task_.metric == Metric::count
                                  ? fields.choose(task_.answer_column, {"answers", "answer", "count"})
                                  : fields.choose(task_.answer_column, {"answers", "answer"});
-  item.answers = fields.texts(column);
+  item.answers = read_answer_texts(fields, column);
   if (task_.metric == Metric::perplexity) {
     std::erase(item.answers, "");
     if (item.answers.size() > 1) fields.record().reject(column, "must be one text to score, not several");
@@ -205,12 +246,11 @@ void Dataset::read_targets(const Fields& fields, Item& item) const {
   const std::string column = fields.choose(task_.answer_column, {"points"});
   if (!fields.record().has(column)) return;
   const std::vector<Point> targets = fields.points(column);
-  item.masks = read_pictures(fields, fields.choose(std::nullopt, {"masks", "mask"}));
+  item.masks = in_picture_folder(read_pictures(fields, fields.choose(std::nullopt, {"masks", "mask"})));
   if (!targets.empty() && item.masks.size() != targets.size() && item.masks.size() != 1) {
     fail("{}: has {} and {}; give `masks` a PNG for each point, or one for all", item.place,
          counted(std::ssize(targets), "point"), counted(std::ssize(item.masks), "mask"));
   }
-  if (item.request.images.empty()) fail("{}: has no picture to point in", item.place);
   item.targets = targets;
 }
 

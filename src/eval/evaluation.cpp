@@ -1,10 +1,13 @@
 #include "eval/evaluation.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <numeric>
 
+#include "batch/migration.h"
+#include "batch/resumable.h"
 #include "batch/session_origin.h"
-#include "core/digest.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "eval/finished_item.h"
@@ -24,6 +27,14 @@ Path make_folder(const Path& folder, const Path& data) {
     if (fs::equivalent(folder / name, data, error)) {
       fail("{}: is --data, and would be overwritten; choose another --output", data.string());
     }
+  }
+  for (const char* name : {"predictions.jsonl", "results.h5", "submission.json", "summary.json"}) {
+    if (!path_exists(folder / name) || path_exists(folder / "journal.jsonl")) continue;
+    fail(
+        "{}: holds the results of another run, whose journal is gone; delete it to start again, or choose "
+        "another "
+        "--output",
+        folder.string());
   }
   return folder;
 }
@@ -45,13 +56,18 @@ std::vector<std::string> pictures_of(const Item& item) {
 }
 
 // The tokens that were scored, as if the model had drawn them.
-Result as_reply(std::span<const Result> parts, std::string text) {
+Result as_reply(std::span<const Result> parts, std::string text, bool with_prompt_ids) {
   Result reply = {.text = std::move(text),
                   .prompt_tokens = parts.front().prompt_tokens - std::ssize(parts.front().prompt_logprobs)};
   for (const Result& part : parts) {
     std::ranges::copy(std::span(part.prompt_token_ids).last(part.prompt_logprobs.size()),
                       std::back_inserter(reply.token_ids));
     std::ranges::copy(part.prompt_logprobs, std::back_inserter(reply.logprobs));
+    std::ranges::copy(part.prompt_top_logprobs, std::back_inserter(reply.top_logprobs));
+  }
+  if (with_prompt_ids) {
+    reply.prompt_token_ids = parts.front().prompt_token_ids;
+    reply.prompt_token_ids.resize(reply.prompt_tokens);
   }
   return reply;
 }
@@ -62,8 +78,8 @@ struct Evaluation::Attempt {
   int64_t index = 0;
   Item item;
   std::string pictures;  // their digest
-  int64_t width = 0;     // of the first
-  int64_t height = 0;
+  PromptFacts prompt;
+  uint64_t image_stamp = 0;  // at the start of the run
 };
 
 Evaluation::Evaluation(const Task& task, const GenerationOptions& generation, const Session& session,
@@ -72,25 +88,54 @@ Evaluation::Evaluation(const Task& task, const GenerationOptions& generation, co
       session_(session),
       policy_(policy_for(task, session)),
       dataset_(task, generation, policy_ != nullptr),
+      judge_(task, dataset_.metric(), session.frontend().text().loaded),
       origin_(find_origin(generation)),
       folder_(make_folder(folder, task.data)),
       lease_(folder_ / "lease", folder_),
       journal_(folder_ / "journal.jsonl", folder_, origin_, lease_) {
+  journal_.migrate(
+      [this](int64_t index, Journal::Record record) { return migrate(index, std::move(record)); });
   if (retry_failed) journal_.retry_failed();
+  journal_.retry_cut(session.plan().limits.max_model_len);
   for (int64_t index = 0; index < dataset_.size(); ++index) {
-    if (!journal_.is_done(index)) pending_.push_back(index);
-    if (!journal_.rests_on_pictures(index)) continue;
+    if (journal_.is_done(index) && !journal_.rests_on_pictures(index)) continue;
     const Item item = dataset_.item(index);
-    journal_.require_same_pictures(index, pictures_of(item), item.place);
+    if (!journal_.is_done(index)) pending_.emplace_back(index, ImageFiles::stamp(pictures_of(item)));
+    if (journal_.rests_on_pictures(index))
+      journal_.require_same_pictures(index, images_.digest(pictures_of(item)), item.place);
   }
   remove_partial_files(folder_);
   log_resumption(journal_.tally(dataset_.size()), dataset_.size());
 }
 
+// Text is scored again, so that one summary never mixes two versions' rules.
+std::optional<Journal::Record> Evaluation::migrate(int64_t index, Journal::Record record) const {
+  const Item item = dataset_.item(index);
+  FinishedItem finished = FinishedItem::from_json(record.data);
+  const JsonObject old_line = JsonObject::parse(finished.line, "the journal");
+  const Metric metric = dataset_.metric();
+  const bool is_text = policy_ == nullptr && !task_.by_likelihood && metric != Metric::perplexity &&
+                       metric != Metric::pointing;
+  if (is_text && !record.is_failed) {
+    const Judgement judgement = judge_.judge_reply(
+        item, {}, {.text = finished.text, .token_ids = finished.token_ids, .points = finished.points});
+    OrderedJson fields = OrderedJson::parse(finished.line);
+    for (const char* key : {"id", "prediction", "answers", "score"}) fields.erase(key);
+    finished.score = judgement.score;
+    finished.line = prediction_line({item.id, item.data}, std::move(fields), item, metric, judgement);
+  } else {
+    finished.line.insert(finished.line.size() - 1, item.data);
+  }
+  finished.data_bytes = item.data.size();
+  record.data = finished.to_json();
+  return migrate_record(std::move(record), old_line,
+                        {item.request, item.setting_keys, pictures_of(item), item.place}, journal_, images_);
+}
+
 // --limit and --group-by change no item's result, so they may change between runs.
 Origin Evaluation::find_origin(const GenerationOptions& generation) const {
   Origin origin = origin_of(session_, generation);
-  origin.digests["the data"] = digest_of_file(task_.data);
+  origin.digests["the data"] = dataset_.digest();
   origin.settings["metric"] = name_of(task_.metric.value_or(Metric::none));
   if (task_.num_steps) origin.settings["num-steps"] = std::to_string(*task_.num_steps);
   if (task_.by_likelihood) origin.settings["choose-by"] = "likelihood";
@@ -100,9 +145,15 @@ Origin Evaluation::find_origin(const GenerationOptions& generation) const {
                                     {"answer-column", task_.answer_column},
                                     {"choices-column", task_.choices_column},
                                     {"prompt-template", task_.prompt_template},
-                                    {"choice-template", task_.choice_template}}) {
+                                    {"choice-template", task_.choice_template},
+                                    {"label-template", task_.label_template}}) {
     if (value) origin.settings[flag] = *value;
   }
+  if (task_.scoring == Scoring::molmo) origin.settings["scoring"] = "molmo";
+  if (task_.has_answer_lists) origin.settings["answer-format"] = *task_.has_answer_lists ? "list" : "text";
+  if (!task_.data_columns.empty()) origin.settings["data-column"] = as_json_strings(task_.data_columns);
+  if (!task_.setting_columns.empty())
+    origin.settings["setting-column"] = as_json_strings(task_.setting_columns);
   const std::optional<int64_t> window = session_.options().max_model_len;
   if (window && task_.metric == Metric::perplexity) {
     origin.settings["max-model-len"] = std::to_string(*window);
@@ -117,8 +168,9 @@ void Evaluation::run(Job& job, Coordinator& coordinator) {
 
 std::optional<BatchItem> Evaluation::next(std::chrono::milliseconds /*patience*/) {
   if (is_at_end()) return std::nullopt;
-  const int64_t index = pending_[started_++];
-  const auto attempt = std::make_shared<Attempt>(Attempt{index, dataset_.item(index)});
+  const auto [index, image_stamp] = pending_[started_++];
+  const auto attempt = std::make_shared<Attempt>(
+      Attempt{.index = index, .item = dataset_.item(index), .image_stamp = image_stamp});
   return BatchItem{[this, attempt] { return prepare(*attempt); },
                    [this, attempt](Outcome outcome) { return finish(*attempt, std::move(outcome)); }};
 }
@@ -126,8 +178,8 @@ std::optional<BatchItem> Evaluation::next(std::chrono::milliseconds /*patience*/
 std::vector<PreparedRequest> Evaluation::prepare(Attempt& attempt) const {
   const Frontend& frontend = session_.frontend();
   const Item& item = attempt.item;
-  attempt.pictures = digest_of_pictures(pictures_of(item));
-  Request request = std::move(attempt.item.request);
+  attempt.pictures = images_.digest(pictures_of(item));
+  Request request = item.request;
   std::vector<PreparedRequest> requests;
   if (task_.by_likelihood || task_.metric == Metric::perplexity) {
     request.options.return_prompt_ids = true;
@@ -138,18 +190,20 @@ std::vector<PreparedRequest> Evaluation::prepare(Attempt& attempt) const {
     const int64_t window = session_.options().max_model_len.value_or(session_.model().max_positions);
     return requests.empty() ? frontend.prepare_windows(request, window) : std::move(requests);
   }
-  requests.push_back(policy_ != nullptr ? policy_->prepare(request) : frontend.prepare(request));
-  if (const std::vector<PromptImage>& images = requests.back().sequence.prompt.images; !images.empty()) {
-    attempt.width = images.front().width;
-    attempt.height = images.front().height;
+  if (policy_ != nullptr) {
+    requests.push_back(policy_->prepare(request));
+  } else {
+    requests = frontend.prepare_samples(request, item.sample_count);
   }
+  attempt.prompt = judge_.facts_of(requests.back().sequence.prompt);
   return requests;
 }
 
 bool Evaluation::finish(const Attempt& attempt, Outcome outcome) {
   const Item& item = attempt.item;
+  const GenerationOptions& options = item.request.options;
   const Metric metric = dataset_.metric();
-  Result reply;
+  std::vector<Result> replies;
   Judgement judgement;
   std::vector<double> log_likelihoods;
   try {
@@ -160,31 +214,40 @@ bool Evaluation::finish(const Attempt& attempt, Outcome outcome) {
             std::accumulate(choice.prompt_logprobs.begin(), choice.prompt_logprobs.end(), 0.0));
       }
       const size_t best = std::ranges::max_element(log_likelihoods) - log_likelihoods.begin();
-      reply = as_reply({&outcome.results[best], 1}, item.choices[best]);
+      replies = {as_reply({&outcome.results[best], 1}, item.choices[best], options.return_prompt_ids)};
       judgement = judge_likelihoods(item, log_likelihoods);
+    } else if (metric == Metric::perplexity) {
+      replies = {
+          as_reply(outcome.results, item.has_answer() ? item.answers[0] : "", options.return_prompt_ids)};
+      judgement = judge(metric, item, replies.front());
     } else {
-      reply = metric == Metric::perplexity
-                  ? as_reply(outcome.results, item.has_answer() ? item.answers[0] : "")
-                  : std::move(outcome.results.front());
-      // A letter or a count is found even without an answer, for the submission.
-      const bool has_prediction = task_.metric == Metric::multiple_choice || task_.metric == Metric::count;
-      judgement = judge(has_prediction ? *task_.metric : metric, item, reply, attempt.width, attempt.height);
+      replies = std::move(outcome.results);
+      judgement = judge_.judge_samples(item, attempt.prompt, replies);
     }
+    ImageFiles::require_unchanged(pictures_of(item), attempt.image_stamp);
   } catch (const InputError& error) {
-    reply = {.error = fmt::format("{}: {}", item.place, error.what())};
+    replies = {{.error = fmt::format("{}: {}", item.place, error.what())}};
     judgement = {score_of_failure(metric, item)};
-    log_warning("{}", *reply.error);
+    log_likelihoods.clear();
+    log_warning("{}: {}", item.place, error.what());
   }
+  const bool has_failed = replies.front().error.has_value();
+  OrderedJson fields = result_fields(replies, options.logprobs);
+  if (!log_likelihoods.empty()) fields["log_likelihoods"] = log_likelihoods;
+
   const auto [tp, pp, dp] = session_.plan().layout;
   const FinishedItem finished = {
-      .line = prediction_line(item, reply, metric, judgement, log_likelihoods),
+      .line = prediction_line({item.id, item.data}, std::move(fields), item, metric, judgement),
       .score = judgement.score,
-      .logprobs = std::move(reply.logprobs),
+      .logprobs = std::move(replies.front().logprobs),
       .first_token_seconds = outcome.first_token_seconds,
       .seconds = outcome.seconds,
-      .layout = fmt::format("tp {}, pp {}, dp {}, {}", tp, pp, dp, session_.has_gpus() ? "cuda" : "cpu")};
-  journal_.append(attempt.index, {reply.error.has_value(), attempt.pictures, finished.to_json()});
-  return !reply.error;
+      .layout = fmt::format("tp {}, pp {}, dp {}, {}", tp, pp, dp, session_.has_gpus() ? "cuda" : "cpu"),
+      .data_bytes = item.data.size()};
+  journal_.append(attempt.index,
+                  {has_failed, attempt.pictures, finished.to_json(),
+                   limiting_context(session_, has_failed ? std::span<const Result>() : replies)});
+  return !has_failed;
 }
 
 Summary Evaluation::conclude() {

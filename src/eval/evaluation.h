@@ -4,9 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "batch/image_files.h"
 #include "batch/journal.h"
 #include "batch/runner.h"
 #include "eval/dataset.h"
+#include "eval/reply_judge.h"
 #include "eval/summary.h"
 #include "policy/policy.h"
 
@@ -19,6 +21,7 @@ class Evaluation final : public Batch {
   Evaluation(const Task& task, const GenerationOptions& generation, const Session& session,
              const Path& folder, bool retry_failed);
 
+  Journal& journal() { return journal_; }
   bool has_work() const { return !pending_.empty(); }
   // Throws an Interruption after a drain.
   void run(Job& job, Coordinator& coordinator);
@@ -35,16 +38,19 @@ class Evaluation final : public Batch {
   Origin find_origin(const GenerationOptions& generation) const;
   std::vector<PreparedRequest> prepare(Attempt& attempt) const;
   bool finish(const Attempt& attempt, Outcome outcome);
+  std::optional<Journal::Record> migrate(int64_t index, Journal::Record record) const;
 
   Task task_;
   const Session& session_;
   std::unique_ptr<const policy::Policy> policy_;  // if the model is one
   Dataset dataset_;
+  ReplyJudge judge_;
   Origin origin_;
   Path folder_;
   Lease lease_;
   Journal journal_;
-  std::vector<int64_t> pending_;
+  ImageFiles images_;
+  std::vector<std::pair<int64_t, uint64_t>> pending_;  // items, with the stamps of their images
   size_t started_ = 0;
 };
 

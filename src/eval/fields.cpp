@@ -13,15 +13,23 @@ namespace shoal::eval {
 namespace {
 
 constexpr auto kTextKeys =
-    std::to_array<std::string_view>({"stop", "semantic_memory", "cached_current_subtask", "unnorm_key"});
+    std::to_array<std::string_view>({"stop", "stop_strings", "stop_sequences", "system", "system_prompt",
+                                     "bad_words", "semantic_memory", "cached_current_subtask", "unnorm_key"});
 
-// Blind to case, and to spaces for underscores.
+// VQA's own files wrap each answer in an object, as OpenAI and the Hub do each image.
+const Json& unwrapped(const Json& value) {
+  for (const char* key : {"answer", "url", "path"}) {
+    if (value.contains(key)) return value.at(key);
+  }
+  return value;
+}
+
+}  // namespace
+
 bool names_match(std::string_view a, std::string_view b) {
   const auto folded = [](unsigned char c) { return c == ' ' ? '_' : std::tolower(c); };
   return std::ranges::equal(a, b, {}, folded, folded);
 }
-
-}  // namespace
 
 std::string Fields::find(std::string_view name) const {
   if (record_.json().contains(name)) return std::string(name);
@@ -37,12 +45,24 @@ void Fields::reject_missing(std::string_view name) const {
 
 std::string Fields::choose(const std::optional<std::string>& chosen,
                            std::initializer_list<std::string_view> usual) const {
+  return choose(chosen, std::span(usual));
+}
+
+std::vector<std::string> Fields::untaken() const {
+  std::vector<std::string> columns = record_.keys();
+  std::erase_if(columns,
+                [&](const std::string& column) { return taken_.contains(column) || !record_.has(column); });
+  return columns;
+}
+
+std::string Fields::choose(const std::optional<std::string>& chosen,
+                           std::span<const std::string_view> usual) const {
   if (chosen) {
     if (find(*chosen).empty()) reject_missing(*chosen);
-    return find(*chosen);
+    return take(find(*chosen));
   }
   for (const std::string_view name : usual) {
-    if (std::string column = find(name); record_.has(column)) return column;
+    if (std::string column = find(name); record_.has(column)) return take(std::move(column));
   }
   return {};
 }
@@ -69,11 +89,10 @@ std::string Fields::text(const std::string& column) const {
 std::vector<std::string> Fields::texts(const std::string& column) const {
   const Json found = value(column);
   if (found.is_null()) return {};
-  if (!found.is_array()) return {text_of(found, column)};
+  if (!found.is_array()) return {text_of(unwrapped(found), column)};
   std::vector<std::string> all;
   for (const Json& item : found) {
-    // VQA's own files wrap each answer.
-    all.push_back(text_of(item.contains("answer") ? item.at("answer") : item, column));
+    all.push_back(text_of(unwrapped(item), column));
   }
   return all;
 }
@@ -117,18 +136,11 @@ std::string Fields::id(const std::string& column) const {
   return number && std::to_string(*number) == whole ? whole : as_json_string(cell);
 }
 
-Json Fields::request_keys(bool (*is_key)(std::string_view)) const {
-  Json keys = Json::object();
-  for (const std::string& column : record_.keys()) {
-    std::string key = lower_case(column);
-    std::ranges::replace(key, ' ', '_');
-    if (!is_key(key) || key == "id" || key == "prompt" || key == "instruction" || key == "images") continue;
-    Json& typed = keys[key] = value(column);
-    if (!is_from_table_ || !typed.is_string() || std::ranges::count(kTextKeys, key) > 0) continue;
-    const Json wrapped = parse_python_list("[" + lower_case(text(column)) + "]");
-    if (wrapped.size() == 1) typed = wrapped[0];
-  }
-  return keys;
+Json Fields::setting(const std::string& column, std::string_view key) const {
+  Json typed = value(column);
+  if (!is_from_table_ || !typed.is_string() || std::ranges::count(kTextKeys, key) > 0) return typed;
+  const Json wrapped = parse_python_list("[" + lower_case(text(column)) + "]");
+  return wrapped.size() == 1 ? wrapped[0] : typed;
 }
 
 }  // namespace shoal::eval

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/result_json.h"
 #include "eval/metric.h"
 
 namespace shoal::eval {
@@ -21,7 +22,8 @@ struct FinishedItem {
   std::vector<float> logprobs;
   double first_token_seconds = 0;
   double seconds = 0;
-  std::string layout;  // of the job that ran it
+  std::string layout;     // of the job that ran it
+  size_t data_bytes = 0;  // the user's own data at the line's end, which can be long and need not be parsed
 
   // Read from the line, by `from_json` only.
   std::string id;  // as JSON
@@ -35,7 +37,8 @@ struct FinishedItem {
 };
 
 // A result line with the score and what it rests on.
-std::string prediction_line(const Item& item, const Result& reply, Metric metric, const Judgement& judgement,
-                            const std::vector<double>& log_likelihoods);
+// `line` holds the result's own fields.
+std::string prediction_line(const Label& label, OrderedJson line, const Item& item, Metric metric,
+                            const Judgement& judgement);
 
 }  // namespace shoal::eval

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "eval/answers.h"
+#include "eval/choice_reader.h"
 #include "eval/pointing.h"
 #include "eval/text_scores.h"
 #include "eval/vqa.h"
@@ -16,17 +17,6 @@ namespace shoal::eval {
 namespace {
 
 double equality(std::string_view reply, std::string_view answer) { return reply == answer ? 1 : 0; }
-
-double best_of(const Item& item, std::string_view reply,
-               double (*compare)(std::string_view, std::string_view)) {
-  double best = 0;
-  for (const std::string& answer : item.answers) best = std::max(best, compare(reply, answer));
-  return best;
-}
-
-Judgement judge_prediction(const Item& item, std::optional<std::string> prediction) {
-  return {{{prediction ? best_of(item, *prediction, equality) : 0}}, std::move(prediction)};
-}
 
 // Against the nearest answer.
 Score character_errors(const Item& item, std::string_view reply) {
@@ -73,6 +63,17 @@ Score score_points(const Item& item, const Result& reply, int64_t width, int64_t
 
 }  // namespace
 
+double best_of(const Item& item, std::string_view reply,
+               double (*compare)(std::string_view, std::string_view)) {
+  double best = 0;
+  for (const std::string& answer : item.answers) best = std::max(best, compare(reply, answer));
+  return best;
+}
+
+Judgement judge_prediction(const Item& item, std::optional<std::string> prediction) {
+  return {{{prediction ? best_of(item, *prediction, equality) : 0}}, std::move(prediction)};
+}
+
 const std::map<std::string, Metric>& metrics_by_name() {
   static const std::map<std::string, Metric> metrics = {{"none", Metric::none},
                                                         {"exact_match", Metric::exact_match},
@@ -106,6 +107,8 @@ double figure_of(Metric metric, const Score& sum, size_t figure) {
   // Errors on a blank page still count.
   return sum.values[figure] / std::max(sum.weight, 1.0);
 }
+
+bool is_share(Metric metric) { return metric != Metric::none && !is_lower_better(metric); }
 
 bool is_lower_better(Metric metric) { return metric == Metric::cer || leaves_out_failures(metric); }
 

@@ -26,7 +26,7 @@ struct Score {
 
 struct Judgement {
   Score score;
-  std::optional<std::string> prediction;  // the letter or count that the reply was taken for
+  std::optional<std::string> prediction;  // what the reply was taken for, unless that is its text
 };
 
 const std::map<std::string, Metric>& metrics_by_name();
@@ -36,6 +36,14 @@ std::vector<std::string> figure_names(Metric metric, bool by_likelihood);
 // NaN if nothing was weighed.
 double figure_of(Metric metric, const Score& sum, size_t figure = 0);
 bool is_lower_better(Metric metric);
+// Whether each item scores from 0 to 1.
+bool is_share(Metric metric);
+
+// The score against the answer that gives the highest.
+double best_of(const Item& item, std::string_view reply,
+               double (*compare)(std::string_view, std::string_view));
+// 1 if the prediction is one of the answers.
+Judgement judge_prediction(const Item& item, std::optional<std::string> prediction);
 
 // A perplexity's reply holds the scored tokens. Masks must be `width` by `height`.
 Judgement judge(Metric metric, const Item& item, const Result& reply, int64_t width = 0, int64_t height = 0);

@@ -73,7 +73,7 @@ std::string scores_section(const Summary& summary) {
   const std::string names = fmt::format("<th>{}</th>", fmt::join(summary.figures, "</th><th>"));
   html += fmt::format(
       "<table><tr>{}</tr><tr>{}</tr></table>\n"
-      "<p class=\"note\">Each with its 95% bootstrap interval. {} is better. Failed items {}.</p>\n",
+      "<p class=\"note\">Each with its 95% confidence interval. {} is better. Failed items {}.</p>\n",
       names, estimate_cells(summary.all, "figure"), is_lower_better(summary.metric) ? "Lower" : "Higher",
       leaves_out_failures(summary.metric) ? "are left out" : "count as wrong");
   for (const auto& [column, by_value] : summary.groups) {

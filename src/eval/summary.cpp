@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <numeric>
+
 #include "core/statistics.h"
 #include "core/version.h"
 #include "eval/finished_item.h"
@@ -32,6 +34,36 @@ OrderedJson settings_of(const RunDescription& run) {
   return settings;
 }
 
+// The copies of a question are one observation, and count in its circular accuracy only if all are right.
+class Questions {
+ public:
+  explicit Questions(const Dataset& dataset) : originals_(dataset.originals()) {
+    for (const int32_t original : originals_) ++copies_[original];
+  }
+
+  // Adds the circular accuracy to the metric's own figures.
+  std::vector<Estimate> estimates(size_t figure_count, const std::vector<int32_t>& items,
+                                  const std::vector<Score>& scores) const {
+    std::map<int32_t, Score> sums;
+    for (const int32_t item : items)
+      sums.try_emplace(originals_[item], Score{.weight = 0}).first->second += scores[item];
+    std::vector<Score> questions;
+    std::vector<Score> circular;
+    for (const auto& [original, sum] : sums) {
+      questions.push_back(sum);
+      // --limit or a group may leave out some copies.
+      if (sum.weight == copies_.at(original)) circular.push_back({{sum.values[0] == sum.weight ? 1.0 : 0.0}});
+    }
+    std::vector<Estimate> all = estimate(Metric::multiple_choice, figure_count, questions);
+    all.push_back(estimate(Metric::multiple_choice, 1, circular).front());
+    return all;
+  }
+
+ private:
+  const std::vector<int32_t>& originals_;
+  std::map<int32_t, double> copies_;
+};
+
 }  // namespace
 
 Summary::Summary(RunDescription description, const Dataset& dataset, const Journal& journal)
@@ -54,14 +86,21 @@ Summary::Summary(RunDescription description, const Dataset& dataset, const Journ
     first_token_seconds.push_back(item.first_token_seconds);
     seconds.push_back(item.seconds);
   }
-  all = {dataset.size(), estimate(metric, figures.size(), scores)};
+  const Questions questions(dataset);
+  const bool is_circular = !dataset.originals().empty();
+  const auto group_of = [&](const std::vector<int32_t>& members) -> Group {
+    if (is_circular) return {std::ssize(members), questions.estimates(figures.size(), members, scores)};
+    std::vector<Score> theirs(members.size());
+    std::ranges::transform(members, theirs.begin(), [&](int32_t index) { return scores[index]; });
+    return {std::ssize(members), estimate(metric, figures.size(), theirs)};
+  };
+  std::vector<int32_t> everyone(dataset.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  all = group_of(everyone);
   for (const auto& [column, by_value] : dataset.groups()) {
-    for (const auto& [value, members] : by_value) {
-      std::vector<Score> theirs(members.size());
-      std::ranges::transform(members, theirs.begin(), [&](int32_t index) { return scores[index]; });
-      groups[column][value] = {std::ssize(members), estimate(metric, figures.size(), theirs)};
-    }
+    for (const auto& [value, members] : by_value) groups[column][value] = group_of(members);
   }
+  if (is_circular) figures.emplace_back("circular_accuracy");
 }
 
 std::string Summary::settings_json() const { return to_text(settings_of(run)); }

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "batch/journal.h"
-#include "eval/bootstrap.h"
 #include "eval/dataset.h"
+#include "eval/intervals.h"
 
 namespace shoal::eval {
 

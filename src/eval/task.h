@@ -23,6 +23,12 @@ enum class Metric : uint8_t {
   action_mse,
 };
 
+// Whose rules decide what a reply means and scores.
+enum class Scoring : uint8_t {
+  standard,  // those of each metric's authors
+  molmo,     // those behind the scores in Molmo's paper
+};
+
 // What to evaluate, and how to read it. The fields are `shoal eval`'s flags of the same names.
 struct Task {
   std::string data;
@@ -42,6 +48,11 @@ struct Task {
 
   std::vector<std::string> group_by;
   std::string submission_id = "question_id";
+  Scoring scoring = Scoring::standard;
+  std::optional<std::string> label_template;
+  std::vector<std::string> data_columns;
+  std::vector<std::string> setting_columns;
+  std::optional<bool> has_answer_lists;  // --answer-format
 };
 
 // One record of the data, understood.
@@ -55,6 +66,10 @@ struct Item {
   std::optional<std::vector<Point>> targets;  // to point at; empty if there is nothing
   std::vector<std::string> masks;             // one for each target, or one for all
   std::vector<double> actions;                // the right ones, time by time
+  bool shows_letters = true;                  // before the choices in its prompt
+  int64_t sample_count = 1;
+  std::vector<std::string> setting_keys;  // as the record spells them
+  std::string data;                       // see Label
 
   bool has_answer() const { return !answers.empty() || targets || !actions.empty(); }
 };

@@ -7,7 +7,6 @@
 #include "text/strings.h"
 
 namespace shoal::eval {
-namespace {
 
 std::optional<double> parse_amount(std::string_view text) {
   if (!text.ends_with('%')) return parse_number(text);
@@ -15,14 +14,16 @@ std::optional<double> parse_amount(std::string_view text) {
   return percent ? std::optional(*percent / 100) : std::nullopt;
 }
 
-}  // namespace
-
 double normalized_similarity(std::string_view reply, std::string_view answer) {
   const auto plain = [](std::string_view text) {
-    return code_points_of(lower_case(fmt::format("{}", fmt::join(split_words(text), " "))));
+    return lower_case(fmt::format("{}", fmt::join(split_words(text), " ")));
   };
-  const std::u32string said = plain(reply);
-  const std::u32string meant = plain(answer);
+  return thresholded_similarity(plain(reply), plain(answer));
+}
+
+double thresholded_similarity(std::string_view reply, std::string_view answer) {
+  const std::u32string said = code_points_of(reply);
+  const std::u32string meant = code_points_of(answer);
   const double distance = static_cast<double>(edit_distance(said, meant)) /
                           static_cast<double>(std::max({said.size(), meant.size(), size_t{1}}));
   return distance < 0.5 ? 1 - distance : 0;

@@ -78,9 +78,12 @@ std::string normalize_vqa_answer(std::string_view answer) {
   return normalized;
 }
 
+int64_t agreeing_answers(std::string_view reply, const std::vector<std::string>& answers) {
+  return std::ranges::count(answers, normalize_vqa_answer(reply), normalize_vqa_answer);
+}
+
 double vqa_accuracy(std::string_view reply, const std::vector<std::string>& answers) {
-  const auto matches =
-      static_cast<double>(std::ranges::count(answers, normalize_vqa_answer(reply), normalize_vqa_answer));
+  const auto matches = static_cast<double>(agreeing_answers(reply, answers));
   const auto count = static_cast<double>(answers.size());
   const auto credit = [](double agreeing) { return std::clamp(agreeing / 3, 0.0, 1.0); };
   return ((matches * credit(matches - 1)) + ((count - matches) * credit(matches))) / count;

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/file.h"
+
 namespace shoal {
 
 inline constexpr int64_t kChannels = 3;
@@ -53,6 +55,13 @@ struct ImageFile {
 
 inline Image load_image(const std::string& source) { return ImageFile::read(source).decode(); }
 bool is_url(std::string_view source);
+// A data URL of an image, or bare base64 that starts as an image file does.
+bool is_inline_image(std::string_view text);
+// A path or a URL. Formats that cannot be read count too, so that such an image fails by name rather than
+// being left out.
+bool is_named_like_an_image(std::string_view name);
+// What a request writes for an image, as a source. A relative path starts from `folder`.
+std::string resolve_image_source(std::string_view text, const Path& folder);
 // The source of one page, and the reverse.
 std::string page_of(std::string_view path, int64_t page);
 std::string file_of(const std::string& source);

@@ -73,10 +73,11 @@ FloatImage resize_floats(const std::vector<Value>& values, float largest, int64_
 }
 
 // One axis in fixed point.
-class CubicPass {
+class FixedPointPass {
  public:
-  CubicPass(int64_t inputs, int64_t outputs, Resizer resizer) {
-    const std::vector<Taps<double>> exact = taps_of(cubic, 2, inputs, outputs);
+  FixedPointPass(int64_t inputs, int64_t outputs, Filter filter, Resizer resizer) {
+    const std::vector<Taps<double>> exact = filter == Filter::bicubic ? taps_of(cubic, 2, inputs, outputs)
+                                                                      : taps_of(triangle, 1, inputs, outputs);
     // torchvision's weights must fit 16 bits.
     double largest = 0;
     for (const Taps<double>& taps : exact) largest = std::max(largest, std::ranges::max(taps.weights));
@@ -143,12 +144,12 @@ FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t heigh
   return resize_floats(image.values, 1, image.width, width, height);
 }
 
-Image resize_bicubic(Image image, int64_t width, int64_t height, Resizer resizer) {
+Image resize(Image image, int64_t width, int64_t height, Filter filter, Resizer resizer) {
   const bool is_down_first =
       resizer == Resizer::pillow && image.height > 100 * image.width && height < image.height;
-  if (is_down_first) image = CubicPass(image.height, height, resizer).down(image);
-  if (image.width != width) image = CubicPass(image.width, width, resizer).across(image);
-  if (image.height != height) image = CubicPass(image.height, height, resizer).down(image);
+  if (is_down_first) image = FixedPointPass(image.height, height, filter, resizer).down(image);
+  if (image.width != width) image = FixedPointPass(image.width, width, filter, resizer).across(image);
+  if (image.height != height) image = FixedPointPass(image.height, height, filter, resizer).down(image);
   return image;
 }
 

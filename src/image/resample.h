@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "image/image.h"
@@ -21,7 +22,13 @@ FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t heigh
 // Whose fixed-point arithmetic to follow. They differ by a level here and there.
 enum class Resizer : uint8_t { pillow, torchvision };
 
-// With an antialiased cubic filter, to the same bytes as that library.
-Image resize_bicubic(Image image, int64_t width, int64_t height, Resizer resizer);
+enum class Filter : uint8_t { bilinear, bicubic };
+
+// With antialiasing, to the same bytes as that library.
+Image resize(Image image, int64_t width, int64_t height, Filter filter, Resizer resizer);
+
+inline Image resize_bicubic(Image image, int64_t width, int64_t height, Resizer resizer) {
+  return resize(std::move(image), width, height, Filter::bicubic, resizer);
+}
 
 }  // namespace shoal

@@ -1,5 +1,8 @@
 #include <sodium/utils.h>
+#include <strings.h>
 
+#include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 
@@ -78,6 +81,31 @@ std::shared_ptr<const ImageFile::Contents> examine(const std::string& name, std:
 
 bool is_url(std::string_view source) {
   return source.starts_with("data:") || source.starts_with("http://") || source.starts_with("https://");
+}
+
+bool is_inline_image(std::string_view text) {
+  // How JPEG, PNG, WebP, TIFF in both byte orders, and GIF begin in base64.
+  constexpr std::array kStarts = {"/9j/", "iVBORw0K", "UklGR", "SUkqA", "TU0AK", "R0lGOD"};
+  constexpr size_t kShortestImage = 32;
+  return text.starts_with("data:image/") ||
+         (text.size() > kShortestImage && text.find('.') == std::string_view::npos &&
+          std::ranges::any_of(kStarts, [&](const char* start) { return text.starts_with(start); }));
+}
+
+bool is_named_like_an_image(std::string_view name) {
+  constexpr std::array kExtensions = {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg",
+                                      ".jpg",  ".png", ".tif", ".tiff", ".webp"};
+  name = name.substr(0, is_url(name) ? name.find_first_of("?#") : name.rfind(kPageMark));
+  const std::string extension = Path(name).extension();
+  return std::ranges::any_of(kExtensions,
+                             [&](const char* it) { return strcasecmp(it, extension.c_str()) == 0; });
+}
+
+std::string resolve_image_source(std::string_view text, const Path& folder) {
+  constexpr std::string_view kFileScheme = "file://";
+  if (is_url(text)) return std::string(text);
+  if (is_inline_image(text)) return fmt::format("data:;base64,{}", text);
+  return folder / text.substr(text.starts_with(kFileScheme) ? kFileScheme.size() : 0);
 }
 
 std::string to_data_url(std::string_view media_type, std::string_view bytes) {

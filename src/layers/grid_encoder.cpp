@@ -10,8 +10,6 @@
 namespace shoal {
 namespace {
 
-constexpr double kRotaryTheta = 10000;
-
 int64_t max_features(const GridEncoderSpec& spec) { return spec.max_patches / (spec.merge * spec.merge); }
 
 // Two neighbours along one side of the table, and how far a patch lies from the first.
@@ -32,7 +30,7 @@ class GridEncoder final : public PlainImageEncoder {
         table_(loader.read_floats(spec.position_table)),
         table_side_(std::llround(std::sqrt(std::ssize(table_) / width_))),
         aligns_corners_(spec.aligns_corners),
-        rotary_(grid_rotary(spec.blocks.front().heads.size, kRotaryTheta), loader),
+        rotary_(grid_rotary(spec.blocks.front().heads.size, spec.rope_theta), loader),
         merger_(spec.merger, loader) {
     for (const VisionBlockSpec& block : spec.blocks) blocks_.emplace_back(block, loader);
     for (const NormSpec& norm : spec.output_norms) output_norms_.emplace_back(norm, loader);

@@ -14,6 +14,7 @@ struct GridEncoderSpec {
   int64_t width = 0;
   int64_t merge = 0;  // patches along a square's side
   int64_t max_patches = 0;
+  double rope_theta = 0;
   LinearSpec patch_embedding;
   TensorId position_table = 0;  // a square, row by row
   bool aligns_corners = false;  // of the table and the picture; else their edges

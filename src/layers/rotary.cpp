@@ -64,6 +64,15 @@ RotarySpec linear(int64_t head_size, double theta, double factor) {
   return blend(head_size, theta, factor, [](double /*i*/, double /*frequency*/) { return 1.0; });
 }
 
+// Only the fastest pairs turn.
+RotarySpec proportional(int64_t head_size, const RopeSettings& rope) {
+  RotarySpec spec = linear(head_size, rope.theta, rope.block.positive("factor", 1));
+  const auto turning =
+      static_cast<int64_t>(std::min(rope.rotated_part, 1.0) * static_cast<double>(head_size) / 2);
+  std::fill(spec.frequencies.begin() + turning, spec.frequencies.end(), 0);
+  return spec;
+}
+
 }  // namespace
 
 RotarySpec plain_rotary(int64_t head_size, double theta) { return linear(head_size, theta, 1); }
@@ -79,20 +88,29 @@ RotarySpec grid_rotary(int64_t head_size, double theta) {
   return spec;
 }
 
-RotarySpec scaled_rotary(int64_t head_size, double theta, const JsonObject& scaling, int64_t max_positions) {
-  const std::string_view key = scaling.has("rope_type") ? "rope_type" : "type";
-  const auto kind = scaling.get<std::string>(key, "default");
-  const auto length = static_cast<double>(max_positions);
-  const double trained_length = scaling.positive("original_max_position_embeddings", length);
-  if (kind == "default") return plain_rotary(head_size, theta);
-  if (kind == "linear") return linear(head_size, theta, scaling.positive("factor"));
-  if (kind == "llama3") return llama3(head_size, theta, scaling, trained_length);
-  if (kind == "yarn") {
-    return yarn(head_size, theta, scaling, trained_length,
-                scaling.positive("factor", length / trained_length));
-  }
-  scaling.reject(key,
-                 fmt::format("is {}, which is not supported (default, linear, llama3 and yarn are)", kind));
+RotarySpec scaled_rotary(int64_t head_size, const RopeSettings& rope) {
+  const std::string kind = rope.kind();
+  const JsonObject& block = rope.block;
+  // Dynamic scaling sets in only beyond max_position_embeddings, where the context ends.
+  if (kind == "default" || kind == "mrope" || kind == "dynamic") return plain_rotary(head_size, rope.theta);
+  if (kind == "linear") return linear(head_size, rope.theta, block.positive("factor"));
+  if (kind == "llama3") return llama3(head_size, rope.theta, block, rope.trained_length);
+  if (kind == "yarn") return yarn(head_size, rope.theta, block, rope.trained_length, rope.yarn_factor());
+  if (kind == "proportional") return proportional(head_size, rope);
+  block.reject(rope.kind_key(),
+               fmt::format("is {}, which is not supported (default, linear, dynamic, llama3, yarn and "
+                           "proportional are)",
+                           kind));
+}
+
+double RopeSettings::yarn_factor() const {
+  return block.positive("factor", static_cast<double>(max_position_embeddings) / trained_length);
+}
+
+int64_t RopeSettings::context() const {
+  constexpr double kLongestContext = 1 << 30;
+  const double stretched = kind() == "yarn" ? std::min(yarn_factor() * trained_length, kLongestContext) : 0;
+  return std::max<int64_t>(max_position_embeddings, std::llround(stretched));
 }
 
 }  // namespace shoal

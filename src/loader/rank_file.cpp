@@ -138,6 +138,19 @@ class RankFile final : public SliceSource {
     return runs;
   }
 
+  std::vector<const File*> files() const override { return {&file_.file()}; }
+
+  BlockSum digest(TensorId id) const override {
+    const std::string& name = share().table[id].name;
+    BlockSum sum;
+    for (auto entry = file_.tensors().lower_bound(name);
+         entry != file_.tensors().end() && entry->first.starts_with(name); ++entry) {
+      sum +=
+          digest_blocks({entry->first, &file_.file(), entry->second}, [](int64_t, int64_t) { return true; });
+    }
+    return sum;
+  }
+
  private:
   StoredTensor find(const TensorEntry& entry) const {
     const auto found = file_.tensors().find(entry.name);

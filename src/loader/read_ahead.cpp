@@ -8,35 +8,54 @@ constexpr int64_t kMaxLeadBytes = int64_t{1} << 30;
 
 }  // namespace
 
-ReadAhead::ReadAhead(const SliceSource& source) : tensor_bytes_(source.share().table.size()) {
+ReadAhead::ReadAhead(const SliceSource& source, bool digests)
+    : source_(source), digests_(digests), runs_(source.share().table.size()) {
   const RankShare& share = source.share();
   for (TensorId id = 0; id < std::ssize(share.table); ++id) {
     if (!share.holds(id) || share.table[id].is_held_as_floats()) continue;
     for (const auto& [file, bytes] : source.runs(id)) {
-      tensor_bytes_[id] += bytes.size();
       for (int64_t run = 0; run < ceil_div(bytes.size(), kRunBytes); ++run) {
-        runs_.push_back({file, nth_run(run, kRunBytes, bytes.size()).shifted(bytes.begin)});
+        runs_[id].push_back({file, nth_run(run, kRunBytes, bytes.size()).shifted(bytes.begin)});
       }
     }
   }
-  thread_ = std::jthread([this](const std::stop_token& stop) { read(stop); });
+  std::packaged_task<BlockSum(std::stop_token)> task(
+      [this](const std::stop_token& stop) { return read(stop); });
+  digest_ = task.get_future();
+  thread_ = std::jthread(std::move(task));
 }
 
 void ReadAhead::note_loaded(TensorId id) {
   const std::lock_guard lock(mutex_);
-  lead_ -= tensor_bytes_[id];
+  for (const FileRun& run : runs_[id]) lead_ -= run.bytes.size();
   progressed_.notify_one();
 }
 
-void ReadAhead::read(const std::stop_token& stop) {
-  for (const FileRun& run : runs_) {
-    std::unique_lock lock(mutex_);
-    progressed_.wait(lock, stop, [&] { return lead_ < kMaxLeadBytes; });
-    if (stop.stop_requested()) return;
-    lead_ += run.bytes.size();
-    lock.unlock();
-    run.file->prefetch(run.bytes.begin, run.bytes.size());
+BlockSum ReadAhead::finish_digest() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_loaded_ = true;
   }
+  progressed_.notify_one();
+  // Waking now and then shows that this thread has not stalled.
+  while (digest_.wait_for(std::chrono::seconds(1)) != std::future_status::ready) continue;
+  return digest_.get();
+}
+
+BlockSum ReadAhead::read(const std::stop_token& stop) {
+  BlockSum sum;
+  for (TensorId id = 0; id < std::ssize(runs_) && !stop.stop_requested(); ++id) {
+    for (const FileRun& run : runs_[id]) {
+      std::unique_lock lock(mutex_);
+      progressed_.wait(lock, stop, [&] { return lead_ < kMaxLeadBytes || is_loaded_; });
+      if (stop.stop_requested()) return sum;
+      lead_ += run.bytes.size();
+      lock.unlock();
+      run.file->prefetch(run.bytes.begin, run.bytes.size());
+    }
+    if (digests_) sum += source_.digest(id);
+  }
+  return sum;
 }
 
 }  // namespace shoal

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstdint>
+#include <future>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -11,21 +11,26 @@
 namespace shoal {
 
 // A thread that reads a rank's slices into the page cache, in the table's order and a bounded way ahead of
-// the loader, so that the disk is busy while weights are being copied.
+// the loader, so that the disk is busy while weights are being copied. It can hash them while they are there.
 class ReadAhead {
  public:
-  explicit ReadAhead(const SliceSource& source);
+  ReadAhead(const SliceSource& source, bool digests);
 
   void note_loaded(TensorId id);
+  // After the load, waits for the sum of SliceSource::digest over all tensors.
+  BlockSum finish_digest();
 
  private:
-  void read(const std::stop_token& stop);
+  BlockSum read(const std::stop_token& stop);
 
-  std::vector<FileRun> runs_;
-  std::vector<int64_t> tensor_bytes_;  // by id
+  const SliceSource& source_;
+  bool digests_;
+  std::vector<std::vector<FileRun>> runs_;  // by id
   std::mutex mutex_;
   std::condition_variable_any progressed_;
   int64_t lead_ = 0;  // bytes read, less those loaded
+  bool is_loaded_ = false;
+  std::future<BlockSum> digest_;
   std::jthread thread_;
 };
 

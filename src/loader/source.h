@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
+#include "core/digest.h"
 #include "core/matrix.h"
 #include "core/storage.h"
 #include "core/tensor_table.h"
@@ -39,10 +41,21 @@ class SliceSource {
   virtual std::vector<float> floats(TensorId id) const = 0;
   // The bulk of what `matrix` will read.
   virtual std::vector<FileRun> runs(TensorId id) const = 0;
+  // The open files that hold the rank's slices.
+  virtual std::vector<const File*> files() const = 0;
+  // Hashes the rank's part of a tensor's stored bytes, which are nearly all among those that it loads. The
+  // sum over a replica's ranks and tensors covers each byte once. For shards, it does not depend on the
+  // layout.
+  virtual BlockSum digest(TensorId id) const = 0;
+  BlockSum digest_all() const;
 
  private:
   RankShare share_;
 };
+
+// Hashes those blocks of a stored tensor that `is_mine` accepts, by their number and where they start in it.
+BlockSum digest_blocks(const StoredTensor& stored,
+                       const std::function<bool(int64_t index, int64_t offset)>& is_mine);
 
 // Throws unless the rank's files can be read. `place` picks the file of a pre-split checkpoint, and `threads`
 // quantize. The checkpoint, the table and the storage must outlive the result.

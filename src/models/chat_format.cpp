@@ -2,10 +2,23 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "core/error.h"
+#include "text/strings.h"
 
 namespace shoal {
 namespace {
+
+// Stands for a message's text when a template is tried out.
+constexpr const char* kProbe = "Zq7probe";
+
+// Empty if the template refuses these messages.
+std::string try_to_render(const ChatTemplate& chat, const OrderedJson& messages) try {
+  return chat.render({{"messages", messages}});
+} catch (const InputError&) {
+  return {};
+}
 
 OrderedJson parts_of(const Message& message) {
   OrderedJson parts = OrderedJson::array();
@@ -18,15 +31,54 @@ OrderedJson parts_of(const Message& message) {
 
 }  // namespace
 
-ChatFormat::ChatFormat(std::string family, TextFiles text, Content content)
-    : family_(std::move(family)), text_(std::move(text)), content_(content) {
+ChatFormat::ChatFormat(std::string family, TextFiles text, std::string image_marks)
+    : family_(std::move(family)), text_(std::move(text)), image_marks_(std::move(image_marks)) {
   try {
     // PaddleOCR-VL's template wants a picture's three tokens under that name, and defines it unless given it.
-    template_ = ChatTemplate::load(text_.folder, content == Content::parts ? "image_token" : "");
+    template_ = ChatTemplate::load(text_.folder, image_marks_.empty() ? "" : "image_token");
   } catch (const InputError& error) {
     // Raw prompts and token ids still work.
     template_problem_ = error.what();
   }
+  takes_strings_ = takes(kProbe);
+  takes_parts_ = takes(parts_of({.parts = {{kProbe}}}));
+}
+
+// A template that expects strings prints a list as Python would, with quotes around the text.
+bool ChatFormat::takes(const OrderedJson& content) const {
+  if (!template_) return false;
+  const std::string prompt =
+      try_to_render(*template_, OrderedJson::array({{{"role", "user"}, {"content", content}}}));
+  return prompt.find(kProbe) != std::string::npos &&
+         prompt.find(fmt::format("'text': '{}'", kProbe)) == std::string::npos;
+}
+
+// Plain text goes as a string wherever it can, since some templates take parts from the user alone.
+OrderedJson ChatFormat::content_of(const Message& message) const {
+  const bool is_plain = image_marks_.empty() || (message.parts.size() == 1 && !message.parts[0].is_image);
+  if (takes_parts_ && !(is_plain && takes_strings_)) return parts_of(message);
+  // A template that refuses both probes may still take this conversation.
+  if (!takes_parts_ && !takes_strings_ && !image_marks_.empty()) return parts_of(message);
+  Message marked = message;
+  for (Message::Part& part : marked.parts) {
+    if (part.is_image) part = {image_marks_};
+  }
+  return text_of(marked);
+}
+
+// The special token that the template puts after the model's turn is the one that it was taught to end with.
+std::vector<int32_t> ChatFormat::stop_ids() const {
+  if (!template_ || text_.loaded == nullptr) return {};
+  const std::string conversation = try_to_render(
+      *template_,
+      OrderedJson::array({{{"role", "user"}, {"content", content_of({.parts = {{"Hi"}}})}},
+                          {{"role", "assistant"}, {"content", content_of({.parts = {{kProbe}}})}}}));
+  const size_t turn = conversation.rfind(kProbe);
+  if (turn == std::string::npos) return {};
+  const std::vector<int32_t> after = text_.loaded->encode(
+      trimmed(std::string_view(conversation).substr(turn + std::string_view(kProbe).size())));
+  if (after.empty() || !text_.loaded->is_special(after.front())) return {};
+  return {after.front()};
 }
 
 Prompt ChatFormat::make_prompt(const Request& request) const {
@@ -47,9 +99,7 @@ std::vector<int32_t> ChatFormat::encode_conversation(const Request& request) con
   }
   OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
   for (const Message& message : conversation_of(request)) {
-    variables["messages"].push_back(
-        {{"role", message.role},
-         {"content", content_ == Content::parts ? parts_of(message) : OrderedJson(text_of(message))}});
+    variables["messages"].push_back({{"role", message.role}, {"content", content_of(message)}});
     if (message.name) variables["messages"].back()["name"] = *message.name;
   }
   if (const std::optional<bool> thinks = request.options.enable_thinking) {

@@ -32,8 +32,9 @@ Activation read_activation(const JsonObject& config, std::string_view key, std::
 
 std::array<float, 3> read_channels(const JsonObject& object, std::string_view key,
                                    std::array<float, 3> fallback) {
-  const std::vector<double> given = object.list<double>(key);
+  std::vector<double> given = object.list<double>(key);
   if (given.empty()) return fallback;
+  if (given.size() == 1) given = {given[0], given[0], given[0]};
   if (given.size() != fallback.size()) object.reject(key, "must have three numbers");
   return {static_cast<float>(given[0]), static_cast<float>(given[1]), static_cast<float>(given[2])};
 }
@@ -43,7 +44,10 @@ std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, s
   constexpr std::string_view kKey = "layer_types";
   if (!config.has(kKey)) return std::nullopt;
   std::vector<bool> is_of_type;
-  for (const std::string& listed : config.list<std::string>(kKey)) {
+  for (std::string& listed : config.list<std::string>(kKey)) {
+    // transformers still reads these two earlier names.
+    if (listed == "attention") listed = "full_attention";
+    if (listed == "mamba") listed = "linear_attention";
     if (listed != type && listed != "full_attention") {
       config.reject(kKey, fmt::format("holds {}, which is not supported", listed));
     }
@@ -55,8 +59,46 @@ std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, s
   return is_of_type;
 }
 
-JsonObject rope_settings(const JsonObject& config) {
-  return config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+void refuse_general_settings(const JsonObject& config) {
+  for (const JsonObject& part : {config, config.object("text_config")}) {
+    part.require_neutral("is_causal", "true");
+    part.require_neutral("is_encoder_decoder", "false");
+    for (const char* key : {"attention_chunk_size", "kv_sharing_modes", "per_layer_config"})
+      part.require_neutral(key);
+  }
+  if (config.get<std::string>("transformers_weights", "") != kIndexFile) {
+    config.require_neutral("transformers_weights", as_json_string(std::string(kSingleWeightsFile)));
+  }
+}
+
+// In transformers, a rope_scaling block replaces all of rope_parameters. The block's keys win over those
+// beside it, except for original_max_position_embeddings.
+RopeSettings read_rope(const JsonObject& config, const RopeDefaults& defaults) {
+  const bool has_scaling = !config.object("rope_scaling").keys().empty();
+  const JsonObject block = config.object(has_scaling ? "rope_scaling" : "rope_parameters");
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) block.require_neutral(layer_type);
+  const JsonObject both = block.over(config);
+  const int64_t positions = read_max_positions(config, defaults.max_positions);
+  constexpr std::string_view kTrained = "original_max_position_embeddings";
+  return {
+      .block = block,
+      .theta = both.positive("rope_theta", defaults.theta),
+      .rotated_part = both.positive("partial_rotary_factor", defaults.rotated_part),
+      .max_position_embeddings = positions,
+      .trained_length = config.positive(kTrained, block.positive(kTrained, static_cast<double>(positions)))};
+}
+
+RotarySpec whole_rotary(int64_t head_size, const RopeSettings& rope) {
+  if (rope.rotated_part != 1 && rope.kind() != "proportional") {
+    fail("{}: partial_rotary_factor must be 1", rope.block.origin());
+  }
+  return scaled_rotary(head_size, rope);
+}
+
+double read_grid_theta(const JsonObject& vision) {
+  const RopeSettings rope = read_rope(vision, {.max_positions = 1});
+  if (rope.kind() != "default") rope.block.require_neutral(rope.kind_key(), R"("axial")");
+  return rope.theta;
 }
 
 HeadsSpec checked_heads(const JsonObject& config, HeadsSpec heads) {
@@ -109,10 +151,15 @@ MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, 
           .down = mlp.split_inputs("down_proj", hidden_size, inner, bias)};
 }
 
-void add_embedding_and_head(const TableScope& root, const std::string& model, int64_t vocabulary,
-                            int64_t hidden_size, bool is_tied, DecoderSpec& decoder) {
-  const TableScope input = root.inside(model).at({is_tied ? Site::input_and_output : Site::input});
-  decoder.embeddings.push_back(input.embedding("embed_tokens.weight", {vocabulary, hidden_size}));
+void add_embedding_and_head(const ModelSource& source, const TableScope& root, const std::string& model,
+                            int64_t vocabulary, int64_t hidden_size, bool may_tie, DecoderSpec& decoder) {
+  const std::string embedding = model + "embed_tokens.weight";
+  const std::string head = "lm_head.weight";
+  const bool stores_head = source.stores(root.full_name(head)).value_or(false);
+  const bool is_tied = may_tie && !(stores_head && source.stores(root.full_name(embedding)).value_or(false));
+  const TableScope input = root.at({is_tied ? Site::input_and_output : Site::input});
+  decoder.embeddings.push_back(
+      input.embedding(is_tied && stores_head ? head : embedding, {vocabulary, hidden_size}));
   decoder.head = is_tied ? LinearSpec{.weights = decoder.embeddings}
                          : root.at({Site::output})
                                .split_outputs("lm_head", {Partition::vocabulary(vocabulary)}, hidden_size);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/json.h"
+#include "layers/rotary.h"
 #include "layers/specs.h"
 #include "models/model.h"
 
@@ -24,14 +25,28 @@ int64_t read_max_positions(const JsonObject& config, int64_t fallback);
 int64_t read_patch_size(const JsonObject& config, std::optional<int64_t> fallback = std::nullopt);
 Activation read_activation(const JsonObject& config, std::string_view key, std::string_view fallback);
 
-// Three numbers, one for each colour.
+// A number for each colour, or one for all.
 std::array<float, 3> read_channels(const JsonObject& object, std::string_view key,
                                    std::array<float, 3> fallback);
 // For each layer, whether `layer_types` says `type` rather than full attention. Absent without that key.
 std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, std::string_view type,
                                                      int64_t layer_count);
-// The object that holds the rotary settings, under transformers 4's key or else 5's.
-JsonObject rope_settings(const JsonObject& config);
+// Refuses the keys by which transformers changes any family, and which Shoal does not implement.
+void refuse_general_settings(const JsonObject& config);
+
+// What a family assumes where its configuration is silent.
+struct RopeDefaults {
+  int64_t max_positions = 0;
+  double theta = 10000;
+  double rotated_part = 1;
+};
+
+// Of a decoder whose layers all turn alike, in the spellings of transformers 4 and 5.
+RopeSettings read_rope(const JsonObject& config, const RopeDefaults& defaults);
+// Throws unless all of a head's values turn.
+RotarySpec whole_rotary(int64_t head_size, const RopeSettings& rope);
+// Of a vision encoder, whose heads turn by row and column.
+double read_grid_theta(const JsonObject& vision);
 
 // Refuses head counts and sizes that attention cannot have.
 HeadsSpec checked_heads(const JsonObject& config, HeadsSpec heads);
@@ -49,8 +64,9 @@ AttentionSpec standard_attention(const TableScope& layer, const HeadsSpec& heads
 MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, Activation activation,
                      Bias bias);
 
-// embed_tokens in `model`, and lm_head in `root` unless that is the same tensor.
-void add_embedding_and_head(const TableScope& root, const std::string& model, int64_t vocabulary,
-                            int64_t hidden_size, bool is_tied, DecoderSpec& decoder);
+// embed_tokens in `model`, and lm_head in `root`. As in transformers, `may_tie` makes them one tensor, under
+// either name, unless the checkpoint stores both.
+void add_embedding_and_head(const ModelSource& source, const TableScope& root, const std::string& model,
+                            int64_t vocabulary, int64_t hidden_size, bool may_tie, DecoderSpec& decoder);
 
 }  // namespace shoal

@@ -19,6 +19,27 @@ JsonObject load_processor(const Path& folder) {
                                        : JsonObject::load_if_present(folder / "preprocessor_config.json");
 }
 
+// The processor's rescaling is folded into the mean and the deviation, which apply to values from 0 to 1.
+PatchFormat with_colours(PatchFormat patches, const JsonObject& processor) {
+  const bool normalizes = processor.get("do_normalize", true);
+  const auto gain = static_cast<float>(
+      255 * (processor.get("do_rescale", true) ? processor.positive("rescale_factor", 1.0 / 255) : 1));
+  patches.mean =
+      normalizes ? read_channels(processor, "image_mean", patches.mean) : std::array{0.0F, 0.0F, 0.0F};
+  patches.deviation =
+      normalizes ? read_channels(processor, "image_std", patches.deviation) : std::array{1.0F, 1.0F, 1.0F};
+  for (float& mean : patches.mean) mean /= gain;
+  for (float& deviation : patches.deviation) deviation /= gain;
+  return patches;
+}
+
+// By Pillow's numbers.
+Filter read_filter(const JsonObject& processor) {
+  if (processor.get<int64_t>("resample", 3) == 2) return Filter::bilinear;
+  processor.require_neutral("resample", "3");
+  return Filter::bicubic;
+}
+
 }  // namespace
 
 PatchFormat read_patch_format(const JsonObject& vision, int64_t usual_size) {
@@ -35,14 +56,16 @@ GridImages GridImages::as_configured(const Path& folder, const EngineOptions& op
     fail("{}: patch_size and merge_size are not the vision tower's {} and {}", processor.origin(),
          patches.size, patches.merge);
   }
+  processor.require_neutral("temporal_patch_size", std::to_string(patches.frames));
+  processor.require_neutral("do_resize", "true");
   // Despite their names, the edges are areas.
   const auto read_area = [&](std::string_view key, std::string_view edge, int64_t fallback) {
-    return processor.count(key, processor.object("size").count(edge, fallback, kMaxGridPixels),
-                           kMaxGridPixels);
+    const JsonObject size = processor.object("size");
+    return processor.over(size).count(key, size.count(edge, fallback, kMaxGridPixels), kMaxGridPixels);
   };
   GridImages read = *this;
-  read.patches.mean = read_channels(processor, "image_mean", patches.mean);
-  read.patches.deviation = read_channels(processor, "image_std", patches.deviation);
+  read.patches = with_colours(patches, processor);
+  read.filter = read_filter(processor);
   read.min_pixels = read_area("min_pixels", "shortest_edge", min_pixels);
   read.max_pixels = read_area("max_pixels", "longest_edge", max_pixels);
   read = read.within(options.min_pixels, options.max_pixels);
@@ -98,7 +121,7 @@ int64_t GridImages::max_patches(int64_t context) const {
 
 ImageInput GridImages::preprocess(const Image& image) const {
   const PatchGrid grid = grid_for(image.width, image.height);
-  return cut_patches(resize_bicubic(image, grid.columns * patches.size, grid.rows * patches.size, resizer),
+  return cut_patches(resize(image, grid.columns * patches.size, grid.rows * patches.size, filter, resizer),
                      patches);
 }
 

@@ -16,6 +16,7 @@ struct GridImages {
   int64_t min_pixels = 0;
   int64_t max_pixels = 0;
   Resizer resizer = Resizer::pillow;
+  Filter filter = Filter::bicubic;
   bool widens_slivers = false;  // a side shorter than a square is first scaled up to one
 
   // With what the folder's processor files and the options say.

@@ -29,7 +29,10 @@ void append_image(PromptImage image, int32_t slot, Prompt& prompt) {
 class GridFormat final : public ChatFormat {
  public:
   GridFormat(std::string family, const TextFiles& text, const GridModel::Vision& vision)
-      : ChatFormat(std::move(family), text, Content::parts), tokens_(vision.tokens), vision_(vision) {}
+      : ChatFormat(std::move(family), text,
+                   vision.tokens.start.text + vision.tokens.slot.text + vision.tokens.end.text),
+        tokens_(vision.tokens),
+        vision_(vision) {}
 
   Prompt make_prompt(const Request& request) const override {
     if (!request.input_ids.empty() && request.images.empty()) return {request.input_ids};
@@ -40,9 +43,12 @@ class GridFormat final : public ChatFormat {
       require_room(sizes.grid_for(image.width, image.height));
       return sizes.preprocess(image);
     };
+    int64_t tokens = 0;
     for (const std::string& source : request.images) {
+      text().require_room_for_image(tokens, std::ssize(images), std::ssize(request.images));
       images.push_back(images_.prepare(source, preprocess,
                                        random_bits(random_bits(sizes.min_pixels, 0), sizes.max_pixels)));
+      tokens += images.back().input->grid.merged().count();
     }
     return place_images(request.input_ids.empty() ? encode(request) : request.input_ids, tokens_.slot,
                         std::move(images));
@@ -52,7 +58,7 @@ class GridFormat final : public ChatFormat {
   bool takes_pixel_limits() const override { return true; }
 
   std::vector<int32_t> stop_ids() const override {
-    std::vector<int32_t> ids;
+    std::vector<int32_t> ids = ChatFormat::stop_ids();
     for (const std::string& token : tokens_.stops) {
       if (const auto id = text().loaded != nullptr ? text().loaded->find(token) : std::nullopt) {
         ids.push_back(*id);

@@ -15,6 +15,14 @@ std::optional<Shape> ModelSource::shape_of(const std::string& tensor) const {
   return checkpoint != nullptr ? checkpoint->shape_of(tensor) : std::nullopt;
 }
 
+std::string ModelSource::prefix_of(const std::string& tensor,
+                                   std::initializer_list<std::string> prefixes) const {
+  for (const std::string& prefix : prefixes) {
+    if (stores(prefix + tensor).value_or(false)) return prefix;
+  }
+  return *prefixes.begin();
+}
+
 Model::Model(ModelDescription description, DecoderSpec decoder)
     : description_(std::move(description)), decoder_(std::move(decoder)) {}
 

@@ -26,6 +26,8 @@ struct ModelSource {
   // Both are absent if no list of tensors tells.
   std::optional<bool> stores(const std::string& tensor) const;
   std::optional<Shape> shape_of(const std::string& tensor) const;
+  // The first of the prefixes under which the tensor is stored, or else the very first.
+  std::string prefix_of(const std::string& tensor, std::initializer_list<std::string> prefixes) const;
 };
 
 // What a made-up tokenizer must offer for the prompt format to work.

@@ -22,6 +22,12 @@ const Tokenizer& TextFiles::tokenizer() const {
       folder.string(), usual_source);
 }
 
+void TextFiles::require_room_for_image(int64_t tokens, int64_t images_so_far, int64_t images) const {
+  if (tokens < context || images_so_far == 0) return;
+  fail("the prompt is too long: {} of its {} images already take {} tokens, in a context of {}",
+       images_so_far, images, tokens, context);
+}
+
 int32_t TextFiles::id_of(std::string_view token) const {
   const std::optional<int32_t> id = tokenizer().find(token);
   if (!id) fail("{}: the tokenizer lacks {}, which the model needs", folder.string(), token);

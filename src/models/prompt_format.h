@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +18,11 @@ struct TextFiles {
   const Tokenizer* loaded = nullptr;
   std::string usual_source;  // see TokenizerOptions
 
+  int64_t context = std::numeric_limits<int64_t>::max();  // in tokens
+
+  // A preprocessed image takes megabytes, so none is added to a prompt whose `tokens` fill the context
+  // already.
+  void require_room_for_image(int64_t tokens, int64_t images_so_far, int64_t images) const;
   // Both throw if there is none.
   const Tokenizer& tokenizer() const;
   int32_t id_of(std::string_view token) const;

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "models/cogvlm/cogvlm.h"
 #include "models/cogwam/cogwam.h"
+#include "models/common.h"
 #include "models/gemma3/gemma3.h"
 #include "models/llama/llama.h"
 #include "models/model.h"
@@ -22,17 +23,12 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"cogvlm", describe_cogvlm},
-    Family{"cogwam", describe_cogwam},
-    Family{"gemma3_text", describe_gemma3},
-    Family{"llama", describe_llama},
-    Family{"mistral", describe_llama},
-    Family{"molmo", describe_molmo},
-    Family{"paddleocr_vl", describe_paddleocr_vl},
-    Family{"qwen2", describe_llama},
-    Family{"qwen3", describe_llama},
-    Family{"qwen3_5", describe_qwen3_5},
-    Family{"qwen3_5_text", describe_qwen3_5},
+    Family{"cogvlm", describe_cogvlm},      Family{"cogwam", describe_cogwam},
+    Family{"gemma3_text", describe_gemma3}, Family{"llama", describe_llama},
+    Family{"ministral", describe_llama},    Family{"mistral", describe_llama},
+    Family{"molmo", describe_molmo},        Family{"paddleocr_vl", describe_paddleocr_vl},
+    Family{"qwen2", describe_llama},        Family{"qwen3", describe_llama},
+    Family{"qwen3_5", describe_qwen3_5},    Family{"qwen3_5_text", describe_qwen3_5},
 };
 
 }  // namespace
@@ -54,7 +50,9 @@ std::string family_of(const JsonObject& config) {
 std::unique_ptr<Model> describe_model(const ModelSource& source) {
   const std::string model_type = family_of(source.config);
   for (const Family& family : kFamilies) {
-    if (family.model_type == model_type) return family.describe(source);
+    if (family.model_type != model_type) continue;
+    refuse_general_settings(source.config);
+    return family.describe(source);
   }
   if (source.config.origin().ends_with(kPolicyConfigFile)) {
     source.config.object("framework").reject("name", "must be CogWAM");

@@ -25,6 +25,8 @@ struct Processor {
   double bytes_per_second = 0;             // reading its own memory
   double operations_per_second = 0;        // in a long prompt
   double batch_operations_per_second = 0;  // in a step of kBatchRows; 0 if unknown
+  int64_t ulimit_bytes = 0;                // if that is what limits `memory`
+  char ulimit_option = 'v';
 };
 
 struct LinkSpeed {

@@ -237,7 +237,7 @@ class Planner {
     return rank;
   }
 
-  std::string suggest_ranks(int64_t memory) const {
+  std::string suggest_ranks(int64_t memory, const std::string& size) const {
     const PlannedModel undivided = {model_.description, model_.storage};
     // Exact up to 32 ranks, then in steps of about 6%.
     for (int ranks = cluster_.size(); ranks <= kMaxSuggestedRanks; ranks += std::max(ranks / 16, 1)) {
@@ -247,12 +247,11 @@ class Planner {
       std::ranges::stable_sort(layouts, {}, [](const Layout& it) { return std::abs(it.tp - kUsualTp); });
       for (const Layout& layout : layouts) {
         if (placer.worst_shortage(placer.place(layout)).bytes > 0) continue;
-        return fmt::format("{} of this size would do (--tp {} --pp {})", counted(ranks, "rank"), layout.tp,
+        return fmt::format("{} {} would do (--tp {} --pp {})", counted(ranks, "rank"), size, layout.tp,
                            layout.pp);
       }
     }
-    return fmt::format("not even {} ranks of this size would do",
-                       std::max(kMaxSuggestedRanks, cluster_.size()));
+    return fmt::format("not even {} ranks {} would do", std::max(kMaxSuggestedRanks, cluster_.size()), size);
   }
 
   std::string advise_on_pictures(const Footprint& needs, const Shortage& shortage) const {
@@ -260,6 +259,17 @@ class Planner {
     return flag.empty() || needs.workspace_bytes < shortage.bytes
                ? ""
                : fmt::format("; a lower {} may do too", flag);
+  }
+
+  // Up to half of what the limit leaves is kept for requests, and a limit that is far too low leaves nothing.
+  static std::string advise_on_ulimit(const Processor& processor, const Shortage& shortage) {
+    constexpr int64_t kForThreads = int64_t{512} << 20;
+    const int64_t extra = shortage.bytes + std::min(shortage.bytes, int64_t{2} << 30) +
+                          (processor.memory == 0 ? kForThreads : 0);
+    const int64_t enough = round_up(processor.ulimit_bytes + extra, int64_t{64} << 20) + (int64_t{64} << 20);
+    return fmt::format("`ulimit -{0}` allows a rank {1}, and `ulimit -{0} {2}` ({3}) would do",
+                       processor.ulimit_option, format_bytes(processor.ulimit_bytes), enough >> 10,
+                       format_bytes(enough));
   }
 
   std::string advise_on_paging() const {
@@ -276,18 +286,24 @@ class Planner {
     const Footprint& needs = closest.footprint(shortage.seat);
     const int64_t memory = placer_.processor_at(shortage.seat).memory;
     const auto [least, most] = std::ranges::minmax(cluster_.ranks, {}, &Processor::memory);
-    const std::string range = format_bytes(least.memory) == format_bytes(most.memory)
-                                  ? format_bytes(memory)
-                                  : format_bytes(least.memory) + " to " + format_bytes(most.memory);
+    const bool are_equal = format_bytes(least.memory) == format_bytes(most.memory);
+    const std::string size =
+        are_equal ? "of this size" : fmt::format("with {} usable each", format_bytes(memory));
+    const std::string range =
+        are_equal ? format_bytes(memory) : format_bytes(least.memory) + " to " + format_bytes(most.memory);
     const int64_t pages = bounds_.least_pages;
+    const Processor& processor = placer_.processor_at(shortage.seat);
+    const std::string advice =
+        processor.ulimit_bytes > 0
+            ? advise_on_ulimit(processor, shortage) + advise_on_pictures(needs, shortage)
+            : suggest_ranks(memory, size) + advise_on_pictures(needs, shortage) + advise_on_paging();
     fail(
         "the model does not fit {} with {} usable each: rank {} is {} short, as it needs {} (weights {}, "
-        "KV cache {} for {} tokens, workspace {}); {}{}{}",
+        "KV cache {} for {} tokens, workspace {}); {}",
         counted(cluster_.size(), "rank"), range, placer_.rank_at(shortage.seat), format_bytes(shortage.bytes),
         format_bytes(needs.bytes_with(pages)), format_bytes(needs.weight_bytes),
         format_bytes((pages * needs.page_bytes) + needs.state_bytes), pages * kPageTokens,
-        format_bytes(needs.workspace_bytes), suggest_ranks(memory), advise_on_pictures(needs, shortage),
-        advise_on_paging());
+        format_bytes(needs.workspace_bytes), advice);
   }
 
   const PlannedModel& model_;

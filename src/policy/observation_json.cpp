@@ -43,6 +43,6 @@ Request read_request(const JsonObject& line, const Request& defaults, const Path
   return request;
 }
 
-bool is_request_key(std::string_view key) { return std::ranges::count(kKnownKeys, key) > 0; }
+KeyList request_keys() { return kKnownKeys; }
 
 }  // namespace shoal::policy

@@ -132,7 +132,7 @@ PreparedRequest Policy::prepare(const Request& request) const {
   Image picture = load_image(sources.front());
   if (sources.size() > 1) picture = stitch_cameras(picture, load_image(sources[1]), load_image(sources[2]));
   return prepare(request, std::move(picture),
-                 normal_noise(Frontend::seed_for(request.options), config().horizon * config().action_size));
+                 normal_noise(seed_for(request.options), config().horizon * config().action_size));
 }
 
 PreparedRequest Policy::prepare(const Request& request, Image picture, std::vector<float> noise) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <tuple>
 
+#include "core/digest.h"
 #include "core/error.h"
 #include "records/delimited.h"
 #include "records/json_records.h"
@@ -88,7 +89,7 @@ File open_text(const Path& path) {
   if (std::error_code absent; path == "-" || std::filesystem::is_other(path, absent)) {
     fail("{}: the data must be a file, since it is read more than once", path.string());
   }
-  return open_as_utf8(path);
+  return File::open(path);
 }
 
 }  // namespace
@@ -156,7 +157,7 @@ class RecordFile::Cursor {
 };
 
 RecordFile::RecordFile(const Path& path, const std::set<std::string>& expected_columns)
-    : file_(open_text(path)) {
+    : stored_(open_text(path)), file_(open_as_utf8(path)) {
   Cursor cursor(file_);
   cursor.skip(" \r\n");
   if (const std::string_view top = trimmed(cursor.ahead()); top.starts_with('[') || top.starts_with('{')) {
@@ -205,6 +206,7 @@ void RecordFile::find_rows(Cursor& cursor) {
   for (std::vector<std::string> cells; !cursor.ahead().empty();) {
     const Span span = cursor.take_row(delimiter_, cells);
     if (filled_cells(cells) == 0) continue;
+    refuse_stray_quotes(span, cells);
     while (cells.size() > header_.size() && cells.back().empty()) cells.pop_back();
     if (cells.size() > header_.size()) {
       fail(
@@ -216,9 +218,39 @@ void RecordFile::find_rows(Cursor& cursor) {
   }
 }
 
+// Two stray quotes make one cell of all the rows between them, and the file is still well formed.
+void RecordFile::refuse_stray_quotes(const Span& span, const std::vector<std::string>& cells) const {
+  const auto spans_rows = [&](const std::string& cell) {
+    return cell.find(delimiter_) != std::string::npos && cell.find_first_of("\r\n") != std::string::npos;
+  };
+  if (header_.size() == 1 || std::ranges::none_of(cells, spans_rows)) return;
+  const std::string text = file_.text_at(span.offset, span.length);
+  // In prose, a space follows a comma or a semicolon.
+  const bool is_prose = delimiter_ != '\t' && text.find(std::string{delimiter_, ' '}) != std::string::npos;
+  if (is_prose || std::ranges::count(text, '"') != 2) return;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    if (!line.empty() && std::ranges::count(line, delimiter_) + 1 != std::ssize(header_)) return;
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+  }
+  fail(
+      "{} line {}: a quote that opens here closes on line {}, although each line between looks like a row of "
+      "its own; "
+      "write a quote that is part of the text twice, in a quoted cell, or quote all of this row's cells if "
+      "it is one row",
+      name(), span.line, span.line + std::count(text.begin(), text.begin() + text.rfind('"'), '\n'));
+}
+
+std::string RecordFile::digest() const {
+  std::string digest = digest_of_file(stored_.file());
+  stored_.require_unchanged();
+  return digest;
+}
+
 JsonObject RecordFile::read(int64_t index) const {
   const Span& span = spans_[index];
   const std::string text = file_.text_at(span.offset, span.length);
+  stored_.require_unchanged();
   std::string place = fmt::format("{} line {}", name(), span.line);
   if (!is_table()) return JsonObject::parse(text, std::move(place));
   if (valid_utf8_length(text) < text.size()) fail("{}: is not UTF-8; save the file as that", place);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/file_watch.h"
 #include "core/json.h"
 
 namespace shoal {
@@ -17,6 +18,8 @@ class RecordFile {
   explicit RecordFile(const Path& path, const std::set<std::string>& expected_columns = {});
 
   const std::string& name() const { return file_.name(); }
+  // Of the file as it is stored.
+  std::string digest() const;
   int64_t size() const { return std::ssize(spans_); }
   bool is_table() const { return delimiter_ != 0; }
 
@@ -35,8 +38,10 @@ class RecordFile {
   void find_objects();
   void find_header(Cursor& cursor, const std::set<std::string>& expected);
   void find_rows(Cursor& cursor);
+  void refuse_stray_quotes(const Span& span, const std::vector<std::string>& cells) const;
 
-  File file_;
+  WatchedFile stored_;
+  File file_;  // in UTF-8
   char delimiter_ = 0;
   std::vector<std::string> header_;
   std::vector<Span> spans_;

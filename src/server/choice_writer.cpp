@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/request_json.h"
+#include "engine/result_json.h"
 #include "text/strings.h"
 #include "text/utf8.h"
 
@@ -30,7 +30,8 @@ std::string ChoiceWriter::whole(const Result& result) {
   return to_text(write(result.text, result, /*is_last=*/true));
 }
 
-std::string ChoiceWriter::opening_chunk() const {
+std::string ChoiceWriter::opening_chunk() {
+  has_opened_ = true;
   return fmt::format(
       R"({{"index":{},"delta":{{"role":"assistant","content":""}},"logprobs":null,"finish_reason":null}})",
       index_);

@@ -20,8 +20,10 @@ class ChoiceWriter {
 
   // Each returns JSON text. `text` and the result's tokens are what no earlier chunk has had.
   std::string whole(const Result& result);
-  std::string opening_chunk() const;  // of a chat
+  std::string opening_chunk();  // of a chat
   std::string chunk(std::string_view text, const Result& so_far, bool is_last);
+
+  bool has_opened() const { return has_opened_; }
 
  private:
   OrderedJson write(std::string_view text, const Result& result, bool is_last);
@@ -37,6 +39,7 @@ class ChoiceWriter {
   const OpenAiRequest& request_;
   int64_t index_;
   const Tokenizer* tokenizer_;
+  bool has_opened_ = false;
   bool has_begun_ = false;
   size_t tokens_written_ = 0;
   int64_t offset_ = 0;                   // in characters of the text

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/stall.h"
 #include "core/units.h"
 
 namespace shoal::server {
@@ -114,6 +115,7 @@ void Dispatcher::notify(TicketPointer arrival) {
 }
 
 void Dispatcher::run(Coordinator& coordinator) {
+  const ExpectProgress scheduling("scheduling");
   is_running_ = true;
   while (true) {
     {

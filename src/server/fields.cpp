@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "engine/request_keys.h"
 
 namespace shoal::server {
 namespace {
@@ -19,14 +20,12 @@ constexpr auto kHarmless = std::to_array<std::string_view>(
 const Json& neutral_values() {
   static const Json values = Json::parse(R"({
     "add_generation_prompt": [true], "add_special_tokens": [false], "allowed_token_ids": [], "annotations": [[]],
-    "audio": [], "bad_words": [[]], "best_of": [1], "continue_final_message": [false],
-    "continuous_usage_stats": [false], "detail": ["auto", "high"], "echo": [false], "frequency_penalty": [0],
-    "function_call": ["none", "auto"], "functions": [[]], "include_stop_str_in_output": [false],
-    "length_penalty": [1], "logit_bias": [{}], "min_p": [0], "min_tokens": [0], "modalities": [["text"]],
-    "presence_penalty": [0], "reasoning_effort": [], "response_format": [{"type": "text"}],
-    "return_token_strs": [false], "spaces_between_special_tokens": [true], "stop_token_ids": [[]],
-    "suffix": [""], "tool_calls": [[]], "tool_choice": ["none", "auto"], "tools": [[]],
-    "use_beam_search": [false]
+    "audio": [], "best_of": [1], "continue_final_message": [false], "continuous_usage_stats": [false],
+    "detail": ["auto", "high", "low", "original"], "echo": [false], "function_call": ["none", "auto"],
+    "functions": [[]], "include_stop_str_in_output": [false], "length_penalty": [1], "modalities": [["text"]],
+    "reasoning_effort": [], "response_format": [{"type": "text"}], "return_token_strs": [false],
+    "spaces_between_special_tokens": [true], "suffix": [""], "tool_calls": [[]], "tool_choice": ["none", "auto"],
+    "tools": [[]], "use_beam_search": [false]
   })");
   return values;
 }
@@ -46,6 +45,11 @@ void refuse_other_fields(const JsonObject& object, std::initializer_list<FieldNa
     if (field.value().is_null() || std::ranges::any_of(honoured, has_key) || has_key(kHarmless)) continue;
     const auto neutral = neutral_values().find(key);
     if (neutral == neutral_values().end() || neutral->empty()) {
+      for (const FieldNames names : honoured) {
+        const std::string_view meant = near_miss_of(key, names);
+        if (!meant.empty())
+          object.reject(key, fmt::format("is not supported; write {} if that is meant", meant));
+      }
       object.reject(key, "is not supported; leave it out");
     }
     if (std::count(neutral->begin(), neutral->end(), field.value()) == 0) {

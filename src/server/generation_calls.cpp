@@ -24,8 +24,8 @@ class GenerationCall final : public Call {
     for (Request& request : request_.prompts) {
       const auto make_prompt = [&] {
         prompts_.push_back(frontend_.make_prompt(request));
-        frontend_.prepare_reply(prompts_.back(),
-                                request_.options);  // so that none of its replies can fail later
+        // So that none of its replies can fail later.
+        frontend_.prepare_reply(prompts_.back(), request_.options, {});
       };
       if (request_.prompts.size() == 1) {
         make_prompt();
@@ -36,30 +36,31 @@ class GenerationCall final : public Call {
     }
     heading_ = write_heading();
     if (request_.stream) outbox.send_event("");
-    const int64_t count = std::ssize(prompts_) * request_.n;
-    for (int64_t index = 0; request_.stream && is_chat() && index < count; ++index) {
-      send(new_writer(index).opening_chunk(), outbox);
-    }
-    return count;
+    if (request_.options.seed && !request_.has_own_seed)
+      first_seed_ = model_.seeds_dealt.fetch_add(std::ssize(prompts_));
+    return std::ssize(prompts_) * request_.n;
   }
 
   PreparedRequest take_sequence(int64_t index) override {
     const int64_t reply = index % request_.n;
     GenerationOptions options = request_.options;
-    if (options.seed) options.seed = static_cast<int64_t>(static_cast<uint64_t>(*options.seed) + reply);
+    if (first_seed_ && options.seed)
+      options.seed = seed_within_run(*options.seed, std::to_string(*first_seed_ + (index / request_.n)));
     if (request_.stream) writers_.emplace(index, new_writer(index));
     // The last reply takes the prompt itself, so that its pictures go as soon as they have been used.
     Prompt& prompt = prompts_[index / request_.n];
-    return frontend_.prepare_reply(reply + 1 == request_.n ? std::move(prompt) : prompt, options,
-                                   /*continues=*/!is_chat());
+    return frontend_.prepare_reply(reply + 1 == request_.n ? std::move(prompt) : prompt, std::move(options),
+                                   {.sample = reply, .continues = !is_chat()});
   }
 
   void report(const Progress& progress, Outbox& outbox) override {
     const auto& [index, text, so_far, is_last] = progress;
-    if (!request_.stream || (text.empty() && !is_last && !request_.logprobs && !request_.return_token_ids)) {
-      return;
-    }
-    send(writers_.at(index).chunk(text, *so_far, is_last), outbox);
+    if (!request_.stream) return;
+    ChoiceWriter& writer = writers_.at(index);
+    // Clients time the first token by the first chunk that has choices.
+    if (is_chat() && !writer.has_opened()) send(writer.opening_chunk(), outbox);
+    if (text.empty() && !is_last && !request_.logprobs && !request_.return_token_ids) return;
+    send(writer.chunk(text, *so_far, is_last), outbox);
     if (is_last) writers_.erase(index);
   }
 
@@ -83,7 +84,7 @@ class GenerationCall final : public Call {
   std::string write_heading() const {
     const std::string_view chat_object = request_.stream ? "chat.completion.chunk" : "chat.completion";
     return fmt::format(R"("id":"{}-{:016x}","object":"{}","created":{},"model":{})",
-                       is_chat() ? "chatcmpl" : "cmpl", Frontend::seed_for({}),
+                       is_chat() ? "chatcmpl" : "cmpl", seed_for({}),
                        is_chat() ? chat_object : "text_completion", std::time(nullptr),
                        as_json_string(model_.name));
   }
@@ -115,6 +116,7 @@ class GenerationCall final : public Call {
   const Frontend& frontend_;
   OpenAiRequest request_;
   std::vector<Prompt> prompts_;
+  std::optional<int64_t> first_seed_;        // its first prompt's number among those that --seed has seeded
   std::string heading_;                      // the fields that every chunk repeats
   std::map<int64_t, ChoiceWriter> writers_;  // of the choices that are streaming
 };

@@ -38,17 +38,18 @@ std::string path_of(std::string_view target) {
   return path;
 }
 
-// `framing` is a line that says where the body ends, if any does.
-std::string write_header(const Response& response, std::string_view framing, bool keeps_alive) {
+// `more` holds whole lines, such as the one that says where the body ends.
+std::string write_header(const Response& response, std::string_view more, bool keeps_alive) {
   return fmt::format(
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nX-Content-Type-Options: nosniff\r\n{}{}Connection: {}\r\n\r\n",
       response.status, std::string_view(http::obsolete_reason(http::int_to_status(response.status))),
-      response.content_type, response.header, framing, keeps_alive ? "keep-alive" : "close");
+      response.content_type, response.header, more, keeps_alive ? "keep-alive" : "close");
 }
 
-std::string write_whole(const Response& response, bool keeps_alive, bool with_body = true) {
-  std::string bytes =
-      write_header(response, fmt::format("Content-Length: {}\r\n", response.body.size()), keeps_alive);
+std::string write_whole(const Response& response, bool keeps_alive, bool with_body = true,
+                        std::string_view more = {}) {
+  std::string bytes = write_header(
+      response, fmt::format("{}Content-Length: {}\r\n", more, response.body.size()), keeps_alive);
   return with_body ? bytes + response.body : bytes;
 }
 
@@ -68,6 +69,7 @@ class Exchange {
     co_await http::async_read_header(connection_.socket(), buffer_, parser_,
                                      asio::redirect_error(asio::use_awaitable, error));
     const RequestHead head = read_head();
+    cors_headers_ = service_.cors_headers(head, parser_.get()[http::field::access_control_request_headers]);
     std::optional<Response> response = error ? refuse_bytes(error) : service_.answer_head(head);
     if (!response && head.wants_websocket) {
       co_await serve_websocket(connection_, service_, parser_.get());
@@ -88,8 +90,12 @@ class Exchange {
   RequestHead read_head() const {
     const auto& request = parser_.get();
     if (!parser_.is_header_done()) return {};
-    return {std::string(request.method_string()), path_of(request.target()),
-            std::string(request[http::field::authorization]), beast::websocket::is_upgrade(request)};
+    return {std::string(request.method_string()),
+            path_of(request.target()),
+            std::string(request[http::field::authorization]),
+            beast::websocket::is_upgrade(request),
+            std::string(request[http::field::host]),
+            std::string(request[http::field::origin])};
   }
 
   // Throws if the fault is the connection's.
@@ -133,7 +139,8 @@ class Exchange {
 
   Task<> send_whole(const Response& response) {
     service_.metrics().count_response(response.status);
-    const std::string bytes = write_whole(response, keeps_alive_, parser_.get().method() != http::verb::head);
+    const std::string bytes =
+        write_whole(response, keeps_alive_, parser_.get().method() != http::verb::head, cors_headers_);
     co_await connection_.send(bytes);
   }
 
@@ -147,8 +154,8 @@ class Exchange {
     const bool has_chunks = parser_.get().version() >= 11;
     keeps_alive_ = keeps_alive_ && has_chunks;
     service_.metrics().count_response(mail.response.status);
-    std::string bytes =
-        write_header(mail.response, has_chunks ? "Transfer-Encoding: chunked\r\n" : "", keeps_alive_);
+    std::string bytes = write_header(
+        mail.response, cors_headers_ + (has_chunks ? "Transfer-Encoding: chunked\r\n" : ""), keeps_alive_);
     while (true) {
       const std::string& events = mail.response.body;
       bytes += has_chunks && !events.empty() ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events;
@@ -165,6 +172,7 @@ class Exchange {
   beast::flat_buffer& buffer_;
   http::request_parser<http::string_body> parser_;
   Quota::Share memory_;
+  std::string cors_headers_;
   bool keeps_alive_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/request_json.h"
+#include "engine/request_keys.h"
 #include "image/image.h"
 #include "server/fields.h"
 
@@ -15,33 +16,13 @@ constexpr int64_t kMaxPromptBytes = 8 << 20;
 constexpr int64_t kMaxStopBytes = 16 << 10;
 constexpr int64_t kMaxPictures = 64;
 constexpr int64_t kMaxPrompts = 2048;
-constexpr int64_t kMaxReplies = 128;  // to each prompt
+constexpr int64_t kMaxRuleTokens = 1 << 16;  // each is looked at for every token of the output
 constexpr int64_t kMaxTopLogprobs = 20;
 constexpr int64_t kUsualCompletionTokens = 16;
 
-constexpr auto kReplyFields = std::to_array<std::string_view>({"best_of",
-                                                               "ignore_eos",
-                                                               "logprobs",
-                                                               "max_completion_tokens",
-                                                               "max_tokens",
-                                                               "model",
-                                                               "n",
-                                                               "repetition_penalty",
-                                                               "return_token_ids",
-                                                               "return_tokens_as_token_ids",
-                                                               "seed",
-                                                               "skip_special_tokens",
-                                                               "stop",
-                                                               "stop_repeats",
-                                                               "stream",
-                                                               "stream_options",
-                                                               "table_format",
-                                                               "temperature",
-                                                               "top_k",
-                                                               "top_p"});
-constexpr auto kConversationFields =
-    std::to_array<std::string_view>({"chat_template_kwargs", "enable_thinking", "messages",
-                                     "mm_processor_kwargs", "model", "template_version"});
+constexpr auto kReplyFields = std::to_array<std::string_view>(
+    {"best_of", "model", "return_tokens_as_token_ids", "stream", "stream_options"});
+constexpr auto kModelField = std::to_array<std::string_view>({"model"});
 constexpr auto kChatFields = std::to_array<std::string_view>({"top_logprobs"});
 constexpr auto kCompletionFields =
     std::to_array<std::string_view>({"add_special_tokens", "echo", "mm_processor_kwargs", "prompt"});
@@ -68,72 +49,80 @@ void require_bytes_within(const JsonObject& body, std::string_view key, int64_t 
 }
 
 // Returns its pixels.
-int64_t check_picture(const JsonObject& part) {
-  const bool is_bare = part.is_text("image_url");
-  const JsonObject holder = is_bare ? part : part.object("image_url");
-  const std::string_view key = is_bare ? "image_url" : "url";
-  if (!is_bare) refuse_other_fields(holder, {key});
-  const auto url = holder.required<std::string>(key);
-  if (!url.starts_with("data:")) {
+int64_t check_picture(const JsonObject& holder, std::string_view key, const std::string& source) {
+  if (!source.starts_with("data:")) {
     holder.reject(
         key,
         "must be a data URL, as in data:image/png;base64,...; the server fetches nothing and reads no file");
   }
   try {
-    return ImageFile::read(url).count_pixels();
+    return ImageFile::read(source).count_pixels();
   } catch (const InputError& error) {
     holder.reject(key, fmt::format("cannot be read: {}", error.what()));
   }
 }
 
-// Returns the pixels of each picture.
-std::vector<int64_t> check_message(const JsonObject& message) {
+// Names the very field at fault in OpenAI's own form of an image.
+void check_image_url(const JsonObject& part) {
+  const bool is_bare = part.is_text("image_url");
+  const JsonObject holder = is_bare ? part : part.object("image_url");
+  const std::string_view key = is_bare ? "image_url" : "url";
+  if (!is_bare) refuse_other_fields(holder, {key});
+  check_picture(holder, key, holder.required<std::string>(key));
+}
+
+void check_message(const JsonObject& message) {
+  constexpr auto kFields = std::to_array<std::string_view>({"role", "content", "name"});
   const auto role = message.required<std::string>("role");
   if (role != "system" && role != "developer" && role != "user" && role != "assistant") {
     message.reject("role", fmt::format("is {}, but must be system, developer, user or assistant", role));
   }
-  refuse_other_fields(message, {"role", "content", "name"});
-  std::vector<int64_t> pictures;
-  if (message.is_text("content")) return pictures;
+  refuse_other_fields(message, {FieldNames(kFields), spellings_of("images")});
+  if (message.is_text("content")) return;
   for (const JsonObject& part : message.list<JsonObject>("content")) {
     const auto type = part.required<std::string>("type");
     if (type == "text" || type == "image_url") refuse_other_fields(part, {"type", type});
-    if (type == "image_url") pictures.push_back(check_picture(part));
+    if (type == "image_url") check_image_url(part);
   }
-  return pictures;
 }
 
-Request read_conversation(const JsonObject& body, GenerationOptions options, const ServedModel& model) {
-  const JsonObject variables = body.object("chat_template_kwargs");
-  refuse_other_fields(variables, {"enable_thinking"});
-  const JsonObject sizes = body.object("mm_processor_kwargs");
-  refuse_other_fields(sizes, {"min_pixels", "max_pixels"});
-  Request request = {.options = read_options(variables, std::move(options)),
-                     .min_pixels = sizes.optional<int64_t>("min_pixels"),
-                     .max_pixels = sizes.optional<int64_t>("max_pixels")};
-
-  int64_t pixels = 0;
-  int64_t text_bytes = 0;
+// Whatever key they came under, none may name a file.
+void check_pictures(const JsonObject& body, const Request& request, const ServedModel& model) {
+  const std::string_view key = body.has("images") ? "images" : "messages";
+  if (std::ssize(request.images) > kMaxPictures) {
+    body.reject(key, fmt::format("holds {} pictures, which is over the limit of {}", request.images.size(),
+                                 kMaxPictures));
+  }
   const int64_t max_pixels = model.options.max_image_pixels;
-  for (const JsonObject& object : body.list<JsonObject>("messages")) {
-    for (const int64_t area : check_message(object)) {
-      pixels += std::max(area, std::min(request.min_pixels.value_or(0), max_pixels + 1));
-    }
-    Message& message = request.messages.emplace_back(read_message(object, request.images));
+  int64_t pixels = 0;
+  for (const std::string& source : request.images) {
+    pixels += std::max(check_picture(body, "images", source),
+                       std::min(request.min_pixels.value_or(0), max_pixels + 1));
+  }
+  if (pixels > max_pixels) {
+    body.reject(key, fmt::format("holds pictures of {} pixels, which is over the limit of {}; shrink "
+                                 "them, or raise --max-image-pixels",
+                                 pixels, max_pixels));
+  }
+}
+
+// `body` has been respelled.
+Request read_conversation(const JsonObject& body, const ServedModel& model) {
+  for (const std::string_view key : spellings_of("images")) {
+    if (key != "images" && body.has(key))
+      body.reject(key, "is given beside another key for images; list all under images");
+  }
+  const std::vector<JsonObject> messages = body.list<JsonObject>("messages");
+  if (messages.empty()) body.reject("messages", "must hold at least one message");
+  std::ranges::for_each(messages, check_message);
+  Request request = read_request(body, model.options.generation, /*folder=*/{});
+  check_pictures(body, request, model);
+  int64_t text_bytes = 0;
+  for (Message& message : request.messages) {
     if (message.role == "developer") message.role = "system";
     for (const Message::Part& part : message.parts) text_bytes += std::ssize(part.text);
   }
-  if (request.messages.empty()) body.reject("messages", "must hold at least one message");
   require_bytes_within(body, "messages", text_bytes, kMaxPromptBytes);
-  if (std::ssize(request.images) > kMaxPictures) {
-    body.reject("messages", fmt::format("holds {} pictures, which is over the limit of {}",
-                                        request.images.size(), kMaxPictures));
-  }
-  if (pixels > max_pixels) {
-    body.reject("messages", fmt::format("holds pictures of {} pixels, which is over the limit of {}; shrink "
-                                        "them, or raise --max-image-pixels",
-                                        pixels, max_pixels));
-  }
   validate(request);
   return request;
 }
@@ -162,7 +151,7 @@ std::vector<Request> read_prompts(const JsonObject& body, const ServedModel& mod
     const JsonObject one = is_batch ? JsonObject::of({{key, given[i]}}, body.origin()) : body;
     const Request& added =
         prompts.emplace_back(one.is_text(key) ? read_raw_text(body, one.required<std::string>(key), model)
-                                              : Request{.input_ids = read_token_ids(one, key)});
+                                              : Request{.input_ids = one.token_ids(key)});
     if (!added.prompt && added.input_ids.empty()) one.reject(key, "is empty");
   }
   return prompts;
@@ -178,17 +167,34 @@ void read_logprobs(Endpoint endpoint, const JsonObject& body, OpenAiRequest& req
   request.options.prompt_logprobs = request.echo && request.logprobs;
 }
 
-int64_t read_max_tokens(Endpoint endpoint, const JsonObject& body, const ServedModel& model) {
+// Absent if only the checkpoint and the context limit the output.
+std::optional<int64_t> read_max_tokens(Endpoint endpoint, const JsonObject& body, const ServedModel& model) {
   const bool is_chat = endpoint == Endpoint::chat;
-  const std::string_view key = body.has("max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
-  if (const std::optional<int64_t> given = body.optional<int64_t>(key)) {
+  for (const std::string_view key : spellings_of("max_tokens")) {
+    const std::optional<int64_t> given = body.optional<int64_t>(key);
+    if (!given) continue;
     if (*given < 0) body.reject(key, fmt::format("must be 0 or more, not {}", *given));
     if (*given == 0 && is_chat) body.reject(key, "must be at least 1, not 0");
-    return *given;
+    return given;
   }
-  const int64_t chat_tokens =
-      model.session.frontend().defaults().max_tokens.value_or(model.session.plan().limits.max_model_len);
-  return model.options.generation.max_tokens.value_or(is_chat ? chat_tokens : kUsualCompletionTokens);
+  const std::optional<int64_t> flag = model.options.generation.max_tokens;
+  return is_chat ? flag : flag.value_or(kUsualCompletionTokens);
+}
+
+void check_rule_sizes(const JsonObject& body, const GenerationOptions& options) {
+  for (const auto& [key, texts] : {std::pair{"stop", &options.stop}, {"bad_words", &options.bad_words}}) {
+    int64_t bytes = 0;
+    for (const std::string& text : *texts) bytes += std::ssize(text);
+    require_bytes_within(body, key, bytes, kMaxStopBytes);
+  }
+  size_t banned = 0;
+  for (const std::vector<int32_t>& word : options.bad_words_ids) banned += word.size();
+  for (const auto& [key, count] : {std::pair{"bad_words_ids", banned},
+                                   {"logit_bias", options.logit_bias.size()},
+                                   {"stop_token_ids", options.stop_token_ids.size()}}) {
+    if (count > kMaxRuleTokens)
+      body.reject(key, fmt::format("holds {} tokens, which is over the limit of {}", count, kMaxRuleTokens));
+  }
 }
 
 }  // namespace
@@ -196,34 +202,35 @@ int64_t read_max_tokens(Endpoint endpoint, const JsonObject& body, const ServedM
 OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, const ServedModel& model) {
   const JsonObject body = open_body(text, model);
   if (endpoint == Endpoint::chat) {
-    refuse_other_fields(body, {kReplyFields, kConversationFields, kChatFields});
+    refuse_other_fields(body, {kReplyFields, option_keys(), conversation_keys(), kChatFields});
   } else {
-    refuse_other_fields(body, {FieldNames(kReplyFields), FieldNames(kCompletionFields)});
+    refuse_other_fields(body, {kReplyFields, option_keys(), kCompletionFields});
   }
   const JsonObject streaming = body.object("stream_options");
   refuse_other_fields(streaming, {"include_usage"});
 
-  OpenAiRequest request = {.options = read_options(body, model.options.generation),
-                           .n = body.count("n", 1, kMaxReplies),
+  const std::optional<int64_t> max_tokens = read_max_tokens(endpoint, body, model);
+  const JsonObject usual = respelled(body);
+  OpenAiRequest request = {.options = read_options(usual, model.options.generation),
+                           .n = read_sample_count(body),
                            .stream = body.get("stream", false),
                            .include_usage = streaming.get("include_usage", false),
                            .echo = body.get("echo", false),
-                           .return_token_ids = body.get("return_token_ids", false),
+                           .return_token_ids = usual.get("return_prompt_ids", false),
                            .return_tokens_as_token_ids = body.get("return_tokens_as_token_ids", false)};
   if (body.get("best_of", request.n) != request.n) {
     body.reject("best_of", "is not supported unless it equals n");
   }
   read_logprobs(endpoint, body, request);
   GenerationOptions& options = request.options;
-  int64_t stop_bytes = 0;
-  for (const std::string& stop : options.stop) stop_bytes += std::ssize(stop);
-  require_bytes_within(body, "stop", stop_bytes, kMaxStopBytes);
+  check_rule_sizes(body, options);
   options.max_tokens = std::nullopt;
   validate(options);
 
-  request.prompts = endpoint == Endpoint::chat ? std::vector{read_conversation(body, options, model)}
-                                               : read_prompts(body, model);
-  options.max_tokens = read_max_tokens(endpoint, body, model);
+  request.prompts =
+      endpoint == Endpoint::chat ? std::vector{read_conversation(usual, model)} : read_prompts(body, model);
+  options.max_tokens = max_tokens;
+  request.has_own_seed = body.has("seed");
   options.return_prompt_ids = request.echo || request.return_token_ids;
   return request;
 }
@@ -231,8 +238,8 @@ OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, cons
 Request read_text_to_tokenize(std::string_view text, const ServedModel& model) {
   const JsonObject body = open_body(text, model);
   if (body.has("messages")) {
-    refuse_other_fields(body, {FieldNames(kConversationFields)});
-    return read_conversation(body, read_options(body, model.options.generation), model);
+    refuse_other_fields(body, {FieldNames(kModelField), conversation_keys()});
+    return read_conversation(respelled(body), model);
   }
   refuse_other_fields(body, {"model", "prompt", "add_special_tokens"});
   return read_raw_text(body, body.required<std::string>("prompt"), model);
@@ -242,7 +249,7 @@ std::vector<int32_t> read_tokens_to_join(std::string_view text, const ServedMode
   const JsonObject body = open_body(text, model);
   refuse_other_fields(body, {"model", "tokens"});
   if (!body.has("tokens")) body.reject("tokens", "is missing");
-  std::vector<int32_t> ids = read_token_ids(body, "tokens");
+  std::vector<int32_t> ids = body.token_ids("tokens");
   const int64_t count = model.session.model().input_vocabulary_size;
   for (const int32_t id : ids) {
     if (id >= count) {

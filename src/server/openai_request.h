@@ -25,6 +25,7 @@ struct OpenAiRequest {
   bool logprobs = false;
   bool return_token_ids = false;
   bool return_tokens_as_token_ids = false;
+  bool has_own_seed = false;
 };
 
 // What /tokenize is to cut. Without special tokens, a text has been cut already.

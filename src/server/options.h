@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "shoal/request.h"
 
@@ -13,6 +14,7 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   std::optional<int> port;  // 0 takes a free one
   std::optional<std::string> api_key;
+  std::vector<std::string> allowed_origins;
   std::optional<std::string> served_model_name;
 
   int64_t max_body_size = int64_t{64} << 20;  // bytes

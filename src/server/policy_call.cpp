@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/request_json.h"
+#include "engine/result_json.h"
 #include "policy/flow.h"
 #include "policy/observation_json.h"
 #include "server/message_pack.h"
@@ -95,7 +95,7 @@ class PolicyCall final : public Call {
     const int64_t chunk = policy_.config().horizon * policy_.config().action_size;
     const std::optional<int64_t> seed = payload.optional<int64_t>("mot_inference_seed");
     const std::vector<float> noise = policy::normal_noise(
-        Frontend::seed_for({.seed = seed ? seed : options_.generation.seed}), std::ssize(examples) * chunk);
+        seed_for({.seed = seed ? seed : options_.generation.seed}), std::ssize(examples) * chunk);
     for (const JsonObject& example : examples) {
       const std::string place = fmt::format("{}: examples[{}]", message_.origin(), sequences_.size());
       const Request request = read_example(example, payload, place);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <ctime>
 #include <string>
@@ -23,6 +24,7 @@ struct ServedModel {
   const ServerOptions& options;
   std::string name;
   std::time_t started = std::time(nullptr);
+  mutable std::atomic<int64_t> seeds_dealt = 0;  // to requests, from --seed
 };
 
 }  // namespace shoal::server

@@ -26,6 +26,13 @@ const std::map<std::string, MakeCall>& post_routes() {
   return routes;
 }
 
+std::string advice_on_route(const std::string& path) {
+  if (post_routes().contains("/v1" + path) || path == "/models") return "OpenAI's routes start with /v1";
+  std::string routes = "this server has";
+  for (const auto& [route, make_call] : post_routes()) routes += fmt::format(" {},", route);
+  return routes + " /v1/models, /health and /metrics";
+}
+
 Response refuse_method(const RequestHead& head, bool takes_post) {
   Response response =
       Refusal{405, fmt::format("{} takes {}, not {}", head.path, takes_post ? "POST" : "GET", head.method)}
@@ -40,6 +47,7 @@ Service::Service(const Job& job, const Session& session, const ServerOptions& op
     : job_(job),
       model_(session, options),
       api_key_(options.api_key),
+      origin_guard_(options),
       memory_(std::max(kLargestBodiesHeld * options.max_body_size, kLeastMemory)),
       metrics_(session.plan().limits.kv_pages * session.plan().layout.dp),
       dispatcher_(job, session.plan(), options.max_queued_requests, metrics_) {
@@ -61,10 +69,13 @@ Refusal Service::refuse_memory() const {
 Response Service::report_health() const {
   const std::vector<Pulse> pulses = job_.pulses();
   std::vector<RankOnHost> late;
+  std::vector<RankOnHost> stalled;
   for (int rank = 0; rank < std::ssize(pulses); ++rank) {
     if (pulses[rank].is_late) late.push_back({rank, job_.host_of(rank)});
+    if (pulses[rank].is_stalled) stalled.push_back({rank, job_.host_of(rank)});
   }
   if (!late.empty()) return Refusal{503, fmt::format("no heartbeat from {}", name_ranks(late))}.to_json();
+  if (!stalled.empty()) return Refusal{503, fmt::format("no progress on {}", name_ranks(stalled))}.to_json();
   if (job_.is_draining() || job_.is_ending()) return Refusal{503, "the server is stopping"}.to_json();
   if (!dispatcher_.is_running()) return Refusal{503, "the model is loading"}.to_json();
   return {.body = R"({"status":"ok"})"};
@@ -84,8 +95,22 @@ Response Service::answer_get(const std::string& path) const try {
   return Refusal::of(error).to_json();
 }
 
+std::string Service::cors_headers(const RequestHead& head, std::string_view asked_headers) const {
+  if (!origin_guard_.allows(head.origin)) return {};
+  std::string lines = fmt::format("Access-Control-Allow-Origin: {}\r\nVary: Origin\r\n", head.origin);
+  if (head.method != "OPTIONS") return lines;
+  return fmt::format("{}Access-Control-Allow-Methods: GET, POST\r\nAccess-Control-Allow-Headers: {}\r\n",
+                     lines, asked_headers);
+}
+
 std::optional<Response> Service::answer_head(const RequestHead& head) const {
   const std::string& path = head.path;
+  if (const auto objection =
+          has_api_key() ? std::nullopt : origin_guard_.objection_to(head.host, head.origin)) {
+    return Refusal{403, *objection}.to_json();
+  }
+  // A browser asks first, and sends no key with that.
+  if (head.method == "OPTIONS" && origin_guard_.allows(head.origin)) return Response{.body = "{}"};
   // Schedulers and load balancers ask for the health, and have no key.
   if ((path != "/health" || head.wants_websocket) && !api_key_.admits(head.authorization)) {
     return Refusal{401, "this server needs its API key, as in `Authorization: Bearer KEY`", "",
@@ -102,7 +127,7 @@ std::optional<Response> Service::answer_head(const RequestHead& head) const {
                                                          : refuse_method(head, /*takes_post=*/false);
   }
   if (!post_routes().contains(path)) {
-    return Refusal{404, fmt::format("there is no {}; OpenAI's routes start with /v1", path)}.to_json();
+    return Refusal{404, fmt::format("there is no {}; {}", path, advice_on_route(path))}.to_json();
   }
   if (head.method != "POST") return refuse_method(head, /*takes_post=*/true);
   if (policy_) {

@@ -7,6 +7,7 @@
 #include "policy/policy.h"
 #include "server/api_key.h"
 #include "server/dispatcher.h"
+#include "server/origin_guard.h"
 #include "server/served_model.h"
 
 namespace shoal::server {
@@ -17,6 +18,8 @@ struct RequestHead {
   std::string path;
   std::string authorization;
   bool wants_websocket = false;
+  std::string host;
+  std::string origin;
 };
 
 // The routes, whatever carries them. The job, the session and the options must outlive it.
@@ -35,6 +38,8 @@ class Service {
   Refusal refuse_size() const;
   Refusal refuse_memory() const;
 
+  // The header lines that let a browser show the response to a page, if its origin is allowed.
+  std::string cors_headers(const RequestHead& head, std::string_view asked_headers) const;
   // The response, if it needs no body. Otherwise `post` is next, or the WebSocket may open.
   std::optional<Response> answer_head(const RequestHead& head) const;
   void post(const RequestHead& head, std::string body, Quota::Share memory, std::shared_ptr<Outbox> outbox);
@@ -50,6 +55,7 @@ class Service {
   const Job& job_;
   ServedModel model_;
   ApiKey api_key_;
+  OriginGuard origin_guard_;
   std::unique_ptr<const policy::Policy> policy_;  // null for a model that gives text
   std::string greeting_;
   Quota memory_;

@@ -11,12 +11,11 @@
 #include "text/jinja/budget.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/renderer.h"
+#include "text/tokenizer_settings.h"
 #include "text/utf8.h"
 
 namespace shoal {
 namespace {
-
-using NamedTokens = std::map<std::string, std::string>;
 
 struct Source {
   std::string text;
@@ -29,7 +28,9 @@ std::optional<Source> source_in(const JsonObject& config) {
   const std::string origin = fmt::format("{}: {}", config.origin(), kKey);
   if (config.is_text(kKey)) return Source{config.required<std::string>(kKey), origin};
   for (const JsonObject& entry : config.list<JsonObject>(kKey)) {
-    if (entry.required<std::string>("name") == "default") {
+    // transformers writes a list of names and templates, and also reads an object of templates by name.
+    if (entry.has("default")) return Source{entry.required<std::string>("default"), origin};
+    if (entry.get<std::string>("name", "") == "default") {
       return Source{entry.required<std::string>("template"), origin};
     }
   }
@@ -40,31 +41,10 @@ std::optional<Source> find_source(const Path& folder, const JsonObject& config) 
   if (const Path file = folder / "chat_template.jinja"; path_exists(file)) {
     return Source{read_text(file), file};
   }
-  if (auto source = source_in(JsonObject::load_if_present(folder / "chat_template.json"))) return source;
+  for (const char* name : {"chat_template.json", "processor_config.json"}) {
+    if (auto source = source_in(JsonObject::load_if_present(folder / name))) return source;
+  }
   return source_in(config);
-}
-
-// Keeps the tokens that are already there. Keys such as add_bos_token hold no text, and are passed over.
-void add_named_tokens(const Json& settings, NamedTokens& tokens) {
-  for (const auto& entry : settings.items()) {
-    const Json& token = entry.value().contains("content") ? entry.value()["content"] : entry.value();
-    if (entry.key().ends_with("_token") && token.is_string()) {
-      tokens.try_emplace(entry.key(), token.get<std::string>());
-    }
-  }
-}
-
-NamedTokens read_named_tokens(const Path& folder, const JsonObject& config) {
-  const JsonObject older = JsonObject::load_if_present(folder / "special_tokens_map.json");
-  NamedTokens tokens;
-  // As in transformers, the older file prevails unless the configuration lists the added tokens.
-  if (!config.has("added_tokens_decoder")) add_named_tokens(older.json(), tokens);
-  add_named_tokens(config.json(), tokens);
-  for (const char* key : {"extra_special_tokens", "model_specific_special_tokens"}) {
-    if (config.has(key)) add_named_tokens(config.json()[key], tokens);
-  }
-  add_named_tokens(older.json(), tokens);
-  return tokens;
 }
 
 jinja::Value checked_text(const std::string& text) {

@@ -13,8 +13,8 @@ namespace shoal {
 // The prompt holds its own special tokens: encode it without adding any.
 class ChatTemplate {
  public:
-  // Reads chat_template.jinja, else chat_template.json, else tokenizer_config.json. Empty if none has a
-  // template.
+  // Reads chat_template.jinja, else chat_template.json, processor_config.json or tokenizer_config.json.
+  // Empty if none has a template.
   // It is not told of the named token `withheld`.
   static std::optional<ChatTemplate> load(const Path& folder, const std::string& withheld = {});
 

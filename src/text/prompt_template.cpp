@@ -4,6 +4,15 @@
 #include "text/strings.h"
 
 namespace shoal {
+namespace {
+
+constexpr std::string_view kLowerFilter = "|lower";
+
+std::string name_in(const std::string& field) {
+  return field.substr(0, field.size() - (field.ends_with(kLowerFilter) ? kLowerFilter.size() : 0));
+}
+
+}  // namespace
 
 PromptTemplate::PromptTemplate(std::string_view source, std::string_view flag) : parts_(1) {
   for (size_t at = 0; at < source.size(); ++at) {
@@ -26,8 +35,21 @@ PromptTemplate::PromptTemplate(std::string_view source, std::string_view flag) :
 
 std::string PromptTemplate::fill(const std::function<std::string(const std::string&)>& value_of) const {
   std::string text;
-  for (size_t i = 0; i < parts_.size(); ++i) text += i % 2 == 0 ? parts_[i] : value_of(parts_[i]);
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const std::string& part = parts_[i];
+    if (i % 2 == 0) {
+      text += part;
+    } else {
+      text += part.ends_with(kLowerFilter) ? lower_case(value_of(name_in(part))) : value_of(part);
+    }
+  }
   return text;
+}
+
+std::vector<std::string> PromptTemplate::names() const {
+  std::vector<std::string> names;
+  for (size_t i = 1; i < parts_.size(); i += 2) names.push_back(name_in(parts_[i]));
+  return names;
 }
 
 }  // namespace shoal

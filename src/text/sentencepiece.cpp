@@ -27,7 +27,8 @@ class SentencePiece final : public Vocabulary {
   SentencePiece(const Path& file, const JsonObject& settings, const std::vector<JsonObject>& added_tokens)
       : is_legacy_(settings.get("legacy", false)),
         adds_bos_(settings.get("add_bos_token", true)),
-        adds_eos_(settings.get("add_eos_token", false)) {
+        adds_eos_(settings.get("add_eos_token", false)),
+        splits_special_tokens_(settings.get("split_special_tokens", false)) {
     const std::string model = read_file(file);
     const std::string without_prefix = model + std::string(kNoDummyPrefix);
     if (!opening_.LoadFromSerializedProto(settings.get("add_prefix_space", true) ? model : without_prefix)
@@ -84,7 +85,8 @@ class SentencePiece final : public Vocabulary {
         std::max(opening_.GetPieceSize(), added_.empty() ? 0 : added_.rbegin()->first + 1);
     const auto id = static_cast<int32_t>(given_id.value_or(find(text).value_or(next_id)));
     added_ids_[text] = id;
-    finder_.add(added_[id] = {.text = text, .id = id, .special = is_special});
+    added_[id] = {.text = text, .id = id, .special = is_special};
+    if (!is_special || !splits_special_tokens_) finder_.add(added_[id]);
   }
 
   sentencepiece::SentencePieceProcessor opening_;
@@ -92,6 +94,7 @@ class SentencePiece final : public Vocabulary {
   bool is_legacy_;                                    // then the text there counts as a new one
   bool adds_bos_;
   bool adds_eos_;
+  bool splits_special_tokens_;
   bool has_prefix_ = false;
   std::map<int32_t, bpe::AddedToken> added_;
   std::map<std::string, int32_t, std::less<>> added_ids_;

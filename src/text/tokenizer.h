@@ -39,6 +39,8 @@ class Tokenizer {
   // The id of the token with exactly this text, added tokens included.
   std::optional<int32_t> find(std::string_view token) const;
 
+  bool is_special(int32_t id) const;
+
   // A Detokenizer's pieces, joined.
   std::string decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
   // What a token stands for within a text, which may be part of a character. Empty for an unknown id.

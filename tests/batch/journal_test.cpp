@@ -59,7 +59,7 @@ TEST(Journal, RefusesAnotherOriginOnlyOnceItHasItems) {
   folder.open("1").append(0, {.data = "{}"});
   EXPECT_THAT([&] { folder.open("2"); }, is_rejected_with(R"(--seed was "1" and is now "2")"));
   EXPECT_TRUE(folder.open("1").has(0));
-  write_file(folder.journal, "{\"format_version\":2}\n");
+  write_file(folder.journal, "{\"format_version\":3}\n");
   EXPECT_THAT([&] { folder.open(); }, is_rejected_with("needs a newer Shoal"));
 }
 

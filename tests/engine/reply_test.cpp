@@ -1,9 +1,10 @@
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
 
 #include "engine/frontend.h"
 #include "engine/loop_detector.h"
-#include "engine/request_json.h"
+#include "engine/result_json.h"
 #include "image/image.h"
 #include "support/described.h"
 #include "text/tokenizer.h"
@@ -30,7 +31,7 @@ TEST(Reply, OfMolmoEndsAtItsStopTokenAndGivesPointsInPixels) {
   EXPECT_EQ(streamed, said);
 
   const Image image = load_image(picture);
-  const std::string line = write_result("0", reply.result());
+  const std::string line = write_result({"0"}, result_fields({&reply.result(), 1}, false));
   EXPECT_THAT(line, ::testing::HasSubstr(R"("finish_reason":"stop")"));
   EXPECT_THAT(line, ::testing::HasSubstr(fmt::format(R"("points":[[{:#},{:#}]])",
                                                      static_cast<double>(image.width) / 2,

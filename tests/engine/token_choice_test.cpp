@@ -45,7 +45,7 @@ TEST(TokenChoice, CutsByCountAndThenByProbability) {
 
 TEST(TokenChoice, PenalizesEachSeenTokenOnce) {
   std::vector<Candidate> row = {{4, 0}, {-4, 1}, {4, 2}};
-  penalize_repeats(row, {1, 0, 1, 7}, 2);
+  adjust_logits(row, {.sampling = {.repetition_penalty = 2}, .seen_tokens = {1, 0, 1, 7}});
   EXPECT_THAT(
       row, ElementsAre(::testing::FieldsAre(2, 0), ::testing::FieldsAre(-8, 1), ::testing::FieldsAre(4, 2)));
 }

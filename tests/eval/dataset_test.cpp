@@ -50,7 +50,7 @@ TEST_F(Data, ReadsAlikeInEveryFormat) {
       semicolons,
       tabs};
   for (const std::string& text : texts) {
-    EXPECT_EQ(read(text), "1|Say \"a\",\nb}|x/l'é;\"007\"|Q|3;") << text;
+    EXPECT_EQ(read(text, {.metric = Metric::anls}), "1|Say \"a\",\nb}|x/l'é;\"007\"|Q|3;") << text;
   }
 }
 
@@ -102,8 +102,47 @@ TEST_F(Data, MapsColumnsAndFillsTemplatesOnce) {
             "\"k\"|{t} {topic}?\nA: p\nB: q|B;");
 }
 
+TEST_F(Data, RefusesAColumnThatCouldBeDataOrASetting) {
+  const std::string weather = "question,Temperature,answer\nHot?,1.5,no\n";
+  EXPECT_THAT([&] { open(weather); }, testing::is_rejected_with("line 2: Temperature could be your data"));
+  EXPECT_THAT([&] { open(R"({"prompt": "Hot?", "temperature": 35})", {}); },
+              testing::is_rejected_with("--data-column"));
+  for (const Task& task :
+       {Task{.metric = Metric::exact_match, .data_columns = {"temperature"}},
+        Task{.metric = Metric::exact_match, .prompt_template = "{question} {temperature}"}}) {
+    const Item item = open(weather, task).item(0);
+    EXPECT_EQ(item.request.options.temperature, 0);
+    EXPECT_EQ(item.data, R"(,"Temperature":"1.5")");
+  }
+  const Task hot = {.metric = Metric::exact_match, .setting_columns = {"temperature"}};
+  EXPECT_EQ(open(weather, hot).item(0).request.options.temperature, 1.5);
+  EXPECT_THAT([&] { open("question,anwser\nQ,a\n"); },
+              testing::is_rejected_with("anwser looks like the answer"));
+}
+
+TEST_F(Data, TellsAListOfAnswersFromAnAnswerThatIsAList) {
+  EXPECT_EQ(read("question;answer\nQ;[1, 2]\nQ;[]\n"), "0|Q|[1, 2];1|Q|[];");
+  EXPECT_EQ(read("question;answers\nQ;[1, 2]\n"), "0|Q|1/2;");
+  EXPECT_EQ(read("index;question;answer\n0;Q;['a', 'b']\n"), "0|Q|a/b;");
+  const std::string either = "question;answer\nQ;['a', 'b']\n";
+  EXPECT_THAT([&] { open(either); }, testing::is_rejected_with("--answer-format"));
+  EXPECT_EQ(read(either, {.metric = Metric::exact_match, .has_answer_lists = true}), "0|Q|a/b;");
+  EXPECT_EQ(read(either, {.metric = Metric::exact_match, .has_answer_lists = false}), "0|Q|['a', 'b'];");
+}
+
+TEST_F(Data, RefusesStrayQuotesThatSwallowRows) {
+  for (const char* text : {"question\tanswer\n\"To be\tHamlet\nQ\ta\nIs it 12\"\tno\n",
+                           "question,answer\r\nQ,\"a\r\nQ,b\r\nQ,12\"\r\n"}) {
+    EXPECT_THAT([&] { open(text); },
+                testing::is_rejected_with("line 2: a quote that opens here closes on line 4"));
+  }
+  EXPECT_EQ(read("question,answer\n\"Hello, you\nthere\",a\n\"1,2\n3\",\"b\"\n"),
+            "0|Hello, you\nthere|a;1|1,2\n3|b;");
+}
+
 TEST_F(Data, TypesATablesRequestKeysAndSeedsItemsByTheirIds) {
-  const Dataset dataset = open("id,prompt,Max Tokens,raw,stop,seed\na,Q,5,TRUE,7,\nb,Q,,,,\nc,Q,,,,4\n", {});
+  const Dataset dataset = open("id,prompt,Max Tokens,raw,stop,seed\na,Q,5,TRUE,7,\nb,Q,,,,\nc,Q,,,,4\n",
+                               {.setting_columns = {"raw", "stop", "seed"}});
   const GenerationOptions options = dataset.item(0).request.options;
   EXPECT_TRUE(options.max_tokens == 5 && options.raw && options.stop == std::vector<std::string>{"7"});
   EXPECT_EQ(options.temperature, 0);

@@ -7,7 +7,8 @@
 #include <numeric>
 
 #include "eval/answers.h"
-#include "eval/bootstrap.h"
+#include "eval/choice_reader.h"
+#include "eval/intervals.h"
 #include "eval/pointing.h"
 #include "eval/vqa.h"
 #include "support/files.h"
@@ -192,14 +193,66 @@ RC_GTEST_PROP(Pointing, PairsAsWellAsTryingAllWays, ()) {
   RC_ASSERT(std::abs(total_distance(matched) - least) < 1e-9);
 }
 
-TEST(Bootstrap, AgreesWithTheNormalIntervalOfAProportion) {
+TEST(MultipleChoice, ReadsTheUsualWaysOfAnswering) {
+  const Texts choices = {"red", "green", "vitamin C", "dark red"};
+  for (const char* reply : {"Answer:B",
+                            "B.green",
+                            "(B)green",
+                            "B)",
+                            R"(\boxed{B})",
+                            R"(So $\boxed{\text{B}}$.)",
+                            "The answer is b.",
+                            "THE ANSWER IS B. A is incorrect.",
+                            "<answer>B</answer>",
+                            "答案是B。",
+                            "Option B",
+                            "I think it's B",
+                            "[B]",
+                            "A. red seems likely at first. But the final answer is B",
+                            "A is wrong, so B",
+                            "Not D but B",
+                            "The correct option is (B), not C",
+                            "Of A and B, B is correct",
+                            "The answer is green, not A",
+                            "It is greenish",
+                            "green, not red",
+                            "The answer is A? No. Answer: **B**"}) {
+    EXPECT_EQ(choice_in(reply, choices), 1) << reply;
+  }
+  for (const char* reply : {"A because it is ripe", "A red", "The answer is a red one", "My answer: a"}) {
+    EXPECT_EQ(choice_in(reply, choices), 0) << reply;
+  }
+  EXPECT_EQ(choice_in("It needs vitamin C.", {"vitamin C", "iron", "zinc"}), 0);
+  EXPECT_EQ(choice_in("It is dark red", choices), 3);
+  EXPECT_EQ(choice_in("About 3.5", {"3", "5", "3.5", "-3.5"}), 2);
+  EXPECT_EQ(choice_in("<", {">", "<"}), 1);
+  EXPECT_EQ(choice_in("是一只猫", {"狗", "猫"}), 1);
+  for (const char* reply :
+       {"The answer is A or B", "A, B or C", "Not A", "I cannot tell", "A dog, I think"}) {
+    EXPECT_EQ(choice_in(reply, choices), std::nullopt) << reply;
+  }
+}
+
+TEST(Intervals, AreWilsonsWhereNoneOrAllAreRight) {
+  const Estimate none = estimate(Metric::exact_match, 1, std::vector<Score>(40)).front();
+  EXPECT_EQ(none.low, 0);
+  EXPECT_NEAR(none.high, 0.0876, 1e-4);
+  const Estimate all = estimate(Metric::anls, 1, std::vector<Score>(40, {{1}})).front();
+  EXPECT_NEAR(all.low, 0.9124, 1e-4);
+  EXPECT_DOUBLE_EQ(all.high, 1);
+  EXPECT_GT(estimate(Metric::cer, 1, std::vector<Score>(40)).front().high, 0);
+}
+
+TEST(Intervals, AgreeWithTheNormalIntervalOfAProportion) {
   std::vector<Score> scores(2500);
   for (size_t i = 0; i < 500; ++i) scores[i].values[0] = 1;
-  const Estimate found = estimate(Metric::exact_match, 1, scores).front();
   const double margin = 1.96 * std::sqrt(0.2 * 0.8 / 2500);
-  EXPECT_DOUBLE_EQ(found.value, 0.2);
-  EXPECT_NEAR(found.low, 0.2 - margin, 0.002);
-  EXPECT_NEAR(found.high, 0.2 + margin, 0.002);
+  for (const Metric metric : {Metric::exact_match, Metric::cer}) {
+    const Estimate found = estimate(metric, 1, scores).front();
+    EXPECT_DOUBLE_EQ(found.value, 0.2);
+    EXPECT_NEAR(found.low, 0.2 - margin, 0.002);
+    EXPECT_NEAR(found.high, 0.2 + margin, 0.002);
+  }
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ TEST(Families, RefuseByNameWhatTheyCannotRun) {
       {R"("framework": {"name": "CogWAM", "world_action_mot": {"interaction_mode": "joint"}})",
        "interaction_mode selects"},
       {llama + R"("num_key_value_heads": 3)", "3 key/value heads do not divide 4"},
-      {llama + R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type is dynamic"},
+      {llama + R"("rope_scaling": {"type": "longrope", "factor": 2})", "rope_scaling.type is longrope"},
       {llama + R"("hidden_act": "relu")", "hidden_act is relu"},
   };
   for (const auto& [keys, message] : refusals) {

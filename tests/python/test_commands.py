@@ -1,12 +1,14 @@
 """`plan`, `inspect` and `synth`."""
 
 import json
+import os
+import re
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from harness import DATA, GEMMA, MOLMO, edit_json, generate, report, shoal
+from harness import DATA, GEMMA, MOLMO, ROOT, edit_json, generate, report, shoal
 from originals import logprobs_of
 
 MOLMO_72B = DATA / "full-size/molmo"
@@ -87,3 +89,25 @@ def test_synth_repeats_itself_and_overwrites_nothing(tmp_path):
         in shoal("synth", "--model", MOLMO, "--output", tmp_path / "a", exit_code=2).stderr
     )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "c"]
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="there is only one core")
+def test_a_rank_that_is_pinned_to_one_core_says_so():
+    words = ["generate", "--model", MOLMO, "--prompt", "Hi", "--max-tokens", 1]
+    assert "pinned" not in shoal(*words).stderr
+    pinned = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+    assert "pinned to one core" in shoal(*words, wrapper=pinned).stderr
+
+
+def test_advice_for_unequal_cards_names_a_size(tmp_path):
+    sizes = {
+        "hidden_size": 8192,
+        "intermediate_size": 28672,
+        "num_hidden_layers": 80,
+        "num_attention_heads": 64,
+    }
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": 128256, **sizes}))
+    log = shoal(
+        "plan", "--model", tmp_path, "--cluster", ROOT / "configs/clusters/mixed-cards.toml", exit_code=2
+    ).stderr
+    assert re.search(r"\d+ ranks with [\d.]+ GiB usable each would do", log)

@@ -82,7 +82,7 @@ def test_a_killed_run_goes_on_after_a_torn_line_unless_something_changed(start, 
     output.write_text(output.read_text() + '{"id": 7, "te')
     torn = output.read_text()
     assert (
-        from_lines((tmp_path / "out.jsonl.journal").read_text().partition("\n")[0])[0]["format_version"] == 1
+        from_lines((tmp_path / "out.jsonl.journal").read_text().partition("\n")[0])[0]["format_version"] == 2
     )
 
     assert "--seed was not set" in shoal(*files, "--seed", 1, exit_code=2).stderr

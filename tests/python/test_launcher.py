@@ -179,10 +179,20 @@ def test_gpus_that_slurm_deals_otherwise_are_not_misread(fake):
     assert "--cpus-per-gpu" in only_line(shoal_run("--dry-run", *ASKING, **starved).stderr)
 
 
+def test_a_log_in_a_file_has_no_terminal_escapes():
+    words = ["-n", 2, "bench", "--device", "cpu", "--model", GEMMA, "--input-len", 2, "--output-len", 2]
+    done = shoal_run(*words, SHOAL_STATUS_COLUMNS="80")
+    # Open MPI gives a rank a terminal as its standard output.
+    merged = shoal(*words[2:], ranks=2, wrapper=["sh", "-c", 'exec "$@" 2>&1', "sh"])
+    assert "\x1b" not in done.stdout + done.stderr + merged.stdout and "round 1" not in done.stderr
+
+
 def test_results_that_cannot_be_written_are_an_error():
     words = [str(word) for word in [*SHOAL_RUN, "-n", 2, *ASKING, "--prompt", "Hi"]]
     with open("/dev/full", "w") as full:
-        done = subprocess.run(words, input="", stdout=full, stderr=subprocess.PIPE, text=True, timeout=TIMEOUT)
+        done = subprocess.run(
+            words, input="", stdout=full, stderr=subprocess.PIPE, text=True, timeout=TIMEOUT
+        )
     assert done.returncode == 2
     assert "standard output: cannot write: No space left" in done.stderr.splitlines()[-1]
 

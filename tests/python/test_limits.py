@@ -3,12 +3,13 @@
 import io
 import json
 import os
+import re
 import resource
 import struct
 import zlib
 
 import pytest
-from harness import GEMMA, MOLMO, as_lines, copy_of, shoal
+from harness import GEMMA, MOLMO, PICTURE, QWEN, as_lines, copy_of, shoal
 from PIL import Image
 
 # Far above what these take, and far below what unbounded or quadratic work would.
@@ -88,6 +89,7 @@ def with_long_header(folder):
     return ["inspect", "--model", shard.parent]
 
 
+IMAGES = [str(file) for file in sorted(PICTURE.parent.glob("*.png"))[:2]]
 LOOP = "{% for i in range(100000) %}"
 PAST_A_LIMIT = {
     "header": (with_long_header, 2, "limits of 1 to 100000000"),
@@ -103,6 +105,21 @@ PAST_A_LIMIT = {
     "array's element": (lambda at: with_long_line(at, with_requests, '[{"id":"'), 2, "limit of 256"),
     "table's row": (lambda at: with_long_line(at, with_data, 'id,prompt\n1,"'), 2, "limit of 256"),
     "table's cells": (lambda at: with_data(at, "id,prompt\n" + "," * 100 * MIB), 2, "limit of 16384"),
+    "prompt": (lambda at: with_requests(at, as_lines([{"prompt": "a" * 100 * MIB}])), 1, "too long"),
+    "message": (
+        lambda at: with_requests(at, as_lines([{"prompt": "a", "system": "a b" * 20 * MIB}])),
+        1,
+        "too long",
+    ),
+    "images": (
+        lambda at: [
+            *with_requests(at, as_lines([{"prompt": "a", "images": IMAGES * 2000}])),
+            "--model",
+            MOLMO,
+        ],
+        1,
+        "too long",
+    ),
     "nested flags": (lambda at: with_flags(at, "a = " + "[" * MIB), 2, "nested"),
     "dotted flags": (lambda at: with_flags(at, "a." * MIB + "a = 1"), 2, "limit of 1000"),
     "endless flags": (lambda _: ["inspect", "--model", GEMMA, "--config", "/dev/zero"], 2, "limit of 16"),
@@ -154,10 +171,20 @@ def with_pages(folder, count):
     return ["generate", "--model", MOLMO, "--prompt", "Hi", "--max-crops", 1, "--input", folder]
 
 
+def keys(count):
+    return {f"k{i}": 1 for i in range(count)}
+
+
 # Each with a size that is large but usual.
 BELOW_THE_LIMITS = {
     "tensors": (with_tensors, 20_000),
     "line": (lambda at, size: with_requests(at, as_lines([{"prompt": "Hi", "note": "a" * size}])), 10 * MIB),
+    "id's keys": (lambda at, size: with_requests(at, as_lines([{"prompt": "Hi", "id": keys(size)}])), 50_000),
+    "line's keys": (lambda at, size: with_requests(at, as_lines([{"prompt": "Hi", **keys(size)}])), 50_000),
+    "item's keys": (
+        lambda at, size: with_data(at, as_lines([{"prompt": "Hi", "id": keys(size), **keys(size)}])),
+        20_000,
+    ),
     "array": (lambda at, size: with_requests(at, json.dumps([{"input_ids": [2]}] * size)), 1000),
     "rows": (
         lambda at, size: with_data(at, "id,prompt\n" + "".join(f"{i},Hi\n" for i in range(size))),
@@ -181,3 +208,14 @@ def test_ten_times_the_usual_size(tmp_path_factory, name):
         print(
             f"\n{name}, {size}: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.2f} s of CPU"
         )
+
+
+@pytest.mark.parametrize("kind", ["as", "data"])
+def test_the_plan_keeps_to_ulimit_and_advises_one_that_will_do(kind):
+    words = ["generate", "--model", QWEN, "--prompt", "Hi", "--max-tokens", 1, "--threads", 2]
+    shoal(*words, wrapper=["prlimit", f"--{kind}={600 * MIB}"])
+    words += ["--max-model-len", 262144]
+    log = shoal(*words, wrapper=["prlimit", f"--{kind}={600 * MIB}"], exit_code=2).stderr
+    enough = int(re.search(r"`ulimit -[vd] (\d+)` .* would do", log)[1]) << 10
+    assert enough < 8 << 30
+    shoal(*words, wrapper=["prlimit", f"--{kind}={enough}"])

@@ -9,7 +9,7 @@ import torch
 import transformers
 from evaluations import evaluate
 from harness import REAL_MODEL, generate, shoal
-from originals import logprobs_of, quantize_in_place
+from originals import logprobs_of, quantize_in_place, save
 
 CONVERSATIONS = [
     [{"role": "user", "content": "What is the capital of France?"}],
@@ -51,6 +51,42 @@ def test_greedy_output_is_equal(tokenizer, original):
         ]
         assert result["token_ids"] == reply.tolist()
         assert result["text"] == tokenizer.decode(reply, skip_special_tokens=True)
+
+
+def fine_tune(real_model, folder):
+    """A head of its own under a tied config, and an end token that only the tokenizer's files name."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(real_model)
+    model = transformers.AutoModelForCausalLM.from_pretrained(real_model, dtype=torch.float32)
+    old_end = tokenizer.eos_token_id
+    tokenizer.eos_token = "<empty_output>"
+    tokenizer.chat_template = tokenizer.chat_template.replace("<|im_end|>", tokenizer.eos_token)
+    embeddings = model.get_input_embeddings().weight.data
+    embeddings[tokenizer.eos_token_id] = embeddings[old_end]
+    head = embeddings.clone()
+    head[old_end] = 0
+    paris, lyon = tokenizer.encode(" Paris Lyon")
+    head[[paris, lyon]] = head[[lyon, paris]]
+    model.lm_head.weight = torch.nn.Parameter(head)
+    save(model, folder)
+    tokenizer.save_pretrained(folder)
+
+
+def test_a_fine_tuned_copy_keeps_its_head_and_end_token(tmp_path, real_model):
+    fine_tune(real_model, tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    assert model.generation_config.eos_token_id != tokenizer.eos_token_id
+    quantize_in_place(model, "nf4")
+    messages = [{"role": "user", "content": "Name the capital of France. Answer in one word."}]
+    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    reply = model.generate(**prompt, max_new_tokens=32, do_sample=False, eos_token_id=tokenizer.eos_token_id)
+    reply = reply[0, prompt["input_ids"].shape[1] :].tolist()
+    assert reply[-1] == tokenizer.eos_token_id
+
+    (result,) = generate(tmp_path, [{"messages": messages}], "--quantize", "nf4", tp=2)
+    assert result["token_ids"] == reply
+    assert result["text"] == "The capital of France is Lyon."
+    assert result["finish_reason"] == "stop"
 
 
 def test_fast_moves_perplexity_by_under_half_a_percent(tokenizer, original):

@@ -230,17 +230,11 @@ def test_flags_and_fields_reach_the_template(serve, tmp_path):
 
 
 UNSUPPORTED = {
-    "frequency_penalty": 0.5,
-    "presence_penalty": -1,
-    "logit_bias": {"5": 10},
     "tools": [{"type": "function", "function": {"name": "f"}}],
     "tool_choice": "required",
     "response_format": {"type": "json_object"},
-    "min_p": 0.1,
-    "min_tokens": 4,
     "best_of": 3,
     "suffix": "end",
-    "stop_token_ids": [7],
     "guided_regex": "a+",
     "temprature": 0,
 }
@@ -253,6 +247,10 @@ WRONG = {
     "stream": "yes",
     "seed": 0.5,
     "logprobs": 21,
+    "frequency_penalty": 3,
+    "logit_bias": {"five": 10},
+    "min_tokens": 4,
+    "stop_token_ids": [1024],
 }
 
 
@@ -269,6 +267,23 @@ def test_a_field_that_is_not_honoured_is_named(gemma, path, good):
     assert gemma.json(path, good | NEUTRAL)["choices"]
 
 
+def test_low_detail_is_served(molmo):
+    def answer(**detail):
+        body = {
+            "messages": asking(picture_part(PICTURE.read_bytes(), **detail)),
+            "max_tokens": 3,
+            "temperature": 0,
+        }
+        return molmo.json(CHAT, body)["choices"]
+
+    assert answer(detail="low") == answer()
+
+
+def test_an_unknown_route_gets_fitting_advice(gemma):
+    assert "routes start with /v1" in gemma.refusal("/completions", SHORT, 404)["message"]
+    assert "this server has" in gemma.refusal("/v1/embeddings", SHORT, 404)["message"]
+
+
 def test_bad_requests(gemma, molmo):
     picture = picture_part(PICTURE.read_bytes())
     chats = {
@@ -276,7 +291,7 @@ def test_bad_requests(gemma, molmo):
         "messages[0].role": {"messages": [{"role": "tool", "content": "a"}]},
         "messages[0].content": {"messages": [{"role": "user"}]},
         "input_audio": {"messages": asking({"type": "input_audio"})},
-        "image_url.detail": {"messages": asking(picture_part(b"", detail="low"))},
+        "image_url.detail": {"messages": asking(picture_part(b"", detail="lowest"))},
         "not a JPEG, PNG, WebP or TIFF": {"messages": asking(picture_part(b"text"))},
         "damaged PNG": {"messages": asking(picture_part(PICTURE.read_bytes()[:500]))},
         "max_pixels does not apply": {"messages": asking(picture), "mm_processor_kwargs": {"max_pixels": 9}},

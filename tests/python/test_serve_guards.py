@@ -1,6 +1,7 @@
 """The server's limits, its key, and what happens when clients or ranks go."""
 
 import contextlib
+import http.client
 import json
 import os
 import select
@@ -13,7 +14,7 @@ import zlib
 import pytest
 from harness import GEMMA, HOST, MOLMO, PICTURE, SHOAL_RUN, command, shoal
 from jobs import QUICK_TO_GIVE_UP, wait_for
-from servers import CHAT, COMPLETIONS, ENDLESS, SHORT, Server, asking, events_in, picture_part
+from servers import CHAT, COMPLETIONS, ENDLESS, HELLO, SHORT, Server, asking, events_in, picture_part
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def read_all(connection):
 
 def head_for(length, *lines):
     return "\r\n".join(
-        [f"POST {COMPLETIONS} HTTP/1.1", "Host: here", f"Content-Length: {length}", *lines, "", ""]
+        [f"POST {COMPLETIONS} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *lines, "", ""]
     ).encode()
 
 
@@ -217,3 +218,51 @@ def test_an_overdue_drain_fails_what_is_left(serve):
     os.kill(server.process.pid, signal.SIGUSR1)
     assert client.getresponse().status == 503
     server.ends_with(75)
+
+
+def test_without_a_key_no_foreign_origin_or_host_is_answered(molmo):
+    def status(path, **headers):
+        return molmo.call(path, SHORT if path == COMPLETIONS else None, headers)[0]
+
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
+    for path in (COMPLETIONS, "/v1/models", "/health"):
+        for origin in ("https://other.example", "null", "http://localhost:1", f"{molmo.url}.other.example"):
+            assert status(path, Origin=origin) == status(path, Origin=origin, **upgrade) == 403
+        for host in ("other.example", "localhost.other.example", "203.0.113.5"):
+            assert status(path, Host=host) == status(path, Host=host, Origin=f"http://{host}") == 403
+        assert status(path, Origin=molmo.url) == 200
+        assert [status(path, Host=host) for host in ("LOCALHOST:9000", "[::1]:80", "127.0.0.1")] == [200] * 3
+
+
+@pytest.mark.parametrize("origins", ["https://ui.example/,http://b.example", '["https://ui.example"]', "*"])
+def test_allowed_origins_open_the_server_to_their_pages(serve, origins):
+    server = serve(GEMMA, "--allowed-origins", origins)
+    page = {"Origin": "https://ui.example"}
+    for body in (SHORT, SHORT | {"stream": True}):
+        response = server.begin(COMPLETIONS, body, page | {"Host": "ui.example"}).getresponse()
+        assert (response.status, response.getheader("Access-Control-Allow-Origin")) == (200, page["Origin"])
+    asking_first = http.client.HTTPConnection("127.0.0.1", server.port)
+    asking_first.request("OPTIONS", CHAT, headers=page | {"Access-Control-Request-Headers": "content-type"})
+    assert asking_first.getresponse().getheader("Access-Control-Allow-Headers") == "content-type"
+    assert server.call("/health", headers={"Origin": "https://other.example"})[0] == (
+        200 if origins == "*" else 403
+    )
+
+
+def test_with_a_key_any_name_will_do(serve):
+    server = serve(GEMMA, "--api-key", "k", key="k")
+    assert server.call("/v1/models", headers=server.headers | {"Host": "other.example"})[0] == 200
+
+
+def test_no_chunk_with_choices_precedes_the_first_token(serve):
+    server = serve(GEMMA, "--max-num-seqs", 1)
+    blocking = server.begin(COMPLETIONS, ENDLESS)
+    server.wait_for_metric("num_requests_running", lambda count: count == 1)
+    waiting = server.begin(CHAT, {"messages": HELLO, "max_tokens": 2, "stream": True})
+    response = waiting.getresponse()
+    assert not select.select([waiting.sock], [], [], 0.5)[0]
+    waiting.sock.setblocking(False)
+    assert response.fp.peek(1) == b""
+    waiting.sock.setblocking(True)
+    blocking.close()
+    assert events_in(response.read())[0]["choices"][0]["delta"]["role"] == "assistant"

@@ -77,6 +77,41 @@ def test_an_unfinished_evaluation_goes_on(tmp_path):
     assert [summary_in(run)[key] for key in ("count", "resumed", "failed")] == [3, 2, 1]
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("verb", ["generate", "eval"])
+def test_a_journal_of_each_version_ends_as_a_fresh_run(folder, version, verb):
+    shutil.copytree(DATA / f"journals/version-{version}", folder, dirs_exist_ok=True)
+    shutil.copy(DATA / "journals/data.jsonl", folder)
+    shutil.copytree(DATA / "molmo", "molmo", copy_function=shutil.copyfile)
+    flags = [
+        verb,
+        "--model",
+        "molmo/model",
+        "--precision",
+        "f32",
+        "--temperature",
+        0,
+        "--max-model-len",
+        1200,
+    ]
+    flags += ["--input", "data.jsonl"] if verb == "generate" else ["--data", "data.jsonl", "--metric", "anls"]
+    output, lines = ("results.jsonl", "") if verb == "generate" else ("out", "/predictions.jsonl")
+
+    image = folder / "molmo/images/wide.png"
+    original = image.read_bytes()
+    image.write_bytes(original + b" ")
+    assert "the data has changed" in shoal(*flags, "--output", output, exit_code=2).stderr
+    image.write_bytes(original)
+    log = shoal(*flags, "--output", output).stderr
+    assert ("resuming after 1 of 3" if version == 1 else "nothing to run") in log
+    assert "nothing to run" in shoal(*flags, "--output", output).stderr
+
+    shoal(*flags, "--output", "fresh")
+    resumed, fresh = (from_lines((folder / (it + lines)).read_text()) for it in (output, "fresh"))
+    # Rounding may turn a long output of random weights.
+    assert (resumed[0], resumed[2], resumed[1]["usage"]) == (fresh[0], fresh[2], fresh[1]["usage"])
+
+
 def test_a_sweep_keeps_its_jobs(folder):
     stored.prepare(folder, "scaling.csv")
     stored.sweep()

@@ -30,7 +30,7 @@ DecoderSpec describe_text(const ModelSource& source, const TableScope& root) {
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
 
   DecoderSpec decoder;
-  add_embedding_and_head(root, "model.", config.count("vocab_size", 32000), hidden,
+  add_embedding_and_head(source, root, "model.", config.count("vocab_size", 32000), hidden,
                          config.get("tie_word_embeddings", false), decoder);
   for (int64_t index = 0; index < read_layer_count(config, 32); ++index) {
     const TableScope layer = root.inside(fmt::format("model.layers.{}.", index)).at(Site::in_layer(index));

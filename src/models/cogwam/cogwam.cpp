@@ -50,6 +50,7 @@ std::unique_ptr<Model> describe_cogwam(const ModelSource& source) {
   if (family_of(base.config) != "qwen3_5") {
     base.config.reject("model_type", "must be qwen3_5, which CogWAM is built on");
   }
+  refuse_general_settings(base.config);
   const JsonObject text = base.config.object("text_config");
   const int64_t hidden = text.count("hidden_size");
 
@@ -58,7 +59,7 @@ std::unique_ptr<Model> describe_cogwam(const ModelSource& source) {
   const TableScope planner = root.inside("qwen_vl_interface.model.");
   DecoderSpec decoder = qwen3_5::describe_layers(text, planner.inside(kLanguageModel));
   const bool is_tied = !source.stores(planner.full_name("lm_head.weight")).value_or(true);
-  add_embedding_and_head(planner, kLanguageModel, read_vocabulary_size(source, text, planner), hidden,
+  add_embedding_and_head(source, planner, kLanguageModel, read_vocabulary_size(source, text, planner), hidden,
                          is_tied, decoder);
   decoder.embeddings.push_back(
       root.embedding("world_plan_queries.embedding", {1, config.planner.world_queries, hidden}));

@@ -15,7 +15,7 @@ constexpr size_t kGlobalRotary = 0;
 constexpr size_t kLocalRotary = 1;
 constexpr float kNormOffset = 1;  // every norm's weight is stored less one
 
-// Here and below, transformers 5's key wins over transformers 4's.
+// transformers 5's key wins over transformers 4's.
 std::vector<bool> read_local_layers(const JsonObject& config, int64_t layer_count) {
   std::vector<bool> is_local(layer_count);
   const int64_t period = config.count("sliding_window_pattern", 6);
@@ -27,15 +27,29 @@ std::vector<bool> read_local_layers(const JsonObject& config, int64_t layer_coun
   return is_local;
 }
 
-std::vector<RotarySpec> read_rotaries(const JsonObject& config, int64_t head_size, int64_t max_positions) {
-  const JsonObject global = config.object("rope_parameters").object("full_attention");
-  const JsonObject local = config.object("rope_parameters").object("sliding_attention");
-  const double global_theta = global.positive("rope_theta", config.positive("rope_theta", 1e6));
-  const double local_theta = local.positive("rope_theta", config.positive("rope_local_base_freq", 1e4));
-  // The one exception: an old rope_scaling wins.
-  const JsonObject global_scaling = config.optional<JsonObject>("rope_scaling").value_or(global);
-  return {scaled_rotary(head_size, global_theta, global_scaling, max_positions),
-          scaled_rotary(head_size, local_theta, local, max_positions)};
+// Each kind of layer has its own block. The older keys fill in what that lacks, but rope_scaling wins.
+RopeSettings read_layer_rope(const JsonObject& config, bool is_local) {
+  const JsonObject blocks = config.object("rope_parameters");
+  if (!blocks.keys().empty() && !blocks.has("full_attention") && !blocks.has("sliding_attention")) {
+    config.reject("rope_parameters", "must hold a block each for full_attention and sliding_attention");
+  }
+  const JsonObject scaling = config.object("rope_scaling");
+  // transformers 4 obeys the older key here, and transformers 5 ignores it.
+  if (!scaling.has("rope_type") && scaling.get<std::string>("type", "default") != "default") {
+    scaling.reject("type",
+                   "is read differently by the versions of transformers; write rope_type in its place");
+  }
+  JsonObject block = blocks.object(is_local ? "sliding_attention" : "full_attention");
+  if (!is_local && config.has("rope_scaling")) block = scaling.over(block);
+  const double theta =
+      is_local ? config.positive("rope_local_base_freq", 1e4) : config.positive("rope_theta", 1e6);
+  const int64_t positions = read_max_positions(config, 131072);
+  return {
+      .block = block,
+      .theta = block.positive("rope_theta", theta),
+      .rotated_part = block.over(config).positive("partial_rotary_factor", 1),
+      .max_position_embeddings = positions,
+      .trained_length = block.positive("original_max_position_embeddings", static_cast<double>(positions))};
 }
 
 }  // namespace
@@ -47,7 +61,8 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
   }
   const int64_t hidden = config.count("hidden_size", 2304);
   const int64_t mlp_width = config.count("intermediate_size", 9216);
-  const int64_t max_positions = read_max_positions(config, 131072);
+  const RopeSettings global_rope = read_layer_rope(config, /*is_local=*/false);
+  const std::string prefix = source.prefix_of("norm.weight", {"model.", ""});
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
   const Bias bias = bias_if(config.get("attention_bias", false));
   const Activation activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
@@ -57,15 +72,16 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
 
   TensorTable table;
   DecoderSpec decoder = {.embedding_scale = std::sqrt(static_cast<float>(hidden)),
-                         .rotaries = read_rotaries(config, heads.size, max_positions)};
+                         .rotaries = {whole_rotary(heads.size, global_rope),
+                                      whole_rotary(heads.size, read_layer_rope(config, /*is_local=*/true))}};
   if (config.has("final_logit_softcapping")) {
     decoder.logit_cap = static_cast<float>(config.positive("final_logit_softcapping"));
   }
-  add_embedding_and_head({table, ""}, "model.", config.count("vocab_size", 262208), hidden,
+  add_embedding_and_head(source, {table, ""}, prefix, config.count("vocab_size", 262208), hidden,
                          config.get("tie_word_embeddings", true), decoder);
   for (const bool is_local : read_local_layers(config, read_layer_count(config, 26))) {
     const int64_t index = std::ssize(decoder.layers);
-    const TableScope scope(table, fmt::format("model.layers.{}.", index), Site::in_layer(index));
+    const TableScope scope(table, fmt::format("{}layers.{}.", prefix, index), Site::in_layer(index));
     const auto norm = [&](const char* module, int64_t width) {
       return scope.rms_norm(module, width, epsilon, kNormOffset);
     };
@@ -84,9 +100,9 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
     decoder.layers.push_back(std::move(layer));
   }
   decoder.final_norm =
-      TableScope(table, "model.", {Site::output}).rms_norm("norm", hidden, epsilon, kNormOffset);
-  return std::make_unique<Model>(describe_decoder("gemma3_text", std::move(table), decoder, max_positions),
-                                 decoder);
+      TableScope(table, prefix, {Site::output}).rms_norm("norm", hidden, epsilon, kNormOffset);
+  return std::make_unique<Model>(
+      describe_decoder("gemma3_text", std::move(table), decoder, global_rope.context()), decoder);
 }
 
 }  // namespace shoal

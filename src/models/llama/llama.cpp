@@ -22,9 +22,12 @@ struct Dialect {
   bool has_head_norms = false;
 };
 
+// transformers loads a Mistral with layer_types as a Ministral, and saves it so.
+bool is_mistral(const std::string& type) { return type == "mistral" || type == "ministral"; }
+
 Dialect dialect_of(const std::string& type, const JsonObject& config) {
   const Bias attention_bias = bias_if(config.get("attention_bias", false));
-  if (type == "mistral") return {.kv_heads = 8, .max_positions = 131072};
+  if (is_mistral(type)) return {.kv_heads = 8, .max_positions = 131072};
   if (type == "qwen2") return {.kv_heads = 32, .max_positions = 32768, .input_bias = Bias::with};
   if (type == "qwen3") {
     return {.kv_heads = 32,
@@ -50,29 +53,20 @@ HeadsSpec read_heads(const JsonObject& config, const Dialect& dialect, int64_t h
 
 // Per layer; 0 is none.
 std::vector<int64_t> read_windows(const std::string& type, const JsonObject& config, int64_t layer_count) {
+  const bool is_used = is_mistral(type) || (type != "llama" && config.get("use_sliding_window", false));
+  const bool has_window = is_used && !config.is_null("sliding_window");
+  const auto listed = read_layers_of_type(config, "sliding_attention", layer_count);
+  const int64_t first_sliding = is_mistral(type) ? 0 : config.get<int64_t>("max_window_layers", 28);
   std::vector<int64_t> windows(layer_count);
-  const bool is_used = type == "mistral" || (type != "llama" && config.get("use_sliding_window", false));
-  if (!is_used || config.is_null("sliding_window")) return windows;
-  const auto listed =
-      type == "mistral" ? std::nullopt : read_layers_of_type(config, "sliding_attention", layer_count);
-  const int64_t first_sliding = type == "mistral" ? 0 : config.get<int64_t>("max_window_layers", 28);
   for (int64_t layer = 0; layer < layer_count; ++layer) {
-    if (listed ? (*listed)[layer] : layer >= first_sliding) {
-      windows[layer] = config.count("sliding_window", kDefaultWindow);
+    if (listed ? !(*listed)[layer] : !has_window || layer < first_sliding) continue;
+    if (!has_window) {
+      config.reject("layer_types",
+                    fmt::format("holds sliding_attention, but this {} has no sliding_window in use", type));
     }
+    windows[layer] = config.count("sliding_window", kDefaultWindow);
   }
   return windows;
-}
-
-// transformers 4 writes rope_theta and rope_scaling, and 5 writes rope_parameters. In a mixed file the
-// scaling wins.
-RotarySpec read_rotary(const JsonObject& config, int64_t head_size, int64_t max_positions) {
-  const JsonObject rope = rope_settings(config);
-  for (const JsonObject& object : {config, rope}) {
-    if (object.get("partial_rotary_factor", 1.0) != 1) object.reject("partial_rotary_factor", "must be 1");
-  }
-  return scaled_rotary(head_size, rope.positive("rope_theta", config.positive("rope_theta", 10000)), rope,
-                       max_positions);
 }
 
 }  // namespace
@@ -83,18 +77,20 @@ std::unique_ptr<Model> describe_llama(const ModelSource& source) {
   const Dialect dialect = dialect_of(type, config);
   const int64_t hidden = config.count("hidden_size");
   const int64_t mlp_width = config.count("intermediate_size");
-  const int64_t max_positions = read_max_positions(config, dialect.max_positions);
+  const RopeSettings rope = read_rope(config, {dialect.max_positions});
+  // A model that was saved without its head has no prefix.
+  const std::string prefix = source.prefix_of("norm.weight", {"model.", ""});
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
   const Activation activation = read_activation(config, "hidden_act", "silu");
   const HeadsSpec heads = read_heads(config, dialect, hidden);
 
   TensorTable table;
-  DecoderSpec decoder = {.rotaries = {read_rotary(config, heads.size, max_positions)}};
-  add_embedding_and_head({table, ""}, "model.", config.count("vocab_size"), hidden,
+  DecoderSpec decoder = {.rotaries = {whole_rotary(heads.size, rope)}};
+  add_embedding_and_head(source, {table, ""}, prefix, config.count("vocab_size"), hidden,
                          config.get("tie_word_embeddings", false), decoder);
   for (const int64_t window : read_windows(type, config, read_layer_count(config))) {
     const int64_t index = std::ssize(decoder.layers);
-    const TableScope scope(table, fmt::format("model.layers.{}.", index), Site::in_layer(index));
+    const TableScope scope(table, fmt::format("{}layers.{}.", prefix, index), Site::in_layer(index));
     DecoderLayerSpec layer = {
         .attention_norm = scope.rms_norm("input_layernorm", hidden, epsilon),
         .attention = standard_attention(scope, heads, hidden, dialect.input_bias, dialect.output_bias),
@@ -108,8 +104,8 @@ std::unique_ptr<Model> describe_llama(const ModelSource& source) {
     }
     decoder.layers.push_back(std::move(layer));
   }
-  decoder.final_norm = TableScope(table, "model.", {Site::output}).rms_norm("norm", hidden, epsilon);
-  return std::make_unique<Model>(describe_decoder(type, std::move(table), decoder, max_positions), decoder);
+  decoder.final_norm = TableScope(table, prefix, {Site::output}).rms_norm("norm", hidden, epsilon);
+  return std::make_unique<Model>(describe_decoder(type, std::move(table), decoder, rope.context()), decoder);
 }
 
 }  // namespace shoal

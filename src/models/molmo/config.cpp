@@ -78,6 +78,10 @@ CropConfig read_crops(const ModelSource& source) {
     fail("{}: the crop or patch size is not the vision tower's {} and {} pixels", processor.origin(),
          crops.size, crops.patch_size);
   }
+  processor.require_neutral("image_padding_mask", "true");
+  for (const char* key : {"image_token_length_h", "image_token_length_w"}) {
+    processor.require_neutral(key, std::to_string(crops.patches_across() / 2));
+  }
   const auto is_possible = [&](int64_t margin) {
     return margin >= 0 && margin < crops.size && margin % 2 == 0;
   };

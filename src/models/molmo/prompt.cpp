@@ -28,7 +28,11 @@ class MolmoFormat final : public PromptFormat {
     const auto preprocess = [this](const Image& image) {
       return cut_crops(crops_, image, choose_tiling(crops_, image.width, image.height));
     };
-    for (const std::string& source : request.images) add_image(images_.prepare(source, preprocess), prompt);
+    for (const std::string& source : request.images) {
+      text_.require_room_for_image(std::ssize(prompt.token_ids), std::ssize(prompt.images),
+                                   std::ssize(request.images));
+      add_image(images_.prepare(source, preprocess), prompt);
+    }
     if (!request.input_ids.empty()) {
       move_slots_into(request.input_ids, prompt);
     } else if (request.prompt && request.options.raw) {

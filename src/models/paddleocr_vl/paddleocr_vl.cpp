@@ -14,11 +14,11 @@ constexpr double kProjectorEpsilon = 1e-5;
 constexpr int64_t kPackingPositions = 32768;
 
 // The pairs follow time, row and column in three runs.
-RotarySpec read_rotary(const JsonObject& text, int64_t head_size, int64_t max_positions) {
-  const JsonObject rope = rope_settings(text);
-  RotarySpec rotary = scaled_rotary(
-      head_size, rope.positive("rope_theta", text.positive("rope_theta", 500000)), rope, max_positions);
-  const std::vector<int64_t> runs = rope.list<int64_t>("mrope_section");
+RotarySpec read_rotary(const RopeSettings& settings, int64_t head_size) {
+  const JsonObject& rope = settings.block;
+  RotarySpec rotary = whole_rotary(head_size, settings);
+  std::vector<int64_t> runs = rope.list<int64_t>("mrope_section");
+  if (runs.empty()) runs = {16, 24, 24};
   for (int32_t axis = 0; axis < std::ssize(runs); ++axis) {
     rotary.axes.insert(rotary.axes.end(), std::clamp<int64_t>(runs[axis], 0, head_size), axis);
   }
@@ -28,19 +28,27 @@ RotarySpec read_rotary(const JsonObject& text, int64_t head_size, int64_t max_po
   return rotary;
 }
 
-DecoderSpec describe_text(const JsonObject& text, bool is_tied, int64_t max_positions,
+DecoderSpec describe_text(const ModelSource& source, const JsonObject& text, const RopeSettings& rope,
                           const TableScope& root) {
+  const std::string prefix = source.prefix_of("norm.weight", {"model.", "model.language_model."});
+  // Published checkpoints store a head whatever they say, and transformers ties unless both levels forbid it.
+  const bool may_tie = source.stores("lm_head.weight").has_value() &&
+                       (source.config.get("tie_word_embeddings", true) ||
+                        source.config.object("text_config").get("tie_word_embeddings", true));
+  read_layers_of_type(text, "full_attention", read_layer_count(text));  // which refuses any other type
   const int64_t hidden = text.count("hidden_size");
   const int64_t count = text.count("num_attention_heads");
-  const HeadsSpec heads =
-      checked_heads(text, {count, text.count("num_key_value_heads", count), text.count("head_dim", 128)});
+  const HeadsSpec heads = checked_heads(
+      text, {count, text.count("num_key_value_heads", text.is_null("num_key_value_heads") ? count : 2),
+             text.count("head_dim", text.is_null("head_dim") ? hidden / count : 128)});
   const double epsilon = text.positive("rms_norm_eps", 1e-5);
   const Bias bias = bias_if(text.get("use_bias", false));
 
-  DecoderSpec decoder = {.rotaries = {read_rotary(text, heads.size, max_positions)}};
-  add_embedding_and_head(root, "model.", text.count("vocab_size"), hidden, is_tied, decoder);
+  DecoderSpec decoder = {.rotaries = {read_rotary(rope, heads.size)}};
+  add_embedding_and_head(source, root, prefix, text.count("vocab_size"), hidden, may_tie, decoder);
   for (int64_t index = 0; index < read_layer_count(text); ++index) {
-    const TableScope layer = root.inside(fmt::format("model.layers.{}.", index)).at(Site::in_layer(index));
+    const TableScope layer =
+        root.inside(fmt::format("{}layers.{}.", prefix, index)).at(Site::in_layer(index));
     decoder.layers.push_back(
         {.attention_norm = layer.rms_norm("input_layernorm", hidden, epsilon),
          .attention = standard_attention(layer, heads, hidden, bias, bias),
@@ -48,7 +56,7 @@ DecoderSpec describe_text(const JsonObject& text, bool is_tied, int64_t max_posi
          .mlp = standard_mlp(layer.inside("mlp."), hidden, text.count("intermediate_size"),
                              read_activation(text, "hidden_act", "silu"), bias)});
   }
-  decoder.final_norm = root.at({Site::output}).rms_norm("model.norm", hidden, epsilon);
+  decoder.final_norm = root.at({Site::output}).rms_norm(prefix + "norm", hidden, epsilon);
   return decoder;
 }
 
@@ -64,8 +72,8 @@ void add_unused_tensors(const TableScope& tower, int64_t width, const Partition&
   scope.plain_mlp("head.mlp.fc1", "head.mlp.fc2", width, inner, width, Activation::gelu_tanh);
 }
 
-GridEncoderSpec describe_vision(const JsonObject& vision, const PatchFormat& patches, int64_t outputs,
-                                const TableScope& root) {
+GridEncoderSpec describe_vision(const ModelSource& source, const JsonObject& vision,
+                                const PatchFormat& patches, int64_t outputs, const TableScope& root) {
   const int64_t width = vision.count("hidden_size");
   const HeadsSpec heads = grid_heads(vision, width, vision.count("num_attention_heads"));
   const Partition inner = Partition::blocks(vision.count("intermediate_size"));
@@ -73,9 +81,14 @@ GridEncoderSpec describe_vision(const JsonObject& vision, const PatchFormat& pat
   const int64_t table_side = vision.count("image_size", 384, /*max=*/1 << 14) / patches.size;
   if (table_side == 0) vision.reject("image_size", "must be at least one patch");
 
-  const TableScope tower = root.inside("visual.vision_model.");
+  // The published names, or else those of transformers' modules.
+  const TableScope tower = root.inside(
+      source.prefix_of("post_layernorm.weight", {"visual.vision_model.", "model.visual.vision_model."}));
+  const TableScope projector =
+      root.inside(source.prefix_of("pre_norm.weight", {"mlp_AR.", "model.projector."}));
   GridEncoderSpec spec = {.width = width,
                           .merge = patches.merge,
+                          .rope_theta = read_grid_theta(vision),
                           .patch_embedding = tower.patch_embedding(
                               "embeddings.patch_embedding", {width, kChannels, patches.size, patches.size}),
                           .position_table = tower.floats("embeddings.position_embedding.weight",
@@ -92,10 +105,10 @@ GridEncoderSpec describe_vision(const JsonObject& vision, const PatchFormat& pat
                                 read_activation(vision, "hidden_act", "gelu_pytorch_tanh"))});
   }
   spec.output_norms = {tower.layer_norm("post_layernorm", width, epsilon),
-                       root.layer_norm("mlp_AR.pre_norm", width, kProjectorEpsilon)};
+                       projector.layer_norm("pre_norm", width, kProjectorEpsilon)};
   const int64_t merged = patches.merge * patches.merge * width;
-  spec.merger = root.plain_mlp("mlp_AR.linear_1", "mlp_AR.linear_2", merged, Partition::blocks(merged),
-                               outputs, Activation::gelu);
+  spec.merger = projector.plain_mlp("linear_1", "linear_2", merged, Partition::blocks(merged), outputs,
+                                    Activation::gelu);
   add_unused_tensors(tower, width, inner);
   return spec;
 }
@@ -121,11 +134,9 @@ class PaddleOcrVl final : public GridModel {
 
 std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source) {
   const JsonObject& config = source.config;
-  // transformers 5 moves the decoder's keys, and says that the head is tied although it saves one.
+  // transformers 5 moves the decoder's keys.
   const JsonObject text = config.optional<JsonObject>("text_config").value_or(config);
-  const bool is_tied =
-      config.get("tie_word_embeddings", false) && !source.stores("lm_head.weight").value_or(true);
-  const int64_t max_positions = read_max_positions(text, 131072);
+  const RopeSettings rope = read_rope(text, {.max_positions = 131072, .theta = 500000});
   const auto tower = config.required<JsonObject>("vision_config");
   const GridImages usual_images = {.patches = read_patch_format(tower, 14),
                                    .min_pixels = 112896,
@@ -136,12 +147,12 @@ std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source) {
 
   TensorTable table;
   const TableScope root(table, "");
-  DecoderSpec decoder = describe_text(text, is_tied, max_positions, root);
-  GridModel::Vision vision = {describe_vision(tower, usual_images.patches, text.count("hidden_size"), root),
-                              usual_images.as_configured(source.folder, source.options),
-                              usual_tokens.as_configured(config)};
+  DecoderSpec decoder = describe_text(source, text, rope, root);
+  GridModel::Vision vision = {
+      describe_vision(source, tower, usual_images.patches, text.count("hidden_size"), root),
+      usual_images.as_configured(source.folder, source.options), usual_tokens.as_configured(config)};
 
-  ModelDescription description = describe_decoder("paddleocr_vl", std::move(table), decoder, max_positions);
+  ModelDescription description = describe_decoder("paddleocr_vl", std::move(table), decoder, rope.context());
   vision.plan_for_any_picture(source.options, description);
   return std::make_unique<PaddleOcrVl>(std::move(description), std::move(decoder), std::move(vision));
 }

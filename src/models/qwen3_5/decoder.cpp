@@ -9,11 +9,17 @@ namespace {
 
 constexpr float kNormOffset = 1;  // all weights but the delta rule's are stored less one
 
+RopeSettings rope_of(const JsonObject& text) {
+  return read_rope(text, {.max_positions = 32768, .rotated_part = 0.25});
+}
+
 // Only the start of a head turns. Its pairs follow time, row and column in turn, until a count is used up.
 RotarySpec read_rotary(const JsonObject& text, int64_t head_size) {
-  const JsonObject rope = rope_settings(text);
-  const double part = rope.positive("partial_rotary_factor", text.positive("partial_rotary_factor", 0.25));
-  const auto width = static_cast<int64_t>(static_cast<double>(head_size) * std::min(part, 2.0));
+  const RopeSettings settings = rope_of(text);
+  const JsonObject& rope = settings.block;
+  if (settings.kind() == "proportional") rope.require_neutral(settings.kind_key());
+  const auto width =
+      static_cast<int64_t>(static_cast<double>(head_size) * std::min(settings.rotated_part, 2.0));
   if (width < 2 || width > head_size || width % 2 != 0) {
     rope.reject("partial_rotary_factor", "must leave an even number of a head's values");
   }
@@ -21,8 +27,7 @@ RotarySpec read_rotary(const JsonObject& text, int64_t head_size) {
   if (counts.empty()) counts = {11, 11, 10};
   if (counts.size() != 3) rope.reject("mrope_section", "must be three counts");
 
-  RotarySpec rotary = scaled_rotary(width, rope.positive("rope_theta", text.positive("rope_theta", 10000)),
-                                    rope, max_positions_of(text));
+  RotarySpec rotary = scaled_rotary(width, settings);
   for (int32_t pair = 0; pair < width / 2; ++pair) {
     rotary.axes.push_back(pair / 3 < counts[pair % 3] ? pair % 3 : 0);
   }
@@ -79,7 +84,7 @@ DeltaRuleSpec describe_delta_rule(const TableScope& scope, const JsonObject& tex
 
 }  // namespace
 
-int64_t max_positions_of(const JsonObject& text) { return read_max_positions(text, 32768); }
+int64_t max_positions_of(const JsonObject& text) { return rope_of(text).context(); }
 
 DecoderSpec describe_layers(const JsonObject& text, const TableScope& model) {
   const int64_t hidden = text.count("hidden_size", 4096);

@@ -9,19 +9,18 @@ std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
   const JsonObject& config = source.config;
   const JsonObject text = config.optional<JsonObject>("text_config").value_or(config);
   const bool has_vision = config.has("vision_config");
-  // A copy without the tower may keep the longer names.
+  // A copy without the tower may keep the longer names, and one without the head lacks their first part.
   const std::string nested = "model.language_model.";
-  const std::string prefix =
-      has_vision || source.stores(nested + "norm.weight").value_or(false) ? nested : "model.";
-  const bool is_tied = config.get("tie_word_embeddings", text.get("tie_word_embeddings", false)) &&
-                       !source.stores("lm_head.weight").value_or(false);
+  const std::string prefix = has_vision ? source.prefix_of("norm.weight", {nested, "language_model."})
+                                        : source.prefix_of("norm.weight", {"model.", nested, ""});
+  const bool may_tie = config.get("tie_word_embeddings", text.get("tie_word_embeddings", false));
   const int64_t max_positions = qwen3_5::max_positions_of(text);
 
   TensorTable table;
   const TableScope root(table, "");
   DecoderSpec decoder = qwen3_5::describe_layers(text, root.inside(prefix));
-  add_embedding_and_head(root, prefix, text.count("vocab_size", 248320), text.count("hidden_size", 4096),
-                         is_tied, decoder);
+  add_embedding_and_head(source, root, prefix, text.count("vocab_size", 248320),
+                         text.count("hidden_size", 4096), may_tie, decoder);
   if (!has_vision) {
     return std::make_unique<Model>(
         describe_decoder(family_of(config), std::move(table), decoder, max_positions), decoder);

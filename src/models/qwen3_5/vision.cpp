@@ -11,7 +11,8 @@ constexpr double kEpsilon = 1e-6;
 GridEncoderSpec describe_tower(const JsonObject& vision, const PatchFormat& patches, int64_t outputs,
                                const TableScope& tower) {
   const int64_t width = vision.count("hidden_size", 1152);
-  const HeadsSpec heads = grid_heads(vision, width, vision.count("num_heads", 16));
+  const HeadsSpec heads =
+      grid_heads(vision, width, vision.count("num_attention_heads", vision.count("num_heads", 16)));
   const Partition inner = Partition::blocks(vision.count("intermediate_size", 4304));
   const int64_t positions = vision.count("num_position_embeddings", 2304);
   if (const int64_t side = std::llround(std::sqrt(positions)); side * side != positions) {
@@ -24,11 +25,12 @@ GridEncoderSpec describe_tower(const JsonObject& vision, const PatchFormat& patc
   GridEncoderSpec spec = {
       .width = width,
       .merge = patches.merge,
+      .rope_theta = read_grid_theta(vision),
       .patch_embedding = tower.patch_embedding(
           "patch_embed.proj", {width, kChannels, patches.frames, patches.size, patches.size}),
       .position_table = tower.floats("pos_embed.weight", {positions, width}),
       .aligns_corners = true};
-  for (int64_t index = 0; index < vision.count("depth", 27, /*max=*/1024); ++index) {
+  for (int64_t index = 0; index < read_layer_count(vision, vision.count("depth", 27)); ++index) {
     const TableScope block = tower.inside(fmt::format("blocks.{}.", index));
     spec.blocks.push_back(
         {.attention_norm = block.layer_norm("norm1", width, kEpsilon),
@@ -61,7 +63,8 @@ GridModel::Vision describe_vision(const ModelSource& source, const TableScope& r
                              {"<|vision_end|>", 248054},
                              {std::string(kTurnEnd), std::string(kEndOfText)}};
   const int64_t outputs = source.config.object("text_config").count("hidden_size", 4096);
-  return {describe_tower(vision, images.patches, outputs, root.inside("model.visual.")),
+  const std::string prefix = source.prefix_of("pos_embed.weight", {"model.visual.", "visual."});
+  return {describe_tower(vision, images.patches, outputs, root.inside(prefix)),
           images.as_configured(source.folder, source.options), tokens.as_configured(source.config)};
 }
 

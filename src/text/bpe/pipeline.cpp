@@ -4,18 +4,27 @@
 
 namespace shoal::bpe {
 
-Pipeline::Pipeline(TokenizerFile file, const std::vector<JsonObject>& more_tokens)
+Pipeline::Pipeline(TokenizerFile file, const std::vector<JsonObject>& more_tokens, bool splits_special_tokens)
     : model_(file.settings.required<JsonObject>("model"), std::move(file.tables)),
       normalizer_(file.settings),
       pre_tokenizer_(file.settings),
       post_processor_(file.settings),
       decoder_(file.settings) {
   std::vector<JsonObject> entries = file.settings.list<JsonObject>("added_tokens");
-  entries.insert(entries.end(), more_tokens.begin(), more_tokens.end());
-  add_tokens(entries);
+  std::map<std::string, size_t> places;
+  for (size_t i = 0; i < entries.size(); ++i) places.emplace(entries[i].required<std::string>("content"), i);
+  for (const JsonObject& token : more_tokens) {
+    const auto place = places.find(token.required<std::string>("content"));
+    if (place == places.end()) {
+      entries.push_back(token);
+    } else if (token.has("id")) {
+      entries[place->second] = token.over(entries[place->second]);
+    }
+  }
+  add_tokens(entries, splits_special_tokens);
 }
 
-void Pipeline::add_tokens(const std::vector<JsonObject>& entries) {
+void Pipeline::add_tokens(const std::vector<JsonObject>& entries, bool splits_special_tokens) {
   // The original ignores the ids written here. It numbers the tokens that the vocabulary lacks from its end.
   int32_t next_id = model_.size();
   for (const JsonObject& entry : entries) {
@@ -34,7 +43,7 @@ void Pipeline::add_tokens(const std::vector<JsonObject>& entries) {
         .strip_left = entry.get("lstrip", false),
         .strip_right = entry.get("rstrip", false),
     };
-    (normalized ? normalized_finder_ : raw_finder_).add(added_[id]);
+    if (!special || !splits_special_tokens) (normalized ? normalized_finder_ : raw_finder_).add(added_[id]);
   }
 }
 

@@ -23,8 +23,10 @@ namespace shoal::bpe {
 // All the stages of a tokenizer.json. "The original" in this folder is Hugging Face's `tokenizers`.
 class Pipeline final : public Vocabulary {
  public:
-  // `more_tokens` are added after the file's own, and have their form.
-  Pipeline(TokenizerFile file, const std::vector<JsonObject>& more_tokens);
+  // `more_tokens` are added after the file's own, and have their form. One with an id replaces the file's
+  // flags for that token. With `splits_special_tokens`, those are cut like any other text.
+  Pipeline(TokenizerFile file, const std::vector<JsonObject>& more_tokens,
+           bool splits_special_tokens = false);
   // The finders point into `added_`.
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -38,7 +40,7 @@ class Pipeline final : public Vocabulary {
   Decoder new_decoder() const override { return decoder_; }
 
  private:
-  void add_tokens(const std::vector<JsonObject>& entries);
+  void add_tokens(const std::vector<JsonObject>& entries, bool splits_special_tokens);
   void encode_normalized(std::string_view text, bool opens_the_input, std::vector<int32_t>& ids) const;
 
   Model model_;

@@ -13,8 +13,9 @@ struct Estimate {
   double high = 0;
 };
 
-// The metric's first `figure_count` figures, with percentile intervals from 1,000 resamplings of the items.
-// The same scores always give the same intervals.
+// The metric's first `figure_count` figures. Each of `scores` is one independent observation. Shares get
+// Wilson's interval, and other figures a percentile interval from 1,000 resamplings. The same scores always
+// give the same intervals.
 std::vector<Estimate> estimate(Metric metric, size_t figure_count, std::span<const Score> scores);
 
 }  // namespace shoal::eval

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/step.h"
+
+namespace shoal {
+
+// The settings that bias or ban tokens according to what a sequence holds so far. They are worked out by the
+// scheduler, so that ranks get only a short list of tokens for each row.
+struct LogitRules {
+  // Applies to the last token wherever the others have just come.
+  struct SequenceBias {
+    std::vector<int32_t> tokens;
+    float bias = 0;
+  };
+
+  void ban(std::vector<int32_t> tokens);
+  // Fills in the sample's biases and penalties, for the token that follows `tokens`.
+  void apply(std::span<const int32_t> tokens, int64_t prompt_length, SampleRequest& sample) const;
+
+  std::vector<SequenceBias> sequence_biases;
+  std::vector<int32_t> banned_at_start;  // of the output
+  std::vector<int32_t> stop_ids;         // banned until the output has `min_tokens`
+  int64_t min_tokens = 0;
+  int64_t no_repeat_ngram_size = 0;  // 0 is off; the prompt's n-grams count too
+  float presence_penalty = 0;        // these two count the output's tokens only
+  float frequency_penalty = 0;
+};
+
+}  // namespace shoal

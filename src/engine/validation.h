@@ -1,0 +1,11 @@
+#pragma once
+
+#include "shoal/request.h"
+
+namespace shoal {
+
+// These throw for what is wrong whatever the model.
+void validate(const GenerationOptions& options);
+void validate(const Request& request);
+
+}  // namespace shoal

@@ -1,0 +1,53 @@
+#include "eval/thinking.h"
+
+#include <algorithm>
+#include <array>
+
+#include "text/strings.h"
+
+namespace shoal::eval {
+namespace {
+
+struct Tags {
+  std::string_view opening;
+  std::string_view closing;
+};
+
+constexpr auto kThinkingTags =
+    std::to_array<Tags>({{"<think>", "</think>"}, {"<thinking>", "</thinking>"}, {"[THINK]", "[/THINK]"}});
+
+// Where the tag ends in the reply's text, the last time that it comes. As a special token it may be hidden
+// there.
+std::optional<size_t> end_of_tag(std::string_view tag, const Result& reply, const Tokenizer* tokenizer) {
+  if (const size_t at = reply.text.rfind(tag); at != std::string::npos) return at + tag.size();
+  const std::optional<int32_t> id = tokenizer != nullptr ? tokenizer->find(tag) : std::nullopt;
+  if (!id || !tokenizer->is_special(*id)) return std::nullopt;
+  const auto last = std::find(reply.token_ids.rbegin(), reply.token_ids.rend(), *id);
+  if (last == reply.token_ids.rend()) return std::nullopt;
+  const std::string before =
+      tokenizer->decode({reply.token_ids.begin(), last.base()}, /*skip_special_tokens=*/true);
+  return std::min(before.size(), reply.text.size());
+}
+
+}  // namespace
+
+bool opens_thinking(std::span<const int32_t> prompt, const Tokenizer* tokenizer) {
+  constexpr size_t kTailTokens = 16;
+  if (tokenizer == nullptr) return false;
+  const std::string tail =
+      tokenizer->decode(prompt.last(std::min(prompt.size(), kTailTokens)), /*skip_special_tokens=*/false);
+  return std::ranges::any_of(kThinkingTags,
+                             [&](const Tags& tags) { return trimmed(tail).ends_with(tags.opening); });
+}
+
+std::optional<std::string> answer_after_thinking(const Result& reply, bool was_opened,
+                                                 const Tokenizer* tokenizer) {
+  for (const Tags& tags : kThinkingTags) {
+    const std::optional<size_t> opened = end_of_tag(tags.opening, reply, tokenizer);
+    const std::optional<size_t> closed = end_of_tag(tags.closing, reply, tokenizer);
+    if (opened || closed) return opened > closed ? "" : reply.text.substr(closed.value_or(0));
+  }
+  return was_opened ? std::optional<std::string>("") : std::nullopt;
+}
+
+}  // namespace shoal::eval
