@@ -23,7 +23,7 @@ install(PROGRAMS scripts/fetch-model.sh scripts/install-packages.sh scripts/prep
   DESTINATION share/shoal/scripts)
 install(FILES scripts/common.sh DESTINATION share/shoal/scripts)
 install(FILES scripts/requirements/data.txt scripts/requirements/hub.txt DESTINATION share/shoal/scripts/requirements)
-install(FILES README.md CONTRIBUTING.md DESTINATION share/doc/shoal)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/shoal)
 install(DIRECTORY docs DESTINATION share/doc/shoal)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links)
