@@ -15,8 +15,9 @@ BlockSum sum_of_file(const Path& path) {
   BlockSum sum;
   // A larger file fails anyway.
   const int64_t size = std::min(file.size(), kMaxWholeFileBytes);
-  for (int64_t offset = 0; offset < size; offset += kBlockBytes)
+  for (int64_t offset = 0; offset < size; offset += kBlockBytes) {
     sum.add(file.text_at(offset, kBlockBytes), offset);
+  }
   return sum;
 }
 

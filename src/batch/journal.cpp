@@ -99,8 +99,9 @@ void Journal::rewrite(const Migration& migration) {
     file.truncate();
     file.write(header());
     for (const int64_t item : items) {
-      if (const std::optional<Record> record = migration(item, read(item)))
+      if (const std::optional<Record> record = migration(item, read(item))) {
         file.write(line_of(item, *record));
+      }
     }
     file.sync();
     file.close();

@@ -65,8 +65,9 @@ std::optional<Journal::Record> migrate_record(Journal::Record record, const Json
     journal.refuse(fmt::format("the data has changed: a picture of {} is different or missing", item.place));
   }
   const bool is_cut = !item.request.observation && line.get<std::string>("finish_reason", "") == "length";
-  if (is_cut && item.request.options.max_tokens != std::ssize(line.token_ids("token_ids")))
+  if (is_cut && item.request.options.max_tokens != std::ssize(line.token_ids("token_ids"))) {
     return std::nullopt;
+  }
   record.pictures = images.digest(item.images);
   return record;
 }

@@ -14,8 +14,9 @@ void run_resumable(Job& job, Session& session, Journal* journal, bool has_work,
       journal != nullptr && (has_work || !journal->vouches_for_weights(session.weight_stamp()));
   const Needs needs = job.all_gather(Needs{has_work, is_doubted}).front();
   const auto confirm_and_work = [&](Coordinator* coordinator) {
-    if (journal != nullptr && needs.digest)
+    if (journal != nullptr && needs.digest) {
       journal->confirm_weights(session.weight_digests(), session.weight_stamp());
+    }
     work(coordinator);
   };
   if (needs.model) {

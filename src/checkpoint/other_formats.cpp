@@ -1,5 +1,7 @@
 #include "checkpoint/other_formats.h"
 
+#include <nlohmann/json.hpp>
+
 #include <array>
 #include <set>
 
@@ -53,8 +55,9 @@ void refuse_other_method(const JsonObject& config, std::string_view key) {
   for (const char* name : {"quant_method", "quant_algo"}) {
     const std::optional<std::string> method = settings.optional<std::string>(name);
     if (method == "bitsandbytes") return;
-    if (method)
+    if (method) {
       settings.reject(name, fmt::format("is {}, which is not supported; {}", *method, kQuantizationCure));
+    }
   }
   // Early bitsandbytes checkpoints name no method.
   if (settings.has("load_in_4bit") || settings.has("_load_in_4bit")) return;
@@ -111,8 +114,9 @@ void refuse_other_quantization(const Checkpoint& checkpoint) {
   }
   for (const auto& [tensor, file] : checkpoint.tensor_files()) {
     for (const auto& [mark, problem] : kForeignTensors) {
-      if (!(tensor + ".").ends_with(mark) && (mark != kLoraMark || tensor.find(mark) == std::string::npos))
+      if (!(tensor + ".").ends_with(mark) && (mark != kLoraMark || tensor.find(mark) == std::string::npos)) {
         continue;
+      }
       fail("{}: {} {}; {}", (checkpoint.folder() / file).string(), tensor, problem,
            mark == kLoraMark ? "merge it with peft's merge_and_unload" : kQuantizationCure);
     }

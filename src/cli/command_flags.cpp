@@ -27,8 +27,9 @@ void add_column_flags(Flags& flags, eval::Task& task) {
                    "A line of {choices} (default: {letter}. {text})");
   flags.add_string("--label-template", "TEXT", task.label_template,
                    "The prompt for choices that are a diagram's letter labels, as in AI2D");
-  for (const char* flag : {"--prompt-template", "--choice-template", "--label-template"})
+  for (const char* flag : {"--prompt-template", "--choice-template", "--label-template"}) {
     flags.allow_line_breaks(flag);
+  }
   flags.add_list("--data-column", "NAME", task.data_columns,
                  "Only copy this column to the results, whatever it looks like");
   flags.add_list("--setting-column", "NAME", task.setting_columns,

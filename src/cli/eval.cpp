@@ -32,8 +32,9 @@ int Evaluate::run(Job& job) const {
   int exit_code = 0;
   job.on_rank_zero([&] {
     const eval::Summary summary = evaluation->conclude();
-    if (summary.truncated > 0)
+    if (summary.truncated > 0) {
       log_info("{} of the replies were cut at max_tokens or at the end of the context", summary.truncated);
+    }
     if (summary.failed > 0) {
       log_warning("{} failed; --retry-failed runs those again", counted(summary.failed, "item"));
       exit_code = kExitItemsFailed;

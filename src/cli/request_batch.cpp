@@ -146,8 +146,9 @@ BatchItem RequestBatch::item_of(int64_t index, RequestSource::Entry entry) {
         std::exchange(state->request, {.options = {.logprobs = state->request.options.logprobs}});
     if (journal() != nullptr) state->pictures = images_.digest(request.images);
     std::vector<PreparedRequest> requests = prepare_(request, state->sample_count);
-    if (index < std::ssize(image_stamps_))
+    if (index < std::ssize(image_stamps_)) {
       ImageFiles::require_unchanged(request.images, image_stamps_[index]);
+    }
     return requests;
   };
   const auto finish = [this, state, index](const Outcome& outcome) {

@@ -82,8 +82,9 @@ class RequestLines final : public RequestSource {
       if (key != "metadata") check.require_plain_data(line, key, line.json().at(key));
     }
     if (format_.is_for_text) entry.sample_count = read_sample_count(line);
-    if (format_.run_seed && !line.has("seed"))
+    if (format_.run_seed && !line.has("seed")) {
       entry.request.options.seed = seed_of(entry.label.id, written.has("id"));
+    }
   }
 
   // It follows the id, so that it stays when lines are reordered or spread over files.
@@ -147,8 +148,9 @@ class PictureFolder final : public RequestSource {
     if (is_at_end()) return std::nullopt;
     const std::string& name = names_[count_++];
     Entry entry = {.label = {as_json_string(name)}, .request = request_};
-    if (const auto& seed = request_.options.seed)
+    if (const auto& seed = request_.options.seed) {
       entry.request.options.seed = seed_within_run(*seed, entry.label.id);
+    }
     entry.request.images.push_back(folder_ / name);
     return entry;
   }

@@ -53,8 +53,9 @@ std::string digest_of_file(const Path& path) { return digest_of_file(File::open_
 std::string digest_of_file(const File& file) {
   constexpr int64_t kBlockBytes = int64_t{1} << 20;
   Hasher hasher;
-  for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes)
+  for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes) {
     hasher.add(file.text_at(offset, kBlockBytes));
+  }
   return hasher.finish_as_text();
 }
 

@@ -122,16 +122,18 @@ void GenerationConfig::read_stop_ids(const JsonObject& config) {
   for (const JsonObject& part : {config, config.object("text_config")}) {
     for (const int32_t id : ids_in(part)) {
       // An id that generation_config.json has dropped may be left over from another vocabulary.
-      if (!file_.has("eos_token_id") || (tokenizer != nullptr && tokenizer->is_special(id)))
+      if (!file_.has("eos_token_id") || (tokenizer != nullptr && tokenizer->is_special(id))) {
         stop_ids_.push_back(id);
+      }
     }
   }
   if (tokenizer != nullptr) {
     NamedTokens named =
         read_named_tokens(text_.folder, JsonObject::load_if_present(text_.folder / "tokenizer_config.json"));
     for (const char* key : {"eos_token", "eot_token"}) {
-      if (const auto id = named.contains(key) ? tokenizer->find(named[key]) : std::nullopt)
+      if (const auto id = named.contains(key) ? tokenizer->find(named[key]) : std::nullopt) {
         stop_ids_.push_back(*id);
+      }
     }
   }
   std::erase_if(stop_ids_, [](int32_t id) { return id < 0; });
@@ -196,8 +198,9 @@ LogitRules GenerationConfig::rules_for(const GenerationOptions& options, int64_t
   }
   // A word has other tokens in the middle of a text than at its start.
   for (const std::string& word : options.bad_words) {
-    for (const char* before : {"", " "})
+    for (const char* before : {"", " "}) {
       rules.ban(text_.tokenizer().encode(before + std::string(trimmed(word))));
+    }
   }
   for (const int32_t token : options.stop_token_ids) require_known("stop_token_ids", token);
   rules.stop_ids = stop_ids_;

@@ -28,8 +28,9 @@ void LogitRules::ban(std::vector<int32_t> tokens) {
 void LogitRules::apply(std::span<const int32_t> tokens, int64_t prompt_length, SampleRequest& sample) const {
   const std::span output = tokens.subspan(prompt_length);
   for (const auto& [sequence, bias] : sequence_biases) {
-    if (ends_with(tokens, std::span(sequence).first(sequence.size() - 1)))
+    if (ends_with(tokens, std::span(sequence).first(sequence.size() - 1))) {
       sample.biases.push_back({sequence.back(), bias});
+    }
   }
   const auto ban_all = [&](const std::vector<int32_t>& ids) {
     for (const int32_t id : ids) sample.biases.push_back({id, kBanned});

@@ -72,8 +72,9 @@ std::string Reply::add_drawn(const Sample& sample) {
   if (is_complete_) {
     const FinishReason cut = is_looping ? FinishReason::repetition : FinishReason::length;
     result_.finish_reason = is_stop_id || stop_strings_.stopped() ? FinishReason::stop : cut;
-    if (result_.finish_reason == FinishReason::length && ending_.error_at_length)
+    if (result_.finish_reason == FinishReason::length && ending_.error_at_length) {
       return fail_with(*ending_.error_at_length);
+    }
     if (pointed_image_) result_.points = format_->find_points(result_.text, *pointed_image_);
   }
   if (table_format_ == TableFormat::otsl) return text;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "core/error.h"
 #include "engine/request_keys.h"
@@ -18,8 +19,9 @@ JsonObject only_keys(const JsonObject& line, std::string_view key,
                      std::initializer_list<std::string_view> known) {
   JsonObject object = line.object(key);
   for (const std::string& inner : object.keys()) {
-    if (object.has(inner) && std::ranges::count(known, inner) == 0)
+    if (object.has(inner) && std::ranges::count(known, inner) == 0) {
       object.reject(inner, "is not supported; leave it out");
+    }
   }
   return object;
 }
@@ -52,8 +54,9 @@ void read_logprobs(const JsonObject& line, GenerationOptions& options) {
 std::vector<std::string> read_sources(const JsonObject& object, std::string_view key) {
   if (!object.has(key)) return {};
   const Json& value = object.json().at(key);
-  if (!(value.is_array() && !value.empty() ? value.front() : value).is_object())
+  if (!(value.is_array() && !value.empty() ? value.front() : value).is_object()) {
     return object.list<std::string>(key);
+  }
   std::vector<std::string> sources;
   for (const JsonObject& holder : object.list<JsonObject>(key)) {
     sources.push_back(holder.required<std::string>(holder.has("path") ? "path" : "url"));
@@ -74,8 +77,9 @@ void read_part(const JsonObject& part, Message& message, ImagePlaces& places) {
   if (type != "image_url" && type != "image" && type != "input_image") {
     part.reject("type", fmt::format("is {}, but must be text or image_url", type));
   }
-  for (const char* key : {"min_pixels", "max_pixels", "resized_height", "resized_width"})
+  for (const char* key : {"min_pixels", "max_pixels", "resized_height", "resized_width"}) {
     part.require_neutral(key);
+  }
   std::vector<std::string> sources;
   for (const char* key : {"image_url", "image", "url", "path", "base64"}) {
     if (sources.empty()) sources = read_sources(part, key);
@@ -113,10 +117,10 @@ Message read_message(const JsonObject& object, ImagePlaces& places) {
 
 // Places without a source take the last of the request's own images.
 void fill_places(ImagePlaces places, std::vector<std::string>& images) {
-  for (auto place = places.rbegin(); place != places.rend(); ++place) {
-    if (place->has_value()) continue;
+  for (std::optional<std::string>& place : std::views::reverse(places)) {
+    if (place) continue;
     if (images.empty()) fail("the messages have more image parts than the request has images");
-    *place = std::move(images.back());
+    place = std::move(images.back());
     images.pop_back();
   }
   for (std::optional<std::string>& place : places) images.push_back(std::move(place).value_or(""));
@@ -132,7 +136,8 @@ void add_system_message(const JsonObject& line, Request& request) {
     line.reject("system", "is given beside a system message");
   }
   if (request.prompt && request.messages.empty()) {
-    request.messages.push_back({"user", {{*std::exchange(request.prompt, std::nullopt)}}});
+    request.messages.push_back({"user", {{std::move(*request.prompt)}}});
+    request.prompt.reset();
   }
   if (!request.messages.empty()) request.messages.insert(request.messages.begin(), {"system", {{text}}});
 }

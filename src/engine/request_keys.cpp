@@ -160,8 +160,9 @@ KeyList line_keys() {
   static const Names keys = [] {
     Names all = with_spellings({"id", "input_ids", "raw", "top_logprobs", "prompt_logprobs"});
     all.emplace_back("prompt");  // its other spellings are ordinary words, which have no near misses
-    for (const KeyList part : {option_keys(), conversation_keys()})
+    for (const KeyList part : {option_keys(), conversation_keys()}) {
       all.insert(all.end(), part.begin(), part.end());
+    }
     return all;
   }();
   return keys;

@@ -65,8 +65,9 @@ OrderedJson sample_fields(const Result& result, bool with_logprobs) {
     line["text"] = result.text;
   }
   line["token_ids"] = result.token_ids;
-  for (size_t i = 0; with_logprobs && i < result.logprobs.size(); ++i)
+  for (size_t i = 0; with_logprobs && i < result.logprobs.size(); ++i) {
     line["logprobs"].push_back(shortest(result.logprobs[i]));
+  }
   line["finish_reason"] = name_of(result.finish_reason);
   line["usage"] = {{"prompt_tokens", result.prompt_tokens},
                    {"completion_tokens", result.token_ids.size()},
@@ -102,8 +103,9 @@ OrderedJson planner_fields(const ActionChunk& action, const std::string& planner
 
 void Label::add_data(const JsonObject& line, const std::string& key) {
   std::string name = key;
-  while (std::ranges::count(kResultKeys, name) > 0 || (name != key && line.json().contains(name)))
+  while (std::ranges::count(kResultKeys, name) > 0 || (name != key && line.json().contains(name))) {
     name.insert(0, "input_");
+  }
   data += fmt::format(",{}:{}", as_json_string(name), line.json().at(key).dump());
 }
 

@@ -31,8 +31,9 @@ bool is_digit_at(std::string_view text, size_t at) {
 // Punctuation, and the markup of Markdown, LaTeX and XML.
 bool is_mark(std::string_view text, size_t at, char32_t c) {
   if ((c == '.' || c == ',' || c == '/' || c == ':') && at > 0 && is_digit_at(text, at - 1) &&
-      is_digit_at(text, at + 1))
+      is_digit_at(text, at + 1)) {
     return false;
+  }
   // Inside a word, these two join its parts.
   if (c == '\'' || c == '-') {
     const bool follows_word = at > 0 && std::isalnum(static_cast<unsigned char>(text[at - 1])) != 0;
@@ -82,8 +83,9 @@ class ChoiceReader {
         quotes_(words_.size()) {
     for (const std::string& choice : choices) choices_.push_back(words_of(choice));
     for (size_t at = 0; at < words_.size();) {
-      quotes_[at] = longest_choice_at(at);
-      const size_t length = quotes_[at] ? choices_[*quotes_[at]].size() : 1;
+      const auto quote = longest_choice_at(at);
+      quotes_[at] = quote;
+      const size_t length = quote ? choices_[*quote].size() : 1;
       // The C of "vitamin C" names no choice.
       is_quoted_.insert(is_quoted_.end(), length, length > 1);
       at += length;
@@ -102,10 +104,12 @@ class ChoiceReader {
     std::set<size_t> letters;
     std::set<size_t> texts;
     for (size_t at = 0; at < words_.size(); ++at) {
-      if (const auto letter = letter_at(at, /*may_be_lower=*/false); letter && !is_rejected(at, 1))
+      if (const auto letter = letter_at(at, /*may_be_lower=*/false); letter && !is_rejected(at, 1)) {
         letters.insert(*letter);
-      if (const auto quote = quotes_[at]; quote && !is_rejected(at, choices_[*quote].size()))
+      }
+      if (const auto quote = quotes_[at]; quote && !is_rejected(at, choices_[*quote].size())) {
         texts.insert(*quote);
+      }
     }
     if (!letters.empty()) return only_one(letters);
     return texts.empty() ? only_one(inflected_choices()) : only_one(texts);
@@ -122,8 +126,9 @@ class ChoiceReader {
     for (size_t i = 0; i < choice.size(); ++i) {
       const std::string& word = word_at(at + i);
       if (may_go_on && i + 1 == choice.size() ? !word.starts_with(choice[i].lowered)
-                                              : word != choice[i].lowered)
+                                              : word != choice[i].lowered) {
         return false;
+      }
     }
     return !choice.empty();
   }
@@ -145,11 +150,13 @@ class ChoiceReader {
     std::set<size_t> found;
     for (size_t i = 0; i < choices_.size(); ++i) {
       if (choices_[i].empty() || choices_[i].back().text.size() < 3 ||
-          is_digit_at(choices_[i].back().text, 0))
+          is_digit_at(choices_[i].back().text, 0)) {
         continue;
+      }
       for (size_t at = 0; at < words_.size(); ++at) {
-        if (has_choice_at(at, choices_[i], /*may_go_on=*/true) && !is_rejected(at, choices_[i].size()))
+        if (has_choice_at(at, choices_[i], /*may_go_on=*/true) && !is_rejected(at, choices_[i].size())) {
           found.insert(i);
+        }
       }
     }
     return found;
@@ -160,8 +167,9 @@ class ChoiceReader {
     const Word& word = words_[at];
     if (word.is_before_mark ||
         is_any_of(word_at(at + 1),
-                  "is was because since as and or but seems looks appears matches fits best"))
+                  "is was because since as and or but seems looks appears matches fits best")) {
       return false;
+    }
     const bool opens_sentence = at == 0 || words_[at - 1].is_before_mark;
     if (word.lowered == "i" || word.text == "a") return true;
     const bool has_own_text = !choices_.empty() && quotes_[at + 1] == 0;
@@ -170,8 +178,9 @@ class ChoiceReader {
   }
 
   std::optional<size_t> letter_at(size_t at, bool may_be_lower) const {
-    if (at >= words_.size() || words_[at].text.size() != 1 || is_quoted_[at] || is_ordinary_word(at))
+    if (at >= words_.size() || words_[at].text.size() != 1 || is_quoted_[at] || is_ordinary_word(at)) {
       return std::nullopt;
+    }
     const auto index =
         static_cast<size_t>((may_be_lower ? std::toupper(words_[at].text[0]) : words_[at].text[0]) - 'A');
     return index < letter_count_ ? std::optional(index) : std::nullopt;
@@ -180,8 +189,9 @@ class ChoiceReader {
   // "not A", or "A is wrong"
   bool is_rejected(size_t at, size_t length) const {
     const size_t before = at > 0 && is_any_of(word_at(at - 1), "option choice") ? at - 1 : at;
-    if (before > 0 && !words_[before - 1].is_before_mark && is_any_of(word_at(before - 1), "not isn't"))
+    if (before > 0 && !words_[before - 1].is_before_mark && is_any_of(word_at(before - 1), "not isn't")) {
       return true;
+    }
     const std::string& verb = word_at(at + length);
     return is_any_of(verb, "isn't") ||
            (verb == "is" && is_any_of(word_at(at + length + 1), "not wrong incorrect false"));
@@ -214,8 +224,9 @@ class ChoiceReader {
     if (next == words_.size() || is_rejected(next, 1)) return std::nullopt;
     const std::optional<size_t> letter =
         letter_at(next, /*may_be_lower=*/words_[next].is_before_mark && !quotes_[next]);
-    if (letter && is_any_of(word_at(next + 1), "or and") && letter_at(next + 2, /*may_be_lower=*/false))
+    if (letter && is_any_of(word_at(next + 1), "or and") && letter_at(next + 2, /*may_be_lower=*/false)) {
       return std::nullopt;
+    }
     return letter ? letter : quotes_[next];
   }
 

@@ -82,9 +82,10 @@ void Dataset::read_question(const Fields& fields, const GenerationOptions& defau
       keys.contains("messages") || keys.contains("input_ids") || keys.contains("prompt_token_ids");
   if (!is_worded || fields.record().has("prompt")) {
     const std::optional<std::string> prompt = read_prompt(fields, item);
-    if (!prompt)
+    if (!prompt) {
       fail("{}: has no prompt, question, messages or input_ids; name its column with --prompt-column",
            item.place);
+    }
     keys["prompt"] = *prompt;
   }
   keys["images"] = pictures;
@@ -97,9 +98,10 @@ void Dataset::read_question(const Fields& fields, const GenerationOptions& defau
   if (item.targets && request.images.empty()) fail("{}: has no picture to point in", item.place);
   if (task_.by_likelihood || task_.metric == Metric::perplexity) {
     if (item.sample_count > 1) line.reject("n", "does not apply where text is scored and none is generated");
-    if (options.prompt_logprobs)
+    if (options.prompt_logprobs) {
       line.reject("prompt_logprobs",
                   "does not apply to this metric; logprobs gives those of the scored tokens");
+    }
   }
   if (task_.metric == Metric::perplexity && !item.has_answer() && request.prompt) options.raw = true;
   if (task_.by_likelihood && item.choices.empty()) {
@@ -119,8 +121,9 @@ std::vector<std::string> Dataset::read_pictures(const Fields& fields, const std:
     }
   }
   for (std::string& source : sources) {
-    if (!is_url(source))
+    if (!is_url(source)) {
       source = is_base64(source) ? fmt::format("data:;base64,{}", source) : std::string(trimmed(source));
+    }
   }
   return sources;
 }
@@ -193,8 +196,9 @@ std::optional<std::string> Dataset::read_prompt(const Fields& fields, const Item
 std::vector<std::string> Dataset::read_answer_texts(const Fields& fields, const std::string& column) const {
   const Json value = fields.value(column);
   if (!records_.is_table() || !value.is_array()) return fields.texts(column);
-  if (task_.has_answer_lists)
+  if (task_.has_answer_lists) {
     return *task_.has_answer_lists ? fields.texts(column) : std::vector{fields.text(column)};
+  }
   if (lower_case(column).ends_with("answers") || task_.metric == Metric::multiple_choice ||
       task_.metric == Metric::count) {
     return fields.texts(column);

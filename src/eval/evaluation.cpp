@@ -101,8 +101,9 @@ Evaluation::Evaluation(const Task& task, const GenerationOptions& generation, co
     if (journal_.is_done(index) && !journal_.rests_on_pictures(index)) continue;
     const Item item = dataset_.item(index);
     if (!journal_.is_done(index)) pending_.emplace_back(index, ImageFiles::stamp(pictures_of(item)));
-    if (journal_.rests_on_pictures(index))
+    if (journal_.rests_on_pictures(index)) {
       journal_.require_same_pictures(index, images_.digest(pictures_of(item)), item.place);
+    }
   }
   remove_partial_files(folder_);
   log_resumption(journal_.tally(dataset_.size()), dataset_.size());
@@ -152,8 +153,9 @@ Origin Evaluation::find_origin(const GenerationOptions& generation) const {
   if (task_.scoring == Scoring::molmo) origin.settings["scoring"] = "molmo";
   if (task_.has_answer_lists) origin.settings["answer-format"] = *task_.has_answer_lists ? "list" : "text";
   if (!task_.data_columns.empty()) origin.settings["data-column"] = as_json_strings(task_.data_columns);
-  if (!task_.setting_columns.empty())
+  if (!task_.setting_columns.empty()) {
     origin.settings["setting-column"] = as_json_strings(task_.setting_columns);
+  }
   const std::optional<int64_t> window = session_.options().max_model_len;
   if (window && task_.metric == Metric::perplexity) {
     origin.settings["max-model-len"] = std::to_string(*window);

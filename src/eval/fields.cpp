@@ -17,7 +17,7 @@ constexpr auto kTextKeys =
                                      "bad_words", "semantic_memory", "cached_current_subtask", "unnorm_key"});
 
 // VQA's own files wrap each answer in an object, as OpenAI and the Hub do each image.
-const Json& unwrapped(const Json& value) {
+Json unwrapped(const Json& value) {
   for (const char* key : {"answer", "url", "path"}) {
     if (value.contains(key)) return value.at(key);
   }

@@ -25,22 +25,24 @@ std::string cleaned(std::string_view reply) {
   std::vector<std::string> lines;
   std::map<std::string, int> counts;
   std::istringstream text{std::string(reply)};
-  for (std::string line; std::getline(text, line);)
+  for (std::string line; std::getline(text, line);) {
     ++counts[lines.emplace_back(fmt::to_string(fmt::join(split_words(line), " ")))];
+  }
   return lines.empty() ? ""
                        : std::ranges::max(lines, {}, [&](const std::string& line) { return counts[line]; });
 }
 
 // Some choice is always taken: an equal one, else the only one that holds the reply, else the nearest.
 size_t nearest_choice(const std::string& reply, const Item& item) {
-  std::vector<std::u32string> shown;
-  for (size_t i = 0; i < (item.choices.empty() ? kMaxChoices : item.choices.size()); ++i) {
-    shown.push_back(code_points_of(lower_case(item.shows_letters ? letter_of(i) : item.choices[i])));
+  std::vector<std::u32string> shown(item.choices.empty() ? kMaxChoices : item.choices.size());
+  for (size_t i = 0; i < shown.size(); ++i) {
+    shown[i] = code_points_of(lower_case(item.shows_letters ? letter_of(i) : item.choices[i]));
   }
   const std::u32string said = code_points_of(lower_case(reply));
   const auto holds_reply = [&](const std::u32string& it) { return it.find(said) != std::u32string::npos; };
-  if (std::ranges::count_if(shown, holds_reply) == 1)
+  if (std::ranges::count_if(shown, holds_reply) == 1) {
     return std::ranges::find_if(shown, holds_reply) - shown.begin();
+  }
   return std::ranges::min_element(shown, {},
                                   [&](const std::u32string& it) { return edit_distance(said, it); }) -
          shown.begin();

@@ -1,5 +1,6 @@
 #include "eval/summary.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <numeric>
@@ -45,8 +46,9 @@ class Questions {
   std::vector<Estimate> estimates(size_t figure_count, const std::vector<int32_t>& items,
                                   const std::vector<Score>& scores) const {
     std::map<int32_t, Score> sums;
-    for (const int32_t item : items)
+    for (const int32_t item : items) {
       sums.try_emplace(originals_[item], Score{.weight = 0}).first->second += scores[item];
+    }
     std::vector<Score> questions;
     std::vector<Score> circular;
     for (const auto& [original, sum] : sums) {

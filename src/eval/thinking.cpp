@@ -16,13 +16,12 @@ struct Tags {
 constexpr auto kThinkingTags =
     std::to_array<Tags>({{"<think>", "</think>"}, {"<thinking>", "</thinking>"}, {"[THINK]", "[/THINK]"}});
 
-// Where the tag ends in the reply's text, the last time that it comes. As a special token it may be hidden
-// there.
+// Where the tag's last occurrence ends in the reply's text, which may hide it if it is a special token.
 std::optional<size_t> end_of_tag(std::string_view tag, const Result& reply, const Tokenizer* tokenizer) {
   if (const size_t at = reply.text.rfind(tag); at != std::string::npos) return at + tag.size();
   const std::optional<int32_t> id = tokenizer != nullptr ? tokenizer->find(tag) : std::nullopt;
   if (!id || !tokenizer->is_special(*id)) return std::nullopt;
-  const auto last = std::find(reply.token_ids.rbegin(), reply.token_ids.rend(), *id);
+  const auto last = std::ranges::find(reply.token_ids.rbegin(), reply.token_ids.rend(), *id);
   if (last == reply.token_ids.rend()) return std::nullopt;
   const std::string before =
       tokenizer->decode({reply.token_ids.begin(), last.base()}, /*skip_special_tokens=*/true);

@@ -63,8 +63,9 @@ void refuse_general_settings(const JsonObject& config) {
   for (const JsonObject& part : {config, config.object("text_config")}) {
     part.require_neutral("is_causal", "true");
     part.require_neutral("is_encoder_decoder", "false");
-    for (const char* key : {"attention_chunk_size", "kv_sharing_modes", "per_layer_config"})
+    for (const char* key : {"attention_chunk_size", "kv_sharing_modes", "per_layer_config"}) {
       part.require_neutral(key);
+    }
   }
   if (config.get<std::string>("transformers_weights", "") != kIndexFile) {
     config.require_neutral("transformers_weights", as_json_string(std::string(kSingleWeightsFile)));

@@ -47,8 +47,9 @@ void refuse_other_fields(const JsonObject& object, std::initializer_list<FieldNa
     if (neutral == neutral_values().end() || neutral->empty()) {
       for (const FieldNames names : honoured) {
         const std::string_view meant = near_miss_of(key, names);
-        if (!meant.empty())
+        if (!meant.empty()) {
           object.reject(key, fmt::format("is not supported; write {} if that is meant", meant));
+        }
       }
       object.reject(key, "is not supported; leave it out");
     }

@@ -36,16 +36,18 @@ class GenerationCall final : public Call {
     }
     heading_ = write_heading();
     if (request_.stream) outbox.send_event("");
-    if (request_.options.seed && !request_.has_own_seed)
+    if (request_.options.seed && !request_.has_own_seed) {
       first_seed_ = model_.seeds_dealt.fetch_add(std::ssize(prompts_));
+    }
     return std::ssize(prompts_) * request_.n;
   }
 
   PreparedRequest take_sequence(int64_t index) override {
     const int64_t reply = index % request_.n;
     GenerationOptions options = request_.options;
-    if (first_seed_ && options.seed)
+    if (first_seed_ && options.seed) {
       options.seed = seed_within_run(*options.seed, std::to_string(*first_seed_ + (index / request_.n)));
+    }
     if (request_.stream) writers_.emplace(index, new_writer(index));
     // The last reply takes the prompt itself, so that its pictures go as soon as they have been used.
     Prompt& prompt = prompts_[index / request_.n];

@@ -109,8 +109,9 @@ void check_pictures(const JsonObject& body, const Request& request, const Served
 // `body` has been respelled.
 Request read_conversation(const JsonObject& body, const ServedModel& model) {
   for (const std::string_view key : spellings_of("images")) {
-    if (key != "images" && body.has(key))
+    if (key != "images" && body.has(key)) {
       body.reject(key, "is given beside another key for images; list all under images");
+    }
   }
   const std::vector<JsonObject> messages = body.list<JsonObject>("messages");
   if (messages.empty()) body.reject("messages", "must hold at least one message");
@@ -192,8 +193,9 @@ void check_rule_sizes(const JsonObject& body, const GenerationOptions& options) 
   for (const auto& [key, count] : {std::pair{"bad_words_ids", banned},
                                    {"logit_bias", options.logit_bias.size()},
                                    {"stop_token_ids", options.stop_token_ids.size()}}) {
-    if (count > kMaxRuleTokens)
+    if (count > kMaxRuleTokens) {
       body.reject(key, fmt::format("holds {} tokens, which is over the limit of {}", count, kMaxRuleTokens));
+    }
   }
 }
 

@@ -38,8 +38,9 @@ std::optional<boost::asio::ip::address> as_address(const std::string& name) {
 // A value is a list with commas, or in JSON as vLLM takes it.
 std::vector<std::string> origins_in(const std::string& value) {
   constexpr const char* kFlag = "--allowed-origins";
-  if (value.starts_with('['))
+  if (value.starts_with('[')) {
     return JsonObject::of({{"each", parse_json(value, kFlag)}}, kFlag).list<std::string>("each");
+  }
   std::vector<std::string> origins;
   std::istringstream list(value);
   for (std::string origin; std::getline(list, origin, ',');) origins.emplace_back(trimmed(origin));

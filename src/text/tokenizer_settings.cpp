@@ -115,8 +115,9 @@ std::vector<JsonObject> read_added_tokens(const Path& folder, const JsonObject& 
     token["id"] = id;
     tokens.push_back(JsonObject::of(token, config.origin()));
   }
-  for (const Json& token : only_named_tokens(folder, config))
+  for (const Json& token : only_named_tokens(folder, config)) {
     tokens.push_back(JsonObject::of(token, config.origin()));
+  }
   return tokens;
 }
 
