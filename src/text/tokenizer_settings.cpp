@@ -52,7 +52,7 @@ std::vector<Json> only_named_tokens(const Path& folder, const JsonObject& config
   for (const char* key : {"extra_special_tokens", "additional_special_tokens"}) {
     if (!both.has(key) || both.json()[key].empty()) continue;
     std::for_each(both.json()[key].begin(), both.json()[key].end(), add);
-    break;  // the first replaces the second
+    if (both.json()[key].is_array()) break;  // a list replaces the older key; named tokens do not
   }
   return tokens;
 }

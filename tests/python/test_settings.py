@@ -373,6 +373,9 @@ STRIPPING = {"content": "<end_of_turn>", "special": True, "lstrip": True, "rstri
 TOKENIZER_OBEYED = [
     (GEMMA, {"split_special_tokens": True}),
     (GEMMA, {"additional_special_tokens": ["Hello"], "extra_special_tokens": ...}),
+    (GEMMA, {"additional_special_tokens": ["Hello"]}),
+    (GEMMA, {"additional_special_tokens": ["Hello"], "extra_special_tokens": {"tool_token": "<new>"}}),
+    (GEMMA, {"additional_special_tokens": ["Hello"], "extra_special_tokens": ["are", "<new>"]}),
     (GEMMA, {"extra_special_tokens": ["are", "<new>"]}),
     (COGVLM, {"model_specific_special_tokens": {"tool_token": "<new>"}}),
     (GEMMA, {"eos_token": "<new>", "sep_token": "are"}),
