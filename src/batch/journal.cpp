@@ -178,9 +178,11 @@ Journal::Record Journal::read(int64_t item) const {
 }
 
 void Journal::require_same_pictures(int64_t item, const std::string& digest, std::string_view place) const {
-  if (read(item).pictures != digest) {
-    refuse(fmt::format("the data has changed: a picture of {} is different or missing", place));
-  }
+  if (read(item).pictures != digest) refuse_pictures(place);
+}
+
+void Journal::refuse_pictures(std::string_view place) const {
+  refuse(fmt::format("the data has changed: a picture of {} is different or missing", place));
 }
 
 void Journal::retry_failed() {

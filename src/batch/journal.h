@@ -44,8 +44,8 @@ class Journal {
   // Throws if the items came from other weights. To be called before the first `append`.
   void confirm_weights(const Origin::Entries& digests, const std::string& stamp);
 
-  // Throws, saying that the results are another run's.
-  [[noreturn]] void refuse(std::string_view changes) const;
+  // Throws, saying that the item at `place` had other pictures.
+  [[noreturn]] void refuse_pictures(std::string_view place) const;
 
   bool is_empty() const { return places_.empty(); }
   bool has(int64_t item) const { return places_.contains(item); }
@@ -86,6 +86,7 @@ class Journal {
 
   // Returns the origin, if there is one.
   std::optional<Origin> scan();
+  [[noreturn]] void refuse(std::string_view changes) const;
   std::string header() const;
   // Replaces the file by one with today's header, atomically.
   void rewrite(const Migration& migration);

@@ -62,7 +62,7 @@ std::optional<Journal::Record> migrate_record(Journal::Record record, const Json
   if (record.is_failed) return record;
   if (record.pictures != digest_of_ends(item.images)) {
     if (record.pictures.empty()) return std::nullopt;
-    journal.refuse(fmt::format("the data has changed: a picture of {} is different or missing", item.place));
+    journal.refuse_pictures(item.place);
   }
   const bool is_cut = !item.request.observation && line.get<std::string>("finish_reason", "") == "length";
   if (is_cut && item.request.options.max_tokens != std::ssize(line.token_ids("token_ids"))) {

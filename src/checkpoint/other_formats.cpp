@@ -90,8 +90,7 @@ void refuse_adapter(const Path& folder) {
     if (!path_exists(folder / name)) continue;
     fail(
         "{}: adapters such as LoRA are not supported; merge it into its base with peft's merge_and_unload, "
-        "or "
-        "move the adapter's files out of the folder to run the base alone",
+        "or move the adapter's files out of the folder to run the base alone",
         (folder / name).string());
   }
 }

@@ -13,8 +13,7 @@ namespace shoal {
 
 inline constexpr const char* kPinningAdvice =
     "pinned to one core, which all of a rank's threads share; use shoal-run, or give mpirun --bind-to none "
-    "or srun "
-    "--cpus-per-task";
+    "or srun --cpus-per-task";
 
 // What a job runs on.
 struct Hardware {

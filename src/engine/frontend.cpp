@@ -113,8 +113,7 @@ PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options
   if (use.is_kept && is_context_shrunk_ && wanted > room) {
     ending.error_at_length = fmt::format(
         "the output was cut after {} tokens, because the KV cache holds a context of only {} of the model's "
-        "{}; give "
-        "the job more memory, or set the limit with --max-model-len or max_tokens",
+        "{}; give the job more memory, or set the limit with --max-model-len or max_tokens",
         room, max_model_len_, model_.max_positions);
   }
   auto reply = std::make_unique<Reply>(prompt, options, std::move(ending), std::move(detokenizer), *format_);

@@ -34,11 +34,6 @@ std::string spaced(std::string_view text) {
   return words;
 }
 
-template <typename T>
-std::optional<T> only_one_of(const std::set<T>& found) {
-  return found.size() == 1 ? std::optional(*found.begin()) : std::nullopt;
-}
-
 }  // namespace
 
 size_t right_choice(std::string_view answer, bool is_index, const std::vector<std::string>& choices) {

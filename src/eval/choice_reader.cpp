@@ -71,10 +71,6 @@ Words words_of(std::string_view text) {
   return words;
 }
 
-std::optional<size_t> only_one(const std::set<size_t>& found) {
-  return found.size() == 1 ? std::optional(*found.begin()) : std::nullopt;
-}
-
 class ChoiceReader {
  public:
   ChoiceReader(std::string_view reply, const std::vector<std::string>& choices)
@@ -111,8 +107,8 @@ class ChoiceReader {
         texts.insert(*quote);
       }
     }
-    if (!letters.empty()) return only_one(letters);
-    return texts.empty() ? only_one(inflected_choices()) : only_one(texts);
+    if (!letters.empty()) return only_one_of(letters);
+    return texts.empty() ? only_one_of(inflected_choices()) : only_one_of(texts);
   }
 
  private:
@@ -142,7 +138,7 @@ class ChoiceReader {
       if (choices_[i].size() > most) longest.clear();
       longest.insert(i);
     }
-    return only_one(longest);
+    return only_one_of(longest);
   }
 
   // Such as "cats" for the choice "cat". Short words and numbers begin too many others.

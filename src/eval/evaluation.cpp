@@ -32,8 +32,7 @@ Path make_folder(const Path& folder, const Path& data) {
     if (!path_exists(folder / name) || path_exists(folder / "journal.jsonl")) continue;
     fail(
         "{}: holds the results of another run, whose journal is gone; delete it to start again, or choose "
-        "another "
-        "--output",
+        "another --output",
         folder.string());
   }
   return folder;
@@ -123,7 +122,7 @@ std::optional<Journal::Record> Evaluation::migrate(int64_t index, Journal::Recor
     OrderedJson fields = OrderedJson::parse(finished.line);
     for (const char* key : {"id", "prediction", "answers", "score"}) fields.erase(key);
     finished.score = judgement.score;
-    finished.line = prediction_line({item.id, item.data}, std::move(fields), item, metric, judgement);
+    finished.line = prediction_line(std::move(fields), item, metric, judgement);
   } else {
     finished.line.insert(finished.line.size() - 1, item.data);
   }
@@ -239,7 +238,7 @@ bool Evaluation::finish(const Attempt& attempt, Outcome outcome) {
 
   const auto [tp, pp, dp] = session_.plan().layout;
   const FinishedItem finished = {
-      .line = prediction_line({item.id, item.data}, std::move(fields), item, metric, judgement),
+      .line = prediction_line(std::move(fields), item, metric, judgement),
       .score = judgement.score,
       .logprobs = std::move(replies.front().logprobs),
       .first_token_seconds = outcome.first_token_seconds,

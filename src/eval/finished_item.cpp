@@ -21,8 +21,8 @@ double number_of(const Json& value) {
 
 }  // namespace
 
-std::string prediction_line(const Label& label, OrderedJson line, const Item& item, Metric metric,
-                            const Judgement& judgement) {
+std::string prediction_line(OrderedJson line, const Item& item, Metric metric, const Judgement& judgement) {
+  const Label label = {item.id, item.data};
   if (judgement.prediction) line["prediction"] = *judgement.prediction;
   if (metric == Metric::none) return write_result(label, line);
   if (!item.answers.empty()) line["answers"] = item.answers;

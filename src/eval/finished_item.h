@@ -38,7 +38,6 @@ struct FinishedItem {
 
 // A result line with the score and what it rests on.
 // `line` holds the result's own fields.
-std::string prediction_line(const Label& label, OrderedJson line, const Item& item, Metric metric,
-                            const Judgement& judgement);
+std::string prediction_line(OrderedJson line, const Item& item, Metric metric, const Judgement& judgement);
 
 }  // namespace shoal::eval

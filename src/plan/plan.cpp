@@ -284,7 +284,8 @@ class Planner {
         placements, {}, [&](const Placement& it) { return placer_.worst_shortage(it).bytes; });
     const Shortage shortage = placer_.worst_shortage(closest);
     const Footprint& needs = closest.footprint(shortage.seat);
-    const int64_t memory = placer_.processor_at(shortage.seat).memory;
+    const Processor& processor = placer_.processor_at(shortage.seat);
+    const int64_t memory = processor.memory;
     const auto [least, most] = std::ranges::minmax(cluster_.ranks, {}, &Processor::memory);
     const bool are_equal = format_bytes(least.memory) == format_bytes(most.memory);
     const std::string size =
@@ -292,7 +293,6 @@ class Planner {
     const std::string range =
         are_equal ? format_bytes(memory) : format_bytes(least.memory) + " to " + format_bytes(most.memory);
     const int64_t pages = bounds_.least_pages;
-    const Processor& processor = placer_.processor_at(shortage.seat);
     const std::string advice =
         processor.ulimit_bytes > 0
             ? advise_on_ulimit(processor, shortage) + advise_on_pictures(needs, shortage)

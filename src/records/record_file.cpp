@@ -235,9 +235,8 @@ void RecordFile::refuse_stray_quotes(const Span& span, const std::vector<std::st
   }
   fail(
       "{} line {}: a quote that opens here closes on line {}, although each line between looks like a row of "
-      "its own; "
-      "write a quote that is part of the text twice, in a quoted cell, or quote all of this row's cells if "
-      "it is one row",
+      "its own; write a quote that is part of the text twice, in a quoted cell, or quote all of this row's "
+      "cells if it is one row",
       name(), span.line, span.line + std::count(text.begin(), text.begin() + text.rfind('"'), '\n'));
 }
 
