@@ -88,5 +88,5 @@ endforeach()
 # These mostly wait or use one core, so two run at once. Threads that spin must have the machine to themselves.
 set_tests_properties(changing_files checkpoint_forms commands convert drain generation_settings install launcher limits
   lost_ranks machine_code nodes placement prepare_data request_keys resume scoring_rules serve serve_guards
-  serve_harness serve_policy settings slurm stalls sweep template_parity text text_forms tokenizer_parity
-  PROPERTIES PROCESSORS 1)
+  serve_harness serve_policy settings slurm stalls stored_weights sweep template_parity text text_forms
+  tokenizer_parity tokenizer_settings PROPERTIES PROCESSORS 1)

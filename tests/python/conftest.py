@@ -5,7 +5,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
-pytest.register_assert_rewrite("evaluations", "harness", "jobs", "references", "servers")
+pytest.register_assert_rewrite("evaluations", "harness", "jobs", "references", "saved_checkpoints", "servers")
 from harness import MOLMO, REAL_MODEL  # noqa: E402
 from jobs import Job  # noqa: E402
 from nodes import Nodes  # noqa: E402

@@ -1,4 +1,4 @@
-"""Each key that `transformers` reads from a checkpoint is obeyed, refused by name, or cannot change results.
+"""Each key of a model's or a processor's configuration is obeyed, refused by name, or cannot change results.
 
 The keys are found by walking transformers' own classes, so a new one fails here until it is listed.
 """
@@ -9,40 +9,23 @@ import json
 import re
 import sys
 
-import numpy as np
 import pytest
-import torch
 import transformers
 from harness import (
-    COGVLM,
-    GEMMA,
-    GREEDY,
     PICTURE,
-    QWEN,
     copy_of,
-    edit_json,
-    generate,
-    only_line,
-    probe,
-    report,
-    shoal,
 )
-from originals import exact_logprobs_of, randomize, save
 from PIL import Image
-from safetensors.torch import load_file, save_file
-from test_transformers_parity import USUAL, VOCABULARY
-from test_vision_parity import END, MODELS, PROCESSORS, QWEN_TEXT, SLOT, START, TOKENS
+from saved_checkpoints import (
+    TEXT_FAMILIES,
+    assert_as_in_transformers,
+    changed,
+    model_class,
+    refusal,
+    saver_in,
+)
+from test_vision_parity import MODELS, PROCESSORS, QWEN_TEXT
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS, RopeParameters
-
-TEXT_FAMILIES = {
-    "llama": USUAL,
-    "mistral": USUAL | {"sliding_window": 9},
-    "qwen2": USUAL,
-    "qwen3": USUAL | {"head_dim": 32},
-    "gemma3_text": USUAL | {"head_dim": 32, "sliding_window": 9, "sliding_window_pattern": 2},
-    "qwen3_5_text": QWEN_TEXT,
-}
-IDS = [(7 * i + 3) % 290 for i in range(70)]
 
 # A wrong value of these gives a tensor of another shape. The parity tests vary them.
 SHAPING = """vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads
@@ -86,6 +69,11 @@ INERT = {
 ELSEWHERE = """get_text_config mm_tokens_per_image number_of_conv_states use_bidirectional_attention"""
 
 
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return saver_in(tmp_path_factory)
+
+
 def keys_read_by(config_class):
     """Its fields and those of its parts, and what the model's code, masks and caches look up besides."""
     keys = {field.name for field in dataclasses.fields(config_class)}
@@ -105,64 +93,6 @@ def keys_read_by(config_class):
 def test_every_key_of_a_configuration_is_accounted_for(family):
     listed = {*SHAPING.split(), *OBEYED.split(), *REFUSED, *INERT, *ELSEWHERE.split()}
     assert keys_read_by(transformers.CONFIG_MAPPING[family]) - listed == set()
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    """A random checkpoint of each family, as transformers saves it."""
-    folders = {}
-
-    def folder_of(family):
-        if family not in folders:
-            folders[family] = tmp_path_factory.mktemp(family)
-            torch.manual_seed(1)
-            sizes = TEXT_FAMILIES.get(family) or MODELS[family] | TOKENS
-            config = transformers.AutoConfig.for_model(family, **sizes)
-            save(randomize(model_class(family).from_config(config)), folders[family], torch.float32)
-            if family in PROCESSORS:
-                kind, settings = PROCESSORS[family]
-                kind(size={"shortest_edge": 5000, "longest_edge": 30000}, **settings).save_pretrained(
-                    folders[family]
-                )
-        return folders[family]
-
-    return folder_of
-
-
-def model_class(family):
-    return transformers.AutoModelForImageTextToText if family in MODELS else transformers.AutoModelForCausalLM
-
-
-def changed(folder, tmp_path, file="config.json", **keys):
-    """A copy, in which a key set to ... is left out."""
-    copy = copy_of(folder, tmp_path / "model")
-    settings = json.loads((copy / file).read_text()) | keys
-    (copy / file).write_text(json.dumps({key: value for key, value in settings.items() if value is not ...}))
-    return copy
-
-
-def assert_as_in_transformers(folder, family, image=None, tp=1):
-    model = model_class(family).from_pretrained(folder, attn_implementation="eager")
-    request = {
-        "input_ids": IDS,
-        "max_tokens": 1,
-        "top_logprobs": VOCABULARY,
-        "return_prompt_ids": True,
-        **GREEDY,
-    }
-    if image:
-        request |= {"input_ids": [5, START, SLOT, END, 7], "images": [str(image)]}
-    [result] = generate(folder, [request], tp=tp)
-    ids, inputs = result["prompt_token_ids"], {}
-    if image:
-        inputs = PROCESSORS[family][0].from_pretrained(folder)([Image.open(image)], return_tensors="pt")
-        inputs["mm_token_type_ids"] = (torch.tensor([ids]) == SLOT).int()
-    found = [logprob for _, logprob in sorted(result["top_logprobs"][0])]
-    np.testing.assert_allclose(found, exact_logprobs_of(model, ids, **inputs)[-1], atol=1e-4)
-
-
-def refusal(folder, *flags, verb="plan"):
-    return only_line(shoal(verb, "--model", folder, *flags, exit_code=2).stderr)
 
 
 @pytest.mark.parametrize("family", TEXT_FAMILIES)
@@ -269,45 +199,6 @@ def test_a_setting_is_refused(saved, tmp_path, family, keys, named):
     assert named in refusal(changed(saved(family), tmp_path, **keys))
 
 
-def rewrite_tensors(folder, change):
-    tensors = change(load_file(folder / "model.safetensors"))
-    save_file(
-        {name: tensor.clone() for name, tensor in tensors.items()},
-        folder / "model.safetensors",
-        {"format": "pt"},
-    )
-
-
-def without(tensors, ending):
-    return {name: tensor for name, tensor in tensors.items() if not name.endswith(ending)}
-
-
-STORINGS = {
-    "an own head": lambda tensors: tensors | {"lm_head.weight": torch.randn_like(embedding_in(tensors)) / 9},
-    "the head alone": lambda tensors: (
-        without(tensors, "embed_tokens.weight") | {"lm_head.weight": embedding_in(tensors)}
-    ),
-    "the embedding alone": lambda tensors: without(tensors, "lm_head.weight"),
-}
-
-
-def embedding_in(tensors):
-    return next(tensor for name, tensor in tensors.items() if name.endswith("embed_tokens.weight"))
-
-
-@pytest.mark.parametrize("storing", STORINGS)
-@pytest.mark.parametrize("family", ["llama", "gemma3_text", *MODELS])
-def test_a_tied_configuration_follows_what_is_stored(saved, tmp_path, family, storing):
-    folder = changed(saved(family), tmp_path, tie_word_embeddings=True)
-    rewrite_tensors(folder, STORINGS[storing])
-    assert_as_in_transformers(folder, family, tp=2)
-
-
-def test_a_model_that_was_saved_without_its_head(saved, tmp_path):
-    transformers.AutoModel.from_pretrained(saved("gemma3_text")).save_pretrained(tmp_path)
-    assert_as_in_transformers(tmp_path, "gemma3_text")
-
-
 @pytest.fixture
 def exact_image(tmp_path):
     """Of a size that Qwen keeps and that Pillow resizes across first, since versions round differently."""
@@ -366,146 +257,3 @@ def test_every_key_of_a_processor_is_accounted_for(saved, tmp_path, exact_image,
         assert key in refusal(
             changed(saved(family), tmp_path / key, "preprocessor_config.json", **{key: value})
         )
-
-
-ADDED = json.loads((GEMMA / "tokenizer_config.json").read_text())["added_tokens_decoder"]
-STRIPPING = {"content": "<end_of_turn>", "special": True, "lstrip": True, "rstrip": True, "normalized": False}
-TOKENIZER_OBEYED = [
-    (GEMMA, {"split_special_tokens": True}),
-    (GEMMA, {"additional_special_tokens": ["Hello"], "extra_special_tokens": ...}),
-    (GEMMA, {"additional_special_tokens": ["Hello"]}),
-    (GEMMA, {"additional_special_tokens": ["Hello"], "extra_special_tokens": {"tool_token": "<new>"}}),
-    (GEMMA, {"additional_special_tokens": ["Hello"], "extra_special_tokens": ["are", "<new>"]}),
-    (GEMMA, {"extra_special_tokens": ["are", "<new>"]}),
-    (COGVLM, {"model_specific_special_tokens": {"tool_token": "<new>"}}),
-    (GEMMA, {"eos_token": "<new>", "sep_token": "are"}),
-    (GEMMA, {"added_tokens_decoder": ADDED | {"106": STRIPPING}}),
-    (GEMMA, {"add_bos_token": False, "add_eos_token": True, "clean_up_tokenization_spaces": True}),
-    (GEMMA, {"model_max_length": 3, "padding_side": "left", "truncation_side": "left"}),
-    (QWEN, {"add_prefix_space": True}),
-    (COGVLM, {"legacy": True}),
-    (COGVLM, {"legacy": False}),
-    (COGVLM, {"add_prefix_space": False}),
-]
-TOKENIZER_REFUSED = [
-    {"sanitize_control_tokens": True},
-    {"fix_mistral_regex": True},
-    {
-        "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": True,
-        "clean_up_tokenization_spaces": True,
-    },
-]
-# What only Python callers pass, what only padding, truncation or parsing a response uses, and the template.
-TOKENIZER_INERT = """name_or_path processor_class verbose max_len model_input_names backend files_loaded
-    tokenizer_object tokenizer_file gguf_file vocab_file vocab merges unk_id tokenizer tokenizer_truncation
-    tokenizer_padding post_processor response_template response_schema chat_control_tokens chat_template"""
-
-
-def test_every_key_of_a_tokenizer_is_accounted_for():
-    code = "".join(
-        inspect.getsource(it.__init__)
-        for it in (transformers.PreTrainedTokenizerBase, transformers.TokenizersBackend)
-    )
-    listed = {key for keys in [*(keys for _, keys in TOKENIZER_OBEYED), *TOKENIZER_REFUSED] for key in keys}
-    assert (
-        set(re.findall(r'kwargs\.(?:pop|get)\(\s*"([a-z]\w+)"', code)) - listed - set(TOKENIZER_INERT.split())
-        == set()
-    )
-
-
-@pytest.mark.parametrize(
-    ("model", "keys"), TOKENIZER_OBEYED, ids=lambda it: "-".join(it) if isinstance(it, dict) else ""
-)
-def test_a_tokenizers_setting_is_obeyed(tmp_path, model, keys):
-    folder = changed(model, tmp_path, "tokenizer_config.json", **keys)
-    (folder / "config.json").unlink()
-    original = transformers.AutoTokenizer.from_pretrained(folder)
-    text = "Hello <eos> you are</s>here <end_of_turn> now<new> , <|im_end|>too ."
-    ids = original.encode(text)
-    _, encoded, decoded = probe({"tokenizer": str(folder)}, {"encode": text}, {"decode": ids})
-    assert encoded["with_special_tokens"] == ids
-    assert decoded["text"] == original.decode(ids, skip_special_tokens=True)
-
-
-@pytest.mark.parametrize("keys", TOKENIZER_REFUSED, ids=lambda keys: next(iter(keys)))
-def test_a_tokenizers_setting_is_refused(tmp_path, keys):
-    folder = changed(GEMMA, tmp_path, "tokenizer_config.json", **keys)
-    assert next(iter(keys)) in refusal(folder, "--prompt", "Hi", verb="generate")
-
-
-def prompt_text(folder, request):
-    [result] = generate(folder, [request | {"max_tokens": 1, "return_prompt_ids": True}])
-    return probe({"tokenizer": str(folder)}, {"decode": result["prompt_token_ids"]})[1]["with_special_tokens"]
-
-
-@pytest.mark.parametrize("model", [GEMMA, QWEN], ids=["text", "vision"])
-@pytest.mark.parametrize(
-    "content",
-    [
-        "m.content | trim",
-        "'' + m.content",
-        "m.content[0].text",
-        "m.content if m.role == 'system' or m.content is string else m.content[0].text",
-    ],
-)
-def test_a_template_gets_the_form_of_content_that_it_expects(tmp_path, model, content):
-    folder = copy_of(model, tmp_path / "model")
-    (folder / "chat_template.jinja").write_text("{% for m in messages %}[{{ " + content + " }}]{% endfor %}")
-    assert prompt_text(folder, {"system": "Be brief", "prompt": "Hello"}) == "[Be brief][Hello]"
-
-
-def test_a_template_for_strings_gets_an_images_tokens_as_text(tmp_path):
-    folder = copy_of(QWEN, tmp_path / "model")
-    (folder / "chat_template.jinja").write_text("{{ 'Q: ' + messages[0].content }}")
-    text = prompt_text(folder, {"prompt": "Hello", "image": str(PICTURE)})
-    assert re.fullmatch(r"Q: <\|vision_start\|>(<\|image_pad\|>)+<\|vision_end\|>\nHello", text)
-
-
-def test_templates_by_name(tmp_path):
-    folder = changed(
-        GEMMA, tmp_path, "tokenizer_config.json", chat_template={"tool_use": "no", "default": "yes"}
-    )
-    (folder / "chat_template.jinja").unlink()
-    assert prompt_text(folder, {"prompt": "Hello"}) == "yes"
-
-
-@pytest.mark.parametrize(
-    ("file", "keys", "named"),
-    [
-        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}, "NVFP4"),
-        ("quantize_config.json", {"bits": 4}, "GPTQ"),
-        ("config.json", {"quantization_config": {"quant_algo": "FP8"}}, "FP8"),
-        ("config.json", {"quantization": {"bits": 4, "group_size": 64}}, "MLX"),
-        ("config.json", {"compression_config": {"quant_method": "compressed-tensors"}}, "compressed-tensors"),
-        ("config.json", {"quantization_config": {"_load_in_8bit": True}}, "LLM.int8"),
-        ("model.safetensors.index.json", {"weight_map": {"a.weight_scale_inv": "a.safetensors"}}, "FP8"),
-        ("model.safetensors.index.json", {"weight_map": {"a.lora_A.weight": "a.safetensors"}}, "adapter"),
-    ],
-)
-def test_a_plan_refuses_weights_that_cannot_load(tmp_path, file, keys, named):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", **USUAL}))
-    (tmp_path / file).exists() or (tmp_path / file).write_text("{}")
-    edit_json(tmp_path / file, **keys)
-    assert named in refusal(tmp_path)
-
-
-@pytest.mark.parametrize("left_out", [[], ["config.json", "*.safetensors"]], ids=["beside its base", "alone"])
-def test_an_adapter_is_refused_by_every_command(tmp_path, left_out):
-    folder = copy_of(GEMMA, tmp_path / "model", *left_out)
-    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
-    for verb, *flags in (
-        ["plan"],
-        ["generate", "--prompt", "Hi"],
-        ["convert", "--quantize", "nf4", "--output", tmp_path / "out"],
-    ):
-        assert "adapter_config.json: adapters" in refusal(folder, *flags, verb=verb)
-
-
-def test_a_tensor_that_nothing_uses_is_named(tmp_path):
-    folder = copy_of(GEMMA, tmp_path / "model")
-    rewrite_tensors(
-        folder, lambda tensors: tensors | {"v_head.weight": torch.ones(2), "a.inv_freq": torch.ones(2)}
-    )
-    log = shoal("generate", "--model", folder, "--prompt", "Hi", "--max-tokens", 1).stderr
-    assert "stores 1 tensor that its configuration has no use for, such as v_head.weight" in log
-    assert len(report("inspect", "--model", folder)["unexpected"]) == 2
