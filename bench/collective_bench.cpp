@@ -1,8 +1,8 @@
 // mpirun -np N collective-bench [cpu|cuda]: what a step's exchanges cost, on the transport that a run would
 // use.
 
+#include "base/units.h"
 #include "cluster/hardware.h"
-#include "core/units.h"
 #include "micro_bench.h"
 
 namespace shoal::bench {

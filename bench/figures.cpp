@@ -1,12 +1,12 @@
 #include "figures.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "backend/cuda_library.h"
-#include "core/statistics.h"
+#include "base/statistics.h"
+#include "cluster/backends/cuda_library.h"
 
 namespace shoal::bench {
 

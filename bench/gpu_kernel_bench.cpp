@@ -1,14 +1,14 @@
 // gpu-kernel-bench: the GPU's kernels at Molmo-72B's shapes, beside cuBLAS on bfloat16 weights and a plain
 // copy. Under a launcher every rank measures its own GPU, the slowest counts, and NCCL is measured too.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
 
+#include "base/units.h"
+#include "cluster/collectives/solo.h"
 #include "cluster/hardware.h"
-#include "comm/solo.h"
-#include "core/units.h"
 #include "figures.h"
 #include "support/random_data.h"
 
@@ -166,11 +166,11 @@ class Bench {
   }
 
   void vision_attention() {
-    constexpr Heads kTower = {.query_count = 16, .kv_count = 16, .size = 64, .score_scale = 0.125F};
-    const Tensor input = random(shrunk(577), kTower.query_count * kTower.size);
+    constexpr Heads kEncoder = {.query_count = 16, .kv_count = 16, .size = 64, .score_scale = 0.125F};
+    const Tensor input = random(shrunk(577), kEncoder.query_count * kEncoder.size);
     const Tensor output = random(input.rows, input.cols);
-    const double seconds = time([&](int64_t) { device_->attend(kTower, 1, input, input, input, output); });
-    print_operation("attention, a crop in the tower", seconds,
+    const double seconds = time([&](int64_t) { device_->attend(kEncoder, 1, input, input, input, output); });
+    print_operation("attention, a crop in the vision encoder", seconds,
                     4 * input.rows * input.cols * size_of(input.dtype),
                     4 * input.rows * input.rows * input.cols);
   }

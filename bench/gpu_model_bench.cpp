@@ -1,14 +1,14 @@
 // gpu-model-bench MODEL [--enforce-eager]: the whole engine on GPUs, alone or under a launcher. The targets
 // are for Molmo-72B in nf4 on one H100.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
-#include "core/units.h"
+#include "apps/bench/round.h"
+#include "base/units.h"
 #include "engine/session.h"
 #include "figures.h"
-#include "timing/round.h"
 
 namespace shoal::bench {
 namespace {
@@ -23,8 +23,8 @@ void measure(const Frontend& frontend, const Limits& limits, Coordinator& coordi
   std::vector<double> lone_rates;
   std::vector<double> batch_rates;
   std::vector<double> prefill_rates;
-  const auto time = [&](int64_t count, int64_t prompt_tokens, int64_t reply_tokens) {
-    return timing::run_round(timing::random_requests(count, prompt_tokens, reply_tokens), count, frontend,
+  const auto time = [&](int64_t count, int64_t prompt_tokens, int64_t decode_tokens) {
+    return timing::run_round(timing::random_requests(count, prompt_tokens, decode_tokens), count, frontend,
                              coordinator);
   };
   // The first round warms up, and captures the graphs.

@@ -1,6 +1,6 @@
 // The CPU's kernels through the device interface, in GB/s and GOP/s, on all CPUs of the affinity mask.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 
@@ -88,7 +88,7 @@ void cached_attention(benchmark::State& state, const cpu::Kernels& kernels) {
   report(state, pages.size(), 4 * queries.rows * queries.cols * (keys.rows - ((queries.rows - 1) / 2)));
 }
 
-// A tower's 16 heads.
+// A vision encoder's 16 heads.
 void vision_attention(benchmark::State& state, const cpu::Kernels& kernels) {
   const std::unique_ptr<Device> device = make_cpu_device({.threads = thread_count()}, kernels);
   const Heads heads = {.query_count = 16, .kv_count = 16, .size = state.range(1), .score_scale = 0.125F};

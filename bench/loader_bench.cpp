@@ -18,7 +18,7 @@ void slice(benchmark::State& state, const EngineOptions& options) {
   RankPlan rank;
   rank.stage = {{0, opened.model->description().layer_count()}, true, true};
   rank.shard = {tp - 1, tp};
-  const RankShare share = opened.share_of(rank);
+  const RankShard share = opened.share_of(rank);
   int64_t bytes = 0;
   for ([[maybe_unused]] auto iteration : state) {
     const std::unique_ptr<const SliceSource> source =

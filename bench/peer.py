@@ -170,7 +170,7 @@ class Contest:
 
     def image(self) -> None:
         """Shoal's time also holds decoding and cropping, norms and activations, and one decoder layer."""
-        from torch_tower import TorchTower  # late, so that its OpenMP is not there for llama.cpp to share
+        from torch_encoder import TorchEncoder  # late, so that its OpenMP is not there for llama.cpp to share
 
         Image.effect_noise((560, 560), 60).convert("RGB").save(
             self.folder / "picture.png"
@@ -185,7 +185,7 @@ class Contest:
         with loaded(molmo_layers(self.folder, 1), *flags) as ask:
             [(_, features)] = Counter(ask([request])[0]["prompt_token_ids"]).most_common(1)
             theirs: dict[str, Callable[[], object]] = {
-                "PyTorch": partial(TorchTower(self.threads).encode, 5, features)
+                "PyTorch": partial(TorchEncoder(self.threads).encode, 5, features)
             }
             self.compare(
                 f"a picture of 5 crops and {features} features",

@@ -43,14 +43,15 @@ list(TRANSFORM SHOAL_KERNEL_SOURCES REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/devi
 # shoal_cuda_module(NAME) makes libNAME.so, which is opened at run time. The caller supplies CUDA and NCCL.
 function(shoal_cuda_module name)
   set(sources
-    backend/cuda/cuda_backend comm/nccl/nccl_communicator comm/nccl/nccl_group device/cuda/blas
+    cluster/backends/cuda/cuda_backend cluster/collectives/nccl/nccl_communicator
+    cluster/collectives/nccl/nccl_group device/cuda/blas
     device/cuda/cuda_device device/cuda/linear device/cuda/queue device/cuda/runtime device/cuda/staging
     device/cuda/stream device/cuda/tiling device/cuda/weight)
   list(TRANSFORM sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
-  set(exports ${PROJECT_SOURCE_DIR}/src/backend/cuda/exports.map)
+  set(exports ${PROJECT_SOURCE_DIR}/src/cluster/backends/cuda/exports.map)
   add_library(${name} MODULE ${sources} ${SHOAL_KERNEL_SOURCES})
   set_source_files_properties(${SHOAL_KERNEL_SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  target_link_libraries(${name} PRIVATE shoal_comm shoal_device OpenMP::OpenMP_CXX)
+  target_link_libraries(${name} PRIVATE shoal_collectives shoal_device OpenMP::OpenMP_CXX)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endfunction()

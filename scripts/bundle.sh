@@ -8,7 +8,7 @@ caller_folder=$PWD
 source "$(dirname "$0")/common.sh"
 
 max_bytes=25000000
-programs=(shoal comm-test device-test gpu-kernel-bench gpu-model-bench reference-check)
+programs=(shoal collectives-test device-test gpu-kernel-bench gpu-model-bench reference-check)
 modules=(libshoal_cuda.so)
 if [[ ${1:-} == --with-emulation ]]; then
   modules+=(libshoal_cuda_emulated.so)

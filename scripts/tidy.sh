@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs clang-tidy on one file for lint.sh, unless it has passed with the same headers and settings before.
-# Example: scripts/tidy.sh src/core/json.cpp
+# Example: scripts/tidy.sh src/base/json.cpp
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,6 +1,6 @@
 add_library(shoal_test_support STATIC support/backends.cpp support/files.cpp support/random_data.cpp)
 target_include_directories(shoal_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(shoal_test_support PUBLIC shoal_backend shoal_checkpoint GTest::gtest GTest::gmock rapidcheck)
+target_link_libraries(shoal_test_support PUBLIC shoal_backends shoal_weights GTest::gtest GTest::gmock rapidcheck)
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS SHOAL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
@@ -46,26 +46,26 @@ function(shoal_test name)
   endforeach()
 endfunction()
 
-shoal_test(core SOURCES core_test.cpp)
-shoal_test(checkpoint SOURCES files_test.cpp)
-shoal_test(text SOURCES chat_template_test.cpp otsl_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)
-shoal_test(plan SOURCES plan_test.cpp LIBRARIES shoal_models shoal_plan)
+shoal_test(base SOURCES base_test.cpp)
+shoal_test(weights SOURCES files_test.cpp)
+shoal_test(text SOURCES chat_template_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)
+shoal_test(planner SOURCES plan_test.cpp LIBRARIES shoal_models shoal_placement)
 shoal_test(cluster SOURCES cluster_test.cpp deadline_test.cpp LIBRARIES shoal_cluster)
 shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp recurrence_test.cpp reproducible_test.cpp rig.cpp
   rows_test.cpp LIBRARIES shoal_cpu)
-shoal_test(comm GPU RANKS 2 5 SOURCES comm_test.cpp LIBRARIES shoal_cluster)
+shoal_test(collectives GPU RANKS 2 5 SOURCES collectives_test.cpp LIBRARIES shoal_cluster)
 shoal_test(emulation SOURCES emulation_test.cpp LIBRARIES shoal_emulation)
 target_include_directories(emulation-test BEFORE PRIVATE emulation/include)
-shoal_test(loader SOURCES slicing_test.cpp LIBRARIES shoal_loader shoal_plan)
-shoal_test(models SOURCES grid_test.cpp molmo_test.cpp tables_test.cpp LIBRARIES shoal_image shoal_models)
+shoal_test(loading SOURCES slicing_test.cpp LIBRARIES shoal_loading shoal_placement)
+shoal_test(models SOURCES cogwam_test.cpp grid_test.cpp molmo_test.cpp otsl_test.cpp tables_test.cpp
+  LIBRARIES shoal_models)
 shoal_test(engine
-  SOURCES bucket_test.cpp coordinator_test.cpp prompt_lookup_test.cpp reply_test.cpp scheduler_test.cpp
+  SOURCES bucket_test.cpp coordinator_test.cpp prompt_lookup_test.cpp completion_test.cpp scheduler_test.cpp
           token_choice_test.cpp
-  LIBRARIES shoal_engine)
-shoal_test(policy SOURCES policy_test.cpp LIBRARIES shoal_policy)
-shoal_test(batch SOURCES journal_test.cpp LIBRARIES shoal_batch)
+  LIBRARIES shoal_models)
+shoal_test(runs SOURCES journal_test.cpp LIBRARIES shoal_runs)
 shoal_test(eval SOURCES dataset_test.cpp metric_test.cpp LIBRARIES shoal_eval)
-shoal_test(api RANKS 2 SOURCES engine_test.cpp LIBRARIES shoal::shoal MPI::MPI_CXX)
+shoal_test(library RANKS 2 SOURCES engine_test.cpp LIBRARIES shoal::shoal MPI::MPI_CXX)
 
 add_subdirectory(fuzz)
 
@@ -75,7 +75,7 @@ target_link_libraries(text-probe PRIVATE shoal_text)
 target_compile_options(text-probe PRIVATE -O0)
 
 add_executable(reference-check references/reference_check.cpp)
-target_link_libraries(reference-check PRIVATE shoal_checkpoint)
+target_link_libraries(reference-check PRIVATE shoal_weights)
 target_compile_options(reference-check PRIVATE -O0)
 
 file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)

@@ -1,4 +1,4 @@
-// Streams a reply, on any number of ranks: mpirun -np 2 generate MODEL PROMPT [PICTURE...]
+// Streams a completion, on any number of ranks: mpirun -np 2 generate MODEL PROMPT [IMAGE...]
 
 #include <shoal/engine.h>
 
@@ -6,7 +6,7 @@
 
 int main(int argc, char** argv) {
   if (argc < 3) {
-    std::cerr << "usage: generate MODEL PROMPT [PICTURE...]\n";
+    std::cerr << "usage: generate MODEL PROMPT [IMAGE...]\n";
     return 2;
   }
   const shoal::Request request = {

@@ -4,7 +4,7 @@
 
 namespace shoal {
 
-// Something the user can mend: a flag, a checkpoint, a request, a full disk. The message names the file,
+// Something the user can fix: a flag, a checkpoint, a request, a full disk. The message names the file,
 // the place and the cause.
 class InputError : public std::runtime_error {
  public:

@@ -4,15 +4,9 @@
 #include <optional>
 #include <string>
 
+#include "shoal/precision.h"
+
 namespace shoal {
-
-enum class Precision : uint8_t {
-  fast,  // block-scaled integers on a CPU, bfloat16 on a GPU; a 16-bit key/value cache
-  f32,   // float32 arithmetic on the stored weights, for checking
-};
-
-// bitsandbytes' two 4-bit formats.
-enum class QuantType : uint8_t { nf4, fp4 };
 
 enum class DeviceChoice : uint8_t {
   automatic,  // GPUs if every rank has one to itself
@@ -56,7 +50,7 @@ struct EngineOptions {
   std::optional<int64_t> max_num_batched_tokens;
   std::optional<int64_t> kv_cache_tokens;  // per replica; fewer if memory is short
   std::optional<int64_t> max_crops;
-  std::optional<int64_t> min_pixels;  // of a picture, for towers that take any size
+  std::optional<int64_t> min_pixels;  // of an image, for vision encoders that take any size
   std::optional<int64_t> max_pixels;
   std::optional<int64_t> max_request_pixels;  // what a request's own limits may come to, if more
 };

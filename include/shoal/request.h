@@ -8,7 +8,7 @@
 
 namespace shoal {
 
-// How a reply's table is written. OTSL is PaddleOCR-VL's own tags.
+// How a completion's table is written. OTSL is PaddleOCR-VL's own tags.
 enum class TableFormat : uint8_t { otsl, html, markdown };
 
 // How to generate. What is left out comes from the checkpoint's generation_config.json.
@@ -20,7 +20,7 @@ struct GenerationOptions {
   std::optional<double> repetition_penalty;
   std::optional<int64_t> seed;  // fresh for each request if left out
   std::vector<std::string> stop;
-  std::optional<int64_t> stop_repeats;  // ends a reply that has said the same this many times in a row
+  std::optional<int64_t> stop_repeats;  // ends a completion that has said the same this many times in a row
   bool ignore_eos = false;
   bool raw = false;  // no chat format around `prompt`
 
@@ -57,7 +57,7 @@ struct Message {
   std::optional<std::string> name;  // of the speaker, for chat templates that ask
 };
 
-// What a robot's policy is told, besides the instruction and the pictures.
+// What a robot's policy is told, besides the instruction and the images.
 struct Observation {
   std::vector<double> state;
   // Both are left out at the start of an episode.
@@ -87,7 +87,7 @@ struct TokenLogprob {
   float logprob = 0;  // under the model's own distribution, before temperature, cuts and penalties
 };
 
-// In pixels from the picture's top left corner.
+// In pixels from the image's top left corner.
 struct Point {
   double x = 0;
   double y = 0;
@@ -108,7 +108,7 @@ struct Result {
   std::optional<std::string> error;  // if set, nothing else is
 
   std::string text;
-  std::vector<int32_t> token_ids;  // with the stop token, if one ended the reply
+  std::vector<int32_t> token_ids;  // with the stop token, if one ended the completion
   std::vector<float> logprobs;     // of each of those
   FinishReason finish_reason = FinishReason::stop;
   int64_t prompt_tokens = 0;

@@ -33,7 +33,7 @@ stage_suites() {
   echo "-- operations, on each GPU"
   suite on_ranks "$ranks" device-test --gtest_filter='*/Gpu*'
   echo "-- communicator, on $(several) ranks"
-  suite on_ranks "$(several)" comm-test --gtest_filter='*/Gpu*'
+  suite on_ranks "$(several)" collectives-test --gtest_filter='*/Gpu*'
 }
 
 # sanitize TOOL CASES

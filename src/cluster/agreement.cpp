@@ -21,9 +21,9 @@ std::optional<std::string> find_disagreement(Job& job, const std::map<std::strin
   return std::nullopt;
 }
 
-void require_agreement(Job& job, const std::map<std::string, std::string>& values, std::string_view cure) {
+void require_agreement(Job& job, const std::map<std::string, std::string>& values, std::string_view fix) {
   if (const std::optional<std::string> difference = find_disagreement(job, values)) {
-    job.on_rank_zero([&] { fail("{}; {}", *difference, cure); });
+    job.on_rank_zero([&] { fail("{}; {}", *difference, fix); });
   }
 }
 

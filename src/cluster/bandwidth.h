@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/memory.h"
+#include "base/memory.h"
 
 namespace shoal {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/file.h"
+#include "base/file.h"
 
 namespace shoal {
 

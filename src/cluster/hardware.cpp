@@ -1,10 +1,10 @@
 #include "cluster/hardware.h"
 
-#include "backend/cuda_library.h"
+#include "base/log.h"
 #include "cluster/agreement.h"
+#include "cluster/backends/cuda_library.h"
 #include "cluster/launch_environment.h"
 #include "cluster/rank_names.h"
-#include "core/log.h"
 
 namespace shoal {
 namespace {
@@ -97,10 +97,10 @@ Hardware Hardware::choose(Job& job, const EngineOptions& options) {
                        .resources = job.all_gather(RankResources::of_this_process())};
   hardware.threads = options.threads.value_or(thread_share(hardware.resources, job.rank()));
   // One rank that went its own way here would leave the others in a collective.
-  require_agreement(job, {{"--device", std::to_string(static_cast<int>(options.device))}}, kSameFlagsCure);
+  require_agreement(job, {{"--device", std::to_string(static_cast<int>(options.device))}}, kSameFlagsFix);
   if (options.device != DeviceChoice::cpu) try_gpus(job, options.device == DeviceChoice::cuda, hardware);
 
-  Cluster& cluster = hardware.cluster = Cluster::of_kind(hardware.gpu != nullptr);
+  ClusterSpec& cluster = hardware.cluster = ClusterSpec::of_kind(hardware.gpu != nullptr);
   cluster.ranks = job.all_gather(own_processor(hardware, job.rank(), options.gpu_memory_utilization));
   for (int rank = 0; rank < job.size(); ++rank) {
     cluster.ranks[rank].node = cluster.node_named(job.host_of(rank));

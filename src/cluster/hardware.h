@@ -4,10 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "backend/backend.h"
+#include "cluster/backends/backend.h"
 #include "cluster/job.h"
+#include "cluster/placement/cluster_spec.h"
 #include "cluster/resources.h"
-#include "plan/cluster.h"
+#include "shoal/options.h"
 
 namespace shoal {
 
@@ -27,7 +28,7 @@ struct Hardware {
   std::unique_ptr<Backend> backend;
   const GpuBackend* gpu = nullptr;  // `backend`, if it is a GPU
   int threads = 1;
-  Cluster cluster;
+  ClusterSpec cluster;
   std::vector<RankResources> resources;  // by rank
   std::vector<GpuState> gpus;            // by rank, if the job runs on them
   std::string why_no_gpu;

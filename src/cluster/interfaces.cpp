@@ -13,8 +13,8 @@
 #include <tuple>
 #include <vector>
 
+#include "base/error.h"
 #include "cluster/resources.h"
-#include "core/error.h"
 
 namespace shoal {
 namespace {

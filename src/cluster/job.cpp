@@ -8,17 +8,17 @@
 #include <new>
 #include <string>
 
+#include "base/error.h"
+#include "base/exit_deadline.h"
+#include "base/log.h"
+#include "base/version.h"
+#include "cluster/collectives/mpi/world.h"
+#include "cluster/collectives/solo.h"
 #include "cluster/drain.h"
 #include "cluster/launch_environment.h"
 #include "cluster/monitor.h"
 #include "cluster/resources.h"
 #include "cluster/start_deadline.h"
-#include "comm/exit_deadline.h"
-#include "comm/mpi/world.h"
-#include "comm/solo.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "core/version.h"
 
 namespace shoal {
 

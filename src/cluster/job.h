@@ -8,11 +8,11 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/error.h"
 #include "cluster/beat.h"
+#include "cluster/collectives/communicator.h"
 #include "cluster/job_options.h"
 #include "cluster/work_clock.h"
-#include "comm/communicator.h"
-#include "core/error.h"
 
 namespace shoal {
 

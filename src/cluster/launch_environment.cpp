@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
+#include "base/log.h"
 #include "cluster/interfaces.h"
-#include "core/log.h"
 
 namespace shoal {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/units.h"
+#include "base/units.h"
 
 namespace shoal {
 namespace {
@@ -22,7 +22,7 @@ void add_pairs(const std::vector<int>& ranks, std::vector<MeasuredLink>& links) 
   }
 }
 
-std::vector<MeasuredLink> choose_links(const Cluster& cluster) {
+std::vector<MeasuredLink> choose_links(const ClusterSpec& cluster) {
   std::vector<std::vector<int>> by_node(cluster.nodes.size());
   for (int rank = 0; rank < cluster.size(); ++rank) by_node[cluster.ranks[rank].node].push_back(rank);
   std::vector<MeasuredLink> links;

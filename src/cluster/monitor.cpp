@@ -10,11 +10,11 @@
 #include <mutex>
 #include <thread>
 
+#include "base/error.h"
+#include "base/log.h"
+#include "base/stall.h"
 #include "cluster/drain.h"
 #include "cluster/rank_names.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "core/stall.h"
 
 namespace shoal {
 namespace {

@@ -1,6 +1,6 @@
 #include "cluster/rank_names.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace shoal {
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "comm/mpi/roll_call.h"
+#include "cluster/collectives/mpi/roll_call.h"
 
 namespace shoal {
 

@@ -1,6 +1,6 @@
 #include "cluster/resources.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
@@ -12,7 +12,7 @@
 #include <set>
 #include <vector>
 
-#include "plan/cluster.h"
+#include "cluster/placement/cluster_spec.h"
 
 namespace shoal {
 namespace {

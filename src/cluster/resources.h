@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "backend/backend.h"
+#include "cluster/backends/backend.h"
 #include "cluster/cgroups.h"
 
 namespace shoal {

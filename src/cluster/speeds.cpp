@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/statistics.h"
+#include "base/units.h"
 #include "cluster/bandwidth.h"
-#include "core/statistics.h"
-#include "core/storage.h"
-#include "core/units.h"
+#include "weights/storage.h"
 
 namespace shoal {
 namespace {
@@ -57,12 +57,12 @@ Memory touched_memory(int64_t bytes) {
 Matrix probe_matrix(int64_t outputs) {
   const int64_t count = outputs * kInputs / kBlockValues;
   NestedScales nested;
-  nested.levels = touched_memory(kScaleLevels * size_of(DType::f32));
+  nested.codebook = touched_memory(kScaleCodebookSize * size_of(DType::f32));
   nested.group_scales = touched_memory(ceil_div(count, kNestedGroupSize) * size_of(DType::f32));
   nested.group_size = kNestedGroupSize;
   nested.row_step = kInputs / kBlockValues;
   BlockScales blocks = {.scales = touched_memory(count), .nested = nested};
-  blocks.levels.fill(1);
+  blocks.codebook.fill(1);
   return {outputs,
           kInputs,
           {{.rows = outputs,
@@ -72,10 +72,9 @@ Matrix probe_matrix(int64_t outputs) {
 }
 
 // Products of 4-bit matrices, as large as a rank's memory and speed allow.
-class ProductProbe {
+class MatmulProbe {
  public:
-  ProductProbe(const Hardware& hardware, int64_t bytes)
-      : long_rows_(long_step_rows(hardware.gpu != nullptr)) {
+  MatmulProbe(const Hardware& hardware, int64_t bytes) : long_rows_(long_step_rows(hardware.gpu != nullptr)) {
     const int64_t most_outputs =
         std::clamp<int64_t>(bytes / kInputs, 1, hardware.gpu != nullptr ? 4 * kInputs : kInputs / 4);
     const int64_t buffer_bytes = long_rows_ * (kInputs + most_outputs) * size_of(DType::f32);
@@ -159,8 +158,8 @@ std::vector<double> measure_bandwidth(Job& job, const Hardware& hardware) {
 }
 
 std::vector<Processor> measure_processors(Job& job, const Hardware& hardware) {
-  std::unique_ptr<ProductProbe> probe;
-  job.together([&] { probe = std::make_unique<ProductProbe>(hardware, probe_bytes(job, hardware)); });
+  std::unique_ptr<MatmulProbe> probe;
+  job.together([&] { probe = std::make_unique<MatmulProbe>(hardware, probe_bytes(job, hardware)); });
   Processor mine = hardware.cluster.ranks[job.rank()];
   probe->measure(job, mine);
   return job.all_gather(mine);

@@ -4,10 +4,10 @@
 #include <chrono>
 #include <cstdlib>
 
+#include "base/error.h"
+#include "base/exit_deadline.h"
+#include "base/log.h"
 #include "cluster/rank_names.h"
-#include "comm/exit_deadline.h"
-#include "core/error.h"
-#include "core/log.h"
 
 namespace shoal {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/json.h"
-#include "core/log.h"
+#include "base/json.h"
+#include "base/log.h"
 
 namespace shoal {
 namespace {

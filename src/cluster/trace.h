@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "base/file.h"
 #include "cluster/job.h"
-#include "core/file.h"
 
 namespace shoal {
 

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <vector>
 
-#include "comm/communicator.h"
+#include "cluster/collectives/communicator.h"
 
 namespace shoal {
 

@@ -1,4 +1,3 @@
-add_library(shoal_device INTERFACE)
-target_link_libraries(shoal_device INTERFACE shoal_core)
+shoal_library(device PUBLIC shoal_base)
 
 add_subdirectory(cpu)

@@ -6,10 +6,10 @@
 #include <span>
 #include <string>
 
-#include "core/matrix.h"
-#include "core/memory.h"
-#include "core/tensor.h"
+#include "base/memory.h"
+#include "device/matrix.h"
 #include "device/operands.h"
+#include "device/tensor.h"
 
 namespace shoal {
 
@@ -52,15 +52,15 @@ class Device {
 
   // Whether `repeat` saves time. Such a device also takes rows of padding, which have a negative cache slot
   // and a sequence with no context.
-  virtual bool records() const { return false; }
-  // Runs `operations`, or a recording of an earlier call with this key. They must therefore be the same for
+  virtual bool captures_graphs() const { return false; }
+  // Runs `operations`, or a CUDA graph of an earlier call with this key. They must therefore be the same for
   // the same key, addresses and sizes included, and may not allocate, upload or wait.
   virtual void repeat(int64_t /*key*/, const std::function<void()>& operations) { operations(); }
 
   // output = input * transpose(weight) + bias. The bias is optional.
   virtual void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) = 0;
   // The same as float64, for a matrix that is split by inputs. The bias and each run of `segment` inputs give
-  // terms of an exact sum (core/exact_sum.h), which are the same whichever other runs the slice holds.
+  // terms of an exact sum (device/exact_sum.h), which are the same whichever other runs the slice holds.
   virtual void linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
                               Tensor sums) = 0;
   // From float64 to float32.
@@ -111,7 +111,7 @@ class Device {
   virtual void delta_rule(const DeltaHeads& heads, const PagedBatch& batch, Tensor states,
                           const DeltaInputs& inputs, Tensor output) = 0;
 
-  // For each row of a vocabulary share that starts at `first_token`: its summary, and its `candidate_count`
+  // For each row of a vocabulary shard that starts at `first_token`: its summary, and its `candidate_count`
   // best tokens in order, padded with kNoToken.
   virtual void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
                                 LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) = 0;

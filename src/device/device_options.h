@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "shoal/options.h"
+#include "shoal/precision.h"
 
 namespace shoal {
 
@@ -11,12 +11,12 @@ struct DeviceOptions {
   int threads = 1;
   // A row's results then depend on no other row, and a head's or output's on no other.
   bool is_reproducible = false;
-  int64_t reply_tokens = 1;  // the most that one reply has in a step, its guesses included
+  int64_t decode_tokens = 1;  // the most that one completion has in a step, its draft tokens included
 
   // For a GPU.
-  int64_t scratch_bytes = 0;  // all that its kernels may use
-  int64_t planned_bytes = 0;  // in all, to be reserved at once
-  bool records = true;        // with CUDA graphs
+  int64_t scratch_bytes = 0;    // all that its kernels may use
+  int64_t planned_bytes = 0;    // in all, to be reserved at once
+  bool captures_graphs = true;  // with CUDA graphs
 };
 
 }  // namespace shoal

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <limits>
 
-#include "core/step.h"
-#include "core/tensor.h"
+#include "device/paged_batch.h"
+#include "device/tensor.h"
 
 // Plain descriptions of what the device's operations work on. Pointers are to device memory.
 
@@ -40,7 +40,7 @@ struct Heads {
   int64_t kv_count = 0;
   int64_t size = 0;
   int64_t group = 1;           // query heads per key/value head in the whole model
-  int64_t first_in_group = 0;  // the rank's share may start in the middle of a group
+  int64_t first_in_group = 0;  // the rank's shard may start in the middle of a group
   float score_scale = 1;
 
   // The rank's query heads that read its key/value head `kv`.
@@ -69,13 +69,6 @@ struct QueryKeyValue {
 struct KvCache {
   void* pages = nullptr;
   DType dtype = DType::f32;
-};
-
-// A step's sequences and their pages.
-struct PagedBatch {
-  const StepSequence* sequences = nullptr;
-  int64_t sequence_count = 0;
-  const int32_t* pages = nullptr;
 };
 
 // Each channel over its own last `taps` tokens, and then SiLU.
@@ -111,6 +104,9 @@ struct DeltaInputs {
   Tensor decay_logits;
 };
 
+// The most tokens that a rank offers the sampler per row; beyond it the whole row is gathered.
+inline constexpr int64_t kMaxCandidates = 256;
+
 // Pads a list of candidates, with a logit of -infinity.
 inline constexpr int32_t kNoToken = std::numeric_limits<int32_t>::max();
 
@@ -126,17 +122,17 @@ constexpr bool is_better(const Candidate& a, const Candidate& b) {
 
 struct LogitQuery {
   uint64_t noise_key = 0;
-  float temperature = 0;     // if positive, a token is drawn
+  float temperature = 0;     // if positive, a token is sampled
   int32_t known_token = -1;  // whose logit is wanted
 };
 
-// One rank's share of one row of logits, reduced to what sampling needs. Where the share has no answer, a
+// One rank's shard of one row of logits, reduced to what sampling needs. Where the shard has no answer, a
 // logit or score is -infinity.
 struct LogitSummary {
   float log_sum_exp = 0;
   float known_logit = 0;
-  float draw_score = 0;  // logit / temperature + gumbel_noise, of the token for which that is highest
-  Candidate draw;
+  float sampled_score = 0;  // logit / temperature + gumbel_noise, of the token for which that is highest
+  Candidate sampled;
 };
 
 }  // namespace shoal

@@ -8,11 +8,11 @@
 #include <optional>
 #include <vector>
 
+#include "base/backoff.h"
 #include "cluster/job.h"
-#include "comm/backoff.h"
-#include "core/step.h"
+#include "cluster/placement/plan.h"
 #include "engine/wire.h"
-#include "plan/plan.h"
+#include "layers/step.h"
 
 namespace shoal {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal {
 
@@ -33,13 +33,13 @@ Coordinator::Load Coordinator::load() const {
     load.waiting += scheduler.sequence_count() - scheduler.running_count();
     load.used_pages += scheduler.used_pages();
     load.preemptions += scheduler.preemptions();
-    load.guesses += scheduler.guesses();
-    load.right_guesses += scheduler.right_guesses();
+    load.draft_tokens += scheduler.draft_tokens();
+    load.accepted_tokens += scheduler.accepted_tokens();
   }
   return load;
 }
 
-// The least busy, unless one that is only a little busier will have the same picture or context cached.
+// The least busy, unless one that is only a little busier will have the same image or context cached.
 Coordinator::Replica& Coordinator::choose_replica(uint64_t context) {
   constexpr int64_t kMaxLead = 4;
   Replica& freest = *std::ranges::min_element(replicas_, {}, [](const Replica& it) {
@@ -99,7 +99,7 @@ void Coordinator::accept(const Sample& sample) {
   if (scheduler->discards_sample(sample.sequence)) return;
   const std::string text = responder->add(sample);
   Result& so_far = responder->result();
-  if (sample.is_drawn && !so_far.error && callbacks.on_token) callbacks.on_token(text, so_far);
+  if (sample.is_sampled && !so_far.error && callbacks.on_token) callbacks.on_token(text, so_far);
   if (!responder->is_complete()) {
     responder->steer(sample, *scheduler);
     return;

@@ -31,8 +31,8 @@ class Coordinator {
     // So far.
     int64_t preemptions = 0;
     int64_t finished_steps = 0;
-    int64_t guesses = 0;
-    int64_t right_guesses = 0;
+    int64_t draft_tokens = 0;
+    int64_t accepted_tokens = 0;
   };
 
   // See PagePool for `max_idle_pages`.

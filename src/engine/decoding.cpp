@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <random>
 
-#include "core/digest.h"
-#include "core/error.h"
-#include "core/random.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/random.h"
 #include "engine/validation.h"
 #include "text/strings.h"
 #include "text/tokenizer_settings.h"

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "engine/logit_rules.h"
-#include "models/model.h"
+#include "engine/model.h"
 
 namespace shoal {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/digest.h"
-#include "core/error.h"
-#include "core/units.h"
-#include "engine/reply.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/units.h"
+#include "engine/completion.h"
 #include "text/utf8.h"
 
 namespace shoal {
@@ -56,13 +56,14 @@ void Frontend::require_room_for_text(const Request& request) const {
   }
 }
 
-void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool draws) const {
+void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool samples_tokens) const {
   const std::vector<int32_t>& ids = prompt.token_ids;
-  if (std::ssize(ids) + (draws ? 1 : 0) > max_model_len_) {
+  if (std::ssize(ids) + (samples_tokens ? 1 : 0) > max_model_len_) {
     const std::string flag = prompt.images.empty() ? "" : model_.image_limit_flag;
     fail("the prompt is too long: its {} tokens{} {} a context of {}; shorten it{}{}", ids.size(),
-         prompt.images.empty() ? "" : ", images included,", draws ? "leave no room for a reply in" : "exceed",
-         max_model_len_, flag.empty() ? "" : fmt::format(", or lower {}", flag),
+         prompt.images.empty() ? "" : ", images included,",
+         samples_tokens ? "leave no room for a completion in" : "exceed", max_model_len_,
+         flag.empty() ? "" : fmt::format(", or lower {}", flag),
          max_model_len_ < model_.max_positions ? ", or raise --max-model-len" : "");
   }
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
@@ -80,7 +81,7 @@ Prompt Frontend::format_prompt(const Request& request) const {
   if ((request.min_pixels || request.max_pixels) && !request.images.empty() &&
       !format_->takes_pixel_limits()) {
     const char* key = request.min_pixels ? "min_pixels" : "max_pixels";
-    throw BadKey(key, fmt::format("{} does not apply to this {} model's pictures", key, model_.family));
+    throw BadKey(key, fmt::format("{} does not apply to this {} model's images", key, model_.family));
   }
   return format_->make_prompt(request);
 }
@@ -94,7 +95,7 @@ Prompt Frontend::make_prompt(const Request& request) const {
 
 PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options, int64_t scored_tokens,
                                  const Use& use) const {
-  check_prompt(prompt, scored_tokens, /*draws=*/options.max_tokens != 0);
+  check_prompt(prompt, scored_tokens, /*samples_tokens=*/options.max_tokens != 0);
   const int64_t length = std::ssize(prompt.token_ids);
   Decoding decoding = generation_.decoding_for(options, length);
   if (scored_tokens * decoding.sampling.top_logprobs > kMaxTopLogprobsInResult) {
@@ -108,22 +109,23 @@ PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options
   const int64_t room = max_model_len_ - length;
   const int64_t wanted = decoding.max_tokens.value_or(room + 1);
   const int64_t max_tokens = std::min(wanted, room);
-  Reply::Ending ending = {max_tokens, scored_tokens, std::move(decoding.stop_ids),
-                          std::move(decoding.stop_strings)};
+  Completion::Ending ending = {max_tokens, scored_tokens, std::move(decoding.stop_ids),
+                               std::move(decoding.stop_strings)};
   if (use.is_kept && is_context_shrunk_ && wanted > room) {
     ending.error_at_length = fmt::format(
         "the output was cut after {} tokens, because the KV cache holds a context of only {} of the model's "
         "{}; give the job more memory, or set the limit with --max-model-len or max_tokens",
         room, max_model_len_, model_.max_positions);
   }
-  auto reply = std::make_unique<Reply>(prompt, options, std::move(ending), std::move(detokenizer), *format_);
+  auto completion =
+      std::make_unique<Completion>(prompt, options, std::move(ending), std::move(detokenizer), *format_);
   const uint64_t context = prompt.images.empty() ? 0 : prompt.images.front().content;
   return {{.prompt = std::move(prompt),
            .sampling = decoding.sampling,
            .max_tokens = max_tokens,
            .scored_tokens = scored_tokens,
            .rules = std::move(decoding.rules)},
-          std::move(reply),
+          std::move(completion),
           context};
 }
 
@@ -136,12 +138,12 @@ std::vector<PreparedRequest> Frontend::prepare_samples(const Request& request, i
   std::vector<PreparedRequest> samples;
   while (std::ssize(samples) < count) {
     samples.push_back(
-        prepare_reply(prompt, request.options, {.sample = std::ssize(samples), .is_kept = true}));
+        prepare_completion(prompt, request.options, {.sample = std::ssize(samples), .is_kept = true}));
   }
   return samples;
 }
 
-PreparedRequest Frontend::prepare_reply(Prompt prompt, GenerationOptions options, const Use& use) const {
+PreparedRequest Frontend::prepare_completion(Prompt prompt, GenerationOptions options, const Use& use) const {
   if (options.seed) options.seed = static_cast<int64_t>(static_cast<uint64_t>(*options.seed) + use.sample);
   const int64_t scored_tokens = options.prompt_logprobs ? std::ssize(prompt.token_ids) - 1 : 0;
   return finish(std::move(prompt), options, scored_tokens, use);
@@ -154,8 +156,8 @@ PreparedRequest Frontend::prepare_scores(Prompt prompt, GenerationOptions option
   return finish(std::move(prompt), options, scored_tokens, {});
 }
 
-PreparedRequest Frontend::prepare_scoring(const Request& request, const std::string& reply) const {
-  require_room_for_text({.prompt = reply});
+PreparedRequest Frontend::prepare_scoring(const Request& request, const std::string& completion) const {
+  require_room_for_text({.prompt = completion});
   Prompt prompt = make_prompt(request);
   std::vector<int32_t>& ids = prompt.token_ids;
   const uint64_t context =
@@ -164,12 +166,12 @@ PreparedRequest Frontend::prepare_scoring(const Request& request, const std::str
   if (request.prompt && (request.options.raw || !format_->has_chat_format())) {
     // Plain text is tokenized as one, since a token can span the seam.
     Request whole = request;
-    whole.prompt = *request.prompt + (has_space_between(*request.prompt, reply) ? "" : " ") + reply;
+    whole.prompt = *request.prompt + (has_space_between(*request.prompt, completion) ? "" : " ") + completion;
     std::vector<int32_t> joined = make_prompt(whole).token_ids;
     context_tokens = std::max<int64_t>(std::ranges::mismatch(ids, joined).in1 - ids.begin(), 1);
     ids = std::move(joined);
   } else {
-    std::ranges::copy(text_.tokenizer().encode(format_->as_reply(reply)), std::back_inserter(ids));
+    std::ranges::copy(text_.tokenizer().encode(format_->as_completion(completion)), std::back_inserter(ids));
   }
   const int64_t scored_tokens = std::ssize(ids) - context_tokens;
   PreparedRequest prepared = prepare_scores(std::move(prompt), request.options, scored_tokens);
@@ -178,7 +180,7 @@ PreparedRequest Frontend::prepare_scoring(const Request& request, const std::str
 }
 
 std::vector<PreparedRequest> Frontend::prepare_windows(const Request& request, int64_t window) const {
-  if (!request.images.empty()) fail("a picture cannot be scored; give an answer, which can");
+  if (!request.images.empty()) fail("an image cannot be scored; give an answer, which can");
   const std::vector<int32_t> ids = tokenize(request);
   if (ids.empty()) fail("the prompt is empty");
   std::vector<PreparedRequest> windows;

@@ -4,28 +4,28 @@
 #include <memory>
 #include <vector>
 
-#include "checkpoint/checkpoint.h"
 #include "engine/decoding.h"
+#include "engine/model.h"
 #include "engine/responder.h"
 #include "engine/scheduler.h"
 #include "engine/validation.h"
-#include "models/model.h"
 #include "shoal/request.h"
 #include "text/tokenizer.h"
+#include "weights/checkpoint.h"
 
 namespace shoal {
 
 struct PreparedRequest {
   SequenceRequest sequence;
   std::unique_ptr<Responder> responder;
-  uint64_t context = 0;  // equal for requests that begin with the same picture or scored context; else 0
+  uint64_t context = 0;  // equal for requests that begin with the same image or scored context; else 0
 };
 
-// Turns requests into tokens, pictures and settings, on any thread. It lives on rank 0, and must outlive what
+// Turns requests into tokens, images and settings, on any thread. It lives on rank 0, and must outlive what
 // it prepares.
 class Frontend {
  public:
-  // What a reply is for.
+  // What a completion is for.
   struct Use {
     int64_t sample = 0;      // its number among those to one prompt, which is added to the seed
     bool continues = false;  // it continues the prompt's text, so it keeps its first space
@@ -44,12 +44,13 @@ class Frontend {
   std::vector<PreparedRequest> prepare_samples(const Request& request, int64_t count) const;
   // The same in two steps. Here max_tokens may be 0.
   Prompt make_prompt(const Request& request) const;
-  PreparedRequest prepare_reply(Prompt prompt, GenerationOptions options, const Use& use) const;
+  PreparedRequest prepare_completion(Prompt prompt, GenerationOptions options, const Use& use) const;
 
   // The prompt's ids, however many or few.
   std::vector<int32_t> tokenize(const Request& request) const { return format_prompt(request).token_ids; }
-  // These two draw nothing, and give `prompt_logprobs`. The first scores `reply` as the request's answer.
-  PreparedRequest prepare_scoring(const Request& request, const std::string& reply) const;
+  // These two sample nothing, and give `prompt_logprobs`. The first scores `completion` as the request's
+  // answer.
+  PreparedRequest prepare_scoring(const Request& request, const std::string& completion) const;
   // This one scores all of the prompt but its first token. Beyond `window` tokens it takes several requests,
   // each of which starts with the last token of the one before.
   std::vector<PreparedRequest> prepare_windows(const Request& request, int64_t window) const;
@@ -60,7 +61,7 @@ class Frontend {
   PreparedRequest prepare_scores(Prompt prompt, GenerationOptions options, int64_t scored_tokens) const;
   PreparedRequest finish(Prompt prompt, const GenerationOptions& options, int64_t scored_tokens,
                          const Use& use) const;
-  void check_prompt(const Prompt& prompt, int64_t scored_tokens, bool draws) const;
+  void check_prompt(const Prompt& prompt, int64_t scored_tokens, bool samples_tokens) const;
 
   const ModelDescription& model_;
   int64_t max_model_len_;

@@ -1,6 +1,6 @@
 #include "engine/load_progress.h"
 
-#include "core/log.h"
+#include "base/log.h"
 
 namespace shoal {
 namespace {

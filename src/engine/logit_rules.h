@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "core/step.h"
+#include "layers/step.h"
 
 namespace shoal {
 

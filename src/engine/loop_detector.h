@@ -6,7 +6,7 @@
 
 namespace shoal {
 
-// Notices when a reply ends in the same run of tokens, several times over.
+// Notices when a completion ends in the same run of tokens, several times over.
 class LoopDetector {
  public:
   static constexpr int64_t kLongestRun = 256;
@@ -15,7 +15,7 @@ class LoopDetector {
 
   explicit LoopDetector(int64_t repeats) : repeats_(repeats) {}
 
-  // To be called after each new token, with the whole reply.
+  // To be called after each new token, with the whole completion.
   bool is_looping(std::span<const int32_t> tokens);
 
  private:

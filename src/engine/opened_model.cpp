@@ -1,7 +1,7 @@
 #include "engine/opened_model.h"
 
-#include "checkpoint/inventory.h"
-#include "core/error.h"
+#include "base/error.h"
+#include "weights/inventory.h"
 
 namespace shoal {
 
@@ -21,7 +21,7 @@ OpenedModel::OpenedModel(const EngineOptions& options) : DescribedModel(options)
   }
 }
 
-Plan OpenedModel::place_on(const Cluster& cluster, const EngineOptions& options,
+Plan OpenedModel::place_on(const ClusterSpec& cluster, const EngineOptions& options,
                            const TypicalRequest& request) const {
   PlannedModel planned = {model->description(), storage};
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
@@ -31,7 +31,7 @@ Plan OpenedModel::place_on(const Cluster& cluster, const EngineOptions& options,
   return make_plan(planned, cluster, options, request);
 }
 
-RankShare OpenedModel::share_of(const RankPlan& rank) const {
+RankShard OpenedModel::share_of(const RankPlan& rank) const {
   return {model->description().tensors, storage, rank.stage, rank.shard};
 }
 

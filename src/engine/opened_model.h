@@ -3,10 +3,10 @@
 #include <memory>
 #include <vector>
 
-#include "checkpoint/checkpoint.h"
-#include "loader/source.h"
-#include "models/model.h"
-#include "plan/plan.h"
+#include "cluster/placement/plan.h"
+#include "engine/model.h"
+#include "weights/checkpoint.h"
+#include "weights/loading/source.h"
 
 namespace shoal {
 
@@ -14,9 +14,9 @@ namespace shoal {
 struct OpenedModel : DescribedModel {
   explicit OpenedModel(const EngineOptions& options);
 
-  Plan place_on(const Cluster& cluster, const EngineOptions& options,
+  Plan place_on(const ClusterSpec& cluster, const EngineOptions& options,
                 const TypicalRequest& request = {}) const;
-  RankShare share_of(const RankPlan& rank) const;
+  RankShard share_of(const RankPlan& rank) const;
 
   std::vector<Storage> storage;
   std::vector<std::string> unused_tensors;  // see surprising_tensors

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/digest.h"
-#include "core/error.h"
-#include "core/range.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/range.h"
 
 namespace shoal {
 namespace {

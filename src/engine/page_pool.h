@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "core/step.h"
+#include "layers/step.h"
 
 namespace shoal {
 
-// What one position of a sequence holds: a token, or one feature of one picture.
+// What one position of a sequence holds: a token, or one feature of one image.
 using Symbol = uint64_t;
 
 // One sequence's pages.

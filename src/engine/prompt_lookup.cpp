@@ -2,7 +2,7 @@
 
 namespace shoal {
 
-std::vector<int32_t> look_up_guesses(std::span<const int32_t> tokens, int64_t most) {
+std::vector<int32_t> propose_draft(std::span<const int32_t> tokens, int64_t most) {
   const int64_t count = std::ssize(tokens);
   int64_t longest = 1;
   int64_t source = 0;
@@ -15,9 +15,9 @@ std::vector<int32_t> look_up_guesses(std::span<const int32_t> tokens, int64_t mo
     }
   }
   // A source that reaches the end is a loop, and goes round again.
-  std::vector<int32_t> guesses(longest - 1);
-  for (int64_t i = 0; i < longest - 1; ++i) guesses[i] = tokens[source + (i % (count - source))];
-  return guesses;
+  std::vector<int32_t> draft_tokens(longest - 1);
+  for (int64_t i = 0; i < longest - 1; ++i) draft_tokens[i] = tokens[source + (i % (count - source))];
+  return draft_tokens;
 }
 
 }  // namespace shoal

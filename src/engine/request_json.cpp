@@ -6,7 +6,7 @@
 #include <limits>
 #include <ranges>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "engine/request_keys.h"
 #include "image/image.h"
 #include "text/strings.h"

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "shoal/request.h"
 
 // Requests as JSON objects, whose keys have been respelled (see request_keys.h).

@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "image/image.h"
 #include "text/strings.h"
 

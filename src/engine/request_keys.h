@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "shoal/request.h"
 
 // The keys of a request, which generate, eval and serve share, and what is done about any other.

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "engine/sample.h"
 #include "engine/scheduler.h"
 #include "shoal/request.h"
 
@@ -17,7 +18,7 @@ class Responder {
   virtual bool is_complete() const = 0;
   // After each sample that leaves it incomplete.
   virtual void steer(const Sample& sample, Scheduler& scheduler) {
-    if (sample.is_drawn) scheduler.extend(sample.sequence, sample.token.id);
+    if (sample.is_sampled) scheduler.extend(sample.sequence, sample.token.id);
   }
   // So far. Once it is complete, the caller may move from it.
   virtual Result& result() = 0;

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "shoal/request.h"
 
 // Results as the JSON of a line.

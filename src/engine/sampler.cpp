@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/random.h"
+#include "base/random.h"
 #include "engine/token_choice.h"
 
 namespace shoal {
@@ -36,7 +36,7 @@ Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vect
     return candidates[std::ranges::max(request.choices, {},
                                        [&](int32_t token) { return candidates[token].logit; })];
   }
-  if (draws_from_all(request)) return std::ranges::max(summaries, {}, &LogitSummary::draw_score).draw;
+  if (samples_from_all(request)) return std::ranges::max(summaries, {}, &LogitSummary::sampled_score).sampled;
   std::vector<Candidate> adjusted = candidates;
   adjust_logits(adjusted, request);
   return *std::ranges::find(candidates, choose_token(std::move(adjusted), request.sampling, noise_key),
@@ -46,7 +46,7 @@ Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vect
 Sample conclude(const SampleRequest& request, uint64_t noise_key, const std::vector<LogitSummary>& summaries,
                 std::vector<Candidate> candidates, float total) {
   Sample sample = {
-      .sequence = request.sequence, .is_drawn = request.known_token < 0, .is_finite = std::isfinite(total)};
+      .sequence = request.sequence, .is_sampled = request.known_token < 0, .is_finite = std::isfinite(total)};
   if (!sample.is_finite) return sample;
   std::erase_if(candidates, [](const Candidate& candidate) { return candidate.token == kNoToken; });
   const Candidate chosen = pick(request, noise_key, summaries, candidates);
@@ -66,12 +66,12 @@ Sampler::Sampler(Device& device, const Shard& shard, int64_t vocabulary_size, in
     : shard_(shard),
       vocabulary_(Partition::vocabulary(vocabulary_size)),
       max_rows_(max_rows),
-      widest_share_(shard.widest_share(vocabulary_)),
-      segments_(device.is_reproducible() ? ceil_div(widest_share_, vocabulary_.segment_size()) : 0),
-      logits_(device.allocate(max_rows * widest_share_ * kFloatBytes)),
+      widest_shard_(shard.widest_shard(vocabulary_)),
+      segments_(device.is_reproducible() ? ceil_div(widest_shard_, vocabulary_.segment_size()) : 0),
+      logits_(device.allocate(max_rows * widest_shard_ * kFloatBytes)),
       queries_(device.allocate(max_rows * int64_t{sizeof(LogitQuery)})),
       report_(device.allocate(report_bytes(max_rows, kMaxCandidates))),
-      gathered_(device.allocate(shard.count * std::max(report_.size(), widest_share_ * kFloatBytes))) {}
+      gathered_(device.allocate(shard.count * std::max(report_.size(), widest_shard_ * kFloatBytes))) {}
 
 Range Sampler::share_of(int index) const { return shard_.peer(index).share_of(vocabulary_); }
 
@@ -80,7 +80,7 @@ int64_t Sampler::report_bytes(int64_t rows, int64_t candidate_count) const {
 }
 
 Tensor Sampler::logits(int64_t rows) const {
-  return {logits_.data(), rows, share_of(shard_.index).size(), widest_share_};
+  return {logits_.data(), rows, share_of(shard_.index).size(), widest_shard_};
 }
 
 StepResult Sampler::sample(Runtime& runtime, const Step& step, std::span<const SampleRequest> requests) {
@@ -89,7 +89,7 @@ StepResult Sampler::sample(Runtime& runtime, const Step& step, std::span<const S
   for (const SampleRequest& request : requests) {
     const Sampling& sampling = request.sampling;
     queries.push_back({.noise_key = random_bits(random_bits(sampling.seed, 0), step.positions[request.row]),
-                       .temperature = draws_from_all(request) ? sampling.temperature : 0,
+                       .temperature = samples_from_all(request) ? sampling.temperature : 0,
                        .known_token = request.known_token});
     candidate_count = std::max(candidate_count, candidates_needed(request));
   }
@@ -147,15 +147,15 @@ std::vector<Sampler::RowReport> Sampler::exchange_summaries(Runtime& runtime,
 }
 
 std::vector<Candidate> Sampler::gather_row(Runtime& runtime, int64_t row) {
-  runtime.tensor_group.all_gather(logits(max_rows_).row(row), widest_share_ * kFloatBytes, gathered_.data());
+  runtime.tensor_group.all_gather(logits(max_rows_).row(row), widest_shard_ * kFloatBytes, gathered_.data());
   if (shard_.index != 0) return {};
-  std::vector<float> shares(shard_.count * widest_share_);
+  std::vector<float> shares(shard_.count * widest_shard_);
   runtime.device.download(gathered_.data(), std::as_writable_bytes(std::span(shares)));
   std::vector<Candidate> candidates(vocabulary_.size);
   for (int index = 0; index < shard_.count; ++index) {
     const Range share = share_of(index);
     for (int64_t token = share.begin; token < share.end; ++token) {
-      candidates[token] = {shares[(index * widest_share_) + token - share.begin],
+      candidates[token] = {shares[(index * widest_shard_) + token - share.begin],
                            static_cast<int32_t>(token)};
     }
   }

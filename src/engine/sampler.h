@@ -4,9 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "core/step.h"
-#include "core/tensor_table.h"
+#include "engine/sample.h"
+#include "layers/step.h"
 #include "layers/workspace.h"
+#include "weights/tensor_table.h"
 
 namespace shoal {
 
@@ -40,8 +41,8 @@ class Sampler {
   Shard shard_;
   Partition vocabulary_;
   int64_t max_rows_;
-  int64_t widest_share_;
-  int64_t segments_;  // in that share, if results are to be reproducible; else 0
+  int64_t widest_shard_;
+  int64_t segments_;  // in that shard, if results are to be reproducible; else 0
   Memory logits_;
   Memory queries_;
   Memory report_;    // summaries, then candidates, then the segments' log-sum-exps

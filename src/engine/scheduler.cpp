@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/error.h"
-#include "core/random.h"
+#include "base/error.h"
+#include "base/random.h"
 #include "engine/prompt_lookup.h"
 
 namespace shoal {
@@ -62,7 +62,7 @@ Scheduler::Scheduler(const Limits& limits, int64_t max_idle_pages)
 
 int64_t Scheduler::prompt_backlog() const {
   int64_t tokens = 0;
-  for (const auto& [id, sequence] : sequences_) tokens += sequence.is_replying ? 0 : sequence.unscheduled();
+  for (const auto& [id, sequence] : sequences_) tokens += sequence.is_decoding ? 0 : sequence.unscheduled();
   return tokens;
 }
 
@@ -92,7 +92,7 @@ std::optional<Step> Scheduler::next_step() {
     actions_.pop_front();
     return step;
   }
-  schedule_replies(step);
+  schedule_decodes(step);
   const std::vector<Sequence*> paused = schedule_prompts(step);
   pool_.end_step();
   if (step.token_ids.empty()) return std::nullopt;
@@ -102,91 +102,91 @@ std::optional<Step> Scheduler::next_step() {
   return step;
 }
 
-// Replies come first, spread over as many steps as there are stages to keep busy.
-void Scheduler::schedule_replies(Step& step) {
-  const int64_t max_replies = std::min(ceil_div(running_, limits_.stage_count), limits_.max_step_tokens);
-  // Rows are cheap only while a step waits for memory or links, so guesses just fill up a small one.
+// Completions come first, spread over as many steps as there are stages to keep busy.
+void Scheduler::schedule_decodes(Step& step) {
+  const int64_t max_decodes = std::min(ceil_div(running_, limits_.stage_count), limits_.max_step_tokens);
+  // Rows are cheap only while a step waits for memory or links, so draft tokens just fill up a small one.
   constexpr int64_t kCheapRows = 16;
   int64_t spare_rows =
-      std::min(std::max(kCheapRows, limits_.max_guesses + 1), limits_.max_step_tokens) - max_replies;
+      std::min(std::max(kCheapRows, limits_.max_draft_tokens + 1), limits_.max_step_tokens) - max_decodes;
   for (auto& [id, sequence] : sequences_) {
     const int64_t room = limits_.max_step_tokens - std::ssize(step.token_ids);
-    if (std::ssize(step.sequences) == max_replies || room == 0) break;
+    if (std::ssize(step.sequences) == max_decodes || room == 0) break;
     // More than one token, if a recurrent state had to go back.
     const int64_t count = std::min(sequence.unscheduled(), room);
-    if (!sequence.is_replying || count == 0 || !grow_to(std::ssize(sequence.symbols), sequence)) continue;
+    if (!sequence.is_decoding || count == 0 || !grow_to(std::ssize(sequence.symbols), sequence)) continue;
     schedule(id, sequence, count, step);
-    if (count == 1) spare_rows -= add_guesses(id, sequence, std::min(spare_rows, room - 1), step);
+    if (count == 1) spare_rows -= add_draft_tokens(id, sequence, std::min(spare_rows, room - 1), step);
   }
 }
 
 // To the token that was just scheduled. Returns how many.
-int64_t Scheduler::add_guesses(int64_t id, Sequence& sequence, int64_t most, Step& step) {
+int64_t Scheduler::add_draft_tokens(int64_t id, Sequence& sequence, int64_t most, Step& step) {
   SequenceRequest& request = sequence.request;
   std::vector<int32_t>& tokens = request.prompt.token_ids;
   std::vector<int32_t>& pages = sequence.table.pages;
   const int64_t length = std::ssize(tokens);
-  most = std::min({most, limits_.max_guesses, sequence.prompt_length + request.max_tokens - length - 1,
+  most = std::min({most, limits_.max_draft_tokens, sequence.prompt_length + request.max_tokens - length - 1,
                    ((std::ssize(pages) + pool_.free_pages()) * kPageTokens) - length});
   if (most <= 0 || request.may_revise) return 0;
-  const std::vector<int32_t> guesses = look_up_guesses(tokens, most);
-  if (guesses.empty()) return 0;
+  const std::vector<int32_t> draft_tokens = propose_draft(tokens, most);
+  if (draft_tokens.empty()) return 0;
 
-  const int64_t end = length + std::ssize(guesses);
+  const int64_t end = length + std::ssize(draft_tokens);
   grow_to(end, sequence);
   StepSequence& run = step.sequences.back();
-  run.token_count += static_cast<int32_t>(guesses.size());
+  run.token_count += static_cast<int32_t>(draft_tokens.size());
   run.context_length = static_cast<int32_t>(end);
   step.pages.insert(step.pages.end(), pages.begin() + ceil_div(length, kPageTokens),
                     pages.begin() + ceil_div(end, kPageTokens));
-  for (const int32_t guess : guesses) {
+  for (const int32_t draft_token : draft_tokens) {
     const Range position = Range{0, 1}.shifted(std::ssize(tokens));
-    tokens.push_back(guess);
+    tokens.push_back(draft_token);
     add_samples(id, request, sequence.prompt_length, /*wants_hidden=*/false, position,
                 std::ssize(step.token_ids) - position.begin, step);
     add_tokens(request.prompt, sequence.table, position, step);
   }
   tokens.resize(length);
-  sequence.guesses.assign(guesses.rbegin(), guesses.rend());
-  if (limits_.state_slots > 0) sequence.guess_state = states_.duplicate(sequence.state);
-  sequence.guess_start = length - 1;
-  guesses_ += end - length;
+  sequence.draft_tokens.assign(draft_tokens.rbegin(), draft_tokens.rend());
+  if (limits_.state_slots > 0) sequence.state_before_draft = states_.duplicate(sequence.state);
+  sequence.draft_start = length - 1;
+  draft_tokens_ += end - length;
   return end - length;
 }
 
-void Scheduler::check_guess(Sequence& sequence, int32_t token) {
-  if (token == sequence.guesses.back()) {
-    sequence.guesses.pop_back();
-    ++right_guesses_;
+void Scheduler::verify_draft_token(Sequence& sequence, int32_t token) {
+  if (token == sequence.draft_tokens.back()) {
+    sequence.draft_tokens.pop_back();
+    ++accepted_tokens_;
     ++sequence.next_sampled;
     if (sequence.is_running()) ++sequence.scheduled;
   } else {
-    sequence.void_samples = std::ssize(std::exchange(sequence.guesses, {}));
+    sequence.void_samples = std::ssize(std::exchange(sequence.draft_tokens, {}));
     // Pages are simply written again, but a state has taken the wrong tokens in.
-    if (sequence.guess_state) {
-      std::swap(sequence.state, *sequence.guess_state);
-      sequence.scheduled = sequence.guess_start;
+    if (sequence.state_before_draft) {
+      std::swap(sequence.state, *sequence.state_before_draft);
+      sequence.scheduled = sequence.draft_start;
     }
   }
-  if (!sequence.guesses.empty()) return;
-  if (const auto slot = std::exchange(sequence.guess_state, std::nullopt)) states_.release(*slot);
+  if (!sequence.draft_tokens.empty()) return;
+  if (const auto slot = std::exchange(sequence.state_before_draft, std::nullopt)) states_.release(*slot);
 }
 
-// Prompts follow strictly in order. At most one is thus ever in the middle of a picture, and one held image
+// Prompts follow strictly in order. At most one is thus ever in the middle of an image, and one held image
 // is enough. Returns those that have reached a pause.
 std::vector<Scheduler::Sequence*> Scheduler::schedule_prompts(Step& step) {
   const int64_t end = std::min(std::ssize(step.token_ids) + limits_.max_prompt_tokens(prompt_backlog()),
                                limits_.max_step_tokens);
   std::vector<Sequence*> paused;
   for (auto& [id, sequence] : sequences_) {
-    if (sequence.is_replying) continue;
+    if (sequence.is_decoding) continue;
     const int64_t room = end - std::ssize(step.token_ids);
     if (room == 0 || (!sequence.is_running() && !try_to_start(sequence, step))) break;
     const std::optional<int64_t> pause = next_pause(sequence);
     schedule(id, sequence, std::min(pause.value_or(std::ssize(sequence.symbols)) - sequence.scheduled, room),
              step);
     if (sequence.scheduled == pause) paused.push_back(&sequence);
-    if (!sequence.is_replying) break;
+    if (!sequence.is_decoding) break;
   }
   return paused;
 }
@@ -207,7 +207,7 @@ PagePool::Match Scheduler::cut_to_snapshot(const Sequence& sequence, PagePool::M
 }
 
 // Where a chunk must end so that the recurrent state can be saved: at a prompt that may be returned to, at a
-// branch, and after the last picture, which other questions may follow.
+// branch, and after the last image, which other questions may follow.
 std::optional<int64_t> Scheduler::next_pause(const Sequence& sequence) const {
   if (limits_.state_slots == 0 || sequence.is_revised) return std::nullopt;
   std::vector<int64_t> pauses = {sequence.branch};
@@ -268,15 +268,15 @@ void Scheduler::stop(Sequence& sequence) {
   pool_.publish(sequence.table, sequence.prefix(sequence.settled()));
   pool_.release(sequence.table);
   if (const auto slot = std::exchange(sequence.prompt_state, std::nullopt)) states_.release(*slot);
-  if (const auto slot = std::exchange(sequence.guess_state, std::nullopt)) {
-    states_.release(*slot, sequence.prefix(sequence.guess_start));
+  if (const auto slot = std::exchange(sequence.state_before_draft, std::nullopt)) {
+    states_.release(*slot, sequence.prefix(sequence.draft_start));
   }
   if (limits_.state_slots > 0) {
-    const bool is_reusable = !sequence.request.may_revise && sequence.guesses.empty();
+    const bool is_reusable = !sequence.request.may_revise && sequence.draft_tokens.empty();
     states_.release(sequence.state, sequence.prefix(is_reusable ? sequence.scheduled : 0));
   }
   sequence.scheduled = 0;
-  sequence.is_replying = false;
+  sequence.is_decoding = false;
   --running_;
 }
 
@@ -298,10 +298,10 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
               {sequence.next_sampled, positions.end}, row_shift, step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
-  if (!sequence.is_replying || sequence.settled() / kPageTokens > sequence.table.sealed) {
+  if (!sequence.is_decoding || sequence.settled() / kPageTokens > sequence.table.sealed) {
     pool_.publish(sequence.table, sequence.prefix(sequence.settled()));
   }
-  sequence.is_replying = sequence.unscheduled() == 0;
+  sequence.is_decoding = sequence.unscheduled() == 0;
 }
 
 // `row_shift` turns a position into a row of the step.
@@ -333,7 +333,7 @@ bool Scheduler::discards_sample(int64_t id) {
 
 void Scheduler::extend(int64_t id, int32_t token) {
   Sequence& sequence = sequences_.at(id);
-  if (!sequence.guesses.empty()) check_guess(sequence, token);
+  if (!sequence.draft_tokens.empty()) verify_draft_token(sequence, token);
   sequence.request.prompt.token_ids.push_back(token);
   sequence.symbols.push_back(token);
   sequence.request.first_choices.clear();
@@ -357,7 +357,7 @@ void Scheduler::revise(int64_t id, const std::vector<int32_t>& tokens, int64_t h
   sequence.symbols.resize(sequence.prompt_length);
   for (const int32_t token : tokens) extend(id, token);
   sequence.next_sampled = length - hidden_rows;
-  sequence.is_replying = false;
+  sequence.is_decoding = false;
   sequence.is_revised = true;
 }
 

@@ -7,12 +7,12 @@
 #include <optional>
 #include <vector>
 
-#include "core/prompt.h"
-#include "core/step.h"
+#include "cluster/placement/plan.h"
 #include "engine/logit_rules.h"
 #include "engine/page_pool.h"
+#include "engine/prompt.h"
 #include "engine/state_pool.h"
-#include "plan/plan.h"
+#include "layers/step.h"
 
 namespace shoal {
 
@@ -22,27 +22,27 @@ struct SequenceRequest {
   Sampling sampling;
   int64_t max_tokens = 0;              // 0 if it is only scored
   int64_t scored_tokens = 0;           // the prompt's last so many get a log-probability
-  std::vector<int32_t> first_choices;  // if any, the reply starts with the likeliest of these
+  std::vector<int32_t> first_choices;  // if any, the completion starts with the likeliest of these
   bool may_revise = false;
   LogitRules rules;
 };
 
 // Decides what each step holds. It knows nothing of devices, ranks or text.
 //
-// Sequences start in order of arrival, each once the pages for its prompt are free. When a reply needs a page
-// and there is none, the youngest sequence gives up its own and starts again later, so the oldest always
+// Sequences start in order of arrival, each once the pages for its prompt are free. When a completion needs a
+// page and there is none, the youngest sequence gives up its own and starts again later, so the oldest always
 // advances. Several steps may be out at once. Ranks run them in order, so a page can be shared or reused as
 // soon as the step that writes it has been made.
 //
-// A reply's token may bring guesses at the next ones, whose rows are all sampled. Those samples count for as
-// long as the tokens drawn equal the guesses. A draw's noise depends only on seed and position, so the reply
-// stays the same.
+// A completion's token may bring draft tokens at the next ones, whose rows are all sampled. Those samples
+// count for as long as the tokens sampled equal the draft tokens. A sample's noise depends only on seed and
+// position, so the completion stays the same.
 class Scheduler {
  public:
   // See PagePool for `max_idle_pages`.
   Scheduler(const Limits& limits, int64_t max_idle_pages);
 
-  // Whether one more request could start soon. Requests hold their pictures, so they are best added late.
+  // Whether one more request could start soon. Requests hold their images, so they are best added late.
   bool wants_requests() const;
   int64_t sequence_count() const { return std::ssize(sequences_); }
   int64_t running_count() const { return running_; }
@@ -50,8 +50,8 @@ class Scheduler {
   int64_t free_pages() const { return pool_.free_pages(); }
   int64_t free_states() const { return states_.free_slots(); }
   int64_t preemptions() const { return preemptions_; }
-  int64_t guesses() const { return guesses_; }
-  int64_t right_guesses() const { return right_guesses_; }
+  int64_t draft_tokens() const { return draft_tokens_; }
+  int64_t accepted_tokens() const { return accepted_tokens_; }
   // How much of its prompt a sequence found in the prefix cache when it first started.
   int64_t cached_tokens(int64_t id) const { return sequences_.at(id).first_match.value_or(0); }
 
@@ -59,9 +59,10 @@ class Scheduler {
   void add(int64_t id, SequenceRequest request);
   // Absent if every sequence waits for a result or for pages.
   std::optional<Step> next_step();
-  // To be asked once of each sample that comes: whether it follows a wrong guess, and is to be dropped.
+  // To be asked once of each sample that comes: whether it follows a rejected draft token, and is to be
+  // dropped.
   bool discards_sample(int64_t id);
-  // Gives a sequence the token that was drawn for it. All samples of a step come before the next step is
+  // Gives a sequence the token that was sampled for it. All samples of a step come before the next step is
   // made.
   void extend(int64_t id, int32_t token);
   // In place of `extend`, for a request that `may_revise`: `tokens` replace all that follows its prompt,
@@ -74,23 +75,23 @@ class Scheduler {
 
  private:
   struct Sequence {
-    SequenceRequest request;      // its token ids grow with the reply
+    SequenceRequest request;      // its token ids grow with the completion
     std::vector<Symbol> symbols;  // of the positions that must run
     int64_t next_sampled = 0;     // the first position whose sample has not been asked for
     int64_t scheduled = 0;        // positions that are cached or in a step; until it starts, an estimate
     PageTable table;              // empty unless it runs
     std::optional<int64_t> first_match;
-    bool is_replying = false;  // all that it started with has been scheduled
+    bool is_decoding = false;  // all that it started with has been scheduled
     int64_t prompt_length = 0;
     bool is_revised = false;
-    std::vector<int32_t> guesses;  // that are in a step and not yet checked, the last first
+    std::vector<int32_t> draft_tokens;  // that are in a step and not yet checked, the last first
     int64_t void_samples = 0;
 
     // Of a recurrent model, while it runs.
     int32_t state = 0;
-    std::optional<int32_t> prompt_state;  // to return to
-    std::optional<int32_t> guess_state;   // from before the step with guesses, at `guess_start`
-    int64_t guess_start = 0;
+    std::optional<int32_t> prompt_state;        // to return to
+    std::optional<int32_t> state_before_draft;  // from before the step with draft tokens, at `guess_start`
+    int64_t draft_start = 0;
     int64_t branch = 0;  // up to here it repeats an earlier sequence that left no snapshot
 
     bool is_running() const { return !table.pages.empty(); }
@@ -101,9 +102,9 @@ class Scheduler {
   };
 
   int64_t prompt_backlog() const;
-  void schedule_replies(Step& step);
-  int64_t add_guesses(int64_t id, Sequence& sequence, int64_t most, Step& step);
-  void check_guess(Sequence& sequence, int32_t token);
+  void schedule_decodes(Step& step);
+  int64_t add_draft_tokens(int64_t id, Sequence& sequence, int64_t most, Step& step);
+  void verify_draft_token(Sequence& sequence, int32_t token);
   std::vector<Sequence*> schedule_prompts(Step& step);
   PagePool::Match find_pages(const Sequence& sequence) const;
   PagePool::Match cut_to_snapshot(const Sequence& sequence, PagePool::Match match) const;
@@ -122,8 +123,8 @@ class Scheduler {
   std::map<int64_t, Sequence> sequences_;  // those that run are the oldest
   int64_t running_ = 0;
   int64_t preemptions_ = 0;
-  int64_t guesses_ = 0;
-  int64_t right_guesses_ = 0;
+  int64_t draft_tokens_ = 0;
+  int64_t accepted_tokens_ = 0;
   bool reuses_prefixes_;
   std::optional<uint64_t> held_image_;  // whose features the first stage has, once it has run all steps
 };

@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <thread>
 
-#include "checkpoint/fingerprint.h"
-#include "checkpoint/quantize.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/stall.h"
+#include "base/units.h"
 #include "cluster/agreement.h"
+#include "cluster/placement/footprint.h"
 #include "cluster/trace.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "core/stall.h"
-#include "core/units.h"
 #include "engine/load_progress.h"
-#include "loader/read_ahead.h"
-#include "plan/footprint.h"
+#include "weights/fingerprint.h"
+#include "weights/loading/read_ahead.h"
+#include "weights/quantize.h"
 
 namespace shoal {
 namespace {
@@ -51,7 +51,7 @@ void Session::require_agreement_on_model() {
                     fmt::format("every node needs the same checkpoint as {}", options_.model));
 
   const auto [tp, pp, dp] = plan_.layout;
-  const auto [context, sequences, step_tokens, pages, stages, states, guesses, is_reproducible] =
+  const auto [context, sequences, step_tokens, pages, stages, states, draft_tokens, is_reproducible] =
       plan_.limits;
   require_agreement(
       job_,
@@ -63,11 +63,11 @@ void Session::require_agreement_on_model() {
        {"--max-request-pixels", std::to_string(options_.max_request_pixels.value_or(0))},
        {"--enforce-eager", options_.enforce_eager ? "on" : "off"},
        {"--reproducible", is_reproducible ? "on" : "off"},
-       {"--speculate", std::to_string(guesses)},
+       {"--speculate", std::to_string(draft_tokens)},
        {"--trace", options_.trace ? "on" : "off"},
        {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
        {"their limits", fmt::format("{} {} {} {} {}", context, sequences, step_tokens, pages, states)}},
-      kSameFlagsCure);
+      kSameFlagsFix);
 }
 
 int64_t Session::measure_gpu_use() const {
@@ -186,11 +186,11 @@ std::unique_ptr<Device> Session::make_device() {
     device = hardware_.backend->make_device({.precision = options_.precision,
                                              .threads = hardware_.threads,
                                              .is_reproducible = options_.reproducible,
-                                             .reply_tokens = options_.speculate + 1,
+                                             .decode_tokens = options_.speculate + 1,
                                              .scratch_bytes = mine().kernel_bytes,
                                              .planned_bytes = mine().total_bytes(),
-                                             // A trace cannot see into a recording.
-                                             .records = !options_.enforce_eager && !options_.trace});
+                                             // A trace cannot see into a CUDA graph.
+                                             .captures_graphs = !options_.enforce_eager && !options_.trace});
     device_description_ = device->description();
     if (job_.rank() == 0) log_start();
   });
@@ -216,7 +216,7 @@ void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_w
         Coordinator coordinator(channel, plan_, max_idle_pages());
         drive(coordinator);
         if (const Coordinator::Load load = coordinator.load(); options_.speculate > 0) {
-          log_info("{} of {} guessed tokens were right", load.right_guesses, load.guesses);
+          log_info("{} of {} guessed tokens were right", load.accepted_tokens, load.draft_tokens);
         }
       } catch (const std::exception&) {
         drive_error = std::current_exception();

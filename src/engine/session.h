@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/digest.h"
 #include "cluster/hardware.h"
-#include "core/digest.h"
 #include "engine/coordinator.h"
 #include "engine/frontend.h"
 #include "engine/opened_model.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/random.h"
+#include "base/random.h"
 
 namespace shoal {
 namespace {
@@ -58,7 +58,7 @@ bool has_cut_by_probability(const Sampling& sampling) { return sampling.top_p < 
 
 }  // namespace
 
-bool draws_from_all(const SampleRequest& request) {
+bool samples_from_all(const SampleRequest& request) {
   return request.sampling.temperature > 0 && request.sampling.top_k == 0 && !needs_whole_row(request);
 }
 

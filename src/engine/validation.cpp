@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "core/error.h"
-#include "models/grid_images.h"
+#include "base/error.h"
+#include "models/shared/grid_images.h"
 #include "text/strings.h"
 #include "text/utf8.h"
 

@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/file_watch.h"
+#include "base/file_watch.h"
 
 namespace shoal {
 

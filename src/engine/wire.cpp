@@ -3,7 +3,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal {
 namespace {
@@ -24,7 +24,7 @@ void fields(auto& stream, Is<SampleRequest> auto& request) {
          request.biases, request.penalties, request.choices, request.wants_hidden);
 }
 void fields(auto& stream, Is<Sample> auto& sample) {
-  stream(sample.sequence, sample.is_drawn, sample.is_finite, sample.token, sample.top_logprobs,
+  stream(sample.sequence, sample.is_sampled, sample.is_finite, sample.token, sample.top_logprobs,
          sample.values);
 }
 void fields(auto& stream, Is<Step> auto& step) {

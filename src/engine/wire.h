@@ -2,8 +2,9 @@
 
 #include <optional>
 
-#include "comm/communicator.h"
-#include "core/step.h"
+#include "cluster/collectives/communicator.h"
+#include "engine/sample.h"
+#include "layers/step.h"
 
 // Steps and results as bytes. All ranks run one binary, so the layout is the machine's own.
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <iterator>
 
-#include "core/stall.h"
+#include "base/stall.h"
 #include "engine/bucket.h"
 
 namespace shoal {
@@ -12,7 +12,7 @@ namespace {
 
 Sample sample_of_values(int64_t sequence, std::vector<float> values) {
   const bool is_finite = std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-  return {.sequence = sequence, .is_drawn = false, .is_finite = is_finite, .values = std::move(values)};
+  return {.sequence = sequence, .is_sampled = false, .is_finite = is_finite, .values = std::move(values)};
 }
 
 }  // namespace
@@ -55,8 +55,9 @@ void Worker::serve(Channel& channel, WorkClock& clock) {
 StepResult Worker::run(const Step& step) {
   if (step.action != nullptr) return act(*step.action);
   decoder_.make_copies(runtime_.device, step);
-  if (const std::optional<int64_t> rows = decode_bucket(step, limits_); rows && runtime_.device.records()) {
-    return run_recorded(step, *rows);
+  if (const std::optional<int64_t> rows = decode_bucket(step, limits_);
+      rows && runtime_.device.captures_graphs()) {
+    return run_as_graph(step, *rows);
   }
   Workspace::Frame frame(runtime_.workspace);
   const DeviceStep uploaded =
@@ -65,14 +66,14 @@ StepResult Worker::run(const Step& step) {
   return stage_.is_last ? sample(step, output) : StepResult();
 }
 
-StepResult Worker::run_recorded(const Step& step, int64_t rows) {
+StepResult Worker::run_as_graph(const Step& step, int64_t rows) {
   Workspace::Frame frame(runtime_.workspace);
   const DeviceStep uploaded = DeviceStep::upload(step, rows, limits_.table_pages(), frame);
   runtime_.device.repeat(rows, [&] {
     const Tensor output = run_stage(uploaded, {}, frame.floats(rows, hidden_size_));
     if (stage_.is_last) decoder_.compute_logits(runtime_, output, sampler_->logits(rows));
   });
-  // Sampling varies with the requests' settings, so it follows the recording.
+  // Sampling varies with the requests' settings, so it follows the CUDA graph.
   return stage_.is_last ? sampler_->sample(runtime_, step, step.samples) : StepResult();
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
+#include "cluster/placement/plan.h"
 #include "engine/channel.h"
+#include "engine/model.h"
 #include "engine/sampler.h"
 #include "engine/weight_watch.h"
 #include "layers/decoder.h"
-#include "models/model.h"
-#include "plan/plan.h"
 
 namespace shoal {
 
@@ -15,7 +15,7 @@ struct RankGroups {
   std::unique_ptr<Communicator> pipeline;  // the ranks with its shard, one per stage
 };
 
-// One rank's share of the model, and the loop that runs steps on it.
+// One rank's shard of the model, and the loop that runs steps on it.
 class Worker {
  public:
   // Loads the rank's slices. `watch` is null if the device keeps copies of them.
@@ -27,7 +27,7 @@ class Worker {
 
  private:
   StepResult run(const Step& step);
-  StepResult run_recorded(const Step& step, int64_t rows);
+  StepResult run_as_graph(const Step& step, int64_t rows);
   // From the embedding or the stage before, to the next stage. Returns what the last stage samples.
   Tensor run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
   StepResult sample(const Step& step, Tensor hidden);

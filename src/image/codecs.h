@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "core/file.h"
+#include "base/file.h"
 #include "image/image.h"
 
 // Each format's reader has a function that decodes, and one for ImageFile::count_pixels.

@@ -1,8 +1,8 @@
-// Tells a picture's format by its content, and hands it to that format's reader.
+// Tells an image's format by its content, and hands it to that format's reader.
 
 #include <array>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "image/codecs.h"
 
 namespace shoal {
@@ -54,7 +54,7 @@ std::optional<Reader> find_reader(std::string_view bytes) {
   for (const Signature& other : kOtherFormats) {
     if (other.matches(bytes)) fail("{} is not supported; convert it to {}", other.format, kFormats);
   }
-  fail("not a {} picture{}", kFormats, bytes.empty() ? ": it is empty" : "");
+  fail("not a {} image{}", kFormats, bytes.empty() ? ": it is empty" : "");
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "image/codecs.h"
 
 namespace shoal {
@@ -10,7 +10,7 @@ namespace shoal {
 Image Image::of_size(int64_t width, int64_t height) {
   constexpr int64_t kMaxPixels = 200'000'000;
   if (width < 1 || height < 1 || width > kMaxPixels / height) {
-    fail("a picture of {} x {} pixels is outside the limits of 1 to {} pixels", width, height, kMaxPixels);
+    fail("an image of {} x {} pixels is outside the limits of 1 to {} pixels", width, height, kMaxPixels);
   }
   return {width, height, std::vector<uint8_t>(width * height * kChannels)};
 }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
+#include "base/file.h"
 
 namespace shoal {
 
@@ -25,7 +25,7 @@ struct Image {
 
 std::string encode_jpeg(const Image& image);
 
-// A picture's file as it is stored.
+// An image's file as it is stored.
 struct ImageFile {
   // What the pages of one file share.
   struct Contents {

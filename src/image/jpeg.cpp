@@ -3,7 +3,7 @@
 #include <memory>
 #include <new>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "image/codecs.h"
 
 namespace shoal {
@@ -103,7 +103,7 @@ std::string encode_jpeg(const Image& image) {
   unsigned long size = bytes.size();
   const int status = tjCompress2(encoder.get(), image.pixels.data(), width, 0, height, TJPF_RGB, &data, &size,
                                  TJSAMP_420, kQuality, TJFLAG_NOREALLOC);
-  expect(status == 0, "a picture that JPEG can hold");
+  expect(status == 0, "an image that JPEG can hold");
   bytes.resize(size);
   return bytes;
 }

@@ -35,7 +35,7 @@ uint32_t read_orientation(std::string_view exif) {
 
 Image turn_upright(Image image, uint32_t orientation) {
   if (orientation <= kUpright || orientation > 8) return image;
-  // The eight orientations are the combinations of these, applied to the stored picture's coordinates.
+  // The eight orientations are the combinations of these, applied to the stored image's coordinates.
   const bool swaps_axes = orientation >= 5;
   const bool flips_x = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
   const bool flips_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;

@@ -3,16 +3,16 @@
 #include <array>
 #include <vector>
 
-#include "core/step.h"
 #include "image/image.h"
+#include "image/image_input.h"
 
 namespace shoal {
 
-// How a tower wants its pixels.
+// How a vision encoder wants its pixels.
 struct PatchFormat {
   int64_t size = 0;    // pixels along a side
   int64_t merge = 1;   // see PatchGrid
-  int64_t frames = 1;  // a tower that also takes video gets a picture this many times
+  int64_t frames = 1;  // a vision encoder that also takes video gets an image this many times
   std::array<float, kChannels> mean = {};
   std::array<float, kChannels> deviation = {};
 

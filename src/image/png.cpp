@@ -5,7 +5,7 @@
 #include <csetjmp>
 #include <new>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "image/codecs.h"
 
 namespace shoal {

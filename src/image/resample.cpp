@@ -44,7 +44,7 @@ std::vector<Taps<double>> taps_of(double (*filter)(double), double support, int6
   return all;
 }
 
-// Down the columns first: that needs only one row of floats, however large the picture.
+// Down the columns first: that needs only one row of floats, however large the image.
 template <typename Value>
 FloatImage resize_floats(const std::vector<Value>& values, float largest, int64_t old_width, int64_t width,
                          int64_t height) {

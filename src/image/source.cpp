@@ -6,9 +6,9 @@
 #include <cctype>
 #include <charconv>
 
-#include "core/digest.h"
-#include "core/error.h"
-#include "core/file.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/file.h"
 #include "image/codecs.h"
 
 namespace shoal {
@@ -136,7 +136,7 @@ ImageFile ImageFile::read(const std::string& source, std::shared_ptr<const Conte
     const std::string name = "the image's data URL";
     return {name, examine(name, blaming(name, [&] { return decode_data_url(place.first); })), place.second};
   }
-  if (is_url(source)) fail("{}: pictures are not downloaded; give a file or a data URL", source);
+  if (is_url(source)) fail("{}: images are not downloaded; give a file or a data URL", source);
   const std::string version = place.second ? version_of(place.first) : "";
   if (earlier == nullptr || version.empty() || earlier->version != version) {
     earlier = examine(source, read_file(place.first), version);

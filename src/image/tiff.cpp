@@ -6,7 +6,7 @@
 #include <memory>
 #include <new>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "image/codecs.h"
 
 namespace shoal {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "image/codecs.h"
 
 namespace shoal {

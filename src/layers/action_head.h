@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "core/step.h"
+#include "layers/step.h"
 #include "layers/workspace.h"
 
 namespace shoal {
 
-// One rank's share of a policy's way from the decoder's plan to actions.
+// One rank's shard of a policy's way from the decoder's plan to actions.
 class ActionHead {
  public:
   virtual ~ActionHead() = default;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "core/exact_sum.h"
+#include "device/exact_sum.h"
 
 namespace shoal {
 

@@ -6,7 +6,7 @@
 
 #include "layers/specs.h"
 #include "layers/workspace.h"
-#include "loader/loader.h"
+#include "weights/loading/loader.h"
 
 namespace shoal {
 
@@ -20,7 +20,7 @@ struct HeldActivations {
   Tensor tensor;
 };
 
-// Split by outputs, it gives the rank's share of them. Split by inputs, it takes the rank's share of those
+// Split by outputs, it gives the rank's shard of them. Split by inputs, it takes the rank's shard of those
 // and gives the whole result on every rank.
 class Linear {
  public:
@@ -92,7 +92,7 @@ class Rotary {
   Memory axes_;
 };
 
-// Each rank looks up the ids in its share of the vocabulary, and the sum over ranks has them all.
+// Each rank looks up the ids in its shard of the vocabulary, and the sum over ranks has them all.
 class Embedding {
  public:
   Embedding(const DecoderSpec& spec, Loader& loader);

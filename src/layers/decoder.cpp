@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "layers/attention.h"
 #include "layers/delta_rule.h"
 

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "core/step.h"
 #include "layers/basic.h"
 #include "layers/device_step.h"
 #include "layers/image_encoder.h"
 #include "layers/mixer.h"
+#include "layers/step.h"
 
 namespace shoal {
 
@@ -38,7 +38,7 @@ class DecoderLayer {
   std::optional<Norm> mlp_output_norm_;
 };
 
-// One rank's share of one pipeline stage of a decoder.
+// One rank's shard of one pipeline stage of a decoder.
 class DecoderStage {
  public:
   DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, const CacheSize& cache,
@@ -49,7 +49,7 @@ class DecoderStage {
   void embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
   // Updates `hidden`, and returns what goes on: all of it, or on the last stage one row per sample.
   Tensor run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const;
-  // These two on the last stage only. The logits are the rank's share of the vocabulary.
+  // These two on the last stage only. The logits are the rank's shard of the vocabulary.
   void apply_final_norm(Runtime& runtime, Tensor hidden) const { head_->norm.apply(runtime, hidden, hidden); }
   void compute_logits(Runtime& runtime, Tensor hidden, Tensor logits) const;
 

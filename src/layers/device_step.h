@@ -2,14 +2,14 @@
 
 #include <cstdint>
 
-#include "core/step.h"
-#include "layers/experts.h"
+#include "layers/step.h"
+#include "layers/token_types.h"
 #include "layers/workspace.h"
 
 namespace shoal {
 
 // A step's numbers on the device. They are uploaded before its first operation, to addresses that depend on
-// its sizes alone, so that a recording of one step can run another.
+// its sizes alone, so that a CUDA graph of one step can run another.
 struct DeviceStep {
   static constexpr int64_t kWordsPerRow = 16;  // at most, besides the page table
 

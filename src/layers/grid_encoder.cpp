@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "layers/rotary.h"
 #include "layers/vision_block.h"
 
@@ -38,7 +38,7 @@ class GridEncoder final : public PlainImageEncoder {
 
   void encode(Runtime& runtime, const ImageInput& image) override {
     const PatchGrid& grid = image.grid;
-    expect(grid.count() <= max_patches_, "a picture within the plan");
+    expect(grid.count() <= max_patches_, "an image within the plan");
     Workspace::Frame frame(runtime.workspace);
     const Tensor hidden = frame.floats(grid.count(), width_);
     embed(runtime, image, hidden);

@@ -2,19 +2,19 @@
 
 #include <vector>
 
-#include "core/model_description.h"
-#include "core/step.h"
+#include "cluster/placement/model_description.h"
+#include "layers/step.h"
 #include "layers/workspace.h"
-#include "loader/loader.h"
+#include "weights/loading/loader.h"
 
 namespace shoal {
 
-// A family's way from pictures to the decoder's embedding, shared among the first stage's ranks.
+// A family's way from images to the decoder's embedding, shared among the first stage's ranks.
 class ImageEncoder {
  public:
   virtual ~ImageEncoder() = default;
 
-  // Computes a picture's features, and holds them in place of the last one's.
+  // Computes an image's features, and holds them in place of the last one's.
   virtual void encode(Runtime& runtime, const ImageInput& image) = 0;
   // Row i of `output` becomes the held feature `features[i]`, as wide as the embedding.
   virtual void project(Runtime& runtime, const std::vector<int32_t>& features, Tensor output) const = 0;

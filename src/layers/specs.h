@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/model_description.h"
+#include "cluster/placement/model_description.h"
 #include "device/operands.h"
 
 // Layers as plain data. A family fills these in from its configuration, and knows nothing of ranks or
@@ -93,7 +93,7 @@ struct RotarySpec {
   bool operator==(const RotarySpec&) const = default;
 };
 
-// What the rows of a picture take in place of a layer's own matrices, which it matches in shape.
+// What the rows of an image take in place of a layer's own matrices, which it matches in shape.
 struct ExpertSpec {
   LinearSpec query_key_value;
   LinearSpec output;
@@ -148,7 +148,7 @@ class TableScope {
   std::string full_name(const std::string& name) const { return prefix_ + name; }
 
   TensorId floats(const std::string& name, const Shape& shape) const;
-  // Each rank holds its share of each part of the first axis.
+  // Each rank holds its shard of each part of the first axis.
   TensorId split_floats(const std::string& name, const Shape& shape,
                         const std::vector<Partition>& parts) const;
   // Split by rows. The last axis is the width.
@@ -162,7 +162,7 @@ class TableScope {
   // Without a gate, and with biases.
   MlpSpec plain_mlp(const std::string& up, const std::string& down, int64_t inputs, const Partition& width,
                     int64_t outputs, Activation activation) const;
-  // Each rank computes its share of each part of the outputs.
+  // Each rank computes its shard of each part of the outputs.
   LinearSpec split_outputs(const std::string& module, const std::vector<Partition>& outputs, int64_t inputs,
                            Bias bias = Bias::without) const;
   LinearSpec split_inputs(const std::string& module, int64_t outputs, const Partition& inputs,

@@ -1,6 +1,6 @@
 #include "layers/workspace.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "comm/communicator.h"
+#include "cluster/collectives/communicator.h"
 #include "device/device.h"
 
 namespace shoal {

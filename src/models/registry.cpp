@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
+#include "base/error.h"
+#include "engine/model.h"
 #include "models/cogvlm/cogvlm.h"
 #include "models/cogwam/cogwam.h"
-#include "models/common.h"
 #include "models/gemma3/gemma3.h"
 #include "models/llama/llama.h"
-#include "models/model.h"
 #include "models/molmo/molmo.h"
 #include "models/paddleocr_vl/paddleocr_vl.h"
 #include "models/qwen3_5/qwen3_5.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal {
 namespace {

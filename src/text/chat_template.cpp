@@ -6,8 +6,8 @@
 #include <map>
 #include <utility>
 
-#include "core/error.h"
-#include "core/text_file.h"
+#include "base/error.h"
+#include "base/text_file.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/renderer.h"

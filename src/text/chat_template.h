@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "core/file.h"
-#include "core/json.h"
+#include "base/file.h"
+#include "base/json.h"
 
 namespace shoal {
 

@@ -1,6 +1,6 @@
 #include "text/prompt_template.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/strings.h"
 
 namespace shoal {

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/bpe/added_tokens.h"
 
 namespace shoal {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "text/vocabulary.h"
 
 namespace shoal {

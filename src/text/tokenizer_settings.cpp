@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/bpe/tokenizer_file.h"
 #include "text/strings.h"
 

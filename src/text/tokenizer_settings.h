@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 
 // What tokenizer_config.json and its older companions add to a tokenizer, read as transformers reads it.
 namespace shoal {

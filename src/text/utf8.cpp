@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal {
 namespace {

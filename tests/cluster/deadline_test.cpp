@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "comm/exit_deadline.h"
+#include "base/exit_deadline.h"
 
 namespace shoal::testing {
 namespace {

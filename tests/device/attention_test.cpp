@@ -1,10 +1,10 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <complex>
 #include <numeric>
 
-#include "core/random.h"
+#include "base/random.h"
 #include "device/rig.h"
 
 namespace shoal::testing {
@@ -187,7 +187,7 @@ TEST_P(OnEveryDevice, QueriesAndKeysAreRotatedAndValuesAreNot) {
 }
 
 TEST_P(OnEveryDevice, PaddingWritesNoCacheAndGivesZeros) {
-  if (!rig->records()) GTEST_SKIP() << "only recorded steps are padded";
+  if (!rig->captures_graphs()) GTEST_SKIP() << "only recorded steps are padded";
   RaggedBatch batch({{1, 1}, {1, 0}});
   batch.slots.push_back(-1);
   for (const Heads& heads : every_head_layout()) {

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
@@ -104,7 +104,7 @@ TEST_P(OnEveryDevice, LinearFusesMatricesOfOneForm) {
     BlockScales blocks = part.pieces.front().block_scales();
     NestedScales nested = blocks.nested.value_or(NestedScales());
     nested.offset = static_cast<float>(outputs) / 80;
-    std::ranges::copy(Floats::random(1, 256, 1).values, nested.levels.data<float>());
+    std::ranges::copy(Floats::random(1, 256, 1).values, nested.codebook.data<float>());
     blocks.nested = nested;
     part.pieces.front().quantized = blocks;
     fused.append(part);

@@ -60,7 +60,7 @@ TEST_P(OnEveryDevice, ConvolutionsMatchThePlainTwin) {
   Rig oracle = Rig::oracle();
   for (const auto& [taps, channels] : {std::pair{4, 600}, {2, 7}, {32, 3}}) {
     const auto run = [&, taps = taps, channels = channels](Rig& on) {
-      const Batch batch(on, on->records());
+      const Batch batch(on, on->captures_graphs());
       const Tensor states = on.upload(stale_states(int64_t{taps - 1} * channels));
       const Tensor output = on.upload_activations(Floats(batch.rows, channels));
       on->convolve({taps, on.upload(Floats::random(taps, channels, 1).values)}, batch.batch, states,
@@ -101,7 +101,7 @@ TEST_P(OnEveryDevice, TheDeltaRuleMatchesThePlainTwin) {
   Rig oracle = Rig::oracle();
   for (const DeltaHeads& shape : {DeltaHeads{1, 2, 128, 128}, {3, 1, 18, 41}, {1, 2, 256, 8}}) {
     const auto run = [&](Rig& on) {
-      const Batch batch(on, on->records());
+      const Batch batch(on, on->captures_graphs());
       const int64_t count = shape.value_count();
       const auto random = [&](int64_t cols, uint64_t seed) {
         return on.upload_activations(rig.rounded(Floats::random(batch.rows, cols, seed)));

@@ -3,7 +3,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "device/cpu/cpu_device.h"
 
 namespace shoal::testing {

@@ -2,7 +2,7 @@
 #include <limits>
 #include <utility>
 
-#include "core/random.h"
+#include "base/random.h"
 #include "device/rig.h"
 
 namespace shoal::testing {
@@ -193,7 +193,7 @@ TEST_P(OnEveryDevice, RepeatedOperationsSeeNewValues) {
     });
   }
   EXPECT_THAT(rig.download(sum).values, is_near({1111}));
-  EXPECT_EQ(calls, rig->records() ? 2 : 4);
+  EXPECT_EQ(calls, rig->captures_graphs() ? 2 : 4);
 }
 
 struct Summarized {
@@ -240,13 +240,13 @@ TEST_P(OnEveryDevice, ANanAmongTheLogitsShows) {
   }
 }
 
-TEST_P(OnEveryDevice, ADrawIsTheBestLogitAfterNoise) {
+TEST_P(OnEveryDevice, TheSampleIsTheBestLogitAfterNoise) {
   Floats logits = Floats::random(1, 1000, 1);
   for (float& logit : logits.values) logit *= 20;
   for (uint64_t key = 0; key < 20; ++key) {
     std::vector<float> scores = logits.values;
     for (int32_t i = 0; i < 1000; ++i) scores[i] = (scores[i] * 2) + gumbel_noise(key, 100 + i);
-    EXPECT_EQ(summarize(rig, logits, {key, 0.5F}).summary.draw.token,
+    EXPECT_EQ(summarize(rig, logits, {key, 0.5F}).summary.sampled.token,
               100 + std::ranges::max_element(scores) - scores.begin());
   }
 }

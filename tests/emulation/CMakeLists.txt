@@ -3,7 +3,7 @@
 add_library(shoal_emulation STATIC
   block.cpp cublas.cpp instructions.cpp launch.cpp machine.cpp memory.cpp mesh.cpp nccl.cpp stream.cpp)
 target_include_directories(shoal_emulation PUBLIC include ..)
-target_link_libraries(shoal_emulation PUBLIC shoal_comm PRIVATE Boost::context)
+target_link_libraries(shoal_emulation PUBLIC shoal_collectives PRIVATE Boost::context)
 set_target_properties(shoal_emulation PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD OFF)
 # AddressSanitizer does not follow these fibers' stacks; guard pages take its place.
 target_compile_options(shoal_emulation PUBLIC -fno-sanitize=address PRIVATE -fopenmp-simd)

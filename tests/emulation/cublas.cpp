@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/tensor.h"
+#include "device/tensor.h"
 #include "emulation/machine.h"
 #include "emulation/memory.h"
 #include "emulation/stream.h"

@@ -22,19 +22,19 @@ void run_shuffle(const WarpOperands& lanes) {
 }
 
 // Elements in the manual's order: the low half of each register first.
-struct Product {
+struct Matmul {
   std::array<uint16_t, 8> a;
   std::array<uint16_t, 4> b;
   std::array<float, 4> c;
 };
 
 // "Matrix Fragments for mma.m16n8k16 with floating point type"
-void run_product(const WarpOperands& lanes) {
+void run_matmul(const WarpOperands& lanes) {
   const auto widened = [](uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); };
   std::array<std::array<float, 16>, 16> a = {};
   std::array<std::array<float, 8>, 16> b = {};
   for (int lane = 0; lane < kLanes; ++lane) {
-    const auto& mine = *static_cast<Product*>(lanes[lane]);
+    const auto& mine = *static_cast<Matmul*>(lanes[lane]);
     const int group = lane >> 2;
     const int in_group = lane % 4;
     for (int i = 0; i < 8; ++i) {
@@ -50,7 +50,7 @@ void run_product(const WarpOperands& lanes) {
     }
   }
   for (int lane = 0; lane < kLanes; ++lane) {
-    auto& mine = *static_cast<Product*>(lanes[lane]);
+    auto& mine = *static_cast<Matmul*>(lanes[lane]);
     for (int i = 0; i < 4; ++i) {
       mine.c[i] += product[(lane >> 2) + (i >= 2 ? 8 : 0)][(lane % 4 * 2) + (i & 1)];
     }
@@ -98,10 +98,10 @@ uint32_t shuffle(unsigned lanes, uint32_t value, unsigned source_lane) {
 namespace shoal::cuda {
 
 void multiply_add(const uint4& a, const uint2& b, float4& c) {
-  using emulation::Product;
-  Product operands = {std::bit_cast<decltype(Product::a)>(a), std::bit_cast<decltype(Product::b)>(b),
-                      std::bit_cast<decltype(Product::c)>(c)};
-  emulation::run_as_warp(emulation::run_product, &operands);
+  using emulation::Matmul;
+  Matmul operands = {std::bit_cast<decltype(Matmul::a)>(a), std::bit_cast<decltype(Matmul::b)>(b),
+                     std::bit_cast<decltype(Matmul::c)>(c)};
+  emulation::run_as_warp(emulation::run_matmul, &operands);
   c = std::bit_cast<float4>(operands.c);
 }
 

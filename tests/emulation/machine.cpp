@@ -1,7 +1,7 @@
 #include "emulation/machine.h"
 
 #include <cuda_runtime.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,7 +11,7 @@
 #include <sstream>
 #include <vector>
 
-#include "core/units.h"
+#include "base/units.h"
 
 namespace shoal::emulation {
 namespace {

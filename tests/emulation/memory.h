@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/range.h"
+#include "base/range.h"
 
 // The GPU's memory is host memory that only the stream's operations may touch. Anything else, MPI included,
 // gets a segmentation fault.

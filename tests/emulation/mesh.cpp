@@ -1,6 +1,6 @@
 #include "emulation/mesh.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -8,7 +8,7 @@
 
 #include <cerrno>
 
-#include "comm/backoff.h"
+#include "base/backoff.h"
 #include "emulation/machine.h"
 
 namespace shoal::emulation {

@@ -1,7 +1,7 @@
 // NCCL's non-blocking interface, as strict as its rules: every call is in progress until it has been polled,
 // a send ends only once its receiver has come, and after a fault an operation never ends.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nccl.h>
 #include <unistd.h>
 

@@ -1,11 +1,11 @@
 #include "emulation/stream.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
 
-#include "comm/backoff.h"
+#include "base/backoff.h"
 #include "emulation/machine.h"
 #include "emulation/memory.h"
 

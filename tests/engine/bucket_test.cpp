@@ -7,7 +7,7 @@ namespace {
 
 constexpr Limits kLimits = {.max_sequences = 100, .max_step_tokens = 256};
 
-Step step_of_replies(size_t rows) {
+Step step_of_decodes(size_t rows) {
   return {.token_ids = std::vector<int32_t>(rows),
           .sequences = std::vector<StepSequence>(rows),
           .samples = std::vector<SampleRequest>(rows)};
@@ -16,20 +16,20 @@ Step step_of_replies(size_t rows) {
 TEST(DecodeBucket, DoublesAndThenGrowsBySixteenUpToTheLimits) {
   std::vector<int64_t> buckets;
   for (const size_t rows : {1, 2, 3, 5, 16, 17, 33, 97}) {
-    buckets.push_back(decode_bucket(step_of_replies(rows), kLimits).value_or(0));
+    buckets.push_back(decode_bucket(step_of_decodes(rows), kLimits).value_or(0));
   }
   EXPECT_THAT(buckets, ::testing::ElementsAre(1, 2, 4, 8, 16, 32, 48, 100));
-  EXPECT_EQ(decode_bucket(step_of_replies(5), {.max_sequences = 16, .max_step_tokens = 7}), 7);
+  EXPECT_EQ(decode_bucket(step_of_decodes(5), {.max_sequences = 16, .max_step_tokens = 7}), 7);
 }
 
-TEST(DecodeBucket, IsOnlyForSingleSampledTokensWithoutPictures) {
-  Step prompt = step_of_replies(2);
+TEST(DecodeBucket, IsOnlyForSingleSampledTokensWithoutImages) {
+  Step prompt = step_of_decodes(2);
   prompt.sequences.pop_back();
-  Step unsampled = step_of_replies(2);
+  Step unsampled = step_of_decodes(2);
   unsampled.samples.pop_back();
-  Step pictured = step_of_replies(1);
-  pictured.images.emplace_back();
-  for (const Step& step : {prompt, unsampled, pictured}) {
+  Step imaged = step_of_decodes(1);
+  imaged.images.emplace_back();
+  for (const Step& step : {prompt, unsampled, imaged}) {
     EXPECT_EQ(decode_bucket(step, kLimits), std::nullopt);
   }
 }

@@ -6,7 +6,7 @@
 namespace shoal::testing {
 namespace {
 
-TEST(Coordinator, CancelsARequestInMidReplyAndLetsTheNextHaveItsPlace) {
+TEST(Coordinator, CancelsARequestInMidCompletionAndLetsTheNextHaveItsPlace) {
   Job job;
   Session session(job, {.model = test_data("gemma3/model"),
                         .precision = Precision::f32,

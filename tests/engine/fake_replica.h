@@ -4,14 +4,14 @@
 
 #include <set>
 
-#include "core/random.h"
+#include "base/random.h"
 #include "engine/scheduler.h"
 
 namespace shoal::testing {
 
 // A model whose state at a position is a hash of all that it has read up to there.
-inline uint64_t next_state(uint64_t state, int32_t token, uint64_t picture, int32_t feature) {
-  return random_bits(random_bits(random_bits(state, token), picture), feature);
+inline uint64_t next_state(uint64_t state, int32_t token, uint64_t image, int32_t feature) {
+  return random_bits(random_bits(random_bits(state, token), image), feature);
 }
 
 // Few tokens, so that sequences often agree.
@@ -32,7 +32,7 @@ inline std::vector<uint64_t> states_of(const Prompt& prompt) {
   return states;
 }
 
-// Stands in for the ranks. A picture's `crop_count` is its content.
+// Stands in for the ranks. An image's `crop_count` is its content.
 class FakeReplica {
  public:
   explicit FakeReplica(const Limits& limits)
@@ -50,10 +50,10 @@ class FakeReplica {
     std::vector<Slot> rows(step.token_ids.size());
     for (const ImageUse& use : step.images) {
       if (use.image != nullptr) {
-        held_picture_ = use.image->crop_count;
-        ++encoded_pictures;
+        held_image_ = use.image->crop_count;
+        ++encoded_images;
       }
-      for (size_t i = 0; i < use.rows.size(); ++i) rows.at(use.rows[i]) = {0, held_picture_, use.features[i]};
+      for (size_t i = 0; i < use.rows.size(); ++i) rows.at(use.rows[i]) = {0, held_image_, use.features[i]};
     }
     std::vector<uint64_t> states;
     for (const StepSequence& sequence : step.sequences) {
@@ -76,16 +76,16 @@ class FakeReplica {
     return states;
   }
 
-  int64_t encoded_pictures = 0;
+  int64_t encoded_images = 0;
 
  private:
   struct Slot {
     int32_t token = 0;
-    uint64_t picture = 0;
+    uint64_t image = 0;
     int32_t feature = 0;
     uint64_t state = 0;
 
-    uint64_t follow(uint64_t before) const { return next_state(before, token, picture, feature); }
+    uint64_t follow(uint64_t before) const { return next_state(before, token, image, feature); }
   };
 
   // A recurrent state has to agree with the pages, and nothing but a copy can take it back.
@@ -114,7 +114,7 @@ class FakeReplica {
   Limits limits_;
   std::vector<Slot> cache_;
   std::vector<uint64_t> recurrent_;
-  uint64_t held_picture_ = 0;
+  uint64_t held_image_ = 0;
 };
 
 }  // namespace shoal::testing

@@ -22,7 +22,7 @@ int64_t any_from(int64_t least, int64_t most) {
   return *rc::gen::resize(100, rc::gen::inRange(least, most + 1));
 }
 
-PromptImage picture(int64_t content, int32_t first, int32_t count) {
+PromptImage image(int64_t content, int32_t first, int32_t count) {
   const auto make = [content] {
     return std::make_shared<const ImageInput>(ImageInput{.crop_count = content});
   };
@@ -44,7 +44,7 @@ SequenceRequest any_request() {
     request.prompt.token_ids[any_from(0, length - 1)] = 1;
   }
   for (int32_t first = 1; first + 37 <= length && any_from(0, 1) == 1; first += 40) {
-    request.prompt.images.push_back(picture(any_from(1, 2), first, 37));
+    request.prompt.images.push_back(image(any_from(1, 2), first, 37));
   }
   request.may_revise = request.scored_tokens == 0 && any_from(0, 3) == 0;
   return request;
@@ -149,7 +149,7 @@ Limits any_limits() {
           any_from(kContext / kPageTokens, 10),
           static_cast<int>(any_from(1, 4)),
           any_from(0, 1) * ((2 * sequences) + any_from(0, 3)),
-          /*max_guesses=*/any_from(0, 1) * any_from(1, 40)};
+          /*max_draft_tokens=*/any_from(0, 1) * any_from(1, 40)};
 }
 
 RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
@@ -166,7 +166,7 @@ RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
   }
   run.finish();
   RC_CLASSIFY(run.scheduler.preemptions() > 0, "with preemption");
-  RC_CLASSIFY(run.scheduler.right_guesses() > 0, "with right guesses");
+  RC_CLASSIFY(run.scheduler.accepted_tokens() > 0, "with right guesses");
   RC_ASSERT(run.scheduler.free_pages() == limits.kv_pages);
   RC_ASSERT(run.scheduler.free_states() == limits.state_slots);
   RC_ASSERT(!run.scheduler.next_step());
@@ -189,7 +189,7 @@ RC_GTEST_PROP(Scheduler, StarvesNoRequestHoweverManyFollow, ()) {
   }
 }
 
-TEST(Scheduler, MixesRepliesAndPromptChunksInOneStep) {
+TEST(Scheduler, MixesCompletionsAndPromptChunksInOneStep) {
   Scheduler scheduler({kContext, /*max_sequences=*/4, /*max_step_tokens=*/4, /*kv_pages=*/8}, kAmple);
   const auto next_ids = [&] { return scheduler.next_step().value_or(Step()).token_ids; };
   scheduler.add(0, {.prompt = {{1, 2}}, .max_tokens = 5});
@@ -199,18 +199,21 @@ TEST(Scheduler, MixesRepliesAndPromptChunksInOneStep) {
   EXPECT_THAT(next_ids(), ElementsAre(3, 13, 14, 15));
 }
 
-TEST(Scheduler, KeepsGuessesUpToTheFirstWrongOne) {
-  Scheduler scheduler(
-      {.max_model_len = kContext, .max_sequences = 1, .max_step_tokens = 64, .kv_pages = 4, .max_guesses = 3},
-      kAmple);
+TEST(Scheduler, AcceptsDraftTokensUpToTheFirstWrongOne) {
+  Scheduler scheduler({.max_model_len = kContext,
+                       .max_sequences = 1,
+                       .max_step_tokens = 64,
+                       .kv_pages = 4,
+                       .max_draft_tokens = 3},
+                      kAmple);
   const auto next_ids = [&] { return scheduler.next_step().value_or(Step()).token_ids; };
   scheduler.add(0, {.prompt = {{1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3}}, .max_tokens = 9});
   next_ids();
   scheduler.extend(0, 4);
   EXPECT_THAT(next_ids(), ElementsAre(4, 5, 6, 7));
-  for (const int32_t drawn : {5, 9}) {
+  for (const int32_t sampled_token : {5, 9}) {
     EXPECT_FALSE(scheduler.discards_sample(0));
-    scheduler.extend(0, drawn);
+    scheduler.extend(0, sampled_token);
   }
   for (const bool is_void : {true, true, false}) EXPECT_EQ(scheduler.discards_sample(0), is_void);
   EXPECT_THAT(scheduler.next_step().value_or(Step()).positions, ElementsAre(13));
@@ -228,13 +231,12 @@ TEST(Scheduler, GivesEachStageAStep) {
 }
 
 SequenceRequest question_about(int64_t content, int32_t question) {
-  SequenceRequest request = {.prompt = {std::vector<int32_t>(50), {picture(content, 1, 44)}},
-                             .max_tokens = 1};
+  SequenceRequest request = {.prompt = {std::vector<int32_t>(50), {image(content, 1, 44)}}, .max_tokens = 1};
   std::iota(request.prompt.token_ids.begin() + 47, request.prompt.token_ids.end(), question);
   return request;
 }
 
-TEST(Scheduler, RunsOnlyWhatFollowsACachedPictureAndPrefix) {
+TEST(Scheduler, RunsOnlyWhatFollowsACachedImageAndPrefix) {
   Simulation run({kContext, 4, 256, 16}, kAmple);
   const auto rows_for = [&](const SequenceRequest& request) {
     run.add(request);
@@ -245,10 +247,10 @@ TEST(Scheduler, RunsOnlyWhatFollowsACachedPictureAndPrefix) {
   EXPECT_EQ(rows_for(question_about(2, 10)), 49);
   EXPECT_EQ(rows_for(question_about(1, 20)), 3);
   EXPECT_EQ(rows_for(question_about(1, 20)), 1);
-  EXPECT_EQ(run.replica.encoded_pictures, 2);
+  EXPECT_EQ(run.replica.encoded_images, 2);
 }
 
-TEST(Scheduler, ResumesARecurrentModelAfterAPictureAndAtABranchItHasSeen) {
+TEST(Scheduler, ResumesARecurrentModelAfterAnImageAndAtABranchItHasSeen) {
   Simulation run({kContext, 4, 256, 16, 1, /*state_slots=*/6}, kAmple);
   const auto rows_for = [&](const SequenceRequest& request) {
     run.add(request);
@@ -272,12 +274,12 @@ TEST(Scheduler, RunsARevisedPromptOnceWithoutAnyCache) {
   EXPECT_LE(run.rows, (127 + 1) + (80 + 29 + 40));
 }
 
-TEST(Scheduler, EncodesAPictureOnceForRequestsInOneStep) {
+TEST(Scheduler, EncodesAnImageOnceForRequestsInOneStep) {
   for (const auto& [max_idle_pages, encodings] : {std::pair{kAmple, 1}, {0, 3}}) {
     Simulation run({kContext, 4, 256, 16}, max_idle_pages);
     for (const int32_t question : {10, 20, 30}) run.add(question_about(1, question));
     run.finish();
-    EXPECT_EQ(run.replica.encoded_pictures, encodings);
+    EXPECT_EQ(run.replica.encoded_images, encodings);
   }
 }
 

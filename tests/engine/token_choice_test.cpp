@@ -4,14 +4,14 @@
 
 #include <cmath>
 
-#include "core/random.h"
+#include "base/random.h"
 
 namespace shoal::testing {
 namespace {
 
 using ::testing::ElementsAre;
 
-// How often each of four tokens, with probabilities 0.1, 0.4, 0.2 and 0.3, is drawn.
+// How often each of four tokens, with probabilities 0.1, 0.4, 0.2 and 0.3, is sampled.
 std::vector<double> frequencies(const Sampling& sampling) {
   constexpr int kDraws = 40'000;
   const std::vector<Candidate> row = {
@@ -26,7 +26,7 @@ std::vector<double> frequencies(const Sampling& sampling) {
 // Four standard deviations.
 auto about(double share) { return ::testing::DoubleNear(share, 0.01); }
 
-TEST(TokenChoice, DrawsFromTheTemperedSoftmax) {
+TEST(TokenChoice, SamplesFromTheTemperedSoftmax) {
   EXPECT_THAT(frequencies({.temperature = 0}), ElementsAre(0, about(1), 0, 0));
   EXPECT_THAT(frequencies({.temperature = 1}), ElementsAre(about(0.1), about(0.4), about(0.2), about(0.3)));
   EXPECT_THAT(frequencies({.temperature = 0.5F}),

@@ -1,4 +1,4 @@
-#include "eval/dataset.h"
+#include "apps/eval/dataset.h"
 
 #include <fmt/ranges.h>
 
@@ -71,7 +71,7 @@ TEST_F(Data, ReadsRecordsLongerThanItsBuffer) {
               expected);
 }
 
-TEST_F(Data, FollowsVlmEvalKitsPicturesAndOptions) {
+TEST_F(Data, FollowsVlmEvalKitsImagesAndOptions) {
   const std::string jpeg = "/9j/" + std::string(80, 'A');
   const std::string png = "iVBOR" + std::string(80, 'B');
   const Dataset dataset = open(fmt::format("index\tquestion\thint\tA\tB\tC\tanswer\timage\timage_path\n"
@@ -169,7 +169,7 @@ TEST_F(Data, NamesTheLineAndCauseOfAFaultEvenBeyondTheLimit) {
       {"question,answer\nQ,a\nQ,caf\xE9\n", "data line 3: is not UTF-8"},
       {"question,answer,answer\nQ,a,b\n", "data line 1: two columns are named 'answer'"},
       {"index\tquestion\timage\n1\tQ\t5\n", "data line 2: image refers to the row with the index 5"},
-      {"question,image\nQ,absent.png\n", "every item lacks a picture"},
+      {"question,image\nQ,absent.png\n", "every item lacks an image"},
       {"question,answer\n", "data: holds no items"},
       {" \n", "data: holds no items"},
       {"PAR1....", "prepare-data.py"}};

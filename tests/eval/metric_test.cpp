@@ -1,4 +1,4 @@
-#include "eval/metric.h"
+#include "apps/eval/metric.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
@@ -6,11 +6,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "eval/answers.h"
-#include "eval/choice_reader.h"
-#include "eval/intervals.h"
-#include "eval/pointing.h"
-#include "eval/vqa.h"
+#include "apps/eval/answers.h"
+#include "apps/eval/choice_reader.h"
+#include "apps/eval/intervals.h"
+#include "apps/eval/pointing.h"
+#include "apps/eval/vqa.h"
 #include "support/files.h"
 
 namespace shoal::eval {
@@ -18,8 +18,8 @@ namespace {
 
 using Texts = std::vector<std::string>;
 
-double score(Metric metric, const std::string& reply, const Texts& answers) {
-  return figure_of(metric, judge(metric, {.answers = answers}, {.text = reply}).score);
+double score(Metric metric, const std::string& completion, const Texts& answers) {
+  return figure_of(metric, judge(metric, {.answers = answers}, {.text = completion}).score);
 }
 
 TEST(ExactMatch, IgnoresOnlyOuterWhiteSpace) {
@@ -56,18 +56,18 @@ TEST(Anls, IsOneLessTheDistanceBelowOneHalf) {
 }
 
 TEST(RelaxedAccuracy, AllowsNumbersFivePercent) {
-  for (const auto& [reply, answer] : {std::pair{"105", "100"},
-                                      {"1.05", "1"},
-                                      {"-9.6", "-10"},
-                                      {"12%", "0.12"},
-                                      {"0.0", "0"},
-                                      {"YES", "Yes"},
-                                      {"nan", "NaN"}}) {
-    EXPECT_EQ(score(Metric::relaxed_accuracy, reply, {answer}), 1) << reply;
+  for (const auto& [completion, answer] : {std::pair{"105", "100"},
+                                           {"1.05", "1"},
+                                           {"-9.6", "-10"},
+                                           {"12%", "0.12"},
+                                           {"0.0", "0"},
+                                           {"YES", "Yes"},
+                                           {"nan", "NaN"}}) {
+    EXPECT_EQ(score(Metric::relaxed_accuracy, completion, {answer}), 1) << completion;
   }
-  for (const auto& [reply, answer] :
+  for (const auto& [completion, answer] :
        {std::pair{"105.1", "100"}, {"100", "95"}, {"12%", "12"}, {"0.01", "0"}, {"5 kg", "5"}}) {
-    EXPECT_EQ(score(Metric::relaxed_accuracy, reply, {answer}), 0) << reply;
+    EXPECT_EQ(score(Metric::relaxed_accuracy, completion, {answer}), 0) << completion;
   }
 }
 
@@ -89,18 +89,18 @@ TEST(Perplexity, WeighsTokensAlike) {
   EXPECT_NEAR(figure_of(Metric::perplexity, sum), 4, 1e-6);
 }
 
-TEST(MultipleChoice, FindsTheOneChoiceThatAReplyMeans) {
+TEST(MultipleChoice, FindsTheOneChoiceThatACompletionMeans) {
   const Texts choices = {"a leaf", "the root", "stem", "b"};
-  for (const char* reply :
+  for (const char* completion :
        {"B", " (B)", "B. stem", "**B**", "The answer is B.", "Answer: B", "A plant drinks by B", "The Root.",
         "It is the root, surely", "Not A, the answer is (B)"}) {
-    EXPECT_EQ(choice_in(reply, choices), 1) << reply;
+    EXPECT_EQ(choice_in(completion, choices), 1) << completion;
   }
   EXPECT_EQ(choice_in("b", choices), 3);
   EXPECT_EQ(choice_in("c", choices), 2);
   EXPECT_EQ(choice_in("A leaf", choices), 0);
-  for (const char* reply : {"", "E", "B or C", "Banana", "a leaf or the root", "system"}) {
-    EXPECT_EQ(choice_in(reply, choices), std::nullopt) << reply;
+  for (const char* completion : {"", "E", "B or C", "Banana", "a leaf or the root", "system"}) {
+    EXPECT_EQ(choice_in(completion, choices), std::nullopt) << completion;
   }
 }
 
@@ -132,8 +132,8 @@ TEST(Count, IsTheTotalOrTheNumberOfPoints) {
   EXPECT_EQ(count_in("There are none.", 0), 0);
   EXPECT_EQ(count_in("There are no boats.", 0), 0);
   EXPECT_EQ(count_in("I see Three boats.", 0), 3);
-  for (const char* reply : {"", "Many.", "2 or 3 boats", "2.5"}) {
-    EXPECT_EQ(count_in(reply, 0), std::nullopt) << reply;
+  for (const char* completion : {"", "Many.", "2 or 3 boats", "2.5"}) {
+    EXPECT_EQ(count_in(completion, 0), std::nullopt) << completion;
   }
   EXPECT_EQ(score(Metric::count, " seven", {"7"}), 1);
 }
@@ -195,41 +195,42 @@ RC_GTEST_PROP(Pointing, PairsAsWellAsTryingAllWays, ()) {
 
 TEST(MultipleChoice, ReadsTheUsualWaysOfAnswering) {
   const Texts choices = {"red", "green", "vitamin C", "dark red"};
-  for (const char* reply : {"Answer:B",
-                            "B.green",
-                            "(B)green",
-                            "B)",
-                            R"(\boxed{B})",
-                            R"(So $\boxed{\text{B}}$.)",
-                            "The answer is b.",
-                            "THE ANSWER IS B. A is incorrect.",
-                            "<answer>B</answer>",
-                            "答案是B。",
-                            "Option B",
-                            "I think it's B",
-                            "[B]",
-                            "A. red seems likely at first. But the final answer is B",
-                            "A is wrong, so B",
-                            "Not D but B",
-                            "The correct option is (B), not C",
-                            "Of A and B, B is correct",
-                            "The answer is green, not A",
-                            "It is greenish",
-                            "green, not red",
-                            "The answer is A? No. Answer: **B**"}) {
-    EXPECT_EQ(choice_in(reply, choices), 1) << reply;
+  for (const char* completion : {"Answer:B",
+                                 "B.green",
+                                 "(B)green",
+                                 "B)",
+                                 R"(\boxed{B})",
+                                 R"(So $\boxed{\text{B}}$.)",
+                                 "The answer is b.",
+                                 "THE ANSWER IS B. A is incorrect.",
+                                 "<answer>B</answer>",
+                                 "答案是B。",
+                                 "Option B",
+                                 "I think it's B",
+                                 "[B]",
+                                 "A. red seems likely at first. But the final answer is B",
+                                 "A is wrong, so B",
+                                 "Not D but B",
+                                 "The correct option is (B), not C",
+                                 "Of A and B, B is correct",
+                                 "The answer is green, not A",
+                                 "It is greenish",
+                                 "green, not red",
+                                 "The answer is A? No. Answer: **B**"}) {
+    EXPECT_EQ(choice_in(completion, choices), 1) << completion;
   }
-  for (const char* reply : {"A because it is ripe", "A red", "The answer is a red one", "My answer: a"}) {
-    EXPECT_EQ(choice_in(reply, choices), 0) << reply;
+  for (const char* completion :
+       {"A because it is ripe", "A red", "The answer is a red one", "My answer: a"}) {
+    EXPECT_EQ(choice_in(completion, choices), 0) << completion;
   }
   EXPECT_EQ(choice_in("It needs vitamin C.", {"vitamin C", "iron", "zinc"}), 0);
   EXPECT_EQ(choice_in("It is dark red", choices), 3);
   EXPECT_EQ(choice_in("About 3.5", {"3", "5", "3.5", "-3.5"}), 2);
   EXPECT_EQ(choice_in("<", {">", "<"}), 1);
   EXPECT_EQ(choice_in("是一只猫", {"狗", "猫"}), 1);
-  for (const char* reply :
+  for (const char* completion :
        {"The answer is A or B", "A, B or C", "Not A", "I cannot tell", "A dog, I think"}) {
-    EXPECT_EQ(choice_in(reply, choices), std::nullopt) << reply;
+    EXPECT_EQ(choice_in(completion, choices), std::nullopt) << completion;
   }
 }
 

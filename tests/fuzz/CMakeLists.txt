@@ -1,7 +1,7 @@
 # With SHOAL_FUZZ these are libFuzzer's programs. Without it they only replay their seeds, as tests.
 
 add_library(shoal_fuzz_entry OBJECT entry.cpp)
-target_link_libraries(shoal_fuzz_entry PUBLIC shoal_core)
+target_link_libraries(shoal_fuzz_entry PUBLIC shoal_base)
 target_include_directories(shoal_fuzz_entry PUBLIC ..)
 if(SHOAL_FUZZ)
   target_link_options(shoal_fuzz_entry INTERFACE -fsanitize=fuzzer)
@@ -26,10 +26,10 @@ endfunction()
 
 shoal_fuzzer(heartbeat SOURCES cluster/beat.cpp LIBRARIES PkgConfig::SODIUM)
 shoal_fuzzer(jinja LIBRARIES shoal_text)
-shoal_fuzzer(journal SOURCES batch/journal.cpp batch/lease.cpp batch/origin.cpp cluster/cgroups.cpp cluster/resources.cpp
-  LIBRARIES shoal_comm shoal_image shoal_text)
-shoal_fuzzer(message_pack SOURCES server/message_pack.cpp LIBRARIES shoal_text)
-shoal_fuzzer(quantization LIBRARIES shoal_checkpoint)
-shoal_fuzzer(safetensors LIBRARIES shoal_checkpoint)
+shoal_fuzzer(journal SOURCES apps/runs/journal.cpp apps/runs/lease.cpp apps/runs/origin.cpp cluster/cgroups.cpp cluster/resources.cpp
+  LIBRARIES shoal_collectives shoal_image shoal_text)
+shoal_fuzzer(message_pack SOURCES apps/server/message_pack.cpp LIBRARIES shoal_text)
+shoal_fuzzer(quantization LIBRARIES shoal_weights)
+shoal_fuzzer(safetensors LIBRARIES shoal_weights)
 shoal_fuzzer(tables LIBRARIES shoal_records)
 shoal_fuzzer(tokenizer LIBRARIES shoal_text)

@@ -1,11 +1,11 @@
 // The input is a journal. A line that starts with + gets a right checksum, which no fuzzer would find.
 
-#include "batch/journal.h"
+#include "apps/runs/journal.h"
 
 #include <sstream>
 
-#include "core/digest.h"
-#include "core/log.h"
+#include "base/digest.h"
+#include "base/log.h"
 #include "fuzz/target.h"
 
 namespace shoal::fuzzing {

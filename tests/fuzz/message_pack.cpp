@@ -1,6 +1,6 @@
 // The input is a WebSocket message for a policy.
 
-#include "server/message_pack.h"
+#include "apps/server/message_pack.h"
 
 #include <nlohmann/json.hpp>
 

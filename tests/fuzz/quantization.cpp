@@ -4,8 +4,8 @@
 #include <bit>
 #include <cmath>
 
-#include "checkpoint/bitsandbytes.h"
 #include "fuzz/target.h"
+#include "weights/bitsandbytes.h"
 
 namespace shoal::fuzzing {
 

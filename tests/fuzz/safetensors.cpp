@@ -1,6 +1,6 @@
 // The input is a safetensors file.
 
-#include "checkpoint/safetensors.h"
+#include "weights/safetensors.h"
 
 #include "fuzz/target.h"
 

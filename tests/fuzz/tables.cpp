@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "apps/records/json_records.h"
+#include "apps/records/python_literal.h"
+#include "apps/records/record_file.h"
 #include "fuzz/target.h"
-#include "records/json_records.h"
-#include "records/python_literal.h"
-#include "records/record_file.h"
 
 namespace shoal::fuzzing {
 namespace {

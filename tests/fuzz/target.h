@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "core/error.h"
-#include "core/file.h"
+#include "base/error.h"
+#include "base/file.h"
 
 namespace shoal::fuzzing {
 

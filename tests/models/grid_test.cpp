@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
-#include "models/grid_model.h"
+#include "models/shared/grid_model.h"
 #include "support/files.h"
 
 namespace shoal::testing {
@@ -46,7 +46,7 @@ TEST(PlaceImages, GivesRowsAndColumnsAndThenCountsOnFromTheLongerSide) {
     EXPECT_THAT(prompt.rotary_position(7), ElementsAre(7, 7, 7));
   }
   for (const std::vector<int32_t>& ids : {std::vector{5}, {9, 9}, {9, 9, 5, 9}, {9, 9, 9, 9}}) {
-    EXPECT_THAT([&] { place_images(ids, {"<slot>", 9}, {image}); }, is_rejected_with("<slot> for 1 picture"));
+    EXPECT_THAT([&] { place_images(ids, {"<slot>", 9}, {image}); }, is_rejected_with("<slot> for 1 image"));
   }
 }
 

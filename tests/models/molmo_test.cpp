@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
-#include "checkpoint/safetensors.h"
 #include "models/molmo/crops.h"
 #include "models/molmo/points.h"
 #include "support/files.h"
+#include "weights/safetensors.h"
 
 namespace shoal::testing {
 namespace {
@@ -23,17 +23,17 @@ std::vector<float> from_upstream(const std::string& name) {
   return StoredTensor{name, &results.file(), results.tensors().at(name)}.read_floats();
 }
 
-ImageInput crops_of(const std::string& picture) {
+ImageInput crops_of(const std::string& name) {
   const molmo::CropConfig config = crop_config("molmo/model");
-  const Image image = load_image(test_data("molmo/images") / (picture + ".png"));
+  const Image image = load_image(test_data("molmo/images") / (name + ".png"));
   return molmo::cut_crops(config, image, molmo::choose_tiling(config, image.width, image.height));
 }
 
 TEST(MolmoCrops, HaveUpstreamsPixelsAndMasks) {
   EXPECT_THAT(crops_of("wide").patches, Pointwise(FloatNear(1e-4F), from_upstream("image_wide.pixels")));
-  for (const std::string picture : {"wide", "tall", "large"}) {
-    EXPECT_THAT(crops_of(picture).coverage,
-                Pointwise(FloatNear(1e-6F), from_upstream("image_" + picture + ".image_masks")));
+  for (const std::string image : {"wide", "tall", "large"}) {
+    EXPECT_THAT(crops_of(image).coverage,
+                Pointwise(FloatNear(1e-6F), from_upstream("image_" + image + ".image_masks")));
   }
 }
 
@@ -62,7 +62,7 @@ TEST(MolmoCrops, TileRealSizesAsUpstreamDoes) {
 }
 
 TEST(MolmoPoints, AreInPixelsOfTheOriginal) {
-  const auto parse = [](std::string_view reply) { return molmo::parse_points(reply, 200, 1000); };
+  const auto parse = [](std::string_view completion) { return molmo::parse_points(completion, 200, 1000); };
   EXPECT_THAT(parse(R"(The exit: <point x="50.0" y="25.5" alt="box">box</point>)"),
               ElementsAre(FieldsAre(100, 255)));
   EXPECT_THAT(parse(R"(<points x1="0" y1="100" x2=" 7.5" y2="1" x3="101" y3="5" x4="9" y4="3)"),

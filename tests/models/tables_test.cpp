@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "checkpoint/bitsandbytes.h"
 #include "support/described.h"
+#include "weights/bitsandbytes.h"
 
 namespace shoal::testing {
 namespace {

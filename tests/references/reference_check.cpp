@@ -9,10 +9,10 @@
 #include <numeric>
 #include <sstream>
 
-#include "checkpoint/safetensors.h"
-#include "core/error.h"
-#include "core/json.h"
-#include "core/log.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "weights/safetensors.h"
 
 namespace shoal::testing {
 namespace {

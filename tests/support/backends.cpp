@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "backend/cuda_library.h"
+#include "cluster/backends/cuda_library.h"
 
 namespace shoal::testing {
 

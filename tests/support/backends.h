@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "backend/backend.h"
+#include "cluster/backends/backend.h"
 
 namespace shoal::testing {
 

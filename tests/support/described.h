@@ -1,8 +1,8 @@
 #pragma once
 
-#include "checkpoint/inventory.h"
-#include "models/model.h"
+#include "engine/model.h"
 #include "support/files.h"
+#include "weights/inventory.h"
 
 namespace shoal::testing {
 

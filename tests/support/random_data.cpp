@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "checkpoint/quantize.h"
-#include "core/random.h"
+#include "base/random.h"
+#include "weights/quantize.h"
 
 namespace shoal::testing {
 namespace {
@@ -24,7 +24,7 @@ BlockScales random_scales(const MatrixPiece& piece, const Quantization& quantiza
   const int64_t per_row = piece.width / quantization.block_size;
   const int64_t count = piece.rows * per_row;
   BlockScales blocks = {
-      .levels = levels_of(quantization.type),
+      .codebook = codebook_of(quantization.type),
       .span = quantization.block_size,
       .scales = quantization.nested ? random_bytes(count, seed) : random_values(count, DType::f32, seed)};
   if (!quantization.nested) return blocks;
@@ -32,7 +32,7 @@ BlockScales random_scales(const MatrixPiece& piece, const Quantization& quantiza
   constexpr int64_t kGroupSize = 256;
   constexpr int64_t kFirstIndex = 250;
   const int64_t row_step = per_row + 3;
-  blocks.nested = {.levels = random_values(256, DType::f32, seed + 1),
+  blocks.nested = {.codebook = random_values(256, DType::f32, seed + 1),
                    .group_scales = random_values(ceil_div(kFirstIndex + (piece.rows * row_step), kGroupSize),
                                                  DType::f32, seed + 2),
                    .offset = 0.5F,

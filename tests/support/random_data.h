@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "core/matrix.h"
-#include "core/storage.h"
-#include "core/tensor.h"
+#include "device/matrix.h"
+#include "device/tensor.h"
+#include "weights/storage.h"
 
 // Seeded inputs for the kernels' tests and benchmarks.
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "support/files.h"
 #include "text/detokenizer.h"
 #include "text/utf8.h"

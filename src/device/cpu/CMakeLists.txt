@@ -1,8 +1,6 @@
-set(vector_sources simd/attention.cpp simd/batch_quantized.cpp simd/delta_rule.cpp simd/narrow_dense.cpp
-  simd/narrow_quantized.cpp simd/rows.cpp simd/wide.cpp simd/wide_attention.cpp)
+file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.cpp)
 shoal_library(cpu
-  SOURCES attention.cpp cpu_device.cpp kernels.cpp linear.cpp logits.cpp plain_kernels.cpp recurrence.cpp
-          ${vector_sources}
+  FOLDERS simd
   PUBLIC shoal_device
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # Each includes itself once for every instruction set.

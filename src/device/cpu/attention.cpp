@@ -119,7 +119,7 @@ void attend(Context& context, const Heads& heads, int64_t groups, Tensor queries
     }
     for (int64_t tile = 0; tile < ceil_div(all.count(), AttentionTile::kMaxRows); ++tile) {
       const Range numbers = nth_run(tile, AttentionTile::kMaxRows, all.count());
-      // Which queries of a group fill a tile depends on the rank's share of it.
+      // Which queries of a group fill a tile depends on the rank's shard of it.
       const bool is_wide =
           numbers.size() == AttentionTile::kMaxRows && (heads.group == 1 || !context.is_reproducible);
       const auto kernel = is_wide ? context.kernels.attend_wide : context.kernels.attend;

@@ -5,8 +5,8 @@
 #include <limits>
 #include <numeric>
 
-#include "core/error.h"
-#include "core/units.h"
+#include "base/error.h"
+#include "base/units.h"
 #include "device/cpu/attention.h"
 #include "device/cpu/context.h"
 #include "device/cpu/linear.h"

@@ -44,14 +44,14 @@ Kernels chosen_kernels(bool may_use_vnni) {
 
 }  // namespace
 
-ByteLevels ByteLevels::nearest_to(const Levels& levels) {
-  ByteLevels nearest;
+ByteCodebook ByteCodebook::nearest_to(const Codebook& codebook) {
+  ByteCodebook nearest;
   // Nothing requires 1.0 to become 127. Some other steps fit the 16 levels about twice as well.
   float least_error = std::numeric_limits<float>::infinity();
   for (int sixteenths = 96 * 16; sixteenths <= 127 * 16; ++sixteenths) {
     const float candidate = 16 / static_cast<float>(sixteenths);
     float error = 0;
-    for (const float level : levels) {
+    for (const float level : codebook) {
       const float miss = level - (std::rint(level / candidate) * candidate);
       error += miss * miss;
     }
@@ -60,8 +60,8 @@ ByteLevels ByteLevels::nearest_to(const Levels& levels) {
       nearest.step = candidate;
     }
   }
-  for (size_t code = 0; code < levels.size(); ++code) {
-    nearest.integers[code] = static_cast<int8_t>(std::rint(levels[code] / nearest.step));
+  for (size_t code = 0; code < codebook.size(); ++code) {
+    nearest.integers[code] = static_cast<int8_t>(std::rint(codebook[code] / nearest.step));
   }
   return nearest;
 }

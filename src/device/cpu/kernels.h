@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "core/exact_sum.h"
-#include "core/matrix.h"
+#include "device/exact_sum.h"
+#include "device/matrix.h"
 #include "device/operands.h"
 
 // The CPU's inner loops. Each runs on one thread; the files beside this one cut work into tiles for them.
@@ -17,17 +17,17 @@
 namespace shoal::cpu {
 
 // A 4-bit format's levels as the nearest integers: level = integer * step.
-struct ByteLevels {
-  static ByteLevels nearest_to(const Levels& levels);
+struct ByteCodebook {
+  static ByteCodebook nearest_to(const Codebook& codebook);
 
   std::array<int8_t, 16> integers = {};
   float step = 0;
 };
 
 // output = input * transpose(piece) + bias, for the piece's outputs.
-struct Product {
+struct Matmul {
   const MatrixPiece* piece = nullptr;
-  const ByteLevels* byte_levels = nullptr;
+  const ByteCodebook* byte_codebook = nullptr;
   const float* bias = nullptr;
   Tensor input;                 // [tokens, piece->width]: already padded
   std::byte* packed = nullptr;  // the input as the kernel wants it
@@ -56,16 +56,16 @@ struct Product {
   }
 };
 
-inline constexpr int64_t kMaxProductTokens = 256;
+inline constexpr int64_t kMaxMatmulTokens = 256;
 
-struct ProductKernel {
+struct MatmulKernel {
   // Packing is optional. It works on groups of `pack_group` tokens, and does not depend on the weights.
   int64_t pack_group = 1;
-  int64_t (*packed_bytes)(const Product&) = nullptr;
-  void (*pack)(const Product&, Range tokens) = nullptr;
+  int64_t (*packed_bytes)(const Matmul&) = nullptr;
+  void (*pack)(const Matmul&, Range tokens) = nullptr;
 
   int64_t row_multiple = 1;  // row ranges of such sizes waste nothing
-  void (*multiply)(const Product&, Range rows) = nullptr;
+  void (*multiply)(const Matmul&, Range rows) = nullptr;
 };
 
 // The pages of one key/value head. Its part of a page is the values as [token][size], then the keys as
@@ -127,12 +127,12 @@ struct Kernels {
 
   // Narrow products have few tokens and run at the speed of memory; wide ones at the speed of arithmetic.
   // Only the narrow ones can be exact, and treat each token alike however many there are.
-  int64_t max_narrow_tokens = 5;   // for 4-bit weights; beyond it the others are faster
-  ProductKernel narrow_quantized;  // 4-bit weights with a scale per whole block, integer activations
-  ProductKernel batch_quantized;   // the same for more tokens
-  ProductKernel narrow_dense;      // any weights, float32 arithmetic; slow to decode 4-bit ones
-  ProductKernel wide_integer;      // any weights, 16-bit integer arithmetic
-  ProductKernel wide_float;        // any weights, float32 arithmetic
+  int64_t max_narrow_tokens = 5;  // for 4-bit weights; beyond it the others are faster
+  MatmulKernel narrow_quantized;  // 4-bit weights with a scale per whole block, integer activations
+  MatmulKernel batch_quantized;   // the same for more tokens
+  MatmulKernel narrow_dense;      // any weights, float32 arithmetic; slow to decode 4-bit ones
+  MatmulKernel wide_integer;      // any weights, 16-bit integer arithmetic
+  MatmulKernel wide_float;        // any weights, float32 arithmetic
 
   void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key,
                           const float* value) = nullptr;

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <span>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal::cpu {
 namespace {
 
-const ProductKernel& kernel_for(const Context& context, const MatrixPiece& piece, int64_t tokens) {
+const MatmulKernel& kernel_for(const Context& context, const MatrixPiece& piece, int64_t tokens) {
   constexpr int64_t kMaxNarrowDense = 12;
   // Beyond this, 8-bit arithmetic gains too little on 16-bit to be worth its rounding.
   constexpr int64_t kMaxByteTokens = 64;
@@ -16,8 +16,8 @@ const ProductKernel& kernel_for(const Context& context, const MatrixPiece& piece
   const bool is_fast = context.precision == Precision::fast;
   const bool takes_bytes = is_fast && piece.quantized && piece.quantized->span == kBlockValues;
   if (context.is_reproducible) return takes_bytes ? kernels.narrow_quantized : kernels.narrow_dense;
-  // Guesses must not change the arithmetic of the reply that they speed up.
-  const auto is_within = [&](int64_t most) { return tokens <= std::max(most, context.reply_tokens); };
+  // Draft tokens must not change the arithmetic of the completion that they speed up.
+  const auto is_within = [&](int64_t most) { return tokens <= std::max(most, context.decode_tokens); };
   if (!piece.quantized && is_within(kMaxNarrowDense)) return kernels.narrow_dense;
   if (takes_bytes && is_within(kernels.max_narrow_tokens)) return kernels.narrow_quantized;
   if (takes_bytes && tokens <= kMaxByteTokens) return kernels.batch_quantized;
@@ -40,17 +40,17 @@ Tensor padded_for(const MatrixPiece& piece, Tensor input, ScratchMemory& scratch
   return padded;
 }
 
-void pack_input(Context& context, const ProductKernel& kernel, Product& product) {
-  product.input = padded_for(*product.piece, product.input, context.padded_input);
+void pack_input(Context& context, const MatmulKernel& kernel, Matmul& matmul) {
+  matmul.input = padded_for(*matmul.piece, matmul.input, context.padded_input);
   if (kernel.pack == nullptr) return;
-  product.packed = context.packed_input.at_least<std::byte>(kernel.packed_bytes(product));
-  const int64_t tokens = product.input.rows;
-  context.for_each(ceil_div(tokens, kernel.pack_group), tokens * product.input.cols,
-                   [&](int64_t group) { kernel.pack(product, nth_run(group, kernel.pack_group, tokens)); });
+  matmul.packed = context.packed_input.at_least<std::byte>(kernel.packed_bytes(matmul));
+  const int64_t tokens = matmul.input.rows;
+  context.for_each(ceil_div(tokens, kernel.pack_group), tokens * matmul.input.cols,
+                   [&](int64_t group) { kernel.pack(matmul, nth_run(group, kernel.pack_group, tokens)); });
 }
 
 // Enough rows to stream well, few enough to stay cached for a second pass and to keep all threads busy.
-int64_t rows_per_task(const Context& context, const ProductKernel& kernel, const MatrixPiece& piece,
+int64_t rows_per_task(const Context& context, const MatmulKernel& kernel, const MatrixPiece& piece,
                       int64_t rows) {
   constexpr int64_t kTaskBytes = int64_t{256} << 10;
   const int64_t wanted =
@@ -59,32 +59,32 @@ int64_t rows_per_task(const Context& context, const ProductKernel& kernel, const
 }
 
 // Multiplies the weight's pieces in `run`, which all take the same input.
-void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Product product) {
+void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Matmul matmul) {
   const std::span pieces = std::span(weight.pieces).subspan(run.begin, run.size());
-  product.piece = &pieces.front();
-  const ProductKernel& kernel = kernel_for(context, pieces.front(), product.input.rows);
-  pack_input(context, kernel, product);
+  matmul.piece = &pieces.front();
+  const MatmulKernel& kernel = kernel_for(context, pieces.front(), matmul.input.rows);
+  pack_input(context, kernel, matmul);
 
   int64_t rows = 0;
   for (const MatrixPiece& piece : pieces) rows += piece.rows;
   const int64_t task_rows = rows_per_task(context, kernel, pieces.front(), rows);
   int64_t tasks = 0;
   for (const MatrixPiece& piece : pieces) tasks += ceil_div(piece.rows, task_rows);
-  context.for_each(tasks, rows * product.input.rows * product.input.cols, [&](int64_t task) {
+  context.for_each(tasks, rows * matmul.input.rows * matmul.input.cols, [&](int64_t task) {
     int64_t index = run.begin;
     for (; task * task_rows >= weight.pieces[index].rows; ++index) {
       task -= ceil_div(weight.pieces[index].rows, task_rows);
     }
-    Product part = product;
+    Matmul part = matmul;
     part.piece = &weight.pieces[index];
-    part.byte_levels = &weight.byte_levels[index];
+    part.byte_codebook = &weight.byte_codebook[index];
     kernel.multiply(part, nth_run(task, task_rows, part.piece->rows));
   });
 }
 
-void fill_with_bias(const Product& product) {
+void fill_with_bias(const Matmul& matmul) {
   const MatrixPiece in_order;
-  Product empty = product;
+  Matmul empty = matmul;
   empty.piece = &in_order;
   for (int64_t token = 0; token < empty.output.rows; ++token) {
     for (int64_t row = 0; row < empty.output.cols; ++row) {
@@ -97,7 +97,8 @@ void fill_with_bias(const Product& product) {
 
 CpuWeight::CpuWeight(Matrix matrix) : Weight(matrix), pieces(std::move(matrix.pieces)) {
   for (const MatrixPiece& piece : pieces) {
-    byte_levels.push_back(piece.quantized ? ByteLevels::nearest_to(piece.quantized->levels) : ByteLevels());
+    byte_codebook.push_back(piece.quantized ? ByteCodebook::nearest_to(piece.quantized->codebook)
+                                            : ByteCodebook());
   }
 }
 
@@ -105,28 +106,29 @@ void linear(Context& context, const CpuWeight& weight, const float* bias, int64_
             Tensor output) {
   expect(input.cols == weight.inputs() && output.cols == weight.outputs() && input.rows == output.rows,
          "tensors that fit the matrix");
-  expect(segment == 0 || context.is_reproducible, "exact products only from a reproducible device");
-  Product product = {.bias = bias,
-                     .output = output,
-                     .segment_size = segment,
-                     .segment_count = segment > 0 ? ceil_div(input.cols, segment) : 1,
-                     .input_count = input.cols};
+  expect(segment == 0 || context.is_reproducible,
+         "exact matrix multiplications only from a reproducible device");
+  Matmul matmul = {.bias = bias,
+                   .output = output,
+                   .segment_size = segment,
+                   .segment_count = segment > 0 ? ceil_div(input.cols, segment) : 1,
+                   .input_count = input.cols};
   if (input.empty()) {
-    fill_with_bias(product);
+    fill_with_bias(matmul);
     return;
   }
-  const int64_t passes = ceil_div(input.rows, kMaxProductTokens);
+  const int64_t passes = ceil_div(input.rows, kMaxMatmulTokens);
   const int64_t pass_tokens = round_up(ceil_div(input.rows, passes), context.kernels.wide_float.pack_group);
   for (int64_t pass = 0; pass < ceil_div(input.rows, pass_tokens); ++pass) {
     const Range tokens = nth_run(pass, pass_tokens, input.rows);
-    product.input = input.row_range(tokens);
-    product.output = output.row_range(tokens);
+    matmul.input = input.row_range(tokens);
+    matmul.output = output.row_range(tokens);
     const int64_t count = std::ssize(weight.pieces);
     for (Range run; run.end < count; run.begin = run.end) {
       while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end])) {
         ++run.end;
       }
-      multiply_pieces(context, weight, run, product);
+      multiply_pieces(context, weight, run, matmul);
     }
   }
 }

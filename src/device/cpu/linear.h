@@ -12,7 +12,7 @@ struct CpuWeight final : Weight {
   explicit CpuWeight(Matrix matrix);
 
   std::vector<MatrixPiece> pieces;
-  std::vector<ByteLevels> byte_levels;  // per piece
+  std::vector<ByteCodebook> byte_codebook;  // per piece
 };
 
 // Exact if `segment` is positive.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/random.h"
+#include "base/random.h"
 
 namespace shoal::cpu {
 namespace {
@@ -25,17 +25,17 @@ void find_best(std::span<const float> logits, int64_t first_token, std::span<Can
   std::ranges::sort_heap(best, is_better);
 }
 
-void draw(std::span<const float> logits, int64_t first_token, const LogitQuery& query,
-          const Candidate& likeliest, LogitSummary& summary) {
+void sampled(std::span<const float> logits, int64_t first_token, const LogitQuery& query,
+             const Candidate& likeliest, LogitSummary& summary) {
   const float inverse = 1 / query.temperature;
   const auto consider = [&](const Candidate& candidate) {
     const float scaled = candidate.logit * inverse;
     // Most tokens cannot win whatever their noise, which saves its two logarithms.
-    if (scaled + kMaxGumbelNoise < summary.draw_score) return;
+    if (scaled + kMaxGumbelNoise < summary.sampled_score) return;
     const float score = scaled + gumbel_noise(query.noise_key, candidate.token);
-    if (is_better({score, candidate.token}, {summary.draw_score, summary.draw.token})) {
-      summary.draw_score = score;
-      summary.draw = candidate;
+    if (is_better({score, candidate.token}, {summary.sampled_score, summary.sampled.token})) {
+      summary.sampled_score = score;
+      summary.sampled = candidate;
     }
   };
   consider(likeliest);
@@ -50,8 +50,8 @@ LogitSummary summarize_row(const Kernels& kernels, std::span<const float> logits
   const int64_t known = query.known_token - first_token;
   LogitSummary summary = {.log_sum_exp = kernels.log_sum_exp(logits.data(), std::ssize(logits)),
                           .known_logit = known >= 0 && known < std::ssize(logits) ? logits[known] : kNone,
-                          .draw_score = kNone};
-  if (query.temperature > 0) draw(logits, first_token, query, best.front(), summary);
+                          .sampled_score = kNone};
+  if (query.temperature > 0) sampled(logits, first_token, query, best.front(), summary);
   return summary;
 }
 

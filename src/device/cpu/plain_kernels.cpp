@@ -10,23 +10,23 @@
 namespace shoal::cpu {
 namespace {
 
-void multiply(const Product& product, Range rows) {
-  std::vector<float> weights(product.piece->width);
+void multiply(const Matmul& matmul, Range rows) {
+  std::vector<float> weights(matmul.piece->width);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    decode_row(*product.piece, row, weights.data());
-    for (int64_t token = 0; token < product.input.rows; ++token) {
-      const float* input = product.input.row(token);
+    decode_row(*matmul.piece, row, weights.data());
+    for (int64_t token = 0; token < matmul.input.rows; ++token) {
+      const float* input = matmul.input.row(token);
       double sum = 0;
-      for (int64_t index = 0; index < product.segment_count; ++index) {
-        const Range columns = product.segment(index);
+      for (int64_t index = 0; index < matmul.segment_count; ++index) {
+        const Range columns = matmul.segment(index);
         double term = 0;
         for (int64_t i = columns.begin; i < columns.end; ++i) term += double{weights[i]} * input[i];
-        sum += product.is_exact() ? on_grid(term) : term;
+        sum += matmul.is_exact() ? on_grid(term) : term;
       }
-      if (product.is_exact()) {
-        product.store_exact(token, row, sum);
+      if (matmul.is_exact()) {
+        matmul.store_exact(token, row, sum);
       } else {
-        product.store(token, row, static_cast<float>(sum));
+        matmul.store(token, row, static_cast<float>(sum));
       }
     }
   }
@@ -148,13 +148,13 @@ void activate(Activation activation, const float* input, const float* factor, fl
 }  // namespace
 
 Kernels plain_kernels() {
-  const ProductKernel product = {.multiply = multiply};
+  const MatmulKernel matmul = {.multiply = multiply};
   return {.instruction_set = "plain",
-          .narrow_quantized = product,
-          .batch_quantized = product,
-          .narrow_dense = product,
-          .wide_integer = product,
-          .wide_float = product,
+          .narrow_quantized = matmul,
+          .batch_quantized = matmul,
+          .narrow_dense = matmul,
+          .wide_integer = matmul,
+          .wide_float = matmul,
           .store_key_value = store_key_value,
           .attend = attend,
           .attend_wide = attend,

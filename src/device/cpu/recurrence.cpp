@@ -64,7 +64,7 @@ void delta_rule(const Context& context, const DeltaHeads& heads, const PagedBatc
     float* state = states.row(sequence.state) + (head * state_size);
     if (is_starting(sequence)) std::fill_n(state, state_size, 0);
     // The kernel's formulas for several tokens round differently from those for one.
-    const bool goes_singly = context.is_reproducible || sequence.token_count <= context.reply_tokens;
+    const bool goes_singly = context.is_reproducible || sequence.token_count <= context.decode_tokens;
     const int64_t length = goes_singly ? 1 : sequence.token_count;
     for (int64_t first = 0; first < sequence.token_count; first += length) {
       const Range rows = Range{0, length}.shifted(sequence.first_row + first);

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal::cuda {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "core/tensor.h"
 #include "device/cuda/runtime.h"
+#include "device/tensor.h"
 
 namespace shoal::cuda {
 

@@ -1,6 +1,6 @@
 #include "device/cuda/cuda_device.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "device/cuda/linear.h"
 
@@ -53,9 +53,9 @@ class CudaDevice final : public Device {
   }
   void finish() override { stream_.wait(); }
 
-  bool records() const override { return options_.records; }
+  bool captures_graphs() const override { return options_.captures_graphs; }
   void repeat(int64_t key, const std::function<void()>& operations) override {
-    if (records()) {
+    if (captures_graphs()) {
       stream_.repeat(key, operations);
     } else {
       operations();

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal::cuda {
 namespace {
@@ -17,10 +17,10 @@ int64_t pass_length(int64_t count, int64_t bytes, int64_t room) {
 }
 
 // One product. Its buffers come out of its own copy of the queue.
-class Product {
+class Matmul {
  public:
-  Product(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
-          int64_t segment)
+  Matmul(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
+         int64_t segment)
       : queue_(queue), blas_(blas), dtype_(dtype), weight_(weight), bias_(bias), segment_(segment) {}
 
   void run(Tensor input, Tensor output) {
@@ -29,7 +29,7 @@ class Product {
     } else if (input.cols == 0) {
       fill_rows(queue_, bias_, output);
     } else if (can_fuse(input.rows)) {
-      for (const TiledMatrix& matrix : weight_.tiled()) Product(*this).run_fused(matrix, input, output);
+      for (const TiledMatrix& matrix : weight_.tiled()) Matmul(*this).run_fused(matrix, input, output);
     } else if (input.dtype == dtype_) {
       run_dense(input, output);
     } else {
@@ -44,7 +44,7 @@ class Product {
                                [](const TiledMatrix& part) { return part.scales_per_block == 1; });
   }
 
-  // Whether a row is fused must not depend on the rank's share, so it depends on no other row.
+  // Whether a row is fused must not depend on the rank's shard, so it depends on no other row.
   void run_exactly(Tensor input, Tensor output) const {
     const auto is_fused = [&](const TiledMatrix& part) {
       const bool has_whole_blocks = segment_ % kBlockValues == 0 && (segment_ == 0 || part.lead == 0);
@@ -55,7 +55,7 @@ class Product {
       return;
     }
     if (!weight_.dense().empty() || !std::ranges::all_of(weight_.tiled(), is_fused)) {
-      Product(*this).for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
+      Matmul(*this).for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
         multiply_exactly(queue_, weights, bias_ == nullptr ? nullptr : bias_ + outputs.begin, segment_, input,
                          output.column_range(outputs));
       });
@@ -63,7 +63,7 @@ class Product {
     for (const TiledMatrix& matrix : weight_.tiled()) {
       for (int64_t pass = 0; is_fused(matrix) && pass < ceil_div(input.rows, kMaxExactTokens); ++pass) {
         const Range rows = nth_run(pass, kMaxExactTokens, input.rows);
-        Product(*this).run_fused(matrix, input.row_range(rows), output.row_range(rows));
+        Matmul(*this).run_fused(matrix, input.row_range(rows), output.row_range(rows));
       }
     }
   }
@@ -92,7 +92,7 @@ class Product {
       const Range rows = nth_run(pass, length, input.rows);
       const Tensor converted = buffer.row_range({0, rows.size()});
       copy_rows(queue_, input.row_range(rows), converted);
-      Product(*this).run_dense(converted, output.row_range(rows));
+      Matmul(*this).run_dense(converted, output.row_range(rows));
     }
   }
 
@@ -145,8 +145,9 @@ class Product {
 
 void linear(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
             int64_t segment, Tensor input, Tensor output) {
-  expect(segment == 0 || queue.is_reproducible, "exact products only from a reproducible device");
-  if (!output.empty()) Product(queue, blas, dtype, weight, bias, segment).run(input, output);
+  expect(segment == 0 || queue.is_reproducible,
+         "exact matrix multiplications only from a reproducible device");
+  if (!output.empty()) Matmul(queue, blas, dtype, weight, bias, segment).run(input, output);
 }
 
 }  // namespace shoal::cuda

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "device/cuda/runtime.h"
 
 namespace shoal::cuda {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/tensor.h"
+#include "device/tensor.h"
 
 namespace shoal::cuda {
 

@@ -2,9 +2,9 @@
 
 #include <stdexcept>
 
-#include "core/error.h"
-#include "core/file.h"
-#include "core/units.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/units.h"
 
 namespace shoal::cuda {
 namespace {

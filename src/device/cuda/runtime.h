@@ -8,7 +8,7 @@
 #include <string>
 #include <type_traits>
 
-#include "core/memory.h"
+#include "base/memory.h"
 
 // The CUDA runtime, with exceptions and ownership.
 

@@ -2,8 +2,8 @@
 
 #include <exception>
 
-#include "comm/backoff.h"
-#include "core/error.h"
+#include "base/backoff.h"
+#include "base/error.h"
 
 namespace shoal::cuda {
 

@@ -3,9 +3,8 @@
 #include <array>
 #include <cstdint>
 
-#include "core/matrix.h"
-#include "core/storage.h"
-#include "core/tile_shape.h"
+#include "device/matrix.h"
+#include "device/tile_shape.h"
 
 // How 4-bit weights lie in GPU memory: the stored codes and scales, reordered so that a warp reads 512
 // adjacent bytes and each lane gets its own tensor-core fragment.
@@ -39,8 +38,8 @@ static_assert(sizeof(TileHeader) == kTileHeaderBytes);
 struct CodeBook {
   bool operator==(const CodeBook&) const = default;
 
-  Levels levels = {};
-  std::array<float, kScaleLevels> scale_levels = {};  // if nested
+  Codebook codebook = {};
+  std::array<float, kScaleCodebookSize> scale_codebook = {};  // if nested
 };
 
 // Pieces of one form, which one launch can multiply. Pointers are to device memory.

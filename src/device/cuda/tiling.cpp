@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace shoal::cuda {
 namespace {
@@ -28,9 +28,9 @@ struct TileList {
 };
 
 CodeBook book_of(const BlockScales& blocks) {
-  CodeBook book = {blocks.levels};
+  CodeBook book = {blocks.codebook};
   if (blocks.nested) {
-    std::memcpy(book.scale_levels.data(), blocks.nested->levels.data(), sizeof(book.scale_levels));
+    std::memcpy(book.scale_codebook.data(), blocks.nested->codebook.data(), sizeof(book.scale_codebook));
   }
   return book;
 }

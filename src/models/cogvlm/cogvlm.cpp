@@ -4,7 +4,7 @@
 #include "layers/rotary.h"
 #include "models/cogvlm/prompt.h"
 #include "models/cogvlm/vision.h"
-#include "models/common.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal {
 namespace cogvlm {

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "models/model.h"
+#include "engine/model.h"
 
 namespace shoal {
 
-// CogVLM-17B: a Llama decoder with a second set of matrices for a picture's tokens, and an EVA2-CLIP tower.
+// CogVLM-17B: a Llama decoder with a second set of matrices for an image's tokens, and an EVA2-CLIP encoder.
 std::unique_ptr<Model> describe_cogvlm(const ModelSource& source);
 
 }  // namespace shoal

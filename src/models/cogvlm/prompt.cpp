@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "image/resample.h"
-#include "models/image_preparer.h"
+#include "models/shared/image_preparer.h"
 
 namespace shoal::cogvlm {
 namespace {
@@ -30,7 +30,7 @@ class CogVlmFormat final : public PromptFormat {
 
   Prompt make_prompt(const Request& request) const override {
     if (request.images.size() > 1) {
-      fail("CogVLM takes one picture, but the request has {}", request.images.size());
+      fail("CogVLM takes one image, but the request has {}", request.images.size());
     }
     Prompt prompt = {request.input_ids};
     std::vector<int32_t>& ids = prompt.token_ids;
@@ -57,7 +57,7 @@ class CogVlmFormat final : public PromptFormat {
     const std::vector<int32_t>& ids = prompt.token_ids;
     if (std::ssize(ids) <= slots_ ||
         std::count(ids.begin() + 1, ids.begin() + 1 + slots_, kSlotId) != slots_) {
-      fail("for the picture, input_ids must hold the id {} {} times after its first token", kSlotId, slots_);
+      fail("for the image, input_ids must hold the id {} {} times after its first token", kSlotId, slots_);
     }
     for (int32_t feature = 0; feature < slots_; ++feature) {
       image.positions.push_back(feature + 1);

@@ -3,12 +3,12 @@
 #include <memory>
 #include <string>
 
+#include "engine/prompt_format.h"
 #include "models/cogvlm/vision.h"
-#include "models/prompt_format.h"
 
 namespace shoal::cogvlm {
 
-// What a picture's slots hold. It is also <unk>, so the ids do not show where they are.
+// What an image's slots hold. It is also <unk>, so the ids do not show where they are.
 inline constexpr int32_t kSlotId = 0;
 
 struct PromptConfig {

@@ -1,7 +1,7 @@
 #include "models/cogvlm/vision.h"
 
 #include "layers/vision_block.h"
-#include "models/common.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal::cogvlm {
 namespace {
@@ -108,7 +108,7 @@ VisionSpec describe_vision(const JsonObject& config, ModelDescription& model) {
       .patches = {.size = read_patch_size(vision), .mean = kClipMean, .deviation = kClipDeviation}};
   if (spec.patch_count() == 0 || vision.count("num_positions") != spec.patch_count() + 1) {
     vision.reject("num_positions",
-                  fmt::format("must be one more than the picture's {} patches", spec.patch_count()));
+                  fmt::format("must be one more than the image's {} patches", spec.patch_count()));
   }
 
   const TableScope scope(model.tensors, "model.vision.");

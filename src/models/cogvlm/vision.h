@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "image/patches.h"
 #include "layers/image_encoder.h"
 #include "layers/specs.h"
@@ -11,7 +11,7 @@
 namespace shoal::cogvlm {
 
 struct VisionSpec {
-  int64_t image_size = 0;  // every picture is squeezed into this square
+  int64_t image_size = 0;  // every image is squeezed into this square
   PatchFormat patches;
   LinearSpec patch_embedding;
   TensorId class_embedding = 0;

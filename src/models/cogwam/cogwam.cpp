@@ -2,8 +2,8 @@
 
 #include "layers/decoder.h"
 #include "models/cogwam/action_head.h"
-#include "models/common.h"
 #include "models/qwen3_5/qwen3_5.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal {
 namespace {

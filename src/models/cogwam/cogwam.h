@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "models/cogwam/streams.h"
-#include "models/grid_model.h"
+#include "models/shared/grid_model.h"
 
 namespace shoal {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "checkpoint/hub.h"
-#include "core/error.h"
-#include "models/common.h"
+#include "base/error.h"
+#include "models/shared/config_keys.h"
+#include "weights/hub.h"
 
 namespace shoal::cogwam {
 namespace {

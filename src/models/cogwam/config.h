@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/patch_grid.h"
-#include "models/model.h"
+#include "engine/model.h"
+#include "image/patch_grid.h"
 #include "text/prompt_template.h"
 
 namespace shoal::cogwam {

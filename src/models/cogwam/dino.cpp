@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numbers>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "layers/rotary.h"
-#include "models/common.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal::cogwam {
 namespace {

@@ -1,6 +1,6 @@
 #include "models/cogwam/streams.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace shoal::cogwam {
 namespace {
@@ -99,7 +99,7 @@ StreamsSpec describe_streams(const Config& config, DinoSpec dino, ModelDescripti
                            .occasional()
                            .whole_linear("action_output", config.action_size, flow.action.width, Bias::with);
 
-  // Only training predicts the next picture's features.
+  // Only training predicts the next image's features.
   const TableScope training = first.inside("world_output.").at({Site::unused});
   training.floats("modulation", {1, 2, flow.world.width});
   training.whole_linear("output", spec.dino.width, flow.world.width, Bias::with);

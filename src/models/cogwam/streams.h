@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "layers/flow_block.h"
 #include "models/cogwam/dino.h"
+#include "models/cogwam/flow_block.h"
 
 namespace shoal::cogwam {
 
@@ -14,7 +14,7 @@ struct StreamSpec {
   std::vector<FlowBlockSpec> blocks;
 };
 
-// The two-stream transformer. The world stream reads the picture once, and the action stream attends to its
+// The two-stream transformer. The world stream reads the image once, and the action stream attends to its
 // keys and values at every step of the flow.
 struct StreamsSpec {
   DinoSpec dino;

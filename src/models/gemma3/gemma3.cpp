@@ -1,12 +1,12 @@
 #include "models/gemma3/gemma3.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
 #include "layers/decoder.h"
 #include "layers/rotary.h"
-#include "models/common.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal {
 namespace {

@@ -1,10 +1,10 @@
 #include "models/llama/llama.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "layers/decoder.h"
 #include "layers/rotary.h"
-#include "models/common.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal {
 namespace {

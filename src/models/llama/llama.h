@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "models/model.h"
+#include "engine/model.h"
 
 namespace shoal {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "models/common.h"
+#include "base/error.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal::molmo {
 namespace {
@@ -22,11 +22,12 @@ void refuse_other_norms(const JsonObject& config) {
   }
 }
 
-// Published checkpoints say nothing of the tower; the defaults are the constants of Molmo's own code.
-TowerConfig read_tower(const JsonObject& config) {
+// Published checkpoints say nothing of the vision encoder; the defaults are the constants of Molmo's own
+// code.
+EncoderConfig read_encoder(const JsonObject& config) {
   const JsonObject vision = config.object("vision_config");
   const int64_t heads = vision.count("image_num_heads", 16);
-  TowerConfig tower = {
+  EncoderConfig encoder = {
       .width = vision.count("image_emb_dim", 1024),
       .mlp_width = vision.count("image_mlp_dim", 4096),
       .block_count = vision.count("image_num_layers", 23, /*max=*/1024),
@@ -34,14 +35,15 @@ TowerConfig read_tower(const JsonObject& config) {
                                       vision.count("image_head_dim", 64)}),
       .epsilon = vision.positive("image_norm_eps", 1e-5),
       .tapped_blocks = config.list<int64_t>("vit_layers")};
-  if (tower.tapped_blocks.empty()) tower.tapped_blocks = {-2, -9};
-  for (int64_t& block : tower.tapped_blocks) {
-    if (block < 0) block += tower.block_count;
-    if (block < 0 || block >= tower.block_count) {
-      config.reject("vit_layers", fmt::format("must name some of the tower's {} blocks", tower.block_count));
+  if (encoder.tapped_blocks.empty()) encoder.tapped_blocks = {-2, -9};
+  for (int64_t& block : encoder.tapped_blocks) {
+    if (block < 0) block += encoder.block_count;
+    if (block < 0 || block >= encoder.block_count) {
+      config.reject("vit_layers",
+                    fmt::format("must name some of the vision encoder's {} blocks", encoder.block_count));
     }
   }
-  return tower;
+  return encoder;
 }
 
 int64_t read_square(const JsonObject& object, std::string_view key, int64_t fallback) {
@@ -75,7 +77,7 @@ CropConfig read_crops(const ModelSource& source) {
   }
   if (read_square(processor, "base_image_input_size", crops.size) != crops.size ||
       processor.count("image_patch_size", crops.patch_size) != crops.patch_size) {
-    fail("{}: the crop or patch size is not the vision tower's {} and {} pixels", processor.origin(),
+    fail("{}: the crop or patch size is not the vision encoder's {} and {} pixels", processor.origin(),
          crops.size, crops.patch_size);
   }
   processor.require_neutral("image_padding_mask", "true");
@@ -113,7 +115,7 @@ Config read_config(const ModelSource& source) {
           .query_key_value_bias = bias_if(config.get("qkv_bias", false)),
           .epsilon = config.positive("layer_norm_eps", 1e-5),
           .rope_theta = config.positive("rope_theta", 1e4),
-          .tower = read_tower(config),
+          .encoder = read_encoder(config),
           .crops = read_crops(source)};
 }
 

@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <vector>
 
-#include "models/model.h"
+#include "engine/model.h"
 
 namespace shoal::molmo {
 
-// How a picture is cut into square crops. Patches are pooled two by two into features.
+// How an image is cut into square crops. Patches are pooled two by two into features.
 struct CropConfig {
   int64_t size = 0;           // of a crop, in pixels
   int64_t patch_size = 0;     // in pixels
@@ -25,7 +25,7 @@ struct CropConfig {
   int64_t feature_count() const { return features_across() * features_across(); }
 };
 
-struct TowerConfig {
+struct EncoderConfig {
   int64_t width = 0;
   int64_t mlp_width = 0;
   int64_t block_count = 0;
@@ -44,7 +44,7 @@ struct Config {
   Bias query_key_value_bias = Bias::without;
   double epsilon = 0;
   double rope_theta = 0;
-  TowerConfig tower;
+  EncoderConfig encoder;
   CropConfig crops;
 };
 

@@ -18,7 +18,7 @@ float ratio(int64_t numerator, int64_t denominator) {
   return static_cast<float>(numerator) / static_cast<float>(denominator);
 }
 
-// The picture scaled to fit a canvas and centred on black.
+// The image scaled to fit a canvas and centred on black.
 class Canvas {
  public:
   Canvas(const Image& image, int64_t width, int64_t height) {
@@ -43,11 +43,11 @@ class Canvas {
       for (int64_t pixel = 0; pixel < side * side; ++pixel) {
         const int64_t y = top + (patch / config.patches_across() * side) + (pixel / side);
         const int64_t x = left + (patch % config.patches_across() * side) + (pixel % side);
-        const bool is_picture = rows_.contains(y) && columns_.contains(x);
-        covered += is_picture ? 1 : 0;
+        const bool is_image = rows_.contains(y) && columns_.contains(x);
+        covered += is_image ? 1 : 0;
         const int64_t start = (((y - rows_.begin) * columns_.size()) + x - columns_.begin) * kChannels;
         for (int64_t channel = 0; channel < kChannels; ++channel) {
-          const float value = is_picture ? pixels_[start + channel] : 0;
+          const float value = is_image ? pixels_[start + channel] : 0;
           patches.push_back((value - config.mean[channel]) / config.deviation[channel]);
         }
       }

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/step.h"
 #include "image/image.h"
+#include "layers/step.h"
 #include "models/molmo/config.h"
 
 namespace shoal::molmo {
@@ -16,7 +16,7 @@ struct Tiling {
   bool operator==(const Tiling&) const = default;
 };
 
-// The grid of tiles that enlarges the picture least or, if all shrink it, shrinks it least.
+// The grid of tiles that enlarges the image least or, if all shrink it, shrinks it least.
 Tiling choose_tiling(const CropConfig& config, int64_t width, int64_t height);
 
 // The overview, then the tiles row by row.

@@ -1,6 +1,6 @@
 #include "models/molmo/molmo.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "layers/decoder.h"
 #include "layers/rotary.h"

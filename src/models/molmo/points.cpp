@@ -38,13 +38,13 @@ std::optional<double> take_percentage(std::string_view& text, std::string_view a
 
 }  // namespace
 
-std::vector<Point> parse_points(std::string_view reply, int64_t width, int64_t height) {
+std::vector<Point> parse_points(std::string_view completion, int64_t width, int64_t height) {
   std::vector<Point> points;
-  for (size_t start = reply.find('x'); start != std::string_view::npos; start = reply.find('x')) {
-    reply.remove_prefix(start);
-    const std::optional<double> x = take_percentage(reply, "x");
-    if (!x || take_while(reply, kSpaces).empty()) continue;
-    if (const std::optional<double> y = take_percentage(reply, "y")) {
+  for (size_t start = completion.find('x'); start != std::string_view::npos; start = completion.find('x')) {
+    completion.remove_prefix(start);
+    const std::optional<double> x = take_percentage(completion, "x");
+    if (!x || take_while(completion, kSpaces).empty()) continue;
+    if (const std::optional<double> y = take_percentage(completion, "y")) {
       points.push_back({*x * static_cast<double>(width) / 100, *y * static_cast<double>(height) / 100});
     }
   }

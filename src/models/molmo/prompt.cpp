@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/error.h"
-#include "models/image_preparer.h"
+#include "base/error.h"
 #include "models/molmo/crops.h"
 #include "models/molmo/points.h"
+#include "models/shared/image_preparer.h"
 #include "text/tokenizer.h"
 
 namespace shoal::molmo {
@@ -43,7 +43,7 @@ class MolmoFormat final : public PromptFormat {
     return prompt;
   }
 
-  std::string as_reply(const std::string& text) const override {
+  std::string as_completion(const std::string& text) const override {
     return text.starts_with(' ') ? text : " " + text;
   }
 
@@ -52,8 +52,8 @@ class MolmoFormat final : public PromptFormat {
     return {text_.id_of(kEndOfText)};
   }
 
-  std::vector<Point> find_points(std::string_view reply, const PromptImage& image) const override {
-    return parse_points(reply, image.width, image.height);
+  std::vector<Point> find_points(std::string_view completion, const PromptImage& image) const override {
+    return parse_points(completion, image.width, image.height);
   }
 
  private:
@@ -66,7 +66,7 @@ class MolmoFormat final : public PromptFormat {
     for (const auto& [question, answer] : exchanges_of(request)) {
       if (question) add_text(" User: " + *question + " Assistant:", prompt);
       if (!answer) continue;
-      add_text(as_reply(*answer), prompt);
+      add_text(as_completion(*answer), prompt);
       prompt.token_ids.push_back(text_.id_of(kEndOfText));
     }
   }

@@ -1,6 +1,6 @@
 #include "models/molmo/vision.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -11,46 +11,48 @@ namespace {
 
 constexpr int64_t kPooledPatches = 4;
 
-int64_t tapped_width(const TowerConfig& tower) { return tower.width * std::ssize(tower.tapped_blocks); }
+int64_t tapped_width(const EncoderConfig& encoder) {
+  return encoder.width * std::ssize(encoder.tapped_blocks);
+}
 int64_t max_features(const CropConfig& crops) { return (crops.max_tiles + 1) * crops.feature_count(); }
 
-VisionBlockSpec describe_block(const TableScope& scope, const TowerConfig& tower) {
-  const HeadsSpec& heads = tower.heads;
-  const Partition inner = Partition::blocks(tower.mlp_width);
-  return {.attention_norm = scope.layer_norm("attention_norm", tower.width, tower.epsilon),
+VisionBlockSpec describe_block(const TableScope& scope, const EncoderConfig& encoder) {
+  const HeadsSpec& heads = encoder.heads;
+  const Partition inner = Partition::blocks(encoder.mlp_width);
+  return {.attention_norm = scope.layer_norm("attention_norm", encoder.width, encoder.epsilon),
           .heads = heads,
           .query_key_value =
-              fuse({scope.split_outputs("attention.wq", {heads.queries()}, tower.width, Bias::with),
-                    scope.split_outputs("attention.wk", {heads.keys()}, tower.width, Bias::with),
-                    scope.split_outputs("attention.wv", {heads.keys()}, tower.width, Bias::with)}),
-          .output = scope.split_inputs("attention.wo", tower.width, heads.queries(), Bias::with),
-          .mlp_norm = scope.layer_norm("ffn_norm", tower.width, tower.epsilon),
-          .mlp = scope.plain_mlp("feed_forward.w1", "feed_forward.w2", tower.width, inner, tower.width,
+              fuse({scope.split_outputs("attention.wq", {heads.queries()}, encoder.width, Bias::with),
+                    scope.split_outputs("attention.wk", {heads.keys()}, encoder.width, Bias::with),
+                    scope.split_outputs("attention.wv", {heads.keys()}, encoder.width, Bias::with)}),
+          .output = scope.split_inputs("attention.wo", encoder.width, heads.queries(), Bias::with),
+          .mlp_norm = scope.layer_norm("ffn_norm", encoder.width, encoder.epsilon),
+          .mlp = scope.plain_mlp("feed_forward.w1", "feed_forward.w2", encoder.width, inner, encoder.width,
                                  Activation::quick_gelu)};
 }
 
 void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescription& model) {
-  const TowerConfig& tower = config.tower;
+  const EncoderConfig& encoder = config.encoder;
   const Partition index = Partition::whole(1);
-  const Partition width = Partition::whole(tower.width);
-  const Partition tapped = Partition::whole(tapped_width(tower));
+  const Partition width = Partition::whole(encoder.width);
+  const Partition tapped = Partition::whole(tapped_width(encoder));
   const int64_t rows = config.crops.patch_count() + 1;
 
   model.image_scratch =
-      VisionBlock::scratch(spec.blocks.front(), tower.width,
+      VisionBlock::scratch(spec.blocks.front(), encoder.width,
                            {rows, {tapped, width, Partition::whole(config.crops.patch_values()), index}});
   const Scratch pooling = {rows,
-                           {tapped, tapped, tower.heads.queries(), tower.heads.keys(), tower.heads.keys(),
-                            index, index, index, index, index}};
+                           {tapped, tapped, encoder.heads.queries(), encoder.heads.keys(),
+                            encoder.heads.keys(), index, index, index, index, index}};
   Scratch projecting = {.widths = Mlp::scratch(spec.projector)};
   projecting.widths.insert(projecting.widths.end(),
                            {Partition::whole(config.hidden_size), width, index, index});
   model.image_scratch.insert(model.image_scratch.end(), {pooling, projecting});
   model.image_limit_flag = "--max-crops";
-  model.held_image_values = max_features(config.crops) * tower.width;
+  model.held_image_values = max_features(config.crops) * encoder.width;
 }
 
-// The tower's row for each patch, reordered so that the four patches of a feature are neighbours.
+// The vision encoder's row for each patch, reordered so that the four patches of a feature are neighbours.
 std::vector<int32_t> rows_by_feature(const CropConfig& crops) {
   std::vector<int32_t> rows;
   for (int64_t feature = 0; feature < crops.feature_count(); ++feature) {
@@ -69,19 +71,19 @@ class VisionEncoder final : public ImageEncoder {
  public:
   VisionEncoder(const Config& config, const VisionSpec& spec, Loader& loader)
       : crops_(config.crops),
-        tower_(config.tower),
+        encoder_(config.encoder),
         patch_rows_(rows_by_feature(crops_)),
         patch_embedding_(spec.patch_embedding, loader),
         class_embedding_(loader.floats(spec.class_embedding)),
         position_embedding_(loader.floats(spec.position_embedding)),
         input_norm_(spec.input_norm, loader),
         padding_embedding_(loader.floats(spec.padding_embedding)),
-        pooling_heads_(tower_.heads.share_of(loader.shard())),
+        pooling_heads_(encoder_.heads.share_of(loader.shard())),
         pooling_query_(spec.pooling_query, loader),
         pooling_key_value_(spec.pooling_key_value, loader),
         pooling_output_(spec.pooling_output, loader),
         projector_(spec.projector, loader),
-        pooled_(loader.allocate(max_features(crops_) * tower_.width * int64_t{sizeof(float)})) {
+        pooled_(loader.allocate(max_features(crops_) * encoder_.width * int64_t{sizeof(float)})) {
     for (const VisionBlockSpec& block : spec.blocks) blocks_.emplace_back(block, loader);
   }
 
@@ -90,8 +92,8 @@ class VisionEncoder final : public ImageEncoder {
     const int64_t values = patches * crops_.patch_values();
     for (int64_t crop = 0; crop < image.crop_count; ++crop) {
       Workspace::Frame frame(runtime.workspace);
-      const Tensor tapped = frame.floats(patches, tapped_width(tower_));
-      run_tower(runtime, std::span(image.patches).subspan(crop * values, values), tapped);
+      const Tensor tapped = frame.floats(patches, tapped_width(encoder_));
+      run_encoder(runtime, std::span(image.patches).subspan(crop * values, values), tapped);
       mark_padding(runtime, std::span(image.coverage).subspan(crop * patches, patches), tapped);
       pool(runtime, tapped, pooled().row_range(nth_run(crop, crops_.feature_count(), pooled().rows)));
     }
@@ -103,14 +105,14 @@ class VisionEncoder final : public ImageEncoder {
   }
 
  private:
-  Tensor pooled() const { return Tensor::of(pooled_.data<float>(), max_features(crops_), tower_.width); }
+  Tensor pooled() const { return Tensor::of(pooled_.data<float>(), max_features(crops_), encoder_.width); }
 
-  void run_tower(Runtime& runtime, std::span<const float> pixels, Tensor tapped) const {
+  void run_encoder(Runtime& runtime, std::span<const float> pixels, Tensor tapped) const {
     Device& device = runtime.device;
     Workspace::Frame frame(runtime.workspace);
     const Tensor patches = frame.floats(crops_.patch_count(), crops_.patch_values());
     device.upload(std::as_bytes(pixels), patches.data);
-    const Tensor hidden = frame.floats(1 + patches.rows, tower_.width);
+    const Tensor hidden = frame.floats(1 + patches.rows, encoder_.width);
     device.zero(hidden);
     device.add(Tensor::of(class_embedding_.data<float>(), 1, hidden.cols), hidden.row_range({0, 1}));
     patch_embedding_.apply(runtime, patches, hidden.row_range({1, hidden.rows}));
@@ -121,14 +123,14 @@ class VisionEncoder final : public ImageEncoder {
     device.zero(tapped);
     for (int64_t block = 0; block < std::ssize(blocks_); ++block) {
       blocks_[block].apply(runtime, hidden);
-      for (int64_t tap = 0; tap < std::ssize(tower_.tapped_blocks); ++tap) {
-        if (tower_.tapped_blocks[tap] != block) continue;
+      for (int64_t tap = 0; tap < std::ssize(encoder_.tapped_blocks); ++tap) {
+        if (encoder_.tapped_blocks[tap] != block) continue;
         device.add_rows(hidden, patch_rows, 1, tapped.column_range(nth_run(tap, hidden.cols, tapped.cols)));
       }
     }
   }
 
-  // Embedding 0 marks a patch of padding alone, and embedding 1 any other that is not all picture.
+  // Embedding 0 marks a patch of padding alone, and embedding 1 any other that is not all image.
   void mark_padding(Runtime& runtime, std::span<const float> coverage, Tensor tapped) const {
     std::vector<int32_t> marks;
     marks.reserve(patch_rows_.size());
@@ -163,7 +165,7 @@ class VisionEncoder final : public ImageEncoder {
   }
 
   CropConfig crops_;
-  TowerConfig tower_;
+  EncoderConfig encoder_;
   std::vector<int32_t> patch_rows_;
   Linear patch_embedding_;
   Memory class_embedding_;
@@ -183,37 +185,37 @@ class VisionEncoder final : public ImageEncoder {
 
 VisionSpec describe_vision(const Config& config, ModelDescription& model) {
   const std::string prefix = "model.vision_backbone.";
-  const TowerConfig& tower = config.tower;
+  const EncoderConfig& encoder = config.encoder;
   const TableScope scope(model.tensors, prefix, {Site::input});
   VisionSpec spec = {
-      .patch_embedding = scope.split_outputs("image_vit.patch_embedding", {Partition::whole(tower.width)},
+      .patch_embedding = scope.split_outputs("image_vit.patch_embedding", {Partition::whole(encoder.width)},
                                              config.crops.patch_values()),
-      .class_embedding = scope.floats("image_vit.class_embedding", {tower.width}),
+      .class_embedding = scope.floats("image_vit.class_embedding", {encoder.width}),
       .position_embedding =
-          scope.floats("image_vit.positional_embedding", {config.crops.patch_count() + 1, tower.width}),
-      .input_norm = scope.layer_norm("image_vit.pre_ln", tower.width, tower.epsilon)};
-  for (int64_t index = 0; index < tower.block_count; ++index) {
-    const bool is_used = index <= std::ranges::max(tower.tapped_blocks);
+          scope.floats("image_vit.positional_embedding", {config.crops.patch_count() + 1, encoder.width}),
+      .input_norm = scope.layer_norm("image_vit.pre_ln", encoder.width, encoder.epsilon)};
+  for (int64_t index = 0; index < encoder.block_count; ++index) {
+    const bool is_used = index <= std::ranges::max(encoder.tapped_blocks);
     const TableScope block_scope(model.tensors,
                                  fmt::format("{}image_vit.transformer.resblocks.{}.", prefix, index),
                                  {is_used ? Site::input : Site::unused});
-    const VisionBlockSpec block = describe_block(block_scope, tower);
+    const VisionBlockSpec block = describe_block(block_scope, encoder);
     if (is_used) spec.blocks.push_back(block);
   }
 
-  const int64_t tapped = tapped_width(tower);
+  const int64_t tapped = tapped_width(encoder);
   spec.padding_embedding = scope.floats("pad_embed", {2, tapped});
   spec.pooling_query =
-      scope.split_outputs("image_pooling_2d.wq", {tower.heads.queries()}, tapped, Bias::with);
+      scope.split_outputs("image_pooling_2d.wq", {encoder.heads.queries()}, tapped, Bias::with);
   spec.pooling_key_value =
-      fuse({scope.split_outputs("image_pooling_2d.wk", {tower.heads.keys()}, tapped, Bias::with),
-            scope.split_outputs("image_pooling_2d.wv", {tower.heads.keys()}, tapped, Bias::with)});
+      fuse({scope.split_outputs("image_pooling_2d.wk", {encoder.heads.keys()}, tapped, Bias::with),
+            scope.split_outputs("image_pooling_2d.wv", {encoder.heads.keys()}, tapped, Bias::with)});
   spec.pooling_output =
-      scope.split_inputs("image_pooling_2d.wo", tower.width, tower.heads.queries(), Bias::with);
+      scope.split_inputs("image_pooling_2d.wo", encoder.width, encoder.heads.queries(), Bias::with);
   const Partition inner = Partition::blocks(config.mlp_width);
   spec.projector = {.width = inner,
-                    .up = fuse({scope.split_outputs("image_projector.w3", {inner}, tower.width),
-                                scope.split_outputs("image_projector.w1", {inner}, tower.width)}),
+                    .up = fuse({scope.split_outputs("image_projector.w3", {inner}, encoder.width),
+                                scope.split_outputs("image_projector.w1", {inner}, encoder.width)}),
                     .down = scope.split_inputs("image_projector.w2", config.hidden_size, inner)};
   describe_scratch(config, spec, model);
   return spec;

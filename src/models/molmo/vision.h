@@ -4,12 +4,12 @@
 #include <vector>
 
 #include "layers/image_encoder.h"
-#include "loader/loader.h"
 #include "models/molmo/config.h"
+#include "weights/loading/loader.h"
 
 namespace shoal::molmo {
 
-// Tower, pooling and projector are all split by heads and MLP width, like the decoder.
+// Vision encoder, pooling and projector are all split by heads and MLP width, like the decoder.
 struct VisionSpec {
   LinearSpec patch_embedding;
   TensorId class_embedding = 0;

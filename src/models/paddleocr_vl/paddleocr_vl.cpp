@@ -4,8 +4,8 @@
 
 #include "layers/decoder.h"
 #include "layers/rotary.h"
-#include "models/common.h"
-#include "models/grid_model.h"
+#include "models/shared/config_keys.h"
+#include "models/shared/grid_model.h"
 
 namespace shoal {
 namespace {
@@ -61,8 +61,8 @@ DecoderSpec describe_text(const ModelSource& source, const JsonObject& text, con
 }
 
 // SigLIP's pooling head and a second table of positions, which published checkpoints still carry.
-void add_unused_tensors(const TableScope& tower, int64_t width, const Partition& inner) {
-  const TableScope scope = tower.at({Site::unused});
+void add_unused_tensors(const TableScope& encoder, int64_t width, const Partition& inner) {
+  const TableScope scope = encoder.at({Site::unused});
   scope.floats("embeddings.packing_position_embedding.weight", {kPackingPositions, width});
   scope.floats("head.probe", {1, 1, width});
   scope.floats("head.attention.in_proj_weight", {3 * width, width});
@@ -82,19 +82,19 @@ GridEncoderSpec describe_vision(const ModelSource& source, const JsonObject& vis
   if (table_side == 0) vision.reject("image_size", "must be at least one patch");
 
   // The published names, or else those of transformers' modules.
-  const TableScope tower = root.inside(
+  const TableScope encoder = root.inside(
       source.prefix_of("post_layernorm.weight", {"visual.vision_model.", "model.visual.vision_model."}));
   const TableScope projector =
       root.inside(source.prefix_of("pre_norm.weight", {"mlp_AR.", "model.projector."}));
   GridEncoderSpec spec = {.width = width,
                           .merge = patches.merge,
                           .rope_theta = read_grid_theta(vision),
-                          .patch_embedding = tower.patch_embedding(
+                          .patch_embedding = encoder.patch_embedding(
                               "embeddings.patch_embedding", {width, kChannels, patches.size, patches.size}),
-                          .position_table = tower.floats("embeddings.position_embedding.weight",
-                                                         {table_side * table_side, width})};
+                          .position_table = encoder.floats("embeddings.position_embedding.weight",
+                                                           {table_side * table_side, width})};
   for (int64_t index = 0; index < read_layer_count(vision); ++index) {
-    const TableScope layer = tower.inside(fmt::format("encoder.layers.{}.", index));
+    const TableScope layer = encoder.inside(fmt::format("encoder.layers.{}.", index));
     spec.blocks.push_back(
         {.attention_norm = layer.layer_norm("layer_norm1", width, epsilon),
          .heads = heads,
@@ -104,12 +104,12 @@ GridEncoderSpec describe_vision(const ModelSource& source, const JsonObject& vis
          .mlp = layer.plain_mlp("mlp.fc1", "mlp.fc2", width, inner, width,
                                 read_activation(vision, "hidden_act", "gelu_pytorch_tanh"))});
   }
-  spec.output_norms = {tower.layer_norm("post_layernorm", width, epsilon),
+  spec.output_norms = {encoder.layer_norm("post_layernorm", width, epsilon),
                        projector.layer_norm("pre_norm", width, kProjectorEpsilon)};
   const int64_t merged = patches.merge * patches.merge * width;
   spec.merger = projector.plain_mlp("linear_1", "linear_2", merged, Partition::blocks(merged), outputs,
                                     Activation::gelu);
-  add_unused_tensors(tower, width, inner);
+  add_unused_tensors(encoder, width, inner);
   return spec;
 }
 
@@ -137,8 +137,8 @@ std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source) {
   // transformers 5 moves the decoder's keys.
   const JsonObject text = config.optional<JsonObject>("text_config").value_or(config);
   const RopeSettings rope = read_rope(text, {.max_positions = 131072, .theta = 500000});
-  const auto tower = config.required<JsonObject>("vision_config");
-  const GridImages usual_images = {.patches = read_patch_format(tower, 14),
+  const auto encoder = config.required<JsonObject>("vision_config");
+  const GridImages usual_images = {.patches = read_patch_format(encoder, 14),
                                    .min_pixels = 112896,
                                    .max_pixels = 1003520,
                                    .widens_slivers = true};
@@ -149,11 +149,11 @@ std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source) {
   const TableScope root(table, "");
   DecoderSpec decoder = describe_text(source, text, rope, root);
   GridModel::Vision vision = {
-      describe_vision(source, tower, usual_images.patches, text.count("hidden_size"), root),
+      describe_vision(source, encoder, usual_images.patches, text.count("hidden_size"), root),
       usual_images.as_configured(source.folder, source.options), usual_tokens.as_configured(config)};
 
   ModelDescription description = describe_decoder("paddleocr_vl", std::move(table), decoder, rope.context());
-  vision.plan_for_any_picture(source.options, description);
+  vision.plan_for_any_image(source.options, description);
   return std::make_unique<PaddleOcrVl>(std::move(description), std::move(decoder), std::move(vision));
 }
 

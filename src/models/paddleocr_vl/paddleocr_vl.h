@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "models/model.h"
+#include "engine/model.h"
 
 namespace shoal {
 
-// PaddleOCR-VL: a SigLIP tower at native resolution, and an ERNIE decoder with three-axis positions.
+// PaddleOCR-VL: a SigLIP encoder at native resolution, and an ERNIE decoder with three-axis positions.
 std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source);
 
 }  // namespace shoal

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "layers/rotary.h"
-#include "models/common.h"
 #include "models/qwen3_5/qwen3_5.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal::qwen3_5 {
 namespace {

@@ -1,7 +1,7 @@
 #include "models/qwen3_5/qwen3_5.h"
 
 #include "layers/decoder.h"
-#include "models/common.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal {
 
@@ -9,7 +9,8 @@ std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
   const JsonObject& config = source.config;
   const JsonObject text = config.optional<JsonObject>("text_config").value_or(config);
   const bool has_vision = config.has("vision_config");
-  // A copy without the tower may keep the longer names, and one without the head lacks their first part.
+  // A copy without the vision encoder may keep the longer names, and one without the head lacks their first
+  // part.
   const std::string nested = "model.language_model.";
   const std::string prefix = has_vision ? source.prefix_of("norm.weight", {nested, "language_model."})
                                         : source.prefix_of("norm.weight", {"model.", nested, ""});
@@ -29,7 +30,7 @@ std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
   GridModel::Vision vision = qwen3_5::describe_vision(source, root);
 
   ModelDescription description = describe_decoder("qwen3_5", std::move(table), decoder, max_positions);
-  vision.plan_for_any_picture(source.options, description);
+  vision.plan_for_any_image(source.options, description);
   return std::make_unique<GridModel>(std::move(description), std::move(decoder), std::move(vision));
 }
 

@@ -2,11 +2,12 @@
 
 #include <memory>
 
-#include "models/grid_model.h"
+#include "models/shared/grid_model.h"
 
 namespace shoal {
 
-// Qwen3.5, dense: a decoder of gated delta-rule and gated attention layers, with or without its tower.
+// Qwen3.5, dense: a decoder of gated delta-rule and gated attention layers, with or without its vision
+// encoder.
 std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source);
 
 // Its parts, for models that are built on it.

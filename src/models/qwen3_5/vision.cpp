@@ -1,15 +1,15 @@
 #include <cmath>
 
-#include "models/common.h"
 #include "models/qwen3_5/qwen3_5.h"
+#include "models/shared/config_keys.h"
 
 namespace shoal::qwen3_5 {
 namespace {
 
 constexpr double kEpsilon = 1e-6;
 
-GridEncoderSpec describe_tower(const JsonObject& vision, const PatchFormat& patches, int64_t outputs,
-                               const TableScope& tower) {
+GridEncoderSpec describe_encoder(const JsonObject& vision, const PatchFormat& patches, int64_t outputs,
+                                 const TableScope& encoder) {
   const int64_t width = vision.count("hidden_size", 1152);
   const HeadsSpec heads =
       grid_heads(vision, width, vision.count("num_attention_heads", vision.count("num_heads", 16)));
@@ -26,12 +26,12 @@ GridEncoderSpec describe_tower(const JsonObject& vision, const PatchFormat& patc
       .width = width,
       .merge = patches.merge,
       .rope_theta = read_grid_theta(vision),
-      .patch_embedding = tower.patch_embedding(
+      .patch_embedding = encoder.patch_embedding(
           "patch_embed.proj", {width, kChannels, patches.frames, patches.size, patches.size}),
-      .position_table = tower.floats("pos_embed.weight", {positions, width}),
+      .position_table = encoder.floats("pos_embed.weight", {positions, width}),
       .aligns_corners = true};
   for (int64_t index = 0; index < read_layer_count(vision, vision.count("depth", 27)); ++index) {
-    const TableScope block = tower.inside(fmt::format("blocks.{}.", index));
+    const TableScope block = encoder.inside(fmt::format("blocks.{}.", index));
     spec.blocks.push_back(
         {.attention_norm = block.layer_norm("norm1", width, kEpsilon),
          .heads = heads,
@@ -43,9 +43,9 @@ GridEncoderSpec describe_tower(const JsonObject& vision, const PatchFormat& patc
                                 read_activation(vision, "hidden_act", "gelu_pytorch_tanh"))});
   }
   const int64_t merged = patches.merge * patches.merge * width;
-  spec.output_norms = {tower.layer_norm("merger.norm", width, kEpsilon)};
-  spec.merger = tower.plain_mlp("merger.linear_fc1", "merger.linear_fc2", merged, Partition::blocks(merged),
-                                outputs, Activation::gelu);
+  spec.output_norms = {encoder.layer_norm("merger.norm", width, kEpsilon)};
+  spec.merger = encoder.plain_mlp("merger.linear_fc1", "merger.linear_fc2", merged, Partition::blocks(merged),
+                                  outputs, Activation::gelu);
   return spec;
 }
 
@@ -64,7 +64,7 @@ GridModel::Vision describe_vision(const ModelSource& source, const TableScope& r
                              {std::string(kTurnEnd), std::string(kEndOfText)}};
   const int64_t outputs = source.config.object("text_config").count("hidden_size", 4096);
   const std::string prefix = source.prefix_of("pos_embed.weight", {"model.visual.", "visual."});
-  return {describe_tower(vision, images.patches, outputs, root.inside(prefix)),
+  return {describe_encoder(vision, images.patches, outputs, root.inside(prefix)),
           images.as_configured(source.folder, source.options), tokens.as_configured(source.config)};
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/json.h"
+#include "base/json.h"
 
 // The two ways in which pieces spell what is not printable. Pre-tokenizers write them and decoders read them.
 namespace shoal::bpe {

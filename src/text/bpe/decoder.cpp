@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/bpe/alphabet.h"
 #include "text/bpe/pattern.h"
 #include "text/bpe/tokenizer_file.h"

@@ -6,7 +6,7 @@
 #include <span>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/utf8.h"
 
 namespace shoal::bpe {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "text/bpe/tables.h"
 #include "text/bpe/tokenizer_file.h"
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/bpe/pattern.h"
 #include "text/bpe/tokenizer_file.h"
 #include "text/utf8.h"

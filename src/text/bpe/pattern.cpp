@@ -7,7 +7,7 @@
 #include <new>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/bpe/oniguruma.h"
 #include "text/utf8.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/bpe/tokenizer_file.h"
 
 namespace shoal::bpe {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 
 namespace shoal::bpe {
 

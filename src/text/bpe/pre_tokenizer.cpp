@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/bpe/alphabet.h"
 #include "text/bpe/pattern.h"
 #include "text/bpe/tokenizer_file.h"

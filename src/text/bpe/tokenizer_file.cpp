@@ -6,8 +6,8 @@
 #include <streambuf>
 #include <utility>
 
-#include "core/error.h"
-#include "core/text_file.h"
+#include "base/error.h"
+#include "base/text_file.h"
 
 namespace shoal::bpe {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "text/bpe/tables.h"
 
 namespace shoal::bpe {

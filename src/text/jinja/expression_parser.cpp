@@ -3,7 +3,7 @@
 #include <charconv>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/budget.h"
 
 namespace shoal::jinja {

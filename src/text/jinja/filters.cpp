@@ -1,7 +1,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"

@@ -1,6 +1,6 @@
 #include <ctime>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/printing.h"

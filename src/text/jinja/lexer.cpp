@@ -4,7 +4,7 @@
 #include <charconv>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/expression_parser.h"
 #include "text/jinja/lexer.h"

@@ -1,4 +1,4 @@
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/evaluator.h"
 #include "text/jinja/operators.h"

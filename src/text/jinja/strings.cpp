@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/budget.h"
 #include "text/strings.h"
 #include "text/utf8.h"

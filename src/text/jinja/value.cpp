@@ -1,6 +1,6 @@
 #include "text/jinja/value.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "text/jinja/budget.h"
 
 namespace shoal::jinja {

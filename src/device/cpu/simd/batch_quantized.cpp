@@ -1,4 +1,4 @@
-// 4-bit weights times a batch of replies.
+// 4-bit weights times a batch of completions.
 //
 // Vectors run across tokens, and a few rows of 8-bit levels are broadcast from the first-level cache. Four
 // neighbouring activations are bytes under one multiplier, scaled so that their magnitudes add up to at most
@@ -40,7 +40,7 @@ struct TileBlock {
 
 // One block of a few rows of weights.
 struct PanelBlock {
-  HWY_ALIGN std::array<Grid<int32_t, 2, kBlockWords>, kPanelRows> levels;
+  HWY_ALIGN std::array<Grid<int32_t, 2, kBlockWords>, kPanelRows> codebook;
 };
 
 struct Panel {
@@ -51,16 +51,16 @@ struct Panel {
 using TileSums = Grid<float, kPanelRows, kTileTokens>;
 
 // The packed input is the float that scales each token, and then the blocks as [tile][block].
-constexpr int64_t kStepsBytes = kMaxProductTokens * sizeof(float);
+constexpr int64_t kStepsBytes = kMaxMatmulTokens * sizeof(float);
 
-int64_t block_count(const Product& product) { return product.input.cols / kBlockValues; }
-int64_t tile_count(const Product& product) { return ceil_div(product.input.rows, kTileTokens); }
-float* steps_of(const Product& product) { return reinterpret_cast<float*>(product.packed); }
-TileBlock* blocks_of(const Product& product, int64_t tile) {
-  return reinterpret_cast<TileBlock*>(product.packed + kStepsBytes) + (tile * block_count(product));
+int64_t block_count(const Matmul& matmul) { return matmul.input.cols / kBlockValues; }
+int64_t tile_count(const Matmul& matmul) { return ceil_div(matmul.input.rows, kTileTokens); }
+float* steps_of(const Matmul& matmul) { return reinterpret_cast<float*>(matmul.packed); }
+TileBlock* blocks_of(const Matmul& matmul, int64_t tile) {
+  return reinterpret_cast<TileBlock*>(matmul.packed + kStepsBytes) + (tile * block_count(matmul));
 }
-int64_t packed_bytes(const Product& product) {
-  return kStepsBytes + (tile_count(product) * block_count(product) * int64_t{sizeof(TileBlock)});
+int64_t packed_bytes(const Matmul& matmul) {
+  return kStepsBytes + (tile_count(matmul) * block_count(matmul) * int64_t{sizeof(TileBlock)});
 }
 
 // Lane i of the four vectors is a run of four inputs.
@@ -116,38 +116,38 @@ HWY_INLINE void pack_block(const float* input, Sums inverse_step, int64_t lane, 
   }
 }
 
-void pack(const Product& product, Range tokens) {
+void pack(const Matmul& matmul, Range tokens) {
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-    steps_of(product)[token] = step_for(product.input.row(token), product.input.cols);
+    steps_of(matmul)[token] = step_for(matmul.input.row(token), matmul.input.cols);
   }
-  TileBlock* blocks = blocks_of(product, tokens.begin / kTileTokens);
-  for (int64_t block = 0; block < block_count(product); ++block) {
+  TileBlock* blocks = blocks_of(matmul, tokens.begin / kTileTokens);
+  for (int64_t block = 0; block < block_count(matmul); ++block) {
     if (tokens.size() < kTileTokens) blocks[block] = {};
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-      pack_block(product.input.row(token) + (block * kBlockValues),
-                 hn::Set(kSums, inverse_of(steps_of(product)[token])), token - tokens.begin, blocks[block]);
+      pack_block(matmul.input.row(token) + (block * kBlockValues),
+                 hn::Set(kSums, inverse_of(steps_of(matmul)[token])), token - tokens.begin, blocks[block]);
     }
   }
 }
 
 // A short last panel repeats its last row.
-HWY_INLINE void decode_panel(const Product& product, Range rows, Range blocks, Panel& panel) {
-  const MatrixPiece& piece = *product.piece;
+HWY_INLINE void decode_panel(const Matmul& matmul, Range rows, Range blocks, Panel& panel) {
+  const MatrixPiece& piece = *matmul.piece;
   const BlockScales& stored = piece.block_scales();
-  const Codes table = level_table(*product.byte_levels);
+  const Codes table = level_table(*matmul.byte_codebook);
   for (int64_t r = 0; r < kPanelRows; ++r) {
     const int64_t row = std::min(rows.begin + r, rows.end - 1);
     const float* scales = row_scales(piece, stored, row, blocks, panel.scales[r].data());
-    const int64_t next_scale = ((row + kPanelRows) * block_count(product)) + blocks.begin;
+    const int64_t next_scale = ((row + kPanelRows) * block_count(matmul)) + blocks.begin;
     __builtin_prefetch(stored.scales.data<uint8_t>() + (next_scale * (stored.nested ? 1 : sizeof(float))));
     if (scales != panel.scales[r].data()) std::copy_n(scales, blocks.size(), panel.scales[r].begin());
     const uint8_t* codes = piece.row_data(row) + (blocks.begin * kBlockBytes);
     for (int64_t block = 0; block < blocks.size(); ++block) {
       SHOAL_UNROLL
       for (int64_t byte = 0; byte < kBlockBytes; byte += kCodeBytes) {
-        const std::array<Codes, 2> levels = look_up_levels(table, codes + (block * kBlockBytes) + byte);
-        hn::Store(hn::BitCast(kInts, levels[0]), kInts, &panel.blocks[block].levels[r][0][byte / 4]);
-        hn::Store(hn::BitCast(kInts, levels[1]), kInts, &panel.blocks[block].levels[r][1][byte / 4]);
+        const std::array<Codes, 2> codebook = look_up_levels(table, codes + (block * kBlockBytes) + byte);
+        hn::Store(hn::BitCast(kInts, codebook[0]), kInts, &panel.blocks[block].codebook[r][0][byte / 4]);
+        hn::Store(hn::BitCast(kInts, codebook[1]), kInts, &panel.blocks[block].codebook[r][1][byte / 4]);
       }
     }
   }
@@ -181,10 +181,10 @@ HWY_NOINLINE void multiply_tile(const Panel& panel, const TileBlock* tile, int64
       const Shorts multipliers = hn::BitCast(kShorts, hn::Load(kInts, parts[TileBlock::multipliers].data()));
       SHOAL_UNROLL
       for (int64_t r = 0; r < kPanelRows; ++r) {
-        const auto& levels = panel.blocks[block].levels[r];
+        const auto& codebook = panel.blocks[block].codebook[r];
         const Shorts fours =
-            hn::Add(multiply_pairs(hn::BitCast(kCodes, hn::Set(kInts, levels[0][word])), even),
-                    multiply_pairs(hn::BitCast(kCodes, hn::Set(kInts, levels[1][word])), odd));
+            hn::Add(multiply_pairs(hn::BitCast(kCodes, hn::Set(kInts, codebook[0][word])), even),
+                    multiply_pairs(hn::BitCast(kCodes, hn::Set(kInts, codebook[1][word])), odd));
         Ints spare = hn::Zero(kInts);
         Ints some = hn::ReorderWidenMulAccumulate(kInts, fours, multipliers, hn::Zero(kInts), spare);
         pin_to_register(some);
@@ -200,28 +200,28 @@ HWY_NOINLINE void multiply_tile(const Panel& panel, const TileBlock* tile, int64
   }
 }
 
-void multiply(const Product& product, Range all_rows) {
-  const MatrixPiece& piece = *product.piece;
+void multiply(const Matmul& matmul, Range all_rows) {
+  const MatrixPiece& piece = *matmul.piece;
   Panel panel;
-  HWY_ALIGN std::array<TileSums, kMaxProductTokens / kTileTokens> totals;
+  HWY_ALIGN std::array<TileSums, kMaxMatmulTokens / kTileTokens> totals;
   for (int64_t first = all_rows.begin; first < all_rows.end; first += kPanelRows) {
     const Range rows = {first, std::min(first + kPanelRows, all_rows.end)};
-    std::fill_n(totals.begin(), tile_count(product), TileSums());
-    for (int64_t chunk = 0; chunk < ceil_div(block_count(product), kChunkBlocks); ++chunk) {
-      const Range blocks = nth_run(chunk, kChunkBlocks, block_count(product));
-      decode_panel(product, rows, blocks, panel);
-      const bool is_last = blocks.end == block_count(product);
+    std::fill_n(totals.begin(), tile_count(matmul), TileSums());
+    for (int64_t chunk = 0; chunk < ceil_div(block_count(matmul), kChunkBlocks); ++chunk) {
+      const Range blocks = nth_run(chunk, kChunkBlocks, block_count(matmul));
+      decode_panel(matmul, rows, blocks, panel);
+      const bool is_last = blocks.end == block_count(matmul);
       const NextPanel next = {
           is_last ? piece.row_data(rows.end) : piece.row_data(first) + (blocks.end * kBlockBytes),
           piece.row_bytes()};
-      for (int64_t tile = 0; tile < tile_count(product); ++tile) {
-        multiply_tile(panel, blocks_of(product, tile) + blocks.begin, blocks.size(), totals[tile], next);
+      for (int64_t tile = 0; tile < tile_count(matmul); ++tile) {
+        multiply_tile(panel, blocks_of(matmul, tile) + blocks.begin, blocks.size(), totals[tile], next);
       }
     }
-    for (int64_t token = 0; token < product.input.rows; ++token) {
-      const float step = steps_of(product)[token] * product.byte_levels->step;
+    for (int64_t token = 0; token < matmul.input.rows; ++token) {
+      const float step = steps_of(matmul)[token] * matmul.byte_codebook->step;
       for (int64_t r = 0; r < rows.size(); ++r) {
-        product.store(token, first + r, totals[token / kTileTokens][r][token % kTileTokens] * step);
+        matmul.store(token, first + r, totals[token / kTileTokens][r][token % kTileTokens] * step);
       }
     }
   }

@@ -29,25 +29,25 @@ inline constexpr int64_t kBlockBytes = kBlockValues / 2;
 // later.
 inline constexpr int kLevelOffset = 128;
 
-HWY_INLINE Shorts multiply_pairs(Codes levels, Codes activations) {
+HWY_INLINE Shorts multiply_pairs(Codes codebook, Codes activations) {
 #if HWY_TARGET == HWY_SSE4
-  return Shorts{_mm_maddubs_epi16(levels.raw, activations.raw)};
+  return Shorts{_mm_maddubs_epi16(codebook.raw, activations.raw)};
 #else
-  return Shorts{_mm256_maddubs_epi16(levels.raw, activations.raw)};
+  return Shorts{_mm256_maddubs_epi16(codebook.raw, activations.raw)};
 #endif
 }
 #else
 inline constexpr int kLevelOffset = 0;
 
-HWY_INLINE Shorts multiply_pairs(Codes levels, Codes activations) {
-  const int8x16_t a = vreinterpretq_s8_u8(levels.raw);
+HWY_INLINE Shorts multiply_pairs(Codes codebook, Codes activations) {
+  const int8x16_t a = vreinterpretq_s8_u8(codebook.raw);
   const int8x16_t b = vreinterpretq_s8_u8(activations.raw);
   return Shorts(vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
 }
 #endif
 
-HWY_INLINE Codes level_table(const ByteLevels& levels) {
-  const Codes table = hn::LoadDup128(kCodes, reinterpret_cast<const uint8_t*>(levels.integers.data()));
+HWY_INLINE Codes level_table(const ByteCodebook& codebook) {
+  const Codes table = hn::LoadDup128(kCodes, reinterpret_cast<const uint8_t*>(codebook.integers.data()));
   return hn::Add(table, hn::Set(kCodes, kLevelOffset));
 }
 

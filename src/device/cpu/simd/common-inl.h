@@ -73,7 +73,7 @@ HWY_INLINE void add_pairs_by_vnni([[maybe_unused]] Shorts a, [[maybe_unused]] Sh
 }
 inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3;
 
-// An exact sum (core/exact_sum.h) whose terms come as vectors of floats.
+// An exact sum (device/exact_sum.h) whose terms come as vectors of floats.
 template <typename Tag>
 class ExactSum {
  public:
@@ -193,7 +193,7 @@ HWY_INLINE const float* row_scales(const MatrixPiece& piece, const BlockScales& 
 
   const NestedScales& nested = *blocks.nested;
   const uint8_t* codes = blocks.scales.data<uint8_t>() + start;
-  const float* levels = nested.levels.data<float>();
+  const float* codebook = nested.codebook.data<float>();
   const int64_t first_index = nested.first_index + (row * nested.row_step) + wanted.begin;
   const float* group_scale = nested.group_scales.data<float>() + (first_index / nested.group_size);
   int64_t group_end = nested.group_size - (first_index % nested.group_size);
@@ -201,7 +201,7 @@ HWY_INLINE const float* row_scales(const MatrixPiece& piece, const BlockScales& 
     const float scale = *group_scale++;
     const float offset = nested.offset;
     for (const int64_t end = std::min(group_end, wanted.size()); i < end; ++i) {
-      buffer[i] = (levels[codes[i]] * scale) + offset;
+      buffer[i] = (codebook[codes[i]] * scale) + offset;
     }
   }
   return buffer;

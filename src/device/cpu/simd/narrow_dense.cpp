@@ -59,15 +59,15 @@ HWY_INLINE std::array<Floats, kTileRows * Tokens> sum_over(const TileRows<T>& ro
 }
 
 template <typename T, int64_t Tokens>
-HWY_NOINLINE void multiply_tile(const Product& product, const TileRows<T>& rows, int64_t first_token) {
-  const Tensor input = product.input.row_range(Range{0, Tokens}.shifted(first_token));
+HWY_NOINLINE void multiply_tile(const Matmul& matmul, const TileRows<T>& rows, int64_t first_token) {
+  const Tensor input = matmul.input.row_range(Range{0, Tokens}.shifted(first_token));
   std::array<ExactSum<FloatTag>, kTileRows * Tokens> sums = {};
-  for (int64_t index = 0; index < product.segment_count; ++index) {
-    const auto totals = sum_over<T, Tokens>(rows, input, product.segment(index));
-    if (!product.is_exact()) {
+  for (int64_t index = 0; index < matmul.segment_count; ++index) {
+    const auto totals = sum_over<T, Tokens>(rows, input, matmul.segment(index));
+    if (!matmul.is_exact()) {
       SHOAL_UNROLL
       for (int64_t i = 0; i < kTileRows * Tokens; ++i) {
-        product.store(first_token + (i % Tokens), rows.numbers[i / Tokens], sum_of(kFloats, totals[i]));
+        matmul.store(first_token + (i % Tokens), rows.numbers[i / Tokens], sum_of(kFloats, totals[i]));
       }
       return;
     }
@@ -75,14 +75,14 @@ HWY_NOINLINE void multiply_tile(const Product& product, const TileRows<T>& rows,
     for (int64_t i = 0; i < kTileRows * Tokens; ++i) sums[i].add(totals[i], 1);
   }
   for (int64_t i = 0; i < kTileRows * Tokens; ++i) {
-    product.store_exact(first_token + (i % Tokens), rows.numbers[i / Tokens], sums[i].total());
+    matmul.store_exact(first_token + (i % Tokens), rows.numbers[i / Tokens], sums[i].total());
   }
 }
 
 // A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher.
 // `weights_of(row, place)` gives the row that has this place in a tile.
 template <typename T, typename WeightsOf>
-HWY_INLINE void multiply_rows(const Product& product, Range rows, const WeightsOf& weights_of) {
+HWY_INLINE void multiply_rows(const Matmul& matmul, Range rows, const WeightsOf& weights_of) {
   const int64_t gap = ceil_div(rows.size(), kTileRows);
   for (int64_t first = rows.begin; first < rows.begin + gap; ++first) {
     TileRows<T> tile;
@@ -91,35 +91,35 @@ HWY_INLINE void multiply_rows(const Product& product, Range rows, const WeightsO
       tile.weights[r] = weights_of(tile.numbers[r], r);
     }
     int64_t token = 0;
-    const int64_t tokens = product.input.rows;
+    const int64_t tokens = matmul.input.rows;
     for (; token + kTileTokens <= tokens; token += kTileTokens)
-      multiply_tile<T, kTileTokens>(product, tile, token);
-    for (; token + 2 <= tokens; token += 2) multiply_tile<T, 2>(product, tile, token);
-    if (token < tokens) multiply_tile<T, 1>(product, tile, token);
+      multiply_tile<T, kTileTokens>(matmul, tile, token);
+    for (; token + 2 <= tokens; token += 2) multiply_tile<T, 2>(matmul, tile, token);
+    if (token < tokens) multiply_tile<T, 1>(matmul, tile, token);
   }
 }
 
 template <typename T>
-void multiply_stored(const Product& product, Range rows) {
-  const auto* first = product.piece->values.data<T>();
-  multiply_rows<T>(product, rows,
-                   [&](int64_t row, int64_t /*place*/) { return first + (row * product.piece->width); });
+void multiply_stored(const Matmul& matmul, Range rows) {
+  const auto* first = matmul.piece->values.data<T>();
+  multiply_rows<T>(matmul, rows,
+                   [&](int64_t row, int64_t /*place*/) { return first + (row * matmul.piece->width); });
 }
 
-void multiply(const Product& product, Range rows) {
-  const MatrixPiece& piece = *product.piece;
+void multiply(const Matmul& matmul, Range rows) {
+  const MatrixPiece& piece = *matmul.piece;
   if (piece.quantized) {
     thread_local std::vector<float> decoded;
     decoded.resize(kTileRows * piece.width);
-    multiply_rows<float>(product, rows, [&](int64_t row, int64_t place) {
+    multiply_rows<float>(matmul, rows, [&](int64_t row, int64_t place) {
       decode_row(piece, row, &decoded[place * piece.width]);
       return &decoded[place * piece.width];
     });
     return;
   }
-  if (piece.dtype == DType::f32) multiply_stored<float>(product, rows);
-  if (piece.dtype == DType::f16) multiply_stored<hwy::float16_t>(product, rows);
-  if (piece.dtype == DType::bf16) multiply_stored<hwy::bfloat16_t>(product, rows);
+  if (piece.dtype == DType::f32) multiply_stored<float>(matmul, rows);
+  if (piece.dtype == DType::f16) multiply_stored<hwy::float16_t>(matmul, rows);
+  if (piece.dtype == DType::bf16) multiply_stored<hwy::bfloat16_t>(matmul, rows);
 }
 
 void install(Kernels& kernels) { kernels.narrow_dense = {.row_multiple = kTileRows, .multiply = multiply}; }

@@ -32,21 +32,20 @@ struct PackedBlock {
 
 // One token is the float that scales each segment, in cache lines of their own, and then each segment's
 // blocks. A block that two segments share is there for both.
-int64_t steps_bytes(const Product& product) {
-  return round_up(product.segment_count * int64_t{sizeof(float)}, kCacheLineBytes);
+int64_t steps_bytes(const Matmul& matmul) {
+  return round_up(matmul.segment_count * int64_t{sizeof(float)}, kCacheLineBytes);
 }
-int64_t token_bytes(const Product& product) {
-  const int64_t blocks = (product.input.cols / kBlockValues) + product.segment_count - 1;
-  return round_up(steps_bytes(product) + (blocks * int64_t{sizeof(PackedBlock)}), kCacheLineBytes);
+int64_t token_bytes(const Matmul& matmul) {
+  const int64_t blocks = (matmul.input.cols / kBlockValues) + matmul.segment_count - 1;
+  return round_up(steps_bytes(matmul) + (blocks * int64_t{sizeof(PackedBlock)}), kCacheLineBytes);
 }
-float* steps_of(const Product& product, int64_t token) {
-  return reinterpret_cast<float*>(product.packed + (token * token_bytes(product)));
+float* steps_of(const Matmul& matmul, int64_t token) {
+  return reinterpret_cast<float*>(matmul.packed + (token * token_bytes(matmul)));
 }
-PackedBlock* blocks_of(const Product& product, int64_t token) {
-  return reinterpret_cast<PackedBlock*>(product.packed + (token * token_bytes(product)) +
-                                        steps_bytes(product));
+PackedBlock* blocks_of(const Matmul& matmul, int64_t token) {
+  return reinterpret_cast<PackedBlock*>(matmul.packed + (token * token_bytes(matmul)) + steps_bytes(matmul));
 }
-int64_t packed_bytes(const Product& product) { return product.input.rows * token_bytes(product); }
+int64_t packed_bytes(const Matmul& matmul) { return matmul.input.rows * token_bytes(matmul); }
 HWY_INLINE Range blocks_under(Range columns) {
   return {static_cast<int64_t>(static_cast<uint64_t>(columns.begin) / kBlockValues),
           static_cast<int64_t>(static_cast<uint64_t>(columns.end + kBlockValues - 1) / kBlockValues)};
@@ -67,17 +66,17 @@ struct Activations {
 
   // Each lane adds eight neighbouring products to `sum`.
   template <bool kVnni = false>
-  HWY_INLINE Ints times(const std::array<Codes, 2>& levels, Ints sum) const {
+  HWY_INLINE Ints times(const std::array<Codes, 2>& codebook, Ints sum) const {
     if constexpr (kVnni) {
-      add_pairs_by_vnni(multiply_pairs(levels[0], pairs[0]), multipliers[0], sum);
-      add_pairs_by_vnni(multiply_pairs(levels[1], pairs[1]), multipliers[1], sum);
+      add_pairs_by_vnni(multiply_pairs(codebook[0], pairs[0]), multipliers[0], sum);
+      add_pairs_by_vnni(multiply_pairs(codebook[1], pairs[1]), multipliers[1], sum);
       return sum;
     }
     Ints spare = hn::Zero(kInts);
-    sum =
-        hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[0], pairs[0]), multipliers[0], sum, spare);
-    sum =
-        hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(levels[1], pairs[1]), multipliers[1], sum, spare);
+    sum = hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(codebook[0], pairs[0]), multipliers[0], sum,
+                                        spare);
+    sum = hn::ReorderWidenMulAccumulate(kInts, multiply_pairs(codebook[1], pairs[1]), multipliers[1], sum,
+                                        spare);
     return hn::RearrangeToOddPlusEven(sum, spare);
   }
 };
@@ -127,11 +126,11 @@ HWY_INLINE PackedBlock* pack_segment(const float* input, Range columns, float& s
   return packed;
 }
 
-void pack(const Product& product, Range tokens) {
+void pack(const Matmul& matmul, Range tokens) {
   for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-    PackedBlock* packed = blocks_of(product, token);
-    for (int64_t index = 0; index < product.segment_count; ++index) {
-      packed = pack_segment(product.input.row(token), product.segment(index), steps_of(product, token)[index],
+    PackedBlock* packed = blocks_of(matmul, token);
+    for (int64_t index = 0; index < matmul.segment_count; ++index) {
+      packed = pack_segment(matmul.input.row(token), matmul.segment(index), steps_of(matmul, token)[index],
                             packed);
     }
   }
@@ -146,7 +145,7 @@ struct PlainScales {
                                      int64_t /*first*/) {
     return {blocks.scales.data<float>() + (row * per_row), per_row};
   }
-  HWY_INLINE Sums at(int64_t index, const float* /*levels*/, Sums /*offset*/) const {
+  HWY_INLINE Sums at(int64_t index, const float* /*codebook*/, Sums /*offset*/) const {
     return hn::Set(kSums, scales[index]);
   }
 };
@@ -166,8 +165,8 @@ struct GroupScales {
       __builtin_prefetch(codes + ahead + (kPrefetchBytes / 4));
     return {codes, end, hn::Set(kSums, nested.group_scales.data<float>()[index / nested.group_size])};
   }
-  HWY_INLINE Sums at(int64_t index, const float* levels, Sums offset) const {
-    return hn::MulAdd(hn::Set(kSums, levels[codes[index]]), group_scale, offset);
+  HWY_INLINE Sums at(int64_t index, const float* codebook, Sums offset) const {
+    return hn::MulAdd(hn::Set(kSums, codebook[codes[index]]), group_scale, offset);
   }
 };
 
@@ -175,40 +174,40 @@ struct GroupScales {
 template <int64_t Rows, int64_t Tokens, typename Scales, bool kVnni>
 class Tile {
  public:
-  HWY_INLINE Tile(const Product& product, int64_t first_row, int64_t row_gap, int64_t first_token)
-      : table_(level_table(*product.byte_levels)),
-        product_(product),
-        blocks_(product.piece->block_scales()),
+  HWY_INLINE Tile(const Matmul& matmul, int64_t first_row, int64_t row_gap, int64_t first_token)
+      : table_(level_table(*matmul.byte_codebook)),
+        matmul_(matmul),
+        blocks_(matmul.piece->block_scales()),
         scale_offset_(hn::Set(kSums, blocks_.nested ? blocks_.nested->offset : 0)),
-        scale_levels_(blocks_.nested ? blocks_.nested->levels.data<float>() : nullptr),
+        scale_codebook_(blocks_.nested ? blocks_.nested->codebook.data<float>() : nullptr),
         first_row_(first_row),
         row_gap_(row_gap),
         first_token_(first_token),
-        codes_(product.piece->row_data(first_row)),
-        codes_gap_(row_gap * product.piece->row_bytes()),
-        packed_(blocks_of(product, first_token)),
-        token_gap_(token_bytes(product)) {}
+        codes_(matmul.piece->row_data(first_row)),
+        codes_gap_(row_gap * matmul.piece->row_bytes()),
+        packed_(blocks_of(matmul, first_token)),
+        token_gap_(token_bytes(matmul)) {}
 
   HWY_INLINE void multiply() {
-    const Totals totals = sum_over(blocks_under(product_.segment(0)));
+    const Totals totals = sum_over(blocks_under(matmul_.segment(0)));
     SHOAL_UNROLL
     for (int64_t i = 0; i < Rows * Tokens; ++i) {
-      const float step = *steps_of(product_, token_of(i)) * product_.byte_levels->step;
-      product_.store(token_of(i), row_of(i), sum_of(kSums, totals[i]) * step);
+      const float step = *steps_of(matmul_, token_of(i)) * matmul_.byte_codebook->step;
+      matmul_.store(token_of(i), row_of(i), sum_of(kSums, totals[i]) * step);
     }
   }
 
   HWY_INLINE void multiply_exactly() {
     std::array<ExactSum<SumTag>, Rows * Tokens> sums = {};
-    const float* steps = steps_of(product_, first_token_);
-    for (int64_t index = 0; index < product_.segment_count; ++index) {
-      const Totals totals = sum_over(blocks_under(product_.segment(index)));
+    const float* steps = steps_of(matmul_, first_token_);
+    for (int64_t index = 0; index < matmul_.segment_count; ++index) {
+      const Totals totals = sum_over(blocks_under(matmul_.segment(index)));
       SHOAL_UNROLL
       for (int64_t i = 0; i < Rows * Tokens; ++i) {
-        sums[i].add(totals[i], of_token(steps, i % Tokens)[index] * product_.byte_levels->step);
+        sums[i].add(totals[i], of_token(steps, i % Tokens)[index] * matmul_.byte_codebook->step);
       }
     }
-    for (int64_t i = 0; i < Rows * Tokens; ++i) product_.store_exact(token_of(i), row_of(i), sums[i].total());
+    for (int64_t i = 0; i < Rows * Tokens; ++i) matmul_.store_exact(token_of(i), row_of(i), sums[i].total());
   }
 
  private:
@@ -222,7 +221,7 @@ class Tile {
   }
 
   HWY_INLINE void renew_scales(int64_t block) {
-    const int64_t per_row = product_.piece->width / kBlockValues;
+    const int64_t per_row = matmul_.piece->width / kBlockValues;
     scales_end_ = per_row;
     SHOAL_UNROLL
     for (int64_t r = 0; r < Rows; ++r) {
@@ -250,23 +249,23 @@ class Tile {
     for (int64_t r = 0; r < Rows; ++r) {
       const uint8_t* codes = codes_ + (block * kBlockBytes) + (r * codes_gap_);
       __builtin_prefetch(codes + kPrefetchBytes);
-      const std::array<Codes, 2> levels = look_up_levels(table_, codes + byte);
-      const Sums scale = scales_[r].at(block, scale_levels_, scale_offset_);
+      const std::array<Codes, 2> codebook = look_up_levels(table_, codes + byte);
+      const Sums scale = scales_[r].at(block, scale_codebook_, scale_offset_);
       SHOAL_UNROLL
       for (int64_t t = 0; t < Tokens; ++t) {
         const PackedBlock& packed = *of_token(packed_, t);
         const Ints sum = Activations::load(packed, byte)
-                             .template times<kVnni>(levels, hn::Load(kInts, &packed.corrections[byte / 4]));
+                             .template times<kVnni>(codebook, hn::Load(kInts, &packed.corrections[byte / 4]));
         totals[(r * Tokens) + t] = hn::MulAdd(hn::ConvertTo(kSums, sum), scale, totals[(r * Tokens) + t]);
       }
     }
   }
 
   Codes table_;
-  const Product& product_;
+  const Matmul& matmul_;
   const BlockScales& blocks_;
   Sums scale_offset_;
-  const float* scale_levels_;
+  const float* scale_codebook_;
   int64_t first_row_;
   int64_t row_gap_;
   int64_t first_token_;
@@ -281,10 +280,10 @@ class Tile {
 // A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher. Those left
 // over are a tile each.
 template <int64_t Rows, int64_t Tokens, typename Scales, bool kVnni, bool kExact>
-HWY_NOINLINE void multiply_rows(const Product& product, Range rows, int64_t first_token) {
+HWY_NOINLINE void multiply_rows(const Matmul& matmul, Range rows, int64_t first_token) {
   const int64_t gap = rows.size() / Rows;
   for (int64_t index = 0; index < gap + (rows.size() % Rows); ++index) {
-    Tile<Rows, Tokens, Scales, kVnni> tile(product, rows.begin + index + (index < gap ? 0 : gap * (Rows - 1)),
+    Tile<Rows, Tokens, Scales, kVnni> tile(matmul, rows.begin + index + (index < gap ? 0 : gap * (Rows - 1)),
                                            index < gap ? gap : 0, first_token);
     if constexpr (kExact) {
       tile.multiply_exactly();
@@ -295,23 +294,23 @@ HWY_NOINLINE void multiply_rows(const Product& product, Range rows, int64_t firs
 }
 
 template <typename Scales, bool kVnni, bool kExact>
-void multiply_tokens(const Product& product, Range rows) {
+void multiply_tokens(const Matmul& matmul, Range rows) {
   constexpr int64_t kRows = HWY_TARGET == HWY_AVX3 ? 4 : 2;  // for several tokens, as the registers allow
   constexpr std::array kByTokenCount = {
       multiply_rows<4, 1, Scales, kVnni, kExact>, multiply_rows<kRows, 2, Scales, kVnni, kExact>,
       multiply_rows<kRows, 3, Scales, kVnni, kExact>, multiply_rows<kRows, 4, Scales, kVnni, kExact>};
-  for (int64_t token = 0; token < product.input.rows; token += 4) {
-    kByTokenCount[std::min<int64_t>(product.input.rows - token, 4) - 1](product, rows, token);
+  for (int64_t token = 0; token < matmul.input.rows; token += 4) {
+    kByTokenCount[std::min<int64_t>(matmul.input.rows - token, 4) - 1](matmul, rows, token);
   }
 }
 
 template <bool kVnni>
-void multiply(const Product& product, Range rows) {
+void multiply(const Matmul& matmul, Range rows) {
   constexpr std::array kPlain = {multiply_tokens<PlainScales, kVnni, false>,
                                  multiply_tokens<PlainScales, kVnni, true>};
   constexpr std::array kNested = {multiply_tokens<GroupScales, kVnni, false>,
                                   multiply_tokens<GroupScales, kVnni, true>};
-  (product.piece->block_scales().nested ? kNested : kPlain)[product.is_exact() ? 1 : 0](product, rows);
+  (matmul.piece->block_scales().nested ? kNested : kPlain)[matmul.is_exact() ? 1 : 0](matmul, rows);
 }
 
 void install(Kernels& kernels) {

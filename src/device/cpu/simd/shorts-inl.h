@@ -14,10 +14,10 @@ namespace shoal::cpu::HWY_NAMESPACE {
 
 class ShortDecoder {
  public:
-  explicit ShortDecoder(const Levels& levels) {
-    for (size_t code = 0; code < levels.size(); ++code) {
-      const auto level = static_cast<int16_t>(std::lrint(levels[code] * 32767));
-      levels_[code] = levels_[code + levels.size()] = level;
+  explicit ShortDecoder(const Codebook& codebook) {
+    for (size_t code = 0; code < codebook.size(); ++code) {
+      const auto level = static_cast<int16_t>(std::lrint(codebook[code] * 32767));
+      codebook_[code] = codebook_[code + codebook.size()] = level;
       low_bytes_[code] = static_cast<uint8_t>(level);
       high_bytes_[code] = static_cast<uint8_t>(level >> 8);
     }
@@ -31,10 +31,10 @@ class ShortDecoder {
     const __m512i spread =
         _mm512_mullo_epi32(_mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0),
                            _mm512_set1_epi32(0x01010101));
-    const __m512i levels = _mm512_load_si512(levels_.data());
+    const __m512i codebook = _mm512_load_si512(codebook_.data());
     const hn::ScalableTag<uint8_t> bytes;
     for (int64_t first = 0; first < count; first += int64_t{1} << span_bits) {
-      const __m512i scaled = _mm512_mulhrs_epi16(levels, _mm512_set1_epi16(*multipliers++));
+      const __m512i scaled = _mm512_mulhrs_epi16(codebook, _mm512_set1_epi16(*multipliers++));
       const auto decode_32 = [&](int64_t byte) HWY_ATTR {
         const __m512i both = _mm512_shuffle_epi8(hn::LoadDup128(bytes, codes + byte).raw, spread);
         _mm512_store_si512(words + byte,
@@ -84,7 +84,7 @@ class ShortDecoder {
   }
 
   // The levels in 15-bit fixed point.
-  HWY_ALIGN std::array<int16_t, 32> levels_ = {};
+  HWY_ALIGN std::array<int16_t, 32> codebook_ = {};
   std::array<uint8_t, 16> low_bytes_ = {};
   std::array<uint8_t, 16> high_bytes_ = {};
 };

@@ -65,8 +65,8 @@ struct FloatArithmetic {
         row_scales(piece, blocks, row, {inputs.begin / blocks.span, inputs.end / blocks.span}, buffer.data());
     const uint8_t* codes = piece.row_data(row) + (inputs.begin / 2);
     for (int64_t i = 0; i < inputs.size() / 2; ++i) {
-      words[2 * i] = blocks.levels[codes[i] >> 4];
-      words[(2 * i) + 1] = blocks.levels[codes[i] & 15];
+      words[2 * i] = blocks.codebook[codes[i] >> 4];
+      words[(2 * i) + 1] = blocks.codebook[codes[i] & 15];
     }
     for (int64_t start = 0; start < inputs.size(); start += blocks.span) {
       const Floats scale = hn::Set(kFloats, *scales++);
@@ -99,9 +99,9 @@ class IntegerArithmetic {
       const hn::Repartition<int16_t, IntTag> shorts;
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
       // GCC would add into another register and copy the sum back, which is a third more instructions.
-      const Ints product = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(shorts, a),
-                                                         hn::BitCast(shorts, b), hn::Zero(kInts), spare);
-      asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(product.raw));
+      const Ints matmul = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(shorts, a), hn::BitCast(shorts, b),
+                                                        hn::Zero(kInts), spare);
+      asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(matmul.raw));
 #else
       sum = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(shorts, a), hn::BitCast(shorts, b), sum, spare);
       pin_to_register(sum);
@@ -111,7 +111,7 @@ class IntegerArithmetic {
   };
 
   explicit IntegerArithmetic(const MatrixPiece& piece)
-      : piece_(piece), decoder_(piece.quantized ? piece.quantized->levels : Levels()) {}
+      : piece_(piece), decoder_(piece.quantized ? piece.quantized->codebook : Codebook()) {}
 
   static float encode_activations(const float* values, int64_t count, Word* words) {
     const Magnitudes magnitudes = magnitudes_of(values, count);
@@ -226,9 +226,9 @@ HWY_NOINLINE void multiply_tile(const Panel<Word>& panel, const TokenTile<Word>&
 }
 
 template <typename Arithmetic>
-class WideProduct {
+class WideMatmul {
  public:
-  static ProductKernel kernel() {
+  static MatmulKernel kernel() {
     return {.pack_group = kTileTokens,
             .packed_bytes = packed_bytes,
             .pack = pack,
@@ -239,27 +239,27 @@ class WideProduct {
  private:
   using Word = typename Arithmetic::Word;
   using Accumulator = typename Arithmetic::Accumulator;
-  using BlockSums = Grid<TileSums, kMaxProductTokens / kTileTokens, kBlockRows>;
+  using BlockSums = Grid<TileSums, kMaxMatmulTokens / kTileTokens, kBlockRows>;
   static constexpr int64_t kChunkValues = kChunkWords * Arithmetic::kValuesPerWord;
 
-  static int64_t tile_count(const Product& product) { return ceil_div(product.input.rows, kTileTokens); }
-  static int64_t chunk_count(const Product& product) { return ceil_div(product.input.cols, kChunkValues); }
-  static TokenTile<Word>* tiles_of(const Product& product, int64_t chunk) {
-    return reinterpret_cast<TokenTile<Word>*>(product.packed) + (chunk * tile_count(product));
+  static int64_t tile_count(const Matmul& matmul) { return ceil_div(matmul.input.rows, kTileTokens); }
+  static int64_t chunk_count(const Matmul& matmul) { return ceil_div(matmul.input.cols, kChunkValues); }
+  static TokenTile<Word>* tiles_of(const Matmul& matmul, int64_t chunk) {
+    return reinterpret_cast<TokenTile<Word>*>(matmul.packed) + (chunk * tile_count(matmul));
   }
 
-  static int64_t packed_bytes(const Product& product) {
-    return chunk_count(product) * tile_count(product) * int64_t{sizeof(TokenTile<Word>)};
+  static int64_t packed_bytes(const Matmul& matmul) {
+    return chunk_count(matmul) * tile_count(matmul) * int64_t{sizeof(TokenTile<Word>)};
   }
 
-  static void pack(const Product& product, Range tokens) {
-    for (int64_t chunk = 0; chunk < chunk_count(product); ++chunk) {
-      const Range inputs = nth_run(chunk, kChunkValues, product.input.cols);
-      TokenTile<Word>& tile = tiles_of(product, chunk)[tokens.begin / kTileTokens];
+  static void pack(const Matmul& matmul, Range tokens) {
+    for (int64_t chunk = 0; chunk < chunk_count(matmul); ++chunk) {
+      const Range inputs = nth_run(chunk, kChunkValues, matmul.input.cols);
+      TokenTile<Word>& tile = tiles_of(matmul, chunk)[tokens.begin / kTileTokens];
       if (tokens.size() < kTileTokens) tile = {};
       for (int64_t t = 0; t < tokens.size(); ++t) {
         HWY_ALIGN std::array<Word, kChunkWords> words;
-        const float* values = product.input.row(tokens.begin + t) + inputs.begin;
+        const float* values = matmul.input.row(tokens.begin + t) + inputs.begin;
         tile.scales[t] = Arithmetic::encode_activations(values, inputs.size(), words.data());
         const int64_t word_count = ceil_div(inputs.size(), Arithmetic::kValuesPerWord);
         for (int64_t word = 0; word < word_count; ++word) tile.words[word][t] = words[word];
@@ -276,11 +276,11 @@ class WideProduct {
     }
   }
 
-  static void multiply_chunk(const Product& product, const Arithmetic& arithmetic, Range rows, int64_t chunk,
+  static void multiply_chunk(const Matmul& matmul, const Arithmetic& arithmetic, Range rows, int64_t chunk,
                              BlockSums& sums) {
-    const Range inputs = nth_run(chunk, kChunkValues, product.input.cols);
+    const Range inputs = nth_run(chunk, kChunkValues, matmul.input.cols);
     const int64_t word_count = ceil_div(inputs.size(), Arithmetic::kValuesPerWord);
-    const TokenTile<Word>* tiles = tiles_of(product, chunk);
+    const TokenTile<Word>* tiles = tiles_of(matmul, chunk);
     for (int64_t first = rows.begin; first < rows.end; first += kPanelRows) {
       Panel<Word> panel;
       for (int64_t r = 0; r < kPanelRows; ++r) {
@@ -289,13 +289,13 @@ class WideProduct {
             arithmetic.encode_weights(std::min(first + r, rows.end - 1), inputs, panel.words[r].data());
       }
       if (first + kPanelRows < rows.end) {
-        prefetch(*product.piece, Range{0, kPanelRows}.shifted(first + kPanelRows), chunk);
-      } else if (chunk + 1 < chunk_count(product)) {
-        prefetch(*product.piece, Range{0, kPanelRows}.shifted(rows.begin), chunk + 1);
+        prefetch(*matmul.piece, Range{0, kPanelRows}.shifted(first + kPanelRows), chunk);
+      } else if (chunk + 1 < chunk_count(matmul)) {
+        prefetch(*matmul.piece, Range{0, kPanelRows}.shifted(rows.begin), chunk + 1);
       }
-      for (int64_t tile = 0; tile < tile_count(product); ++tile) {
+      for (int64_t tile = 0; tile < tile_count(matmul); ++tile) {
         TileSums* tile_sums = &sums[tile][first - rows.begin];
-        if (product.input.rows - (tile * kTileTokens) > kLanes) {
+        if (matmul.input.rows - (tile * kTileTokens) > kLanes) {
           multiply_tile<Word, 2, Accumulator>(panel, tiles[tile], word_count, tile_sums);
         } else {
           multiply_tile<Word, 1, Accumulator>(panel, tiles[tile], word_count, tile_sums);
@@ -304,32 +304,32 @@ class WideProduct {
     }
   }
 
-  static void multiply(const Product& product, Range all_rows) {
-    const Arithmetic arithmetic(*product.piece);
+  static void multiply(const Matmul& matmul, Range all_rows) {
+    const Arithmetic arithmetic(*matmul.piece);
     HWY_ALIGN BlockSums sums;
     for (int64_t first = all_rows.begin; first < all_rows.end; first += kBlockRows) {
       const Range rows = {first, std::min(first + kBlockRows, all_rows.end)};
-      std::memset(sums.data(), 0, tile_count(product) * sizeof(sums[0]));
-      for (int64_t chunk = 0; chunk < chunk_count(product); ++chunk) {
-        multiply_chunk(product, arithmetic, rows, chunk, sums);
+      std::memset(sums.data(), 0, tile_count(matmul) * sizeof(sums[0]));
+      for (int64_t chunk = 0; chunk < chunk_count(matmul); ++chunk) {
+        multiply_chunk(matmul, arithmetic, rows, chunk, sums);
       }
-      for (int64_t token = 0; token < product.input.rows; ++token) {
+      for (int64_t token = 0; token < matmul.input.rows; ++token) {
         const auto& tile_sums = sums[token / kTileTokens];
         for (int64_t r = 0; r < rows.size(); ++r)
-          product.store(token, first + r, tile_sums[r][token % kTileTokens]);
+          matmul.store(token, first + r, tile_sums[r][token % kTileTokens]);
       }
     }
   }
 };
 
 void install(Kernels& kernels) {
-  kernels.wide_integer = kernels.uses_vnni ? WideProduct<IntegerArithmetic<kMayHaveVnni>>::kernel()
-                                           : WideProduct<IntegerArithmetic<false>>::kernel();
+  kernels.wide_integer = kernels.uses_vnni ? WideMatmul<IntegerArithmetic<kMayHaveVnni>>::kernel()
+                                           : WideMatmul<IntegerArithmetic<false>>::kernel();
 #if HWY_TARGET == HWY_AVX3
   // Its vectors are twice as wide as those of the 8-bit kernel.
   kernels.batch_quantized = kernels.wide_integer;
 #endif
-  kernels.wide_float = WideProduct<FloatArithmetic>::kernel();
+  kernels.wide_float = WideMatmul<FloatArithmetic>::kernel();
 }
 
 #else

@@ -1,4 +1,4 @@
-// Unmasked attention for many queries, as a vision tower has.
+// Unmasked attention for many queries, as a vision encoder has.
 //
 // Vectors run across queries, and keys and values are broadcast. The online softmax thus compares no lanes,
 // and no head size leaves any idle.

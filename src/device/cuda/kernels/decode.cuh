@@ -35,15 +35,15 @@ __device__ inline StoredScales load_scales(const TiledMatrix& matrix, const Tile
 __device__ inline float2 decode_scales(const TiledMatrix& matrix, const CodeBook& book, float offset,
                                        const StoredScales& stored) {
   if (!matrix.is_nested()) return stored.values;
-  return {__fmul_rn(book.scale_levels[stored.codes & 0xFF], stored.values.x) + offset,
-          __fmul_rn(book.scale_levels[stored.codes >> 8], stored.values.y) + offset};
+  return {__fmul_rn(book.scale_codebook[stored.codes & 0xFF], stored.values.x) + offset,
+          __fmul_rn(book.scale_codebook[stored.codes >> 8], stored.values.y) + offset};
 }
 
 // Called by the whole block, with a barrier to follow.
 __device__ inline void copy_book(const CodeBook& book, CodeBook& shared) {
-  for (int i = thread_index(); i < static_cast<int>(book.scale_levels.size()); i += thread_count()) {
-    shared.scale_levels[i] = book.scale_levels[i];
-    if (i < static_cast<int>(book.levels.size())) shared.levels[i] = book.levels[i];
+  for (int i = thread_index(); i < static_cast<int>(book.scale_codebook.size()); i += thread_count()) {
+    shared.scale_codebook[i] = book.scale_codebook[i];
+    if (i < static_cast<int>(book.codebook.size())) shared.codebook[i] = book.codebook[i];
   }
 }
 
@@ -65,7 +65,7 @@ class PairTable {
     constexpr int kStoresPerEntry = kWarpLanes / 4;
     for (int i = thread_index(); i < kEntries * kStoresPerEntry; i += thread_count()) {
       const int byte = i / kStoresPerEntry;
-      const uint32_t pair = pack_bf16(book.levels[byte >> 4], book.levels[byte & 15]);
+      const uint32_t pair = pack_bf16(book.codebook[byte >> 4], book.codebook[byte & 15]);
       words_[i] = {pair, pair, pair, pair};
     }
   }

@@ -12,7 +12,7 @@ constexpr int kHalfBlock = kBlockValues / 2;
 
 // The first of two codes is in a byte's high nibble.
 __device__ float level_of(const CodeBook& book, uint32_t word, int index) {
-  return book.levels[(word >> (4 * (index ^ 1))) & 15];
+  return book.codebook[(word >> (4 * (index ^ 1))) & 15];
 }
 
 // The number of the scale for one half of a block.

@@ -1,4 +1,4 @@
-// Attention on tensor cores, with a running softmax, for prompts, decoding and pictures alike.
+// Attention on tensor cores, with a running softmax, for prompts, decoding and images alike.
 //
 // A thread block takes one key/value head and 64 queries of one sequence, numbered by token and then by the
 // heads that read this one. A decoded token's heads thus share each load of a page. Where that makes too few
@@ -286,7 +286,7 @@ void launch_flash(Queue queue, const Attention& attention) {
   const int64_t blocks = first_block_of(static_cast<int>(attention.batch.sequence_count),
                                         static_cast<int>(attention.queries.rows), readers_per_kv(heads));
   const int64_t queries = attention.queries.rows * heads.query_count;
-  // The count may not depend on the contexts' lengths, which change between runs of a recording.
+  // The count may not depend on the contexts' lengths, which change between runs of a CUDA graph.
   const int64_t splits = std::min(
       {kBlocksPerMultiprocessor * queue.multiprocessors / (blocks * heads.kv_count),
        queue.scratch_bytes / (queries * (heads.size + 1) * size_of(DType::f32)), int64_t{kMaxSplits}});

@@ -60,8 +60,8 @@ void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float*
 void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
                   Tensor output);
 
-// The exact products write float64, or round their sums to the output's type. A `segment` of 0 is a whole
-// row. This one takes up to kMaxExactTokens, and segments of whole blocks.
+// The exact matrix multiplications write float64, or round their sums to the output's type. A `segment` of 0
+// is a whole row. This one takes up to kMaxExactTokens, and segments of whole blocks.
 inline constexpr int kMaxExactTokens = 32;
 void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, const float* bias, int64_t segment,
                           Tensor input, Tensor output);

@@ -1,6 +1,6 @@
 // What sampling needs of a row of logits, a block to each row.
 
-#include "core/random.h"
+#include "base/random.h"
 #include "device/cuda/kernels/reduce.cuh"
 
 namespace shoal::cuda {
@@ -13,7 +13,7 @@ struct Shared {
   PerWarp<Candidate> candidates;
 };
 
-// A rank's share of one row.
+// A rank's shard of one row.
 struct Row {
   __device__ Candidate at(int index) const { return {logits[index], first_token + index}; }
 
@@ -66,8 +66,8 @@ __device__ float noise_bound(uint64_t key, int32_t token) {
   return kAboveLn2 * static_cast<float>(__clz(static_cast<int>(~noise_bits(key, token))) + 1);
 }
 
-// The drawn token, with its score in place of its logit.
-__device__ Candidate draw(const Row& row, const LogitQuery& query, Candidate likeliest, Shared& shared) {
+// The sampled token, with its score in place of its logit.
+__device__ Candidate sampled(const Row& row, const LogitQuery& query, Candidate likeliest, Shared& shared) {
   const float inverse = 1 / query.temperature;
   const auto scored = [&](Candidate candidate) -> Candidate {
     return {__fmul_rn(candidate.logit, inverse) + gumbel_noise(query.noise_key, candidate.token),
@@ -95,11 +95,11 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int known = query.known_token - first_token;
   LogitSummary summary = {.log_sum_exp = log_sum_exp(row, best.logit, shared),
                           .known_logit = known >= 0 && known < row.count ? row.logits[known] : kLowest,
-                          .draw_score = kLowest};
+                          .sampled_score = kLowest};
   if (query.temperature > 0 && best.token != kNoToken) {
-    const Candidate drawn = draw(row, query, best, shared);
-    summary.draw_score = drawn.logit;
-    summary.draw = row.at(drawn.token - first_token);
+    const Candidate sampled_token = sampled(row, query, best, shared);
+    summary.sampled_score = sampled_token.logit;
+    summary.sampled = row.at(sampled_token.token - first_token);
   }
   if (thread_index() == 0) summaries[index] = summary;
 }

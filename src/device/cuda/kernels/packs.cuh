@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "core/exact_sum.h"
 #include "device/cuda/kernels/launch.cuh"
+#include "device/exact_sum.h"
 
 // Reading and writing a tensor of any dtype as floats, singly or, if it is packable, kPackValues at a time.
 

@@ -4,7 +4,7 @@
 
 #include <cuda_runtime.h>
 
-#include "core/dtype.h"
+#include "base/dtype.h"
 #include "emulation/block.h"
 
 namespace shoal::cuda {

@@ -1,0 +1,3 @@
+shoal_library(bench
+  PUBLIC shoal_models
+  PRIVATE shoal_eval)

@@ -1,0 +1,12 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(shoal_cli OBJECT ${sources})
+target_link_libraries(shoal_cli PUBLIC shoal_eval shoal_server shoal_bench PRIVATE CLI11::CLI11 tomlplusplus::tomlplusplus)
+
+# Optimising this under a sanitizer takes minutes.
+target_compile_options(shoal_cli PRIVATE $<$<CONFIG:Debug>:-O0>)
+
+add_executable(shoal)
+target_link_libraries(shoal PRIVATE shoal_cli)
+if(TARGET shoal_cuda)
+  add_dependencies(shoal shoal_cuda)
+endif()

@@ -1,0 +1,249 @@
+// Reads the command line and files of flags. Only this file includes CLI11's heavy header.
+
+#include <CLI/CLI.hpp>
+#include <fmt/ranges.h>
+
+#include <sstream>
+
+#include "apps/cli/command_flags.h"
+#include "apps/cli/config_file.h"
+#include "base/json.h"
+#include "base/version.h"
+#include "engine/model.h"
+#include "weights/hub.h"
+
+namespace shoal::cli {
+namespace {
+
+FlagNames settable_flags(const CLI::App& app) {
+  FlagNames flags;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    for (const CLI::Option* option : command->get_options()) {
+      const std::string& name = option->get_single_name();
+      if (name != "help" && name != "config" && name != "show-settings") {
+        flags[command->get_name()].push_back(name);
+      }
+    }
+  }
+  return flags;
+}
+
+void apply_setting(const TomlValue& setting, CLI::Option& option) {
+  using Kind = TomlValue::Kind;
+  const bool is_switch = option.get_type_name().empty();
+  if (setting.kind == Kind::list && option.get_expected_max() <= 1) {
+    setting.reject("takes one value, not a list");
+  }
+  for (const TomlValue& value : setting.as_list()) {
+    if (value.kind == Kind::list || value.kind == Kind::table) {
+      value.reject("holds a list or a table, not a value");
+    }
+    if (is_switch != (value.kind == Kind::boolean)) {
+      value.reject(is_switch ? "must be true or false, without quotes" : "needs a value, not true or false");
+    }
+    option.add_result(value.text);
+  }
+  if (option.count() > 0) blaming(setting.place, [&] { option.run_callback(); });
+}
+
+// Empty if that cannot be told yet. Running the command will say why.
+std::string family_of_model(const std::string& model) try {
+  return family_of(load_config(resolve_model_folder(model)));
+} catch (const InputError&) {
+  return {};
+}
+
+// Other backslashes stay, since prompts hold LaTeX such as \boxed and \text.
+std::string with_line_breaks(std::string_view typed) {
+  std::string text;
+  for (size_t i = 0; i < typed.size(); ++i) {
+    if (typed.substr(i).starts_with(R"(\\n)")) {
+      text += typed[i++];
+    } else if (typed.substr(i).starts_with(R"(\n)")) {
+      text += '\n';
+      ++i;
+    } else {
+      text += typed[i];
+    }
+  }
+  return text;
+}
+
+class CommandFlags final : public Flags {
+ public:
+  explicit CommandFlags(CLI::App& command) : command_(command) {}
+
+  void describe(const std::string& summary, const std::string& example) override {
+    command_.description(summary)->footer(example);
+  }
+  void begin_group(const std::string& name) override { command_.option_defaults()->group(name); }
+
+  void add_text(const std::string& flag, const std::string& type, const std::string& help,
+                Store store) override {
+    CLI::Option* option = command_.add_option_function<std::string>(flag, store, help)
+                              ->type_name(type)
+                              ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    if (type.starts_with('[')) option->expected(0, 1);
+  }
+  void add_list(const std::string& flag, const std::string& type, std::vector<std::string>& target,
+                const std::string& help) override {
+    // With extra arguments allowed, CLI11 would split a value such as [a,b].
+    command_.add_option(flag, target, help + "; may be repeated")->type_name(type)->allow_extra_args(false);
+  }
+  void add_switch(const std::string& flag, bool& target, const std::string& help) override {
+    command_.add_flag(flag, target, help);
+  }
+
+  void allow_line_breaks(const std::string& flag) override {
+    CLI::Option* option = command_.get_option(flag);
+    option->transform(
+        [this, option](const std::string& text) { return is_given(option) ? with_line_breaks(text) : text; });
+  }
+
+  void require(const std::string& flag) override { command_.get_option(flag)->required(); }
+  void needs(const std::string& flag, const std::string& other) override {
+    command_.get_option(flag)->needs(other);
+  }
+  void excludes(const std::string& flag, const std::string& other,
+                std::function<bool(const std::string&)> is_compatible) override {
+    exclusions_.push_back({command_.get_option(flag), command_.get_option(other), std::move(is_compatible)});
+  }
+
+  // An option's callback runs once all words are read, and before CLI11 looks for missing flags.
+  void add_config_flags() {
+    const auto apply = [this](const std::vector<std::string>& paths) { apply_config_files(paths); };
+    command_
+        .add_option_function<std::vector<std::string>>(
+            "--config", apply, "A TOML file of flags; later files and the command line win")
+        ->type_name("FILE")
+        ->allow_extra_args(false);
+    command_.add_flag("--show-settings")->description("Only print the flags that are set, as JSON");
+  }
+
+  void check_exclusions() const {
+    for (const Exclusion& it : exclusions_) {
+      if (it.option->count() > 0 && it.other->count() > 0 && it.holds_for(it.option->results().back())) {
+        throw CLI::ExcludesError(it.option->get_name() + " " + it.option->results().back(),
+                                 it.other->get_name());
+      }
+    }
+  }
+
+ private:
+  struct Exclusion {
+    const CLI::Option* option;
+    const CLI::Option* other;
+    std::function<bool(const std::string&)> is_compatible;
+
+    bool holds_for(const std::string& value) const { return !is_compatible || !is_compatible(value); }
+  };
+
+  bool is_given(const CLI::Option* option) const {
+    return std::ranges::count(command_.parse_order(), option) > 0;
+  }
+
+  // From the command line, or else the files.
+  std::string value_of(const CLI::Option* option, const Settings& settings) const {
+    if (is_given(option)) return option->results().back();
+    const auto setting = settings.find(option->get_single_name());
+    return setting == settings.end() ? "" : setting->second.text;
+  }
+
+  bool is_ruled_out(const CLI::Option* option, const Settings& settings) const {
+    return std::ranges::any_of(exclusions_, [&](const Exclusion& it) {
+      return ((it.option == option && is_given(it.other)) || (it.other == option && is_given(it.option))) &&
+             it.holds_for(value_of(it.option, settings));
+    });
+  }
+
+  // Fills in the flags that the command line neither gives nor rules out.
+  void apply_config_files(const std::vector<std::string>& paths) {
+    std::vector<TomlValue> files(paths.size());
+    std::ranges::transform(paths, files.rbegin(), TomlValue::load);
+    const FlagNames names = settable_flags(*command_.get_parent());
+    const auto settings_for = [&](const std::string& family) {
+      Settings merged;
+      for (const TomlValue& file : files) merged.merge(settings_in(file, command_.get_name(), family, names));
+      return merged;
+    };
+    const Settings settings =
+        settings_for(family_of_model(value_of(command_.get_option("--model"), settings_for(""))));
+    const auto is_out = [&](const CLI::Option* option) { return is_ruled_out(option, settings); };
+    for (const auto& [flag, setting] : settings) {
+      CLI::Option& option = *command_.get_option("--" + flag);
+      if (is_given(&option) || is_out(&option) || std::ranges::any_of(option.get_needs(), is_out)) continue;
+      apply_setting(setting, option);
+    }
+  }
+
+  CLI::App& command_;
+  std::vector<Exclusion> exclusions_;
+};
+
+template <typename Chosen>
+void add_command(CLI::App& app, const std::string& name, Invocation& result) {
+  CLI::App& command = *app.add_subcommand(name);
+  const auto chosen = std::make_shared<Chosen>();
+  const auto flags = std::make_shared<CommandFlags>(command);
+  declare(*flags, *chosen);
+  declare(*flags, result.job);
+  flags->add_config_flags();
+  command.callback([chosen, flags, &result] {
+    flags->check_exclusions();
+    result.command = *chosen;
+  });
+}
+
+std::string settings_of(const CLI::App& command) {
+  std::vector<std::string> entries;
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->count() == 0) continue;
+    std::vector<std::string> values(option->results().size());
+    std::ranges::transform(option->results(), values.begin(), as_json_string);
+    entries.push_back(fmt::format("\"{}\": [{}]", option->get_single_name(), fmt::join(values, ", ")));
+  }
+  return fmt::format("{{{}}}\n", fmt::join(entries, ", "));
+}
+
+}  // namespace
+
+Invocation parse_arguments(int argc, char** argv) {
+  CLI::App app("Runs a Hugging Face checkpoint, as downloaded, split over any number of MPI ranks.", "shoal");
+  app.footer(
+      "Example:\n  mpirun -np 2 shoal generate --model molmo-nf4 --prompt \"Hello\"\n"
+      "`shoal COMMAND --help` lists a command's flags.");
+  app.get_formatter()->column_width(38);
+  app.set_version_flag("--version", fmt::format("shoal {}", version()));
+  app.require_subcommand(0, 1);
+  Invocation result;
+  add_command<Generate>(app, "generate", result);
+  add_command<Act>(app, "act", result);
+  add_command<Evaluate>(app, "eval", result);
+  add_command<Serve>(app, "serve", result);
+  add_command<Bench>(app, "bench", result);
+  add_command<ShowPlan>(app, "plan", result);
+  add_command<Inspect>(app, "inspect", result);
+  add_command<Doctor>(app, "doctor", result);
+  add_command<Convert>(app, "convert", result);
+  add_command<Synth>(app, "synth", result);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    std::ostringstream text;
+    app.exit(request, text, text);
+    return {ShowText{text.str()}};
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    fail("{}; see `shoal {}--help`", error.what(), chosen.empty() ? "" : chosen.front()->get_name() + " ");
+  }
+  if (app.get_subcommands().empty()) {
+    fail(
+        "give a command: generate, act, eval, serve, bench, plan, inspect, doctor, convert or synth; see "
+        "`shoal --help`");
+  }
+  const CLI::App& command = *app.get_subcommands().front();
+  if (command.count("--show-settings") > 0) result.command = ShowText{settings_of(command)};
+  return result;
+}
+
+}  // namespace shoal::cli

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "cluster/placement/plan.h"
+
+namespace shoal::cli {
+
+// "molmo on 8 GPUs in 2 nodes: --tp 4 --pp 2 --dp 1"
+std::string headline(const ModelDescription& model, const ClusterSpec& cluster, const Plan& plan);
+
+// An SVG image of the first few replicas: who holds which layers and heads, and how full each rank is.
+std::string draw_plan(const ModelDescription& model, const ClusterSpec& cluster, const Plan& plan);
+
+}  // namespace shoal::cli

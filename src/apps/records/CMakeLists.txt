@@ -1,0 +1,3 @@
+shoal_library(records
+  PUBLIC shoal_base
+  PRIVATE shoal_text)

@@ -1,0 +1,5 @@
+shoal_library(backends
+  PUBLIC shoal_collectives shoal_device
+  PRIVATE shoal_cpu ${CMAKE_DL_LIBS})
+
+add_subdirectory(cuda)

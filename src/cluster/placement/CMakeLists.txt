@@ -1,0 +1,1 @@
+shoal_library(placement PUBLIC shoal_weights)

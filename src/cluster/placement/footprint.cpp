@@ -1,0 +1,209 @@
+#include "cluster/placement/footprint.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "device/exact_sum.h"
+#include "device/operands.h"
+#include "device/tile_shape.h"
+
+namespace shoal {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+
+// Expanded weights and cuBLAS's workspace. Long steps get room for 4,096 rows of Molmo-72B's widest matrix,
+// whose product fills a large GPU.
+int64_t gpu_kernel_bytes(const Limits& limits) {
+  constexpr int64_t kBytesPerToken = 144 << 10;
+  return std::clamp<int64_t>(limits.max_step_tokens, 512, 2048) * kBytesPerToken;
+}
+
+// A GPU pads a 4-bit slice of `bytes` to whole tiles, and adds a header to each and tables to the whole.
+int64_t gpu_tiling_bytes(const Slice& slice, int64_t bytes) {
+  constexpr int64_t kTableBytes = 8 << 10;
+  int64_t rows = 0;
+  for (const Range& run : slice.rows) rows += round_up(run.size(), kTileRows);
+  return ((rows - slice.row_count()) * (bytes / slice.row_count())) + (rows / kTileRows * kTileHeaderBytes) +
+         kTableBytes;
+}
+
+int64_t float_bytes(const std::vector<Partition>& buffers, const Shard& shard) {
+  int64_t count = 0;
+  for (const Partition& buffer : buffers) count += shard.share_of(buffer).size();
+  return count * kFloatBytes;
+}
+
+struct ScratchBytes {
+  int64_t all = 0;
+  int64_t widest = 0;  // a kernel may keep a repacked copy of its input
+};
+
+ScratchBytes largest_of(const std::vector<Scratch>& alternatives, const Shard& shard, int64_t step_tokens) {
+  constexpr int64_t kAlignmentSlack = 256;
+  ScratchBytes largest;
+  for (const Scratch& scratch : alternatives) {
+    int64_t all = 0;
+    for (const Partition& width : scratch.widths) {
+      const int64_t bytes = scratch.rows.value_or(step_tokens) * shard.share_of(width).size() * kFloatBytes;
+      all += bytes + kAlignmentSlack;
+      largest.widest = std::max(largest.widest, bytes);
+    }
+    largest.all = std::max(largest.all, all);
+  }
+  return largest;
+}
+
+// Equal for tensors whose slices cost the same on any rank.
+std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& storage) {
+  const Quantization quantization = storage.quantization.value_or(Quantization{.block_size = 0});
+  std::vector<int64_t> signature = {tensor.site.kind,
+                                    static_cast<int64_t>(tensor.role),
+                                    size_of(storage.dtype),
+                                    quantization.block_size,
+                                    quantization.nested ? 1 : 0,
+                                    storage.is_quantized_at_load ? 1 : 0,
+                                    tensor.site.is_occasional ? 1 : 0};
+  const auto add = [&](const Partition& part) {
+    signature.insert(signature.end(), {part.size, part.unit, part.readers, part.segment_units});
+  };
+  add(tensor.columns);
+  std::ranges::for_each(tensor.row_parts, add);
+  return signature;
+}
+
+}  // namespace
+
+int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shard& shard) {
+  const Slice slice = slice_of(tensor, shard);
+  if (slice.empty()) return 0;
+  if (!storage.quantization) {
+    const int64_t element = tensor.is_held_as_floats() ? kFloatBytes : size_of(storage.dtype);
+    return slice.row_count() * slice.columns.size() * element;
+  }
+  // Rows are padded to whole blocks. Where blocks straddle rows, some rows reach into one more.
+  const int64_t blocks =
+      tensor.columns.size % kBlockValues == 0
+          ? ceil_div(slice.columns.end, kBlockValues) - (slice.columns.begin / kBlockValues)
+          : ceil_div(slice.columns.size(), kBlockValues) + 1;
+  const int64_t scales_per_block = ceil_div(kBlockValues, storage.quantization->block_size);
+  const int64_t scale_bytes = storage.quantization->nested ? 1 : kFloatBytes;
+  // Each rank holds all of a nested matrix's group scales, and the table of scale levels.
+  const int64_t groups =
+      ceil_div(element_count(tensor.shape), kNestedGroupSize * storage.quantization->block_size);
+  const int64_t nesting_bytes =
+      storage.quantization->nested ? (groups + kScaleCodebookSize) * kFloatBytes : 0;
+  return (slice.row_count() * blocks * ((kBlockValues / 2) + (scales_per_block * scale_bytes))) +
+         nesting_bytes;
+}
+
+int64_t MemoryModel::Kind::count_in(const Stage& stage, const Site& site) const {
+  if (site.kind == Site::layer) return count_before[stage.layers.end] - count_before[stage.layers.begin];
+  return site.is_in(stage) ? count_before.back() : 0;
+}
+
+MemoryModel::MemoryModel(const PlannedModel& model, bool has_gpus, Precision precision)
+    : model_(model.description),
+      storage_(held_storage(model.storage, has_gpus, precision)),
+      is_pre_split_(model.division.has_value()),
+      has_gpus_(has_gpus),
+      precision_(precision) {
+  std::map<std::vector<int64_t>, size_t> known;
+  for (TensorId id = 0; id < std::ssize(model_.tensors); ++id) {
+    const Site site = model_.tensors[id].site;
+    const bool is_in_layer = site.kind == Site::layer;
+    const auto [entry, is_new] = known.emplace(signature_of(model_.tensors[id], storage_[id]), kinds_.size());
+    if (is_new) kinds_.push_back({id, std::vector<int64_t>(is_in_layer ? model_.layer_count() + 1 : 1)});
+    ++kinds_[entry->second].count_before[is_in_layer ? site.layer_index + 1 : 0];
+  }
+  for (Kind& kind : kinds_) {
+    const TensorSpec& tensor = model_.tensors[kind.example];
+    if (tensor.columns.unit > 0) widest_sum_ = std::max(widest_sum_, tensor.row_count());
+    std::partial_sum(kind.count_before.begin(), kind.count_before.end(), kind.count_before.begin());
+  }
+}
+
+Footprint MemoryModel::measure(const Stage& stage, const Shard& shard, const Limits& limits) const {
+  Footprint footprint;
+  for (const Kind& kind : kinds_) add_weights(kind, stage, shard, footprint);
+  const int64_t value_bytes = size_of(precision_ == Precision::f32 ? DType::f32 : DType::f16);
+  for (int64_t layer = stage.layers.begin; layer < stage.layers.end; ++layer) {
+    const LayerMemory& memory = model_.layers[layer];
+    footprint.page_bytes += 2 * kPageTokens * shard.share_of(memory.cached_heads).size() * value_bytes;
+    footprint.state_bytes += limits.state_slots * float_bytes(memory.state, shard);
+    footprint.workspace_bytes += float_bytes(memory.held, shard);
+  }
+  add_workspace(stage, shard, limits, footprint);
+  return footprint;
+}
+
+void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard& shard,
+                              Footprint& footprint) const {
+  const TensorSpec& tensor = model_.tensors[kind.example];
+  const Storage& storage = storage_[kind.example];
+  const int64_t count = kind.count_in(stage, tensor.site);
+  if (count == 0) return;
+  const Slice slice = slice_of(tensor, shard);
+  const int64_t bytes = slice_bytes(tensor, storage, shard);
+  footprint.weight_bytes += count * bytes;
+  if (slice.empty() || tensor.is_held_as_floats()) return;
+
+  const bool is_one_run = slice.columns.size() == tensor.columns.size && !storage.is_quantized_at_load &&
+                          (!storage.quantization || tensor.columns.size % kBlockValues == 0);
+  if (has_gpus_) {
+    if (storage.quantization) footprint.workspace_bytes += count * gpu_tiling_bytes(slice, bytes);
+  } else if (is_pre_split_ || is_one_run) {
+    footprint.mapped_bytes += count * bytes;
+  }
+  const bool is_in_layer = tensor.site.kind == Site::layer;
+  if (!tensor.site.is_occasional && (is_in_layer || (stage.is_last && tensor.site.kind != Site::input))) {
+    footprint.streamed_bytes += count * bytes;
+    (is_in_layer ? footprint.layer_parameters : footprint.head_parameters) +=
+        count * slice.row_count() * slice.columns.size();
+  }
+}
+
+void MemoryModel::add_workspace(const Stage& stage, const Shard& shard, const Limits& limits,
+                                Footprint& footprint) const {
+  ScratchBytes scratch = largest_of(model_.layer_scratch, shard, limits.max_step_tokens);
+  int64_t held = 0;
+  if (stage.is_first) {
+    const ScratchBytes images = largest_of(model_.image_scratch, shard, limits.max_step_tokens);
+    const int64_t embeddings = limits.max_step_tokens * model_.hidden_size * kFloatBytes;
+    scratch = {std::max(scratch.all, embeddings + images.all), std::max(scratch.widest, images.widest)};
+    held += model_.held_image_values * kFloatBytes;
+  }
+  if (stage.is_last) {
+    // The logits of a batch, and one row gathered whole.
+    const int64_t share = shard.widest_shard(Partition::vocabulary(model_.vocabulary_size));
+    held += (limits.logit_rows() + shard.count) * share * kFloatBytes;
+  }
+  const int64_t page_table = limits.table_pages() * int64_t{sizeof(int32_t)};
+  const int64_t exact_sums = limits.is_reproducible ? kExactRows * widest_sum_ * size_of(DType::f64) : 0;
+  footprint.arena_bytes = scratch.all + page_table + exact_sums;
+  footprint.kernel_bytes = has_gpus_ ? gpu_kernel_bytes(limits) : scratch.widest;
+  footprint.workspace_bytes += footprint.arena_bytes + footprint.kernel_bytes + held;
+}
+
+std::vector<Footprint> MemoryModel::layer_footprints() const {
+  std::vector<Footprint> footprints;
+  for (int64_t layer = 0; layer < model_.layer_count(); ++layer) {
+    const Stage alone = {{layer, layer + 1}, layer == 0, layer == model_.layer_count() - 1};
+    footprints.push_back(measure(alone, Shard(), Limits()));
+  }
+  return footprints;
+}
+
+std::vector<std::string> MemoryModel::files_of(const Stage& stage, const Shard& shard) const {
+  std::set<std::string_view> files;
+  for (size_t id = 0; id < model_.tensors.size(); ++id) {
+    if (model_.tensors[id].site.is_in(stage) && !slice_of(model_.tensors[id], shard).empty()) {
+      files.insert(storage_[id].files.begin(), storage_[id].files.end());
+    }
+  }
+  return {files.begin(), files.end()};
+}
+
+}  // namespace shoal

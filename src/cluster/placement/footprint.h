@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cluster/placement/plan.h"
+
+// The memory model: what a rank's shard of a model costs in bytes.
+
+namespace shoal {
+
+int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shard& shard);
+
+class MemoryModel {
+ public:
+  MemoryModel(const PlannedModel& model, bool has_gpus, Precision precision);
+
+  // Its time does not grow with the number of tensors, so that thousands of placements can be tried.
+  Footprint measure(const Stage& stage, const Shard& shard, const Limits& limits) const;
+  // Of each layer alone. The first and last carry what lies before and after them.
+  std::vector<Footprint> layer_footprints() const;
+  std::vector<std::string> files_of(const Stage& stage, const Shard& shard) const;
+
+ private:
+  // Tensors that differ only in name and layer.
+  struct Kind {
+    TensorId example = 0;
+    std::vector<int64_t> count_before;  // by layer, if they lie in layers; else one count
+
+    int64_t count_in(const Stage& stage, const Site& site) const;
+  };
+
+  void add_weights(const Kind& kind, const Stage& stage, const Shard& shard, Footprint& footprint) const;
+  void add_workspace(const Stage& stage, const Shard& shard, const Limits& limits,
+                     Footprint& footprint) const;
+
+  const ModelDescription& model_;
+  std::vector<Storage> storage_;
+  bool is_pre_split_;
+  bool has_gpus_;
+  Precision precision_;
+  std::vector<Kind> kinds_;
+  int64_t widest_sum_ = 0;  // the most outputs of a matrix that is split by inputs
+};
+
+}  // namespace shoal

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cluster/placement/cluster_spec.h"
+#include "cluster/placement/model_description.h"
+#include "device/paged_batch.h"
+#include "shoal/options.h"
+#include "weights/storage.h"
+
+namespace shoal {
+
+// Unless --max-num-seqs is given.
+inline constexpr int64_t kSequencesPerStage = 16;
+
+// Replicas of pp stages of tp ranks.
+struct Layout {
+  int tp = 1;
+  int pp = 1;
+  int dp = 1;
+};
+
+// What every rank sizes its buffers by, and the scheduler keeps to.
+struct Limits {
+  int64_t max_model_len = 0;
+  int64_t max_sequences = 0;
+  int64_t max_step_tokens = 0;
+  int64_t kv_pages = 0;
+  int stage_count = 1;
+  int64_t state_slots = 0;       // of a recurrent model
+  int64_t max_draft_tokens = 0;  // of one completion in a step
+  bool is_reproducible = false;
+
+  // The most completions in a step, since each stage gets a step of its own.
+  int64_t max_decodes() const { return ceil_div(max_sequences, stage_count); }
+  // The most tokens of a `backlog` of prompts in a step. A pipeline waits for its longest step, so they are
+  // spread too, but not into steps that run poorly.
+  int64_t max_prompt_tokens(int64_t backlog) const {
+    const int64_t even_share = std::max(ceil_div(backlog, stage_count), ceil_div(max_step_tokens, 4));
+    return stage_count > 1 ? std::min(even_share, max_step_tokens) : max_step_tokens;
+  }
+  // Rows of logits that are held at once.
+  int64_t logit_rows() const { return std::max(max_decodes(), max_draft_tokens + 1); }
+  // The most entries in a step's page table. Sequences may share pages, so this can exceed `kv_pages`.
+  int64_t table_pages() const { return max_sequences * ceil_div(max_model_len, kPageTokens); }
+};
+
+// What a rank's slices cost it.
+struct Footprint {
+  int64_t weight_bytes = 0;
+  int64_t mapped_bytes = 0;    // of those, what a CPU uses in place in the files
+  int64_t streamed_bytes = 0;  // of those, what every step reads
+  int64_t layer_parameters = 0;
+  int64_t head_parameters = 0;
+
+  int64_t page_bytes = 0;       // of the KV cache
+  int64_t state_bytes = 0;      // all slots of recurrent state
+  int64_t arena_bytes = 0;      // for the layers' activations
+  int64_t kernel_bytes = 0;     // for the device's own use
+  int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's padding
+
+  int64_t bytes_with(int64_t pages) const {
+    return weight_bytes + (pages * page_bytes) + state_bytes + workspace_bytes;
+  }
+};
+
+struct RankPlan : Footprint {
+  int rank = 0;
+  int replica = 0;
+  int stage_index = 0;
+  Stage stage;
+  Shard shard;
+  Range query_heads;
+  Range kv_heads;
+  int64_t kv_bytes = 0;  // with the recurrent states
+  std::vector<std::string> files;
+
+  // Its number in its replica's Division.
+  int place() const { return (stage_index * shard.count) + shard.index; }
+  int64_t total_bytes() const { return weight_bytes + kv_bytes + workspace_bytes; }
+};
+
+// The request that speeds are predicted for.
+struct TypicalRequest {
+  int64_t prompt_tokens = 1024;
+  int64_t decode_tokens = 128;
+};
+
+struct Prediction {
+  double first_token_seconds = 0;  // of a lone request, on the slowest replica
+  double decode_rate = 0;          // its tokens per second
+  double throughput = 0;           // generated tokens per second of all replicas under full load
+};
+
+// A layout that the model fits in.
+struct Alternative {
+  Layout layout;
+  Limits limits;
+  Prediction prediction;
+  bool has_tensor_groups_inside_nodes = true;
+  bool is_paged = false;  // the mapped weights do not fit, and are read again at every step
+};
+
+// Who holds which slice.
+struct Plan : Alternative {
+  std::vector<RankPlan> ranks;  // by rank
+  std::vector<Division> replicas;
+  Objective objective = Objective::latency;
+  TypicalRequest request;
+  std::vector<Alternative> alternatives;  // best first, so the plan's own leads
+
+  // How many of rank 0's threads decode images, and how many images they keep ready.
+  int preparer_count() const { return std::min(2 * layout.dp, 16); }
+};
+
+// All that the planner knows of a checkpoint.
+struct PlannedModel {
+  const ModelDescription& description;
+  std::span<const Storage> storage;
+  std::optional<Division> division;  // if it is pre-split
+  bool keeps_rank_order = false;     // rank = place, since users copy pre-split files to nodes by rank
+};
+
+// The form in which the cluster holds tensors that are stored as `stored`.
+std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus, Precision precision);
+
+// A pure function, so every rank arrives at the same plan. It chooses what `options` leave open, and throws
+// an InputError that says what would do if the layout is impossible or the model does not fit.
+Plan make_plan(const PlannedModel& model, const ClusterSpec& cluster, const EngineOptions& options,
+               const TypicalRequest& request = {});
+
+}  // namespace shoal

@@ -1,0 +1,170 @@
+#include "cluster/placement/speed.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "device/paged_batch.h"
+
+namespace shoal {
+namespace {
+
+constexpr double kLayerOverheadSeconds = 20e-6;  // starting a layer's kernels or threads
+constexpr double kDiskBytesPerSecond = 1e9;
+// Of the last layer, a row that is not sampled needs only the projections into attention.
+constexpr double kUnsampledPartOfLastLayer = 0.125;
+
+// For one weight and all `rows`. A measured batch lies on a line with a long prompt's first `long_rows`.
+double seconds_per_parameter(const Processor& processor, int64_t rows, int64_t long_rows) {
+  const auto at_rate = [](int64_t count, double rate) { return 2 * static_cast<double>(count) / rate; };
+  const double batch_rate = processor.batch_operations_per_second;
+  if (batch_rate == 0 || rows >= long_rows) return at_rate(rows, processor.operations_per_second);
+  if (rows <= kBatchRows) return at_rate(rows, batch_rate);
+  return std::lerp(at_rate(kBatchRows, batch_rate), at_rate(long_rows, processor.operations_per_second),
+                   static_cast<double>(rows - kBatchRows) / static_cast<double>(long_rows - kBatchRows));
+}
+
+struct StepTime {
+  double through = 0;        // all stages, one after another
+  double slowest_stage = 0;  // which sets the pace when several steps are in flight
+};
+
+class ReplicaTimer {
+ public:
+  ReplicaTimer(const ModelDescription& model, const ClusterSpec& cluster, const Placer& placer,
+               const Replica& replica, int first_seat, bool is_paged)
+      : row_bytes_(static_cast<double>(model.hidden_size * int64_t{sizeof(float)})),
+        cluster_(cluster),
+        placer_(placer),
+        replica_(replica),
+        first_seat_(first_seat),
+        tp_(replica.division.tp()),
+        is_paged_(is_paged) {}
+
+  bool has_tensor_groups_inside_nodes() const {
+    for (int stage = 0; stage < replica_.division.pp(); ++stage) {
+      if (!is_one_node(stage * tp_, tp_)) return false;
+    }
+    return true;
+  }
+
+  StepTime time_step(int64_t tokens, int64_t sampled) const {
+    StepTime time;
+    for (int stage = 0; stage < replica_.division.pp(); ++stage) {
+      const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
+      const double seconds = (layers * kLayerOverheadSeconds) + compute_seconds(stage, tokens, sampled) +
+                             transfer_seconds(stage, tokens, sampled);
+      time = {time.through + seconds, std::max(time.slowest_stage, seconds)};
+    }
+    return time;
+  }
+
+ private:
+  const Processor& processor(int place) const { return placer_.processor_at(first_seat_ + place); }
+
+  bool is_one_node(int first_place, int count) const {
+    for (int place = first_place + 1; place < first_place + count; ++place) {
+      if (processor(place).node != processor(first_place).node) return false;
+    }
+    return true;
+  }
+
+  const LinkSpeed& link_among(int first_place, int count) const {
+    return is_one_node(first_place, count) ? cluster_.inside_node : cluster_.between_nodes;
+  }
+
+  bool is_last(int stage) const { return stage == replica_.division.pp() - 1; }
+
+  double compute_seconds(int stage, int64_t tokens, int64_t sampled) const {
+    const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
+    const double skipped_part = is_last(stage) ? (1 - kUnsampledPartOfLastLayer) / layers : 0;
+    double slowest = 0;
+    double paging = 0;
+    for (int place = stage * tp_; place < (stage + 1) * tp_; ++place) {
+      const Footprint& held = replica_.footprints[place];
+      const auto seconds_of = [&](int64_t rows) {
+        return seconds_per_parameter(processor(place), rows, long_step_rows(cluster_.has_gpus));
+      };
+      const double arithmetic = (static_cast<double>(held.layer_parameters) *
+                                 std::lerp(seconds_of(tokens), seconds_of(sampled), skipped_part)) +
+                                (static_cast<double>(held.head_parameters) * seconds_of(sampled));
+      slowest = std::max({slowest, arithmetic,
+                          static_cast<double>(held.streamed_bytes) / processor(place).bytes_per_second});
+      if (is_paged_) paging += static_cast<double>(held.mapped_bytes) / kDiskBytesPerSecond;
+    }
+    return slowest + paging;
+  }
+
+  // The first stage adds up the embedding's shards, and the others receive the residual stream.
+  double transfer_seconds(int stage, int64_t tokens, int64_t sampled) const {
+    const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
+    const double bytes = static_cast<double>(tokens) * row_bytes_;
+    const double last_bytes = is_last(stage) ? static_cast<double>(sampled) * row_bytes_ : bytes;
+    const double in_layers =
+        2 * (((layers - 1) * all_reduce_seconds(stage, bytes)) + all_reduce_seconds(stage, last_bytes));
+    if (stage == 0) return in_layers + all_reduce_seconds(stage, bytes);
+    const LinkSpeed& link = link_among((stage - 1) * tp_, 2 * tp_);
+    return in_layers + link.latency_seconds + (tp_ * bytes / link.bytes_per_second);
+  }
+
+  // A tree's latency, and a ring's traffic.
+  double all_reduce_seconds(int stage, double bytes) const {
+    const LinkSpeed& link = link_among(stage * tp_, tp_);
+    const auto depth = static_cast<double>(std::bit_width(static_cast<unsigned>(tp_ - 1)));
+    return 2 * ((depth * link.latency_seconds) + (bytes * (tp_ - 1) / tp_ / link.bytes_per_second));
+  }
+
+  double row_bytes_;
+  const ClusterSpec& cluster_;
+  const Placer& placer_;
+  const Replica& replica_;
+  int first_seat_;
+  int tp_;
+  bool is_paged_;
+};
+
+Prediction predict_replica(const ReplicaTimer& timer, int stages, const Limits& limits,
+                           const TypicalRequest& request, int64_t max_sequences) {
+  const int64_t chunks = ceil_div(request.prompt_tokens, limits.max_prompt_tokens(request.prompt_tokens));
+  const StepTime chunk = timer.time_step(ceil_div(request.prompt_tokens, chunks), 1);
+
+  const int64_t held = limits.kv_pages * kPageTokens / (request.prompt_tokens + request.decode_tokens);
+  const int64_t sequences = std::clamp<int64_t>(held, 1, max_sequences);
+  const int64_t rows = ceil_div(sequences, stages);
+  const StepTime batch = timer.time_step(rows, rows);
+  const double round_seconds =
+      std::max(batch.through, static_cast<double>(ceil_div(sequences, rows)) * batch.slowest_stage);
+  // Under load, short prompts share steps.
+  const int64_t full_tokens = limits.max_prompt_tokens(sequences * request.prompt_tokens);
+  const int64_t prompts = std::clamp<int64_t>(full_tokens / request.prompt_tokens, 1, sequences);
+  const double prompt_seconds =
+      prompts > 1 ? timer.time_step(prompts * request.prompt_tokens, prompts).slowest_stage /
+                        static_cast<double>(prompts)
+                  : static_cast<double>(chunks) * chunk.slowest_stage;
+  const double seconds_per_request = prompt_seconds + (static_cast<double>(request.decode_tokens - 1) *
+                                                       round_seconds / static_cast<double>(sequences));
+  return {.first_token_seconds = chunk.through + (static_cast<double>(chunks - 1) * chunk.slowest_stage),
+          .decode_rate = 1 / timer.time_step(1, 1).through,
+          .throughput = static_cast<double>(request.decode_tokens) / seconds_per_request};
+}
+
+}  // namespace
+
+void predict_speed(const ModelDescription& model, const ClusterSpec& cluster, const Placer& placer,
+                   const Placement& placement, const TypicalRequest& request, int64_t max_sequences,
+                   Alternative& alternative) {
+  const Layout& layout = placement.layout;
+  Prediction& all = alternative.prediction;
+  all = {.decode_rate = std::numeric_limits<double>::infinity()};
+  for (int replica = 0; replica < layout.dp; ++replica) {
+    const ReplicaTimer timer(model, cluster, placer, *placement.replicas[replica],
+                             replica * layout.tp * layout.pp, alternative.is_paged);
+    const Prediction one = predict_replica(timer, layout.pp, alternative.limits, request, max_sequences);
+    all = {std::max(all.first_token_seconds, one.first_token_seconds),
+           std::min(all.decode_rate, one.decode_rate), all.throughput + one.throughput};
+    if (!timer.has_tensor_groups_inside_nodes()) alternative.has_tensor_groups_inside_nodes = false;
+  }
+}
+
+}  // namespace shoal

@@ -1,7 +1,0 @@
-#include "core/version.h"
-
-namespace shoal {
-
-const char* version() { return SHOAL_VERSION; }
-
-}  // namespace shoal

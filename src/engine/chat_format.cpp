@@ -1,0 +1,112 @@
+#include "engine/chat_format.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/strings.h"
+
+namespace shoal {
+namespace {
+
+// Stands for a message's text when a template is tried out.
+constexpr const char* kProbe = "Zq7probe";
+
+// Empty if the template refuses these messages.
+std::string try_to_render(const ChatTemplate& chat, const OrderedJson& messages) try {
+  return chat.render({{"messages", messages}});
+} catch (const InputError&) {
+  return {};
+}
+
+OrderedJson parts_of(const Message& message) {
+  OrderedJson parts = OrderedJson::array();
+  for (const Message::Part& part : message.parts) {
+    OrderedJson& added = parts.emplace_back(OrderedJson{{"type", part.is_image ? "image" : "text"}});
+    if (!part.is_image) added["text"] = part.text;
+  }
+  return parts;
+}
+
+}  // namespace
+
+ChatFormat::ChatFormat(std::string family, TextFiles text, std::string image_marks)
+    : family_(std::move(family)), text_(std::move(text)), image_marks_(std::move(image_marks)) {
+  try {
+    // PaddleOCR-VL's template wants an image's three tokens under that name, and defines it unless given it.
+    template_ = ChatTemplate::load(text_.folder, image_marks_.empty() ? "" : "image_token");
+  } catch (const InputError& error) {
+    // Raw prompts and token ids still work.
+    template_problem_ = error.what();
+  }
+  takes_strings_ = takes(kProbe);
+  takes_parts_ = takes(parts_of({.parts = {{kProbe}}}));
+}
+
+// A template that expects strings prints a list as Python would, with quotes around the text.
+bool ChatFormat::takes(const OrderedJson& content) const {
+  if (!template_) return false;
+  const std::string prompt =
+      try_to_render(*template_, OrderedJson::array({{{"role", "user"}, {"content", content}}}));
+  return prompt.find(kProbe) != std::string::npos &&
+         prompt.find(fmt::format("'text': '{}'", kProbe)) == std::string::npos;
+}
+
+// Plain text goes as a string wherever it can, since some templates take parts from the user alone.
+OrderedJson ChatFormat::content_of(const Message& message) const {
+  const bool is_plain = image_marks_.empty() || (message.parts.size() == 1 && !message.parts[0].is_image);
+  if (takes_parts_ && !(is_plain && takes_strings_)) return parts_of(message);
+  // A template that refuses both probes may still take this conversation.
+  if (!takes_parts_ && !takes_strings_ && !image_marks_.empty()) return parts_of(message);
+  Message marked = message;
+  for (Message::Part& part : marked.parts) {
+    if (part.is_image) part = {image_marks_};
+  }
+  return text_of(marked);
+}
+
+// The special token that the template puts after the model's turn is the one that it was taught to end with.
+std::vector<int32_t> ChatFormat::stop_ids() const {
+  if (!template_ || text_.loaded == nullptr) return {};
+  const std::string conversation = try_to_render(
+      *template_,
+      OrderedJson::array({{{"role", "user"}, {"content", content_of({.parts = {{"Hi"}}})}},
+                          {{"role", "assistant"}, {"content", content_of({.parts = {{kProbe}}})}}}));
+  const size_t turn = conversation.rfind(kProbe);
+  if (turn == std::string::npos) return {};
+  const std::vector<int32_t> after = text_.loaded->encode(
+      trimmed(std::string_view(conversation).substr(turn + std::string_view(kProbe).size())));
+  if (after.empty() || !text_.loaded->is_special(after.front())) return {};
+  return {after.front()};
+}
+
+Prompt ChatFormat::make_prompt(const Request& request) const {
+  if (!request.images.empty()) fail("this {} model reads text only, but the request has an image", family_);
+  if (!request.input_ids.empty()) return {request.input_ids};
+  if (request.prompt && (request.options.raw || !has_chat_format())) {
+    return {text_.tokenizer().encode_with_special_tokens(*request.prompt)};
+  }
+  return {encode_conversation(request)};
+}
+
+std::vector<int32_t> ChatFormat::encode_conversation(const Request& request) const {
+  const Tokenizer& tokenizer = text_.tokenizer();
+  if (template_problem_) throw InputError(*template_problem_);
+  if (!template_) {
+    fail("{}: no chat template; name a folder that has one with --tokenizer, or send a raw prompt",
+         text_.folder.string());
+  }
+  OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
+  for (const Message& message : conversation_of(request)) {
+    variables["messages"].push_back({{"role", message.role}, {"content", content_of(message)}});
+    if (message.name) variables["messages"].back()["name"] = *message.name;
+  }
+  if (const std::optional<bool> thinks = request.options.enable_thinking) {
+    variables["enable_thinking"] = *thinks;
+  }
+  // The template writes any special tokens itself.
+  return tokenizer.encode(template_->render(variables));
+}
+
+}  // namespace shoal

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/prompt_format.h"
+#include "text/chat_template.h"
+
+namespace shoal {
+
+// Text prompts through the checkpoint's own chat template. Without one, a lone prompt is taken raw.
+class ChatFormat : public PromptFormat {
+ public:
+  // `image_marks` is the text that stands for an image, if the model reads any.
+  ChatFormat(std::string family, TextFiles text, std::string image_marks = {});
+
+  Prompt make_prompt(const Request& request) const override;
+  bool has_chat_format() const override { return template_ || template_problem_; }
+
+  std::vector<int32_t> stop_ids() const override;
+
+ protected:
+  const TextFiles& text() const { return text_; }
+  // Up to the cue for the completion.
+  std::vector<int32_t> encode_conversation(const Request& request) const;
+
+ private:
+  // Whether the template prints a message's text properly, given `content` in that form.
+  bool takes(const OrderedJson& content) const;
+  OrderedJson content_of(const Message& message) const;
+
+  std::string family_;
+  TextFiles text_;
+  std::string image_marks_;
+  std::optional<ChatTemplate> template_;
+  std::optional<std::string> template_problem_;
+  bool takes_strings_ = false;
+  bool takes_parts_ = false;
+};
+
+}  // namespace shoal

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/loop_detector.h"
+#include "engine/prompt.h"
+#include "engine/prompt_format.h"
+#include "engine/responder.h"
+#include "shoal/request.h"
+#include "text/detokenizer.h"
+#include "text/stop_strings.h"
+
+namespace shoal {
+
+// A result's line takes a hundred bytes of memory for each.
+inline constexpr int64_t kMaxTopLogprobsInResult = 20'000'000;
+std::string too_many_top_logprobs();
+
+// An answer in text.
+class Completion final : public Responder {
+ public:
+  struct Ending {
+    int64_t max_tokens = 0;  // if 0, it ends with the scores
+    int64_t scored_tokens = 0;
+    std::vector<int32_t> stop_ids;
+    std::vector<std::string> stop_strings;
+    std::optional<std::string> error_at_length;  // if reaching max_tokens is a failure
+  };
+
+  // Without a detokenizer there are token ids but no text.
+  Completion(const Prompt& prompt, const GenerationOptions& options, Ending ending,
+             std::optional<Detokenizer> detokenizer, const PromptFormat& format);
+
+  std::string add(const Sample& sample) override;
+  bool is_complete() const override { return is_complete_; }
+  Result& result() override { return result_; }
+
+ private:
+  std::string add_sampled(const Sample& sample);
+  std::string fail_with(std::string error);
+
+  Ending ending_;
+  std::optional<Detokenizer> detokenizer_;
+  StopStrings stop_strings_;
+  int64_t min_tokens_;  // whose text no stop string is looked for in
+  std::optional<LoopDetector> loop_detector_;
+  TableFormat table_format_;
+  const PromptFormat* format_;
+  std::optional<PromptImage> pointed_image_;  // only its size
+  Result result_;
+  bool is_complete_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "device/paged_batch.h"
+#include "image/image_input.h"
+
+namespace shoal {
+
+// A token id whose embedding is zero, for a row that an image's feature replaces.
+inline constexpr int32_t kBlankToken = -1;
+
+// Adds image features to rows of the step's embedding. The first stage holds one image's features at a time,
+// and a use of that one does not carry it.
+struct ImageUse {
+  std::shared_ptr<const ImageInput> image;
+  std::vector<int32_t> rows;
+  std::vector<int32_t> features;  // one per row
+};
+
+struct Sampling {
+  float temperature = 0;  // 0 is greedy
+  float top_p = 1;
+  int32_t top_k = 0;  // 0 is off
+  float repetition_penalty = 1;
+  uint64_t seed = 0;
+  int32_t top_logprobs = 0;
+  float min_p = 0;
+};
+
+// Is added to a token's logit. Minus infinity bans the token.
+struct TokenBias {
+  int32_t token = 0;
+  float bias = 0;
+};
+
+// Asks for the token that follows one row of the step.
+struct SampleRequest {
+  int64_t sequence = 0;
+  int32_t row = 0;
+  int32_t known_token = -1;  // if set, this token is scored and none is sampled
+  Sampling sampling;
+  std::vector<int32_t> seen_tokens;  // only with a repetition penalty
+  std::vector<TokenBias> biases;     // added before that penalty
+  std::vector<TokenBias> penalties;  // added after it
+  std::vector<int32_t> choices;      // if any, the likeliest of these is taken, and of equals the first
+  bool wants_hidden = false;         // the row after the final norm, in place of a token
+};
+
+// Starts a page or a recurrent state as a copy of another.
+struct CacheCopy {
+  int32_t from = 0;
+  int32_t to = 0;
+};
+
+// What a policy's action head turns into actions.
+struct ActionInput {
+  struct FlowStep {
+    float time = 0;
+    float delta = 0;  // actions += delta * velocity(actions, time)
+  };
+
+  int64_t sequence = 0;
+  std::vector<float> plan;     // the decoder's hidden rows
+  std::vector<float> patches;  // of the image
+  std::vector<float> state;    // the robot's, normalized
+  std::vector<float> noise;
+  std::vector<FlowStep> schedule;
+};
+
+// A ragged batch: prompt chunks and single decode tokens of many sequences, one row per token.
+struct Step {
+  std::vector<int32_t> token_ids;
+  std::vector<int32_t> positions;  // in the sequence
+  std::vector<RotaryPosition> rotary_positions;
+  std::vector<uint8_t> uses_image_expert;
+  std::vector<int32_t> cache_slots;  // page * kPageTokens + offset
+  std::vector<StepSequence> sequences;
+  std::vector<int32_t> pages;
+  std::vector<CacheCopy> copies;        // of pages; made in order, before anything else
+  std::vector<CacheCopy> state_copies;  // likewise
+  std::vector<ImageUse> images;
+  std::vector<SampleRequest> samples;         // in order of rows
+  std::shared_ptr<const ActionInput> action;  // a step with one has nothing else
+};
+
+}  // namespace shoal

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "weights/safetensors.h"
+#include "weights/split_manifest.h"
+#include "weights/tensor_list.h"
+
+namespace shoal {
+
+inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
+inline constexpr std::string_view kIndexFile = "model.safetensors.index.json";
+// CogWAM has this in place of config.json, and a list of its tensors' types and shapes.
+inline constexpr std::string_view kPolicyConfigFile = "inference_config.yaml";
+inline constexpr std::string_view kShapeListFile = "checkpoint_keys.json";
+inline constexpr std::string_view kPaddleNamesFile = "static_name_to_dyg_name.json";
+
+// Throws if the folder has none.
+JsonObject load_config(const Path& folder);
+
+// A model folder as downloaded. It may hold weights, only a list of their names, or only configuration.
+// Opening it reads the headers of the shards and none of their data.
+class Checkpoint {
+ public:
+  struct ShardFile {
+    std::optional<SafetensorsFile> contents;
+    std::string problem;  // why there are no contents, as a message for the user
+    bool exists = false;
+  };
+
+  // `model` is a folder or a Hub name. The configuration is that of `other_folder` if it has none of its own.
+  explicit Checkpoint(const std::string& model,
+                      const std::optional<std::string>& other_folder = std::nullopt);
+
+  // Takes the tensors to be those of this list, whatever the folder holds.
+  void use_list(const Path& list);
+  // Renames tensors by a JSON file that maps Paddle's automatic names to the usual ones.
+  void apply_name_map(const Path& file);
+  // For a matrix that is stored as [inputs, outputs].
+  void mark_transposed(const std::string& tensor) { transposed_.insert(tensor); }
+  // Takes in the tensors and shards of another folder, with "<name>/" in front of their names.
+  void attach(const std::string& name, const Path& folder);
+
+  const Path& folder() const { return folder_; }
+  const Path& config_folder() const { return config_folder_; }
+  const JsonObject& config() const { return config_; }
+  // These two of the folder that should hold the tensor.
+  const JsonObject& config_for(const std::string& tensor) const;
+  bool has_list_for(const std::string& tensor) const;
+  // Present if `shoal convert` has pre-split it. Then it lists neither shards nor tensors.
+  const std::optional<SplitManifest>& split() const { return split_; }
+  // By file name.
+  const std::map<std::string, ShardFile>& shards() const { return shards_; }
+  std::vector<std::string> shard_names() const;
+  // Each tensor's name, with its shard's.
+  const std::map<std::string, std::string>& tensor_files() const { return tensor_files_; }
+
+  bool lists(const std::string& tensor) const { return tensor_files_.contains(tensor); }
+  // Empty unless a list stands in for the weights.
+  const Path& list_file() const { return list_file_; }
+  // From its header, or else from a list of shapes.
+  std::optional<Shape> shape_of(const std::string& tensor) const;
+
+  // Whether any shard is on disk, readable or not.
+  bool has_weight_files() const;
+  // Throws unless every shard can be read.
+  void require_weights() const;
+  // Throws if a shard holds a tensor that is not listed.
+  void require_indexed(const std::string& tensor) const;
+
+  // Absent if the tensor is not listed or its shard cannot be read.
+  std::optional<StoredTensor> find(const std::string& tensor) const;
+  StoredTensor at(const std::string& tensor) const;
+
+ private:
+  struct Companion {
+    JsonObject config;
+    bool has_list = false;
+  };
+
+  void read_index();
+  const Companion* companion_of(const std::string& tensor) const;
+  void open_shard(const std::string& name);
+
+  std::string name_;
+  Path folder_;
+  Path config_folder_;
+  JsonObject config_;
+  std::optional<SplitManifest> split_;
+  std::map<std::string, ShardFile> shards_;
+  std::map<std::string, std::string> tensor_files_;
+  bool has_list_ = false;
+  std::map<std::string, std::string> stored_names_;  // where they differ
+  std::set<std::string> transposed_;
+  Path list_file_;
+  TensorList list_;
+  std::map<std::string, Companion> companions_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,1 @@
+shoal_library(loading PUBLIC shoal_weights)

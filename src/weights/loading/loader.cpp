@@ -1,0 +1,33 @@
+#include "weights/loading/loader.h"
+
+namespace shoal {
+
+Loader::Loader(const SliceSource& source, Device& device, std::function<void(TensorId)> on_read)
+    : source_(source), device_(device), on_read_(std::move(on_read)) {}
+
+std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
+  std::shared_ptr<const Weight>& weight = matrices_[ids];
+  if (weight == nullptr) {
+    Matrix fused;
+    for (const TensorId id : ids) {
+      fused.append(source_.matrix(id));
+      on_read_(id);
+    }
+    weight = device_.place(std::move(fused));
+  }
+  return weight;
+}
+
+Memory Loader::floats(TensorId id, float offset) {
+  std::vector<float> values = read_floats(id);
+  for (float& value : values) value += offset;
+  return upload(values);
+}
+
+std::vector<float> Loader::read_floats(TensorId id) {
+  std::vector<float> values = source_.floats(id);
+  on_read_(id);
+  return values;
+}
+
+}  // namespace shoal

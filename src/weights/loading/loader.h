@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "device/device.h"
+#include "weights/loading/source.h"
+
+namespace shoal {
+
+// Puts one rank's slices of the table's tensors on its device. Several ids are fused, in their order, along
+// the first axis. What it returns outlives it and the source.
+class Loader {
+ public:
+  // `on_read` is told of each tensor that has been read.
+  Loader(const SliceSource& source, Device& device, std::function<void(TensorId)> on_read);
+
+  const Shard& shard() const { return source_.share().shard; }
+  const TensorSpec& spec(TensorId id) const { return source_.share().table.at(id); }
+
+  // Asking again gives the same weight, so a head tied to the embedding costs nothing.
+  std::shared_ptr<const Weight> matrix(const std::vector<TensorId>& ids);
+  // As float32, with `offset` added.
+  Memory floats(TensorId id, float offset = 0);
+  // On the host.
+  std::vector<float> read_floats(TensorId id);
+  template <typename T>
+  Memory upload(const std::vector<T>& values) {
+    Memory memory = allocate(std::ssize(values) * int64_t{sizeof(T)});
+    device_.upload(std::as_bytes(std::span(values)), memory.data());
+    return memory;
+  }
+  Memory allocate(int64_t bytes) { return device_.allocate(bytes); }
+  const Device& device() const { return device_; }
+
+ private:
+  const SliceSource& source_;
+  Device& device_;
+  std::function<void(TensorId)> on_read_;
+  std::map<std::vector<TensorId>, std::shared_ptr<const Weight>> matrices_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/json.h"
+
+// Weights that Shoal does not read. Each function throws if it finds some, naming the file and the cure.
+
+namespace shoal {
+
+class Checkpoint;
+
+// By a file's first bytes.
+void refuse_other_format(const File& file);
+// For a folder in which no usable weights were found.
+void refuse_other_weight_files(const Path& folder);
+// Files of peft, which transformers would apply to the weights beside them.
+void refuse_adapter(const Path& folder);
+
+// GPTQ, AWQ, LLM.int8 and the like, by the configuration. A checkpoint's tensors tell too.
+void refuse_other_quantization(const JsonObject& config);
+void refuse_other_quantization(const Checkpoint& checkpoint);
+
+}  // namespace shoal

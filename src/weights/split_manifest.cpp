@@ -1,0 +1,93 @@
+#include "weights/split_manifest.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "weights/quantize.h"
+#include "weights/safetensors.h"
+
+namespace shoal {
+namespace {
+
+constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kMaxWeight = 1 << 16;
+
+Division read_division(const JsonObject& manifest) {
+  Division division = {.has_whole_segments = manifest.get("reproducible", false)};
+  int64_t first_layer = 0;
+  for (const JsonObject& stage : manifest.list<JsonObject>("stages")) {
+    const Range layers = {first_layer, first_layer + stage.count("layers")};
+    first_layer = layers.end;
+    const StageShard& share =
+        division.stages.emplace_back(StageShard{layers, stage.list<int64_t>("weights")});
+    const auto is_weight = [](int64_t weight) { return weight > 0 && weight <= kMaxWeight; };
+    if (share.weights.empty() || std::ssize(share.weights) != division.tp() ||
+        !std::ranges::all_of(share.weights, is_weight)) {
+      stage.reject("weights", fmt::format("must hold a number from 1 to {} for each rank", kMaxWeight));
+    }
+  }
+  if (division.stages.empty()) manifest.reject("stages", "is missing");
+  return division;
+}
+
+Storage read_storage(const JsonObject& tensor) {
+  const std::optional<DType> dtype = TensorHeader{tensor.required<std::string>("dtype")}.float_dtype();
+  if (!dtype) tensor.reject("dtype", "must be F32, F16 or BF16");
+  Storage storage = {*dtype};
+  if (const std::optional<std::string> type = tensor.optional<std::string>("quant_type")) {
+    if (type != "nf4" && type != "fp4") tensor.reject("quant_type", "must be nf4 or fp4");
+    const int64_t block_size = tensor.count("block_size");
+    if (!std::has_single_bit<uint64_t>(block_size) || block_size < kBlockValues / 2) {
+      tensor.reject("block_size", "must be a power of two from 32");
+    }
+    storage.quantization = {type == "nf4" ? QuantType::nf4 : QuantType::fp4, tensor.required<bool>("nested"),
+                            block_size};
+  }
+  return storage;
+}
+
+}  // namespace
+
+SplitManifest SplitManifest::load(const Path& path) {
+  const JsonObject json = JsonObject::load(path);
+  if (const int64_t version = json.count("format_version"); version > kFormatVersion) {
+    json.reject("format_version", fmt::format("is {}, which needs a newer Shoal", version));
+  }
+  SplitManifest manifest = {json.required<std::string>("id"), read_division(json)};
+  manifest.original = json.optional<std::string>("original");
+  manifest.original_bytes = json.optional<std::string>("original_bytes");
+  const auto tensors = json.required<JsonObject>("tensors");
+  for (const std::string& name : tensors.keys()) {
+    manifest.storage[name] = read_storage(tensors.required<JsonObject>(name));
+  }
+  return manifest;
+}
+
+std::string SplitManifest::to_json() const {
+  Json json = {{"format_version", kFormatVersion}, {"id", id}};
+  if (original_bytes) json["original_bytes"] = *original_bytes;
+  if (original) json["original"] = *original;
+  if (division.has_whole_segments) json["reproducible"] = true;
+  for (const StageShard& stage : division.stages) {
+    json["stages"].push_back({{"layers", stage.layers.size()}, {"weights", stage.weights}});
+  }
+  for (const auto& [name, stored] : storage) {
+    Json& tensor = json["tensors"][name] = {{"dtype", name_of(stored.dtype)}};
+    if (const std::optional<Quantization>& quantization = stored.quantization) {
+      tensor.update({{"quant_type", name_of(quantization->type)},
+                     {"nested", quantization->nested},
+                     {"block_size", quantization->block_size}});
+    }
+  }
+  return json.dump(1) + "\n";
+}
+
+std::map<std::string, std::string> SplitManifest::marks_of(int place) const {
+  return {{"shoal_split", id}, {"rank", std::to_string(place)}};
+}
+
+}  // namespace shoal

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "weights/safetensors_writer.h"
+#include "weights/storage.h"
+#include "weights/tensor_table.h"
+
+namespace shoal {
+
+// Random weights for a tensor table, side tensors included, scaled so that activations stay near 1.
+// The same seed gives the same bytes.
+std::vector<TensorGroup> random_tensors(const TensorTable& table, const std::vector<Storage>& storage,
+                                        uint64_t seed);
+
+}  // namespace shoal
