@@ -6,7 +6,7 @@ target_link_libraries(kernel-bench PRIVATE shoal_cpu shoal_micro_bench shoal_tes
 
 foreach(name collective loader tokenizer)
   add_executable(${name}-bench ${name}_bench.cpp)
-  target_link_libraries(${name}-bench PRIVATE shoal_models shoal_micro_bench)
+  target_link_libraries(${name}-bench PRIVATE shoal_engine shoal_micro_bench)
 endforeach()
 
 add_library(shoal_gpu_bench STATIC figures.cpp)

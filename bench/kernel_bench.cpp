@@ -35,7 +35,7 @@ struct LinearCase {
   int64_t outputs;
   int64_t inputs;
   std::vector<int64_t> token_counts;
-  int64_t segment = 0;  // of an exact product
+  int64_t segment = 0;  // of an exact matmul
 };
 
 void linear(benchmark::State& state, const cpu::Kernels& kernels, const LinearCase& shape) {

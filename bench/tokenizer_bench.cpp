@@ -1,7 +1,7 @@
 // tokenizer-bench MODEL TEXT_FILE: loading a model's tokenizer, encoding the text, and streaming it back.
 
-#include "engine/model.h"
 #include "micro_bench.h"
+#include "models/registry.h"
 #include "text/detokenizer.h"
 
 namespace shoal::bench {

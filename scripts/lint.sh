@@ -49,6 +49,7 @@ if $fix; then
   each "$python" ruff format --quiet
 fi
 each '\.(cpp|h|cu|cuh)$' clang-format-19 --dry-run --Werror
+scripts/check-layout.py
 each '\.(sh|bash|sbatch)$|^\.ci/run$' shellcheck --external-sources
 each "$python" ruff check --quiet
 each "$python" ruff format --quiet --check

@@ -62,7 +62,7 @@ shoal_test(models SOURCES cogwam_test.cpp grid_test.cpp molmo_test.cpp otsl_test
 shoal_test(engine
   SOURCES bucket_test.cpp coordinator_test.cpp prompt_lookup_test.cpp completion_test.cpp scheduler_test.cpp
           token_choice_test.cpp
-  LIBRARIES shoal_models)
+  LIBRARIES shoal_engine)
 shoal_test(runs SOURCES journal_test.cpp LIBRARIES shoal_runs)
 shoal_test(eval SOURCES dataset_test.cpp metric_test.cpp LIBRARIES shoal_eval)
 shoal_test(library RANKS 2 SOURCES engine_test.cpp LIBRARIES shoal::shoal MPI::MPI_CXX)

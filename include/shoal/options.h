@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -35,7 +36,7 @@ struct EngineOptions {
   bool enforce_eager = false;            // no CUDA graphs
   bool enable_prefix_caching = true;
   bool reproducible = false;         // the same bits whatever the layout, threads, batch and cache
-  int64_t speculate = 0;             // the most tokens to guess at once, by looking them up in the prompt
+  int64_t speculate = 0;             // the most tokens to draft in a step, by prompt lookup
   std::optional<std::string> trace;  // a file for the ranks' timeline
 
   // Those left out are planned.
@@ -53,6 +54,11 @@ struct EngineOptions {
   std::optional<int64_t> min_pixels;  // of an image, for vision encoders that take any size
   std::optional<int64_t> max_pixels;
   std::optional<int64_t> max_request_pixels;  // what a request's own limits may come to, if more
+
+  std::optional<std::string> revision;       // a branch, tag or commit of a model in the Hugging Face cache
+  std::optional<std::string> chat_template;  // a Jinja file, or the template itself
+  // Options of one family that have no field here, by name and as their flags take them.
+  std::map<std::string, std::string> family_options;
 };
 
 }  // namespace shoal

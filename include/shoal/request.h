@@ -44,6 +44,9 @@ struct GenerationOptions {
   std::vector<std::string> bad_words;
   std::vector<std::vector<int32_t>> bad_words_ids;
   bool logprobs = false;  // a result line then has each output token's log-probability
+
+  // Options of one family that have no field here, by name and as their flags take them.
+  std::map<std::string, std::string> family_options;
 };
 
 struct Message {

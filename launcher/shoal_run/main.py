@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
         prog="shoal-run",
         usage="%(prog)s [OPTION...] COMMAND [FLAG...]",
         description="Runs shoal on several ranks: with srun in a SLURM allocation, else with mpirun.",
-        epilog='Example: shoal-run --hosts a:4,b:4 generate --model molmo-nf4 --prompt "Hello"',
+        epilog='Example: shoal-run --hosts a:4,b:4 generate --model MODEL --prompt "Hello"',
         allow_abbrev=False,
     )
     add = parser.add_argument

@@ -81,9 +81,9 @@ class Invocation:
                 tp, pp = split["tp"], split["pp"]
         return (tp or 1) * (pp or 1) * (dp or 1) if tp or pp or dp else None
 
-    def _is_cached(self, name: str, needs_weights: bool) -> bool:
+    def _is_cached(self, name: str, revision: list[str], needs_weights: bool) -> bool:
         companions = [f"--{flag}={self.setting(flag)}" for flag in ("base-vlm", "dino") if self.setting(flag)]
-        done = self._ask("inspect", "--json", f"--model={name}", *companions)
+        done = self._ask("inspect", "--json", f"--model={name}", *revision, *companions)
         if not done.stdout:  # either absent, or there and of no use
             return "Hugging Face cache" not in done.stderr and "no config.json" not in done.stderr
         shards = json.loads(done.stdout)["shards"]
@@ -96,15 +96,18 @@ class Invocation:
         wanted = {"base-vlm": False, "dino": True, "model": reads_weights, "tokenizer": False}
         for flag, needs_weights in wanted.items():
             name = self.setting(flag)
+            chosen = self.setting("revision") if flag == "model" else None
+            revision = ["--revision", chosen] if chosen else []
             if (
                 not name
                 or not HUB_NAME.fullmatch(name)
                 or os.path.exists(name)
-                or self._is_cached(name, needs_weights)
+                or self._is_cached(name, revision, needs_weights)
             ):
                 continue
             say(f"downloading {name}")
-            fetch = [str(ROOT / "scripts/fetch-model.sh"), name, *([] if needs_weights else ["--no-weights"])]
+            fetch = [str(ROOT / "scripts/fetch-model.sh"), name, *revision]
+            fetch += [] if needs_weights else ["--no-weights"]
             if subprocess.run(fetch, stdin=subprocess.DEVNULL).returncode != 0:
                 raise UsageError(
                     f"{name} is no folder and cannot be downloaded; on a login node, try: hf download {name}"

@@ -15,7 +15,7 @@ using namespace std::string_view_literals;
 constexpr size_t kTellingBytes = 4;
 constexpr std::string_view kUtf8 = "UTF-8";
 
-// Without a mark, the zeros around an ASCII character tell.
+// UTF-8, or what the byte-order mark says.
 std::string_view encoding_of(std::string_view start, const std::string& name) {
   if (start.starts_with("PAR1")) fail("{}: is Parquet; scripts/prepare-data.py converts it", name);
   if (start.starts_with("PK\3\4") || start.starts_with("\x1F\x8B") || start.starts_with("\xD0\xCF\x11\xE0")) {
@@ -25,9 +25,10 @@ std::string_view encoding_of(std::string_view start, const std::string& name) {
   if (start.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
   if (start.starts_with("\xFF\xFE")) return "UTF-16LE";
   if (start.starts_with("\xFE\xFF")) return "UTF-16BE";
-  if (start.size() < kTellingBytes || start[0] == start[1]) return kUtf8;
-  if (start[1] == 0 && start[3] == 0) return "UTF-16LE";
-  return start[0] == 0 && start[2] == 0 ? "UTF-16BE" : kUtf8;
+  if (start.substr(0, kTellingBytes).find('\0') != std::string_view::npos) {
+    fail("{}: starts with zero bytes, as UTF-16 without a byte-order mark does; save it as UTF-8", name);
+  }
+  return kUtf8;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "base/log.h"
+#include "cluster/collectives/mpi/world.h"
 #include "cluster/interfaces.h"
 
 namespace shoal {
@@ -37,6 +38,10 @@ void pose_as_own_host(int rank, bool is_job_on_one_host) {
   set_default("NCCL_P2P_DISABLE", "1");
   set_default("NCCL_SHM_DISABLE", "1");
   if (is_job_on_one_host) set_default("NCCL_SOCKET_IFNAME", "lo");
+}
+
+bool is_started_by_launcher() {
+  return MpiWorld::is_launched() || std::getenv("SLURM_STEP_NUM_TASKS") != nullptr;
 }
 
 void warn_of_unconnected_tasks() {

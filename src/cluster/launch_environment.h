@@ -14,6 +14,9 @@ std::string interfaces_of_mpi();
 // NCCL refuses two ranks on one GPU, unless it takes them for ranks of different hosts.
 void pose_as_own_host(int rank, bool is_job_on_one_host);
 
+// Whether mpirun or srun has started this process as a rank, connected to the others or not.
+bool is_started_by_launcher();
+
 // Without --mpi=pmix, srun starts copies that do not know of each other.
 void warn_of_unconnected_tasks();
 

@@ -1,1 +1,1 @@
-shoal_library(engine PUBLIC shoal_cluster shoal_image shoal_layers shoal_text PRIVATE shoal_models)
+shoal_library(engine PUBLIC shoal_cluster shoal_models)

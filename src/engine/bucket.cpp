@@ -7,9 +7,9 @@ namespace shoal {
 
 std::optional<int64_t> decode_bucket(const Step& step, const Limits& limits) {
   const size_t rows = step.token_ids.size();
-  if (rows == 0 || std::ranges::any_of(step.samples, &SampleRequest::wants_hidden) || !step.images.empty() ||
-      step.sequences.size() != rows || step.samples.size() != rows ||
-      std::ssize(step.token_ids) > limits.max_decodes()) {
+  if (rows == 0 || std::ranges::any_of(step.samples, &SampleRequest::returns_hidden_state) ||
+      !step.images.empty() || !step.vision_rows.empty() || step.sequences.size() != rows ||
+      step.samples.size() != rows || std::ssize(step.token_ids) > limits.max_decodes()) {
     return std::nullopt;
   }
   constexpr size_t kWidestGap = 16;

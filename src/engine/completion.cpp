@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "models/paddleocr_vl/otsl.h"
-
 namespace shoal {
 
 std::string too_many_top_logprobs() {
@@ -19,13 +17,9 @@ Completion::Completion(const Prompt& prompt, const GenerationOptions& options, E
       detokenizer_(std::move(detokenizer)),
       stop_strings_(ending_.stop_strings),
       min_tokens_(options.min_tokens.value_or(0)),
-      table_format_(options.table_format),
-      format_(&format),
+      parser_(format.output_parser(prompt, options)),
       is_complete_(ending_.max_tokens + ending_.scored_tokens == 0) {
   if (options.stop_repeats) loop_detector_.emplace(*options.stop_repeats);
-  if (!prompt.images.empty()) {
-    pointed_image_ = {.width = prompt.images.front().width, .height = prompt.images.front().height};
-  }
   result_.prompt_tokens = std::ssize(prompt.token_ids);
   if (options.return_prompt_ids) result_.prompt_token_ids = prompt.token_ids;
 }
@@ -76,14 +70,10 @@ std::string Completion::add_sampled(const Sample& sample) {
     if (result_.finish_reason == FinishReason::length && ending_.error_at_length) {
       return fail_with(*ending_.error_at_length);
     }
-    if (pointed_image_) result_.points = format_->find_points(result_.text, *pointed_image_);
+    if (parser_.parse) parser_.parse(result_);
   }
-  if (table_format_ == TableFormat::otsl) return text;
-  // A table's shape shows only at its end.
-  if (!is_complete_) return {};
-  result_.text = (table_format_ == TableFormat::html ? otsl_to_html : otsl_to_markdown)(result_.text)
-                     .value_or(result_.text);
-  return result_.text;
+  if (!parser_.rewrites_text) return text;
+  return is_complete_ ? result_.text : "";
 }
 
 }  // namespace shoal

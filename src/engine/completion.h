@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "engine/loop_detector.h"
-#include "engine/prompt.h"
-#include "engine/prompt_format.h"
-#include "engine/responder.h"
+#include "models/interface/prompt.h"
+#include "models/interface/prompt_format.h"
+#include "models/interface/sequence.h"
 #include "shoal/request.h"
 #include "text/detokenizer.h"
 #include "text/stop_strings.h"
@@ -47,9 +47,7 @@ class Completion final : public Responder {
   StopStrings stop_strings_;
   int64_t min_tokens_;  // whose text no stop string is looked for in
   std::optional<LoopDetector> loop_detector_;
-  TableFormat table_format_;
-  const PromptFormat* format_;
-  std::optional<PromptImage> pointed_image_;  // only its size
+  OutputParser parser_;
   Result result_;
   bool is_complete_;
 };

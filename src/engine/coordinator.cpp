@@ -101,7 +101,7 @@ void Coordinator::accept(const Sample& sample) {
   Result& so_far = responder->result();
   if (sample.is_sampled && !so_far.error && callbacks.on_token) callbacks.on_token(text, so_far);
   if (!responder->is_complete()) {
-    responder->steer(sample, *scheduler);
+    scheduler->obey(sample.sequence, responder->next_command(sample));
     return;
   }
   Result result = std::move(so_far);

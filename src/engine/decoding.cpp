@@ -3,12 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <random>
 
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "engine/validation.h"
+#include "models/interface/sequence.h"
 #include "text/strings.h"
 #include "text/tokenizer_settings.h"
 
@@ -77,12 +77,6 @@ bool asks_for_cut(const GenerationOptions& options) {
 }
 
 }  // namespace
-
-uint64_t seed_for(const GenerationOptions& options) {
-  if (options.seed) return static_cast<uint64_t>(*options.seed);
-  std::random_device entropy;
-  return (uint64_t{entropy()} << 32) | entropy();
-}
 
 int64_t seed_within_run(int64_t run_seed, std::string_view name) {
   return static_cast<int64_t>(random_bits(run_seed, short_digest_of(name)));

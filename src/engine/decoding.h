@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/json.h"
-#include "engine/logit_rules.h"
-#include "engine/model.h"
+#include "models/interface/logit_rules.h"
+#include "models/registry.h"
 
 namespace shoal {
 
@@ -19,8 +19,6 @@ struct Decoding {
   std::vector<std::string> stop_strings;
 };
 
-// The given one, or else a fresh one.
-uint64_t seed_for(const GenerationOptions& options);
 // The seed of a request that has none of its own, in a run that has. `name` tells it from the run's others.
 int64_t seed_within_run(int64_t run_seed, std::string_view name);
 

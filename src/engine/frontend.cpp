@@ -16,6 +16,11 @@ bool has_space_between(std::string_view before, std::string_view after) {
          is_white_space(first_character(after).code_point);
 }
 
+std::optional<ChatTemplate::Source> given_template(const EngineOptions& options) {
+  if (!options.chat_template) return std::nullopt;
+  return ChatTemplate::Source::of_flag(*options.chat_template);
+}
+
 }  // namespace
 
 Frontend::Frontend(const DescribedModel& described, int64_t max_model_len, bool is_context_shrunk)
@@ -24,9 +29,16 @@ Frontend::Frontend(const DescribedModel& described, int64_t max_model_len, bool 
       is_context_shrunk_(is_context_shrunk),
       tokenizer_(Tokenizer::load_from(described.tokenizer_folder, described.model->tokenizer_options())),
       text_{described.tokenizer_folder, tokenizer_ ? &*tokenizer_ : nullptr,
-            described.model->tokenizer_options().usual_source, max_model_len},
+            described.model->tokenizer_options().usual_source, max_model_len,
+            given_template(described.options)},
       format_(described.model->prompt_format(text_)),
-      generation_(described, text_, format_->stop_ids()) {}
+      policy_(described.model->policy(described.checkpoint, text_, described.options.precision)),
+      generation_(described, text_, format_->stop_ids()) {
+  if (text_.chat_template && (policy_ != nullptr || !format_->takes_chat_template())) {
+    fail("--chat-template does not apply to this {} model, whose prompt format is fixed; leave it out",
+         model_.family);
+  }
+}
 
 // Tokenizing takes some 30 times a text's size, so a long one is first counted piece by piece.
 void Frontend::require_room_for_text(const Request& request) const {
@@ -134,8 +146,12 @@ PreparedRequest Frontend::prepare(const Request& request) const {
 }
 
 std::vector<PreparedRequest> Frontend::prepare_samples(const Request& request, int64_t count) const {
-  const Prompt prompt = make_prompt(request);
   std::vector<PreparedRequest> samples;
+  if (policy_ != nullptr) {
+    samples.push_back(policy_->prepare(request));
+    return samples;
+  }
+  const Prompt prompt = make_prompt(request);
   while (std::ssize(samples) < count) {
     samples.push_back(
         prepare_completion(prompt, request.options, {.sample = std::ssize(samples), .is_kept = true}));

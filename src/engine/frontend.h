@@ -5,21 +5,14 @@
 #include <vector>
 
 #include "engine/decoding.h"
-#include "engine/model.h"
-#include "engine/responder.h"
-#include "engine/scheduler.h"
 #include "engine/validation.h"
+#include "models/interface/sequence.h"
+#include "models/registry.h"
 #include "shoal/request.h"
 #include "text/tokenizer.h"
 #include "weights/checkpoint.h"
 
 namespace shoal {
-
-struct PreparedRequest {
-  SequenceRequest sequence;
-  std::unique_ptr<Responder> responder;
-  uint64_t context = 0;  // equal for requests that begin with the same image or scored context; else 0
-};
 
 // Turns requests into tokens, images and settings, on any thread. It lives on rank 0, and must outlive what
 // it prepares.
@@ -38,6 +31,8 @@ class Frontend {
   Frontend& operator=(const Frontend&) = delete;
 
   const TextFiles& text() const { return text_; }
+  // Null for a model that gives text. `prepare` and `prepare_samples` hand their requests to it.
+  const Policy* policy() const { return policy_.get(); }
 
   // These throw an InputError for a request that cannot run.
   PreparedRequest prepare(const Request& request) const;
@@ -69,6 +64,7 @@ class Frontend {
   std::optional<Tokenizer> tokenizer_;
   TextFiles text_;
   std::unique_ptr<const PromptFormat> format_;
+  std::unique_ptr<const Policy> policy_;
   GenerationConfig generation_;
 };
 

@@ -1,11 +1,12 @@
 #include "engine/opened_model.h"
 
 #include "base/error.h"
+#include "models/interface/dry_run.h"
 #include "weights/inventory.h"
 
 namespace shoal {
 
-OpenedModel::OpenedModel(const EngineOptions& options) : DescribedModel(options) {
+OpenedModel::OpenedModel(const EngineOptions& given) : DescribedModel(given) {
   Inventory inventory = take_inventory(checkpoint, model->description().tensors, options.quantize);
   // A damaged shard is the better message than the tensors that seem to be missing for it.
   if (!inventory.missing.empty() && checkpoint.has_weight_files()) checkpoint.require_weights();
@@ -21,14 +22,14 @@ OpenedModel::OpenedModel(const EngineOptions& options) : DescribedModel(options)
   }
 }
 
-Plan OpenedModel::place_on(const ClusterSpec& cluster, const EngineOptions& options,
+Plan OpenedModel::place_on(const ClusterSpec& cluster, const EngineOptions& flags,
                            const TypicalRequest& request) const {
-  PlannedModel planned = {model->description(), storage};
+  PlannedModel planned = {model->description(), storage, dry_run_of(*model)};
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     planned.division = split->division;
     planned.keeps_rank_order = true;
   }
-  return make_plan(planned, cluster, options, request);
+  return make_plan(planned, cluster, flags, request);
 }
 
 RankShard OpenedModel::share_of(const RankPlan& rank) const {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cluster/placement/plan.h"
-#include "engine/model.h"
+#include "models/registry.h"
 #include "weights/checkpoint.h"
 #include "weights/loading/source.h"
 
@@ -12,9 +12,9 @@ namespace shoal {
 
 // A checkpoint that agrees with its configuration, as far as its headers or names show. No weight is read.
 struct OpenedModel : DescribedModel {
-  explicit OpenedModel(const EngineOptions& options);
+  explicit OpenedModel(const EngineOptions& given);
 
-  Plan place_on(const ClusterSpec& cluster, const EngineOptions& options,
+  Plan place_on(const ClusterSpec& cluster, const EngineOptions& flags,
                 const TypicalRequest& request = {}) const;
   RankShard share_of(const RankPlan& rank) const;
 

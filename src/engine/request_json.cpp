@@ -3,13 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <limits>
 #include <ranges>
 
 #include "base/error.h"
+#include "engine/options.h"
 #include "engine/request_keys.h"
 #include "image/image.h"
-#include "text/strings.h"
 
 namespace shoal {
 namespace {
@@ -24,30 +23,6 @@ JsonObject only_keys(const JsonObject& line, std::string_view key,
     }
   }
   return object;
-}
-
-void read_token_rules(const JsonObject& line, GenerationOptions& options) {
-  if (line.has("logit_bias")) options.logit_bias.clear();
-  const JsonObject biases = line.object("logit_bias");
-  for (const std::string& key : biases.keys()) {
-    const int64_t token = parse_integer(key).value_or(-1);
-    if (token < 0 || token > std::numeric_limits<int32_t>::max()) {
-      line.reject("logit_bias", "must have token ids as its keys");
-    }
-    options.logit_bias[static_cast<int32_t>(token)] = biases.required<double>(key);
-  }
-  if (line.has("stop_token_ids")) options.stop_token_ids = line.token_ids("stop_token_ids");
-  if (line.has("bad_words")) options.bad_words = line.list<std::string>("bad_words");
-  if (line.has("bad_words_ids")) options.bad_words_ids = line.token_id_lists("bad_words_ids");
-  for (const int32_t token : line.token_ids("suppress_tokens")) options.bad_words_ids.push_back({token});
-}
-
-// A chat of OpenAI's gives true, and a completion the number of alternatives.
-void read_logprobs(const JsonObject& line, GenerationOptions& options) {
-  if (!line.has("logprobs")) return;
-  const bool is_count = line.json().at("logprobs").is_number();
-  options.logprobs = is_count || line.required<bool>("logprobs");
-  if (is_count) options.top_logprobs = line.required<int64_t>("logprobs");
 }
 
 // One image or a list, each a text or an object that holds it.
@@ -144,48 +119,15 @@ void add_system_message(const JsonObject& line, Request& request) {
 
 }  // namespace
 
-const std::map<std::string, TableFormat>& table_formats_by_name() {
-  static const std::map<std::string, TableFormat> formats = {
-      {"otsl", TableFormat::otsl}, {"html", TableFormat::html}, {"markdown", TableFormat::markdown}};
-  return formats;
-}
-
 GenerationOptions read_options(const JsonObject& line, GenerationOptions options) {
-  const auto override = [&]<typename T>(std::string_view key, std::optional<T>& value) {
-    if (line.has(key)) value = line.optional<T>(key);
-  };
-  override("max_tokens", options.max_tokens);
-  override("temperature", options.temperature);
-  override("top_p", options.top_p);
-  override("top_k", options.top_k);
-  override("repetition_penalty", options.repetition_penalty);
-  override("seed", options.seed);
-  override("stop_repeats", options.stop_repeats);
-  override("enable_thinking", options.enable_thinking);
-  override("do_sample", options.do_sample);
-  override("min_p", options.min_p);
-  override("min_tokens", options.min_tokens);
-  override("presence_penalty", options.presence_penalty);
-  override("frequency_penalty", options.frequency_penalty);
-  override("no_repeat_ngram_size", options.no_repeat_ngram_size);
-  read_token_rules(line, options);
-  const JsonObject variables = only_keys(line, "chat_template_kwargs", {"enable_thinking"});
-  if (variables.has("enable_thinking")) options.enable_thinking = variables.required<bool>("enable_thinking");
-  override("template_version", options.template_version);
-  if (const auto name = line.optional<std::string>("table_format")) {
-    if (!table_formats_by_name().contains(*name)) {
-      line.reject("table_format", "must be otsl, html or markdown");
-    }
-    options.table_format = table_formats_by_name().at(*name);
+  // OpenAI's chats give true, and its completions the number of alternatives.
+  if (line.has("logprobs") && line.json().at("logprobs").is_number()) {
+    options.top_logprobs = line.required<int64_t>("logprobs");
+    return read_options(JsonObject::of({{"logprobs", true}}, line.origin()).over(line), std::move(options));
   }
-  options.skip_special_tokens = line.get("skip_special_tokens", options.skip_special_tokens);
-  if (line.has("stop")) options.stop = line.list<std::string>("stop");
-  options.ignore_eos = line.get("ignore_eos", options.ignore_eos);
-  options.raw = line.get("raw", options.raw);
-  read_logprobs(line, options);
-  options.top_logprobs = line.get("top_logprobs", options.top_logprobs);
-  options.prompt_logprobs = line.get("prompt_logprobs", options.prompt_logprobs);
-  options.return_prompt_ids = line.get("return_prompt_ids", options.return_prompt_ids);
+  read_keys(generation_options(), line, options);
+  read_keys(generation_options(), only_keys(line, "chat_template_kwargs", {"enable_thinking"}), options);
+  for (const int32_t token : line.token_ids("suppress_tokens")) options.bad_words_ids.push_back({token});
   return options;
 }
 

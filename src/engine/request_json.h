@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <string>
 
 #include "base/json.h"
@@ -18,7 +17,5 @@ int64_t read_sample_count(const JsonObject& line);
 
 // The line's `id`, of whatever type, as JSON text; else `fallback`.
 std::string read_request_id(const JsonObject& line, const std::string& fallback);
-
-const std::map<std::string, TableFormat>& table_formats_by_name();
 
 }  // namespace shoal

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "engine/options.h"
 #include "image/image.h"
 #include "text/strings.h"
 
@@ -15,16 +16,24 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
+// Each key that has several spellings, in order of precedence.
 const std::map<std::string_view, Names>& all_spellings() {
-  static const std::map<std::string_view, Names> spellings = {
-      {"prompt", {"prompt", "question", "query"}},
-      {"input_ids", {"input_ids", "prompt_token_ids"}},
-      {"images", {"images", "image", "image_path", "image_paths", "image_url", "image_urls"}},
-      {"system", {"system", "system_prompt"}},
-      {"max_tokens", {"max_completion_tokens", "max_tokens", "max_new_tokens", "max_output_tokens"}},
-      {"min_tokens", {"min_tokens", "min_new_tokens"}},
-      {"stop", {"stop", "stop_strings", "stop_sequences"}},
-      {"return_prompt_ids", {"return_prompt_ids", "return_token_ids"}}};
+  static const auto spellings = [] {
+    std::map<std::string_view, Names> all = {
+        {"prompt", {"prompt", "question", "query"}},
+        {"input_ids", {"input_ids", "prompt_token_ids"}},
+        {"images", {"images", "image", "image_path", "image_paths", "image_url", "image_urls"}},
+        {"system", {"system", "system_prompt"}}};
+    for (const Option<GenerationOptions>& option : generation_options()) {
+      if (option.spellings.empty()) continue;
+      Names& names = all[option.name] = {option.name};
+      names.insert(names.end(), option.spellings.begin(), option.spellings.end());
+    }
+    // OpenAI's newer key replaces its older one, so it takes precedence.
+    std::ranges::stable_partition(all.at("max_tokens"),
+                                  [](std::string_view it) { return it == "max_completion_tokens"; });
+    return all;
+  }();
   return spellings;
 }
 
@@ -39,6 +48,14 @@ Names with_spellings(const Names& keys) {
     }
   }
   return all;
+}
+
+// `keys`, and those options that have just these of the traits that concern the server.
+Names with_options(Names keys, OptionTraits traits) {
+  for (const Option<GenerationOptions>& option : generation_options()) {
+    if ((option.traits & (kChatOnly | kNotServed)) == traits) keys.push_back(option.name);
+  }
+  return with_spellings(keys);
 }
 
 // Settings of vLLM, OpenAI and transformers that would change the output, with the value that asks for
@@ -121,44 +138,20 @@ std::string_view image_in(const Json& value) {
 }  // namespace
 
 KeyList option_keys() {
-  static const Names keys = with_spellings({"max_tokens",
-                                            "min_tokens",
-                                            "n",
-                                            "do_sample",
-                                            "temperature",
-                                            "top_p",
-                                            "top_k",
-                                            "min_p",
-                                            "seed",
-                                            "repetition_penalty",
-                                            "presence_penalty",
-                                            "frequency_penalty",
-                                            "no_repeat_ngram_size",
-                                            "logit_bias",
-                                            "bad_words",
-                                            "bad_words_ids",
-                                            "suppress_tokens",
-                                            "stop",
-                                            "stop_token_ids",
-                                            "stop_repeats",
-                                            "ignore_eos",
-                                            "logprobs",
-                                            "skip_special_tokens",
-                                            "table_format",
-                                            "return_prompt_ids"});
+  static const Names keys = with_options({"n", "suppress_tokens"}, 0);
   return keys;
 }
 
 KeyList conversation_keys() {
-  static const Names keys =
-      with_spellings({"messages", "system", "images", "enable_thinking", "chat_template_kwargs",
-                      "template_version", "min_pixels", "max_pixels", "mm_processor_kwargs"});
+  static const Names keys = with_options({"messages", "system", "images", "chat_template_kwargs",
+                                          "min_pixels", "max_pixels", "mm_processor_kwargs"},
+                                         kChatOnly);
   return keys;
 }
 
 KeyList line_keys() {
   static const Names keys = [] {
-    Names all = with_spellings({"id", "input_ids", "raw", "top_logprobs", "prompt_logprobs"});
+    Names all = with_options({"id", "input_ids"}, kNotServed);
     all.emplace_back("prompt");  // its other spellings are ordinary words, which have no near misses
     for (const KeyList part : {option_keys(), conversation_keys()}) {
       all.insert(all.end(), part.begin(), part.end());
@@ -176,18 +169,21 @@ bool is_other_spelling(std::string_view key) {
   });
 }
 
+bool has_messages_or_ids(const Json& line) {
+  const auto has = [&](std::string_view key) { return line.contains(key) && !line.at(key).is_null(); };
+  return has("messages") || std::ranges::any_of(spellings_of("input_ids"), has);
+}
+
 JsonObject respelled(const JsonObject& line) {
   if (std::ranges::none_of(line.keys(), is_other_spelling)) return line;
   Json usual = line.json();
-  const bool is_worded = line.has("messages") || line.has("input_ids") || line.has("prompt_token_ids");
   for (const auto& [key, spellings] : all_spellings()) {
     const auto first = std::ranges::find_if(spellings, [&](std::string_view it) { return line.has(it); });
-    if (first == spellings.end() || (key == "prompt" && is_worded)) continue;
+    if (first == spellings.end() || (key == "prompt" && has_messages_or_ids(line.json()))) continue;
     const Json& value = line.json().at(*first);
     usual.erase(*first);
     for (const std::string_view other : std::span(first + 1, spellings.end())) {
       if (key == "prompt" || key == "images") break;
-      // OpenAI's newer key replaces its older one.
       if (line.has(other) && line.json().at(other) != value && *first != "max_completion_tokens") {
         line.reject(other, fmt::format("means the same as {}, but has another value", *first));
       }

@@ -20,6 +20,9 @@ KeyList line_keys();
 // The spellings of one key, Shoal's own among them, in order of precedence.
 KeyList spellings_of(std::string_view key);
 
+// Then it needs no prompt.
+bool has_messages_or_ids(const Json& line);
+
 // The object with its keys in Shoal's own spelling. Throws if two spellings disagree. Of several spellings of
 // the prompt or the images, the later ones keep their names, and are the user's data.
 JsonObject respelled(const JsonObject& line);

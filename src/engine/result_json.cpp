@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "models/interface/policy.h"
 
 namespace shoal {
 namespace {
@@ -88,18 +89,6 @@ std::string_view name_of(FinishReason reason) {
 }
 
 double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
-
-OrderedJson planner_fields(const ActionChunk& action, const std::string& planner_text) {
-  const auto or_null = [](const std::optional<std::string>& text) {
-    return text ? OrderedJson(*text) : nullptr;
-  };
-  const bool is_update = action.semantic_current_subtask.has_value();
-  return {{"semantic_decision", is_update ? "UPDATE" : "KEEP"},
-          {"semantic_memory_add", or_null(action.semantic_memory_add)},
-          {"semantic_current_subtask", or_null(action.semantic_current_subtask)},
-          {"planner_text", planner_text},
-          {"planner_text_refreshed", is_update}};
-}
 
 void Label::add_data(const JsonObject& line, const std::string& key) {
   std::string name = key;

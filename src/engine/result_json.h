@@ -24,9 +24,6 @@ OrderedJson result_fields(std::span<const Result> samples, bool with_logprobs);
 // One line, without its line break.
 std::string write_result(const Label& label, const OrderedJson& fields);
 
-// What a policy said, under the keys of CogWAM's own server.
-OrderedJson planner_fields(const ActionChunk& action, const std::string& planner_text);
-
 std::string_view name_of(FinishReason reason);
 // The double that prints as the float does, rather than with nine more digits.
 double shortest(float value);

@@ -32,10 +32,6 @@ Candidate pick(const SampleRequest& request, uint64_t noise_key, const std::vect
   if (request.known_token >= 0) {
     return {std::ranges::max(summaries, {}, &LogitSummary::known_logit).known_logit, request.known_token};
   }
-  if (!request.choices.empty()) {
-    return candidates[std::ranges::max(request.choices, {},
-                                       [&](int32_t token) { return candidates[token].logit; })];
-  }
   if (samples_from_all(request)) return std::ranges::max(summaries, {}, &LogitSummary::sampled_score).sampled;
   std::vector<Candidate> adjusted = candidates;
   adjust_logits(adjusted, request);

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "engine/sample.h"
 #include "layers/step.h"
 #include "layers/workspace.h"
+#include "models/interface/sample.h"
 #include "weights/tensor_table.h"
 
 namespace shoal {

@@ -24,29 +24,31 @@ std::vector<Symbol> symbols_of(const Prompt& prompt) {
 
 void add_tokens(const Prompt& prompt, const PageTable& table, Range positions, Step& step) {
   for (int64_t position = positions.begin; position < positions.end; ++position) {
+    if (prompt.vision_tokens.contains(position))
+      step.vision_rows.push_back(static_cast<int32_t>(step.token_ids.size()));
     step.token_ids.push_back(prompt.token_ids[position]);
     step.positions.push_back(static_cast<int32_t>(position));
     step.rotary_positions.push_back(prompt.rotary_position(position));
-    step.uses_image_expert.push_back(prompt.image_expert.contains(position) ? 1 : 0);
     const int64_t page = table.pages[position / kPageTokens];
     step.cache_slots.push_back(static_cast<int32_t>((page * kPageTokens) + (position % kPageTokens)));
   }
 }
 
-void add_samples(int64_t id, const SequenceRequest& request, int64_t prompt_length, bool wants_hidden,
+void add_samples(int64_t id, const SequenceRequest& request, int64_t prompt_length, bool returns_hidden_state,
                  Range positions, int64_t row_shift, Step& step) {
   const std::vector<int32_t>& tokens = request.prompt.token_ids;
   for (int64_t position = positions.begin; position < positions.end; ++position) {
-    SampleRequest& sample = step.samples.emplace_back(SampleRequest{
-        .sequence = id, .row = static_cast<int32_t>(position + row_shift), .wants_hidden = wants_hidden});
-    if (wants_hidden) continue;
+    SampleRequest& sample =
+        step.samples.emplace_back(SampleRequest{.sequence = id,
+                                                .row = static_cast<int32_t>(position + row_shift),
+                                                .returns_hidden_state = returns_hidden_state});
+    if (returns_hidden_state) continue;
     if (position + 1 < std::ssize(tokens)) {
       sample.known_token = tokens[position + 1];
       sample.sampling.top_logprobs = request.sampling.top_logprobs;
       continue;
     }
     sample.sampling = request.sampling;
-    sample.choices = request.first_choices;
     if (request.sampling.repetition_penalty != 1) sample.seen_tokens = tokens;
     request.rules.apply(tokens, prompt_length, sample);
   }
@@ -87,9 +89,9 @@ void Scheduler::add(int64_t id, SequenceRequest request) {
 
 std::optional<Step> Scheduler::next_step() {
   Step step;
-  if (!actions_.empty()) {
-    step.action = std::move(actions_.front());
-    actions_.pop_front();
+  if (!tasks_.empty()) {
+    step.task = std::move(tasks_.front());
+    tasks_.pop_front();
     return step;
   }
   schedule_decodes(step);
@@ -102,7 +104,7 @@ std::optional<Step> Scheduler::next_step() {
   return step;
 }
 
-// Completions come first, spread over as many steps as there are stages to keep busy.
+// Decode tokens come first, spread over as many steps as there are stages to keep busy.
 void Scheduler::schedule_decodes(Step& step) {
   const int64_t max_decodes = std::min(ceil_div(running_, limits_.stage_count), limits_.max_step_tokens);
   // Rows are cheap only while a step waits for memory or links, so draft tokens just fill up a small one.
@@ -128,7 +130,7 @@ int64_t Scheduler::add_draft_tokens(int64_t id, Sequence& sequence, int64_t most
   const int64_t length = std::ssize(tokens);
   most = std::min({most, limits_.max_draft_tokens, sequence.prompt_length + request.max_tokens - length - 1,
                    ((std::ssize(pages) + pool_.free_pages()) * kPageTokens) - length});
-  if (most <= 0 || request.may_revise) return 0;
+  if (most <= 0 || request.may_rewind) return 0;
   const std::vector<int32_t> draft_tokens = propose_draft(tokens, most);
   if (draft_tokens.empty()) return 0;
 
@@ -142,7 +144,7 @@ int64_t Scheduler::add_draft_tokens(int64_t id, Sequence& sequence, int64_t most
   for (const int32_t draft_token : draft_tokens) {
     const Range position = Range{0, 1}.shifted(std::ssize(tokens));
     tokens.push_back(draft_token);
-    add_samples(id, request, sequence.prompt_length, /*wants_hidden=*/false, position,
+    add_samples(id, request, sequence.prompt_length, /*returns_hidden_state=*/false, position,
                 std::ssize(step.token_ids) - position.begin, step);
     add_tokens(request.prompt, sequence.table, position, step);
   }
@@ -193,7 +195,7 @@ std::vector<Scheduler::Sequence*> Scheduler::schedule_prompts(Step& step) {
 
 // A position that is sampled has to run, cached or not. So does the end of a prompt whose state is kept.
 PagePool::Match Scheduler::find_pages(const Sequence& sequence) const {
-  const int64_t most = sequence.request.may_revise ? sequence.prompt_length - 1 : sequence.next_sampled;
+  const int64_t most = sequence.request.may_rewind ? sequence.prompt_length - 1 : sequence.next_sampled;
   return pool_.find(sequence.prefix(most));
 }
 
@@ -209,10 +211,10 @@ PagePool::Match Scheduler::cut_to_snapshot(const Sequence& sequence, PagePool::M
 // Where a chunk must end so that the recurrent state can be saved: at a prompt that may be returned to, at a
 // branch, and after the last image, which other questions may follow.
 std::optional<int64_t> Scheduler::next_pause(const Sequence& sequence) const {
-  if (limits_.state_slots == 0 || sequence.is_revised) return std::nullopt;
+  if (limits_.state_slots == 0 || sequence.is_rewound) return std::nullopt;
   std::vector<int64_t> pauses = {sequence.branch};
   const std::vector<PromptImage>& images = sequence.request.prompt.images;
-  if (sequence.request.may_revise) {
+  if (sequence.request.may_rewind) {
     pauses.push_back(sequence.prompt_length);
   } else if (reuses_prefixes_ && !images.empty()) {
     pauses.push_back(images.back().positions.back() + 1);
@@ -224,7 +226,7 @@ std::optional<int64_t> Scheduler::next_pause(const Sequence& sequence) const {
 }
 
 void Scheduler::save_state(Sequence& sequence) {
-  if (sequence.request.may_revise && sequence.scheduled == sequence.prompt_length) {
+  if (sequence.request.may_rewind && sequence.scheduled == sequence.prompt_length) {
     sequence.prompt_state = states_.duplicate(sequence.state);
   } else if (states_.free_slots() > 0) {
     states_.release(states_.duplicate(sequence.state), sequence.prefix(sequence.scheduled),
@@ -272,7 +274,7 @@ void Scheduler::stop(Sequence& sequence) {
     states_.release(*slot, sequence.prefix(sequence.draft_start));
   }
   if (limits_.state_slots > 0) {
-    const bool is_reusable = !sequence.request.may_revise && sequence.draft_tokens.empty();
+    const bool is_reusable = !sequence.request.may_rewind && sequence.draft_tokens.empty();
     states_.release(sequence.state, sequence.prefix(is_reusable ? sequence.scheduled : 0));
   }
   sequence.scheduled = 0;
@@ -294,7 +296,7 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
 
   const int64_t row_shift = first_row - positions.begin;
   add_images(sequence.request.prompt.images, positions, row_shift, step);
-  add_samples(id, sequence.request, sequence.prompt_length, sequence.is_revised,
+  add_samples(id, sequence.request, sequence.prompt_length, sequence.is_rewound,
               {sequence.next_sampled, positions.end}, row_shift, step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
@@ -331,20 +333,28 @@ bool Scheduler::discards_sample(int64_t id) {
   return true;
 }
 
-void Scheduler::extend(int64_t id, int32_t token) {
-  Sequence& sequence = sequences_.at(id);
+void Scheduler::obey(int64_t id, SequenceCommand command) {
+  if (const auto* extension = std::get_if<command::Extend>(&command)) {
+    extend(sequences_.at(id), extension->token);
+  } else if (const auto* rewinding = std::get_if<command::Rewind>(&command)) {
+    rewind(sequences_.at(id), *rewinding);
+  } else if (auto* task = std::get_if<command::RunTask>(&command)) {
+    tasks_.push_back(std::make_shared<const FamilyTask>(FamilyTask{id, std::move(task->inputs)}));
+  }
+}
+
+void Scheduler::extend(Sequence& sequence, int32_t token) {
   if (!sequence.draft_tokens.empty()) verify_draft_token(sequence, token);
   sequence.request.prompt.token_ids.push_back(token);
   sequence.symbols.push_back(token);
-  sequence.request.first_choices.clear();
 }
 
-void Scheduler::revise(int64_t id, const std::vector<int32_t>& tokens, int64_t hidden_rows) {
-  Sequence& sequence = sequences_.at(id);
+void Scheduler::rewind(Sequence& sequence, const command::Rewind& command) {
+  const auto& [tokens, hidden_rows] = command;
   const int64_t length = sequence.prompt_length + std::ssize(tokens);
-  expect(sequence.request.may_revise && !sequence.is_revised && hidden_rows <= std::ssize(tokens) &&
+  expect(sequence.request.may_rewind && !sequence.is_rewound && hidden_rows <= std::ssize(tokens) &&
              length <= limits_.max_model_len,
-         "one revision, which fits the context");
+         "one rewind, after which the sequence fits the context");
   if (sequence.is_running() && !grow_to(length, sequence)) {
     stop(sequence);
     ++preemptions_;
@@ -355,16 +365,16 @@ void Scheduler::revise(int64_t id, const std::vector<int32_t>& tokens, int64_t h
   sequence.scheduled = sequence.settled();
   sequence.request.prompt.token_ids.resize(sequence.prompt_length);
   sequence.symbols.resize(sequence.prompt_length);
-  for (const int32_t token : tokens) extend(id, token);
+  for (const int32_t token : tokens) extend(sequence, token);
   sequence.next_sampled = length - hidden_rows;
   sequence.is_decoding = false;
-  sequence.is_revised = true;
+  sequence.is_rewound = true;
 }
 
 void Scheduler::remove(int64_t id) {
   if (Sequence& sequence = sequences_.at(id); sequence.is_running()) stop(sequence);
   sequences_.erase(id);
-  std::erase_if(actions_, [&](const auto& action) { return action->sequence == id; });
+  std::erase_if(tasks_, [&](const auto& task) { return task->sequence == id; });
   pool_.end_step();  // what it has just published was written by earlier steps
 }
 

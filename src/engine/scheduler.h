@@ -8,24 +8,12 @@
 #include <vector>
 
 #include "cluster/placement/plan.h"
-#include "engine/logit_rules.h"
 #include "engine/page_pool.h"
-#include "engine/prompt.h"
 #include "engine/state_pool.h"
 #include "layers/step.h"
+#include "models/interface/sequence.h"
 
 namespace shoal {
-
-// What the scheduler needs of a request.
-struct SequenceRequest {
-  Prompt prompt;
-  Sampling sampling;
-  int64_t max_tokens = 0;              // 0 if it is only scored
-  int64_t scored_tokens = 0;           // the prompt's last so many get a log-probability
-  std::vector<int32_t> first_choices;  // if any, the completion starts with the likeliest of these
-  bool may_revise = false;
-  LogitRules rules;
-};
 
 // Decides what each step holds. It knows nothing of devices, ranks or text.
 //
@@ -34,9 +22,9 @@ struct SequenceRequest {
 // advances. Several steps may be out at once. Ranks run them in order, so a page can be shared or reused as
 // soon as the step that writes it has been made.
 //
-// A completion's token may bring draft tokens at the next ones, whose rows are all sampled. Those samples
-// count for as long as the tokens sampled equal the draft tokens. A sample's noise depends only on seed and
-// position, so the completion stays the same.
+// A decoded token may be followed by draft tokens, whose rows are all sampled. Those samples count for as
+// long as they equal the draft. The noise of a sample depends only on seed and position, so the output stays
+// the same.
 class Scheduler {
  public:
   // See PagePool for `max_idle_pages`.
@@ -62,14 +50,8 @@ class Scheduler {
   // To be asked once of each sample that comes: whether it follows a rejected draft token, and is to be
   // dropped.
   bool discards_sample(int64_t id);
-  // Gives a sequence the token that was sampled for it. All samples of a step come before the next step is
-  // made.
-  void extend(int64_t id, int32_t token);
-  // In place of `extend`, for a request that `may_revise`: `tokens` replace all that follows its prompt,
-  // which does not run again. The last `hidden_rows` of them are sampled for their hidden states.
-  void revise(int64_t id, const std::vector<int32_t>& tokens, int64_t hidden_rows);
-  // It takes a step of its own, ahead of all else.
-  void add_action(std::shared_ptr<const ActionInput> action) { actions_.push_back(std::move(action)); }
+  // All samples of a step come before the next step is made.
+  void obey(int64_t id, SequenceCommand command);
   // At any time. Steps that are out may still bring samples for it.
   void remove(int64_t id);
 
@@ -83,14 +65,14 @@ class Scheduler {
     std::optional<int64_t> first_match;
     bool is_decoding = false;  // all that it started with has been scheduled
     int64_t prompt_length = 0;
-    bool is_revised = false;
+    bool is_rewound = false;
     std::vector<int32_t> draft_tokens;  // that are in a step and not yet checked, the last first
     int64_t void_samples = 0;
 
     // Of a recurrent model, while it runs.
     int32_t state = 0;
     std::optional<int32_t> prompt_state;        // to return to
-    std::optional<int32_t> state_before_draft;  // from before the step with draft tokens, at `guess_start`
+    std::optional<int32_t> state_before_draft;  // from before the step with draft tokens, at `draft_start`
     int64_t draft_start = 0;
     int64_t branch = 0;  // up to here it repeats an earlier sequence that left no snapshot
 
@@ -98,9 +80,11 @@ class Scheduler {
     int64_t unscheduled() const { return std::ssize(symbols) - scheduled; }
     std::span<const Symbol> prefix(int64_t length) const { return std::span(symbols).first(length); }
     // What may yet be replaced is shared with no other.
-    int64_t settled() const { return request.may_revise ? std::min(scheduled, prompt_length) : scheduled; }
+    int64_t settled() const { return request.may_rewind ? std::min(scheduled, prompt_length) : scheduled; }
   };
 
+  void extend(Sequence& sequence, int32_t token);
+  void rewind(Sequence& sequence, const command::Rewind& command);
   int64_t prompt_backlog() const;
   void schedule_decodes(Step& step);
   int64_t add_draft_tokens(int64_t id, Sequence& sequence, int64_t most, Step& step);
@@ -119,7 +103,7 @@ class Scheduler {
   Limits limits_;
   PagePool pool_;
   StatePool states_;
-  std::deque<std::shared_ptr<const ActionInput>> actions_;
+  std::deque<std::shared_ptr<const FamilyTask>> tasks_;
   std::map<int64_t, Sequence> sequences_;  // those that run are the oldest
   int64_t running_ = 0;
   int64_t preemptions_ = 0;

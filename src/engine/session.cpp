@@ -11,6 +11,8 @@
 #include "cluster/placement/footprint.h"
 #include "cluster/trace.h"
 #include "engine/load_progress.h"
+#include "engine/options.h"
+#include "engine/validation.h"
 #include "weights/fingerprint.h"
 #include "weights/loading/read_ahead.h"
 #include "weights/quantize.h"
@@ -20,10 +22,17 @@ namespace {
 
 constexpr const char* kOriginalWeights = "original";
 
+// Collective.
+EngineOptions agreed(Job& job, const EngineOptions& options) {
+  job.together([&] { validate(options); });
+  require_agreement(job, settings_that_ranks_share(engine_options(), options), kSameFlagsFix);
+  return options;
+}
+
 }  // namespace
 
 Session::Session(Job& job, const EngineOptions& options)
-    : job_(job), options_(options), hardware_(Hardware::choose(job, options)) {
+    : job_(job), options_(agreed(job, options)), hardware_(Hardware::choose(job, options)) {
   job.together([&] {
     if (hardware_.gpu != nullptr) free_gpu_bytes_ = hardware_.gpu->state().free_bytes;
     const ExpectProgress opening("opening", options.model);
@@ -51,22 +60,13 @@ void Session::require_agreement_on_model() {
                     fmt::format("every node needs the same checkpoint as {}", options_.model));
 
   const auto [tp, pp, dp] = plan_.layout;
-  const auto [context, sequences, step_tokens, pages, stages, states, draft_tokens, is_reproducible] =
-      plan_.limits;
+  const Limits& limits = plan_.limits;
   require_agreement(
       job_,
-      {{"--precision", std::to_string(static_cast<int>(options_.precision))},
-       {"--quantize", options_.quantize ? std::string(name_of(*options_.quantize)) : ""},
-       {"--max-crops", std::to_string(options_.max_crops.value_or(0))},
-       {"--min-pixels", std::to_string(options_.min_pixels.value_or(0))},
-       {"--max-pixels", std::to_string(options_.max_pixels.value_or(0))},
-       {"--max-request-pixels", std::to_string(options_.max_request_pixels.value_or(0))},
-       {"--enforce-eager", options_.enforce_eager ? "on" : "off"},
-       {"--reproducible", is_reproducible ? "on" : "off"},
-       {"--speculate", std::to_string(draft_tokens)},
-       {"--trace", options_.trace ? "on" : "off"},
+      {{"--trace", options_.trace ? "on" : "off"},
        {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
-       {"their limits", fmt::format("{} {} {} {} {}", context, sequences, step_tokens, pages, states)}},
+       {"their limits", fmt::format("{} {} {} {} {}", limits.max_model_len, limits.max_sequences,
+                                    limits.max_step_tokens, limits.kv_pages, limits.state_slots)}},
       kSameFlagsFix);
 }
 
@@ -216,7 +216,7 @@ void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_w
         Coordinator coordinator(channel, plan_, max_idle_pages());
         drive(coordinator);
         if (const Coordinator::Load load = coordinator.load(); options_.speculate > 0) {
-          log_info("{} of {} guessed tokens were right", load.accepted_tokens, load.draft_tokens);
+          log_info("{} of {} draft tokens were accepted", load.accepted_tokens, load.draft_tokens);
         }
       } catch (const std::exception&) {
         drive_error = std::current_exception();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "base/random.h"
 
@@ -64,7 +65,7 @@ bool samples_from_all(const SampleRequest& request) {
 
 bool needs_whole_row(const SampleRequest& request) {
   const Sampling& sampling = request.sampling;
-  if (!request.biases.empty() || !request.penalties.empty() || !request.choices.empty()) return true;
+  if (!request.biases.empty() || !request.penalties.empty() || !request.allowed_tokens.empty()) return true;
   if (sampling.repetition_penalty != 1 || sampling.top_logprobs > kMaxCandidates) return true;
   return sampling.temperature > 0 &&
          (sampling.top_k == 0 ? has_cut_by_probability(sampling) : sampling.top_k > kMaxCandidates);
@@ -77,6 +78,10 @@ int64_t candidates_needed(const SampleRequest& request) {
 }
 
 void adjust_logits(std::span<Candidate> row, const SampleRequest& request) {
+  for (Candidate& candidate : request.allowed_tokens.empty() ? row.first(0) : row) {
+    if (std::ranges::count(request.allowed_tokens, candidate.token) == 0)
+      candidate.logit = -std::numeric_limits<float>::infinity();
+  }
   add_biases(row, request.biases);
   penalize_repeats(row, request.seen_tokens, request.sampling.repetition_penalty);
   add_biases(row, request.penalties);

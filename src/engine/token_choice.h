@@ -19,8 +19,8 @@ bool samples_from_all(const SampleRequest& request);
 // How many of its best tokens each rank must offer.
 int64_t candidates_needed(const SampleRequest& request);
 
-// Applies the biases, the repetition penalty and the other penalties, in that order. `row` is indexed by
-// token.
+// Applies the allowed tokens, the biases, the repetition penalty and the other penalties, in that order.
+// `row` is indexed by token.
 void adjust_logits(std::span<Candidate> row, const SampleRequest& request);
 
 // Applies temperature, top-k, top-p and min-p, in that order, and samples. `candidates` is the whole

@@ -15,21 +15,19 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Plain>;
 void fields(auto& stream, Is<ImageInput> auto& image) {
   stream(image.crop_count, image.patches, image.coverage, image.grid);
 }
-void fields(auto& stream, Is<ActionInput> auto& action) {
-  stream(action.sequence, action.plan, action.patches, action.state, action.noise, action.schedule);
-}
+void fields(auto& stream, Is<FamilyTask> auto& task) { stream(task.sequence, task.inputs); }
 void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features); }
 void fields(auto& stream, Is<SampleRequest> auto& request) {
   stream(request.sequence, request.row, request.known_token, request.sampling, request.seen_tokens,
-         request.biases, request.penalties, request.choices, request.wants_hidden);
+         request.biases, request.penalties, request.allowed_tokens, request.returns_hidden_state);
 }
 void fields(auto& stream, Is<Sample> auto& sample) {
   stream(sample.sequence, sample.is_sampled, sample.is_finite, sample.token, sample.top_logprobs,
          sample.values);
 }
 void fields(auto& stream, Is<Step> auto& step) {
-  stream(step.token_ids, step.positions, step.rotary_positions, step.uses_image_expert, step.cache_slots,
-         step.sequences, step.pages, step.copies, step.state_copies, step.samples, step.action);
+  stream(step.token_ids, step.positions, step.rotary_positions, step.vision_rows, step.cache_slots,
+         step.sequences, step.pages, step.copies, step.state_copies, step.samples, step.task);
 }
 
 class Writer {

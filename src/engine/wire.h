@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "cluster/collectives/communicator.h"
-#include "engine/sample.h"
 #include "layers/step.h"
+#include "models/interface/sample.h"
 
 // Steps and results as bytes. All ranks run one binary, so the layout is the machine's own.
 

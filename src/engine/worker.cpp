@@ -27,7 +27,7 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       runtime_{device, *groups.tensor, Workspace(device, plan.arena_bytes)},
       decoder_(model.decoder(), stage_, loader, {limits.kv_pages, limits.state_slots},
                stage_.is_first ? model.load_image_encoder(loader) : nullptr),
-      action_head_(model.load_action_head(loader, stage_)) {
+      task_runner_(model.load_task_runner(loader, stage_)) {
   if (stage_.is_last) {
     sampler_ = std::make_unique<Sampler>(device, plan.shard, model.description().vocabulary_size,
                                          limits.logit_rows());
@@ -53,7 +53,7 @@ void Worker::serve(Channel& channel, WorkClock& clock) {
 }
 
 StepResult Worker::run(const Step& step) {
-  if (step.action != nullptr) return act(*step.action);
+  if (step.task != nullptr) return run_task(*step.task);
   decoder_.make_copies(runtime_.device, step);
   if (const std::optional<int64_t> rows = decode_bucket(step, limits_);
       rows && runtime_.device.captures_graphs()) {
@@ -96,18 +96,18 @@ StepResult Worker::sample(const Step& step, Tensor hidden) {
   StepResult result;
   // In runs of one kind. Scoring a prompt asks for more rows of logits than are held at once.
   for (Range rows; rows.begin < hidden.rows; rows.begin = rows.end) {
-    const bool wants_hidden = step.samples[rows.begin].wants_hidden;
-    while (rows.end < hidden.rows && step.samples[rows.end].wants_hidden == wants_hidden &&
-           (wants_hidden || rows.size() < sampler_->max_rows())) {
+    const bool returns_hidden_state = step.samples[rows.begin].returns_hidden_state;
+    while (rows.end < hidden.rows && step.samples[rows.end].returns_hidden_state == returns_hidden_state &&
+           (returns_hidden_state || rows.size() < sampler_->max_rows())) {
       ++rows.end;
     }
     const auto requests = std::span(step.samples).subspan(rows.begin, rows.size());
-    if (!wants_hidden) {
+    if (!returns_hidden_state) {
       decoder_.compute_logits(runtime_, hidden.row_range(rows), sampler_->logits(rows.size()));
     }
     require_same_weights();
-    std::ranges::move(wants_hidden ? report_hidden(requests, hidden.row_range(rows))
-                                   : sampler_->sample(runtime_, step, requests),
+    std::ranges::move(returns_hidden_state ? report_hidden(requests, hidden.row_range(rows))
+                                           : sampler_->sample(runtime_, step, requests),
                       std::back_inserter(result));
   }
   return result;
@@ -124,10 +124,10 @@ StepResult Worker::report_hidden(std::span<const SampleRequest> requests, Tensor
   return result;
 }
 
-StepResult Worker::act(const ActionInput& input) {
-  std::vector<float> actions = action_head_->act(runtime_, pipeline_, input);
+StepResult Worker::run_task(const FamilyTask& task) {
+  std::vector<float> outputs = task_runner_->run(runtime_, pipeline_, task);
   require_same_weights();
-  return {sample_of_values(input.sequence, std::move(actions))};
+  return {sample_of_values(task.sequence, std::move(outputs))};
 }
 
 }  // namespace shoal

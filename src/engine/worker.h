@@ -2,10 +2,10 @@
 
 #include "cluster/placement/plan.h"
 #include "engine/channel.h"
-#include "engine/model.h"
 #include "engine/sampler.h"
 #include "engine/weight_watch.h"
 #include "layers/decoder.h"
+#include "models/interface/model.h"
 
 namespace shoal {
 
@@ -32,7 +32,7 @@ class Worker {
   Tensor run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
   StepResult sample(const Step& step, Tensor hidden);
   StepResult report_hidden(std::span<const SampleRequest> requests, Tensor hidden);
-  StepResult act(const ActionInput& input);
+  StepResult run_task(const FamilyTask& task);
   void require_same_weights() const;
 
   const WeightWatch* watch_;
@@ -42,7 +42,7 @@ class Worker {
   Communicator& pipeline_;
   Runtime runtime_;
   DecoderStage decoder_;
-  std::unique_ptr<const ActionHead> action_head_;  // of a policy
+  std::unique_ptr<const TaskRunner> task_runner_;  // if the family has one
   std::unique_ptr<Sampler> sampler_;               // on the last stage
 };
 

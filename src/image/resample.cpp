@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 
 namespace shoal {
 namespace {
@@ -19,6 +20,13 @@ double triangle(double x) { return std::max(1 - x, 0.0); }
 double cubic(double x) {
   if (x < 1) return (((1.5 * x) - 2.5) * x * x) + 1;
   return x < 2 ? -0.5 * (((((x - 5) * x) + 8) * x) - 4) : 0;
+}
+
+double lanczos(double x) {
+  const auto sinc = [](double y) {
+    return y == 0 ? 1 : std::sin(y * std::numbers::pi) / (y * std::numbers::pi);
+  };
+  return x < 3 ? sinc(x) * sinc(x / 3) : 0;
 }
 
 // `filter` is zero from `support` on.
@@ -42,6 +50,12 @@ std::vector<Taps<double>> taps_of(double (*filter)(double), double support, int6
     for (double& weight : taps.weights) weight /= total;
   }
   return all;
+}
+
+std::vector<Taps<double>> taps_of(Filter filter, int64_t inputs, int64_t outputs) {
+  if (filter == Filter::lanczos) return taps_of(lanczos, 3, inputs, outputs);
+  return filter == Filter::bicubic ? taps_of(cubic, 2, inputs, outputs)
+                                   : taps_of(triangle, 1, inputs, outputs);
 }
 
 // Down the columns first: that needs only one row of floats, however large the image.
@@ -76,8 +90,7 @@ FloatImage resize_floats(const std::vector<Value>& values, float largest, int64_
 class FixedPointPass {
  public:
   FixedPointPass(int64_t inputs, int64_t outputs, Filter filter, Resizer resizer) {
-    const std::vector<Taps<double>> exact = filter == Filter::bicubic ? taps_of(cubic, 2, inputs, outputs)
-                                                                      : taps_of(triangle, 1, inputs, outputs);
+    const std::vector<Taps<double>> exact = taps_of(filter, inputs, outputs);
     // torchvision's weights must fit 16 bits.
     double largest = 0;
     for (const Taps<double>& taps : exact) largest = std::max(largest, std::ranges::max(taps.weights));

@@ -22,7 +22,8 @@ FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t heigh
 // Whose fixed-point arithmetic to follow. They differ by a level here and there.
 enum class Resizer : uint8_t { pillow, torchvision };
 
-enum class Filter : uint8_t { bilinear, bicubic };
+// With the numbers that Pillow gives them, as does `resample` in preprocessor_config.json.
+enum class Filter : uint8_t { lanczos = 1, bilinear = 2, bicubic = 3 };
 
 // With antialiasing, to the same bytes as that library.
 Image resize(Image image, int64_t width, int64_t height, Filter filter, Resizer resizer);

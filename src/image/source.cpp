@@ -28,33 +28,24 @@ std::pair<std::string_view, std::optional<int64_t>> split_page(std::string_view 
   return {source.substr(0, digits - kPageMark.size()), page};
 }
 
-// Takes the standard and the URL-safe alphabet.
-int base64_digit(char c) {
-  if (c >= 'A' && c <= 'Z') return c - 'A';
-  if (c >= 'a' && c <= 'z') return c - 'a' + 26;
-  if (c >= '0' && c <= '9') return c - '0' + 52;
-  if (c == '+' || c == '-') return 62;
-  return c == '/' || c == '_' ? 63 : -1;
-}
-
+// Takes the standard and the URL-safe alphabet, with or without padding.
 std::string decode_data_url(std::string_view url) {
   constexpr std::string_view kMarker = ";base64,";
   const size_t marker = url.find(kMarker);
   if (marker == std::string_view::npos) fail("must be base64, as in data:image/png;base64,...");
-  std::string bytes;
-  uint32_t bits = 0;
-  int bit_count = 0;
-  for (size_t i = marker + kMarker.size(); i < url.size() && url[i] != '='; ++i) {
-    if (std::isspace(static_cast<unsigned char>(url[i])) != 0) continue;
-    const int digit = base64_digit(url[i]);
-    if (digit < 0) fail("character {} is not base64", i + 1);
-    bits = (bits << 6) | digit;
-    bit_count += 6;
-    if (bit_count >= 8) {
-      bit_count -= 8;
-      bytes.push_back(static_cast<char>(bits >> bit_count));
-    }
-  }
+  const std::string_view digits = url.substr(marker + kMarker.size());
+  const bool is_url_safe =
+      digits.find('-') != std::string_view::npos || digits.find('_') != std::string_view::npos;
+  std::string bytes(digits.size() * 3 / 4, '\0');
+  size_t length = 0;
+  const char* end = nullptr;
+  const int status = sodium_base642bin(
+      reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), digits.data(), digits.size(),
+      " \t\r\n=", &length, &end,
+      is_url_safe ? sodium_base64_VARIANT_URLSAFE_NO_PADDING : sodium_base64_VARIANT_ORIGINAL_NO_PADDING);
+  if (end != url.data() + url.size()) fail("character {} is not base64", end - url.data() + 1);
+  if (status != 0) fail("its base64 is cut short");
+  bytes.resize(length);
   return bytes;
 }
 

@@ -2,10 +2,10 @@
 
 namespace shoal {
 
-CachedAttention::CachedAttention(const AttentionSpec& spec, const LinearSpec* for_images, Loader& loader,
+CachedAttention::CachedAttention(const AttentionSpec& spec, const RowModules& modules, Loader& loader,
                                  int64_t pages)
     : heads_(spec.heads.share_of(loader.shard())),
-      query_key_value_(spec.query_key_value, for_images, loader),
+      query_key_value_(modules.query_key_value(spec.query_key_value, loader)),
       query_norm_(Norm::load_if(spec.query_norm, loader)),
       key_norm_(Norm::load_if(spec.key_norm, loader)),
       window_(spec.window),
@@ -14,16 +14,11 @@ CachedAttention::CachedAttention(const AttentionSpec& spec, const LinearSpec* fo
   if (spec.gated_query) gated_query_.emplace(*spec.gated_query, loader);
 }
 
-std::vector<Partition> CachedAttention::scratch(const AttentionSpec& spec) {
-  return {spec.heads.queries(), spec.heads.keys().times(2),
-          spec.heads.queries().times(spec.gated_query ? 2 : 0)};
-}
-
 void CachedAttention::apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input,
                             Tensor output) const {
   Workspace::Frame frame(runtime.workspace);
-  const Tensor fused = frame.activations(input.rows, query_key_value_.outputs());
-  query_key_value_.apply(runtime, step.routing, input, fused);
+  const Tensor fused = frame.activations(input.rows, query_key_value_->outputs());
+  query_key_value_->apply(runtime, step.types, input, fused);
   if (!gated_query_ || !query_norm_) {
     const QueryKeyValue projected = QueryKeyValue::split(heads_, fused);
     if (query_norm_) query_norm_->apply(runtime, projected.queries, projected.queries);

@@ -4,17 +4,14 @@
 
 #include "layers/basic.h"
 #include "layers/mixer.h"
+#include "layers/row_module.h"
 
 namespace shoal {
 
 // Causal self-attention over pages of keys and values.
 class CachedAttention final : public Mixer {
  public:
-  // `for_images` is optional.
-  CachedAttention(const AttentionSpec& spec, const LinearSpec* for_images, Loader& loader, int64_t pages);
-
-  // The buffers that `apply` takes from the workspace.
-  static std::vector<Partition> scratch(const AttentionSpec& spec);
+  CachedAttention(const AttentionSpec& spec, const RowModules& modules, Loader& loader, int64_t pages);
 
   int64_t outputs() const override { return heads_.query_count * heads_.size; }
   void apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input,
@@ -28,7 +25,7 @@ class CachedAttention final : public Mixer {
               Tensor output) const;
 
   Heads heads_;
-  Experts<Linear> query_key_value_;
+  std::unique_ptr<const RowModule> query_key_value_;
   std::optional<Linear> gated_query_;
   std::optional<Norm> query_norm_;
   std::optional<Norm> key_norm_;

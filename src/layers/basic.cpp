@@ -63,10 +63,6 @@ Mlp::Mlp(const MlpSpec& spec, Loader& loader)
       activation_(spec.activation),
       is_gated_(spec.is_gated) {}
 
-std::vector<Partition> Mlp::scratch(const MlpSpec& spec) {
-  return std::vector(spec.is_gated ? 2 : 1, spec.width);
-}
-
 void Mlp::apply(Runtime& runtime, Tensor input, Tensor output) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor projected = frame.activations(input.rows, up_.outputs());

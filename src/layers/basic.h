@@ -61,8 +61,7 @@ class Mlp {
  public:
   Mlp(const MlpSpec& spec, Loader& loader);
 
-  // The buffers that `apply` takes from the workspace.
-  static std::vector<Partition> scratch(const MlpSpec& spec);
+  int64_t outputs() const { return down_.outputs(); }
   void apply(Runtime& runtime, Tensor input, Tensor output) const;
 
  private:

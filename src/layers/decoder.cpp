@@ -1,8 +1,6 @@
 #include "layers/decoder.h"
 
 #include <algorithm>
-#include <iterator>
-#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -12,45 +10,15 @@
 namespace shoal {
 namespace {
 
-// Keep in step with the frames below; the workspace refuses a step that outgrows this.
-std::vector<Scratch> layer_scratch(const DecoderSpec& spec, const DecoderLayerSpec& layer,
-                                   int64_t hidden_size) {
-  const Partition hidden = Partition::whole(hidden_size);
-  const auto* attention = std::get_if<AttentionSpec>(&layer.attention);
-  const auto* delta_rule = std::get_if<DeltaRuleSpec>(&layer.attention);
-  const Partition mixed = attention != nullptr ? attention->heads.queries() : delta_rule->values();
-  // The step's numbers are three buffers.
-  const Partition word = Partition::whole(1);
-  std::vector<Partition> common = {hidden, hidden, mixed, word.times(DeviceStep::kWordsPerRow), word, word};
-  for (const RotarySpec& rotary : spec.rotaries) {
-    common.push_back(word.times(2 * std::ssize(rotary.frequencies)));
-  }
-
-  Scratch attending = {.widths = attention != nullptr ? CachedAttention::scratch(*attention)
-                                                      : DeltaRule::scratch(*delta_rule)};
-  Scratch finishing = {.widths = Mlp::scratch(layer.mlp)};
-  finishing.widths.insert(finishing.widths.end(), {hidden, hidden, mixed});
-  if (layer.image_expert) {
-    attending.widths.insert(attending.widths.end(), {hidden, mixed, attention->heads.keys().times(2)});
-    finishing.widths.insert(finishing.widths.end(), {hidden, hidden, mixed});
-  }
-  for (Scratch* scratch : {&attending, &finishing}) {
-    scratch->widths.insert(scratch->widths.end(), common.begin(), common.end());
-  }
-  return {attending, finishing};
-}
-
-// Null without an expert.
-template <typename Part>
-const Part* expert_part(const DecoderLayerSpec& layer, Part ExpertSpec::* part) {
-  return layer.image_expert ? &(*layer.image_expert.*part) : nullptr;
+const RowModules& modules_of(const DecoderLayerSpec& layer) {
+  static const RowModules plain;
+  return layer.row_modules != nullptr ? *layer.row_modules : plain;
 }
 
 std::unique_ptr<const Mixer> load_mixer(const DecoderLayerSpec& layer, Loader& loader,
                                         const CacheSize& cache) {
   if (const auto* attention = std::get_if<AttentionSpec>(&layer.attention)) {
-    return std::make_unique<CachedAttention>(*attention, expert_part(layer, &ExpertSpec::query_key_value),
-                                             loader, cache.pages);
+    return std::make_unique<CachedAttention>(*attention, modules_of(layer), loader, cache.pages);
   }
   return std::make_unique<DeltaRule>(std::get<DeltaRuleSpec>(layer.attention), loader, cache.state_slots);
 }
@@ -67,7 +35,6 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
   for (const TensorId table : spec.embeddings) {
     model.input_vocabulary_size += model.tensors[table].row_count();
   }
-  std::set<size_t> kinds;
   for (const DecoderLayerSpec& layer : spec.layers) {
     if (const auto* attention = std::get_if<AttentionSpec>(&layer.attention)) {
       model.query_heads = attention->heads.queries();
@@ -75,8 +42,6 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
     } else {
       model.layers.push_back({.state = DeltaRule::state(std::get<DeltaRuleSpec>(layer.attention))});
     }
-    if (!kinds.insert(layer.attention.index()).second) continue;
-    std::ranges::move(layer_scratch(spec, layer, model.hidden_size), std::back_inserter(model.layer_scratch));
   }
   return model;
 }
@@ -84,22 +49,22 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
 DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, const CacheSize& cache)
     : attention_norm_(spec.attention_norm, loader),
       mixer_(load_mixer(spec, loader, cache)),
-      attention_output_(std::visit([](const auto& mixer) { return mixer.output; }, spec.attention),
-                        expert_part(spec, &ExpertSpec::output), loader),
+      attention_output_(modules_of(spec).attention_output(
+          std::visit([](const auto& mixer) { return mixer.output; }, spec.attention), loader)),
       attention_output_norm_(Norm::load_if(spec.attention_output_norm, loader)),
       mlp_norm_(spec.mlp_norm, loader),
-      mlp_(spec.mlp, expert_part(spec, &ExpertSpec::mlp), loader),
+      mlp_(modules_of(spec).mlp(spec.mlp, loader)),
       mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)) {}
 
-void DecoderLayer::finish(Runtime& runtime, const Routing& routing, Tensor attended, Tensor hidden,
+void DecoderLayer::finish(Runtime& runtime, const TokenTypes& types, Tensor attended, Tensor hidden,
                           const DecoderLayer* next, Tensor normed) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor update = frame.floats(hidden.rows, hidden.cols);
-  attention_output_.apply(runtime, routing, attended, update);
+  attention_output_->apply(runtime, types, attended, update);
   if (attention_output_norm_) attention_output_norm_->apply(runtime, update, update);
 
   mlp_norm_.apply_to_sum(runtime, update, hidden, normed);
-  mlp_.apply(runtime, routing, normed, update);
+  mlp_->apply(runtime, types, normed, update);
   if (mlp_output_norm_) mlp_output_norm_->apply(runtime, update, update);
   if (next != nullptr) {
     next->attention_norm_.apply_to_sum(runtime, update, hidden, normed);
@@ -182,7 +147,7 @@ Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor
       runtime.device.zero(hidden);
       runtime.device.add(sampled, hidden);
     }
-    layer.finish(runtime, drops_rows ? step.sampled_routing : step.routing, attended, hidden, next,
+    layer.finish(runtime, drops_rows ? step.sampled_types : step.types, attended, hidden, next,
                  normed.row_range({0, hidden.rows}));
   }
   return hidden;

@@ -9,6 +9,7 @@
 #include "layers/device_step.h"
 #include "layers/image_encoder.h"
 #include "layers/mixer.h"
+#include "layers/row_module.h"
 #include "layers/step.h"
 
 namespace shoal {
@@ -25,16 +26,16 @@ class DecoderLayer {
   const Mixer& mixer() const { return *mixer_; }
   // The half that works row by row: the output projection and the MLP, added to `hidden`. It overwrites
   // `normed`, with the input of `next` if there is one.
-  void finish(Runtime& runtime, const Routing& routing, Tensor attended, Tensor hidden,
+  void finish(Runtime& runtime, const TokenTypes& types, Tensor attended, Tensor hidden,
               const DecoderLayer* next, Tensor normed) const;
 
  private:
   Norm attention_norm_;
   std::unique_ptr<const Mixer> mixer_;
-  Experts<Linear> attention_output_;
+  std::unique_ptr<const RowModule> attention_output_;
   std::optional<Norm> attention_output_norm_;
   Norm mlp_norm_;
-  Experts<Mlp> mlp_;
+  std::unique_ptr<const RowModule> mlp_;
   std::optional<Norm> mlp_output_norm_;
 };
 

@@ -31,10 +31,6 @@ DeltaRule::DeltaRule(const DeltaRuleSpec& spec, Loader& loader, int64_t state_sl
       slot_floats_((outputs() * spec.key_size) + ((taps_ - 1) * channels())),
       states_(loader.allocate(state_slots * slot_floats_ * size_of(DType::f32))) {}
 
-std::vector<Partition> DeltaRule::scratch(const DeltaRuleSpec& spec) {
-  return {spec.keys().times(4), spec.values().times(3), spec.value_heads().times(2)};
-}
-
 std::vector<Partition> DeltaRule::state(const DeltaRuleSpec& spec) {
   return {spec.values().times(spec.key_size + spec.taps - 1), spec.keys().times(2 * (spec.taps - 1))};
 }

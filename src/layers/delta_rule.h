@@ -10,8 +10,6 @@ class DeltaRule final : public Mixer {
  public:
   DeltaRule(const DeltaRuleSpec& spec, Loader& loader, int64_t state_slots);
 
-  // The buffers that `apply` takes from the workspace.
-  static std::vector<Partition> scratch(const DeltaRuleSpec& spec);
   // The floats of one slot: the heads' states, and the convolution's.
   static std::vector<Partition> state(const DeltaRuleSpec& spec);
 

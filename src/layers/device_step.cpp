@@ -27,10 +27,10 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
   words.resize(words.size() + (padding.size() * std::tuple_size_v<RotaryPosition>));
 
   const int64_t first_sample = std::ssize(words);
-  std::vector<uint8_t> sampled_experts;
-  for (const SampleRequest& sample : step.samples) {
-    words.push_back(sample.row);
-    sampled_experts.push_back(step.uses_image_expert[sample.row]);
+  std::vector<int32_t> sampled_vision_rows;
+  for (int32_t index = 0; index < std::ssize(step.samples); ++index) {
+    words.push_back(step.samples[index].row);
+    if (std::ranges::binary_search(step.vision_rows, words.back())) sampled_vision_rows.push_back(index);
   }
   words.insert(words.end(), padding.begin(), padding.end());
 
@@ -53,8 +53,8 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
                     std::ssize(step.sequences) + std::ssize(padding), copy + first_page},
           .sample_count = first_sequence - first_sample,
           .sampled_rows = copy + first_sample,
-          .routing = Routing::upload(step.uses_image_expert, frame),
-          .sampled_routing = Routing::upload(sampled_experts, frame)};
+          .types = TokenTypes::upload(rows, step.vision_rows, frame),
+          .sampled_types = TokenTypes::upload(std::ssize(step.samples), sampled_vision_rows, frame)};
 }
 
 }  // namespace shoal

@@ -11,8 +11,6 @@ namespace shoal {
 // A step's numbers on the device. They are uploaded before its first operation, to addresses that depend on
 // its sizes alone, so that a CUDA graph of one step can run another.
 struct DeviceStep {
-  static constexpr int64_t kWordsPerRow = 16;  // at most, besides the page table
-
   // The rows beyond the step's own, up to `rows`, are padding and are all sampled. `max_pages` bounds the
   // page table of any step.
   static DeviceStep upload(const Step& step, int64_t rows, int64_t max_pages, Workspace::Frame& frame);
@@ -24,8 +22,8 @@ struct DeviceStep {
   PagedBatch batch;
   int64_t sample_count = 0;
   const int32_t* sampled_rows = nullptr;
-  Routing routing;
-  Routing sampled_routing;  // of the sampled rows alone
+  TokenTypes types;
+  TokenTypes sampled_types;  // of the sampled rows alone
 };
 
 }  // namespace shoal

@@ -25,7 +25,8 @@ class GridEncoder final : public PlainImageEncoder {
       : PlainImageEncoder(loader, max_features(spec),
                           loader.spec(spec.merger.down.weights.front()).shape.front()),
         width_(spec.width),
-        max_patches_(spec.max_patches),
+        largest_grid_{spec.merge, spec.max_patches / spec.merge, spec.merge},
+        patch_values_(loader.spec(spec.patch_embedding.weights.front()).columns.size),
         patch_embedding_(spec.patch_embedding, loader),
         table_(loader.read_floats(spec.position_table)),
         table_side_(std::llround(std::sqrt(std::ssize(table_) / width_))),
@@ -36,9 +37,11 @@ class GridEncoder final : public PlainImageEncoder {
     for (const NormSpec& norm : spec.output_norms) output_norms_.emplace_back(norm, loader);
   }
 
+  ImageInput largest_input() const override { return {.grid = largest_grid_}; }
+
   void encode(Runtime& runtime, const ImageInput& image) override {
     const PatchGrid& grid = image.grid;
-    expect(grid.count() <= max_patches_, "an image within the plan");
+    expect(grid.count() <= largest_grid_.count(), "an image within the plan");
     Workspace::Frame frame(runtime.workspace);
     const Tensor hidden = frame.floats(grid.count(), width_);
     embed(runtime, image, hidden);
@@ -59,9 +62,13 @@ class GridEncoder final : public PlainImageEncoder {
  private:
   void embed(Runtime& runtime, const ImageInput& image, Tensor hidden) const {
     Workspace::Frame frame(runtime.workspace);
-    patch_embedding_.apply(runtime, frame.floats(image.patches, std::ssize(image.patches) / hidden.rows),
+    patch_embedding_.apply(runtime, upload_patches(runtime, frame, image, {0, hidden.rows}, patch_values_),
                            hidden);
-    runtime.device.add(frame.floats(resample_table(image.grid), width_), hidden);
+    const Tensor positions = frame.floats(hidden.rows, width_);
+    if (runtime.workspace.is_dry_run()) return;
+    const std::vector<float> resampled = resample_table(image.grid);
+    runtime.device.upload(std::as_bytes(std::span(resampled)), positions.data);
+    runtime.device.add(positions, hidden);
   }
 
   Blend blend_for(int64_t index, int64_t count) const {
@@ -92,7 +99,8 @@ class GridEncoder final : public PlainImageEncoder {
   }
 
   int64_t width_;
-  int64_t max_patches_;
+  PatchGrid largest_grid_;
+  int64_t patch_values_;
   Linear patch_embedding_;
   std::vector<float> table_;
   int64_t table_side_;
@@ -104,19 +112,6 @@ class GridEncoder final : public PlainImageEncoder {
 };
 
 }  // namespace
-
-void add_workspace(const GridEncoderSpec& spec, ModelDescription& model) {
-  const Partition width = Partition::whole(spec.width);
-  const VisionBlockSpec& block = spec.blocks.front();
-  const std::vector<Partition> alive = {width, Partition::whole(block.heads.size), Partition::whole(3)};
-  model.image_scratch = VisionBlock::scratch(block, spec.width, {spec.max_patches, alive});
-  // Enough to embed the patches, and to merge them.
-  Scratch& at_the_ends = model.image_scratch.emplace_back(Scratch{spec.max_patches, alive});
-  at_the_ends.widths.insert(at_the_ends.widths.end(),
-                            {width, model.tensors[spec.patch_embedding.weights.front()].columns});
-  model.image_scratch.push_back(PlainImageEncoder::scratch(model.hidden_size));
-  model.held_image_values = max_features(spec) * model.hidden_size;
-}
 
 std::unique_ptr<ImageEncoder> load_grid_encoder(const GridEncoderSpec& spec, Loader& loader) {
   return std::make_unique<GridEncoder>(spec, loader);

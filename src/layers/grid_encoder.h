@@ -23,7 +23,6 @@ struct GridEncoderSpec {
   MlpSpec merger;
 };
 
-void add_workspace(const GridEncoderSpec& spec, ModelDescription& model);
 std::unique_ptr<ImageEncoder> load_grid_encoder(const GridEncoderSpec& spec, Loader& loader);
 
 }  // namespace shoal

@@ -24,7 +24,8 @@ RotarySpec blend(int64_t head_size, double theta, double factor, Slowed slowed) 
   return spec;
 }
 
-RotarySpec llama3(int64_t head_size, double theta, const JsonObject& scaling, double trained_length) {
+RotarySpec scale_by_wavelength(int64_t head_size, double theta, const JsonObject& scaling,
+                               double trained_length) {
   const double low = scaling.positive("low_freq_factor");
   const double high = scaling.positive("high_freq_factor");
   return blend(head_size, theta, scaling.positive("factor"), [&](double /*i*/, double frequency) {
@@ -94,7 +95,7 @@ RotarySpec scaled_rotary(int64_t head_size, const RopeSettings& rope) {
   // Dynamic scaling sets in only beyond max_position_embeddings, where the context ends.
   if (kind == "default" || kind == "mrope" || kind == "dynamic") return plain_rotary(head_size, rope.theta);
   if (kind == "linear") return linear(head_size, rope.theta, block.positive("factor"));
-  if (kind == "llama3") return llama3(head_size, rope.theta, block, rope.trained_length);
+  if (kind == "llama3") return scale_by_wavelength(head_size, rope.theta, block, rope.trained_length);
   if (kind == "yarn") return yarn(head_size, rope.theta, block, rope.trained_length, rope.yarn_factor());
   if (kind == "proportional") return proportional(head_size, rope);
   block.reject(rope.kind_key(),

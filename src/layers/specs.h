@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -22,7 +23,7 @@ struct LinearSpec {
   bool splits_inputs = false;     // then each rank has partial sums, which the layer reduces
 };
 
-// One product for several projections of the same input.
+// One matrix multiplication for several projections of the same input.
 LinearSpec fuse(const std::vector<LinearSpec>& parts);
 
 struct NormSpec {
@@ -30,7 +31,7 @@ struct NormSpec {
   float epsilon = 0;
   TensorId weight = 0;
   std::optional<TensorId> bias;
-  float weight_offset = 0;  // Gemma stores weight - 1
+  float weight_offset = 0;  // added to the stored weight
 };
 
 struct HeadsSpec {
@@ -93,12 +94,7 @@ struct RotarySpec {
   bool operator==(const RotarySpec&) const = default;
 };
 
-// What the rows of an image take in place of a layer's own matrices, which it matches in shape.
-struct ExpertSpec {
-  LinearSpec query_key_value;
-  LinearSpec output;
-  MlpSpec mlp;
-};
+class RowModules;
 
 struct DecoderLayerSpec {
   NormSpec attention_norm;
@@ -107,7 +103,7 @@ struct DecoderLayerSpec {
   NormSpec mlp_norm;
   MlpSpec mlp;
   std::optional<NormSpec> mlp_output_norm;
-  std::optional<ExpertSpec> image_expert;
+  std::shared_ptr<const RowModules> row_modules;  // the plain ones if null
 };
 
 struct DecoderSpec {

@@ -43,11 +43,11 @@ struct SampleRequest {
   int32_t row = 0;
   int32_t known_token = -1;  // if set, this token is scored and none is sampled
   Sampling sampling;
-  std::vector<int32_t> seen_tokens;  // only with a repetition penalty
-  std::vector<TokenBias> biases;     // added before that penalty
-  std::vector<TokenBias> penalties;  // added after it
-  std::vector<int32_t> choices;      // if any, the likeliest of these is taken, and of equals the first
-  bool wants_hidden = false;         // the row after the final norm, in place of a token
+  std::vector<int32_t> seen_tokens;     // only with a repetition penalty
+  std::vector<TokenBias> biases;        // added before that penalty
+  std::vector<TokenBias> penalties;     // added after it
+  std::vector<int32_t> allowed_tokens;  // if there are any, all others are banned
+  bool returns_hidden_state = false;    // the row after the final norm, in place of a token
 };
 
 // Starts a page or a recurrent state as a copy of another.
@@ -56,19 +56,10 @@ struct CacheCopy {
   int32_t to = 0;
 };
 
-// What a policy's action head turns into actions.
-struct ActionInput {
-  struct FlowStep {
-    float time = 0;
-    float delta = 0;  // actions += delta * velocity(actions, time)
-  };
-
+// The inputs of work that a family runs on the ranks beside its decoder. Only the family knows their meaning.
+struct FamilyTask {
   int64_t sequence = 0;
-  std::vector<float> plan;     // the decoder's hidden rows
-  std::vector<float> patches;  // of the image
-  std::vector<float> state;    // the robot's, normalized
-  std::vector<float> noise;
-  std::vector<FlowStep> schedule;
+  std::vector<std::vector<float>> inputs;
 };
 
 // A ragged batch: prompt chunks and single decode tokens of many sequences, one row per token.
@@ -76,15 +67,15 @@ struct Step {
   std::vector<int32_t> token_ids;
   std::vector<int32_t> positions;  // in the sequence
   std::vector<RotaryPosition> rotary_positions;
-  std::vector<uint8_t> uses_image_expert;
+  std::vector<int32_t> vision_rows;  // ascending; see Prompt::vision_tokens
   std::vector<int32_t> cache_slots;  // page * kPageTokens + offset
   std::vector<StepSequence> sequences;
   std::vector<int32_t> pages;
   std::vector<CacheCopy> copies;        // of pages; made in order, before anything else
   std::vector<CacheCopy> state_copies;  // likewise
   std::vector<ImageUse> images;
-  std::vector<SampleRequest> samples;         // in order of rows
-  std::shared_ptr<const ActionInput> action;  // a step with one has nothing else
+  std::vector<SampleRequest> samples;      // in order of rows
+  std::shared_ptr<const FamilyTask> task;  // a step with one has nothing else
 };
 
 }  // namespace shoal

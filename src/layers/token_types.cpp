@@ -1,23 +1,21 @@
 #include "layers/token_types.h"
 
-#include <algorithm>
-#include <array>
-
 namespace shoal {
 
-Routing Routing::upload(const std::vector<uint8_t>& uses_image_expert, Workspace::Frame& frame) {
-  const int64_t rows = std::ssize(uses_image_expert);
-  const int64_t usual_rows = std::ranges::count(uses_image_expert, 0);
-  if (usual_rows == rows) return {};
+TokenTypes TokenTypes::upload(int64_t rows, const std::vector<int32_t>& vision_rows,
+                              Workspace::Frame& frame) {
+  if (vision_rows.empty()) return {};
+  const int64_t text_count = rows - std::ssize(vision_rows);
   std::vector<int32_t> lists(2 * rows);
-  std::array<int64_t, 2> next_place = {0, usual_rows};
+  int64_t seen = 0;  // of the vision rows
   for (int32_t row = 0; row < rows; ++row) {
-    const int64_t place = next_place.at(uses_image_expert[row])++;
+    const bool is_vision = seen < std::ssize(vision_rows) && vision_rows[seen] == row;
+    const int64_t place = is_vision ? text_count + seen++ : row - seen;
     lists[place] = row;
     lists[rows + row] = static_cast<int32_t>(place);
   }
   const int32_t* copy = frame.upload(lists);
-  return {rows - usual_rows, copy, copy + rows};
+  return {seen, copy, copy + rows};
 }
 
 }  // namespace shoal

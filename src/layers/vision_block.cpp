@@ -13,18 +13,6 @@ VisionBlock::VisionBlock(const VisionBlockSpec& spec, Loader& loader)
       attention_scale_(spec.attention_scale ? loader.floats(*spec.attention_scale) : Memory()),
       mlp_scale_(spec.mlp_scale ? loader.floats(*spec.mlp_scale) : Memory()) {}
 
-std::vector<Scratch> VisionBlock::scratch(const VisionBlockSpec& spec, int64_t width,
-                                          const Scratch& callers) {
-  std::vector<Scratch> branches = {
-      {callers.rows, {spec.heads.queries(), spec.heads.queries(), spec.heads.keys().times(2)}},
-      {callers.rows, Mlp::scratch(spec.mlp)}};
-  for (Scratch& branch : branches) {
-    branch.widths.insert(branch.widths.end(), 2, Partition::whole(width));
-    branch.widths.insert(branch.widths.end(), callers.widths.begin(), callers.widths.end());
-  }
-  return branches;
-}
-
 void VisionBlock::apply(Runtime& runtime, Tensor hidden, Tensor angles) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor input = norms_outputs_ ? hidden : frame.activations(hidden.rows, hidden.cols);

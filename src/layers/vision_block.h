@@ -10,8 +10,6 @@ class VisionBlock {
  public:
   VisionBlock(const VisionBlockSpec& spec, Loader& loader);
 
-  // The caller's buffers with those of either branch, for a residual stream of `width`.
-  static std::vector<Scratch> scratch(const VisionBlockSpec& spec, int64_t width, const Scratch& callers);
   // Every row of `hidden` attends to every other. Queries and keys turn by `angles`, if there are any.
   void apply(Runtime& runtime, Tensor hidden, Tensor angles = {}) const;
 

@@ -4,6 +4,8 @@
 
 namespace shoal {
 
+Workspace Workspace::for_dry_run(Device& device) { return {device, kUnlimited}; }
+
 Tensor Workspace::Frame::tensor(int64_t rows, int64_t cols, DType dtype) {
   return {take(rows * cols * size_of(dtype)), rows, cols, cols, dtype};
 }
@@ -16,10 +18,11 @@ Tensor Workspace::Frame::gather(Tensor source, const int32_t* rows, int64_t coun
 }
 
 void* Workspace::Frame::take(int64_t bytes) {
-  constexpr int64_t kAlignment = 256;
   const int64_t start = workspace_.used_;
   expect(start + bytes <= workspace_.memory_.size(), "a step within the planned workspace");
   workspace_.used_ = round_up(start + bytes, kAlignment);
+  workspace_.peak_ = std::max(workspace_.peak_, workspace_.used_);
+  workspace_.widest_ = std::max(workspace_.widest_, bytes);
   return workspace_.memory_.data() + start;
 }
 

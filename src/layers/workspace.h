@@ -12,7 +12,17 @@ namespace shoal {
 // The device memory for a step's activations, allocated once at the planned size and used as a stack.
 class Workspace {
  public:
+  static constexpr int64_t kAlignment = 256;
+
   Workspace(Device& device, int64_t bytes) : device_(device), memory_(device.allocate(bytes)) {}
+
+  // One without a limit, for a device that only counts. Work on the host may then be skipped.
+  static Workspace for_dry_run(Device& device);
+  bool is_dry_run() const { return memory_.size() == kUnlimited; }
+
+  // The most that frames have held at once, and their largest buffer.
+  int64_t peak_bytes() const { return peak_; }
+  int64_t widest_bytes() const { return widest_; }
 
   // Gives out uninitialised buffers, and takes them back at the end of its scope.
   class Frame {
@@ -50,9 +60,13 @@ class Workspace {
   };
 
  private:
+  static constexpr int64_t kUnlimited = int64_t{1} << 62;
+
   Device& device_;
   Memory memory_;
   int64_t used_ = 0;
+  int64_t peak_ = 0;
+  int64_t widest_ = 0;
 };
 
 // What layers run on.

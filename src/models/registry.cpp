@@ -1,10 +1,11 @@
+#include "models/registry.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
 #include "base/error.h"
-#include "engine/model.h"
 #include "models/cogvlm/cogvlm.h"
 #include "models/cogwam/cogwam.h"
 #include "models/gemma3/gemma3.h"
@@ -13,54 +14,91 @@
 #include "models/paddleocr_vl/paddleocr_vl.h"
 #include "models/qwen3_5/qwen3_5.h"
 #include "models/shared/config_keys.h"
+#include "weights/hub.h"
 
 namespace shoal {
 namespace {
 
-struct Family {
-  std::string_view model_type;
-  std::unique_ptr<Model> (*describe)(const ModelSource&);
-};
+std::string model_type_of(const JsonObject& config) {
+  for (const Family& family : families()) {
+    if (family.recognizes != nullptr && family.recognizes(config))
+      return std::string(family.model_types.front());
+  }
+  return config.get<std::string>("model_type", "missing");
+}
 
-constexpr std::array kFamilies = {
-    Family{"cogvlm", describe_cogvlm},      Family{"cogwam", describe_cogwam},
-    Family{"gemma3_text", describe_gemma3}, Family{"llama", describe_llama},
-    Family{"ministral", describe_llama},    Family{"mistral", describe_llama},
-    Family{"molmo", describe_molmo},        Family{"paddleocr_vl", describe_paddleocr_vl},
-    Family{"qwen2", describe_llama},        Family{"qwen3", describe_llama},
-    Family{"qwen3_5", describe_qwen3_5},    Family{"qwen3_5_text", describe_qwen3_5},
-};
+const Family* family_with(std::string_view model_type) {
+  const auto found = std::ranges::find_if(
+      families(), [&](const Family& it) { return std::ranges::count(it.model_types, model_type) > 0; });
+  return found == families().end() ? nullptr : &*found;
+}
 
 }  // namespace
 
-std::vector<std::string> family_names() {
-  std::vector<std::string> names(kFamilies.size());
-  std::ranges::transform(kFamilies, names.begin(), &Family::model_type);
+std::span<const Family> families() {
+  static const std::vector<Family> all = {
+      cogvlm_family(), cogwam_family(),       gemma3_family(),  llama_family(),
+      molmo_family(),  paddleocr_vl_family(), qwen3_5_family(),
+  };
+  return all;
+}
+
+std::vector<std::string> model_types() {
+  std::vector<std::string> names;
+  for (const Family& family : families())
+    names.insert(names.end(), family.model_types.begin(), family.model_types.end());
+  std::ranges::sort(names);
   return names;
 }
 
-std::string family_of(const JsonObject& config) {
-  if (config.list<std::string>("architectures") == std::vector<std::string>{"CogVLMForCausalLM"}) {
-    return "cogvlm";
-  }
-  if (config.has("model_type")) return config.required<std::string>("model_type");
-  return config.object("framework").get<std::string>("name", "") == "CogWAM" ? "cogwam" : "missing";
+const FolderConventions& folder_conventions() {
+  static const FolderConventions conventions = [] {
+    FolderConventions all;
+    for (const Family& family : families()) {
+      if (family.config_file != kConfigFile) all.config_files.push_back(family.config_file);
+      if (!family.tensor_list.empty()) all.tensor_lists.push_back(family.tensor_list);
+    }
+    return all;
+  }();
+  return conventions;
+}
+
+const Family& family_of(const JsonObject& config) {
+  const std::string model_type = model_type_of(config);
+  if (const Family* family = family_with(model_type)) return *family;
+  const std::vector<std::string> architectures = config.list<std::string>("architectures");
+  fail("{}: unknown architecture{} (model_type is {}); the supported model types are {}", config.origin(),
+       architectures.empty() ? "" : " " + architectures.front(), model_type, fmt::join(model_types(), ", "));
 }
 
 std::unique_ptr<Model> describe_model(const ModelSource& source) {
-  const std::string model_type = family_of(source.config);
-  for (const Family& family : kFamilies) {
-    if (family.model_type != model_type) continue;
-    refuse_general_settings(source.config);
-    return family.describe(source);
-  }
-  if (source.config.origin().ends_with(kPolicyConfigFile)) {
-    source.config.object("framework").reject("name", "must be CogWAM");
-  }
-  const std::vector<std::string> architectures = source.config.list<std::string>("architectures");
-  fail("{}: unknown architecture{} (model_type is {}); the supported model types are {}",
-       source.config.origin(), architectures.empty() ? "" : " " + architectures.front(), model_type,
-       fmt::join(family_names(), ", "));
+  const Family& family = family_of(source.config);
+  refuse_general_settings(source.config);
+  return family.describe(source);
+}
+
+std::string find_model_type(const EngineOptions& options) try {
+  return model_type_of(
+      load_config(resolve_model_folder(options.model, options.revision), folder_conventions()));
+} catch (const InputError&) {
+  return {};
+}
+
+const Family* find_family(const EngineOptions& options) { return family_with(find_model_type(options)); }
+
+// A dump of weights that needs a map of its names may come without any other file.
+DescribedModel::DescribedModel(EngineOptions given, const std::optional<Path>& tensor_list)
+    : options(std::move(given)),
+      checkpoint(options.model, {options.revision, options.name_map ? options.tokenizer : std::nullopt,
+                                 folder_conventions()}),
+      family(family_of(checkpoint.config())) {
+  if (tensor_list) checkpoint.use_list(*tensor_list);
+  if (options.name_map) checkpoint.apply_name_map(*options.name_map);
+  model = describe_model({checkpoint.config(), checkpoint.config_folder(), options, &checkpoint});
+  if (!checkpoint.split()) model->prepare(checkpoint);
+  const std::string companion = model->text_companion();
+  tokenizer_folder = companion.empty() ? checkpoint.config_folder() : model->companions().at(companion);
+  if (options.tokenizer) tokenizer_folder = resolve_model_folder(*options.tokenizer);
 }
 
 }  // namespace shoal

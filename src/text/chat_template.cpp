@@ -17,10 +17,7 @@
 namespace shoal {
 namespace {
 
-struct Source {
-  std::string text;
-  std::string origin;
-};
+using Source = ChatTemplate::Source;
 
 std::optional<Source> source_in(const JsonObject& config) {
   constexpr std::string_view kKey = "chat_template";
@@ -85,9 +82,20 @@ struct ChatTemplate::Program {
 
 ChatTemplate::ChatTemplate(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
 
-std::optional<ChatTemplate> ChatTemplate::load(const Path& folder, const std::string& withheld) {
+ChatTemplate::Source ChatTemplate::Source::of_flag(const std::string& value) {
+  // A mistyped file name must not pass for a template.
+  const bool is_template = value.find("{{") != std::string::npos || value.find("{%") != std::string::npos;
+  if (is_template) return {value, "--chat-template"};
+  if (!value.ends_with(".json")) return {read_text(value), value};
+  const std::optional<Source> source = source_in(JsonObject::load(value));
+  if (!source) fail("{}: chat_template is missing", value);
+  return *source;
+}
+
+std::optional<ChatTemplate> ChatTemplate::load(const Path& folder, const std::optional<Source>& given,
+                                               const std::string& withheld) {
   const JsonObject config = JsonObject::load_if_present(folder / "tokenizer_config.json");
-  const std::optional<Source> source = find_source(folder, config);
+  const std::optional<Source> source = given ? given : find_source(folder, config);
   if (!source) return std::nullopt;
   require_valid_utf8(source->text, source->origin);
   NamedTokens tokens = read_named_tokens(folder, config);

@@ -1,5 +1,8 @@
 #include "text/utf8.h"
 
+#include <utf8proc.h>
+
+#include <array>
 #include <cstdint>
 #include <utility>
 
@@ -50,14 +53,9 @@ bool is_one_character(std::string_view text) {
 }
 
 void append_utf8(std::string& text, char32_t code_point) {
-  if (code_point < 0x80) {
-    text += static_cast<char>(code_point);
-    return;
-  }
-  const int length = code_point < 0x800 ? 2 : code_point < 0x10000 ? 3 : 4;
-  int shift = 6 * (length - 1);
-  text += static_cast<char>((0xFF00 >> length) | (code_point >> shift));
-  for (shift -= 6; shift >= 0; shift -= 6) text += static_cast<char>(0x80 | ((code_point >> shift) & 0x3F));
+  std::array<utf8proc_uint8_t, 4> bytes = {};
+  const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data());
+  text.append(bytes.begin(), bytes.begin() + length);
 }
 
 size_t valid_utf8_length(std::string_view bytes) {

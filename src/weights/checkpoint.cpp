@@ -19,34 +19,41 @@ std::string describe_missing(const Path& path) {
   return fmt::format("{}: this shard is missing; download or copy it again", path.string());
 }
 
-bool has_config(const Path& folder) {
-  return path_exists(folder / "config.json") || path_exists(folder / kPolicyConfigFile);
+// Empty if there is none.
+Path find_config(const Path& folder, const FolderConventions& conventions) {
+  for (const std::string_view name : conventions.config_files) {
+    if (path_exists(folder / name)) return folder / name;
+  }
+  return path_exists(folder / kConfigFile) ? folder / kConfigFile : Path();
 }
 
 }  // namespace
 
-JsonObject load_config(const Path& folder) {
+JsonObject load_config(const Path& folder, const FolderConventions& conventions) {
   refuse_adapter(folder);
-  if (!has_config(folder)) {
-    if (std::filesystem::is_symlink(folder / "config.json")) {
-      throw InputError(describe_missing(folder / "config.json"));
-    }
+  const Path file = find_config(folder, conventions);
+  if (file.empty()) {
+    if (std::filesystem::is_symlink(folder / kConfigFile))
+      throw InputError(describe_missing(folder / kConfigFile));
     refuse_other_weight_files(folder);
     fail("{}: no config.json, so this is not a Hugging Face model folder", folder.string());
   }
-  return path_exists(folder / kPolicyConfigFile) ? load_yaml(folder / kPolicyConfigFile)
-                                                 : JsonObject::load(folder / "config.json");
+  return file.filename() == kConfigFile ? JsonObject::load(file) : load_yaml(file);
 }
 
-Checkpoint::Checkpoint(const std::string& model, const std::optional<std::string>& other_folder)
+Checkpoint::Checkpoint(const std::string& model, const CheckpointLookup& lookup)
     : name_(model),
-      folder_(resolve_model_folder(model)),
-      config_folder_(other_folder && !has_config(folder_) ? resolve_model_folder(*other_folder) : folder_),
-      config_(load_config(config_folder_)) {
+      folder_(resolve_model_folder(model, lookup.revision)),
+      config_folder_(lookup.other_folder && find_config(folder_, lookup.conventions).empty()
+                         ? resolve_model_folder(*lookup.other_folder)
+                         : folder_),
+      config_(load_config(config_folder_, lookup.conventions)) {
   refuse_adapter(folder_);
   if (path_exists(folder_ / kSplitManifestFile)) {
     split_ = SplitManifest::load(folder_ / kSplitManifestFile);
-    if (path_exists(folder_ / kShapeListFile)) list_ = read_tensor_list(folder_ / kShapeListFile);
+    for (const std::string_view list : lookup.conventions.tensor_lists) {
+      if (path_exists(folder_ / list)) list_ = read_tensor_list(folder_ / list);
+    }
   } else if (path_exists(folder_ / kSingleWeightsFile)) {
     // As in transformers, a single file wins over an index that an earlier save left behind.
     const std::string file(kSingleWeightsFile);
@@ -60,7 +67,7 @@ Checkpoint::Checkpoint(const std::string& model, const std::optional<std::string
     open_shard(std::string(kSingleWeightsFile));  // for the message
   } else {
     // Only here, since beside weights they may be left over from another save.
-    for (const std::string_view list : {kPaddleNamesFile, kShapeListFile}) {
+    for (const std::string_view list : lookup.conventions.tensor_lists) {
       if (path_exists(folder_ / list)) use_list(folder_ / list);
     }
   }
@@ -82,15 +89,14 @@ void Checkpoint::use_list(const Path& list) {
 
 void Checkpoint::apply_name_map(const Path& file) {
   const JsonObject names = JsonObject::load(file);
-  for (const std::string& automatic : names.keys()) {
-    const auto usual = names.required<std::string>(automatic);
-    if (!lists(automatic) || usual == automatic) continue;
-    if (!tensor_files_.emplace(usual, tensor_files_.at(automatic)).second) {
-      names.reject(automatic, fmt::format("is given the name {}, which another tensor has", usual));
+  for (const std::string& stored : names.keys()) {
+    const auto usual = names.required<std::string>(stored);
+    if (!lists(stored) || usual == stored) continue;
+    if (!tensor_files_.emplace(usual, tensor_files_.at(stored)).second) {
+      names.reject(stored, fmt::format("is given the name {}, which another tensor has", usual));
     }
-    tensor_files_.erase(automatic);
-    stored_names_[usual] = automatic;
-    if (automatic.starts_with("linear_") && automatic.ends_with(".w_0")) mark_transposed(usual);
+    tensor_files_.erase(stored);
+    stored_names_[usual] = stored;
   }
 }
 

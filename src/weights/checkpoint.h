@@ -16,13 +16,22 @@ namespace shoal {
 
 inline constexpr std::string_view kSingleWeightsFile = "model.safetensors";
 inline constexpr std::string_view kIndexFile = "model.safetensors.index.json";
-// CogWAM has this in place of config.json, and a list of its tensors' types and shapes.
-inline constexpr std::string_view kPolicyConfigFile = "inference_config.yaml";
-inline constexpr std::string_view kShapeListFile = "checkpoint_keys.json";
-inline constexpr std::string_view kPaddleNamesFile = "static_name_to_dyg_name.json";
+inline constexpr std::string_view kConfigFile = "config.json";
+
+// Files that only some families' folders have.
+struct FolderConventions {
+  std::vector<std::string_view> config_files;  // in YAML, which take the place of config.json
+  std::vector<std::string_view> tensor_lists;  // see read_tensor_list
+};
 
 // Throws if the folder has none.
-JsonObject load_config(const Path& folder);
+JsonObject load_config(const Path& folder, const FolderConventions& conventions = {});
+
+struct CheckpointLookup {
+  std::optional<std::string> revision;
+  std::optional<std::string> other_folder;  // whose configuration serves if the model has none of its own
+  FolderConventions conventions;
+};
 
 // A model folder as downloaded. It may hold weights, only a list of their names, or only configuration.
 // Opening it reads the headers of the shards and none of their data.
@@ -34,13 +43,12 @@ class Checkpoint {
     bool exists = false;
   };
 
-  // `model` is a folder or a Hub name. The configuration is that of `other_folder` if it has none of its own.
-  explicit Checkpoint(const std::string& model,
-                      const std::optional<std::string>& other_folder = std::nullopt);
+  // `model` is a folder or a Hub name.
+  explicit Checkpoint(const std::string& model, const CheckpointLookup& lookup = {});
 
   // Takes the tensors to be those of this list, whatever the folder holds.
   void use_list(const Path& list);
-  // Renames tensors by a JSON file that maps Paddle's automatic names to the usual ones.
+  // Renames tensors by a JSON file that maps their stored names to the usual ones.
   void apply_name_map(const Path& file);
   // For a matrix that is stored as [inputs, outputs].
   void mark_transposed(const std::string& tensor) { transposed_.insert(tensor); }
@@ -61,6 +69,8 @@ class Checkpoint {
   // Each tensor's name, with its shard's.
   const std::map<std::string, std::string>& tensor_files() const { return tensor_files_; }
 
+  // By the name that it goes by, the stored name of each tensor where they differ.
+  const std::map<std::string, std::string>& stored_names() const { return stored_names_; }
   bool lists(const std::string& tensor) const { return tensor_files_.contains(tensor); }
   // Empty unless a list stands in for the weights.
   const Path& list_file() const { return list_file_; }

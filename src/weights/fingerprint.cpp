@@ -27,13 +27,13 @@ std::string sample(const File& file) {
 Fingerprint take_fingerprint(const Checkpoint& checkpoint, std::span<const std::string> sampled) {
   constexpr int64_t kPageBytes = 4096;
   Fingerprint parts;
-  for (const std::string_view name : {std::string_view("config.json"),
-                                      {"preprocessor_config.json"},
-                                      {"processor_config.json"},
-                                      kPolicyConfigFile,
-                                      kSplitManifestFile}) {
+  for (const std::string& name : {std::string(kConfigFile),
+                                  Path(checkpoint.config().origin()).filename().string(),
+                                  {"preprocessor_config.json"},
+                                  {"processor_config.json"},
+                                  std::string(kSplitManifestFile)}) {
     const Path path = checkpoint.config_folder() / name;
-    parts[std::string(name)] = path_exists(path) ? digest_of_file(path) : "absent";
+    parts[name] = path_exists(path) ? digest_of_file(path) : "absent";
   }
   for (const auto& [name, shard] : checkpoint.shards()) {
     if (!shard.contents) continue;

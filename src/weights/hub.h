@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/file.h"
@@ -7,7 +8,7 @@
 namespace shoal {
 
 // The folder that `name` stands for: itself if it exists, else the snapshot of org/name in the Hugging Face
-// cache. Nothing is downloaded.
-Path resolve_model_folder(const std::string& name);
+// cache, at a branch, tag or commit. Nothing is downloaded.
+Path resolve_model_folder(const std::string& name, const std::optional<std::string>& revision = std::nullopt);
 
 }  // namespace shoal

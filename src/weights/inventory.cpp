@@ -145,15 +145,6 @@ std::vector<std::string> surprising_tensors(const Inventory& inventory) {
 void require_complete(const Checkpoint& checkpoint, const Inventory& inventory) {
   const size_t problems = inventory.missing.size() + inventory.misshapen.size();
   if (problems == 0) return;
-  const auto automatic = std::ranges::find_if(inventory.unexpected,
-                                              [](const std::string& name) { return name.ends_with(".w_0"); });
-  if (automatic != inventory.unexpected.end() && !inventory.missing.empty()) {
-    fail(
-        "{}: {} is missing, and {} has one of Paddle's automatic names; give the JSON file that maps those "
-        "with "
-        "--name-map",
-        checkpoint.folder().string(), inventory.missing.front(), *automatic);
-  }
   if (!inventory.missing.empty()) checkpoint.require_indexed(inventory.missing.front());
   const std::string first = inventory.missing.empty()
                                 ? inventory.misshapen.front()

@@ -13,7 +13,7 @@ namespace shoal {
 using TensorList = std::map<std::string, std::optional<Shape>>;
 
 // JSON in any of these forms: a shard index; [{"name": ..., "shape": [...]}]; {name: [dtype, shape]}; or
-// Paddle's {automatic name: name}.
+// a name map, {stored name: usual name}.
 TensorList read_tensor_list(const Path& file);
 
 }  // namespace shoal

@@ -46,7 +46,7 @@ SequenceRequest any_request() {
   for (int32_t first = 1; first + 37 <= length && any_from(0, 1) == 1; first += 40) {
     request.prompt.images.push_back(image(any_from(1, 2), first, 37));
   }
-  request.may_revise = request.scored_tokens == 0 && any_from(0, 3) == 0;
+  request.may_rewind = request.scored_tokens == 0 && any_from(0, 3) == 0;
   return request;
 }
 
@@ -59,7 +59,7 @@ class Simulation {
   void add(const SequenceRequest& request) {
     const int64_t length = std::ssize(request.prompt.token_ids);
     open[next_id_] = {request.prompt, states_of(request.prompt), length - 1 - request.scored_tokens,
-                      request.scored_tokens + request.max_tokens, request.may_revise};
+                      request.scored_tokens + request.max_tokens, request.may_rewind};
     scheduler.add(next_id_++, request);
   }
 
@@ -98,7 +98,7 @@ class Simulation {
     std::vector<uint64_t> states;
     int64_t position = 0;  // of its next sample
     int64_t samples_left = 0;
-    bool is_to_be_revised = false;
+    bool is_to_be_rewound = false;
   };
 
   Scheduler scheduler;
@@ -111,21 +111,21 @@ class Simulation {
     Expected& expected = open.at(sample.sequence);
     RC_ASSERT(state == expected.states.at(expected.position++));
     const std::vector<int32_t>& tokens = expected.prompt.token_ids;
-    RC_ASSERT(sample.wants_hidden ||
+    RC_ASSERT(sample.returns_hidden_state ||
               sample.known_token ==
                   (expected.position < std::ssize(tokens) ? tokens[expected.position] : -1));
-    if (--expected.samples_left == 0 && std::exchange(expected.is_to_be_revised, false)) {
-      revise(sample.sequence, state, expected);
+    if (--expected.samples_left == 0 && std::exchange(expected.is_to_be_rewound, false)) {
+      rewind(sample.sequence, state, expected);
     } else if (expected.samples_left == 0) {
       cancel(sample.sequence);
-    } else if (sample.known_token < 0 && !sample.wants_hidden) {
+    } else if (sample.known_token < 0 && !sample.returns_hidden_state) {
       expected.states.push_back(next_state(state, token_after(state), 0, 0));
-      scheduler.extend(sample.sequence, token_after(state));
+      scheduler.obey(sample.sequence, command::Extend{token_after(state)});
     }
   }
 
   // With up to 40 tokens, of which the later half are sampled.
-  void revise(int64_t id, uint64_t state, Expected& expected) {
+  void rewind(int64_t id, uint64_t state, Expected& expected) {
     std::vector<int32_t>& all = expected.prompt.token_ids;
     const std::vector<int32_t> tokens(std::min<int64_t>(1 + (state % 40), kContext - std::ssize(all)),
                                       token_after(state));
@@ -133,7 +133,7 @@ class Simulation {
     expected.states = states_of(expected.prompt);
     expected.samples_left = ceil_div(std::ssize(tokens), 2);
     expected.position = std::ssize(all) - expected.samples_left;
-    scheduler.revise(id, tokens, expected.samples_left);
+    scheduler.obey(id, command::Rewind{tokens, expected.samples_left});
   }
 
   int stages_;
@@ -179,7 +179,7 @@ RC_GTEST_PROP(Scheduler, StarvesNoRequestHoweverManyFollow, ()) {
   size_t added = 0;
   for (int64_t oldest = 0; oldest < 5; ++oldest) {
     // Each of its positions takes at most one trip through the pipeline, once those before it have ended, and
-    // one more if it is revised.
+    // one more if it is rewound.
     for (int64_t patience = kContext * 4 * (limits.stage_count + 1); added == 0 || run.open.contains(oldest);
          --patience) {
       RC_ASSERT(patience > 0);
@@ -195,7 +195,7 @@ TEST(Scheduler, MixesCompletionsAndPromptChunksInOneStep) {
   scheduler.add(0, {.prompt = {{1, 2}}, .max_tokens = 5});
   scheduler.add(1, {.prompt = {{11, 12, 13, 14, 15, 16}}, .max_tokens = 5});
   EXPECT_THAT(next_ids(), ElementsAre(1, 2, 11, 12));
-  scheduler.extend(0, 3);
+  scheduler.obey(0, command::Extend{3});
   EXPECT_THAT(next_ids(), ElementsAre(3, 13, 14, 15));
 }
 
@@ -209,11 +209,11 @@ TEST(Scheduler, AcceptsDraftTokensUpToTheFirstWrongOne) {
   const auto next_ids = [&] { return scheduler.next_step().value_or(Step()).token_ids; };
   scheduler.add(0, {.prompt = {{1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3}}, .max_tokens = 9});
   next_ids();
-  scheduler.extend(0, 4);
+  scheduler.obey(0, command::Extend{4});
   EXPECT_THAT(next_ids(), ElementsAre(4, 5, 6, 7));
   for (const int32_t sampled_token : {5, 9}) {
     EXPECT_FALSE(scheduler.discards_sample(0));
-    scheduler.extend(0, sampled_token);
+    scheduler.obey(0, command::Extend{sampled_token});
   }
   for (const bool is_void : {true, true, false}) EXPECT_EQ(scheduler.discards_sample(0), is_void);
   EXPECT_THAT(scheduler.next_step().value_or(Step()).positions, ElementsAre(13));
@@ -224,7 +224,7 @@ TEST(Scheduler, GivesEachStageAStep) {
       {kContext, /*max_sequences=*/6, /*max_step_tokens=*/64, /*kv_pages=*/24, /*stage_count=*/3}, kAmple);
   for (int32_t id = 0; id < 6; ++id) scheduler.add(id, {.prompt = {{id}}, .max_tokens = 5});
   ASSERT_TRUE(scheduler.next_step());
-  for (int32_t id = 0; id < 6; ++id) scheduler.extend(id, 9);
+  for (int32_t id = 0; id < 6; ++id) scheduler.obey(id, command::Extend{9});
   for (int stage = 0; stage < 3; ++stage) {
     EXPECT_EQ(scheduler.next_step().value_or(Step()).token_ids.size(), 2);
   }
@@ -268,8 +268,8 @@ TEST(Scheduler, ResumesARecurrentModelAfterAnImageAndAtABranchItHasSeen) {
 
 TEST(Scheduler, RunsARevisedPromptOnceWithoutAnyCache) {
   Simulation run({kContext, 1, 256, 4, 1, /*state_slots=*/2}, /*max_idle_pages=*/0);
-  run.add({.prompt = {std::vector<int32_t>(127)}, .max_tokens = 1, .may_revise = true});
-  run.add({.prompt = {std::vector<int32_t>(80)}, .max_tokens = 30, .may_revise = true});
+  run.add({.prompt = {std::vector<int32_t>(127)}, .max_tokens = 1, .may_rewind = true});
+  run.add({.prompt = {std::vector<int32_t>(80)}, .max_tokens = 30, .may_rewind = true});
   run.finish();
   EXPECT_LE(run.rows, (127 + 1) + (80 + 29 + 40));
 }

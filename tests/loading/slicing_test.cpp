@@ -9,6 +9,7 @@
 #include "support/files.h"
 #include "weights/bitsandbytes.h"
 #include "weights/inventory.h"
+#include "weights/loading/loader.h"
 #include "weights/loading/rank_file.h"
 #include "weights/quantize.h"
 #include "weights/safetensors_writer.h"

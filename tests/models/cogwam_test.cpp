@@ -16,14 +16,14 @@ using ::testing::Pointwise;
 TEST(Noise, IsPyTorchs) {
   const SafetensorsFile expected(test_data("cogwam/expected.safetensors"));
   const StoredTensor noise = {"noise", &expected.file(), expected.tensors().at("first_step.noise")};
-  EXPECT_THAT(policy::normal_noise(647902, 350), Pointwise(FloatNear(1e-5F), noise.read_floats()));
+  EXPECT_THAT(cogwam::normal_noise(647902, 350), Pointwise(FloatNear(1e-5F), noise.read_floats()));
 }
 
 TEST(Schedule, IsRoundedToBfloat16UnlessChecking) {
   const cogwam::FlowConfig flow = {.shift = 5, .time_scale = 1000};
-  EXPECT_NEAR(policy::flow_schedule(flow, 10, Precision::f32)[1].time, 978.26, 0.01);
-  EXPECT_EQ(policy::flow_schedule(flow, 10, Precision::fast)[1].time, 980);
-  EXPECT_EQ(policy::flow_schedule(flow, 1, Precision::fast)[0].delta, -1);
+  EXPECT_NEAR(cogwam::flow_schedule(flow, 10, Precision::f32).times[1], 978.26, 0.01);
+  EXPECT_EQ(cogwam::flow_schedule(flow, 10, Precision::fast).times[1], 980);
+  EXPECT_EQ(cogwam::flow_schedule(flow, 1, Precision::fast).deltas[0], -1);
 }
 
 // Values that land on a half may round either way.
@@ -32,7 +32,7 @@ TEST(Cameras, AreStitchedAsTheClientDoes) {
     const auto view = [&](const std::string& name) {
       return load_image(test_data(fmt::format("cogwam/images/{}_{}.png", scene, name)));
     };
-    const Image stitched = policy::stitch_cameras(view("head"), view("left_wrist"), view("right_wrist"));
+    const Image stitched = cogwam::stitch_cameras(view("head"), view("left_wrist"), view("right_wrist"));
     const Image expected = view("composite");
     ASSERT_EQ(stitched.pixels.size(), expected.pixels.size());
     int differing = 0;
@@ -46,7 +46,7 @@ TEST(Cameras, AreStitchedAsTheClientDoes) {
 
 TEST(Update, IsParsedAsByTheOriginalsExpression) {
   const auto parsed = [](std::string_view body) {
-    const std::optional<policy::MemoryUpdate> update = policy::parse_update(body);
+    const std::optional<cogwam::MemoryUpdate> update = cogwam::parse_update(body);
     return update ? update->addition + "|" + update->subtask : "none";
   };
   EXPECT_EQ(parsed("Memory Add: a.\nCurrent Subtask: b."), "a.|b.");

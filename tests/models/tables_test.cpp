@@ -27,7 +27,7 @@ std::set<std::string> implied_names(const Checkpoint& checkpoint) {
 TEST(TensorTable, OfAFullSizeModelGivesExactlyTheNamesOfItsRealList) {
   for (const auto& [family, count] :
        {std::pair{"molmo", 2549}, {"cogvlm", 2915}, {"paddleocr-vl", 620}, {"cogwam", 2272}}) {
-    const Checkpoint checkpoint(test_data("full-size") / family);
+    const Checkpoint checkpoint(test_data("full-size") / family, {.conventions = folder_conventions()});
     std::set<std::string> listed;
     for (const auto& [name, file] : checkpoint.tensor_files()) listed.insert(name);
     EXPECT_EQ(listed.size(), count);

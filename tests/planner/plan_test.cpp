@@ -38,7 +38,7 @@ Plan plan_molmo(const ClusterSpec& cluster, const EngineOptions& options = {}) {
   static std::map<std::optional<int64_t>, Described> known;
   const Described& molmo =
       known.try_emplace(options.max_crops, "full-size/molmo", options.max_crops).first->second;
-  return make_plan({molmo.model->description(), molmo.inventory.storage}, cluster, options);
+  return make_plan({molmo.model->description(), molmo.inventory.storage, molmo.dry_run}, cluster, options);
 }
 
 void expect_to_fit(const ClusterSpec& cluster, const EngineOptions& options = {}) {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "engine/model.h"
+#include "models/interface/dry_run.h"
+#include "models/registry.h"
 #include "support/files.h"
 #include "weights/inventory.h"
 
@@ -13,6 +14,7 @@ struct Described : DescribedModel {
         inventory(take_inventory(checkpoint, model->description().tensors)) {}
 
   Inventory inventory;
+  DryRun dry_run = dry_run_of(*model);
 };
 
 }  // namespace shoal::testing

@@ -120,6 +120,12 @@ TEST_F(HubCache, OfSeveralRevisionsOnlyMainIsTaken) {
   EXPECT_THAT([] { resolve_model_folder("org/name"); }, is_rejected_with("several revisions"));
   folder.write("cache/models--org--name/refs/main", "new\n");
   EXPECT_EQ(resolve_model_folder("org/name"), current);
+  EXPECT_EQ(resolve_model_folder("org/name", "main"), current);
+  EXPECT_EQ(resolve_model_folder("org/name", current.filename()), current);
+  for (const char* absent : {"v2", "", ".."}) {
+    EXPECT_THAT([&] { resolve_model_folder("org/name", absent); }, is_rejected_with("lacks the revision"));
+  }
+  EXPECT_THAT([&] { resolve_model_folder(current, "main"); }, is_rejected_with("no revisions"));
 }
 
 }  // namespace

@@ -1,3 +1,3 @@
 shoal_library(bench
-  PUBLIC shoal_models
+  PUBLIC shoal_engine
   PRIVATE shoal_eval)

@@ -10,3 +10,6 @@ target_link_libraries(shoal PRIVATE shoal_cli)
 if(TARGET shoal_cuda)
   add_dependencies(shoal shoal_cuda)
 endif()
+# As in an installation, `shoal serve` finds the launcher beside it.
+file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/launcher/shoal-run ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/shoal-run SYMBOLIC)

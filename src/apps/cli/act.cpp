@@ -2,8 +2,7 @@
 #include "apps/cli/rank_stats.h"
 #include "apps/cli/request_batch.h"
 #include "base/error.h"
-#include "models/cogwam/observation_json.h"
-#include "models/cogwam/policy.h"
+#include "models/interface/policy.h"
 
 namespace shoal::cli {
 
@@ -14,19 +13,15 @@ int Act::run(Job& job) const {
   Session session(job, options);
 
   const bool has_succeeded = answer_lines(*this, job, session, [&] {
-    const auto policy = std::make_shared<const policy::Policy>(session);
-    const Request defaults = {.options = generation, .observation = Observation{.num_steps = num_steps}};
-    const auto read = [defaults](const JsonObject& line, const Path& folder) {
-      return policy::read_request(line, defaults, folder);
+    if (session.frontend().policy() == nullptr) {
+      fail("{}: is a {} model, which gives text and no actions; run it with `shoal generate`", engine.model,
+           session.model().family);
+    }
+    const auto read = [this](const JsonObject& line, const Path& folder) {
+      return read_observation(line, {.options = generation, .observation = observation}, folder);
     };
-    LineWork work = {RequestSource::of_lines(input, {read, policy::request_keys()}),
-                     [policy](const Request& request, int64_t /*sample_count*/) {
-                       std::vector<PreparedRequest> one;
-                       one.push_back(policy->prepare(request));
-                       return one;
-                     }};
-    if (num_steps) work.settings["num-steps"] = std::to_string(*num_steps);
-    return work;
+    return LineWork{RequestSource::of_lines(input, {read, observation_keys()}),
+                    settings_that_change_results(observation_options(), observation)};
   });
   if (rank_stats) write_rank_stats(job, session, *rank_stats);
   return job.all_gather(has_succeeded ? 0 : kExitItemsFailed).front();

@@ -7,26 +7,15 @@
 
 #include "apps/cli/command_flags.h"
 #include "apps/cli/config_file.h"
+#include "apps/cli/spellings.h"
+#include "base/error.h"
 #include "base/json.h"
+#include "base/units.h"
 #include "base/version.h"
-#include "engine/model.h"
-#include "weights/hub.h"
+#include "models/registry.h"
 
 namespace shoal::cli {
 namespace {
-
-FlagNames settable_flags(const CLI::App& app) {
-  FlagNames flags;
-  for (const CLI::App* command : app.get_subcommands({})) {
-    for (const CLI::Option* option : command->get_options()) {
-      const std::string& name = option->get_single_name();
-      if (name != "help" && name != "config" && name != "show-settings") {
-        flags[command->get_name()].push_back(name);
-      }
-    }
-  }
-  return flags;
-}
 
 void apply_setting(const TomlValue& setting, CLI::Option& option) {
   using Kind = TomlValue::Kind;
@@ -38,19 +27,12 @@ void apply_setting(const TomlValue& setting, CLI::Option& option) {
     if (value.kind == Kind::list || value.kind == Kind::table) {
       value.reject("holds a list or a table, not a value");
     }
-    if (is_switch != (value.kind == Kind::boolean)) {
+    if (is_switch != (value.kind == Kind::boolean) && option.get_type_name() != takes::truth().placeholder) {
       value.reject(is_switch ? "must be true or false, without quotes" : "needs a value, not true or false");
     }
     option.add_result(value.text);
   }
   if (option.count() > 0) blaming(setting.place, [&] { option.run_callback(); });
-}
-
-// Empty if that cannot be told yet. Running the command will say why.
-std::string family_of_model(const std::string& model) try {
-  return family_of(load_config(resolve_model_folder(model)));
-} catch (const InputError&) {
-  return {};
 }
 
 // Other backslashes stay, since prompts hold LaTeX such as \boxed and \text.
@@ -69,35 +51,59 @@ std::string with_line_breaks(std::string_view typed) {
   return text;
 }
 
+std::string help_of(const Flag& flag) {
+  using Kind = OptionType::Kind;
+  std::string usual = flag.type.to_text(flag.usual);
+  if (flag.type.kind == Kind::toggle) usual = usual == "true" ? "on" : "";
+  if (flag.type.kind == Kind::bytes) usual = format_bytes(std::get<int64_t>(flag.usual));
+  if (usual.starts_with('[')) usual = usual.substr(1, usual.size() - 2);
+  std::string help = flag.help;
+  if (flag.type.kind == Kind::texts) help += "; may be repeated";
+  if (!usual.empty()) help += fmt::format(" (default: {})", usual);
+  if (!flag.spellings.empty()) help += fmt::format(" [also --{}]", with_dashes(flag.spellings.front()));
+  return help;
+}
+
 class CommandFlags final : public Flags {
  public:
-  explicit CommandFlags(CLI::App& command) : command_(command) {}
+  // It enters its flags in `all`, which must outlive it.
+  CommandFlags(CLI::App& command, FlagsByCommand& all) : command_(command), all_(all) {}
 
   void describe(const std::string& summary, const std::string& example) override {
     command_.description(summary)->footer(example);
   }
   void begin_group(const std::string& name) override { command_.option_defaults()->group(name); }
 
-  void add_text(const std::string& flag, const std::string& type, const std::string& help,
-                Store store) override {
-    CLI::Option* option = command_.add_option_function<std::string>(flag, store, help)
-                              ->type_name(type)
-                              ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-    if (type.starts_with('[')) option->expected(0, 1);
-  }
-  void add_list(const std::string& flag, const std::string& type, std::vector<std::string>& target,
-                const std::string& help) override {
-    // With extra arguments allowed, CLI11 would split a value such as [a,b].
-    command_.add_option(flag, target, help + "; may be repeated")->type_name(type)->allow_extra_args(false);
-  }
-  void add_switch(const std::string& flag, bool& target, const std::string& help) override {
-    command_.add_flag(flag, target, help);
-  }
-
-  void allow_line_breaks(const std::string& flag) override {
-    CLI::Option* option = command_.get_option(flag);
-    option->transform(
-        [this, option](const std::string& text) { return is_given(option) ? with_line_breaks(text) : text; });
+  void add_flag(Flag flag) override {
+    const std::string name = "--" + flag.name;
+    const auto store = [flag, name](const std::vector<std::string>& words) {
+      OptionValue value = flag.type.parse(name, words);
+      flag.type.check(name, value);
+      flag.store(std::move(value));
+    };
+    const auto store_one = [store](const std::string& word) { store({word}); };
+    CLI::Option* option = nullptr;
+    if (flag.type.kind == OptionType::Kind::texts) {
+      // With extra arguments allowed, CLI11 would split a value such as [a,b].
+      option = command_.add_option_function<std::vector<std::string>>(name, store, help_of(flag))
+                   ->allow_extra_args(false);
+    } else if (flag.type.kind == OptionType::Kind::toggle) {
+      option = command_.add_flag_function(
+          flag.usual == OptionValue(true) ? fmt::format("{},!--no-{}", name, flag.name) : name,
+          [store_one](int64_t sign) { store_one(sign > 0 ? "true" : "false"); }, help_of(flag));
+    } else {
+      option = command_.add_option_function<std::string>(name, store_one, help_of(flag));
+    }
+    option->type_name(flag.type.placeholder);
+    if (flag.type.kind != OptionType::Kind::texts)
+      option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    if (flag.type.placeholder.starts_with('[')) option->expected(0, 1);
+    if (flag.type.has_line_breaks) {
+      option->transform([this, option](const std::string& text) {
+        return is_given(option) ? with_line_breaks(text) : text;
+      });
+    }
+    all_[command_.get_name()].push_back(std::move(flag));
   }
 
   void require(const std::string& flag) override { command_.get_option(flag)->required(); }
@@ -114,7 +120,7 @@ class CommandFlags final : public Flags {
     const auto apply = [this](const std::vector<std::string>& paths) { apply_config_files(paths); };
     command_
         .add_option_function<std::vector<std::string>>(
-            "--config", apply, "A TOML file of flags; later files and the command line win")
+            "--config", apply, "Read flags from this TOML file; later files and the command line override it")
         ->type_name("FILE")
         ->allow_extra_args(false);
     command_.add_flag("--show-settings")->description("Only print the flags that are set, as JSON");
@@ -160,14 +166,17 @@ class CommandFlags final : public Flags {
   void apply_config_files(const std::vector<std::string>& paths) {
     std::vector<TomlValue> files(paths.size());
     std::ranges::transform(paths, files.rbegin(), TomlValue::load);
-    const FlagNames names = settable_flags(*command_.get_parent());
-    const auto settings_for = [&](const std::string& family) {
+    const auto settings_for = [&](const std::string& model_type) {
       Settings merged;
-      for (const TomlValue& file : files) merged.merge(settings_in(file, command_.get_name(), family, names));
+      for (const TomlValue& file : files)
+        merged.merge(settings_in(file, command_.get_name(), model_type, all_));
       return merged;
     };
-    const Settings settings =
-        settings_for(family_of_model(value_of(command_.get_option("--model"), settings_for(""))));
+    const Settings general = settings_for("");
+    EngineOptions named = {.model = value_of(command_.get_option("--model"), general)};
+    if (std::string revision = value_of(command_.get_option("--revision"), general); !revision.empty())
+      named.revision = std::move(revision);
+    const Settings settings = settings_for(find_model_type(named));
     const auto is_out = [&](const CLI::Option* option) { return is_ruled_out(option, settings); };
     for (const auto& [flag, setting] : settings) {
       CLI::Option& option = *command_.get_option("--" + flag);
@@ -177,14 +186,15 @@ class CommandFlags final : public Flags {
   }
 
   CLI::App& command_;
+  FlagsByCommand& all_;
   std::vector<Exclusion> exclusions_;
 };
 
 template <typename Chosen>
-void add_command(CLI::App& app, const std::string& name, Invocation& result) {
+void add_command(CLI::App& app, const std::string& name, FlagsByCommand& all, Invocation& result) {
   CLI::App& command = *app.add_subcommand(name);
   const auto chosen = std::make_shared<Chosen>();
-  const auto flags = std::make_shared<CommandFlags>(command);
+  const auto flags = std::make_shared<CommandFlags>(command, all);
   declare(*flags, *chosen);
   declare(*flags, result.job);
   flags->add_config_flags();
@@ -192,6 +202,23 @@ void add_command(CLI::App& app, const std::string& name, Invocation& result) {
     flags->check_exclusions();
     result.command = *chosen;
   });
+}
+
+// Respelled, and last first as CLI11 takes them.
+std::vector<std::string> words_to_parse(std::vector<std::string> words, const FlagsByCommand& all) {
+  if (const auto command = all.find(words.empty() ? "" : words.front()); command != all.end()) {
+    std::vector<Flag> flags = command->second;
+    flags.insert(flags.end(), {{"config", takes::texts("FILE")}, {"show-settings", takes::toggle()}});
+    try {
+      words = respell(std::span(words).subspan(1), flags);
+    } catch (const InputError& error) {
+      fail("{}{} `shoal {} --help`", error.what(),
+           std::string_view(error.what()).ends_with('?') ? " See" : "; see", command->first);
+    }
+    words.insert(words.begin(), command->first);
+  }
+  std::ranges::reverse(words);
+  return words;
 }
 
 std::string settings_of(const CLI::App& command) {
@@ -210,24 +237,25 @@ std::string settings_of(const CLI::App& command) {
 Invocation parse_arguments(int argc, char** argv) {
   CLI::App app("Runs a Hugging Face checkpoint, as downloaded, split over any number of MPI ranks.", "shoal");
   app.footer(
-      "Example:\n  mpirun -np 2 shoal generate --model molmo-nf4 --prompt \"Hello\"\n"
+      "Example:\n  mpirun -np 2 shoal generate --model MODEL --prompt \"Hello\"\n"
       "`shoal COMMAND --help` lists a command's flags.");
   app.get_formatter()->column_width(38);
   app.set_version_flag("--version", fmt::format("shoal {}", version()));
   app.require_subcommand(0, 1);
   Invocation result;
-  add_command<Generate>(app, "generate", result);
-  add_command<Act>(app, "act", result);
-  add_command<Evaluate>(app, "eval", result);
-  add_command<Serve>(app, "serve", result);
-  add_command<Bench>(app, "bench", result);
-  add_command<ShowPlan>(app, "plan", result);
-  add_command<Inspect>(app, "inspect", result);
-  add_command<Doctor>(app, "doctor", result);
-  add_command<Convert>(app, "convert", result);
-  add_command<Synth>(app, "synth", result);
+  FlagsByCommand flags;
+  add_command<Generate>(app, "generate", flags, result);
+  add_command<Act>(app, "act", flags, result);
+  add_command<Evaluate>(app, "eval", flags, result);
+  add_command<Serve>(app, "serve", flags, result);
+  add_command<Bench>(app, "bench", flags, result);
+  add_command<ShowPlan>(app, "plan", flags, result);
+  add_command<Inspect>(app, "inspect", flags, result);
+  add_command<Doctor>(app, "doctor", flags, result);
+  add_command<Convert>(app, "convert", flags, result);
+  add_command<Synth>(app, "synth", flags, result);
   try {
-    app.parse(argc, argv);
+    app.parse(words_to_parse({argv + 1, argv + argc}, flags));
   } catch (const CLI::Success& request) {
     std::ostringstream text;
     app.exit(request, text, text);

@@ -39,7 +39,7 @@ class Benchmark {
  public:
   Benchmark(const Bench& command, const Session& session)
       : command_(command), frontend_(session.frontend()), generation_(command.generation) {
-    if (session.model().is_policy) {
+    if (frontend_.policy() != nullptr) {
       fail("{}: is a robot's policy, which `bench` does not time", command.engine.model);
     }
     validate(generation_);

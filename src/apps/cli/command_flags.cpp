@@ -1,242 +1,250 @@
 #include "apps/cli/command_flags.h"
 
-#include "apps/cli/flag_groups.h"
-#include "apps/eval/metric.h"
-#include "base/units.h"
-#include "engine/option_limits.h"
+#include <filesystem>
+
+#include "engine/options.h"
+#include "models/interface/policy.h"
 
 namespace shoal::cli {
 namespace {
 
-constexpr int64_t kMaxBodyBytes = int64_t{1} << 32;
+constexpr std::string_view kOutputHelp = "Write the results to this file; - is standard output";
 
-void add_column_flags(Flags& flags, eval::Task& task) {
-  flags.add_string("--id-column", "NAME", task.id_column, "Default: id, index, question_id or questionId");
-  flags.add_string("--prompt-column", "NAME", task.prompt_column, "Default: prompt, question, query or text");
-  flags.add_string("--image-column", "NAME", task.image_column,
-                   "Default: images, image, image_path or image_url");
-  flags.add_string("--answer-column", "NAME", task.answer_column,
-                   "Default: answers or answer; points for pointing");
-  flags.add_string("--choices-column", "NAME", task.choices_column,
-                   "Default: choices, options, or A, B and so on");
-  flags.add_string("--image-folder", "DIR", task.image_folder,
-                   "Where paths start (default: the data's folder)");
-  flags.add_string("--prompt-template", "TEXT", task.prompt_template,
-                   "A prompt with {column} and {choices} to fill in");
-  flags.add_string("--choice-template", "TEXT", task.choice_template,
-                   "A line of {choices} (default: {letter}. {text})");
-  flags.add_string("--label-template", "TEXT", task.label_template,
-                   "The prompt for choices that are a diagram's letter labels, as in AI2D");
-  for (const char* flag : {"--prompt-template", "--choice-template", "--label-template"}) {
-    flags.allow_line_breaks(flag);
-  }
-  flags.add_list("--data-column", "NAME", task.data_columns,
-                 "Only copy this column to the results, whatever it looks like");
-  flags.add_list("--setting-column", "NAME", task.setting_columns,
-                 "This column, such as temperature, is a setting of each request");
-  flags.add_choice<bool>("--answer-format", task.has_answer_lists, {{"text", false}, {"list", true}},
-                         "Whether a table's ['a', 'b'] is one answer or lists several");
+void add_model(Flags& flags, EngineOptions& engine, OptionTraits left_out = 0) {
+  flags.begin_group("Model");
+  flags.add(engine, engine_options(), left_out);
+  flags.require("--model");
+}
+
+void add_json(Flags& flags, bool& json, std::string help = "Print JSON in place of text") {
+  flags.add_flag({.name = "json",
+                  .type = takes::toggle(),
+                  .help = std::move(help),
+                  .store = [&json](const OptionValue& value) { json = std::get<bool>(value); }});
+}
+
+void add_run(Flags& flags, RequestCommand& command) {
+  flags.add(command, {{"retry_failed", &RequestCommand::retry_failed, takes::toggle(),
+                       "When resuming, run the items again that failed"},
+                      {"rank_stats", &RequestCommand::rank_stats, takes::text("FILE"),
+                       "Write each rank's load time, disk reads and memory as JSON"}});
+  add_model(flags, command.engine);
+}
+
+void add_cluster(Flags& flags, ClusterFlags& cluster) {
+  flags.add(cluster, {{"cluster", &ClusterFlags::file, takes::text("FILE"),
+                       "Plan for the cluster in this file, as `doctor` writes it"},
+                      {"ranks", &ClusterFlags::ranks, takes::integer(1, kMaxRanks),
+                       "Plan for this many equal ranks (default: tp x pp x dp)"},
+                      {"nodes", &ClusterFlags::nodes, takes::integer(1, kMaxRanks),
+                       "Plan for ranks on this many nodes (default: 1)"},
+                      {"memory", &ClusterFlags::memory, takes::text("SIZE"),
+                       "Plan for this much memory per rank, such as 24GiB (default: unlimited)"}});
+  for (const char* flag : {"--ranks", "--nodes", "--memory"}) flags.excludes(flag, "--cluster", nullptr);
+}
+
+void add_output_folder(Flags& flags, WritingCommand& command) {
+  flags.add(command, {{"output", &WritingCommand::output, takes::text("DIR"),
+                       "Write the checkpoint to this folder, which must be new or empty"},
+                      {"max_shard_size", &WritingCommand::max_shard_size, takes::text("SIZE"),
+                       "Start a new safetensors file after this much"}});
+  flags.require("--output");
 }
 
 }  // namespace
 
 void declare(Flags& flags, JobOptions& job) {
-  constexpr double kMaxSeconds = 1e7;
-  const auto add_seconds = [&](const std::string& flag, double& target, std::string_view help) {
-    flags.add_number<double>(flag, target, fmt::format("{} (default: {})", help, target), 0, kMaxSeconds,
-                             "SECONDS");
-  };
+  const OptionType seconds = takes::real(0, 1e7, "SECONDS");
   flags.begin_group("Job");
-  flags.add_string("--interface", "NAME|SUBNET", job.interface,
-                   "The network between nodes (default: chosen)");
-  add_seconds("--start-timeout", job.start_timeout, "For all ranks to start; 0 is none");
-  add_seconds("--heartbeat-timeout", job.heartbeat_timeout, "Of silence that ends the job; 0 is none");
-  add_seconds("--stall-timeout", job.stall_timeout, "Without progress in a step or a read; 0 is none");
-  add_seconds("--drain-timeout", job.drain_timeout, "For requests to finish after SIGUSR1");
+  flags.add(job, {{"interface", &JobOptions::interface, takes::text("NAME|SUBNET"),
+                   "The network interface between nodes (default: chosen)"},
+                  {"start_timeout", &JobOptions::start_timeout, seconds,
+                   "End the job unless all ranks start in this time; 0 waits for ever"},
+                  {"heartbeat_timeout", &JobOptions::heartbeat_timeout, seconds,
+                   "End the job if a rank is silent for this long; 0 waits for ever"},
+                  {"stall_timeout", &JobOptions::stall_timeout, seconds,
+                   "End the job if a step or a read stalls for this long; 0 waits for ever"},
+                  {"drain_timeout", &JobOptions::drain_timeout, seconds,
+                   "After SIGUSR1, give running requests this long to finish"}});
 }
 
 void declare(Flags& flags, Generate& generate) {
-  flags.describe(
-      "Answer a prompt, or a file of requests",
-      "Example:\n  mpirun -np 4 shoal generate --model molmo-nf4 --tp 2 --pp 2 --image hall.jpg --prompt "
-      "\"Point to the door.\"");
-  flags.add_string("--prompt", "TEXT", generate.prompt, "The prompt; the completion is streamed");
-  flags.add_list("--image", "FILE", generate.images, "A JPEG, PNG, WebP or TIFF for the prompt");
+  flags.describe("Answer a prompt, or a file of requests",
+                 "Example:\n  mpirun -np 4 shoal generate --model MODEL --tp 2 --pp 2 --image hall.jpg "
+                 "--prompt \"Where is the door?\"");
+  flags.add(generate, {{"prompt", &Generate::prompt, takes::text("TEXT"),
+                        "The prompt to answer; the output is streamed"},
+                       {"image", &Generate::images, takes::texts("FILE"),
+                        "A JPEG, PNG, WebP or TIFF image to go with the prompt"},
+                       {"input", &Generate::input, takes::text("FILE|DIR"),
+                        "Requests as JSON Lines (- is standard input), or a folder of images for --prompt"},
+                       {"output", &Generate::output, takes::text("FILE"), kOutputHelp}});
   flags.needs("--image", "--prompt");
-  flags.add_string("--input", "FILE|DIR", generate.input,
-                   "Requests as JSON Lines (- is standard input), or images for --prompt");
   flags.excludes("--input", "--prompt", [](const std::string& input) {
     std::error_code absent;
     return std::filesystem::is_directory(input, absent);
   });
-  flags.add_string("--output", "FILE", generate.output, "Where results go (default: standard output)");
-  flags.add_switch("--json", generate.json, "Give the prompt's result as a JSON line");
-  add_request_flags(flags, generate);
+  add_json(flags, generate.json, "Print the prompt's result as a JSON line");
+  add_run(flags, generate);
+  flags.begin_group("Generation");
+  flags.add(generate.generation, generation_options());
 }
 
 void declare(Flags& flags, Act& act) {
-  flags.describe("Get a robot's actions from a CogWAM policy",
-                 "Example:\n  shoal-run -n 2 act --model cogwam --base-vlm rynnbrain --dino dinov3 --input "
-                 "steps.jsonl --output actions.jsonl");
-  flags.add_string("--input", "FILE", act.input, "Requests as JSON Lines (- is standard input)");
+  flags.describe("Get a robot's actions from a policy model",
+                 "Example:\n  shoal-run -n 2 act --model POLICY --input steps.jsonl --output actions.jsonl");
+  flags.add(act, {{"input", &Act::input, takes::text("FILE"), "Requests as JSON Lines (- is standard input)"},
+                  {"output", &Act::output, takes::text("FILE"), kOutputHelp}});
   flags.require("--input");
-  flags.add_string("--output", "FILE", act.output, "Where results go (default: standard output)");
-  add_num_steps(flags, act.num_steps);
-  flags.add_number<int64_t>("--seed", act.generation.seed, "Of the noise, as in PyTorch");
-  flags.add_switch("--return-prompt-ids", act.generation.return_prompt_ids, "Report the prompt's token ids");
-  flags.add_switch("--json", act.json, "Results are JSON in any case");
-  add_run_flags(flags, act);
+  flags.add(act.observation, observation_options());
+  flags.add(act.generation, {{"seed", &GenerationOptions::seed, takes::integer(),
+                              "The seed of the noise that actions start from, as in PyTorch"}});
+  flags.add_some(act.generation, generation_options(), {"return_prompt_ids"});
+  add_json(flags, act.json, "Has no effect, since the results are always JSON");
+  add_run(flags, act);
 }
 
 void declare(Flags& flags, Evaluate& evaluate) {
   flags.describe("Score a model on a data set; the same command resumes",
-                 "Example:\n  shoal-run -n 4 eval --config configs/tasks/docvqa.toml --model molmo-nf4 "
-                 "--data DocVQA_VAL.tsv --output docvqa");
-  eval::Task& task = evaluate.task;
-  flags.add_string("--data", "FILE", task.data, "JSON Lines, a JSON array, CSV or TSV");
+                 "Example:\n  shoal-run -n 4 eval --config configs/tasks/docvqa.toml --model MODEL --data "
+                 "DocVQA_VAL.tsv --output docvqa");
+  flags.add(evaluate, {{"output", &Evaluate::output, takes::text("DIR"),
+                        "Write the journal and the results to this folder"}});
+  flags.add(evaluate.task, eval::task_options());
   flags.require("--data");
-  flags.add_string("--output", "DIR", evaluate.output, "The folder for the journal and the results");
   flags.require("--output");
-  flags.add_choice<eval::Metric>("--metric", task.metric, eval::metrics_by_name(),
-                                 "Not needed without answers");
-  flags.add_choice<bool>("--choose-by", task.by_likelihood, {{"letter", false}, {"likelihood", true}},
-                         "For multiple_choice (default: letter)");
-  flags.add_choice<eval::Scoring>(
-      "--scoring", task.scoring, {{"standard", eval::Scoring::standard}, {"molmo", eval::Scoring::molmo}},
-      "Whose rules to score by: the metric's authors', or those of Molmo's paper (default: standard)");
-  add_num_steps(flags, task.num_steps);
-  flags.add_number<int64_t>("--limit", task.limit, "Only the first N items", 1);
-  flags.add_list("--group-by", "COLUMN", task.group_by, "Also score each value of this column");
-  flags.add_string("--submission-id", "KEY", task.submission_id,
-                   fmt::format("The id's key in submission.json (default: {})", task.submission_id));
-  flags.add_switch("--json", evaluate.json, "Print the summary as JSON");
-  add_request_flags(flags, evaluate);
-  flags.begin_group("Columns");
-  add_column_flags(flags, task);
+  flags.add(evaluate.task.observation, observation_options());
+  add_json(flags, evaluate.json, "Print the summary as JSON");
+  add_run(flags, evaluate);
+  flags.begin_group("Generation");
+  flags.add(evaluate.generation, generation_options());
 }
 
 void declare(Flags& flags, Serve& serve) {
-  flags.describe("Serve OpenAI's API, or a CogWAM policy's WebSocket",
-                 "Example:\n  shoal-run -n 4 serve --model molmo-nf4 --port 8000");
-  server::ServerOptions& options = serve.serving;
-  flags.add_string("--host", "ADDRESS", options.host,
-                   fmt::format("To listen on; 0.0.0.0 is all (default: {})", options.host));
-  flags.add_number<int>("--port", options.port, "0 takes a free one (default: 8000, or 7777 for a policy)", 0,
-                        65535);
-  flags.add_string("--api-key", "KEY", options.api_key,
-                   "Clients must send it. SHOAL_API_KEY keeps it out of `ps`");
-  flags.add_list("--allowed-origins", "URL,...", options.allowed_origins,
-                 "Web origins that may call the server, and whose hosts may name it; * is all");
-  flags.add_string("--served-model-name", "NAME", options.served_model_name, "Default: --model");
-
+  using S = server::ServerOptions;
+  constexpr double kMaxBodyBytes = int64_t{1} << 32;
+  constexpr double kMaxCount = 1 << 20;
+  flags.describe("Serve OpenAI's API, or a robot policy's WebSocket",
+                 "Example:\n  shoal serve MODEL --tensor-parallel-size 4 --port 8000");
+  flags.add(serve.serving,
+            {{"host", &S::host, takes::text("ADDRESS"), "The address to listen on; 0.0.0.0 is all"},
+             {"port", &S::port, takes::integer(0, 65535),
+              "The port to listen on; 0 takes a free one (default: 8000, or a policy's usual port)"},
+             {"api_key", &S::api_key, takes::text("KEY"),
+              "A key that clients must send; set SHOAL_API_KEY to keep it out of `ps`"},
+             {"allowed_origins", &S::allowed_origins, takes::texts("URL,..."),
+              "Web origins that may call the server, and whose hosts may name it; * is all"},
+             {"served_model_name", &S::served_model_name, takes::text("NAME"),
+              "The model's name in the API (default: --model)"}});
   flags.begin_group("Limits");
-  const auto add_limit = [&](const std::string& flag, int64_t& target, std::string_view help, int64_t least,
-                             int64_t most) {
-    flags.add_number<int64_t>(flag, target, fmt::format("{} (default: {})", help, target), least, most);
-  };
-  flags.add_text("--max-body-size", "SIZE",
-                 fmt::format("Of a request (default: {})", format_bytes(options.max_body_size)),
-                 [&options](const std::string& text) {
-                   options.max_body_size = blaming("--max-body-size", [&] { return parse_bytes(text); });
-                   if (options.max_body_size < 1 || options.max_body_size > kMaxBodyBytes) {
-                     fail("--max-body-size must be from 1 byte to 4GiB, not {}", text);
-                   }
-                 });
-  add_limit("--max-image-pixels", options.max_image_pixels, "Of a request's images together", 1,
-            kMaxBodyBytes);
-  add_limit("--max-connections", options.max_connections, "Open at once", 1, 1 << 20);
-  add_limit("--max-queued-requests", options.max_queued_requests, "Beyond those that run", 0, 1 << 20);
-  flags.add_number<double>(
-      "--client-timeout", options.client_timeout,
-      fmt::format("For an idle or stalled connection (default: {})", options.client_timeout), 0.1, 1e6,
-      "SECONDS");
-
-  flags.begin_group("Model");
-  add_engine_flags(flags, serve.engine);
-  flags.begin_group("Defaults for requests");
-  add_generation_flags(flags, options.generation, "16, or in a chat the checkpoint's or the context");
-  add_num_steps(flags, options.num_steps);
+  flags.add(serve.serving,
+            {{"max_body_size", &S::max_body_size, takes::bytes(1, kMaxBodyBytes), "The largest request body"},
+             {"max_images", &S::max_images, takes::integer(0, kMaxCount),
+              "The most images in a request; vLLM's --limit-mm-per-prompt sets this too"},
+             {"max_image_pixels", &S::max_image_pixels, takes::integer(1, kMaxBodyBytes),
+              "The most pixels in a request's images together"},
+             {"max_connections", &S::max_connections, takes::integer(1, kMaxCount),
+              "The most connections that are open at once"},
+             {"max_queued_requests", &S::max_queued_requests, takes::integer(0, kMaxCount),
+              "The most requests that may wait for their turn"},
+             {"client_timeout", &S::client_timeout, takes::real(0.1, 1e6, "SECONDS"),
+              "Close a connection that is idle or stalled for this long"}});
+  add_model(flags, serve.engine);
+  flags.begin_group("Defaults for requests (without --max-tokens, /v1/completions generates 16)");
+  flags.add(serve.serving.generation, generation_options(), kShapesLine);
+  flags.add(serve.serving.observation, observation_options());
 }
 
 void declare(Flags& flags, Bench& bench) {
   flags.describe("Measure a model's speed on this layout",
-                 "Example:\n  shoal-run -n 2 bench --model molmo-nf4 --input-len 128,2048 --batch-size 1,16 "
+                 "Example:\n  shoal-run -n 2 bench --model MODEL --input-len 128,2048 --batch-size 1,16 "
                  "--output speed.csv");
-  flags.add_counts("--input-len", bench.input_lens, "Tokens of random prompts", kMaxContext);
-  flags.add_counts("--output-len", bench.output_lens, "Tokens of their completions", kMaxContext);
-  flags.add_counts("--batch-size", bench.batch_sizes, "Requests under way at once", kMaxBatch);
-  flags.add_string("--input", "FILE", bench.input, "Requests as JSON Lines, in place of random ones");
+  flags.add(
+      bench,
+      {{"input_len", &Bench::input_lens, takes::counts(kMaxContext),
+        "The lengths of random prompts, in tokens"},
+       {"output_len", &Bench::output_lens, takes::counts(kMaxContext),
+        "The lengths of the outputs, in tokens"},
+       {"batch_size", &Bench::batch_sizes, takes::counts(kMaxBatch), "How many requests run at once"},
+       {"input", &Bench::input, takes::text("FILE"), "Requests as JSON Lines, in place of random prompts"},
+       {"num_iters_warmup", &Bench::warm_ups, takes::integer(0, kMaxBatch),
+        "Warm-up rounds, which are not timed"},
+       {"num_iters", &Bench::rounds, takes::integer(1, kMaxBatch), "Rounds that are timed"},
+       {"output", &Bench::outputs, takes::texts("FILE"),
+        "Also write the figures to this .json, .csv or .h5 file"}});
   for (const char* flag : {"--input-len", "--output-len"}) flags.excludes(flag, "--input", nullptr);
-  flags.add_number<int64_t>("--num-iters-warmup", bench.warm_ups,
-                            fmt::format("Rounds that are not counted (default: {})", bench.warm_ups), 0,
-                            kMaxBatch);
-  flags.add_number<int64_t>("--num-iters", bench.rounds,
-                            fmt::format("Rounds that are (default: {})", bench.rounds), 1, kMaxBatch);
-  flags.add_list("--output", "FILE", bench.outputs, "Also write .json, .csv or .h5");
-  flags.add_switch("--json", bench.json, "Print JSON");
-  flags.begin_group("Model");
-  add_engine_flags(flags, bench.engine);
-  flags.begin_group("Generation, which is greedy unless set");
-  add_generation_flags(flags, bench.generation, "--output-len, or as in generate");
+  add_json(flags, bench.json);
+  add_model(flags, bench.engine);
+  flags.begin_group("Generation, which is greedy and as long as --output-len unless set");
+  flags.add(bench.generation, generation_options(), kShapesLine);
 }
 
 void declare(Flags& flags, ShowPlan& plan) {
   flags.describe("Show how a model would be placed, without loading it",
-                 "Example:\n  shoal plan --model molmo-nf4 --device cuda --ranks 2 --memory 24GiB");
-  add_cluster_flags(flags, plan.cluster);
-  TypicalRequest& request = plan.request;
-  flags.add_number<int64_t>("--input-len", request.prompt_tokens,
-                            fmt::format("The prompt to plan for (default: {})", request.prompt_tokens), 1,
-                            kMaxContext);
-  flags.add_number<int64_t>("--output-len", request.decode_tokens,
-                            fmt::format("Its completion (default: {})", request.decode_tokens), 1,
-                            kMaxContext);
-  flags.add_text("--svg", "[FILE]", "Draw the placement (default: on standard output)",
-                 [&plan](const std::string& file) { plan.svg = file.empty() ? "-" : file; });
-  flags.add_switch("--json", plan.json, "Print JSON");
-  add_engine_flags(flags, plan.engine);
+                 "Example:\n  shoal plan --model MODEL --device cuda --ranks 2 --memory 24GiB");
+  add_cluster(flags, plan.cluster);
+  flags.add(plan.request, {{"input_len", &TypicalRequest::prompt_tokens, takes::integer(1, kMaxContext),
+                            "Predict speeds for prompts of this many tokens"},
+                           {"output_len", &TypicalRequest::decode_tokens, takes::integer(1, kMaxContext),
+                            "Predict speeds for outputs of this many tokens"}});
+  flags.add_flag({.name = "svg",
+                  .type = takes::text("[FILE]"),
+                  .help = "Draw the placement as SVG, in this file or on standard output",
+                  .store = [&plan](const OptionValue& file) {
+                    plan.svg = file == OptionValue(std::string()) ? "-" : std::get<std::string>(file);
+                  }});
+  add_json(flags, plan.json);
+  add_model(flags, plan.engine);
 }
 
 void declare(Flags& flags, Inspect& inspect) {
   flags.describe("Describe and check a checkpoint",
                  "Example:\n  shoal inspect --model HuggingFaceTB/SmolLM2-135M-Instruct");
-  add_model(flags, inspect.engine);
+  flags.add_some(inspect.engine, engine_options(), {}, kNamesModel);
   flags.require("--model");
-  flags.add_string("--tensor-list", "FILE", inspect.tensor_list,
-                   "Check this list of names or shapes, in place of the weights");
-  flags.add_switch("--json", inspect.json, "Print JSON");
+  flags.add(inspect, {{"tensor_list", &Inspect::tensor_list, takes::text("FILE"),
+                       "Check this list of tensor names or shapes, in place of the weights"}});
+  add_json(flags, inspect.json);
 }
 
 void declare(Flags& flags, Doctor& doctor) {
   flags.describe("Check the job's ranks and measure their links",
-                 "Example:\n  shoal-run --hosts a:4,b:4 doctor --model molmo-nf4 --write-cluster ours.toml");
-  add_model(flags, doctor.engine);
-  add_device_flags(flags, doctor.engine);
-  flags.add_string("--write-cluster", "FILE", doctor.write_cluster, "Write a file for `plan --cluster`");
-  flags.add_switch("--json", doctor.json, "Print JSON");
+                 "Example:\n  shoal-run --hosts a:4,b:4 doctor --model MODEL --write-cluster ours.toml");
+  flags.add_some(doctor.engine, engine_options(), {"device", "threads"}, kNamesModel);
+  flags.add(doctor, {{"write_cluster", &Doctor::write_cluster, takes::text("FILE"),
+                      "Write a cluster file for `plan --cluster`"}});
+  add_json(flags, doctor.json);
 }
 
 void declare(Flags& flags, Convert& convert) {
   flags.describe("Quantize a checkpoint for bitsandbytes, or pre-split it into a file per rank",
-                 "Examples:\n  shoal convert --model molmo-bf16 --quantize nf4 --output molmo-nf4\n"
-                 "  shoal convert --model molmo-nf4 --tp 4 --pp 2 --output molmo-4x2");
-  add_output_folder(flags, convert.output, convert.max_shard_size);
-  flags.add_switch("--double-quant", convert.double_quant, "Quantize the scales too, which saves 8%");
-  add_placement_flags(flags, convert.engine);
-  add_cluster_flags(flags, convert.cluster);
+                 "Examples:\n  shoal convert --model MODEL --quantize nf4 --output model-nf4\n"
+                 "  shoal convert --model model-nf4 --tp 4 --pp 2 --output model-4x2");
+  add_output_folder(flags, convert);
+  flags.add(convert, {{"double_quant", &Convert::double_quant, takes::toggle(),
+                       "Quantize the scales too, which saves 8%"}});
+  add_cluster(flags, convert.cluster);
+  add_model(flags, convert.engine, kNotPlanned);
 }
 
 void declare(Flags& flags, Synth& synth) {
-  flags.describe("Write a checkpoint with random weights from a configuration",
-                 "Example:\n  shoal synth --model molmo-nf4 --layers 4 --output molmo-4-layers");
-  flags.add_string("--model", "DIR|FILE|org/name", synth.engine.model,
-                   "A config.json, or a model that has one");
+  flags.describe("Write a checkpoint with random weights from a configuration; --model may be a config.json",
+                 "Example:\n  shoal synth --model MODEL --layers 4 --output four-layers");
+  OptionTable<EngineOptions> model_options = engine_options();
+  std::erase_if(model_options, [](const Option<EngineOptions>& it) {
+    return it.name == "tokenizer" || it.name == "name_map";
+  });
+  flags.add_some(synth.engine, model_options, {"quantize"}, kNamesModel);
   flags.require("--model");
-  add_companions(flags, synth.engine);
-  add_output_folder(flags, synth.output, synth.max_shard_size);
-  flags.add_number<int64_t>("--layers", synth.layers, "Keep only this many decoder layers", 1, kMaxBatch);
-  add_quantize(flags, synth.quantize);
-  flags.add_number<uint64_t>("--seed", synth.seed, "The same seed gives the same weights (default: 0)");
+  add_output_folder(flags, synth);
+  flags.add(synth,
+            {{"layers", &Synth::layers, takes::integer(1, kMaxBatch), "Keep only this many decoder layers"}});
+  flags.add_flag({.name = "seed",
+                  .type = takes::text("N"),
+                  .help = "The same seed gives the same weights (default: 0)",
+                  .store = [&synth](const OptionValue& word) {
+                    synth.seed = parse_flag_number<uint64_t>("--seed", std::get<std::string>(word));
+                  }});
 }
 
 }  // namespace shoal::cli

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -34,7 +35,7 @@ struct LineCommand : RequestCommand {
 };
 
 struct Act : LineCommand {
-  std::optional<int64_t> num_steps;
+  Observation observation;  // for what a line leaves out
 
   int run(Job& job) const;
 };
@@ -56,6 +57,10 @@ struct Evaluate : RequestCommand {
 struct Serve {
   EngineOptions engine;
   server::ServerOptions serving;
+
+  // As `vllm serve` starts its own workers: if the layout needs several ranks and no launcher has started
+  // them, this replaces the process with shoal-run.
+  void start_ranks(std::span<char*> arguments) const;
 
   int run(Job& job) const;
 };
@@ -101,23 +106,23 @@ struct Doctor {
   int run(Job& job) const;
 };
 
-struct Convert {
+// Those that write a checkpoint.
+struct WritingCommand {
   EngineOptions engine;
-  ClusterFlags cluster;
   std::string output;
-  bool double_quant = false;
   std::string max_shard_size = "5GB";
+};
+
+struct Convert : WritingCommand {
+  ClusterFlags cluster;
+  bool double_quant = false;
 
   int run(Job& job) const;
 };
 
-struct Synth {
-  EngineOptions engine;  // only what names the model
-  std::string output;
+struct Synth : WritingCommand {
   std::optional<int64_t> layers;
-  std::optional<QuantType> quantize;
   uint64_t seed = 0;
-  std::string max_shard_size = "5GB";
 
   int run(Job& job) const;
 };

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "cluster/placement/footprint.h"
 #include "engine/opened_model.h"
+#include "models/interface/dry_run.h"
 #include "weights/bitsandbytes_writer.h"
 #include "weights/fingerprint.h"
 #include "weights/inventory.h"
@@ -75,9 +76,12 @@ class Conversion {
   }
 
   void split() const {
-    const Plan plan =
-        make_plan({source_.model->description(), source_.storage, {}, /*keeps_rank_order=*/true},
-                  command_.cluster.describe(command_.engine), command_.engine);
+    const Plan plan = make_plan({source_.model->description(),
+                                 source_.storage,
+                                 dry_run_of(*source_.model),
+                                 {},
+                                 /*keeps_rank_order=*/true},
+                                command_.cluster.describe(command_.engine), command_.engine);
     SplitManifest manifest = {.division = plan.replicas.front()};
     for (size_t id = 0; id < table_.size(); ++id) manifest.storage[table_[id].name] = source_.storage[id];
     const RankShard whole = {table_, source_.storage, {{0, source_.model->description().layer_count()}}, {}};

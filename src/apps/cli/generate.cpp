@@ -96,9 +96,7 @@ std::unique_ptr<RequestSource> open_source(const Generate& command) {
 
 bool answer_input(const Generate& command, Job& job, Session& session) {
   return answer_lines(command, job, session, [&] {
-    LineWork work = {open_source(command), [&](const Request& request, int64_t count) {
-                       return session.frontend().prepare_samples(request, count);
-                     }};
+    LineWork work = {open_source(command)};
     if (command.prompt) work.settings["prompt"] = *command.prompt;
     return work;
   });
@@ -117,7 +115,8 @@ int Generate::run(Job& job) const {
   options.optimize = engine.optimize.value_or(input.empty() ? Objective::latency : Objective::throughput);
   Session session(job, options);
   job.on_rank_zero([&] {
-    if (session.model().is_policy) fail("{}: is a robot's policy; run it with `shoal act`", engine.model);
+    if (session.frontend().policy() != nullptr)
+      fail("{}: is a robot's policy; run it with `shoal act`", engine.model);
   });
   const bool has_succeeded =
       input.empty() ? answer_prompt(*this, job, session) : answer_input(*this, job, session);

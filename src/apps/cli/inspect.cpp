@@ -6,7 +6,7 @@
 #include "apps/cli/table.h"
 #include "base/error.h"
 #include "base/units.h"
-#include "engine/model.h"
+#include "models/registry.h"
 #include "weights/bitsandbytes.h"
 #include "weights/inventory.h"
 #include "weights/other_formats.h"
@@ -215,8 +215,8 @@ int Inspect::run(Job& job) const {
     if (const Path file = engine.model;
         std::filesystem::is_regular_file(file) && file.extension() == ".json") {
       // Under another name, a list need not belong to the configuration beside it.
-      if (std::ranges::count(std::array{kIndexFile, kShapeListFile, kPaddleNamesFile},
-                             file.filename().string()) == 0) {
+      const std::string name = file.filename();
+      if (name != kIndexFile && std::ranges::count(folder_conventions().tensor_lists, name) == 0) {
         File::standard_output().write(describe_list(file, json));
         return;
       }

@@ -90,7 +90,7 @@ class Drawing {
 
   void add_replica(int replica, std::vector<const RankPlan*>& drawn) {
     y_ += kLine / 2;
-    add_line(fmt::format("Replica {}: layers across, shares of each layer down", replica),
+    add_line(fmt::format("Replica {}: layers across, shards of each layer down", replica),
              R"(font-weight="bold")");
     y_ += kLine / 2;
     const double height = std::clamp(30.0 * plan_.layout.tp, 45.0, 480.0);

@@ -6,7 +6,7 @@
 
 namespace shoal::cli {
 
-// "molmo on 8 GPUs in 2 nodes: --tp 4 --pp 2 --dp 1"
+// "FAMILY on 8 GPUs in 2 nodes: --tp 4 --pp 2 --dp 1"
 std::string headline(const ModelDescription& model, const ClusterSpec& cluster, const Plan& plan);
 
 // An SVG image of the first few replicas: who holds which layers and heads, and how full each rank is.

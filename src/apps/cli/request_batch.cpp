@@ -44,7 +44,6 @@ class RequestBatch final : public Batch {
   const Session& session_;
   bool writes_to_file_;
   std::unique_ptr<RequestSource> source_;
-  decltype(LineWork::prepare) prepare_;
   ResultFile output_;
   std::optional<int64_t> count_;  // unknown for a pipe
   Journal::Tally resumed_;
@@ -58,7 +57,6 @@ RequestBatch::RequestBatch(const LineCommand& command, const Session& session, L
     : session_(session),
       writes_to_file_(command.output != "-"),
       source_(std::move(work.source)),
-      prepare_(std::move(work.prepare)),
       output_(command.output, source_->is_repeatable() ? std::function<Origin()>([&] {
                 return find_origin(command, work.settings);
               })
@@ -145,7 +143,7 @@ BatchItem RequestBatch::item_of(int64_t index, RequestSource::Entry entry) {
     const Request request =
         std::exchange(state->request, {.options = {.logprobs = state->request.options.logprobs}});
     if (journal() != nullptr) state->images = images_.digest(request.images);
-    std::vector<PreparedRequest> requests = prepare_(request, state->sample_count);
+    std::vector<PreparedRequest> requests = session_.frontend().prepare_samples(request, state->sample_count);
     if (index < std::ssize(image_stamps_)) {
       ImageFiles::require_unchanged(request.images, image_stamps_[index]);
     }

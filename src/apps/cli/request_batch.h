@@ -13,7 +13,6 @@ namespace shoal::cli {
 // What a command makes of its --input.
 struct LineWork {
   std::unique_ptr<RequestSource> source;
-  std::function<std::vector<PreparedRequest>(const Request&, int64_t sample_count)> prepare;
   Origin::Entries settings;  // its own, that results depend on
 };
 

@@ -13,7 +13,7 @@ namespace shoal::cli {
 // Where `generate` writes. Result lines go out in the order of their requests, each as soon as it can.
 //
 // A run from a repeatable input into a file keeps OUTPUT.journal beside it, from which the same command goes
-// on and mends the output. Deleting the output starts afresh. No other run writes to a file that holds
+// on and repairs the output. Deleting the output starts afresh. No other run writes to a file that holds
 // anything.
 class ResultFile {
  public:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "engine/model.h"
+#include "models/interface/model.h"
 
 namespace shoal::cli {
 

@@ -1,6 +1,6 @@
 #include "apps/eval/completion_judge.h"
 
-#include "apps/eval/molmo_scoring.h"
+#include "apps/eval/deitke_scoring.h"
 #include "apps/eval/thinking.h"
 #include "text/strings.h"
 
@@ -28,9 +28,9 @@ Judgement CompletionJudge::judge_completion(const Item& item, const PromptFacts&
   const Result judged = {.text = std::string(trimmed(answer.value_or(completion.text))),
                          .points = completion.points,
                          .action = completion.action};
-  const std::optional<Judgement> as_molmo =
-      scoring_ == Scoring::molmo ? judge_as_molmo(metric_, item, judged.text) : std::nullopt;
-  Judgement judgement = as_molmo ? *as_molmo : judge(metric_, item, judged, prompt.width, prompt.height);
+  const std::optional<Judgement> as_deitke =
+      scoring_ == Scoring::deitke ? judge_as_deitke(metric_, item, judged.text) : std::nullopt;
+  Judgement judgement = as_deitke ? *as_deitke : judge(metric_, item, judged, prompt.width, prompt.height);
   if (answer && !finds_prediction_ && !judgement.prediction) judgement.prediction = judged.text;
   return judgement;
 }

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "apps/eval/metric.h"
-#include "engine/prompt.h"
+#include "models/interface/prompt.h"
 #include "text/tokenizer.h"
 
 namespace shoal::eval {

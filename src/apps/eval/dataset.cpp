@@ -70,17 +70,17 @@ class MissingFiles {
 
 }  // namespace
 
-Dataset::Dataset(const Task& task, GenerationOptions defaults, bool is_for_policy)
+Dataset::Dataset(const Task& task, GenerationOptions defaults, const Policy* policy)
     : task_(task),
       defaults_(std::move(defaults)),
-      is_for_policy_(is_for_policy),
+      policy_(policy),
       metric_(task.metric.value_or(Metric::none)),
       prompt_template_(template_of(task.prompt_template, "--prompt-template")),
       label_template_(template_of(task.label_template, "--label-template")),
       choice_template_(task.choice_template.value_or("{letter}. {text}"), "--choice-template"),
       records_(task.data, expected_columns(task)),
       other_columns_(task, prompt_template_ ? prompt_template_->names() : std::vector<std::string>(),
-                     records_.is_table(), is_for_policy),
+                     records_.is_table(), policy != nullptr),
       image_folder_(task.image_folder.value_or(Path(task.data).parent_path())) {
   if (records_.is_table()) find_shared_images();
   validate();

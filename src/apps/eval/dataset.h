@@ -11,6 +11,7 @@
 #include "apps/eval/other_columns.h"
 #include "apps/eval/task.h"
 #include "apps/records/record_file.h"
+#include "models/interface/policy.h"
 #include "text/prompt_template.h"
 
 namespace shoal::eval {
@@ -25,7 +26,7 @@ class Dataset {
   using Groups = std::map<std::string, std::map<std::string, std::vector<int32_t>>>;
 
   // Reads the whole file, and throws for the first record that is wrong.
-  Dataset(const Task& task, GenerationOptions defaults, bool is_for_policy = false);
+  Dataset(const Task& task, GenerationOptions defaults, const Policy* policy = nullptr);
 
   // Within the limit.
   int64_t size() const { return std::min(records_.size(), task_.limit.value_or(records_.size())); }
@@ -50,7 +51,7 @@ class Dataset {
 
   Item read_item(const Fields& fields, int64_t index) const;
   void read_question(const Fields& fields, const GenerationOptions& defaults, Item& item) const;
-  void read_observation(const Fields& fields, const GenerationOptions& defaults, Item& item) const;
+  void read_robot_step(const Fields& fields, const GenerationOptions& defaults, Item& item) const;
   std::vector<std::string> read_images(const Fields& fields, const std::string& column) const;
   std::vector<std::string> in_image_folder(std::vector<std::string> sources) const;
   std::vector<std::string> read_choices(const Fields& fields) const;
@@ -62,7 +63,7 @@ class Dataset {
 
   Task task_;
   GenerationOptions defaults_;
-  bool is_for_policy_;
+  const Policy* policy_;  // if the model is one
   Metric metric_;
   std::optional<PromptTemplate> prompt_template_;
   std::optional<PromptTemplate> label_template_;

@@ -14,8 +14,6 @@
 #include "engine/request_json.h"
 #include "engine/validation.h"
 #include "image/image.h"
-#include "models/cogwam/observation_json.h"
-#include "models/cogwam/policy.h"
 #include "text/strings.h"
 
 namespace shoal::eval {
@@ -43,8 +41,8 @@ Item Dataset::read_item(const Fields& fields, int64_t index) const {
   // Each item draws its own random numbers, wherever it stands and whenever it runs.
   GenerationOptions defaults = defaults_;
   defaults.seed = seed_within_run(defaults_.seed.value_or(0), item.id);
-  if (is_for_policy_) {
-    read_observation(fields, defaults, item);
+  if (policy_ != nullptr) {
+    read_robot_step(fields, defaults, item);
   } else {
     read_question(fields, defaults, item);
   }
@@ -52,17 +50,16 @@ Item Dataset::read_item(const Fields& fields, int64_t index) const {
   return item;
 }
 
-void Dataset::read_observation(const Fields& fields, const GenerationOptions& defaults, Item& item) const {
+void Dataset::read_robot_step(const Fields& fields, const GenerationOptions& defaults, Item& item) const {
   item.actions = fields.numbers(fields.choose(task_.answer_column, {"answer", "actions", "answers"}));
   Json keys = other_columns_.take_settings(fields);
   if (const std::optional<std::string> instruction = read_prompt(fields, item)) {
     keys["instruction"] = *instruction;
   }
-  item.request = policy::read_request(
-      JsonObject::of(std::move(keys), item.place),
-      {.options = defaults, .observation = Observation{.num_steps = task_.num_steps}}, image_folder_);
+  item.request = read_observation(JsonObject::of(std::move(keys), item.place),
+                                  {.options = defaults, .observation = task_.observation}, image_folder_);
   item.request.images = in_image_folder(read_images(fields, image_column(fields)));
-  blaming(item.place, [&] { policy::validate_observation(item.request); });
+  blaming(item.place, [&] { policy_->validate(item.request); });
 }
 
 void Dataset::read_question(const Fields& fields, const GenerationOptions& defaults, Item& item) const {
@@ -78,9 +75,7 @@ void Dataset::read_question(const Fields& fields, const GenerationOptions& defau
 
   Json keys = other_columns_.take_settings(fields);
   for (const auto& entry : keys.items()) item.setting_keys.push_back(entry.key());
-  const bool is_worded =
-      keys.contains("messages") || keys.contains("input_ids") || keys.contains("prompt_token_ids");
-  if (!is_worded || fields.record().has("prompt")) {
+  if (!has_messages_or_ids(keys) || fields.record().has("prompt")) {
     const std::optional<std::string> prompt = read_prompt(fields, item);
     if (!prompt) {
       fail("{}: has no prompt, question, messages or input_ids; name its column with --prompt-column",
@@ -167,8 +162,8 @@ std::string Dataset::list_choices(const Item& item) const {
 std::optional<std::string> Dataset::read_prompt(const Fields& fields, const Item& item) const {
   const std::vector<std::string>& choices = item.choices;
   const std::string column =
-      is_for_policy_ ? fields.choose(task_.prompt_column, {"instruction", "prompt"})
-                     : fields.choose(task_.prompt_column, {"prompt", "question", "query", "text"});
+      policy_ != nullptr ? fields.choose(task_.prompt_column, {"instruction", "prompt"})
+                         : fields.choose(task_.prompt_column, {"prompt", "question", "query", "text"});
   if (const std::optional<PromptTemplate>& wording =
           item.shows_letters ? prompt_template_ : label_template_) {
     return wording->fill([&](const std::string& name) {

@@ -38,14 +38,14 @@ Path make_folder(const Path& folder, const Path& data) {
   return folder;
 }
 
-std::unique_ptr<const policy::Policy> policy_for(const Task& task, const Session& session) {
+const Policy* policy_for(const Task& task, const Session& session) {
   const Metric metric = task.metric.value_or(Metric::none);
-  const bool is_policy = session.model().is_policy;
+  const bool is_policy = session.frontend().policy() != nullptr;
   if (metric != Metric::none && is_policy != (metric == Metric::action_mse)) {
     fail("{}: gives {}, which --metric {} does not score", session.options().model,
          is_policy ? "actions" : "text", name_of(metric));
   }
-  return is_policy ? std::make_unique<const policy::Policy>(session) : nullptr;
+  return session.frontend().policy();
 }
 
 std::vector<std::string> images_of(const Item& item) {
@@ -54,7 +54,7 @@ std::vector<std::string> images_of(const Item& item) {
   return sources;
 }
 
-// The tokens that were scored, as if the model had drawn them.
+// The tokens that were scored, as if the model had generated them.
 Result as_completion(std::span<const Result> parts, std::string text, bool with_prompt_ids) {
   Result completion = {
       .text = std::move(text),
@@ -87,7 +87,7 @@ Evaluation::Evaluation(const Task& task, const GenerationOptions& generation, co
     : task_(task),
       session_(session),
       policy_(policy_for(task, session)),
-      dataset_(task, generation, policy_ != nullptr),
+      dataset_(task, generation, policy_),
       judge_(task, dataset_.metric(), session.frontend().text().loaded),
       origin_(find_origin(generation)),
       folder_(make_folder(folder, task.data)),
@@ -133,29 +133,12 @@ std::optional<Journal::Record> Evaluation::migrate(int64_t index, Journal::Recor
                         {item.request, item.setting_keys, images_of(item), item.place}, journal_, images_);
 }
 
-// --limit and --group-by change no item's result, so they may change between runs.
 Origin Evaluation::find_origin(const GenerationOptions& generation) const {
   Origin origin = origin_of(session_, generation);
   origin.digests["the data"] = dataset_.digest();
-  origin.settings["metric"] = name_of(task_.metric.value_or(Metric::none));
-  if (task_.num_steps) origin.settings["num-steps"] = std::to_string(*task_.num_steps);
-  if (task_.by_likelihood) origin.settings["choose-by"] = "likelihood";
-  for (const auto& [flag, value] : {std::pair{"id-column", task_.id_column},
-                                    {"prompt-column", task_.prompt_column},
-                                    {"image-column", task_.image_column},
-                                    {"answer-column", task_.answer_column},
-                                    {"choices-column", task_.choices_column},
-                                    {"prompt-template", task_.prompt_template},
-                                    {"choice-template", task_.choice_template},
-                                    {"label-template", task_.label_template}}) {
-    if (value) origin.settings[flag] = *value;
-  }
-  if (task_.scoring == Scoring::molmo) origin.settings["scoring"] = "molmo";
-  if (task_.has_answer_lists) origin.settings["answer-format"] = *task_.has_answer_lists ? "list" : "text";
-  if (!task_.data_columns.empty()) origin.settings["data-column"] = as_json_strings(task_.data_columns);
-  if (!task_.setting_columns.empty()) {
-    origin.settings["setting-column"] = as_json_strings(task_.setting_columns);
-  }
+  origin.settings.merge(settings_that_change_results(task_options(), task_));
+  origin.settings.merge(settings_that_change_results(observation_options(), task_.observation));
+  origin.settings.try_emplace("metric", name_of(Metric::none));  // the journal's format has it in any case
   const std::optional<int64_t> window = session_.options().max_model_len;
   if (window && task_.metric == Metric::perplexity) {
     origin.settings["max-model-len"] = std::to_string(*window);
@@ -192,11 +175,7 @@ std::vector<PreparedRequest> Evaluation::prepare(Attempt& attempt) const {
     const int64_t window = session_.options().max_model_len.value_or(session_.model().max_positions);
     return requests.empty() ? frontend.prepare_windows(request, window) : std::move(requests);
   }
-  if (policy_ != nullptr) {
-    requests.push_back(policy_->prepare(request));
-  } else {
-    requests = frontend.prepare_samples(request, item.sample_count);
-  }
+  requests = frontend.prepare_samples(request, item.sample_count);
   attempt.prompt = judge_.facts_of(requests.back().sequence.prompt);
   return requests;
 }

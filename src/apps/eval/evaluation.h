@@ -10,7 +10,6 @@
 #include "apps/runs/image_files.h"
 #include "apps/runs/journal.h"
 #include "apps/runs/runner.h"
-#include "models/cogwam/policy.h"
 
 namespace shoal::eval {
 
@@ -42,7 +41,7 @@ class Evaluation final : public Batch {
 
   Task task_;
   const Session& session_;
-  std::unique_ptr<const policy::Policy> policy_;  // if the model is one
+  const Policy* policy_;  // if the model is one
   Dataset dataset_;
   CompletionJudge judge_;
   Origin origin_;

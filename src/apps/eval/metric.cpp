@@ -74,25 +74,6 @@ Judgement judge_prediction(const Item& item, std::optional<std::string> predicti
   return {{{prediction ? best_of(item, *prediction, equality) : 0}}, std::move(prediction)};
 }
 
-const std::map<std::string, Metric>& metrics_by_name() {
-  static const std::map<std::string, Metric> metrics = {{"none", Metric::none},
-                                                        {"exact_match", Metric::exact_match},
-                                                        {"vqa_accuracy", Metric::vqa_accuracy},
-                                                        {"anls", Metric::anls},
-                                                        {"relaxed_accuracy", Metric::relaxed_accuracy},
-                                                        {"multiple_choice", Metric::multiple_choice},
-                                                        {"count", Metric::count},
-                                                        {"pointing", Metric::pointing},
-                                                        {"cer", Metric::cer},
-                                                        {"perplexity", Metric::perplexity},
-                                                        {"action_mse", Metric::action_mse}};
-  return metrics;
-}
-
-std::string name_of(Metric metric) {
-  return std::ranges::find(metrics_by_name(), metric, [](const auto& entry) { return entry.second; })->first;
-}
-
 std::vector<std::string> figure_names(Metric metric, bool by_likelihood) {
   if (metric == Metric::none) return {};
   if (metric == Metric::pointing) return {name_of(metric), "precision", "recall"};

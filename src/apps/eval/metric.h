@@ -29,8 +29,6 @@ struct Judgement {
   std::optional<std::string> prediction;  // what the completion was taken for, unless that is its text
 };
 
-const std::map<std::string, Metric>& metrics_by_name();
-std::string name_of(Metric metric);
 // The metric's own comes first. `none` has none.
 std::vector<std::string> figure_names(Metric metric, bool by_likelihood);
 // NaN if nothing was weighed.

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "engine/result_json.h"
-#include "models/cogwam/observation_json.h"
+#include "models/interface/policy.h"
 #include "text/strings.h"
 
 namespace shoal::eval {
@@ -29,7 +29,7 @@ OtherColumns::OtherColumns(const Task& task, const std::vector<std::string>& tem
                            bool is_for_policy)
     : data_columns_{"mask", "masks", "metadata"},
       setting_columns_(task.setting_columns),
-      keys_(is_for_policy ? policy::request_keys() : line_keys()),
+      keys_(is_for_policy ? observation_keys() : line_keys()),
       has_template_(task.prompt_template),
       wants_answers_(task.metric.value_or(Metric::none) != Metric::none),
       is_table_(is_table),

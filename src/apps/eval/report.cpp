@@ -10,8 +10,8 @@
 #include "base/error.h"
 #include "base/statistics.h"
 #include "base/version.h"
-#include "engine/prompt_format.h"
 #include "image/resample.h"
+#include "models/interface/prompt_format.h"
 #include "text/strings.h"
 
 namespace shoal::eval {
@@ -97,7 +97,7 @@ std::string latency_section(const Summary& summary) {
                        quantile(values, 0.99));
   };
   return fmt::format(
-      "<h2>Latency</h2>\n<p>The share of items that had their <b class=\"first\">first token</b> ({}) and "
+      "<h2>Latency</h2>\n<p>The fraction of items that had their <b class=\"first\">first token</b> ({}) and "
       "their "
       "<b class=\"whole\">whole completion</b> ({}) within a time of reaching the scheduler.</p>\n{}\n",
       percentiles(summary.first_token_seconds), percentiles(summary.seconds),

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/option.h"
 #include "shoal/request.h"
 
 namespace shoal::eval {
@@ -23,10 +24,12 @@ enum class Metric : uint8_t {
   action_mse,
 };
 
+std::string name_of(Metric metric);
+
 // Whose rules decide what a completion means and scores.
 enum class Scoring : uint8_t {
   standard,  // those of each metric's authors
-  molmo,     // those behind the scores in Molmo's paper
+  deitke,    // those behind the scores of Deitke et al. 2024
 };
 
 // What to evaluate, and how to read it. The fields are `shoal eval`'s flags of the same names.
@@ -35,7 +38,7 @@ struct Task {
   std::optional<Metric> metric;
   std::optional<int64_t> limit;
   bool by_likelihood = false;  // --choose-by
-  std::optional<int64_t> num_steps;
+  Observation observation;     // for what a policy's items leave out
 
   std::optional<std::string> id_column;
   std::optional<std::string> prompt_column;
@@ -54,6 +57,8 @@ struct Task {
   std::vector<std::string> setting_columns;
   std::optional<bool> has_answer_lists;  // --answer-format
 };
+
+const OptionTable<Task>& task_options();
 
 // One record of the data, understood.
 struct Item {

@@ -1,7 +1,7 @@
 # libshoal.so holds the whole engine, so a program needs none of our dependencies to build.
 add_library(shoal_api SHARED engine.cpp)
 add_library(shoal::shoal ALIAS shoal_api)
-target_link_libraries(shoal_api PRIVATE shoal_runs shoal_models)
+target_link_libraries(shoal_api PRIVATE shoal_runs)
 target_compile_features(shoal_api PUBLIC cxx_std_20)
 target_sources(shoal_api PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include FILES
   ${PROJECT_SOURCE_DIR}/include/shoal/engine.h ${PROJECT_SOURCE_DIR}/include/shoal/error.h

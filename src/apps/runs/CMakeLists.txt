@@ -1,3 +1,3 @@
 shoal_library(runs
-  PUBLIC shoal_models
+  PUBLIC shoal_engine
   PRIVATE shoal_image shoal_text Threads::Threads)

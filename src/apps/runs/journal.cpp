@@ -208,7 +208,7 @@ void Journal::append(int64_t item, const Record& record) {
   try {
     file_.write_at(end_, std::as_bytes(std::span(line)));
   } catch (const InputError& error) {
-    fail("{}; the items before are kept, so mend that and run the same command again", error.what());
+    fail("{}; the items before are kept, so fix that and run the same command again", error.what());
   }
   places_[item] = {end_,  std::ssize(line) - 1, record.is_failed, !record.images.empty(),
                    false, record.context};

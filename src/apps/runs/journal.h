@@ -51,7 +51,7 @@ class Journal {
   bool has(int64_t item) const { return places_.contains(item); }
   bool has_failed(int64_t item) const { return has(item) && places_.at(item).is_failed; }
   Record read(int64_t item) const;
-  // Whether it succeeded on image files, which must then stay as they were. A failed item's may be mended.
+  // Whether it succeeded on image files, which must then stay as they were. A failed item's may be fixed.
   bool rests_on_images(int64_t item) const {
     return has(item) && places_.at(item).has_images && !has_failed(item);
   }

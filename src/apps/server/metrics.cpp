@@ -94,7 +94,7 @@ std::string Metrics::render(const Job& job) const {
   text += single("num_preemptions_total", load_.preemptions, "Sequences that had to give up their pages.");
   text += single("prompt_tokens_total", prompt_tokens, "Of finished sequences.");
   text += single("prompt_tokens_cached_total", cached_tokens, "Those that the prefix cache spared.");
-  text += single("generation_tokens_total", generated_tokens, "Tokens drawn.");
+  text += single("generation_tokens_total", generated_tokens, "Tokens generated.");
   text += single("request_success_total", answered, "Requests that the model answered in full.");
   text += single("request_abandoned_total", abandoned, "Requests whose client left.");
   text += first_token_.render("time_to_first_token_seconds", "From a request's arrival.");

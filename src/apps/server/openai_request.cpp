@@ -14,7 +14,6 @@ namespace {
 
 constexpr int64_t kMaxPromptBytes = 8 << 20;
 constexpr int64_t kMaxStopBytes = 16 << 10;
-constexpr int64_t kMaxImages = 64;
 constexpr int64_t kMaxPrompts = 2048;
 constexpr int64_t kMaxRuleTokens = 1 << 16;  // each is looked at for every token of the output
 constexpr int64_t kMaxTopLogprobs = 20;
@@ -23,7 +22,6 @@ constexpr int64_t kUsualCompletionTokens = 16;
 constexpr auto kResponseFields = std::to_array<std::string_view>(
     {"best_of", "model", "return_tokens_as_token_ids", "stream", "stream_options"});
 constexpr auto kModelField = std::to_array<std::string_view>({"model"});
-constexpr auto kChatFields = std::to_array<std::string_view>({"top_logprobs"});
 constexpr auto kCompletionFields =
     std::to_array<std::string_view>({"add_special_tokens", "echo", "mm_processor_kwargs", "prompt"});
 
@@ -89,9 +87,9 @@ void check_message(const JsonObject& message) {
 // Whatever key they came under, none may name a file.
 void check_images(const JsonObject& body, const Request& request, const ServedModel& model) {
   const std::string_view key = body.has("images") ? "images" : "messages";
-  if (std::ssize(request.images) > kMaxImages) {
+  if (std::ssize(request.images) > model.options.max_images) {
     body.reject(key, fmt::format("holds {} images, which is over the limit of {}", request.images.size(),
-                                 kMaxImages));
+                                 model.options.max_images));
   }
   const int64_t max_pixels = model.options.max_image_pixels;
   int64_t pixels = 0;
@@ -204,7 +202,7 @@ void check_rule_sizes(const JsonObject& body, const GenerationOptions& options) 
 OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, const ServedModel& model) {
   const JsonObject body = open_body(text, model);
   if (endpoint == Endpoint::chat) {
-    refuse_other_fields(body, {kResponseFields, option_keys(), conversation_keys(), kChatFields});
+    refuse_other_fields(body, {kResponseFields, option_keys(), conversation_keys()});
   } else {
     refuse_other_fields(body, {kResponseFields, option_keys(), kCompletionFields});
   }

@@ -19,13 +19,14 @@ struct ServerOptions {
 
   int64_t max_body_size = int64_t{64} << 20;  // bytes
   int64_t max_image_pixels = 80'000'000;      // of a request's images together
+  int64_t max_images = 64;                    // in a request
   int64_t max_connections = 4096;
   int64_t max_queued_requests = 1024;  // beyond those that the replicas run at once
   double client_timeout = 30;          // seconds
 
   // For what a request leaves out.
   GenerationOptions generation;
-  std::optional<int64_t> num_steps;
+  Observation observation;
 };
 
 }  // namespace shoal::server

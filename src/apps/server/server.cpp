@@ -23,7 +23,6 @@ using boost::system::error_code;
 using namespace std::chrono_literals;
 
 constexpr int kTextPort = 8000;
-constexpr int kPolicyPort = 7777;
 constexpr int64_t kMaxTurnedAway = 64;  // at once; beyond them, a connection is only closed
 
 // Many sites allow only 1,024 open files, unless a process asks for more.
@@ -67,7 +66,8 @@ class Server::Listener {
       : job_(job),
         service_(job, session, options),
         max_connections_(allow_connections(options.max_connections)) {
-    listen(options.host, options.port.value_or(service_.has_policy() ? kPolicyPort : kTextPort));
+    listen(options.host,
+           options.port.value_or(service_.policy() != nullptr ? service_.policy()->usual_port() : kTextPort));
     asio::co_spawn(context_, accept_connections(), report_fault);
     asio::co_spawn(context_, check_connections(), report_fault);
     thread_ = std::jthread([this] { context_.run(); });
@@ -101,7 +101,7 @@ class Server::Listener {
     }
     const asio::ip::address address = endpoint.address();
     const std::string name = address.is_v6() ? fmt::format("[{}]", address.to_string()) : address.to_string();
-    url_ = fmt::format("{}://{}:{}", service_.has_policy() ? "ws" : "http",
+    url_ = fmt::format("{}://{}:{}", service_.policy() != nullptr ? "ws" : "http",
                        address.is_unspecified() ? job_.host_of(0) : name, acceptor_.local_endpoint().port());
     log_info("listening at {}", url_);
     if (!address.is_loopback() && !service_.has_api_key()) {
@@ -120,7 +120,7 @@ class Server::Listener {
         start(std::move(socket));
         continue;
       }
-      // Such as too many open files, which trying again at once would not cure.
+      // Such as too many open files, which trying again at once would not fix.
       pause.expires_after(10ms);
       co_await pause.async_wait(asio::use_awaitable);
     }

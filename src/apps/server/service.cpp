@@ -51,9 +51,7 @@ Service::Service(const Job& job, const Session& session, const ServerOptions& op
       memory_(std::max(kLargestBodiesHeld * options.max_body_size, kLeastMemory)),
       metrics_(session.plan().limits.kv_pages * session.plan().layout.dp),
       dispatcher_(job, session.plan(), options.max_queued_requests, metrics_) {
-  if (!session.model().is_policy) return;
-  policy_ = std::make_unique<const policy::Policy>(session);
-  greeting_ = write_greeting(model_, *policy_);
+  if (policy() != nullptr) greeting_ = policy()->greeting();
 }
 
 Refusal Service::refuse_size() const {
@@ -118,7 +116,7 @@ std::optional<Response> Service::answer_head(const RequestHead& head) const {
         .to_json();
   }
   if (head.wants_websocket) {
-    if (policy_) return std::nullopt;
+    if (policy() != nullptr) return std::nullopt;
     return Refusal{400, "only a robot's policy is served over WebSocket, and this model gives text"}
         .to_json();
   }
@@ -130,7 +128,7 @@ std::optional<Response> Service::answer_head(const RequestHead& head) const {
     return Refusal{404, fmt::format("there is no {}; {}", path, advice_on_route(path))}.to_json();
   }
   if (head.method != "POST") return refuse_method(head, /*takes_post=*/true);
-  if (policy_) {
+  if (policy() != nullptr) {
     return Refusal{400, "this model is a robot's policy, which is served over WebSocket"}.to_json();
   }
   return std::nullopt;
@@ -145,7 +143,8 @@ void Service::post(const RequestHead& head, std::string body, Quota::Share memor
 void Service::post_message(std::string_view message, Quota::Share memory, std::shared_ptr<Outbox> outbox) {
   std::unique_ptr<Call> call;
   try {
-    call = make_policy_call(message, model_, *policy_);
+    call = make_policy_call(policy()->open_message(
+        message, {.options = options().generation, .observation = options().observation}));
   } catch (const InputError& error) {
     outbox->finish(Refusal::of(error).to_plain_text());
     return;

@@ -8,7 +8,6 @@
 #include "apps/server/dispatcher.h"
 #include "apps/server/origin_guard.h"
 #include "apps/server/served_model.h"
-#include "models/cogwam/policy.h"
 
 namespace shoal::server {
 
@@ -29,7 +28,8 @@ class Service {
 
   const ServerOptions& options() const { return model_.options; }
   bool has_api_key() const { return api_key_.is_set(); }
-  bool has_policy() const { return policy_ != nullptr; }
+  // Null for a model that gives text.
+  const Policy* policy() const { return model_.session.frontend().policy(); }
   Metrics& metrics() { return metrics_; }
   Dispatcher& dispatcher() { return dispatcher_; }
   // For the bodies of all open requests.
@@ -56,7 +56,6 @@ class Service {
   ServedModel model_;
   ApiKey api_key_;
   OriginGuard origin_guard_;
-  std::unique_ptr<const policy::Policy> policy_;  // null for a model that gives text
   std::string greeting_;
   Quota memory_;
   Metrics metrics_;

@@ -5,7 +5,6 @@
 #include <numeric>
 #include <set>
 
-#include "device/exact_sum.h"
 #include "device/operands.h"
 #include "device/tile_shape.h"
 
@@ -14,8 +13,8 @@ namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
 
-// Expanded weights and cuBLAS's workspace. Long steps get room for 4,096 rows of Molmo-72B's widest matrix,
-// whose product fills a large GPU.
+// Expanded weights and cuBLAS's workspace. Long steps get room for 4,096 rows of a 72B model's widest matrix,
+// whose multiplication fills a large GPU.
 int64_t gpu_kernel_bytes(const Limits& limits) {
   constexpr int64_t kBytesPerToken = 144 << 10;
   return std::clamp<int64_t>(limits.max_step_tokens, 512, 2048) * kBytesPerToken;
@@ -34,26 +33,6 @@ int64_t float_bytes(const std::vector<Partition>& buffers, const Shard& shard) {
   int64_t count = 0;
   for (const Partition& buffer : buffers) count += shard.share_of(buffer).size();
   return count * kFloatBytes;
-}
-
-struct ScratchBytes {
-  int64_t all = 0;
-  int64_t widest = 0;  // a kernel may keep a repacked copy of its input
-};
-
-ScratchBytes largest_of(const std::vector<Scratch>& alternatives, const Shard& shard, int64_t step_tokens) {
-  constexpr int64_t kAlignmentSlack = 256;
-  ScratchBytes largest;
-  for (const Scratch& scratch : alternatives) {
-    int64_t all = 0;
-    for (const Partition& width : scratch.widths) {
-      const int64_t bytes = scratch.rows.value_or(step_tokens) * shard.share_of(width).size() * kFloatBytes;
-      all += bytes + kAlignmentSlack;
-      largest.widest = std::max(largest.widest, bytes);
-    }
-    largest.all = std::max(largest.all, all);
-  }
-  return largest;
 }
 
 // Equal for tensors whose slices cost the same on any rank.
@@ -90,7 +69,7 @@ int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shar
           : ceil_div(slice.columns.size(), kBlockValues) + 1;
   const int64_t scales_per_block = ceil_div(kBlockValues, storage.quantization->block_size);
   const int64_t scale_bytes = storage.quantization->nested ? 1 : kFloatBytes;
-  // Each rank holds all of a nested matrix's group scales, and the table of scale levels.
+  // Each rank holds all of a nested matrix's group scales, and the codebook of the scales.
   const int64_t groups =
       ceil_div(element_count(tensor.shape), kNestedGroupSize * storage.quantization->block_size);
   const int64_t nesting_bytes =
@@ -107,6 +86,7 @@ int64_t MemoryModel::Kind::count_in(const Stage& stage, const Site& site) const 
 MemoryModel::MemoryModel(const PlannedModel& model, bool has_gpus, Precision precision)
     : model_(model.description),
       storage_(held_storage(model.storage, has_gpus, precision)),
+      dry_run_(model.dry_run),
       is_pre_split_(model.division.has_value()),
       has_gpus_(has_gpus),
       precision_(precision) {
@@ -119,8 +99,6 @@ MemoryModel::MemoryModel(const PlannedModel& model, bool has_gpus, Precision pre
     ++kinds_[entry->second].count_before[is_in_layer ? site.layer_index + 1 : 0];
   }
   for (Kind& kind : kinds_) {
-    const TensorSpec& tensor = model_.tensors[kind.example];
-    if (tensor.columns.unit > 0) widest_sum_ = std::max(widest_sum_, tensor.row_count());
     std::partial_sum(kind.count_before.begin(), kind.count_before.end(), kind.count_before.begin());
   }
 }
@@ -167,23 +145,15 @@ void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard&
 
 void MemoryModel::add_workspace(const Stage& stage, const Shard& shard, const Limits& limits,
                                 Footprint& footprint) const {
-  ScratchBytes scratch = largest_of(model_.layer_scratch, shard, limits.max_step_tokens);
-  int64_t held = 0;
-  if (stage.is_first) {
-    const ScratchBytes images = largest_of(model_.image_scratch, shard, limits.max_step_tokens);
-    const int64_t embeddings = limits.max_step_tokens * model_.hidden_size * kFloatBytes;
-    scratch = {std::max(scratch.all, embeddings + images.all), std::max(scratch.widest, images.widest)};
-    held += model_.held_image_values * kFloatBytes;
-  }
+  const WorkspaceSize size = dry_run_(shard, stage.is_first, limits);
+  int64_t held = size.held;
   if (stage.is_last) {
     // The logits of a batch, and one row gathered whole.
     const int64_t share = shard.widest_shard(Partition::vocabulary(model_.vocabulary_size));
     held += (limits.logit_rows() + shard.count) * share * kFloatBytes;
   }
-  const int64_t page_table = limits.table_pages() * int64_t{sizeof(int32_t)};
-  const int64_t exact_sums = limits.is_reproducible ? kExactRows * widest_sum_ * size_of(DType::f64) : 0;
-  footprint.arena_bytes = scratch.all + page_table + exact_sums;
-  footprint.kernel_bytes = has_gpus_ ? gpu_kernel_bytes(limits) : scratch.widest;
+  footprint.arena_bytes = size.arena;
+  footprint.kernel_bytes = has_gpus_ ? gpu_kernel_bytes(limits) : size.widest;
   footprint.workspace_bytes += footprint.arena_bytes + footprint.kernel_bytes + held;
 }
 

@@ -37,11 +37,11 @@ class MemoryModel {
 
   const ModelDescription& model_;
   std::vector<Storage> storage_;
+  DryRun dry_run_;
   bool is_pre_split_;
   bool has_gpus_;
   Precision precision_;
   std::vector<Kind> kinds_;
-  int64_t widest_sum_ = 0;  // the most outputs of a matrix that is split by inputs
 };
 
 }  // namespace shoal

@@ -10,12 +10,6 @@
 
 namespace shoal {
 
-// Buffers that are alive together while some part of the model runs, from which workspace is planned.
-struct Scratch {
-  std::optional<int64_t> rows;    // the step's tokens if absent
-  std::vector<Partition> widths;  // one per buffer
-};
-
 // What a layer keeps from step to step.
 struct LayerMemory {
   Partition cached_heads;        // of keys, and again of values, for each token
@@ -34,12 +28,8 @@ struct ModelDescription {
   int64_t max_positions = 0;
   Partition query_heads;
   std::vector<LayerMemory> layers;
-  bool is_policy = false;  // it gives a robot's actions, and no text
-
-  std::vector<Scratch> layer_scratch;  // one entry at a time is alive, on every stage
-  std::vector<Scratch> image_scratch;  // the same, on the first stage only
-  int64_t held_image_values = 0;       // floats that the first stage keeps from step to step
-  std::string image_limit_flag;        // that makes images smaller, if any does
+  bool rewinds_sequences = false;  // so each keeps a second recurrent state to return to
+  std::string image_limit_flag;    // that makes images smaller, if any does
 
   int64_t layer_count() const { return std::ssize(layers); }
   bool is_recurrent() const {

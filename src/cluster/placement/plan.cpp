@@ -35,8 +35,8 @@ Placer::Bounds bounds_of(const ModelDescription& model, bool has_gpus, const Eng
     fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
          context, model.max_positions);
   }
-  // A policy's sequence keeps a second state to return to, as does one that draft tokens.
-  const int64_t states_per_sequence = model.is_policy || options.speculate > 0 ? 2 : 1;
+  // A sequence keeps a second state to return to if it may be rewound, or has draft tokens.
+  const int64_t states_per_sequence = model.rewinds_sequences || options.speculate > 0 ? 2 : 1;
   const int64_t snapshots = options.enable_prefix_caching ? kLeastSnapshots : 0;
   const auto wanted = [=, is_recurrent = model.is_recurrent()](int stage_count) {
     const int64_t sequences = options.max_num_seqs.value_or(kSequencesPerStage * stage_count);
@@ -238,7 +238,7 @@ class Planner {
   }
 
   std::string suggest_ranks(int64_t memory, const std::string& size) const {
-    const PlannedModel undivided = {model_.description, model_.storage};
+    const PlannedModel undivided = {model_.description, model_.storage, model_.dry_run};
     // Exact up to 32 ranks, then in steps of about 6%.
     for (int ranks = cluster_.size(); ranks <= kMaxSuggestedRanks; ranks += std::max(ranks / 16, 1)) {
       const ClusterSpec larger = ClusterSpec::uniform(cluster_.has_gpus, ranks, 1, memory, 1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -118,10 +119,20 @@ struct Plan : Alternative {
   int preparer_count() const { return std::min(2 * layout.dp, 16); }
 };
 
+// What a dry run of a rank's longest step has found, in bytes.
+struct WorkspaceSize {
+  int64_t arena = 0;   // the most that activations take at once
+  int64_t widest = 0;  // the largest of those buffers, of which a kernel may keep a repacked copy
+  int64_t held = 0;    // the image features that last from step to step
+};
+
+using DryRun = std::function<WorkspaceSize(const Shard&, bool is_first_stage, const Limits&)>;
+
 // All that the planner knows of a checkpoint.
 struct PlannedModel {
   const ModelDescription& description;
   std::span<const Storage> storage;
+  DryRun dry_run;
   std::optional<Division> division;  // if it is pre-split
   bool keeps_rank_order = false;     // rank = place, since users copy pre-split files to nodes by rank
 };

@@ -46,7 +46,7 @@ Kernels chosen_kernels(bool may_use_vnni) {
 
 ByteCodebook ByteCodebook::nearest_to(const Codebook& codebook) {
   ByteCodebook nearest;
-  // Nothing requires 1.0 to become 127. Some other steps fit the 16 levels about twice as well.
+  // Nothing requires 1.0 to become 127. Some other steps fit the 16 codebook values about twice as well.
   float least_error = std::numeric_limits<float>::infinity();
   for (int sixteenths = 96 * 16; sixteenths <= 127 * 16; ++sixteenths) {
     const float candidate = 16 / static_cast<float>(sixteenths);

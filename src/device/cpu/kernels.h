@@ -16,7 +16,7 @@
 
 namespace shoal::cpu {
 
-// A 4-bit format's levels as the nearest integers: level = integer * step.
+// A 4-bit format's codebook as the nearest integers: level = integer * step.
 struct ByteCodebook {
   static ByteCodebook nearest_to(const Codebook& codebook);
 
@@ -39,7 +39,7 @@ struct Matmul {
   int64_t input_count = 0;
 
   bool is_exact() const { return segment_size > 0; }
-  // In stored columns. A product that is not exact has one.
+  // In stored columns. A matmul that is not exact has one.
   Range segment(int64_t index) const {
     return is_exact() ? nth_run(index, segment_size, input_count).shifted(piece->lead)
                       : Range{0, piece->width};
@@ -125,7 +125,7 @@ struct Kernels {
   std::string instruction_set;
   bool uses_vnni = false;  // AVX-512's multiply-and-add of 16-bit integers
 
-  // Narrow products have few tokens and run at the speed of memory; wide ones at the speed of arithmetic.
+  // Narrow matmuls have few tokens and run at the speed of memory; wide ones at the speed of arithmetic.
   // Only the narrow ones can be exact, and treat each token alike however many there are.
   int64_t max_narrow_tokens = 5;  // for 4-bit weights; beyond it the others are faster
   MatmulKernel narrow_quantized;  // 4-bit weights with a scale per whole block, integer activations

@@ -9,7 +9,7 @@
 
 namespace shoal::cuda {
 
-// Dense products by cuBLAS, which sums in float32.
+// Dense matmuls by cuBLAS, which sums in float32.
 class Blas {
  public:
   // With a workspace of ours, cuBLAS allocates nothing in a step.

@@ -16,7 +16,7 @@ int64_t pass_length(int64_t count, int64_t bytes, int64_t room) {
   return std::min({round_up(ceil_div(count, ceil_div(count, most)), kPreferredMultiple), most, count});
 }
 
-// One product. Its buffers come out of its own copy of the queue.
+// One matmul. Its buffers come out of its own copy of the queue.
 class Matmul {
  public:
   Matmul(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,

@@ -7,7 +7,7 @@
 namespace shoal::cuda {
 
 // GPU memory that is taken in one piece and dealt out for good. The driver rounds every large allocation up
-// to 2 MiB, which would cost a rank of Molmo-72B half a gigabyte.
+// to 2 MiB, which would cost a rank of a 72B model half a gigabyte.
 class Reservation {
  public:
   explicit Reservation(int64_t bytes) : memory_(allocate_on_gpu(bytes)) {}

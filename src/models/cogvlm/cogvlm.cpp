@@ -2,6 +2,7 @@
 
 #include "layers/decoder.h"
 #include "layers/rotary.h"
+#include "models/cogvlm/experts.h"
 #include "models/cogvlm/prompt.h"
 #include "models/cogvlm/vision.h"
 #include "models/shared/config_keys.h"
@@ -42,14 +43,15 @@ DecoderSpec describe_text(const ModelSource& source, const TableScope& root) {
     }
 
     const ExpertSpec language = describe_expert(layer, "language", config, heads);
-    decoder.layers.push_back({.attention_norm = layer.rms_norm("input_layernorm", hidden, epsilon),
-                              .attention = AttentionSpec{.heads = heads,
-                                                         .query_key_value = language.query_key_value,
-                                                         .output = language.output,
-                                                         .rotary = decoder.layers.size()},
-                              .mlp_norm = layer.rms_norm("post_attention_layernorm", hidden, epsilon),
-                              .mlp = language.mlp,
-                              .image_expert = describe_expert(layer.occasional(), "vision", config, heads)});
+    decoder.layers.push_back(
+        {.attention_norm = layer.rms_norm("input_layernorm", hidden, epsilon),
+         .attention = AttentionSpec{.heads = heads,
+                                    .query_key_value = language.query_key_value,
+                                    .output = language.output,
+                                    .rotary = decoder.layers.size()},
+         .mlp_norm = layer.rms_norm("post_attention_layernorm", hidden, epsilon),
+         .mlp = language.mlp,
+         .row_modules = with_vision_expert(describe_expert(layer.occasional(), "vision", config, heads))});
   }
   decoder.final_norm = root.at({Site::output}).rms_norm("model.norm", hidden, epsilon);
   return decoder;
@@ -84,6 +86,8 @@ class CogVlm final : public Model {
 }  // namespace
 }  // namespace cogvlm
 
+namespace {
+
 std::unique_ptr<Model> describe_cogvlm(const ModelSource& source) {
   const JsonObject& config = source.config;
   if (config.has("num_multi_query_heads")) {
@@ -96,6 +100,22 @@ std::unique_ptr<Model> describe_cogvlm(const ModelSource& source) {
   cogvlm::VisionSpec vision = cogvlm::describe_vision(config, description);
   return std::make_unique<cogvlm::CogVlm>(std::move(description), std::move(decoder), std::move(vision),
                                           cogvlm::PromptConfig::read(config));
+}
+
+}  // namespace
+
+Family cogvlm_family() {
+  return {.model_types = {"cogvlm"},
+          .describe = describe_cogvlm,
+          .recognizes =
+              [](const JsonObject& config) {
+                return config.list<std::string>("architectures") ==
+                       std::vector<std::string>{"CogVLMForCausalLM"};
+              },
+          .generation_options = {
+              {"template_version", &GenerationOptions::template_version,
+               takes::choice<std::string>({{"chat", "chat"}, {"vqa", "vqa"}, {"base", "base"}}),
+               "CogVLM's prompt format (default: the checkpoint's)", kChatOnly}}};
 }
 
 }  // namespace shoal

@@ -67,7 +67,7 @@ class CogVlmFormat final : public PromptFormat {
     prompt.images = {std::move(image)};
     prompt.rotary_positions = {{0, 0, 0}, {1, 1, 1}};
     prompt.rotary_positions.resize(slots_, {2, 2, 2});
-    prompt.image_expert = {1, slots_};
+    prompt.vision_tokens = {1, slots_};
   }
 
   const PromptConfig& config_;

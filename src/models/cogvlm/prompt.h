@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
-#include "engine/prompt_format.h"
 #include "models/cogvlm/vision.h"
+#include "models/interface/prompt_format.h"
 
 namespace shoal::cogvlm {
 

@@ -35,21 +35,11 @@ void describe_projector(const TableScope& scope, int64_t width, int64_t hidden, 
                     .down = scope.split_inputs("dense_4h_to_h", hidden, inner)};
 }
 
-void add_workspace(const VisionSpec& spec, int64_t width, ModelDescription& model) {
-  const Scratch alive = {spec.patch_count() + 1,
-                         {Partition::whole(width), Partition::whole(spec.patches.values())}};
-  model.image_scratch = VisionBlock::scratch(spec.blocks.front(), width, alive);
-  Scratch& projecting = model.image_scratch.emplace_back(alive);
-  projecting.widths.insert(projecting.widths.end(),
-                           {Partition::whole(model.hidden_size), spec.projector.width.times(2)});
-  model.image_scratch.push_back(PlainImageEncoder::scratch(model.hidden_size));
-  model.held_image_values = spec.feature_count() * model.hidden_size;
-}
-
 class VisionEncoder final : public PlainImageEncoder {
  public:
   VisionEncoder(const VisionSpec& spec, Loader& loader)
       : PlainImageEncoder(loader, spec.feature_count(), loader.spec(spec.image_start).shape.back()),
+        patch_count_(spec.patch_count()),
         patch_values_(spec.patches.values()),
         patch_embedding_(spec.patch_embedding, loader),
         class_embedding_(loader.floats(spec.class_embedding)),
@@ -62,6 +52,8 @@ class VisionEncoder final : public PlainImageEncoder {
     for (const VisionBlockSpec& block : spec.blocks) blocks_.emplace_back(block, loader);
   }
 
+  ImageInput largest_input() const override { return {.grid = {1, patch_count_}}; }
+
   void encode(Runtime& runtime, const ImageInput& image) override {
     Device& device = runtime.device;
     const auto set_row = [&](const Memory& row, const Tensor& target) {
@@ -71,7 +63,8 @@ class VisionEncoder final : public PlainImageEncoder {
     const Tensor hidden = frame.floats(1 + image.grid.count(), patch_embedding_.outputs());
     const Range patches = {1, hidden.rows};
     set_row(class_embedding_, hidden);
-    patch_embedding_.apply(runtime, frame.floats(image.patches, patch_values_), hidden.row_range(patches));
+    patch_embedding_.apply(runtime, upload_patches(runtime, frame, image, {0, patches.size()}, patch_values_),
+                           hidden.row_range(patches));
     device.add(Tensor::of(position_embedding_.data<float>(), hidden.rows, hidden.cols), hidden);
     for (const VisionBlock& block : blocks_) block.apply(runtime, hidden);
 
@@ -85,6 +78,7 @@ class VisionEncoder final : public PlainImageEncoder {
   }
 
  private:
+  int64_t patch_count_;
   int64_t patch_values_;
   Linear patch_embedding_;
   Memory class_embedding_;
@@ -124,7 +118,6 @@ VisionSpec describe_vision(const JsonObject& config, ModelDescription& model) {
                      Partition::blocks(config.count("intermediate_size", 11008)), spec);
   spec.image_start = scope.floats("boi", {1, 1, model.hidden_size});
   spec.image_end = scope.floats("eoi", {1, 1, model.hidden_size});
-  add_workspace(spec, width, model);
   return spec;
 }
 

@@ -28,7 +28,7 @@ struct VisionSpec {
   int64_t feature_count() const { return patch_count() + 2; }
 };
 
-// Adds the vision tensors and their workspace to `model`.
+// Adds the vision tensors to `model`.
 VisionSpec describe_vision(const JsonObject& config, ModelDescription& model);
 std::unique_ptr<ImageEncoder> load_vision(const VisionSpec& spec, Loader& loader);
 

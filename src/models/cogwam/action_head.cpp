@@ -5,6 +5,7 @@
 #include <span>
 
 #include "layers/rotary.h"
+#include "models/cogwam/flow.h"
 
 namespace shoal::cogwam {
 namespace {
@@ -92,7 +93,7 @@ Range blocks_in(const StreamsSpec& spec, const Stage& stage) {
   return {first_from(stage.layers.begin), first_from(stage.layers.end)};
 }
 
-class Streams final : public ActionHead {
+class Streams final : public TaskRunner {
  public:
   Streams(const Config& config, const StreamsSpec& spec, const Stage& stage, Loader& loader)
       : config_(config),
@@ -114,7 +115,19 @@ class Streams final : public ActionHead {
     }
   }
 
-  std::vector<float> act(Runtime& runtime, Communicator& pipeline, const ActionInput& input) const override {
+  FamilyTask largest_task() const override {
+    ActionInput input = {
+        .plan = std::vector<float>(config_.planner.queries() * state_input_.outputs()),
+        .patches = std::vector<float>(config_.image_width * config_.image_height * kChannels),
+        .state = std::vector<float>(config_.state_size),
+        .noise = std::vector<float>(config_.horizon * config_.action_size),
+        .schedule = flow_schedule(config_.flow, /*steps=*/1, Precision::f32)};
+    return {.inputs = std::move(input).to_task_inputs()};
+  }
+
+  // Returns the actions, still normalized.
+  std::vector<float> run(Runtime& runtime, Communicator& pipeline, const FamilyTask& task) const override {
+    const ActionInput input = ActionInput::of(task.inputs);
     const auto world_plan =
         std::span(input.plan).first(config_.planner.world_queries * state_input_.outputs());
     read_context(runtime, world_, world_plan, input.state);
@@ -125,12 +138,12 @@ class Streams final : public ActionHead {
     Workspace::Frame frame(runtime.workspace);
     const Tensor actions = frame.floats(input.noise, config_.action_size);
     const int last = pipeline.size() - 1;
-    for (const ActionInput::FlowStep& step : input.schedule) {
-      if (last > 0 && &step != &input.schedule.front()) {
+    for (size_t step = 0; step < input.schedule.times.size(); ++step) {
+      if (last > 0 && step > 0) {
         if (pipeline.rank() == last) pipeline.send(actions.data, bytes_of(actions), 0);
         if (pipeline.rank() == 0) pipeline.receive(actions.data, bytes_of(actions), last);
       }
-      advance(runtime, pipeline, step, actions);
+      advance(runtime, pipeline, input.schedule.times[step], input.schedule.deltas[step], actions);
     }
     std::vector<float> result(pipeline.rank() == last ? input.noise.size() : 0);
     runtime.device.download(actions.data, std::as_writable_bytes(std::span(result)));
@@ -177,8 +190,7 @@ class Streams final : public ActionHead {
     if (action_output_ == nullptr) pipeline.send(hidden.data, bytes_of(hidden), pipeline.rank() + 1);
   }
 
-  void advance(Runtime& runtime, Communicator& pipeline, const ActionInput::FlowStep& step,
-               Tensor actions) const {
+  void advance(Runtime& runtime, Communicator& pipeline, float time, float delta, Tensor actions) const {
     Workspace::Frame frame(runtime.workspace);
     const Tensor hidden = action_.make_hidden(frame);
     if (inputs_ != nullptr) {
@@ -186,15 +198,14 @@ class Streams final : public ActionHead {
     } else {
       pipeline.receive(hidden.data, bytes_of(hidden), pipeline.rank() - 1);
     }
-    action_.run(runtime, step.time, keys_values_, world_rows() + hidden.rows, /*wants_only_keys=*/false,
-                hidden);
+    action_.run(runtime, time, keys_values_, world_rows() + hidden.rows, /*wants_only_keys=*/false, hidden);
     if (action_output_ == nullptr) {
       pipeline.send(hidden.data, bytes_of(hidden), pipeline.rank() + 1);
       return;
     }
     const Tensor velocity = frame.floats(actions.rows, actions.cols);
     action_output_->apply(runtime, hidden, velocity);
-    runtime.device.add_rows(velocity, nullptr, step.delta, actions);
+    runtime.device.add_rows(velocity, nullptr, delta, actions);
   }
 
   const Config& config_;
@@ -209,7 +220,7 @@ class Streams final : public ActionHead {
 
 }  // namespace
 
-std::unique_ptr<ActionHead> load_streams(const Config& config, const StreamsSpec& spec, const Stage& stage,
+std::unique_ptr<TaskRunner> load_streams(const Config& config, const StreamsSpec& spec, const Stage& stage,
                                          Loader& loader) {
   return std::make_unique<Streams>(config, spec, stage, loader);
 }

@@ -2,13 +2,13 @@
 
 #include <memory>
 
-#include "layers/action_head.h"
+#include "layers/task_runner.h"
 #include "models/cogwam/streams.h"
 
 namespace shoal::cogwam {
 
 // `config` and `spec` must outlive the result.
-std::unique_ptr<ActionHead> load_streams(const Config& config, const StreamsSpec& spec, const Stage& stage,
+std::unique_ptr<TaskRunner> load_streams(const Config& config, const StreamsSpec& spec, const Stage& stage,
                                          Loader& loader);
 
 }  // namespace shoal::cogwam

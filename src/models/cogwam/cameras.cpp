@@ -5,7 +5,7 @@
 
 #include "image/resample.h"
 
-namespace shoal::policy {
+namespace shoal::cogwam {
 namespace {
 
 constexpr int64_t kWidth = 320;
@@ -31,4 +31,4 @@ Image stitch_cameras(const Image& head, const Image& left_wrist, const Image& ri
   return image;
 }
 
-}  // namespace shoal::policy
+}  // namespace shoal::cogwam

@@ -27,7 +27,7 @@ CogWam::CogWam(ModelDescription description, DecoderSpec decoder, Vision vision,
       config_(std::move(config)),
       streams_(std::move(streams)) {}
 
-std::unique_ptr<ActionHead> CogWam::load_action_head(Loader& loader, const Stage& stage) const {
+std::unique_ptr<TaskRunner> CogWam::load_task_runner(Loader& loader, const Stage& stage) const {
   return cogwam::load_streams(config_, streams_, stage, loader);
 }
 
@@ -36,18 +36,12 @@ TokenizerOptions CogWam::tokenizer_options() const {
   return {.appended = {planner.world_token, planner.action_token, planner.keep_token, planner.update_token}};
 }
 
-StandInText CogWam::stand_in_text() const {
-  StandInText text = GridModel::stand_in_text();
-  text.size -= std::ssize(tokenizer_options().appended);
-  text.others.emplace_back(qwen3_5::kTurnStart);
-  text.chat_template.clear();
-  return text;
-}
+namespace {
 
 std::unique_ptr<Model> describe_cogwam(const ModelSource& source) {
   cogwam::Config config = cogwam::Config::read(source);
   const ModelSource base = {load_config(config.base_vlm), config.base_vlm};
-  if (family_of(base.config) != "qwen3_5") {
+  if (base.config.get<std::string>("model_type", "") != "qwen3_5") {
     base.config.reject("model_type", "must be qwen3_5, which CogWAM is built on");
   }
   refuse_general_settings(base.config);
@@ -70,13 +64,33 @@ std::unique_ptr<Model> describe_cogwam(const ModelSource& source) {
 
   ModelDescription description =
       describe_decoder("cogwam", std::move(table), decoder, qwen3_5::max_positions_of(text));
-  description.is_policy = true;
-  add_workspace(vision.encoder, description);
+  description.rewinds_sequences = true;
   cogwam::DinoSpec dino =
       cogwam::describe_dino(source.config.object("framework").object("dino"), config, description);
   cogwam::StreamsSpec streams = cogwam::describe_streams(config, std::move(dino), description);
   return std::make_unique<CogWam>(std::move(description), std::move(decoder), std::move(vision),
                                   std::move(config), std::move(streams));
+}
+
+}  // namespace
+
+Family cogwam_family() {
+  return {.model_types = {"cogwam"},
+          .describe = describe_cogwam,
+          .recognizes =
+              [](const JsonObject& config) {
+                return config.origin().ends_with(cogwam::kPolicyFile) ||
+                       (!config.has("model_type") &&
+                        config.object("framework").get<std::string>("name", "") == "CogWAM");
+              },
+          .config_file = cogwam::kPolicyFile,
+          .tensor_list = cogwam::kShapeListFile,
+          .other_settings = {cogwam::kStatisticsFile},
+          .engine_options = {{"base_vlm", &EngineOptions::base_vlm, takes::text("DIR|org/name"),
+                              "For CogWAM, the model whose configuration and tokenizer its planner uses",
+                              kNamesModel | kKeepsResults | kPerRank},
+                             {"dino", &EngineOptions::dino, takes::text("DIR|org/name"),
+                              "For CogWAM, the DINOv3 checkpoint", kNamesModel | kKeepsResults | kPerRank}}};
 }
 
 }  // namespace shoal

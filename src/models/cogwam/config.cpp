@@ -99,13 +99,14 @@ FlowConfig read_flow(const JsonObject& flow) {
                          flow.count("world_grid_width", std::nullopt, kMaxRows)},
           .shift = flow.positive("action_infer_shift", 5),
           .time_scale = flow.positive("action_num_train_timesteps", 1000),
-          .usual_steps = flow.count("num_inference_timesteps", 20, kMaxFlowSteps)};
+          .usual_steps = flow.count("num_inference_timesteps", 20, kMaxPolicySteps)};
 }
 
 }  // namespace
 
 Config Config::read(const ModelSource& source) {
   const JsonObject framework = source.config.object("framework");
+  if (framework.get<std::string>("name", "") != "CogWAM") framework.reject("name", "must be CogWAM");
   refuse_unreleased_variants(framework);
   const JsonObject dino = framework.object("dino");
   const std::vector<int64_t> size = dino.list<int64_t>("image_size");

@@ -3,11 +3,16 @@
 #include <string>
 #include <vector>
 
-#include "engine/model.h"
 #include "image/patch_grid.h"
+#include "models/interface/model.h"
 #include "text/prompt_template.h"
 
 namespace shoal::cogwam {
+
+// A policy has the first in place of config.json. The second lists its tensors' types and shapes.
+inline constexpr std::string_view kPolicyFile = "inference_config.yaml";
+inline constexpr std::string_view kShapeListFile = "checkpoint_keys.json";
+inline constexpr std::string_view kStatisticsFile = "dataset_statistics.json";
 
 struct PlannerConfig {
   int64_t world_queries = 0;
@@ -40,8 +45,6 @@ struct FlowConfig {
   double time_scale = 0;  // the time of pure noise
   int64_t usual_steps = 0;
 };
-
-inline constexpr int64_t kMaxFlowSteps = 1000;
 
 // inference_config.yaml, as far as inference depends on it.
 struct Config {

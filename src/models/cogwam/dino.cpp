@@ -106,13 +106,6 @@ DinoSpec describe_dino(const JsonObject& settings, const Config& config, ModelDe
   }
   unused.layer_norm("norm", width, spec.epsilon);
 
-  // The caller's features and its stream come first.
-  const Scratch alive = {1 + registers + spec.grid.count(),
-                         {Partition::whole(config.flow.world.width), Partition::whole(width),
-                          Partition::whole(width), Partition::whole(spec.patches.values()),
-                          Partition::whole(spec.blocks.front().heads.size), Partition::whole(3)}};
-  std::ranges::move(VisionBlock::scratch(spec.blocks.front(), width, alive),
-                    std::back_inserter(model.image_scratch));
   return spec;
 }
 

@@ -21,7 +21,7 @@ struct DinoSpec {
   std::vector<int64_t> tapped_blocks;
 };
 
-// Adds its tensors and their workspace to `model`. `settings` are the policy's.
+// Adds its tensors to `model`. `settings` are the policy's.
 DinoSpec describe_dino(const JsonObject& settings, const Config& config, ModelDescription& model);
 
 class Dino {

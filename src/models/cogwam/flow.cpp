@@ -8,7 +8,7 @@
 
 #include "base/dtype.h"
 
-namespace shoal::policy {
+namespace shoal::cogwam {
 namespace {
 
 constexpr int64_t kRun = 16;
@@ -41,8 +41,7 @@ std::vector<float> normal_noise(uint64_t seed, int64_t count) {
   return noise;
 }
 
-std::vector<ActionInput::FlowStep> flow_schedule(const cogwam::FlowConfig& flow, int64_t steps,
-                                                 Precision precision) {
+FlowSchedule flow_schedule(const FlowConfig& flow, int64_t steps, Precision precision) {
   const auto noise_level = [&](int64_t step) {
     const double even = 1 - (static_cast<double>(step) / static_cast<double>(steps));
     return flow.shift * even / (1 + ((flow.shift - 1) * even));
@@ -51,12 +50,12 @@ std::vector<ActionInput::FlowStep> flow_schedule(const cogwam::FlowConfig& flow,
     const auto single = static_cast<float>(value);
     return precision == Precision::f32 ? single : bf16_to_float(float_to_bf16(single));
   };
-  std::vector<ActionInput::FlowStep> schedule(steps);
+  FlowSchedule schedule;
   for (int64_t step = 0; step < steps; ++step) {
-    schedule[step] = {rounded(noise_level(step) * flow.time_scale),
-                      rounded(noise_level(step + 1) - noise_level(step))};
+    schedule.times.push_back(rounded(noise_level(step) * flow.time_scale));
+    schedule.deltas.push_back(rounded(noise_level(step + 1) - noise_level(step)));
   }
   return schedule;
 }
 
-}  // namespace shoal::policy
+}  // namespace shoal::cogwam

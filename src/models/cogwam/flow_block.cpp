@@ -1,6 +1,6 @@
 #include "models/cogwam/flow_block.h"
 
-namespace shoal {
+namespace shoal::cogwam {
 namespace {
 
 // The rows of a modulation, for the attention and again for the MLP.
@@ -39,18 +39,6 @@ FlowBlock::FlowBlock(const FlowBlockSpec& spec, Loader& loader)
       cross_(spec.cross_attention, loader),
       mlp_(spec.mlp, loader),
       context_(loader, spec.context_rows, cross_.key_value.outputs()) {}
-
-std::vector<Partition> FlowBlock::scratch(const FlowBlockSpec& spec, int64_t rows) {
-  const Partition width = Partition::whole(spec.width);
-  const Partition heads = spec.heads.queries().times(rows);
-  return {width.times(FlowBlockSpec::kModulationRows),
-          width.times(rows),
-          width.times(rows),
-          heads,
-          heads,
-          spec.mlp.width.times(rows),
-          Partition::whole(2 * (rows + spec.context_rows) * (heads.size / heads.unit))};
-}
 
 // Each head's sum has a column of its own, so that they are added in one order on any layout.
 void FlowBlock::normalize_across_ranks(Runtime& runtime, const std::vector<Normed>& all) const {
@@ -121,4 +109,4 @@ void FlowBlock::apply(Runtime& runtime, const Pass& pass, Tensor hidden) const {
   device.add(update, hidden);
 }
 
-}  // namespace shoal
+}  // namespace shoal::cogwam

@@ -2,7 +2,7 @@
 
 #include "layers/basic.h"
 
-namespace shoal {
+namespace shoal::cogwam {
 
 // Attention whose queries and keys are each normalized across all of their heads.
 struct WideAttentionSpec {
@@ -40,9 +40,6 @@ class FlowBlock {
 
   FlowBlock(const FlowBlockSpec& spec, Loader& loader);
 
-  // The buffers that `apply` takes from the workspace for so many rows, each as one run of floats.
-  static std::vector<Partition> scratch(const FlowBlockSpec& spec, int64_t rows);
-
   // Holds the context's keys and values for all later passes.
   void read_context(Runtime& runtime, Tensor context) const;
   void apply(Runtime& runtime, const Pass& pass, Tensor hidden) const;
@@ -79,4 +76,4 @@ class FlowBlock {
   HeldActivations context_;
 };
 
-}  // namespace shoal
+}  // namespace shoal::cogwam

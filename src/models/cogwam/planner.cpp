@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "text/strings.h"
 
-namespace shoal::policy {
+namespace shoal::cogwam {
 namespace {
 
 // Whether only white space lies between `place` and a line break before it.
@@ -57,15 +57,11 @@ std::string Planner::add(const Sample& sample) try {
   return {};
 }
 
-void Planner::steer(const Sample& sample, Scheduler& scheduler) {
-  if (revision_.empty()) {
-    scheduler.extend(sample.sequence, sample.token.id);
-  } else if (sample.is_sampled) {
-    scheduler.revise(sample.sequence, revision_, std::ssize(setup_.queries));
-  } else if (plan_rows_ == setup_.queries.size()) {
-    input_.sequence = sample.sequence;
-    scheduler.add_action(std::make_shared<const ActionInput>(std::move(input_)));
-  }
+SequenceCommand Planner::next_command(const Sample& sample) {
+  if (revision_.empty()) return command::Extend{sample.token.id};
+  if (sample.is_sampled) return command::Rewind{revision_, std::ssize(setup_.queries)};
+  if (plan_rows_ < setup_.queries.size()) return command::Wait();
+  return command::RunTask{std::move(input_).to_task_inputs()};
 }
 
 void Planner::add_token(const TokenLogprob& token) {
@@ -87,7 +83,7 @@ void Planner::add_token(const TokenLogprob& token) {
   }
 }
 
-// The policy was trained on its text as the tokenizer cuts it, which need not be as it was drawn.
+// The policy was trained on its text as the tokenizer cuts it, which need not be as it was generated.
 std::vector<int32_t> Planner::conclude_update() {
   const std::string body(trimmed(setup_.tokenizer->decode(result_.token_ids, /*skip_special_tokens=*/true)));
   update_ = parse_update(body);
@@ -115,4 +111,4 @@ void Planner::add_actions(const std::vector<float>& values) {
   chunk.semantic_current_subtask = update_->subtask;
 }
 
-}  // namespace shoal::policy
+}  // namespace shoal::cogwam

@@ -4,11 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "engine/responder.h"
+#include "models/cogwam/flow.h"
 #include "models/cogwam/statistics.h"
+#include "models/interface/sequence.h"
 #include "text/tokenizer.h"
 
-namespace shoal::policy {
+namespace shoal::cogwam {
 
 struct MemoryUpdate {
   std::string addition;
@@ -41,7 +42,7 @@ class Planner final : public Responder {
 
   std::string add(const Sample& sample) override;
   bool is_complete() const override { return result_.error || result_.action; }
-  void steer(const Sample& sample, Scheduler& scheduler) override;
+  SequenceCommand next_command(const Sample& sample) override;
   Result& result() override { return result_; }
 
  private:
@@ -58,4 +59,4 @@ class Planner final : public Responder {
   size_t plan_rows_ = 0;
 };
 
-}  // namespace shoal::policy
+}  // namespace shoal::cogwam

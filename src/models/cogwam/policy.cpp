@@ -13,27 +13,18 @@
 #include "text/strings.h"
 #include "text/utf8.h"
 
-namespace shoal::policy {
+namespace shoal::cogwam {
 namespace {
 
 constexpr std::string_view kNoMemory = "None.";
 
-const CogWam& policy_of(const Session& session) {
-  const auto* model = dynamic_cast<const CogWam*>(session.described().model.get());
-  if (model == nullptr) {
-    fail("{}: is a {} model, which gives text and no actions; run it with `shoal generate`",
-         session.options().model, session.model().family);
-  }
-  return *model;
-}
-
 const Observation& observation_of(const Request& request) {
-  if (!request.observation) fail("a policy needs the robot's state");
+  if (!request.observation) fail("a robot's policy needs a request with an observation");
   return *request.observation;
 }
 
 PlannerSetup set_up(const CogWam& model, const TextFiles& text, int64_t max_model_len) {
-  const cogwam::PlannerConfig& planner = model.config().planner;
+  const PlannerConfig& planner = model.config().planner;
   PlannerSetup setup = {.tokenizer = &text.tokenizer(),
                         .keep_text = planner.keep_token,
                         .update_text = planner.update_token,
@@ -64,15 +55,12 @@ void check_words_and_steps(const Request& request) {
   if (!std::ranges::all_of(observation.state, [](double value) { return std::isfinite(value); })) {
     fail("state holds NaN or infinity");
   }
-  if (const std::optional<int64_t> steps = observation.num_steps;
-      steps && (*steps < 1 || *steps > cogwam::kMaxFlowSteps)) {
-    fail("num_steps must be from 1 to {}, not {}", cogwam::kMaxFlowSteps, *steps);
-  }
+  check_limits(observation_options(), observation);
 }
 
 }  // namespace
 
-void validate_observation(const Request& request) {
+void CogWamPolicy::validate(const Request& request) const {
   check_words_and_steps(request);
   if (request.images.size() != 1 && request.images.size() != 3) {
     fail(
@@ -82,19 +70,17 @@ void validate_observation(const Request& request) {
   }
 }
 
-Policy::Policy(const Session& session)
-    : model_(policy_of(session)),
-      precision_(session.options().precision),
-      statistics_(session.checkpoint().folder() / "dataset_statistics.json", model_.config().state_size,
-                  model_.config().action_size),
-      setup_(set_up(model_, session.frontend().text(), session.plan().limits.max_model_len)),
-      placeholders_{session.frontend().text().id_of(model_.config().planner.world_token),
-                    session.frontend().text().id_of(model_.config().planner.action_token)} {}
-
-const cogwam::Config& Policy::config() const { return model_.config(); }
+CogWamPolicy::CogWamPolicy(const CogWam& model, const Checkpoint& checkpoint, const TextFiles& text,
+                           Precision precision)
+    : model_(model),
+      checkpoint_(checkpoint),
+      precision_(precision),
+      statistics_(checkpoint.folder() / kStatisticsFile, config().state_size, config().action_size),
+      setup_(set_up(model, text, text.context)),
+      placeholders_{text.id_of(config().planner.world_token), text.id_of(config().planner.action_token)} {}
 
 // One turn of Qwen's chat format, with thinking off. The base model's folder need not have a template.
-Prompt Policy::make_prompt(const Request& request, Image image) const {
+Prompt CogWamPolicy::make_prompt(const Request& request, Image image) const {
   const Observation& observation = observation_of(request);
   const std::string question = model_.config().planner.prompt.fill([&](const std::string& name) {
     if (name == "instruction") return request.prompt.value_or("");
@@ -126,8 +112,8 @@ Prompt Policy::make_prompt(const Request& request, Image image) const {
                         .remake_input = make_input}});
 }
 
-PreparedRequest Policy::prepare(const Request& request) const {
-  validate_observation(request);
+PreparedRequest CogWamPolicy::prepare(const Request& request) const {
+  validate(request);
   const std::vector<std::string>& sources = request.images;
   Image image = load_image(sources.front());
   if (sources.size() > 1) image = stitch_cameras(image, load_image(sources[1]), load_image(sources[2]));
@@ -135,9 +121,9 @@ PreparedRequest Policy::prepare(const Request& request) const {
                  normal_noise(seed_for(request.options), config().horizon * config().action_size));
 }
 
-PreparedRequest Policy::prepare(const Request& request, Image image, std::vector<float> noise) const {
+PreparedRequest CogWamPolicy::prepare(const Request& request, Image image, std::vector<float> noise) const {
   check_words_and_steps(request);
-  const cogwam::Config& config = model_.config();
+  const Config& config = model_.config();
   const Observation& observation = observation_of(request);
   if (std::ssize(observation.state) != config.state_size) {
     fail("state must be {} numbers, not {}", config.state_size, observation.state.size());
@@ -152,17 +138,16 @@ PreparedRequest Policy::prepare(const Request& request, Image image, std::vector
 
   SequenceRequest sequence = {.prompt = make_prompt(request, std::move(image)),
                               .max_tokens = 1 + setup_.max_new_tokens,
-                              .first_choices = {setup_.update},
-                              .may_revise = true};
+                              .may_rewind = true,
+                              .rules = {.allowed_at_start = {setup_.update}}};
   if (observation.semantic_cache_valid.value_or(observation.cached_current_subtask.has_value())) {
-    sequence.first_choices = {setup_.keep, setup_.update};
+    sequence.rules.allowed_at_start.push_back(setup_.keep);
   }
   Result result = {.prompt_tokens = std::ssize(sequence.prompt.token_ids)};
   if (result.prompt_tokens + sequence.max_tokens > setup_.max_model_len) {
     fail(
         "the prompt's {} tokens leave no room for a completion of {} in a context of {}; shorten the memory, "
-        "or "
-        "raise --max-model-len",
+        "or raise --max-model-len",
         result.prompt_tokens, sequence.max_tokens, setup_.max_model_len);
   }
   if (request.options.return_prompt_ids) result.prompt_token_ids = sequence.prompt.token_ids;
@@ -170,4 +155,13 @@ PreparedRequest Policy::prepare(const Request& request, Image image, std::vector
           std::make_unique<Planner>(setup_, robot.action, std::move(input), std::move(result))};
 }
 
-}  // namespace shoal::policy
+}  // namespace shoal::cogwam
+
+namespace shoal {
+
+std::unique_ptr<Policy> CogWam::policy(const Checkpoint& checkpoint, const TextFiles& text,
+                                       Precision precision) const {
+  return std::make_unique<cogwam::CogWamPolicy>(*this, checkpoint, text, precision);
+}
+
+}  // namespace shoal

@@ -1,44 +1,42 @@
 #pragma once
 
-#include "engine/session.h"
+#include <vector>
+
 #include "image/image.h"
-#include "models/cogwam/config.h"
+#include "models/cogwam/cogwam.h"
 #include "models/cogwam/planner.h"
 #include "models/cogwam/statistics.h"
+#include "models/interface/policy.h"
 
-namespace shoal {
+namespace shoal::cogwam {
 
-class CogWam;
-
-namespace policy {
-
-// Throws for what is wrong whatever the policy.
-void validate_observation(const Request& request);
-
-// Turns requests with an observation into work for the engine, on any thread. It lives on rank 0, and must
-// outlive what it prepares.
-class Policy {
+// Turns requests with an observation into work for the engine.
+class CogWamPolicy final : public Policy {
  public:
-  // Throws unless the session's model is a policy.
-  explicit Policy(const Session& session);
+  // The arguments must outlive it.
+  CogWamPolicy(const CogWam& model, const Checkpoint& checkpoint, const TextFiles& text, Precision precision);
 
-  // Throws an InputError for a request that cannot run.
-  PreparedRequest prepare(const Request& request) const;
+  void validate(const Request& request) const override;
+  PreparedRequest prepare(const Request& request) const override;
   // With a stitched image in place of the request's, and the noise that its actions start from.
   PreparedRequest prepare(const Request& request, Image image, std::vector<float> noise) const;
 
-  const cogwam::Config& config() const;
-  const Statistics& statistics() const { return statistics_; }
+  int usual_port() const override { return 7777; }
+  // These two are in protocol.cpp.
+  std::string greeting() const override;
+  std::unique_ptr<PolicyMessage> open_message(std::string_view bytes, const Request& defaults) const override;
+
+  const Config& config() const { return model_.config(); }
 
  private:
   Prompt make_prompt(const Request& request, Image image) const;
 
   const CogWam& model_;
+  const Checkpoint& checkpoint_;
   Precision precision_;
   Statistics statistics_;
   PlannerSetup setup_;
   std::vector<int32_t> placeholders_;
 };
 
-}  // namespace policy
-}  // namespace shoal
+}  // namespace shoal::cogwam

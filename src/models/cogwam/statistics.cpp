@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace shoal::policy {
+namespace shoal::cogwam {
 namespace {
 
 constexpr double kEpsilon = 1e-8;
@@ -66,4 +66,4 @@ std::vector<std::string> Statistics::keys() const {
   return names;
 }
 
-}  // namespace shoal::policy
+}  // namespace shoal::cogwam

@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 
-namespace shoal::policy {
+namespace shoal::cogwam {
 
 // For each joint.
 struct Moments {
@@ -38,4 +38,4 @@ class Statistics {
   std::map<std::string, Robot> robots_;
 };
 
-}  // namespace shoal::policy
+}  // namespace shoal::cogwam

@@ -59,22 +59,6 @@ StreamSpec describe_stream(const StreamShape& stream, const FlowConfig& flow,
   return spec;
 }
 
-// An upper bound, of all that a stream takes at any time.
-Scratch scratch_of(const StreamShape& stream, const StreamSpec& spec, const Config& config,
-                   int64_t planner_width) {
-  const int64_t width = stream.config.width;
-  const int64_t context_rows = stream.queries + 1;
-  Scratch scratch = {1, FlowBlock::scratch(spec.blocks.front(), stream.rows)};
-  for (const int64_t floats :
-       {config.state_size, context_rows * planner_width, context_rows * width, context_rows * width,
-        config.flow.time_frequencies, width, width, FlowBlockSpec::kModulationRows * width,
-        stream.rows * width, stream.rows * config.flow.heads.size, stream.rows * 3,
-        stream.rows * config.action_size, stream.rows * config.action_size}) {
-    scratch.widths.push_back(Partition::whole(floats));
-  }
-  return scratch;
-}
-
 }  // namespace
 
 StreamsSpec describe_streams(const Config& config, DinoSpec dino, ModelDescription& model) {
@@ -104,8 +88,6 @@ StreamsSpec describe_streams(const Config& config, DinoSpec dino, ModelDescripti
   training.floats("modulation", {1, 2, flow.world.width});
   training.whole_linear("output", spec.dino.width, flow.world.width, Bias::with);
 
-  model.layer_scratch.push_back(scratch_of(world, spec.world, config, model.hidden_size));
-  model.layer_scratch.push_back(scratch_of(action, spec.action, config, model.hidden_size));
   return spec;
 }
 

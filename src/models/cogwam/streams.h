@@ -28,7 +28,7 @@ struct StreamsSpec {
   std::vector<int64_t> layer_of_block;  // the planner's, whose stage holds that block of both streams
 };
 
-// Adds the tensors and their workspace to `model`, which has the planner already.
+// Adds the tensors to `model`, which has the planner already.
 StreamsSpec describe_streams(const Config& config, DinoSpec dino, ModelDescription& model);
 
 }  // namespace shoal::cogwam

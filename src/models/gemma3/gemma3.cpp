@@ -52,8 +52,6 @@ RopeSettings read_layer_rope(const JsonObject& config, bool is_local) {
       .trained_length = block.positive("original_max_position_embeddings", static_cast<double>(positions))};
 }
 
-}  // namespace
-
 std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
   const JsonObject& config = source.config;
   if (config.get("use_bidirectional_attention", false)) {
@@ -104,5 +102,9 @@ std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
   return std::make_unique<Model>(
       describe_decoder("gemma3_text", std::move(table), decoder, global_rope.context()), decoder);
 }
+
+}  // namespace
+
+Family gemma3_family() { return {.model_types = {"gemma3_text"}, .describe = describe_gemma3}; }
 
 }  // namespace shoal

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "engine/model.h"
+#include "models/interface/family.h"
 
 namespace shoal {
 
 // Gemma 3's text models: four norms a layer, and local and global layers with a rotary base each.
-std::unique_ptr<Model> describe_gemma3(const ModelSource& source);
+Family gemma3_family();
 
 }  // namespace shoal

@@ -69,25 +69,31 @@ std::vector<int64_t> read_windows(const std::string& type, const JsonObject& con
   return windows;
 }
 
-}  // namespace
-
 std::unique_ptr<Model> describe_llama(const ModelSource& source) {
   const JsonObject& config = source.config;
   const auto type = config.required<std::string>("model_type");
+  // A model that was saved without its head has no prefix.
+  const std::string prefix = source.prefix_of("norm.weight", {"model.", ""});
+  LlamaDecoder text =
+      describe_llama_decoder(source, config, type, prefix, config.get("tie_word_embeddings", false));
+  return std::make_unique<Model>(std::move(text.description), std::move(text.decoder));
+}
+
+}  // namespace
+
+LlamaDecoder describe_llama_decoder(const ModelSource& source, const JsonObject& config,
+                                    const std::string& type, const std::string& prefix, bool may_tie) {
   const Dialect dialect = dialect_of(type, config);
   const int64_t hidden = config.count("hidden_size");
   const int64_t mlp_width = config.count("intermediate_size");
   const RopeSettings rope = read_rope(config, {dialect.max_positions});
-  // A model that was saved without its head has no prefix.
-  const std::string prefix = source.prefix_of("norm.weight", {"model.", ""});
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
   const Activation activation = read_activation(config, "hidden_act", "silu");
   const HeadsSpec heads = read_heads(config, dialect, hidden);
 
   TensorTable table;
   DecoderSpec decoder = {.rotaries = {whole_rotary(heads.size, rope)}};
-  add_embedding_and_head(source, {table, ""}, prefix, config.count("vocab_size"), hidden,
-                         config.get("tie_word_embeddings", false), decoder);
+  add_embedding_and_head(source, {table, ""}, prefix, config.count("vocab_size"), hidden, may_tie, decoder);
   for (const int64_t window : read_windows(type, config, read_layer_count(config))) {
     const int64_t index = std::ssize(decoder.layers);
     const TableScope scope(table, fmt::format("{}layers.{}.", prefix, index), Site::in_layer(index));
@@ -105,7 +111,11 @@ std::unique_ptr<Model> describe_llama(const ModelSource& source) {
     decoder.layers.push_back(std::move(layer));
   }
   decoder.final_norm = TableScope(table, prefix, {Site::output}).rms_norm("norm", hidden, epsilon);
-  return std::make_unique<Model>(describe_decoder(type, std::move(table), decoder, rope.context()), decoder);
+  return {describe_decoder(type, std::move(table), decoder, rope.context()), decoder};
+}
+
+Family llama_family() {
+  return {.model_types = {"llama", "ministral", "mistral", "qwen2", "qwen3"}, .describe = describe_llama};
 }
 
 }  // namespace shoal

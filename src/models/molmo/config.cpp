@@ -8,7 +8,6 @@
 namespace shoal::molmo {
 namespace {
 
-constexpr int64_t kMaxTiles = 1024;
 constexpr int64_t kMaxCropSize = 4096;
 
 void refuse_other_norms(const JsonObject& config) {
@@ -69,9 +68,6 @@ CropConfig read_crops(const ModelSource& source) {
       .mean = read_channels(processor, "image_mean", kClipMean),
       .deviation = read_channels(processor, "image_std", kClipDeviation)};
 
-  if (crops.max_tiles > kMaxTiles) {
-    fail("--max-crops {} is beyond the limit of {}", crops.max_tiles, kMaxTiles);
-  }
   if (crops.size % (2 * crops.patch_size) != 0) {
     vision.reject("image_default_input_size", "must be an even number of patches");
   }

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/model.h"
+#include "models/interface/model.h"
 
 namespace shoal::molmo {
+
+inline constexpr int64_t kMaxTiles = 1024;
 
 // How an image is cut into square crops. Patches are pooled two by two into features.
 struct CropConfig {

@@ -75,6 +75,8 @@ class Molmo final : public Model {
 }  // namespace
 }  // namespace molmo
 
+namespace {
+
 std::unique_ptr<Model> describe_molmo(const ModelSource& source) {
   const molmo::Config config = molmo::read_config(source);
   TensorTable table;
@@ -83,6 +85,17 @@ std::unique_ptr<Model> describe_molmo(const ModelSource& source) {
   molmo::VisionSpec vision = molmo::describe_vision(config, description);
   return std::make_unique<molmo::Molmo>(std::move(description), std::move(decoder), config,
                                         std::move(vision));
+}
+
+}  // namespace
+
+Family molmo_family() {
+  return {
+      .model_types = {"molmo"},
+      .describe = describe_molmo,
+      .engine_options = {{"max_crops", &EngineOptions::max_crops, takes::integer(1, molmo::kMaxTiles),
+                          "For Molmo, the most tiles that an image is cut into (default: the checkpoint's)",
+                          kProcessorKwarg}}};
 }
 
 }  // namespace shoal

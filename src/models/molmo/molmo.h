@@ -2,12 +2,12 @@
 
 #include <memory>
 
-#include "engine/model.h"
+#include "models/interface/family.h"
 
 namespace shoal {
 
 // Molmo 72B and 7B-D: a CLIP encoder over overlapping crops, whose features are added to a Qwen2-like
 // decoder's input.
-std::unique_ptr<Model> describe_molmo(const ModelSource& source);
+Family molmo_family();
 
 }  // namespace shoal

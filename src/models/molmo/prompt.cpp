@@ -52,8 +52,11 @@ class MolmoFormat final : public PromptFormat {
     return {text_.id_of(kEndOfText)};
   }
 
-  std::vector<Point> find_points(std::string_view completion, const PromptImage& image) const override {
-    return parse_points(completion, image.width, image.height);
+  OutputParser output_parser(const Prompt& prompt, const GenerationOptions& /*options*/) const override {
+    if (prompt.images.empty()) return {};
+    return {[width = prompt.images.front().width, height = prompt.images.front().height](Result& result) {
+      result.points = parse_points(result.text, width, height);
+    }};
   }
 
  private:

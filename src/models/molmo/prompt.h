@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/model.h"
+#include "models/interface/model.h"
 #include "models/molmo/config.h"
 
 namespace shoal::molmo {

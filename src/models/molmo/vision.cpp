@@ -31,27 +31,6 @@ VisionBlockSpec describe_block(const TableScope& scope, const EncoderConfig& enc
                                  Activation::quick_gelu)};
 }
 
-void describe_scratch(const Config& config, const VisionSpec& spec, ModelDescription& model) {
-  const EncoderConfig& encoder = config.encoder;
-  const Partition index = Partition::whole(1);
-  const Partition width = Partition::whole(encoder.width);
-  const Partition tapped = Partition::whole(tapped_width(encoder));
-  const int64_t rows = config.crops.patch_count() + 1;
-
-  model.image_scratch =
-      VisionBlock::scratch(spec.blocks.front(), encoder.width,
-                           {rows, {tapped, width, Partition::whole(config.crops.patch_values()), index}});
-  const Scratch pooling = {rows,
-                           {tapped, tapped, encoder.heads.queries(), encoder.heads.keys(),
-                            encoder.heads.keys(), index, index, index, index, index}};
-  Scratch projecting = {.widths = Mlp::scratch(spec.projector)};
-  projecting.widths.insert(projecting.widths.end(),
-                           {Partition::whole(config.hidden_size), width, index, index});
-  model.image_scratch.insert(model.image_scratch.end(), {pooling, projecting});
-  model.image_limit_flag = "--max-crops";
-  model.held_image_values = max_features(config.crops) * encoder.width;
-}
-
 // The vision encoder's row for each patch, reordered so that the four patches of a feature are neighbours.
 std::vector<int32_t> rows_by_feature(const CropConfig& crops) {
   std::vector<int32_t> rows;
@@ -87,13 +66,17 @@ class VisionEncoder final : public ImageEncoder {
     for (const VisionBlockSpec& block : spec.blocks) blocks_.emplace_back(block, loader);
   }
 
+  ImageInput largest_input() const override {
+    const int64_t crops = crops_.max_tiles + 1;
+    return {.crop_count = crops, .coverage = std::vector<float>(crops * crops_.patch_count())};
+  }
+
   void encode(Runtime& runtime, const ImageInput& image) override {
     const int64_t patches = crops_.patch_count();
-    const int64_t values = patches * crops_.patch_values();
     for (int64_t crop = 0; crop < image.crop_count; ++crop) {
       Workspace::Frame frame(runtime.workspace);
       const Tensor tapped = frame.floats(patches, tapped_width(encoder_));
-      run_encoder(runtime, std::span(image.patches).subspan(crop * values, values), tapped);
+      run_encoder(runtime, image, Range{0, patches}.shifted(crop * patches), tapped);
       mark_padding(runtime, std::span(image.coverage).subspan(crop * patches, patches), tapped);
       pool(runtime, tapped, pooled().row_range(nth_run(crop, crops_.feature_count(), pooled().rows)));
     }
@@ -107,11 +90,10 @@ class VisionEncoder final : public ImageEncoder {
  private:
   Tensor pooled() const { return Tensor::of(pooled_.data<float>(), max_features(crops_), encoder_.width); }
 
-  void run_encoder(Runtime& runtime, std::span<const float> pixels, Tensor tapped) const {
+  void run_encoder(Runtime& runtime, const ImageInput& image, Range crop, Tensor tapped) const {
     Device& device = runtime.device;
     Workspace::Frame frame(runtime.workspace);
-    const Tensor patches = frame.floats(crops_.patch_count(), crops_.patch_values());
-    device.upload(std::as_bytes(pixels), patches.data);
+    const Tensor patches = upload_patches(runtime, frame, image, crop, crops_.patch_values());
     const Tensor hidden = frame.floats(1 + patches.rows, encoder_.width);
     device.zero(hidden);
     device.add(Tensor::of(class_embedding_.data<float>(), 1, hidden.cols), hidden.row_range({0, 1}));
@@ -217,7 +199,7 @@ VisionSpec describe_vision(const Config& config, ModelDescription& model) {
                     .up = fuse({scope.split_outputs("image_projector.w3", {inner}, encoder.width),
                                 scope.split_outputs("image_projector.w1", {inner}, encoder.width)}),
                     .down = scope.split_inputs("image_projector.w2", config.hidden_size, inner)};
-  describe_scratch(config, spec, model);
+  model.image_limit_flag = "--max-crops";
   return spec;
 }
 

@@ -23,7 +23,7 @@ struct VisionSpec {
   MlpSpec projector;
 };
 
-// Adds the vision tensors and their workspace to `model`.
+// Adds the vision tensors to `model`.
 VisionSpec describe_vision(const Config& config, ModelDescription& model);
 
 std::unique_ptr<ImageEncoder> load_vision(const Config& config, const VisionSpec& spec, Loader& loader);

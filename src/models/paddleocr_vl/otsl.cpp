@@ -8,7 +8,7 @@
 
 #include "text/strings.h"
 
-namespace shoal {
+namespace shoal::paddleocr_vl {
 namespace {
 
 enum class Tag : uint8_t { filled, empty, left, up, both, row_end };
@@ -111,4 +111,4 @@ std::optional<std::string> otsl_to_markdown(std::string_view text) {
   return markdown;
 }
 
-}  // namespace shoal
+}  // namespace shoal::paddleocr_vl

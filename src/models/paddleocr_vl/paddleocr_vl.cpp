@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "layers/decoder.h"
 #include "layers/rotary.h"
+#include "models/paddleocr_vl/otsl.h"
 #include "models/shared/config_keys.h"
+#include "models/shared/grid_format.h"
 #include "models/shared/grid_model.h"
 
 namespace shoal {
@@ -95,14 +98,7 @@ GridEncoderSpec describe_vision(const ModelSource& source, const JsonObject& vis
                                                            {table_side * table_side, width})};
   for (int64_t index = 0; index < read_layer_count(vision); ++index) {
     const TableScope layer = encoder.inside(fmt::format("encoder.layers.{}.", index));
-    spec.blocks.push_back(
-        {.attention_norm = layer.layer_norm("layer_norm1", width, epsilon),
-         .heads = heads,
-         .query_key_value = separate_query_key_value(layer.inside("self_attn."), heads, width, Bias::with),
-         .output = layer.split_inputs("self_attn.out_proj", width, heads.queries(), Bias::with),
-         .mlp_norm = layer.layer_norm("layer_norm2", width, epsilon),
-         .mlp = layer.plain_mlp("mlp.fc1", "mlp.fc2", width, inner, width,
-                                read_activation(vision, "hidden_act", "gelu_pytorch_tanh"))});
+    spec.blocks.push_back(siglip_block(layer, vision, heads, inner));
   }
   spec.output_norms = {encoder.layer_norm("post_layernorm", width, epsilon),
                        projector.layer_norm("pre_norm", width, kProjectorEpsilon)};
@@ -113,13 +109,55 @@ GridEncoderSpec describe_vision(const ModelSource& source, const JsonObject& vis
   return spec;
 }
 
+class PaddleFormat final : public GridFormat {
+ public:
+  // The template wants an image's three tokens under that name, and defines it unless it is given.
+  PaddleFormat(const TextFiles& text, const GridModel::Vision& vision)
+      : GridFormat("paddleocr_vl", text, vision, /*withheld=*/"image_token") {}
+
+  // A table's shape shows only at its end.
+  OutputParser output_parser(const Prompt& /*prompt*/, const GenerationOptions& options) const override {
+    if (options.table_format == TableFormat::otsl) return {};
+    const auto rewrite = options.table_format == TableFormat::html ? paddleocr_vl::otsl_to_html
+                                                                   : paddleocr_vl::otsl_to_markdown;
+    return {[rewrite](Result& result) { result.text = rewrite(result.text).value_or(result.text); },
+            /*rewrites_text=*/true};
+  }
+};
+
+// A dump of Paddle's weights has names such as linear_3.w_0.
+bool is_automatic_name(const std::string& name) { return name.ends_with(".w_0"); }
+
+void require_usual_names(const Checkpoint& checkpoint, const TensorTable& table) {
+  const auto& stored = checkpoint.tensor_files();
+  const auto automatic =
+      std::ranges::find_if(stored, [](const auto& entry) { return is_automatic_name(entry.first); });
+  const auto missing = std::ranges::find_if(table, [&](const TensorSpec& it) {
+    return it.site.kind != Site::unused && !checkpoint.lists(it.name);
+  });
+  if (automatic == stored.end() || missing == table.end()) return;
+  fail(
+      "{}: {} is missing, and {} has one of Paddle's automatic names; give the JSON file that maps those "
+      "with --name-map",
+      checkpoint.folder().string(), missing->name, automatic->first);
+}
+
 class PaddleOcrVl final : public GridModel {
  public:
   using GridModel::GridModel;
 
-  // Paddle itself keeps linear weights as [inputs, outputs], which shows in the head.
+  std::unique_ptr<PromptFormat> prompt_format(const TextFiles& text) const override {
+    return std::make_unique<PaddleFormat>(text, vision());
+  }
+
+  // Paddle itself keeps linear weights as [inputs, outputs], which shows in their automatic names or in the
+  // head.
   void prepare(Checkpoint& checkpoint) const override {
     const ModelDescription& model = description();
+    require_usual_names(checkpoint, model.tensors);
+    for (const auto& [usual, stored] : checkpoint.stored_names()) {
+      if (stored.starts_with("linear_") && is_automatic_name(stored)) checkpoint.mark_transposed(usual);
+    }
     if (model.hidden_size == model.vocabulary_size ||
         checkpoint.shape_of("lm_head.weight") != Shape{model.hidden_size, model.vocabulary_size}) {
       return;
@@ -129,8 +167,6 @@ class PaddleOcrVl final : public GridModel {
     }
   }
 };
-
-}  // namespace
 
 std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source) {
   const JsonObject& config = source.config;
@@ -155,6 +191,21 @@ std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source) {
   ModelDescription description = describe_decoder("paddleocr_vl", std::move(table), decoder, rope.context());
   vision.plan_for_any_image(source.options, description);
   return std::make_unique<PaddleOcrVl>(std::move(description), std::move(decoder), std::move(vision));
+}
+
+}  // namespace
+
+Family paddleocr_vl_family() {
+  return {.model_types = {"paddleocr_vl"},
+          .describe = describe_paddleocr_vl,
+          .tensor_list = "static_name_to_dyg_name.json",
+          .generation_options =
+              {{"table_format", &GenerationOptions::table_format,
+                takes::choice<TableFormat>({{"otsl", TableFormat::otsl},
+                                            {"html", TableFormat::html},
+                                            {"markdown", TableFormat::markdown}}),
+                "For PaddleOCR-VL, how to write a recognized table; otsl is the model's own tags"}},
+          .prepare_serving = leave_room_for_pages};
 }
 
 }  // namespace shoal

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "engine/model.h"
+#include "models/interface/family.h"
 
 namespace shoal {
 
 // PaddleOCR-VL: a SigLIP encoder at native resolution, and an ERNIE decoder with three-axis positions.
-std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source);
+Family paddleocr_vl_family();
 
 }  // namespace shoal

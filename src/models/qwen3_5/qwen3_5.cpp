@@ -5,6 +5,8 @@
 
 namespace shoal {
 
+namespace {
+
 std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
   const JsonObject& config = source.config;
   const JsonObject text = config.optional<JsonObject>("text_config").value_or(config);
@@ -23,8 +25,9 @@ std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
   add_embedding_and_head(source, root, prefix, text.count("vocab_size", 248320),
                          text.count("hidden_size", 4096), may_tie, decoder);
   if (!has_vision) {
-    return std::make_unique<Model>(
-        describe_decoder(family_of(config), std::move(table), decoder, max_positions), decoder);
+    return std::make_unique<Model>(describe_decoder(config.required<std::string>("model_type"),
+                                                    std::move(table), decoder, max_positions),
+                                   decoder);
   }
 
   GridModel::Vision vision = qwen3_5::describe_vision(source, root);
@@ -32,6 +35,14 @@ std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
   ModelDescription description = describe_decoder("qwen3_5", std::move(table), decoder, max_positions);
   vision.plan_for_any_image(source.options, description);
   return std::make_unique<GridModel>(std::move(description), std::move(decoder), std::move(vision));
+}
+
+}  // namespace
+
+Family qwen3_5_family() {
+  return {.model_types = {"qwen3_5", "qwen3_5_text"},
+          .describe = describe_qwen3_5,
+          .prepare_serving = leave_room_for_pages};
 }
 
 }  // namespace shoal

@@ -2,13 +2,14 @@
 
 #include <memory>
 
+#include "models/interface/family.h"
 #include "models/shared/grid_model.h"
 
 namespace shoal {
 
 // Qwen3.5, dense: a decoder of gated delta-rule and gated attention layers, with or without its vision
 // encoder.
-std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source);
+Family qwen3_5_family();
 
 // Its parts, for models that are built on it.
 namespace qwen3_5 {

@@ -153,6 +153,19 @@ MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, 
           .down = mlp.split_inputs("down_proj", hidden_size, inner, bias)};
 }
 
+VisionBlockSpec siglip_block(const TableScope& layer, const JsonObject& vision, const HeadsSpec& heads,
+                             const Partition& mlp_width) {
+  const int64_t width = heads.queries().size;
+  const double epsilon = vision.positive("layer_norm_eps", 1e-6);
+  return {.attention_norm = layer.layer_norm("layer_norm1", width, epsilon),
+          .heads = heads,
+          .query_key_value = separate_query_key_value(layer.inside("self_attn."), heads, width, Bias::with),
+          .output = layer.split_inputs("self_attn.out_proj", width, heads.queries(), Bias::with),
+          .mlp_norm = layer.layer_norm("layer_norm2", width, epsilon),
+          .mlp = layer.plain_mlp("mlp.fc1", "mlp.fc2", width, mlp_width, width,
+                                 read_activation(vision, "hidden_act", "gelu_pytorch_tanh"))};
+}
+
 void add_embedding_and_head(const ModelSource& source, const TableScope& root, const std::string& model,
                             int64_t vocabulary, int64_t hidden_size, bool may_tie, DecoderSpec& decoder) {
   const std::string embedding = model + "embed_tokens.weight";

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/json.h"
-#include "engine/model.h"
 #include "layers/rotary.h"
 #include "layers/specs.h"
+#include "models/interface/model.h"
 
 // The keys and tensor names that families in transformers' style share.
 
@@ -63,6 +63,10 @@ AttentionSpec standard_attention(const TableScope& layer, const HeadsSpec& heads
                                  Bias input_bias, Bias output_bias);
 MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, Activation activation,
                      Bias bias);
+
+// A layer of transformers' SigLIP encoder, whose configuration is `vision`.
+VisionBlockSpec siglip_block(const TableScope& layer, const JsonObject& vision, const HeadsSpec& heads,
+                             const Partition& mlp_width);
 
 // embed_tokens in `model`, and lm_head in `root`. As in transformers, `may_tie` makes them one tensor, under
 // either name, unless the checkpoint stores both.

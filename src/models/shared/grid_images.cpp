@@ -6,39 +6,12 @@
 
 #include "base/error.h"
 #include "models/shared/config_keys.h"
+#include "models/shared/image_processor.h"
 
 namespace shoal {
 namespace {
 
 constexpr double kMaxAspect = 200;
-
-// transformers 5 nests the settings, and prefers them to the older file.
-JsonObject load_processor(const Path& folder) {
-  const JsonObject nested = JsonObject::load_if_present(folder / "processor_config.json");
-  return nested.has("image_processor") ? nested.object("image_processor")
-                                       : JsonObject::load_if_present(folder / "preprocessor_config.json");
-}
-
-// The processor's rescaling is folded into the mean and the deviation, which apply to values from 0 to 1.
-PatchFormat with_colours(PatchFormat patches, const JsonObject& processor) {
-  const bool normalizes = processor.get("do_normalize", true);
-  const auto gain = static_cast<float>(
-      255 * (processor.get("do_rescale", true) ? processor.positive("rescale_factor", 1.0 / 255) : 1));
-  patches.mean =
-      normalizes ? read_channels(processor, "image_mean", patches.mean) : std::array{0.0F, 0.0F, 0.0F};
-  patches.deviation =
-      normalizes ? read_channels(processor, "image_std", patches.deviation) : std::array{1.0F, 1.0F, 1.0F};
-  for (float& mean : patches.mean) mean /= gain;
-  for (float& deviation : patches.deviation) deviation /= gain;
-  return patches;
-}
-
-// By Pillow's numbers.
-Filter read_filter(const JsonObject& processor) {
-  if (processor.get<int64_t>("resample", 3) == 2) return Filter::bilinear;
-  processor.require_neutral("resample", "3");
-  return Filter::bicubic;
-}
 
 }  // namespace
 
@@ -61,16 +34,16 @@ GridImages GridImages::as_configured(const Path& folder, const EngineOptions& op
   // Despite their names, the edges are areas.
   const auto read_area = [&](std::string_view key, std::string_view edge, int64_t fallback) {
     const JsonObject size = processor.object("size");
-    return processor.over(size).count(key, size.count(edge, fallback, kMaxGridPixels), kMaxGridPixels);
+    return processor.over(size).count(key, size.count(edge, fallback, kMaxImagePixels), kMaxImagePixels);
   };
   GridImages read = *this;
   read.patches = with_colours(patches, processor);
-  read.filter = read_filter(processor);
+  read.filter = read_filter(processor, Filter::bicubic);
   read.min_pixels = read_area("min_pixels", "shortest_edge", min_pixels);
   read.max_pixels = read_area("max_pixels", "longest_edge", max_pixels);
   read = read.within(options.min_pixels, options.max_pixels);
-  if (read.min_pixels > read.max_pixels || read.max_pixels > kMaxGridPixels) {
-    fail("--max-pixels must be from --min-pixels to {}", kMaxGridPixels);
+  if (read.min_pixels > read.max_pixels || read.max_pixels > kMaxImagePixels) {
+    fail("--max-pixels must be from --min-pixels to {}", kMaxImagePixels);
   }
   return read;
 }

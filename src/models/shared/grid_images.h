@@ -2,13 +2,11 @@
 
 #include <cstdint>
 
-#include "engine/model.h"
 #include "image/patches.h"
 #include "image/resample.h"
+#include "models/interface/model.h"
 
 namespace shoal {
-
-inline constexpr int64_t kMaxGridPixels = int64_t{1} << 27;
 
 // How a vision encoder that takes any size gets its images: resized to whole squares of patches, within an
 // area.

@@ -3,10 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/random.h"
 #include "base/units.h"
-#include "engine/chat_format.h"
-#include "models/shared/image_preparer.h"
+#include "models/shared/grid_format.h"
 
 namespace shoal {
 namespace {
@@ -26,74 +24,6 @@ void append_image(PromptImage image, int32_t slot, Prompt& prompt) {
   prompt.images.push_back(std::move(image));
 }
 
-class GridFormat final : public ChatFormat {
- public:
-  GridFormat(std::string family, const TextFiles& text, const GridModel::Vision& vision)
-      : ChatFormat(std::move(family), text,
-                   vision.tokens.start.text + vision.tokens.slot.text + vision.tokens.end.text),
-        tokens_(vision.tokens),
-        vision_(vision) {}
-
-  Prompt make_prompt(const Request& request) const override {
-    if (!request.input_ids.empty() && request.images.empty()) return {request.input_ids};
-    std::vector<PromptImage> images;
-    images.reserve(request.images.size());
-    const GridImages sizes = vision_.images.within(request.min_pixels, request.max_pixels);
-    const auto preprocess = [this, sizes](const Image& image) {
-      require_room(sizes.grid_for(image.width, image.height));
-      return sizes.preprocess(image);
-    };
-    int64_t tokens = 0;
-    for (const std::string& source : request.images) {
-      text().require_room_for_image(tokens, std::ssize(images), std::ssize(request.images));
-      images.push_back(images_.prepare(source, preprocess,
-                                       random_bits(random_bits(sizes.min_pixels, 0), sizes.max_pixels)));
-      tokens += images.back().input->grid.merged().count();
-    }
-    return place_images(request.input_ids.empty() ? encode(request) : request.input_ids, tokens_.slot,
-                        std::move(images));
-  }
-
-  bool has_chat_format() const override { return true; }
-  bool takes_pixel_limits() const override { return true; }
-
-  std::vector<int32_t> stop_ids() const override {
-    std::vector<int32_t> ids = ChatFormat::stop_ids();
-    for (const std::string& token : tokens_.stops) {
-      if (const auto id = text().loaded != nullptr ? text().loaded->find(token) : std::nullopt) {
-        ids.push_back(*id);
-      }
-    }
-    return ids;
-  }
-
- private:
-  // The encoder's workspace is planned at the start.
-  void require_room(const PatchGrid& grid) const {
-    const int64_t most = vision_.encoder.max_patches / (grid.merge * grid.merge);
-    if (grid.merged().count() <= most) return;
-    fail(
-        "the prompt is too long: this image takes {} tokens, and there is room for {}; lower max_pixels or "
-        "--max-pixels, or raise {}",
-        grid.merged().count(), most, most == vision_.context ? "--max-model-len" : "--max-request-pixels");
-  }
-
-  // Images precede a raw prompt that does not place them.
-  std::vector<int32_t> encode(const Request& request) const {
-    if (!request.prompt || !request.options.raw) return encode_conversation(request);
-    std::vector<int32_t> ids = text().tokenizer().encode_with_special_tokens(*request.prompt);
-    if (std::ranges::count(ids, tokens_.slot.id) > 0) return ids;
-    for (size_t i = 0; i < request.images.size(); ++i) {
-      ids.insert(ids.begin(), {tokens_.start.id, tokens_.slot.id, tokens_.end.id});
-    }
-    return ids;
-  }
-
-  const GridTokens& tokens_;
-  const GridModel::Vision& vision_;
-  ImagePreparer images_;
-};
-
 }  // namespace
 
 GridTokens GridTokens::as_configured(const JsonObject& config) const {
@@ -102,6 +32,11 @@ GridTokens GridTokens::as_configured(const JsonObject& config) const {
   };
   return {read("vision_start_token_id", start), read("image_token_id", slot),
           read("vision_end_token_id", end), stops};
+}
+
+void leave_room_for_pages(EngineOptions& options) {
+  constexpr int64_t kLargestUsualPage = 1'605'632;
+  if (!options.max_pixels && !options.max_request_pixels) options.max_request_pixels = kLargestUsualPage;
 }
 
 Prompt place_images(const std::vector<int32_t>& ids, const GridTokens::Token& slot,
@@ -138,7 +73,6 @@ void GridModel::Vision::plan_for_any_image(const EngineOptions& options, ModelDe
   context = options.max_model_len.value_or(model.max_positions);
   const int64_t most_pixels = std::max(images.max_pixels, options.max_request_pixels.value_or(0));
   encoder.max_patches = images.within(std::nullopt, most_pixels).max_patches(context);
-  add_workspace(encoder, model);
   model.image_limit_flag = "--max-pixels";
 }
 

@@ -26,6 +26,9 @@ struct GridTokens {
   std::vector<std::string> stops;
 };
 
+// A Family's `prepare_serving`. Document pipelines raise max_pixels in their requests.
+void leave_room_for_pages(EngineOptions& options);
+
 // `ids` hold a `slot` for each image, or one for each of their tokens.
 Prompt place_images(const std::vector<int32_t>& ids, const GridTokens::Token& slot,
                     std::vector<PromptImage> images);
@@ -38,7 +41,7 @@ class GridModel : public Model {
     GridTokens tokens;
     int64_t context = 0;  // in tokens, which the encoder is sized for
 
-    // Sizes the encoder, and adds its workspace to `model`.
+    // Sizes the encoder for the largest image that the options allow.
     void plan_for_any_image(const EngineOptions& options, ModelDescription& model);
   };
 

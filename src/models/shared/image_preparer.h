@@ -4,8 +4,8 @@
 #include <mutex>
 #include <string>
 
-#include "engine/prompt.h"
 #include "image/image.h"
+#include "models/interface/prompt.h"
 
 namespace shoal {
 

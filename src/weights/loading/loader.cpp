@@ -1,6 +1,15 @@
 #include "weights/loading/loader.h"
 
+#include "weights/loading/rank_file.h"
+
 namespace shoal {
+
+std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const RankShard& share, int place,
+                                         int threads) {
+  if (const auto& split = checkpoint.split())
+    return open_rank_file(checkpoint.folder(), *split, share, place);
+  return open_shards(checkpoint, share, threads);
+}
 
 Loader::Loader(const SliceSource& source, Device& device, std::function<void(TensorId)> on_read)
     : source_(source), device_(device), on_read_(std::move(on_read)) {}

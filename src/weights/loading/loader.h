@@ -11,6 +11,11 @@
 
 namespace shoal {
 
+// Throws unless the rank's files can be read. `place` picks the file of a pre-split checkpoint, and `threads`
+// quantize. The checkpoint, the table and the storage must outlive the result.
+std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const RankShard& share, int place,
+                                         int threads);
+
 // Puts one rank's slices of the table's tensors on its device. Several ids are fused, in their order, along
 // the first axis. What it returns outlives it and the source.
 class Loader {

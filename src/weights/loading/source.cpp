@@ -5,7 +5,6 @@
 
 #include "base/random.h"
 #include "weights/bitsandbytes.h"
-#include "weights/loading/rank_file.h"
 #include "weights/loading/slicing.h"
 
 namespace shoal {
@@ -126,11 +125,7 @@ BlockSum digest_blocks(const StoredTensor& stored, const std::function<bool(int6
   return sum;
 }
 
-std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const RankShard& share, int place,
-                                         int threads) {
-  if (const auto& split = checkpoint.split()) {
-    return open_rank_file(checkpoint.folder(), *split, share, place);
-  }
+std::unique_ptr<SliceSource> open_shards(const Checkpoint& checkpoint, const RankShard& share, int threads) {
   return std::make_unique<ShardSource>(checkpoint, share, threads);
 }
 

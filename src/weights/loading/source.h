@@ -57,9 +57,7 @@ class SliceSource {
 BlockSum digest_blocks(const StoredTensor& stored,
                        const std::function<bool(int64_t index, int64_t offset)>& is_mine);
 
-// Throws unless the rank's files can be read. `place` picks the file of a pre-split checkpoint, and `threads`
-// quantize. The checkpoint, the table and the storage must outlive the result.
-std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const RankShard& share, int place,
-                                         int threads);
+// The slices of a checkpoint that is not pre-split; see open_slices.
+std::unique_ptr<SliceSource> open_shards(const Checkpoint& checkpoint, const RankShard& share, int threads);
 
 }  // namespace shoal

@@ -31,7 +31,7 @@ __device__ inline StoredScales load_scales(const TiledMatrix& matrix, const Tile
           __ldg(static_cast<const uint16_t*>(matrix.scales) + pair)};
 }
 
-// `book` may be a copy in shared memory. The product is rounded on its own, as bitsandbytes does.
+// `book` may be a copy in shared memory. The matmul is rounded on its own, as bitsandbytes does.
 __device__ inline float2 decode_scales(const TiledMatrix& matrix, const CodeBook& book, float offset,
                                        const StoredScales& stored) {
   if (!matrix.is_nested()) return stored.values;
@@ -47,7 +47,7 @@ __device__ inline void copy_book(const CodeBook& book, CodeBook& shared) {
   }
 }
 
-// A block of 16 rows, unscaled, as the left factors of four tensor-core products.
+// A block of 16 rows, unscaled, as the left factors of four tensor-core matmuls.
 using BlockFragments = std::array<uint4, 4>;
 
 // A lane's 16 inputs of one block, at the same places as its codes.

@@ -167,7 +167,7 @@ class WarpAttention {
     return decay;
   }
 
-  // Two neighbouring results of a product lie just as the left factor of the next needs them.
+  // Two neighbouring results of a matmul lie just as the left factor of the next needs them.
   __device__ void add_values(const Scores& weights, const PageRows<kSize>& values) {
 #pragma unroll
     for (int run = 0; run < kPageKeys / 16; ++run) {

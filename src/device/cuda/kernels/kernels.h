@@ -51,7 +51,7 @@ void rotate(const Queue& queue, Tensor angles, Pairing pairing, Tensor heads);
 void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                       const int32_t* slots, const KvCache& cache);
 
-// The fused products need one scale per block, and a packable bfloat16 input as wide as the blocks.
+// The fused matmuls need one scale per block, and a packable bfloat16 input as wide as the blocks.
 inline constexpr int kMaxFusedTokens = 64;
 // multiply_vector.cu: one token.
 void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,

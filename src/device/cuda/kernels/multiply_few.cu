@@ -13,7 +13,7 @@ constexpr int kWarpTiles = 2;
 constexpr int kStageBlocks = 2;
 constexpr int kBlockPacks = kBlockValues / kPackValues;
 constexpr int kStagePacks = kStageBlocks * kBlockPacks;
-constexpr int kGroupTokens = 8;  // of one tensor-core product
+constexpr int kGroupTokens = 8;  // of one tensor-core matmul
 
 // More tokens need more registers.
 template <typename Total>

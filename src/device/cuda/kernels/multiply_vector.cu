@@ -1,7 +1,7 @@
 // A 4-bit matrix times one token, at the speed of memory.
 //
 // Decoding leaves no time for a multiplication per weight, so tensor cores do those too. Their eight columns
-// hold eight blocks of the input: of each product only the column of its own block counts. A lane thus needs
+// hold eight blocks of the input: of each matmul only the column of its own block counts. A lane thus needs
 // just a quarter of its rows' scales, and the input is loaded once for eight blocks.
 
 #include "device/cuda/kernels/decode.cuh"

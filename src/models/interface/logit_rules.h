@@ -21,8 +21,9 @@ struct LogitRules {
   void apply(std::span<const int32_t> tokens, int64_t prompt_length, SampleRequest& sample) const;
 
   std::vector<SequenceBias> sequence_biases;
-  std::vector<int32_t> banned_at_start;  // of the output
-  std::vector<int32_t> stop_ids;         // banned until the output has `min_tokens`
+  std::vector<int32_t> banned_at_start;   // of the output
+  std::vector<int32_t> allowed_at_start;  // if there are any, no others are
+  std::vector<int32_t> stop_ids;          // banned until the output has `min_tokens`
   int64_t min_tokens = 0;
   int64_t no_repeat_ngram_size = 0;  // 0 is off; the prompt's n-grams count too
   float presence_penalty = 0;        // these two count the output's tokens only

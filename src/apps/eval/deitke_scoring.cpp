@@ -1,4 +1,4 @@
-#include "apps/eval/molmo_scoring.h"
+#include "apps/eval/deitke_scoring.h"
 
 #include <fmt/ranges.h>
 
@@ -79,7 +79,7 @@ double strict_relaxed_match(std::string_view completion, std::string_view answer
 
 }  // namespace
 
-std::optional<Judgement> judge_as_molmo(Metric metric, const Item& item, std::string_view completion) {
+std::optional<Judgement> judge_as_deitke(Metric metric, const Item& item, std::string_view completion) {
   const std::string text = cleaned(completion);
   const auto scored = [&](double score) {
     return Judgement{{{score}}, text == completion ? std::nullopt : std::optional(text)};

@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "cluster/placement/model_description.h"
-#include "engine/prompt_format.h"
-#include "layers/action_head.h"
 #include "layers/image_encoder.h"
 #include "layers/specs.h"
+#include "layers/task_runner.h"
+#include "models/interface/policy.h"
+#include "models/interface/prompt_format.h"
 #include "shoal/options.h"
 #include "weights/checkpoint.h"
+#include "weights/safetensors_writer.h"
 
 namespace shoal {
 
@@ -55,34 +57,27 @@ class Model {
 
   // These two are null if the model has none.
   virtual std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader) const;
-  virtual std::unique_ptr<ActionHead> load_action_head(Loader& loader, const Stage& stage) const;
+  virtual std::unique_ptr<TaskRunner> load_task_runner(Loader& loader, const Stage& stage) const;
 
   // The companion that holds the tokenizer; empty for the model's own folder.
   virtual std::string text_companion() const { return {}; }
   virtual TokenizerOptions tokenizer_options() const { return {}; }
   // The model and the tokenizer must outlive the result.
   virtual std::unique_ptr<PromptFormat> prompt_format(const TextFiles& text) const;
+  // Null for a model that gives text. The arguments must outlive the result.
+  virtual std::unique_ptr<Policy> policy(const Checkpoint& checkpoint, const TextFiles& text,
+                                         Precision precision) const;
+
+  // The rest serves `shoal synth`, which makes a stand-in with random weights in `folder`.
   virtual StandInText stand_in_text() const;
+  // The configuration with only `count` decoder layers.
+  virtual JsonObject with_layers(const JsonObject& config, int64_t count, const Path& folder) const;
+  virtual void write_stand_in_files(const Path& /*folder*/) const {}
+  virtual void adjust_stand_in_weights(std::vector<TensorGroup>& /*tensors*/) const {}
 
  private:
   ModelDescription description_;
   DecoderSpec decoder_;
-};
-
-// As config.json's model_type spells them, where there is one.
-std::vector<std::string> family_names();
-std::string family_of(const JsonObject& config);
-std::unique_ptr<Model> describe_model(const ModelSource& source);
-
-// The checkpoint that `options` name, with its model. They may yet disagree.
-struct DescribedModel {
-  // `tensor_list` stands in for the weights.
-  explicit DescribedModel(const EngineOptions& options,
-                          const std::optional<Path>& tensor_list = std::nullopt);
-
-  Checkpoint checkpoint;
-  std::unique_ptr<const Model> model;
-  Path tokenizer_folder;
 };
 
 }  // namespace shoal

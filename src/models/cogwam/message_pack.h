@@ -8,7 +8,7 @@
 
 #include "base/json.h"
 
-namespace shoal::server {
+namespace shoal::cogwam {
 
 // MessagePack, as CogWAM's client writes it. A NumPy array is a map with binary keys; here they are strings.
 
@@ -33,4 +33,4 @@ struct NumpyArray {
   double (*read)(const uint8_t*) = nullptr;
 };
 
-}  // namespace shoal::server
+}  // namespace shoal::cogwam

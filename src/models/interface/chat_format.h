@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/prompt_format.h"
+#include "models/interface/prompt_format.h"
 #include "text/chat_template.h"
 
 namespace shoal {
@@ -12,17 +12,21 @@ namespace shoal {
 // Text prompts through the checkpoint's own chat template. Without one, a lone prompt is taken raw.
 class ChatFormat : public PromptFormat {
  public:
-  // `image_marks` is the text that stands for an image, if the model reads any.
-  ChatFormat(std::string family, TextFiles text, std::string image_marks = {});
+  // `image_marks` is the text that stands for an image, if the model reads any. The template is not told of
+  // the named token `withheld`.
+  ChatFormat(std::string family, TextFiles text, std::string image_marks = {},
+             const std::string& withheld = {});
 
   Prompt make_prompt(const Request& request) const override;
   bool has_chat_format() const override { return template_ || template_problem_; }
 
+  bool takes_chat_template() const override { return true; }
   std::vector<int32_t> stop_ids() const override;
 
  protected:
   const TextFiles& text() const { return text_; }
-  // Up to the cue for the completion.
+  // These two go up to the cue for the output.
+  std::string render_conversation(const Request& request) const;
   std::vector<int32_t> encode_conversation(const Request& request) const;
 
  private:

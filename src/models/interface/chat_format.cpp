@@ -1,4 +1,4 @@
-#include "engine/chat_format.h"
+#include "models/interface/chat_format.h"
 
 #include <nlohmann/json.hpp>
 
@@ -31,12 +31,13 @@ OrderedJson parts_of(const Message& message) {
 
 }  // namespace
 
-ChatFormat::ChatFormat(std::string family, TextFiles text, std::string image_marks)
+ChatFormat::ChatFormat(std::string family, TextFiles text, std::string image_marks,
+                       const std::string& withheld)
     : family_(std::move(family)), text_(std::move(text)), image_marks_(std::move(image_marks)) {
   try {
-    // PaddleOCR-VL's template wants an image's three tokens under that name, and defines it unless given it.
-    template_ = ChatTemplate::load(text_.folder, image_marks_.empty() ? "" : "image_token");
+    template_ = ChatTemplate::load(text_.folder, text_.chat_template, withheld);
   } catch (const InputError& error) {
+    if (text_.chat_template) throw;
     // Raw prompts and token ids still work.
     template_problem_ = error.what();
   }
@@ -92,10 +93,17 @@ Prompt ChatFormat::make_prompt(const Request& request) const {
 
 std::vector<int32_t> ChatFormat::encode_conversation(const Request& request) const {
   const Tokenizer& tokenizer = text_.tokenizer();
+  // The template writes any special tokens itself.
+  return tokenizer.encode(render_conversation(request));
+}
+
+std::string ChatFormat::render_conversation(const Request& request) const {
   if (template_problem_) throw InputError(*template_problem_);
   if (!template_) {
-    fail("{}: no chat template; name a folder that has one with --tokenizer, or send a raw prompt",
-         text_.folder.string());
+    fail(
+        "{}: no chat template; give one with --chat-template, name a folder that has one with --tokenizer, "
+        "or send a raw prompt",
+        text_.folder.string());
   }
   OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
   for (const Message& message : conversation_of(request)) {
@@ -105,8 +113,7 @@ std::vector<int32_t> ChatFormat::encode_conversation(const Request& request) con
   if (const std::optional<bool> thinks = request.options.enable_thinking) {
     variables["enable_thinking"] = *thinks;
   }
-  // The template writes any special tokens itself.
-  return tokenizer.encode(template_->render(variables));
+  return template_->render(variables);
 }
 
 }  // namespace shoal

@@ -1,4 +1,4 @@
-#include "engine/prompt_format.h"
+#include "models/interface/prompt_format.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "engine/logit_rules.h"
+#include "models/interface/logit_rules.h"
 
 #include <algorithm>
 #include <limits>
@@ -35,7 +35,10 @@ void LogitRules::apply(std::span<const int32_t> tokens, int64_t prompt_length, S
   const auto ban_all = [&](const std::vector<int32_t>& ids) {
     for (const int32_t id : ids) sample.biases.push_back({id, kBanned});
   };
-  if (output.empty()) ban_all(banned_at_start);
+  if (output.empty()) {
+    ban_all(banned_at_start);
+    sample.allowed_tokens = allowed_at_start;
+  }
   if (std::ssize(output) < min_tokens) ban_all(stop_ids);
   if (no_repeat_ngram_size > 0) ban_repeated_ngrams(tokens, no_repeat_ngram_size, sample.biases);
 

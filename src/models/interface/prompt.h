@@ -11,6 +11,9 @@
 
 namespace shoal {
 
+// The most that min_pixels and max_pixels may be.
+inline constexpr int64_t kMaxImagePixels = int64_t{1} << 27;
+
 struct PromptImage {
   uint64_t content = 0;  // a digest of the image's file, and of how it is resized
   int64_t width = 0;     // of the original, in pixels
@@ -30,7 +33,7 @@ struct Prompt {
   std::vector<PromptImage> images;  // in order of position
   // Of as many tokens as need them. The others count on from the highest of the last.
   std::vector<RotaryPosition> rotary_positions;
-  Range image_expert;  // the positions that take it
+  Range vision_tokens;  // the positions whose token type is vision, for layers that ask
 
   RotaryPosition rotary_position(int64_t position) const {
     const int64_t beyond = position - std::ssize(rotary_positions);

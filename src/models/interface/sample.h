@@ -13,10 +13,10 @@ struct Sample {
   bool is_finite = true;   // false if the logits held NaN or infinity
   TokenLogprob token;
   std::vector<TokenLogprob> top_logprobs;
-  std::vector<float> values;  // a hidden row, or actions
+  std::vector<float> values;  // a hidden state, or a task's outputs
 };
 
-// One entry for each of Step::samples, or for the action.
+// One entry for each of Step::samples, or for the task.
 using StepResult = std::vector<Sample>;
 
 }  // namespace shoal

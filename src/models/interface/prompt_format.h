@@ -1,13 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "engine/prompt.h"
+#include "models/interface/prompt.h"
 #include "shoal/request.h"
+#include "text/chat_template.h"
 #include "text/tokenizer.h"
 
 namespace shoal {
@@ -19,6 +21,7 @@ struct TextFiles {
   std::string usual_source;  // see TokenizerOptions
 
   int64_t context = std::numeric_limits<int64_t>::max();  // in tokens
+  std::optional<ChatTemplate::Source> chat_template;      // in place of the folder's
 
   // A preprocessed image takes megabytes, so none is added to a prompt whose `tokens` fill the context
   // already.
@@ -26,6 +29,12 @@ struct TextFiles {
   // Both throw if there is none.
   const Tokenizer& tokenizer() const;
   int32_t id_of(std::string_view token) const;
+};
+
+// What a family makes of a finished output, such as points or a table.
+struct OutputParser {
+  std::function<void(Result&)> parse;  // optional
+  bool rewrites_text = false;          // then no text is streamed before the end
 };
 
 // How a family words a request, and what its completions mean.
@@ -37,14 +46,15 @@ class PromptFormat {
   virtual Prompt make_prompt(const Request& request) const = 0;
   // Without one, every prompt is raw.
   virtual bool has_chat_format() const { return true; }
+  // Whether it words a conversation by a Jinja template, which --chat-template can replace.
+  virtual bool takes_chat_template() const { return false; }
   // Whether it honours a request's min_pixels and max_pixels.
   virtual bool takes_pixel_limits() const { return false; }
   // `text` as the model would write it at the start of its turn.
   virtual std::string as_completion(const std::string& text) const { return text; }
   // Beyond those in the checkpoint's configuration.
   virtual std::vector<int32_t> stop_ids() const { return {}; }
-  virtual std::vector<Point> find_points(std::string_view /*completion*/,
-                                         const PromptImage& /*image*/) const {
+  virtual OutputParser output_parser(const Prompt& /*prompt*/, const GenerationOptions& /*options*/) const {
     return {};
   }
 };

@@ -1,7 +1,8 @@
-#include "engine/model.h"
+#include "models/interface/model.h"
 
-#include "engine/chat_format.h"
-#include "weights/hub.h"
+#include <nlohmann/json.hpp>
+
+#include "models/interface/chat_format.h"
 
 namespace shoal {
 
@@ -28,7 +29,7 @@ Model::Model(ModelDescription description, DecoderSpec decoder)
 
 std::unique_ptr<ImageEncoder> Model::load_image_encoder(Loader& /*loader*/) const { return nullptr; }
 
-std::unique_ptr<ActionHead> Model::load_action_head(Loader& /*loader*/, const Stage& /*stage*/) const {
+std::unique_ptr<TaskRunner> Model::load_task_runner(Loader& /*loader*/, const Stage& /*stage*/) const {
   return nullptr;
 }
 
@@ -36,20 +37,25 @@ std::unique_ptr<PromptFormat> Model::prompt_format(const TextFiles& text) const 
   return std::make_unique<ChatFormat>(description_.family, text);
 }
 
-StandInText Model::stand_in_text() const {
-  return {.size = description_.vocabulary_size, .others = {"<|endoftext|>"}};
+std::unique_ptr<Policy> Model::policy(const Checkpoint& /*checkpoint*/, const TextFiles& /*text*/,
+                                      Precision /*precision*/) const {
+  return nullptr;
 }
 
-// A dump of Paddle's weights may come without any other file.
-DescribedModel::DescribedModel(const EngineOptions& options, const std::optional<Path>& tensor_list)
-    : checkpoint(options.model, options.name_map ? options.tokenizer : std::nullopt) {
-  if (tensor_list) checkpoint.use_list(*tensor_list);
-  if (options.name_map) checkpoint.apply_name_map(*options.name_map);
-  model = describe_model({checkpoint.config(), checkpoint.config_folder(), options, &checkpoint});
-  if (!checkpoint.split()) model->prepare(checkpoint);
-  const std::string companion = model->text_companion();
-  tokenizer_folder = companion.empty() ? checkpoint.config_folder() : model->companions().at(companion);
-  if (options.tokenizer) tokenizer_folder = resolve_model_folder(*options.tokenizer);
+JsonObject Model::with_layers(const JsonObject& config, int64_t count, const Path& /*folder*/) const {
+  Json changed = config.json();
+  Json& text = changed.contains("text_config") ? changed["text_config"] : changed;
+  text["num_hidden_layers"] = count;
+  if (Json& types = text["layer_types"]; types.is_array()) {
+    types.erase(types.begin() + count, types.end());
+  } else {
+    text.erase("layer_types");
+  }
+  return JsonObject::of(std::move(changed), config.origin());
+}
+
+StandInText Model::stand_in_text() const {
+  return {.size = description_.vocabulary_size, .others = {"<|endoftext|>"}};
 }
 
 }  // namespace shoal
