@@ -1,11 +1,9 @@
 #!/usr/bin/env python3
-"""Checks that src/ keeps its shape: ten folders, no include cycle, and no family's name outside its place.
-
-Usage: scripts/check-layout.py [ROOT]
-"""
+"""Checks that src/ keeps its shape: ten folders, no include cycle, and no family's name outside its place."""
 
 from __future__ import annotations
 
+import argparse
 import graphlib
 import re
 import sys
@@ -16,9 +14,9 @@ MAX_FOLDERS = 10
 NOT_FAMILIES = {"interface", "shared"}
 # Terms that belong to one family, besides the names of the folders.
 FAMILY_TERMS = {"dino", "otsl"}
-# In these, not even a comment or a message names a family. Elsewhere one may, as an example of a file format.
+# In these, not even a comment or a message names a family. Elsewhere one may, as an example.
 STRICT_FOLDERS = ("apps/", "engine/", "layers/", "models/interface/")
-# `--scoring molmo` names the rules of a paper, which score any model. Many families have the rope_type llama3.
+# `--scoring molmo` names a paper, whose rules score any model. Many families have the rope_type llama3.
 ALLOWED = {("apps/eval/task.cpp", "molmo"), ("layers/rotary.cpp", "llama")}
 
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
@@ -89,8 +87,9 @@ def check(source_folder: Path) -> Iterator[str]:
 
 
 def main() -> int:
-    root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[1]
-    problems = list(check(root / "src"))
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Example: scripts/check-layout.py")
+    parser.add_argument("root", nargs="?", type=Path, default=Path(__file__).resolve().parents[1])
+    problems = list(check(parser.parse_args().root / "src"))
     for problem in problems:
         print(problem, file=sys.stderr)
     return 1 if problems else 0

@@ -8,8 +8,6 @@
 #include <sstream>
 #include <string>
 
-#include "cluster/resources.h"
-
 namespace shoal {
 namespace {
 
@@ -77,6 +75,14 @@ void add_memory(const Path& folder, const char* limit_file, const char* usage_fi
 }
 
 }  // namespace
+
+int64_t read_field(const Path& path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string word; file >> word;) {
+    if (int64_t value = 0; word == key && file >> value) return value;
+  }
+  return 0;
+}
 
 CgroupLimits CgroupLimits::read(const Path& root) {
   CgroupLimits limits;

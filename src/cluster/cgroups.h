@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
 
 namespace shoal {
+
+// The number after `key` in a file such as /proc/meminfo; 0 if there is none.
+int64_t read_field(const Path& path, std::string_view key);
 
 // What a control group still allows all its processes together.
 struct Allowance {

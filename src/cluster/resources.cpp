@@ -87,14 +87,6 @@ uint64_t machine_id() {
   return std::hash<std::string>()(boot.empty() ? host_name() : boot);
 }
 
-int64_t read_field(const Path& path, std::string_view key) {
-  std::ifstream file(path);
-  for (std::string word; file >> word;) {
-    if (int64_t value = 0; word == key && file >> value) return value;
-  }
-  return 0;
-}
-
 RankResources RankResources::of_this_process() {
   const CgroupLimits limits = CgroupLimits::read();
   RankResources mine = {.machine = machine_id(),

@@ -17,8 +17,6 @@ namespace shoal {
 std::string host_name();
 // Equal for processes under one running kernel, whatever their containers and host names.
 uint64_t machine_id();
-// The number after `key` in a file such as /proc/meminfo; 0 if there is none.
-int64_t read_field(const Path& path, std::string_view key);
 
 // What one rank sees of its machine. Plain bytes, so that ranks can exchange it.
 struct RankResources {

@@ -1,6 +1,7 @@
 #include "engine/opened_model.h"
 
 #include "base/error.h"
+#include "cluster/placement/planner.h"
 #include "models/interface/dry_run.h"
 #include "weights/inventory.h"
 

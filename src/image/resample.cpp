@@ -94,7 +94,8 @@ class FixedPointPass {
     // torchvision's weights must fit 16 bits.
     double largest = 0;
     for (const Taps<double>& taps : exact) largest = std::max(largest, std::ranges::max(taps.weights));
-    while (bits_ < kMaxBits && (resizer == Resizer::pillow || std::ldexp(largest, bits_ + 1) + 0.5 < 32768)) {
+    while (bits_ < kMaxBits &&
+           (resizer != Resizer::torchvision || std::ldexp(largest, bits_ + 1) + 0.5 < 32768)) {
       ++bits_;
     }
     for (const Taps<double>& taps : exact) {
@@ -147,6 +148,12 @@ class FixedPointPass {
   std::vector<Taps<int32_t>> taps_;
 };
 
+// For an image that gets lower.
+bool is_down_first(const Image& image, int64_t width, int64_t height, Resizer resizer) {
+  if (resizer == Resizer::pillow_13) return image.height - height > 2 * (image.width - width);
+  return resizer == Resizer::pillow && image.height > 100 * image.width;
+}
+
 }  // namespace
 
 FloatImage resize_bilinear(const Image& image, int64_t width, int64_t height) {
@@ -158,9 +165,9 @@ FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t heigh
 }
 
 Image resize(Image image, int64_t width, int64_t height, Filter filter, Resizer resizer) {
-  const bool is_down_first =
-      resizer == Resizer::pillow && image.height > 100 * image.width && height < image.height;
-  if (is_down_first) image = FixedPointPass(image.height, height, filter, resizer).down(image);
+  if (height < image.height && is_down_first(image, width, height, resizer)) {
+    image = FixedPointPass(image.height, height, filter, resizer).down(image);
+  }
   if (image.width != width) image = FixedPointPass(image.width, width, filter, resizer).across(image);
   if (image.height != height) image = FixedPointPass(image.height, height, filter, resizer).down(image);
   return image;

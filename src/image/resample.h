@@ -19,8 +19,9 @@ struct FloatImage {
 FloatImage resize_bilinear(const Image& image, int64_t width, int64_t height);
 FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t height);
 
-// Whose fixed-point arithmetic to follow. They differ by a level here and there.
-enum class Resizer : uint8_t { pillow, torchvision };
+// Whose fixed-point arithmetic to follow. They differ by one in a byte here and there. Pillow 13 changed
+// which axis is resized first.
+enum class Resizer : uint8_t { pillow, pillow_13, torchvision };
 
 // With the numbers that Pillow gives them, as does `resample` in preprocessor_config.json.
 enum class Filter : uint8_t { lanczos = 1, bilinear = 2, bicubic = 3 };

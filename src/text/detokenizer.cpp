@@ -27,4 +27,11 @@ std::string Detokenizer::push(int32_t id) {
 
 std::string Detokenizer::finish() { return state_->decoder.finish(); }
 
+std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
+  Detokenizer detokenizer(*this, skip_special_tokens);
+  std::string text;
+  for (const int32_t id : ids) text += detokenizer.push(id);
+  return text + detokenizer.finish();
+}
+
 }  // namespace shoal

@@ -6,7 +6,6 @@
 #include <map>
 
 #include "text/bpe/pipeline.h"
-#include "text/detokenizer.h"
 #include "text/sentencepiece.h"
 #include "text/tokenizer_settings.h"
 #include "text/utf8.h"
@@ -57,13 +56,6 @@ std::optional<int32_t> Tokenizer::find(std::string_view token) const { return vo
 
 bool Tokenizer::is_special(int32_t id) const {
   return vocabulary_->piece(id, /*hide_special=*/true) != vocabulary_->piece(id, /*hide_special=*/false);
-}
-
-std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
-  Detokenizer detokenizer(*this, skip_special_tokens);
-  std::string text;
-  for (const int32_t id : ids) text += detokenizer.push(id);
-  return text + detokenizer.finish();
 }
 
 std::string Tokenizer::bytes_of(int32_t id) const {

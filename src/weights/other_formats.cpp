@@ -6,7 +6,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "weights/checkpoint.h"
 
 namespace shoal {
 namespace {

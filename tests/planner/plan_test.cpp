@@ -8,6 +8,8 @@
 #include <numeric>
 #include <set>
 
+#include "cluster/placement/footprint.h"
+#include "cluster/placement/planner.h"
 #include "cluster/placement/stages.h"
 #include "support/described.h"
 

@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "base/log.h"
 #include "cluster/placement/footprint.h"
+#include "cluster/placement/planner.h"
 #include "engine/opened_model.h"
 #include "models/interface/dry_run.h"
 #include "weights/bitsandbytes_writer.h"

@@ -42,6 +42,10 @@ std::vector<std::string> spellings_of_flag(const Flag& flag) {
   return names;
 }
 
+bool is_boolean(const Flag& flag) {
+  return flag.type.kind == OptionType::Kind::toggle || flag.type.kind == OptionType::Kind::truth;
+}
+
 bool looks_like_flag(std::string_view word) {
   return word.size() > 1 && word.starts_with('-') && !parse_number(word);
 }
@@ -90,7 +94,7 @@ class Respeller {
       const std::string& placeholder = flag->type.placeholder;
       if (placeholder.empty() || !attached.empty() || unread_.empty()) return;
       if (!placeholder.starts_with('[') || !looks_like_flag(unread_.front())) respelled_.push_back(take());
-    } else if (negated != nullptr && negated->type.kind == OptionType::Kind::toggle && attached.empty()) {
+    } else if (negated != nullptr && is_boolean(*negated) && attached.empty()) {
       respelled_.push_back("--" + negated->name + "=false");
     } else if (name == "mm-processor-kwargs") {
       read_processor_kwargs(JsonObject::parse(take_value(), typed));

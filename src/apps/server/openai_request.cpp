@@ -46,13 +46,17 @@ void require_bytes_within(const JsonObject& body, std::string_view key, int64_t 
   }
 }
 
-// Returns its pixels.
-int64_t check_image(const JsonObject& holder, std::string_view key, const std::string& source) {
+void require_data_url(const JsonObject& holder, std::string_view key, const std::string& source) {
   if (!source.starts_with("data:")) {
     holder.reject(
         key,
         "must be a data URL, as in data:image/png;base64,...; the server fetches nothing and reads no file");
   }
+}
+
+// Returns its pixels.
+int64_t check_image(const JsonObject& holder, std::string_view key, const std::string& source) {
+  require_data_url(holder, key, source);
   try {
     return ImageFile::read(source).count_pixels();
   } catch (const InputError& error) {
@@ -60,13 +64,24 @@ int64_t check_image(const JsonObject& holder, std::string_view key, const std::s
   }
 }
 
-// Names the very field at fault in OpenAI's own form of an image.
-void check_image_url(const JsonObject& part) {
-  const bool is_bare = part.is_text("image_url");
-  const JsonObject holder = is_bare ? part : part.object("image_url");
-  const std::string_view key = is_bare ? "image_url" : "url";
-  if (!is_bare) refuse_other_fields(holder, {key});
-  check_image(holder, key, holder.required<std::string>(key));
+// Of OpenAI's own form of an image: the object that holds its URL, and the key.
+std::pair<JsonObject, std::string_view> url_field_of(const JsonObject& part) {
+  if (part.is_text("image_url")) return {part, "image_url"};
+  const JsonObject holder = part.object("image_url");
+  refuse_other_fields(holder, {"url"});
+  return {holder, "url"};
+}
+
+// Throws under the name of the very field that holds a bad image, if it is one of OpenAI's.
+void blame_image_url(const JsonObject& body) {
+  for (const JsonObject& message : body.list<JsonObject>("messages")) {
+    if (message.is_text("content")) continue;
+    for (const JsonObject& part : message.list<JsonObject>("content")) {
+      if (part.required<std::string>("type") != "image_url") continue;
+      const auto [holder, key] = url_field_of(part);
+      check_image(holder, key, holder.required<std::string>(key));
+    }
+  }
 }
 
 void check_message(const JsonObject& message) {
@@ -80,7 +95,9 @@ void check_message(const JsonObject& message) {
   for (const JsonObject& part : message.list<JsonObject>("content")) {
     const auto type = part.required<std::string>("type");
     if (type == "text" || type == "image_url") refuse_other_fields(part, {"type", type});
-    if (type == "image_url") check_image_url(part);
+    if (type != "image_url") continue;
+    const auto [holder, key] = url_field_of(part);
+    require_data_url(holder, key, holder.required<std::string>(key));
   }
 }
 
@@ -93,9 +110,14 @@ void check_images(const JsonObject& body, const Request& request, const ServedMo
   }
   const int64_t max_pixels = model.options.max_image_pixels;
   int64_t pixels = 0;
-  for (const std::string& source : request.images) {
-    pixels += std::max(check_image(body, "images", source),
-                       std::min(request.min_pixels.value_or(0), max_pixels + 1));
+  try {
+    for (const std::string& source : request.images) {
+      pixels += std::max(check_image(body, "images", source),
+                         std::min(request.min_pixels.value_or(0), max_pixels + 1));
+    }
+  } catch (const BadKey&) {
+    blame_image_url(body);
+    throw;
   }
   if (pixels > max_pixels) {
     body.reject(key, fmt::format("holds images of {} pixels, which is over the limit of {}; shrink "

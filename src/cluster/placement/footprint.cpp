@@ -55,6 +55,14 @@ std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& stora
 
 }  // namespace
 
+std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus, Precision precision) {
+  std::vector<Storage> held(stored.begin(), stored.end());
+  if (has_gpus && precision == Precision::fast) {
+    for (Storage& storage : held) storage.dtype = DType::bf16;
+  }
+  return held;
+}
+
 int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shard& shard) {
   const Slice slice = slice_of(tensor, shard);
   if (slice.empty()) return 0;

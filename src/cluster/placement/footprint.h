@@ -10,6 +10,9 @@
 
 namespace shoal {
 
+// The form in which the cluster holds tensors that are stored as `stored`.
+std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus, Precision precision);
+
 int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shard& shard);
 
 class MemoryModel {

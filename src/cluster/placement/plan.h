@@ -137,12 +137,4 @@ struct PlannedModel {
   bool keeps_rank_order = false;     // rank = place, since users copy pre-split files to nodes by rank
 };
 
-// The form in which the cluster holds tensors that are stored as `stored`.
-std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus, Precision precision);
-
-// A pure function, so every rank arrives at the same plan. It chooses what `options` leave open, and throws
-// an InputError that says what would do if the layout is impossible or the model does not fit.
-Plan make_plan(const PlannedModel& model, const ClusterSpec& cluster, const EngineOptions& options,
-               const TypicalRequest& request = {});
-
 }  // namespace shoal

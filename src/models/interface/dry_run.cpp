@@ -45,7 +45,8 @@ class SilentGroup final : public Communicator {
   void receive(void* /*data*/, int64_t /*bytes*/, int /*from*/) override {}
 };
 
-// The decoder with one layer of each kind. Layers are of a kind if their shapes and rotary embeddings agree.
+// The decoder with one layer of each kind, and its last, which also gathers the sampled rows. Layers are of a
+// kind if their shapes and rotary embeddings agree.
 DecoderSpec with_distinct_layers(const Model& model) {
   DecoderSpec decoder = model.decoder();
   std::vector<std::vector<Shape>> shapes(decoder.layers.size());
@@ -57,8 +58,8 @@ DecoderSpec with_distinct_layers(const Model& model) {
   for (size_t index = 0; index < shapes.size(); ++index) {
     const DecoderLayerSpec& layer = model.decoder().layers[index];
     const auto* attention = std::get_if<AttentionSpec>(&layer.attention);
-    if (kinds.emplace(attention != nullptr ? attention->rotary : 0, shapes[index]).second)
-      decoder.layers.push_back(layer);
+    const bool is_new = kinds.emplace(attention != nullptr ? attention->rotary : 0, shapes[index]).second;
+    if (is_new || index + 1 == shapes.size()) decoder.layers.push_back(layer);
   }
   return decoder;
 }

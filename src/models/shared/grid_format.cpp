@@ -66,4 +66,8 @@ std::vector<int32_t> GridFormat::encode(const Request& request) const {
   return ids;
 }
 
+std::unique_ptr<PromptFormat> GridModel::prompt_format(const TextFiles& text) const {
+  return std::make_unique<GridFormat>(description().family, text, vision_);
+}
+
 }  // namespace shoal

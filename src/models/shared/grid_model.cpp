@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "models/shared/grid_format.h"
 
 namespace shoal {
 namespace {
@@ -81,10 +80,6 @@ GridModel::GridModel(ModelDescription description, DecoderSpec decoder, Vision v
 
 std::unique_ptr<ImageEncoder> GridModel::load_image_encoder(Loader& loader) const {
   return load_grid_encoder(vision_.encoder, loader);
-}
-
-std::unique_ptr<PromptFormat> GridModel::prompt_format(const TextFiles& text) const {
-  return std::make_unique<GridFormat>(description().family, text, vision_);
 }
 
 StandInText GridModel::stand_in_text() const {

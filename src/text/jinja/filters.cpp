@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/builtins.h"
+#include "text/jinja/json_dumps.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"

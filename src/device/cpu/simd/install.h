@@ -1,8 +1,8 @@
 #pragma once
 
-#include "device/cpu/kernels.h"
-
 namespace shoal::cpu {
+
+struct Kernels;
 
 // Each file in this folder is compiled once per instruction set. These put the versions for Highway's
 // current choice into `kernels`, or leave it alone if that choice has no vectors.

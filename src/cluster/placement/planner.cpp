@@ -1,4 +1,4 @@
-#include "cluster/placement/plan.h"
+#include "cluster/placement/planner.h"
 
 #include <algorithm>
 #include <tuple>
@@ -316,14 +316,6 @@ class Planner {
 };
 
 }  // namespace
-
-std::vector<Storage> held_storage(std::span<const Storage> stored, bool has_gpus, Precision precision) {
-  std::vector<Storage> held(stored.begin(), stored.end());
-  if (has_gpus && precision == Precision::fast) {
-    for (Storage& storage : held) storage.dtype = DType::bf16;
-  }
-  return held;
-}
 
 Plan make_plan(const PlannedModel& model, const ClusterSpec& cluster, const EngineOptions& options,
                const TypicalRequest& request) {
