@@ -17,7 +17,7 @@ from typing import Any
 from measuring import ROOT, SHOAL, SHOAL_RUN, molmo_layers, run, show, synthesize
 
 ROUNDS = 3
-PICTURES = ROOT / "tests/data/molmo/images"
+IMAGES = ROOT / "tests/data/molmo/images"
 LAYOUTS = {"one rank": (1, 1), "two stages": (2, 1), "two replicas": (1, 2)}
 
 
@@ -27,17 +27,17 @@ def write_items(folder: Path, items: list[dict[str, Any]]) -> Path:
     return folder / "data.jsonl"
 
 
-def measure_layouts(folder: Path, prompt_tokens: int, reply_tokens: int) -> None:
+def measure_layouts(folder: Path, prompt_tokens: int, output_tokens: int) -> None:
     dice = random.Random(0)
     items = [{"input_ids": [dice.randrange(1000) for _ in range(prompt_tokens)]} for _ in range(32)]
     flags = ["--model", molmo_layers(folder), "--input", write_items(folder, items), "--device", "cpu"]
-    flags += ["--threads", 1, "--tp", 1, "--max-tokens", reply_tokens, "--ignore-eos"]
+    flags += ["--threads", 1, "--tp", 1, "--max-tokens", output_tokens, "--ignore-eos"]
     seconds: dict[str, list[float]] = {name: [] for name in LAYOUTS}
     for _ in range(ROUNDS):
         for name, (pp, dp) in LAYOUTS.items():
             log = run(SHOAL_RUN, "-n", pp * dp, "generate", *flags, "--pp", pp, "--dp", dp)
             seconds[name] += map(float, re.findall(r"requests in (\S+) s", log))
-    print(f"32 requests of {prompt_tokens} + {reply_tokens} tokens, a thread per rank")
+    print(f"32 requests of {prompt_tokens} + {output_tokens} tokens, a thread per rank")
     alone = seconds.pop("one rank")
     show("  one rank, s", alone)
     for name, theirs in seconds.items():
@@ -45,16 +45,16 @@ def measure_layouts(folder: Path, prompt_tokens: int, reply_tokens: int) -> None
 
 
 def measure_prefix(folder: Path) -> None:
-    """Another picture comes between, so that the first stage no longer holds the repeated one."""
+    """Another image comes between, so that the first stage no longer holds the repeated one."""
     asked = [("large", "Point to the door."), ("wide", "Hi."), ("large", "Point to the cat.")]
-    items = [{"prompt": prompt, "image": str(PICTURES / f"{name}.png")} for name, prompt in asked]
+    items = [{"prompt": prompt, "image": str(IMAGES / f"{name}.png")} for name, prompt in asked]
     flags = ["--model", molmo_layers(folder), "--device", "cpu", "--max-num-seqs", 1, "--max-tokens", 1]
     times = []
     for _ in range(ROUNDS):
         run(SHOAL, "eval", *flags, "--data", write_items(folder, items), "--output", folder / "out")
         records = (folder / "out/journal.jsonl").read_text().split("\n")[1:-1]
         times.append([json.loads(record)["data"]["first_token_seconds"] for record in records])
-    show("first token for a new picture, s", [first for first, _, _ in times])
+    show("first token for a new image, s", [first for first, _, _ in times])
     show("for the same with another question, s", [again for _, _, again in times])
     show("times as fast", [first / again for first, _, again in times], "5")
 
@@ -62,8 +62,13 @@ def measure_prefix(folder: Path) -> None:
 def measure_items(folder: Path) -> None:
     """The model is as small as can be, so that all else shows."""
     tiny = json.loads((ROOT / "tests/data/molmo/model/config.json").read_text())
-    tower = {"image_emb_dim": 16, "image_num_heads": 1, "image_num_key_value_heads": 1, "image_head_dim": 16}
-    tiny["vision_config"] |= tower | {"image_mlp_dim": 16}
+    encoder = {
+        "image_emb_dim": 16,
+        "image_num_heads": 1,
+        "image_num_key_value_heads": 1,
+        "image_head_dim": 16,
+    }
+    tiny["vision_config"] |= encoder | {"image_mlp_dim": 16}
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1}
     model = synthesize(folder, "tiny", tiny | sizes, "--layers", 1)
     shutil.copy(ROOT / "tests/data/molmo/model/preprocessor_config.json", model)
@@ -71,13 +76,13 @@ def measure_items(folder: Path) -> None:
     flags += ["--metric", "anls", "--output", folder / "out", "--rank-stats", folder / "stats.json"]
     costs = []
     for count in (10_000, 100_000):
-        shutil.rmtree(folder / "pictures", ignore_errors=True)
-        (folder / "pictures").mkdir()
-        picture = (PICTURES / "tall.png").read_bytes()
-        for index in range(count // 10):  # bytes after a PNG's end make it another picture to the cache
-            (folder / f"pictures/{index}.png").write_bytes(picture + str(index).encode())
+        shutil.rmtree(folder / "images", ignore_errors=True)
+        (folder / "images").mkdir()
+        image = (IMAGES / "tall.png").read_bytes()
+        for index in range(count // 10):  # bytes after a PNG's end make it another image to the cache
+            (folder / f"images/{index}.png").write_bytes(image + str(index).encode())
         items = [
-            {"prompt": f"Is {i} here?", "image": f"pictures/{i // 10}.png", "answer": "no"}
+            {"prompt": f"Is {i} here?", "image": f"images/{i // 10}.png", "answer": "no"}
             for i in range(count)
         ]
         data = write_items(folder, items)
@@ -98,8 +103,8 @@ def main() -> None:
     print("medians and ranges")
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as scratch:
         if "layouts" in parts:
-            measure_layouts(Path(scratch), prompt_tokens=4, reply_tokens=24)
-            measure_layouts(Path(scratch), prompt_tokens=24, reply_tokens=8)
+            measure_layouts(Path(scratch), prompt_tokens=4, output_tokens=24)
+            measure_layouts(Path(scratch), prompt_tokens=24, output_tokens=8)
         if "prefix" in parts:
             measure_prefix(Path(scratch))
         if "items" in parts:

@@ -32,9 +32,9 @@ PROCESSORS = {"paddleocr-vl": "PaddleOCRVLImageProcessorPil", "qwen3_5": "Qwen2V
 @dataclass
 class Load:
     name: str
-    picture: tuple[int, int] | None
+    image: tuple[int, int] | None
     prompt: str
-    reply_tokens: int
+    output_tokens: int
 
 
 PAGE = Load("a page, 256 tokens", (1240, 1754), "OCR:", 256)
@@ -71,9 +71,9 @@ def time_shoal(launch: list[object], model: Path, request: dict[str, Any]) -> tu
 
 
 def request_of(load: Load, folder: Path) -> dict[str, Any]:
-    images = [str(draw_page(folder / "page.png", load.picture))] if load.picture else []
+    images = [str(draw_page(folder / "page.png", load.image))] if load.image else []
     options = {
-        "max_tokens": load.reply_tokens,
+        "max_tokens": load.output_tokens,
         "temperature": 0,
         "ignore_eos": True,
         "return_prompt_ids": True,

@@ -37,7 +37,7 @@ def synthesize(folder: Path, name: str, config: dict[str, Any], *flags: object) 
 
 
 def molmo_layers(folder: Path, count: int = 4) -> Path:
-    """Molmo-72B's first layers and its tower, with random weights and a vocabulary of 1,024."""
+    """Molmo-72B's first layers and its vision encoder, with random weights and a vocabulary of 1,024."""
     config = json.loads((MOLMO_72B / "config.json").read_text())
     config |= {"embedding_size": 1024, "vocab_size": 1024, "max_position_embeddings": 8192}
     return synthesize(folder, f"{count}-layers", config, "--layers", count)

@@ -82,13 +82,13 @@ def measure_reproducible(folder: Path) -> None:
 
 
 def measure_speculation(name: str, *flags: object, **launch: Any) -> None:
-    """The prompts are cached, so these are the replies' times."""
+    """The prompts are cached, so these are the outputs' times."""
     load = partial(loaded, SMOLLM2, "--ignore-eos", *flags, **launch)
     with load() as plain, load("--speculate", 8) as flagged:
         for task, request in TASKS.items():
             compare(f"  {name}: {task}", plain, flagged, [request])
             if plain([request])[0]["token_ids"] != flagged([request])[0]["token_ids"]:
-                sys.exit("the replies differ")
+                sys.exit("the outputs differ")
 
 
 def main() -> None:

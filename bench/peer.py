@@ -1,4 +1,4 @@
-"""Shoal beside llama.cpp, and its image tower beside PyTorch, on the same shapes and threads in turns.
+"""Shoal beside llama.cpp, and its vision encoder beside PyTorch, on the same shapes and threads in turns.
 
 Start it with scripts/bench.sh peer. It needs 12 GB under build/ and 12 GB of memory.
 """
@@ -172,12 +172,10 @@ class Contest:
         """Shoal's time also holds decoding and cropping, norms and activations, and one decoder layer."""
         from torch_encoder import TorchEncoder  # late, so that its OpenMP is not there for llama.cpp to share
 
-        Image.effect_noise((560, 560), 60).convert("RGB").save(
-            self.folder / "picture.png"
-        )  # just 2 x 2 tiles
+        Image.effect_noise((560, 560), 60).convert("RGB").save(self.folder / "image.png")  # just 2 x 2 tiles
         request = {
             "prompt": "Hi",
-            "images": [str(self.folder / "picture.png")],
+            "images": [str(self.folder / "image.png")],
             "max_tokens": 1,
             "return_prompt_ids": True,
         }
@@ -188,7 +186,7 @@ class Contest:
                 "PyTorch": partial(TorchEncoder(self.threads).encode, 5, features)
             }
             self.compare(
-                f"a picture of 5 crops and {features} features",
+                f"an image of 5 crops and {features} features",
                 5,
                 partial(ask, [request]),
                 theirs,

@@ -54,7 +54,7 @@ class Load:
     requests: list[Json]
     port: int
     pid: int
-    replies: dict[int, list[int]] = field(default_factory=dict)
+    outputs: dict[int, list[int]] = field(default_factory=dict)
     megabytes: list[float] = field(default_factory=list)  # the server's, after each tenth of the requests
 
     def tokens_wanted(self, index: int) -> int:
@@ -85,8 +85,8 @@ class Load:
         writer.write(f"POST /v1/completions HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
         if b" 200 " not in (head := await reader.readuntil(b"\r\n\r\n")):
             sys.exit(f"request {index} got {head!r}")
-        tokens = self.replies[index] = []
-        if len(self.replies) % (len(self.requests) // 10) == 0:
+        tokens = self.outputs[index] = []
+        if len(self.outputs) % (len(self.requests) // 10) == 0:
             self.megabytes.append(
                 int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
             )
@@ -124,17 +124,17 @@ def serve(requests: list[Json], flags: list[object]) -> tuple[Load, float]:
 
 
 def count_tipped(load: Load, expected: list[Json]) -> int:
-    """Exits at a reply that is cut short, or differs other than at a near tie."""
+    """Exits at an output that is cut short, or differs other than at a near tie."""
     tipped = 0
     for index, result in enumerate(expected):
-        tokens = load.replies[index]
+        tokens = load.outputs[index]
         if not load.tokens_wanted(index) <= len(tokens) <= len(result["token_ids"]):
-            sys.exit(f"reply {index} has {len(tokens)} tokens")
+            sys.exit(f"output {index} has {len(tokens)} tokens")
         for token, (best, second) in zip(tokens, result["top_logprobs"], strict=False):
             if token == best[0]:
                 continue
             if token != second[0] or best[1] - second[1] > NEAR_TIE:
-                sys.exit(f"reply {index} is wrong")
+                sys.exit(f"output {index} is wrong")
             tipped += 1
             break
     return tipped
@@ -176,7 +176,7 @@ def main() -> None:
             ratios.append(rates[-1] * batch_seconds / sum(request["max_tokens"] for request in requests))
             growths.append(load.megabytes[-1] - load.megabytes[4])
     print(f"{len(requests)} requests from {CLIENTS} clients, a tenth dropped midway; medians and ranges")
-    print(f"no reply is wrong or lost ({tipped} tipped at a near tie), and all pages came back")
+    print(f"no output is wrong or lost ({tipped} tipped at a near tie), and all pages came back")
     show("tokens delivered per second", rates)
     show("as a part of generate's rate", ratios, "0.9")
     show(f"memory gained in the second half, MiB (of {load.megabytes[-1]:.0f})", growths)

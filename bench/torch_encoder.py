@@ -1,4 +1,4 @@
-"""The matrix products and attention of Molmo-72B's tower and projector in PyTorch float32 alone."""
+"""The matmuls and attention of Molmo-72B's vision encoder and projector, in PyTorch float32 alone."""
 
 import torch
 from torch.nn.functional import linear, scaled_dot_product_attention

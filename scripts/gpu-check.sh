@@ -15,7 +15,7 @@
 #   references  tiny models against their upstream results, alone and split
 #   kernels     speed beside cuBLAS and a plain copy
 #   synth       writes a full-size Molmo-72B with random weights
-#   full-size   runs it: speed, memory and a picture
+#   full-size   runs it: speed, memory and an image
 #
 # The report keeps each stage's last run. The exit code is 1 if a stage failed or was skipped.
 # Example: gpu-check.sh --ranks 2 host references

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Turns a data set's Parquet files into OUTPUT/data.jsonl and OUTPUT/images/, for `shoal eval`.
 
-Run it where the Hub can be reached, such as on a login node. Pictures become files, each stored once. Other
+Run it where the Hub can be reached, such as on a login node. Images become files, each stored once. Other
 columns keep their names.
 """
 
@@ -92,14 +92,14 @@ def read_rows(options: argparse.Namespace) -> Iterator[tuple[str, Row]]:
             raise DataError(f"{path}: cannot be read as Parquet: {error}") from error
 
 
-def as_png(picture: Any) -> bytes:
+def as_png(image: Any) -> bytes:
     stream = io.BytesIO()
-    picture.save(stream, "PNG")
+    image.save(stream, "PNG")
     return stream.getvalue()
 
 
-def picture_bytes(value: Any) -> bytes | None:
-    """The Hub stores a picture as its file's bytes and name."""
+def image_bytes(value: Any) -> bytes | None:
+    """The Hub stores an image as its file's bytes and name."""
     stored = value.get("bytes") if isinstance(value, dict) else value
     return stored if isinstance(stored, bytes) else None
 
@@ -132,13 +132,13 @@ class Converter:
         return name
 
     def _store_mask(self, mask: Any) -> str:
-        if data := picture_bytes(mask):
+        if data := image_bytes(mask):
             return self._store(data)
         pixels = bytes(255 if value else 0 for row in mask for value in row)
         return self._store(as_png(Image.frombytes("L", (len(mask[0]), len(mask)), pixels)))
 
     def download(self, row: Row) -> bool:
-        """Whether the row's picture is still there, unchanged."""
+        """Whether the row's image is still there, unchanged."""
         url = row[self._options.url_column]
         if not str(url).startswith(("http://", "https://")):
             return False
@@ -155,12 +155,12 @@ class Converter:
         item: Row = {"images": []}
         for column, value in row.items():
             values = value if isinstance(value, list) else [value]
-            pictures = [data for data in map(picture_bytes, values) if data]
+            images = [data for data in map(image_bytes, values) if data]
             if column in ("mask", "masks") and value is not None:
                 is_one = column == "mask"
                 item["masks"] = [self._store_mask(mask) for mask in ([value] if is_one else value)]
-            elif pictures:
-                item["images"] += [self._store(data) for data in pictures]
+            elif images:
+                item["images"] += [self._store(data) for data in images]
             elif column in ("answer", "answers") and all(it in (None, "") for it in values):
                 continue  # a test split
             elif value is not None:
@@ -191,7 +191,7 @@ def prepare(options: argparse.Namespace) -> None:
             if count == options.limit:
                 break
     partial.replace(options.output / "data.jsonl")
-    gone = f"; left out {lost} whose pictures are gone or changed" if lost else ""
+    gone = f"; left out {lost} whose images are gone or changed" if lost else ""
     print(f"wrote {count} items to {options.output / 'data.jsonl'}{gone}", file=sys.stderr)
 
 
@@ -205,9 +205,7 @@ def main() -> int:
     parser.add_argument("--split", help="needed if there are several")
     parser.add_argument("--revision", help="a branch or commit on the Hub")
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N items")
-    parser.add_argument(
-        "--url-column", metavar="NAME", help="download the pictures that this column links to"
-    )
+    parser.add_argument("--url-column", metavar="NAME", help="download the images that this column links to")
     parser.add_argument(
         "--answer-is-index", action="store_true", help="turn answers 0, 1, ... into A, B, ..."
     )

@@ -57,14 +57,15 @@ shoal_test(collectives GPU RANKS 2 5 SOURCES collectives_test.cpp LIBRARIES shoa
 shoal_test(emulation SOURCES emulation_test.cpp LIBRARIES shoal_emulation)
 target_include_directories(emulation-test BEFORE PRIVATE emulation/include)
 shoal_test(loading SOURCES slicing_test.cpp LIBRARIES shoal_loading shoal_placement)
-shoal_test(models SOURCES cogwam_test.cpp grid_test.cpp molmo_test.cpp otsl_test.cpp tables_test.cpp
+shoal_test(models SOURCES cogwam_test.cpp dry_run_test.cpp grid_test.cpp molmo_test.cpp otsl_test.cpp tables_test.cpp
   LIBRARIES shoal_models)
 shoal_test(engine
-  SOURCES bucket_test.cpp coordinator_test.cpp prompt_lookup_test.cpp completion_test.cpp scheduler_test.cpp
+  SOURCES bucket_test.cpp coordinator_test.cpp options_test.cpp prompt_lookup_test.cpp completion_test.cpp scheduler_test.cpp
           token_choice_test.cpp
-  LIBRARIES shoal_engine)
+  LIBRARIES shoal_engine Boost::headers)
 shoal_test(runs SOURCES journal_test.cpp LIBRARIES shoal_runs)
 shoal_test(eval SOURCES dataset_test.cpp metric_test.cpp LIBRARIES shoal_eval)
+shoal_test(server SOURCES guards_test.cpp outbox_test.cpp LIBRARIES shoal_server)
 shoal_test(library RANKS 2 SOURCES engine_test.cpp LIBRARIES shoal::shoal MPI::MPI_CXX)
 
 add_subdirectory(fuzz)
@@ -82,11 +83,11 @@ file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
 foreach(file IN LISTS python_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${file})
   shoal_add_test(${name} python python3 -m pytest -q -s ${file})
-  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED .*(no network namespaces|no SLURM): ")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
 # These mostly wait or use one core, so two run at once. Threads that spin must have the machine to themselves.
 set_tests_properties(changing_files checkpoint_forms commands convert drain generation_settings install launcher limits
   lost_ranks machine_code nodes placement prepare_data request_keys resume scoring_rules serve serve_guards
   serve_harness serve_policy settings slurm stalls stored_weights sweep template_parity text text_forms
-  tokenizer_parity tokenizer_settings PROPERTIES PROCESSORS 1)
+  tokenizer_parity tokenizer_settings layout vllm_flags PROPERTIES PROCESSORS 1)

@@ -8,7 +8,7 @@ STOPPED_EARLY = 75
 
 
 class UsageError(Exception):
-    """Something the user can mend."""
+    """Something the user can fix."""
 
 
 def say(text: str) -> None:

@@ -92,7 +92,7 @@ stage_synth() {
 stage_full_size() {
   [[ -d $(full_size_model) ]] || skip "the stage synth comes first"
   on_ranks "$ranks" gpu-model-bench "$(full_size_model)"
-  echo "-- a picture"
+  echo "-- an image"
   on_ranks "$ranks" shoal generate --device cuda --model "$(full_size_model)" --image "$data/molmo/images/large.png" \
     --prompt "Point to the door." --max-tokens 16 --ignore-eos --json
 }

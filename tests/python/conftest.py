@@ -11,6 +11,8 @@ from jobs import Job  # noqa: E402
 from nodes import Nodes  # noqa: E402
 from servers import servers_in  # noqa: E402
 
+ALL_SKIPPED = 77  # SKIP_RETURN_CODE in tests/CMakeLists.txt
+
 # A shell's `&` has SIGINT ignored, which the programs under test would inherit and respect.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -62,3 +64,10 @@ def shared_serve(tmp_path_factory):
 @pytest.fixture
 def molmo_copy(tmp_path):
     return shutil.copytree(MOLMO, tmp_path / "my modèl", copy_function=shutil.copyfile)
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """A file whose tests were all skipped must not show as passed in CTest."""
+    outcomes = session.config.pluginmanager.get_plugin("terminalreporter").stats
+    if exitstatus == pytest.ExitCode.OK and "skipped" in outcomes and "passed" not in outcomes:
+        session.exitstatus = ALL_SKIPPED

@@ -37,7 +37,7 @@ def journal_items(folder):
 
 
 def sampled_run(folder, count, *flags):
-    """Every reply is drawn at random, and gets a score of its own."""
+    """Every output is drawn at random, and gets a score of its own."""
     items = [
         {"id": f"q{i}", "input_ids": [2, 10 + i % 50], "max_tokens": 40 + i % 30, "answer": "an answer " * 9}
         for i in range(count)
@@ -46,7 +46,7 @@ def sampled_run(folder, count, *flags):
 
 
 def parrot(folder, text):
-    """Flags that make the tiny Molmo reply with this text, since random weights say nothing."""
+    """Flags that make the tiny Molmo output with this text, since random weights say nothing."""
     tokenizer = folder / "parrot"
     tokenizer.mkdir(exist_ok=True)
     shutil.copyfile(MOLMO / "tokenizer.json", tokenizer / "tokenizer.json")

@@ -15,7 +15,7 @@ COGVLM = DATA / "cogvlm/model"
 PADDLE = DATA / "paddleocr-vl/model"
 QWEN = DATA / "qwen3_5/model"
 COGWAM = DATA / "cogwam/model"
-PICTURE = DATA / "molmo/images/wide.png"
+IMAGE = DATA / "molmo/images/wide.png"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 BIN = Path(os.environ["SHOAL_BIN"]).resolve()

@@ -18,7 +18,7 @@ SHORT = {"prompt": [2, 10, 11], "max_tokens": 2, **GREEDY}
 ENDLESS = SHORT | {"max_tokens": 2000, "n": 128}
 
 
-def picture_part(content, **more):
+def image_part(content, **more):
     url = "data:image/png;base64," + base64.b64encode(content).decode()
     return {"type": "image_url", "image_url": {"url": url, **more}}
 

@@ -9,8 +9,8 @@ import pytest
 from harness import (
     GEMMA,
     HOST,
+    IMAGE,
     MOLMO,
-    PICTURE,
     TIMEOUT,
     as_lines,
     command,
@@ -88,7 +88,7 @@ def test_a_wrong_configuration(molmo_copy, changes, cause):
         (["--image", "absent.jpg"], "absent.jpg: "),
         (["--image", MOLMO / "config.json"], "config.json: not a JPEG, PNG, WebP or TIFF"),
         (["--prompt", "word " * 5000], "the prompt is too long"),
-        (["--image", PICTURE, "--max-model-len", 50], "lower --max-crops"),
+        (["--image", IMAGE, "--max-model-len", 50], "lower --max-crops"),
         (["--prompt", os.fsdecode(b"caf\xe9")], "not valid UTF-8 at byte 3"),
         (["--temperature", "-1"], "temperature must be"),
         (["--max-tokens", "many"], "--max-tokens needs a whole number"),
@@ -96,7 +96,7 @@ def test_a_wrong_configuration(molmo_copy, changes, cause):
         (["--output", "/absent/out.txt"], "/absent/out.txt: "),
         (["--output", "/dev/full"], "No space left"),
         (["--model", "nobody/nothing"], "hf download nobody/nothing"),
-        (["--model", GEMMA, "--image", PICTURE], "reads text only"),
+        (["--model", GEMMA, "--image", IMAGE], "reads text only"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -133,7 +133,7 @@ BAD_LINES = {
 
 
 def test_a_bad_request_fails_alone(tmp_path):
-    shutil.copy(PICTURE, tmp_path / "beside.png")
+    shutil.copy(IMAGE, tmp_path / "beside.png")
     good = json.dumps({"id": "good", "prompt": "Hi", "images": ["beside.png"]})
     source, sink = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
     source.write_text("".join(f"{bad}\n{good}\n" for bad in BAD_LINES))

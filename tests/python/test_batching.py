@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from harness import DATA, GEMMA, GREEDY, MOLMO, PICTURE, as_lines, command, from_lines, generate, shoal
+from harness import DATA, GEMMA, GREEDY, IMAGE, MOLMO, as_lines, command, from_lines, generate, shoal
 from jobs import long_requests
 from PIL import Image
 
@@ -30,13 +30,13 @@ def assert_same(results, expected):
 
 @pytest.fixture(scope="module")
 def questions(tmp_path_factory):
-    """Two pictures of one size, whose prompts differ only in what the slots hold."""
+    """Two images of one size, whose prompts differ only in what the slots hold."""
     mirrored = tmp_path_factory.mktemp("pictures") / "mirrored.png"
-    Image.open(PICTURE).transpose(Image.FLIP_LEFT_RIGHT).save(mirrored)
+    Image.open(IMAGE).transpose(Image.FLIP_LEFT_RIGHT).save(mirrored)
     requests = [
-        {"prompt": prompt, "images": [str(picture)], "max_tokens": 70, "top_logprobs": 1, **GREEDY}
+        {"prompt": prompt, "images": [str(image)], "max_tokens": 70, "top_logprobs": 1, **GREEDY}
         for prompt in ("Point to the door.", "Point to the cat.", "Point to the door.")
-        for picture in (PICTURE, mirrored)
+        for image in (IMAGE, mirrored)
     ]
     scored = {
         "prompt": "Tell me about doors. " * 9,
@@ -51,7 +51,7 @@ def questions(tmp_path_factory):
 
 
 @pytest.mark.parametrize("layout", [(1, 1, 1), (2, 2, 1), (1, 1, 2)], ids=str)
-def test_a_cached_picture_and_prefix(questions, layout):
+def test_a_cached_image_and_prefix(questions, layout):
     requests, expected = questions
     tp, pp, dp = layout
     results, log = run(requests, "--tp", tp, "--pp", pp, "--dp", dp, ranks=tp * pp * dp)
@@ -89,24 +89,24 @@ def test_a_replica_that_stands_still_holds_up_only_what_it_has_taken(start, tmp_
     assert [result["id"] for result in from_lines((tmp_path / "out.jsonl").read_text())] == list(range(40))
 
 
-def test_a_folder_of_pictures(tmp_path):
-    folder = tmp_path / "my pictures"
+def test_a_folder_of_images(tmp_path):
+    folder = tmp_path / "my images"
     (folder / "more").mkdir(parents=True)
-    shutil.copy(PICTURE, folder / "b.PNG")
+    shutil.copy(IMAGE, folder / "b.PNG")
     shutil.copy(DATA / "molmo/images/tall.png", folder / "more/é.png")
     for name in ("a.jpg", "notes.txt", ".hidden.png"):
-        (folder / name).write_text("no picture")
+        (folder / name).write_text("no image")
     flags = ["generate", "--model", MOLMO, "--precision", "f32", "--max-tokens", 4, "--input", folder]
     results = from_lines(shoal(*flags, "--prompt", "Describe.", exit_code=1).stdout)
     assert [result["id"] for result in results] == ["a.jpg", "b.PNG", "more/é.png"]
     assert "a.jpg: not a JPEG, PNG, WebP or TIFF" in results[0]["error"]
-    [alone] = generate(MOLMO, [{"prompt": "Describe.", "images": [str(PICTURE)], "max_tokens": 4}])
+    [alone] = generate(MOLMO, [{"prompt": "Describe.", "images": [str(IMAGE)], "max_tokens": 4}])
     assert results[1]["token_ids"] == alone["token_ids"]
     assert "give --prompt" in shoal(*flags, exit_code=2).stderr
-    assert "excludes" in shoal(*flags, "--prompt", "Hi", "--input", PICTURE, exit_code=2).stderr
+    assert "excludes" in shoal(*flags, "--prompt", "Hi", "--input", IMAGE, exit_code=2).stderr
 
 
-def test_a_reply_that_loops_is_stopped(real_model):
+def test_a_completion_that_loops_is_stopped(real_model):
     request = {"prompt": "Row, row, row your boat. " * 8, "raw": True, "max_tokens": 60, **GREEDY}
     looping, stopped = generate(real_model, [request, request | {"stop_repeats": 4}])
     assert (looping["finish_reason"], stopped["finish_reason"]) == ("length", "repetition")

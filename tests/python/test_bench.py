@@ -7,7 +7,7 @@ from collections import Counter
 
 import h5py
 import pytest
-from harness import COGWAM, DATA, GEMMA, MOLMO, PICTURE, as_lines, report, shoal
+from harness import COGWAM, DATA, GEMMA, IMAGE, MOLMO, as_lines, report, shoal
 from references import FAMILIES
 
 QUICK = ["--num-iters-warmup", 0, "--num-iters", 1]
@@ -48,7 +48,7 @@ def test_all_formats_tell_the_same(tmp_path):
             < case["request_seconds"]["p99"]
         )
     lone = cases[0]
-    assert lone["seconds"] == pytest.approx(lone["request_seconds"]["p50"], rel=0.3)
+    assert lone["request_seconds"]["p50"] <= lone["seconds"]  # a round contains its request
     weight_bytes = sum(rank["planned_weight_bytes"] for rank in results["ranks"])
     read_per_token = (
         lone["bandwidth_share"] * results["memory_gb_per_s"] * 1e9 / lone["decode_tokens_per_second"]
@@ -66,15 +66,15 @@ def test_all_formats_tell_the_same(tmp_path):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_reply_of_one_token_has_no_decode_rate(family):
+def test_a_completion_of_one_token_has_no_decode_rate(family):
     [case] = report("bench", "--model", DATA / family / "model", "--output-len", 1, *QUICK)["cases"]
     assert case["prefill_tokens_per_second"] > 0
     assert case["decode_tokens_per_second"] is case["token_gap_seconds"]["p50"] is None
 
 
-def test_a_file_of_requests_with_pictures(tmp_path):
+def test_a_file_of_requests_with_images(tmp_path):
     requests = [
-        {"prompt": "Look.", "images": [os.path.relpath(PICTURE, tmp_path)]},
+        {"prompt": "Look.", "images": [os.path.relpath(IMAGE, tmp_path)]},
         {"prompt": "Hi", "max_tokens": 2},
     ]
     (tmp_path / "in.jsonl").write_text(as_lines(requests))

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 import torch
 from evaluations import eval_flags, journal_items, predictions_in, summary_in
-from harness import GEMMA, MOLMO, PICTURE, TIMEOUT, as_lines, command, copy_of, from_lines, only_line, shoal
+from harness import GEMMA, IMAGE, MOLMO, TIMEOUT, as_lines, command, copy_of, from_lines, only_line, shoal
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -122,7 +122,7 @@ def test_data_that_changes_during_a_run_ends_it(start, tmp_path, verb):
 
 def test_an_image_that_changes_is_never_mixed_in(start, tmp_path):
     image = tmp_path / "a.tif"
-    Image.open(PICTURE).convert("RGB").save(image)
+    Image.open(IMAGE).convert("RGB").save(image)
     with_image = {"prompt": "a", "image": "a.tif", "answer": "x"}
     flags = eval_flags(tmp_path, MOLMO, [with_image, *ITEMS[:400], with_image], "anls", *SHORT)
     job = interfere(start, tmp_path, flags, lambda: flip_bit(image, image.stat().st_size // 2)).ends_with(1)

@@ -8,12 +8,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from harness import GEMMA, MOLMO, PICTURE, copy_of, edit_json, generate, shoal
+from harness import GEMMA, IMAGE, MOLMO, copy_of, edit_json, generate, shoal
 from safetensors.numpy import load_file, save_file
 
 INDEX = "model.safetensors.index.json"
 SHARD = "model-00003-of-00004.safetensors"
-REQUESTS = [{"prompt": "Hi", "images": [str(PICTURE)], "max_tokens": 3, "top_logprobs": 3}]
+REQUESTS = [{"prompt": "Hi", "images": [str(IMAGE)], "max_tokens": 3, "top_logprobs": 3}]
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 123\n"
 
 
@@ -66,7 +66,7 @@ def assert_refused(model, *parts, **options):
 
 
 @pytest.mark.parametrize(
-    ("contents", "cause", "cure"),
+    ("contents", "cause", "fix"),
     [
         (LFS_POINTER.encode(), "Git LFS pointer", "git lfs pull"),
         (b"", "cut short", "download or copy it again"),
@@ -77,12 +77,12 @@ def assert_refused(model, *parts, **options):
     ],
     ids=["LFS", "empty", "zeros", "HTML", "GGUF", "pickle"],
 )
-def test_a_shard_that_is_something_else(tmp_path, molmo_copy, contents, cause, cure):
+def test_a_shard_that_is_something_else(tmp_path, molmo_copy, contents, cause, fix):
     (molmo_copy / SHARD).write_bytes(contents)
-    assert_refused(molmo_copy, molmo_copy / SHARD, cause, cure)
+    assert_refused(molmo_copy, molmo_copy / SHARD, cause, fix)
     single = copy_of(GEMMA, tmp_path / "single", "*.safetensors", INDEX) / "model.safetensors"
     single.write_bytes(contents)
-    assert_refused(single.parent, single, cause, cure)
+    assert_refused(single.parent, single, cause, fix)
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "config.json", INDEX])
@@ -154,5 +154,5 @@ def test_a_nan_is_an_error_and_never_empty_text(molmo_copy):
     save_file(tensors, file)
     [result] = generate(molmo_copy, [{"id": "mine", "prompt": "Hi"}], exit_code=1)
     assert result.keys() == {"id", "error"} and result["id"] == "mine"
-    assert "standard input line 1: the logits for token 1 of the reply are NaN" in result["error"]
+    assert "standard input line 1: the logits for token 1 of the completion are NaN" in result["error"]
     assert "NaN" in shoal("generate", "--model", molmo_copy, "--prompt", "Hi", exit_code=1).stderr

@@ -16,8 +16,8 @@ from harness import (
     DATA,
     GEMMA,
     GREEDY,
+    IMAGE,
     MOLMO,
-    PICTURE,
     ROOT,
     as_lines,
     command,
@@ -152,7 +152,7 @@ def test_gpus_run_a_pre_split_checkpoint_too(tmp_path):
 
 def test_awkward_shapes_give_the_same_bits_pre_split(tmp_path):
     model = awkward_molmo(tmp_path)
-    requests = [{"prompt": "Look.", "images": [str(PICTURE)], "max_tokens": 3, "top_logprobs": 3, **GREEDY}]
+    requests = [{"prompt": "Look.", "images": [str(IMAGE)], "max_tokens": 3, "top_logprobs": 3, **GREEDY}]
     split = convert(model, tmp_path / "out", "--tp", 3)
     assert generate(split, requests, tp=3, precision="fast") == generate(
         model, requests, tp=3, precision="fast"

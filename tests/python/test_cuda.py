@@ -4,8 +4,15 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import COGWAM, GEMMA, GREEDY, MOLMO, PICTURE, QWEN, act, command, generate, synthesize
-from references import FAMILIES, FAST_LIMITS, action_error, awkward_molmo, logprob_errors, observations
+from harness import COGWAM, GEMMA, GREEDY, IMAGE, MOLMO, QWEN, act, command, generate, synthesize
+from references import (
+    FAMILIES,
+    action_error,
+    assert_fast_is_close,
+    awkward_molmo,
+    logprob_errors,
+    observations,
+)
 
 CUDA = ["--device", "cuda"]
 
@@ -46,7 +53,7 @@ def assert_like_the_cpu(program, model, requests, *flags, precision="f32", **lay
 def test_references(program, family, tp, pp):
     options = {"program": program, "tp": tp, "pp": pp}
     assert logprob_errors(family, *CUDA, precision="f32", **options).max() < 2e-4
-    assert logprob_errors(family, *CUDA, precision="fast", **options).mean() < FAST_LIMITS[family]
+    assert_fast_is_close(family, *CUDA, **options)
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("f32", 1e-3), ("fast", 0.05)])
@@ -88,7 +95,7 @@ def test_every_way_to_sample_draws_what_a_cpu_draws(program):
 
 @pytest.mark.parametrize("precision", ["f32", "fast"])
 def test_an_awkward_molmo_with_ranks_that_have_no_vision_head(program, tmp_path, precision):
-    request = {"prompt": "Look.", "images": [str(PICTURE)], "max_tokens": 3, "top_logprobs": 20, **GREEDY}
+    request = {"prompt": "Look.", "images": [str(IMAGE)], "max_tokens": 3, "top_logprobs": 20, **GREEDY}
     flags = ["--max-num-batched-tokens", 40, "--max-crops", 1]
     assert_like_the_cpu(program, awkward_molmo(tmp_path), [request], *flags, precision=precision, tp=4)
 
@@ -104,6 +111,6 @@ def test_blocks_that_straddle_rows_and_ranks_with_no_head(program, tmp_path, pre
     assert_like_the_cpu(program, model, [request], *flags, precision=precision, tp=3)
 
 
-def test_a_picture_whose_slots_come_one_per_step(program):
-    request = {"prompt": "Hi", "images": [str(PICTURE)], "max_tokens": 2, "top_logprobs": 5, **GREEDY}
+def test_an_image_whose_slots_come_one_per_step(program):
+    request = {"prompt": "Hi", "images": [str(IMAGE)], "max_tokens": 2, "top_logprobs": 5, **GREEDY}
     assert_like_the_cpu(program, MOLMO, [request], "--max-num-batched-tokens", 1, "--max-crops", 1, pp=2)

@@ -13,10 +13,10 @@ import h5py
 import numpy as np
 import pytest
 from evaluations import eval_flags, evaluate, parrot, predictions_in, sampled_run, summary_in
-from harness import DATA, GEMMA, GREEDY, MOLMO, PICTURE, ROOT, SHOAL_RUN, command, generate, only_line, shoal
+from harness import DATA, GEMMA, GREEDY, IMAGE, MOLMO, ROOT, SHOAL_RUN, command, generate, only_line, shoal
 from PIL import Image
 
-WIDTH, HEIGHT = Image.open(PICTURE).size
+WIDTH, HEIGHT = Image.open(IMAGE).size
 TASKS = ROOT / "configs/tasks"
 
 
@@ -38,10 +38,11 @@ class Page(html.parser.HTMLParser):
 
 def test_scores_groups_and_files(tmp_path):
     requests = [{"id": f"é{i}", "prompt": f"Say {i}", "max_tokens": 3 + i, **GREEDY} for i in range(8)]
-    replies = generate(GEMMA, [request | {"top_logprobs": 1} for request in requests])
+    outputs = generate(GEMMA, [request | {"top_logprobs": 1} for request in requests])
     items = [
-        request | {"answer": reply["text"] if i % 4 else "wrong", "kind": "even" if i % 2 == 0 else "odd"}
-        for i, (request, reply) in enumerate(zip(requests, replies, strict=True))
+        request
+        | {"answer": completion["text"] if i % 4 else "wrong", "kind": "even" if i % 2 == 0 else "odd"}
+        for i, (request, completion) in enumerate(zip(requests, outputs, strict=True))
     ]
     summary, predictions = evaluate(
         tmp_path, GEMMA, items, "exact_match", "--group-by", "kind", "--pp", 2, ranks=2
@@ -57,23 +58,24 @@ def test_scores_groups_and_files(tmp_path):
     }
     scores = [0, 1, 1, 1] * 2
     assert [(it["id"], it["text"], it["score"]) for it in predictions] == [
-        (reply["id"], reply["text"], score) for reply, score in zip(replies, scores, strict=True)
+        (completion["id"], completion["text"], score)
+        for completion, score in zip(outputs, scores, strict=True)
     ]
 
     names = ["journal.jsonl", "predictions.jsonl", "report.html", "results.h5", "summary.json"]
     assert sorted(os.listdir(tmp_path / "out")) == names
     with h5py.File(tmp_path / "out/results.h5") as file:
         assert all(data.compression == "gzip" for data in file.values())
-        assert list(file["ids"].asstr()) == [reply["id"] for reply in replies]
-        assert list(file["texts"].asstr()) == [reply["text"] for reply in replies]
+        assert list(file["ids"].asstr()) == [completion["id"] for completion in outputs]
+        assert list(file["texts"].asstr()) == [completion["text"] for completion in outputs]
         assert list(file["scores"]) == scores
         assert np.all(
             (file["first_token_seconds"][:] > 0) & (file["seconds"][:] > file["first_token_seconds"])
         )
-        for i, reply in enumerate(replies):
+        for i, completion in enumerate(outputs):
             tokens = slice(*file["token_offsets"][i : i + 2])
-            assert list(file["token_ids"][tokens]) == reply["token_ids"]
-            best = [step[0][1] for step in reply["top_logprobs"]]
+            assert list(file["token_ids"][tokens]) == completion["token_ids"]
+            best = [step[0][1] for step in completion["top_logprobs"]]
             assert file["logprobs"][tokens] == pytest.approx(best, abs=1e-4)
         assert (file.attrs["format_version"], file.attrs["layout"]) == (1, "tp 1, pp 2, dp 1, cpu")
         assert json.loads(file.attrs["settings"]) == summary["settings"]
@@ -115,7 +117,7 @@ def test_pointing(tmp_path, mode):
     items = [
         {
             "label": "doors",
-            "image": str(PICTURE),
+            "image": str(IMAGE),
             "points": targets,
             "masks": [save_mask(tmp_path / f"{x}.png", x, y, mode) for x, y in targets],
         }
@@ -130,19 +132,19 @@ def test_pointing(tmp_path, mode):
     points = [(it["cx"], it["cy"]) for it in page.all("circle") if it["class"] == "point"]
     assert points == [("25.00%", "50.00%"), ("75.00%", "50.00%")] * 4
     thumbnail = Image.open(io.BytesIO(base64.b64decode(page.all("img")[0]["src"].partition(",")[2])))
-    original = np.asarray(Image.open(PICTURE).resize(thumbnail.size, Image.BILINEAR), float)
+    original = np.asarray(Image.open(IMAGE).resize(thumbnail.size, Image.BILINEAR), float)
     assert np.abs(np.asarray(thumbnail) - original).mean() < 12
 
 
 def test_a_mask_of_another_size_fails_its_item(tmp_path):
     item = {
         "prompt": "Point.",
-        "image": str(PICTURE),
+        "image": str(IMAGE),
         "points": [[1, 1]],
         "masks": [str(DATA / "molmo/images/tall.png")],
     }
     _, [prediction] = evaluate(tmp_path, MOLMO, [item], "pointing", "--max-tokens", 1, exit_code=1)
-    assert f"the mask is 75 x 301 pixels, but the picture is {WIDTH} x {HEIGHT}" in prediction["error"]
+    assert f"the mask is 75 x 301 pixels, but the image is {WIDTH} x {HEIGHT}" in prediction["error"]
 
 
 def test_the_report_keeps_text_as_text_and_loads_nothing(tmp_path):
@@ -179,20 +181,20 @@ def test_the_report_keeps_text_as_text_and_loads_nothing(tmp_path):
     ],
 )
 def test_a_task_file_on_vlmevalkits_tsv(tmp_path, task, said, columns, prompt):
-    pictures = {5: 8, 8: base64.b64encode(PICTURE.read_bytes()).decode()}
+    images = {5: 8, 8: base64.b64encode(IMAGE.read_bytes()).decode()}
     with (tmp_path / "set.tsv").open("w", newline="") as file:
         writer = csv.DictWriter(file, ["index", "image", "question", *columns], delimiter="\t")
         writer.writeheader()
         writer.writerows(
-            {"index": key, "image": cell, "question": "Who?", **columns} for key, cell in pictures.items()
+            {"index": key, "image": cell, "question": "Who?", **columns} for key, cell in images.items()
         )
     files = ["--config", TASKS / f"{task}.toml", "--data", tmp_path / "set.tsv", "--output", tmp_path / "out"]
     shoal("eval", "--model", MOLMO, *files, *parrot(tmp_path, said), "--return-prompt-ids")
     assert list(summary_in(tmp_path)["metrics"].values()) == [1]
-    request = {"prompt": prompt, "images": [str(PICTURE)], "max_tokens": 1, "return_prompt_ids": True}
+    request = {"prompt": prompt, "images": [str(IMAGE)], "max_tokens": 1, "return_prompt_ids": True}
     [expected] = generate(MOLMO, [request], "--max-crops", 12 if task == "counting" else 36)
     found = [(it["id"], it["prompt_token_ids"]) for it in predictions_in(tmp_path)]
-    assert found == [(key, expected["prompt_token_ids"]) for key in pictures]
+    assert found == [(key, expected["prompt_token_ids"]) for key in images]
 
 
 def test_a_task_file_words_its_prompt_by_family_and_yields_to_later_settings(tmp_path):

@@ -1,4 +1,4 @@
-"""What is peculiar to CogVLM, PaddleOCR-VL and Qwen3.5: their files, prompts and pictures."""
+"""What is peculiar to CogVLM, PaddleOCR-VL and Qwen3.5: their files, prompts and images."""
 
 import json
 import re
@@ -38,18 +38,18 @@ def prompt_ids(model, *requests, flags=()):
 
 
 def prompt_text(model, request, *flags):
-    """With each run of a picture's slots written once."""
+    """With each run of an image's slots written once."""
     [ids] = prompt_ids(model, request, flags=flags)
     text = probe({"tokenizer": str(model)}, {"decode": ids})[1]["with_special_tokens"]
     return re.sub(r"(<\|image_pad\|>|<\|IMAGE_PLACEHOLDER\|>)+", "#", text)
 
 
-def picture_part(file):
+def image_part(file):
     return {"type": "image_url", "image_url": {"url": str(file)}}
 
 
 @pytest.mark.parametrize("family", SEEING)
-def test_odd_pictures_get_an_answer_or_their_own_error(tmp_path, family):
+def test_odd_images_get_an_answer_or_their_own_error(tmp_path, family):
     requests = requests_of(family)
     for place, size in enumerate([(1, 1), (23, 3), (3, 2000)]):
         Image.new("RGB", size, "red").save(tmp_path / f"{place}.png")
@@ -64,7 +64,7 @@ def test_odd_pictures_get_an_answer_or_their_own_error(tmp_path, family):
 
 
 @pytest.mark.parametrize("family", SEEING)
-def test_pictures_with_token_ids_and_pre_split_copies(tmp_path, family):
+def test_images_with_token_ids_and_pre_split_copies(tmp_path, family):
     shoal("convert", "--model", SEEING[family], "--tp", 3, "--output", tmp_path / "split")
     requests = [
         request | {"prompt": None, "input_ids": case["input_ids"]}
@@ -128,7 +128,7 @@ def test_cogvlm_templates_with_history():
         prompt_text(COGVLM, {"messages": messages}, "--template-version", "base") == "<s> " + built["query"]
     )
     [result] = generate(COGVLM, [{"prompt": "Hi", "images": request["images"] * 2}], exit_code=1)
-    assert "one picture" in result["error"]
+    assert "one image" in result["error"]
 
 
 def test_cogvlm_says_where_its_tokenizer_is(tmp_path):
@@ -241,20 +241,20 @@ def test_pixel_limits_and_placeholders_in_the_text():
     assert "cannot be part of the text" in result["error"]
 
 
-def test_a_tower_that_does_not_fit_names_its_flag():
+def test_a_encoder_that_does_not_fit_names_its_flag():
     arguments = ["plan", "--model", DATA / "full-size/qwen3_5", "--ranks", 1, "--memory", "6GiB"]
     assert "--max-pixels" in shoal(*arguments, exit_code=2).stderr
     shoal(*arguments, "--max-pixels", 1000000)
 
 
-def test_qwen_keeps_pictures_where_they_stand_and_may_think():
-    picture = DATA / "qwen3_5/images/small.png"
+def test_qwen_keeps_images_where_they_stand_and_may_think():
+    image = DATA / "qwen3_5/images/small.png"
     messages = [
         {"role": "user", "content": "Hi"},
         {"role": "assistant", "content": "Yes?"},
         {
             "role": "user",
-            "content": [{"type": "text", "text": "A"}, picture_part(picture), {"type": "text", "text": "B"}],
+            "content": [{"type": "text", "text": "A"}, image_part(image), {"type": "text", "text": "B"}],
         },
     ]
     text = prompt_text(QWEN, {"messages": messages, "enable_thinking": True})
@@ -262,7 +262,7 @@ def test_qwen_keeps_pictures_where_they_stand_and_may_think():
         "user\nA<|vision_start|>#<|vision_end|>B<|im_end|>\n<|im_start|>assistant\n<think>\n"
     )
     assert (
-        prompt_text(QWEN, {"prompt": "A", "raw": True, "images": [str(picture)]})
+        prompt_text(QWEN, {"prompt": "A", "raw": True, "images": [str(image)]})
         == "<|vision_start|>#<|vision_end|>A"
     )
 
@@ -270,7 +270,7 @@ def test_qwen_keeps_pictures_where_they_stand_and_may_think():
 @pytest.mark.parametrize("family", SEEING)
 @pytest.mark.parametrize("pp", [1, 2])
 def test_the_prefix_cache_and_preemption_change_nothing(family, pp):
-    """Each request comes three times, and replies so long that the cache runs out."""
+    """Each request comes three times, and outputs so long that the cache runs out."""
     requests = [request | {"max_tokens": 60} for request in requests_of(family)] * 3
     alone = generate(SEEING[family], requests[:6], "--max-num-seqs", 1, "--no-enable-prefix-caching")
     flags = [
@@ -295,7 +295,7 @@ def test_the_prefix_cache_and_preemption_change_nothing(family, pp):
             assert best == pytest.approx(expected_best, abs=5e-4)
 
 
-def test_cogvlm_scores_a_pictures_tokens_alike_in_any_chunks():
+def test_cogvlm_scores_an_images_tokens_alike_in_any_chunks():
     request = requests_of("cogvlm")[1] | {"prompt_logprobs": True, **GREEDY}
     [whole], [cut] = (generate(COGVLM, [request], "--max-num-batched-tokens", tokens) for tokens in (256, 9))
     assert cut["prompt_logprobs"] == pytest.approx(whole["prompt_logprobs"], abs=1e-4)

@@ -1,4 +1,4 @@
-"""A picture, however it is stored, gives the reply of the pixels that Pillow shows."""
+"""An image, however it is stored, gives the output of the pixels that Pillow shows."""
 
 import base64
 import struct
@@ -17,18 +17,18 @@ def photo():
     return Image.fromarray(noise).resize((203, 131), Image.Resampling.BICUBIC)
 
 
-def replies_to(*sources, exit_code=0):
+def outputs_to(*sources, exit_code=0):
     requests = [
         {"prompt": "Look.", "images": [str(source)], "max_tokens": 1, "top_logprobs": 5} for source in sources
     ]
     return generate(MOLMO, requests, "--max-num-seqs", 1, exit_code=exit_code)
 
 
-def assert_read_as(path, picture):
-    shown = picture.convert("RGBA")
+def assert_read_as(path, image):
+    shown = image.convert("RGBA")
     plain = Image.alpha_composite(Image.new("RGBA", shown.size, "white"), shown).convert("RGB")
     Image.fromarray(np.array(plain)).save(path.with_name("plain.png"))
-    stored, expected = replies_to(path, path.with_name("plain.png"))
+    stored, expected = outputs_to(path, path.with_name("plain.png"))
     np.testing.assert_allclose(stored["top_logprobs"], expected["top_logprobs"], atol=1e-3)
 
 
@@ -37,10 +37,10 @@ def assert_read_as_shown(path):
 
 
 def in_mode(photo, mode):
-    picture = photo.convert(mode)
+    image = photo.convert(mode)
     if "A" in mode:
-        picture.putalpha(photo.getchannel("R"))
-    return picture
+        image.putalpha(photo.getchannel("R"))
+    return image
 
 
 def exif_with(orientation):
@@ -80,14 +80,14 @@ def test_trns(tmp_path, photo, mode, hidden):
 @pytest.mark.parametrize(("mode", "color_type"), [("L", 0), ("RGB", 2), ("LA", 4), ("RGBA", 6)])
 def test_an_interlaced_png_of_16_bits(tmp_path, photo, mode, color_type):
     """Pillow writes neither."""
-    picture = in_mode(photo, mode)
-    samples = (np.array(picture).astype(np.uint16) * 257).astype(">u2")
+    image = in_mode(photo, mode)
+    samples = (np.array(image).astype(np.uint16) * 257).astype(">u2")
     adam7 = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]
     rows = b"".join(b"\0" + row.tobytes() for x, y, dx, dy in adam7 for row in samples[y::dy, x::dx])
-    header = struct.pack(">IIBBBBB", *picture.size, 16, color_type, 0, 0, 1)
+    header = struct.pack(">IIBBBBB", *image.size, 16, color_type, 0, 0, 1)
     chunks = png_chunk(b"IHDR", header) + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b"")
     (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
-    assert_read_as(tmp_path / "deep.png", picture)
+    assert_read_as(tmp_path / "deep.png", image)
 
 
 @pytest.mark.parametrize("lossless", [False, True])
@@ -120,16 +120,16 @@ def test_a_tiff_of_16_bits(tmp_path, photo):
     assert_read_as(tmp_path / "deep.tif", photo.convert("L"))
 
 
-def test_each_page_of_a_tiff_is_a_picture(tmp_path, photo):
+def test_each_page_of_a_tiff_is_an_image(tmp_path, photo):
     pages = [photo, photo.rotate(90, expand=True), photo.convert("L")]
     scan = tmp_path / "scans/scan.tif"
     scan.parent.mkdir()
     photo.save(scan, save_all=True, append_images=pages[1:])
     for index, page in enumerate(pages):
         page.save(tmp_path / f"{index}.png")
-    expected = [result["top_logprobs"] for result in replies_to(*sorted(tmp_path.glob("*.png")))]
+    expected = [result["top_logprobs"] for result in outputs_to(*sorted(tmp_path.glob("*.png")))]
 
-    whole, beyond, second = replies_to(scan, f"{scan}#page=4", f"{scan}#page=2", exit_code=1)
+    whole, beyond, second = outputs_to(scan, f"{scan}#page=4", f"{scan}#page=2", exit_code=1)
     assert f"{scan}: has 3 pages; choose one by adding #page=1" in whole["error"]
     assert "its pages are 1 to 3" in beyond["error"]
     assert second["top_logprobs"] == expected[1]
@@ -147,7 +147,7 @@ def test_a_scan_that_is_replaced_is_read_again(start, tmp_path, photo):
         photo.save(scan, save_all=True, append_images=[page])
         job.send([{"prompt": "Look.", "images": [f"{scan}#page=2"], "max_tokens": 1, "top_logprobs": 5}])
         job.wait_until(lambda answered=answered: len(job.results) > answered)
-    [expected] = replies_to(f"{scan}#page=2")
+    [expected] = outputs_to(f"{scan}#page=2")
     before, after = job.finish().results
     assert before["top_logprobs"] != after["top_logprobs"]
     np.testing.assert_allclose(after["top_logprobs"], expected["top_logprobs"], atol=1e-4)
@@ -181,7 +181,7 @@ def test_files_data_urls_and_data_sets_agree(tmp_path, photo, suffix):
     path = tmp_path / f"a phôto.{suffix}"
     photo.save(path, exif=exif_with(6))
     digits = base64.b64encode(path.read_bytes()).decode()
-    from_file, from_url = replies_to(path, "data:image/jpeg;base64," + digits)
+    from_file, from_url = outputs_to(path, "data:image/jpeg;base64," + digits)
     assert from_file["top_logprobs"] == from_url["top_logprobs"]
     items = [{"prompt": "Look.", "image": image} for image in (path.name, digits)]
     _, predictions = evaluate(tmp_path, MOLMO, items, None, "--max-tokens", 1, "--top-logprobs", 5)
@@ -191,14 +191,14 @@ def test_files_data_urls_and_data_sets_agree(tmp_path, photo, suffix):
 
 def test_an_animated_webp_is_refused(tmp_path, photo):
     photo.save(tmp_path / "film.webp", save_all=True, append_images=[photo.rotate(5)])
-    assert "animated WebP" in replies_to(tmp_path / "film.webp", exit_code=1)[0]["error"]
+    assert "animated WebP" in outputs_to(tmp_path / "film.webp", exit_code=1)[0]["error"]
 
 
 def test_extreme_shapes(tmp_path):
     sizes = [(1, 1), (5000, 1), (1, 5000), (56, 56), (57, 3000)]
     for index, size in enumerate(sizes):
         Image.new("RGB", size, "teal").save(tmp_path / f"{index}.png")
-    assert all(result["token_ids"] for result in replies_to(*tmp_path.iterdir()))
+    assert all(result["token_ids"] for result in outputs_to(*tmp_path.iterdir()))
 
 
 @pytest.mark.parametrize(
@@ -220,6 +220,6 @@ def test_unreadable(tmp_path, photo, suffix, kept, cause):
     path = tmp_path / f"bad.{suffix}"
     photo.save(path)
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-    [result] = replies_to(path, exit_code=1)
+    [result] = outputs_to(path, exit_code=1)
     assert str(path) in result["error"]
     assert cause in result["error"]

@@ -7,10 +7,10 @@ import shutil
 import subprocess
 
 import pytest
-from harness import BIN, MOLMO, PICTURE, ROOT, TIMEOUT, shoal
+from harness import BIN, IMAGE, MOLMO, ROOT, TIMEOUT, shoal
 
 BUILD = BIN.parent
-ASKING = ["generate", "--model", MOLMO, "--prompt", "Hi", "--image", PICTURE, "--max-tokens", 48]
+ASKING = ["generate", "--model", MOLMO, "--prompt", "Hi", "--image", IMAGE, "--max-tokens", 48]
 
 
 def output_of(*words, exit_code=0, **options):
@@ -28,31 +28,31 @@ def prefix(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def reply():
+def completion():
     return shoal(*ASKING, ranks=2).stdout
 
 
-def assert_runs(prefix, reply):
+def assert_runs(prefix, completion):
     launcher = [prefix / "bin/shoal-run", "-n", 2]
     assert str(prefix / "bin/shoal") in output_of(*launcher, "--dry-run", *ASKING)
     task = prefix / "share/shoal/configs/runs/batch.toml"
     assert json.loads(output_of(prefix / "bin/shoal", *ASKING, "--config", task, "--show-settings"))
-    assert output_of(*launcher, *ASKING, "--device", "cpu", cwd="/") == reply
+    assert output_of(*launcher, *ASKING, "--device", "cpu", cwd="/") == completion
 
 
-def test_the_installed_launcher_runs_the_installed_program(prefix, reply):
-    assert_runs(prefix, reply)
+def test_the_installed_launcher_runs_the_installed_program(prefix, completion):
+    assert_runs(prefix, completion)
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="not Debian")
-def test_the_debian_package(tmp_path, reply):
+def test_the_debian_package(tmp_path, completion):
     output_of("cpack", "-B", tmp_path, cwd=BUILD)
     [package] = tmp_path.glob("shoal_*.deb")
     needed = output_of("dpkg-deb", "--field", package, "Depends")
     assert all(name in needed for name in ("openmpi-bin", "python3", "libtiff", "libhdf5", "libstdc++"))
     assert not re.search("cuda|cublas|nccl|-dev", needed)
     output_of("dpkg-deb", "--extract", package, tmp_path / "root")
-    assert_runs(tmp_path / "root/usr", reply)
+    assert_runs(tmp_path / "root/usr", completion)
 
 
 def test_without_cuda_the_package_is_still_made_by_component(tmp_path):
@@ -78,10 +78,12 @@ def build_against(prefix, source, folder):
     output_of("cmake", "--build", folder)
 
 
-def test_the_example_program(prefix, tmp_path, reply):
+def test_the_example_program(prefix, tmp_path, completion):
     build_against(prefix, prefix / "share/shoal/examples/generate", tmp_path)
     example = ["mpirun", "-q", "-np", 2, tmp_path / "generate"]
-    assert output_of(*example, MOLMO, "Hi", PICTURE, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}) == reply
+    assert (
+        output_of(*example, MOLMO, "Hi", IMAGE, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}) == completion
+    )
     assert "absent.png" in output_of(*example, MOLMO, "Hi", "absent.png", exit_code=1)
     output_of(*example, tmp_path / "absent", "Hi", exit_code=2)
 

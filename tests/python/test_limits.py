@@ -9,7 +9,7 @@ import struct
 import zlib
 
 import pytest
-from harness import GEMMA, MOLMO, PICTURE, QWEN, as_lines, copy_of, shoal
+from harness import GEMMA, IMAGE, MOLMO, QWEN, as_lines, copy_of, shoal
 from PIL import Image
 
 # Far above what these take, and far below what unbounded or quadratic work would.
@@ -53,18 +53,18 @@ def with_flags(folder, text):
     return ["inspect", "--model", GEMMA, "--config", folder / "flags.toml"]
 
 
-def with_picture(folder, contents):
+def with_image(folder, contents):
     (folder / "picture").write_bytes(contents)
     return ["generate", "--model", MOLMO, "--prompt", "Hi", "--image", folder / "picture"]
 
 
-def picture(kind, side, **options):
+def image(kind, side, **options):
     Image.new("RGB", (side, side), "teal").save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
 
 def claiming_to_be_huge(kind):
-    small = picture(kind, 77, lossless=True)
+    small = image(kind, 77, lossless=True)
     if kind == "PNG":
         header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + small[24:29]
         return small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
@@ -89,7 +89,7 @@ def with_long_header(folder):
     return ["inspect", "--model", shard.parent]
 
 
-IMAGES = [str(file) for file in sorted(PICTURE.parent.glob("*.png"))[:2]]
+IMAGES = [str(file) for file in sorted(IMAGE.parent.glob("*.png"))[:2]]
 LOOP = "{% for i in range(100000) %}"
 PAST_A_LIMIT = {
     "header": (with_long_header, 2, "limits of 1 to 100000000"),
@@ -122,7 +122,8 @@ PAST_A_LIMIT = {
     ),
     "nested flags": (lambda at: with_flags(at, "a = " + "[" * MIB), 2, "nested"),
     "dotted flags": (lambda at: with_flags(at, "a." * MIB + "a = 1"), 2, "limit of 1000"),
-    "endless flags": (lambda _: ["inspect", "--model", GEMMA, "--config", "/dev/zero"], 2, "limit of 16"),
+    "endless flags": (lambda _: ["inspect", "--model", GEMMA, "--config", "/dev/zero"], 2, "zero bytes"),
+    "long flags": (lambda at: with_flags(at, " " * 17 * MIB), 2, "limit of 16"),
     "nested tags": (lambda at: with_template(at, "{% if true %}" * 50_000), 2, "nests more than 48"),
     "nested brackets": (lambda at: with_template(at, "{{" + "(" * 500 + ")" * 500 + "}}"), 2, "more than 48"),
     "recursion": (
@@ -133,7 +134,7 @@ PAST_A_LIMIT = {
     "steps": (lambda at: with_template(at, LOOP * 2 + "{% endfor %}" * 2), 2, "too many steps"),
     "template's text": (lambda at: with_template(at, "{{ 'a' * 10000 * 10000 }}"), 2, "limit of 64 MiB"),
 } | {
-    kind: (lambda at, kind=kind: with_picture(at, claiming_to_be_huge(kind)), 2, "1 to 200000000 pixels")
+    kind: (lambda at, kind=kind: with_image(at, claiming_to_be_huge(kind)), 2, "1 to 200000000 pixels")
     for kind in ("JPEG", "PNG", "WEBP", "TIFF")
 }
 
@@ -162,7 +163,7 @@ def with_turns(folder, thousands):
 
 
 def with_pixels(kind):
-    return lambda at, count: with_picture(at, picture(kind, int(count**0.5)))
+    return lambda at, count: with_image(at, image(kind, int(count**0.5)))
 
 
 def with_pages(folder, count):

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 import time
 from pathlib import Path
 
@@ -40,10 +41,12 @@ def test_a_gpu_aborts_its_transfers_when_its_peer_freezes(start, monkeypatch):
 
 def test_a_rank_that_is_only_slow_is_waited_for(start, tmp_path):
     os.mkfifo(tmp_path / "slow")
-    job = start(*command(*SERVING, "--input", tmp_path / "slow", "--heartbeat-timeout", 1.5, ranks=3))
-    time.sleep(6)  # rank 0 is stuck in opening its input
-    assert job.process.poll() is None, job.log
-    (tmp_path / "slow").write_text(as_lines(long_requests(1)))
+    job = start(*command(*SERVING, "--input", tmp_path / "slow", "--heartbeat-timeout", 3, ranks=3))
+    # Opening returns once rank 0 has reached its input, however long the start took.
+    with (tmp_path / "slow").open("w") as pipe:
+        with pytest.raises(subprocess.TimeoutExpired):
+            job.process.wait(timeout=2.5 * 3)
+        pipe.write(as_lines(long_requests(1)))
     assert len(job.finish().results) == 1
 
 
@@ -102,7 +105,7 @@ def test_ranks_of_different_versions_are_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "named"),
-    [("--precision f32", "--precision"), ("--device auto", "--device"), ("--tp 1 --pp 2", "their layout")],
+    [("--precision f32", "--precision"), ("--device auto", "--device"), ("--tp 1 --pp 2", "--pp")],
 )
 def test_ranks_with_different_flags_are_refused(flags, named):
     log = shoal(*SERVING, "--tp", 2, ranks=2, wrapper=on_rank(1, f'exec "$@" {flags}'), exit_code=2).stderr

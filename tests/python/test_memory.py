@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from harness import DATA, PICTURE, report, shoal, synthesize
+from harness import DATA, IMAGE, report, shoal, synthesize
 
 # The kernel's own peak of resident memory, which the proportional set size never exceeds.
 MEASURE = """
@@ -55,7 +55,7 @@ def gemma(tmp_path_factory):
 
 @pytest.mark.parametrize("layout", [["--tp", 4], ["--pp", 2]], ids=str)
 def test_stored_in_4_bits(molmo, layout):
-    assert_within_budget(molmo, [*layout, "--max-crops", 1], ["--prompt", "Look.", "--image", PICTURE])
+    assert_within_budget(molmo, [*layout, "--max-crops", 1], ["--prompt", "Look.", "--image", IMAGE])
 
 
 @pytest.mark.parametrize("flags", [[], ["--quantize", "nf4"]], ids=str)

@@ -11,8 +11,8 @@ from harness import (
     DATA,
     GEMMA,
     GREEDY,
+    IMAGE,
     MOLMO,
-    PICTURE,
     ROOT,
     as_lines,
     from_lines,
@@ -195,7 +195,7 @@ def test_a_rank_may_get_no_share_of_most_matrices(toml, tmp_path, cores):
     file = toml(f"device = 'cpu'\n[[nodes]]\nranks = {len(cores)}\nmemory = '8GiB'\ncores = {cores}")
     model = awkward_molmo(tmp_path)
     shoal("convert", "--model", model, "--cluster", file, "--tp", len(cores), "--output", tmp_path / "split")
-    requests = [{"prompt": "Look.", "images": [str(PICTURE)], "max_tokens": 3, "top_logprobs": 3, **GREEDY}]
+    requests = [{"prompt": "Look.", "images": [str(IMAGE)], "max_tokens": 3, "top_logprobs": 3, **GREEDY}]
     [split], [whole] = generate(tmp_path / "split", requests, tp=len(cores)), generate(model, requests)
     np.testing.assert_allclose(split["top_logprobs"], whole["top_logprobs"], atol=1e-4)
 

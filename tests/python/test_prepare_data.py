@@ -15,7 +15,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from evaluations import parrot, summary_in
-from harness import MOLMO, PICTURE, ROOT, from_lines, shoal
+from harness import IMAGE, MOLMO, ROOT, from_lines, shoal
 from PIL import Image
 
 
@@ -88,11 +88,11 @@ def server(tmp_path):
 
 def test_a_split_from_the_hub(tmp_path, server):
     tiff = io.BytesIO()
-    Image.open(PICTURE).save(tiff, "TIFF")
-    pictures = [{"bytes": data, "path": "../x"} for data in (PICTURE.read_bytes(), tiff.getvalue())]
-    row = {"question": "Qué?", "answers": ["a", "b"], "image": pictures[0], "size": float("nan")}
+    Image.open(IMAGE).save(tiff, "TIFF")
+    images = [{"bytes": data, "path": "../x"} for data in (IMAGE.read_bytes(), tiff.getvalue())]
+    row = {"question": "Qué?", "answers": ["a", "b"], "image": images[0], "size": float("nan")}
     write_parquet(tmp_path / "hub/Doc/validation-00000-of-00002.parquet", [row, row])
-    write_parquet(tmp_path / "hub/Doc/validation-00001-of-00002.parquet", [row | {"image": pictures[1]}])
+    write_parquet(tmp_path / "hub/Doc/validation-00001-of-00002.parquet", [row | {"image": images[1]}])
     write_parquet(tmp_path / "hub/Doc/test-00000-of-00001.parquet", [row | {"answers": ["", ""]}])
     hub = {"HF_ENDPOINT": server, "HF_HUB_CACHE": str(tmp_path / "cache")}
 
@@ -103,7 +103,7 @@ def test_a_split_from_the_hub(tmp_path, server):
     assert len(os.listdir(tmp_path / "set/images")) == 2
     for item in items:
         assert np.array_equal(
-            Image.open(tmp_path / "set" / item["images"][0]).convert("RGB"), Image.open(PICTURE)
+            Image.open(tmp_path / "set" / item["images"][0]).convert("RGB"), Image.open(IMAGE)
         )
     assert score(tmp_path, "docvqa", "b") == {"anls": 1}
     prepare(tmp_path, tmp_path / "hub", "--split", "test")
@@ -111,7 +111,7 @@ def test_a_split_from_the_hub(tmp_path, server):
 
 
 def test_answers_by_index(tmp_path):
-    row = {"question": "Q", "options": ["1", "0"], "answer": "1", "image": {"bytes": PICTURE.read_bytes()}}
+    row = {"question": "Q", "options": ["1", "0"], "answer": "1", "image": {"bytes": IMAGE.read_bytes()}}
     write_parquet(tmp_path / "one.parquet", [row, row | {"answer": "-1"}])
     assert "one.parquet row 2: " in prepare(
         tmp_path, tmp_path / "one.parquet", "--answer-is-index", exit_code=2
@@ -120,13 +120,13 @@ def test_answers_by_index(tmp_path):
     assert score(tmp_path, "ai2d", "B") == {"multiple_choice": 1}
 
 
-def test_linked_pictures_with_points_in_percent_and_masks_as_arrays(tmp_path, server):
-    (tmp_path / "hub/a.png").write_bytes(PICTURE.read_bytes())
-    mask = np.zeros(Image.open(PICTURE).size[::-1], bool)
+def test_linked_images_with_points_in_percent_and_masks_as_arrays(tmp_path, server):
+    (tmp_path / "hub/a.png").write_bytes(IMAGE.read_bytes())
+    mask = np.zeros(Image.open(IMAGE).size[::-1], bool)
     mask[:, :100] = True
     row = {
         "image_url": f"{server}/a.png",
-        "image_sha256": hashlib.sha256(PICTURE.read_bytes()).hexdigest(),
+        "image_sha256": hashlib.sha256(IMAGE.read_bytes()).hexdigest(),
         "label": "door",
         "points": [{"x": 10.0, "y": 100.0}],
         "masks": [mask.tolist()],
@@ -134,7 +134,7 @@ def test_linked_pictures_with_points_in_percent_and_masks_as_arrays(tmp_path, se
     lost = [
         row | {"image_url": f"{server}/gone.png"},
         row | {"image_sha256": "0"},
-        row | {"image_url": PICTURE.as_uri()},
+        row | {"image_url": IMAGE.as_uri()},
     ]
     write_parquet(tmp_path / "one.parquet", [row, *lost])
     assert "left out 3" in prepare(

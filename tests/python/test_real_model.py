@@ -46,11 +46,11 @@ def test_greedy_output_is_equal(tokenizer, original):
     for messages, result in zip(CONVERSATIONS, generate(REAL_MODEL, requests, *flags, tp=2), strict=True):
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
         assert result["prompt_token_ids"] == prompt["input_ids"][0].tolist()
-        reply = model.generate(**prompt, max_new_tokens=32, do_sample=False)[
+        completion = model.generate(**prompt, max_new_tokens=32, do_sample=False)[
             0, len(result["prompt_token_ids"]) :
         ]
-        assert result["token_ids"] == reply.tolist()
-        assert result["text"] == tokenizer.decode(reply, skip_special_tokens=True)
+        assert result["token_ids"] == completion.tolist()
+        assert result["text"] == tokenizer.decode(completion, skip_special_tokens=True)
 
 
 def fine_tune(real_model, folder):
@@ -79,12 +79,14 @@ def test_a_fine_tuned_copy_keeps_its_head_and_end_token(tmp_path, real_model):
     quantize_in_place(model, "nf4")
     messages = [{"role": "user", "content": "Name the capital of France. Answer in one word."}]
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
-    reply = model.generate(**prompt, max_new_tokens=32, do_sample=False, eos_token_id=tokenizer.eos_token_id)
-    reply = reply[0, prompt["input_ids"].shape[1] :].tolist()
-    assert reply[-1] == tokenizer.eos_token_id
+    completion = model.generate(
+        **prompt, max_new_tokens=32, do_sample=False, eos_token_id=tokenizer.eos_token_id
+    )
+    completion = completion[0, prompt["input_ids"].shape[1] :].tolist()
+    assert completion[-1] == tokenizer.eos_token_id
 
     (result,) = generate(tmp_path, [{"messages": messages}], "--quantize", "nf4", tp=2)
-    assert result["token_ids"] == reply
+    assert result["token_ids"] == completion
     assert result["text"] == "The capital of France is Lyon."
     assert result["finish_reason"] == "stop"
 

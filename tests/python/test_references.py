@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from harness import GEMMA, GREEDY, MOLMO, PICTURE, generate
-from references import FAMILIES, FAST_LIMITS, awkward_molmo, cases_of, logprob_errors
+from harness import GEMMA, GREEDY, IMAGE, MOLMO, generate
+from references import FAMILIES, assert_fast_is_close, awkward_molmo, cases_of, logprob_errors
 
 LAYOUTS = [(1, 1), (2, 1), (3, 1), (4, 1), (2, 2), (1, 3)]
 
@@ -17,7 +17,7 @@ def test_f32(family, tp, pp):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("tp", "pp"), LAYOUTS)
 def test_fast(family, tp, pp):
-    assert logprob_errors(family, precision="fast", tp=tp, pp=pp).mean() < FAST_LIMITS[family]
+    assert_fast_is_close(family, tp=tp, pp=pp)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -33,23 +33,23 @@ def test_messages_become_the_upstream_prompt():
     assert result["prompt_token_ids"] == case["input_ids"]
 
 
-def test_a_picture_may_come_in_messages_or_with_token_ids():
+def test_an_image_may_come_in_messages_or_with_token_ids():
     [case] = [case for case in cases_of("molmo") if case["name"] == "image_wide"]
     parts = [
-        {"type": "image_url", "image_url": {"url": str(PICTURE)}},
+        {"type": "image_url", "image_url": {"url": str(IMAGE)}},
         {"type": "text", "text": case["prompt"]},
     ]
     requests = [
         {"messages": [{"role": "user", "content": parts}]},
-        {"input_ids": case["input_ids"], "images": [str(PICTURE)]},
+        {"input_ids": case["input_ids"], "images": [str(IMAGE)]},
     ]
     for result in generate(MOLMO, requests, "--max-tokens", 16, "--ignore-eos"):
         assert result["token_ids"] == case["greedy_ids"]
 
 
-def test_an_awkward_molmo_with_two_pictures_agrees_on_every_layout(tmp_path):
+def test_an_awkward_molmo_with_two_images_agrees_on_every_layout(tmp_path):
     model = awkward_molmo(tmp_path)
-    images = [str(PICTURE), str(PICTURE.with_name("tall.png"))]
+    images = [str(IMAGE), str(IMAGE.with_name("tall.png"))]
     request = {"prompt": "Compare.", "images": images, "max_tokens": 6, "top_logprobs": 3, **GREEDY}
     [alone] = generate(model, [request])
     for tp, pp in [(2, 1), (3, 1), (4, 1), (8, 1), (2, 3)]:

@@ -4,13 +4,15 @@ import json
 
 import numpy as np
 import pytest
-from harness import COGWAM, DATA, GEMMA, GREEDY, PICTURE, as_lines, from_lines, shoal, synthesize
+from harness import COGWAM, DATA, GEMMA, GREEDY, IMAGE, as_lines, from_lines, shoal, synthesize
 from references import (
     FAMILIES,
     FAST_LIMITS,
+    LARGEST_OVER_MEAN,
     action_error,
+    assert_fast_is_close,
+    assert_matches_upstream,
     awkward_molmo,
-    errors_of,
     logprob_errors,
     observations,
     requests_of,
@@ -54,31 +56,38 @@ def sampled_requests():
     return [common | chosen | {"seed": seed, "ignore_eos": True} for seed, chosen in enumerate(settings)]
 
 
-def errors_with_equal_bits(family, precision, divisions, **options):
+def results_with_equal_bits(family, precision, divisions, **options):
     """The first request comes again, to find its prefix cached."""
     cases = requests_of(family)
     results = assert_equal_bits(
         DATA / family / "model", [*cases, *sampled_requests(), cases[0]], precision, divisions, **options
     )
-    return errors_of(family, results[: len(cases)], precision)
+    return results[: len(cases)]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_families(family):
-    assert errors_with_equal_bits(family, "fast", DIVISIONS).mean() < FAST_LIMITS[family]
-    assert errors_with_equal_bits(family, "f32", DIVISIONS[2:3]).max() < 2e-4
+    results_with_equal_bits(family, "fast", DIVISIONS)
+    assert_fast_is_close(family, "--reproducible")
+    assert_matches_upstream(family, results_with_equal_bits(family, "f32", DIVISIONS[2:3]), limit=2e-4)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_families_on_the_emulated_gpu(family):
     """Rounding activations to bfloat16 makes most of the error, with the flag or without."""
     division = (3, 2, 1, ["--max-num-batched-tokens", 45, "--speculate", 2])
-    usual = logprob_errors(family, "--device", "cuda", precision="fast", program=EMULATED["program"])
-    assert errors_with_equal_bits(family, "fast", [division], **EMULATED).mean() < 1.25 * usual.mean()
+    results_with_equal_bits(family, "fast", [division], **EMULATED)
+    options = {"precision": "fast", "program": EMULATED["program"]}
+    usual = logprob_errors(family, "--device", "cuda", **options)
+    errors = logprob_errors(family, "--device", "cuda", "--reproducible", **options)
+    assert errors.mean() < 1.25 * usual.mean()
+    assert errors.max() < LARGEST_OVER_MEAN * FAST_LIMITS[family]
 
 
 def test_f32_on_the_emulated_gpu():
-    assert errors_with_equal_bits("cogvlm", "f32", DIVISIONS[2:3], **EMULATED).max() < 2e-4
+    assert_matches_upstream(
+        "cogvlm", results_with_equal_bits("cogvlm", "f32", DIVISIONS[2:3], **EMULATED), limit=2e-4
+    )
 
 
 def test_actions():
@@ -103,7 +112,7 @@ def test_blocks_that_straddle_rows_and_ranks_with_no_head(tmp_path, options):
 
 
 def test_an_awkward_molmo(tmp_path):
-    request = {"prompt": "Look.", "images": [str(PICTURE)], "max_tokens": 3, "top_logprobs": 20, **GREEDY}
+    request = {"prompt": "Look.", "images": [str(IMAGE)], "max_tokens": 3, "top_logprobs": 20, **GREEDY}
     assert_equal_bits(awkward_molmo(tmp_path), [request], "fast", DIVISIONS[1:])
 
 

@@ -6,14 +6,14 @@ import shutil
 
 import pytest
 from evaluations import eval_flags, evaluate
-from harness import GEMMA, MOLMO, PICTURE, from_lines, generate, only_line, shoal
-from servers import CHAT, COMPLETIONS, asking, picture_part
+from harness import GEMMA, IMAGE, MOLMO, from_lines, generate, only_line, shoal
+from servers import CHAT, COMPLETIONS, asking, image_part
 
-BYTES = base64.b64encode(PICTURE.read_bytes()).decode()
+BYTES = base64.b64encode(IMAGE.read_bytes()).decode()
 URL = "data:image/png;base64," + BYTES
 HELLO = [{"role": "user", "content": "Hello"}]
 SYSTEM = [{"role": "system", "content": "Be brief."}]
-PARTS = asking(picture_part(PICTURE.read_bytes()), {"type": "text", "text": "Hello"})
+PARTS = asking(image_part(IMAGE.read_bytes()), {"type": "text", "text": "Hello"})
 # Each with the request in OpenAI's plain form that it equals.
 SPELLINGS = [
     *(({"messages": HELLO, key: URL}, {"messages": PARTS}) for key in ("image", "images", "image_url")),
@@ -53,9 +53,9 @@ def test_other_tools_spellings_mean_the_same_everywhere(tmp_path, serve):
 @pytest.mark.parametrize(
     "request_",
     [
-        {"messages": HELLO, "image": str(PICTURE)},
-        {"messages": [HELLO[0] | {"images": [f"file://{PICTURE}"]}]},
-        {"messages": asking({"type": "image", "path": str(PICTURE)})},
+        {"messages": HELLO, "image": str(IMAGE)},
+        {"messages": [HELLO[0] | {"images": [f"file://{IMAGE}"]}]},
+        {"messages": asking({"type": "image", "path": str(IMAGE)})},
     ],
 )
 def test_no_spelling_makes_the_server_read_a_file(shared_serve, request_):
@@ -69,7 +69,7 @@ MISTAKES = {
     "stops": ["a"],
     "repitition_penality": 1.2,
     "max_length": 9,
-    "img": str(PICTURE),
+    "img": str(IMAGE),
     "page": "missing.JPG",
     "link": "https://example.org/a.png?size=2",
     "files": [{"bytes": BYTES}],
@@ -102,7 +102,7 @@ def test_other_keys_are_carried_to_the_result(tmp_path):
     }
     request = {
         "prompt": "a",
-        "image": str(PICTURE),
+        "image": str(IMAGE),
         "file_name": "scan-7.png",
         "error": "theirs",
         "max_tokens": 1,
@@ -155,7 +155,7 @@ def test_a_servers_seed_does_the_same(serve):
 def test_linked_folders_are_followed_once(tmp_path):
     for folder in ("photos", "elsewhere"):
         (tmp_path / folder).mkdir()
-        shutil.copy(PICTURE, tmp_path / folder / "a.png")
+        shutil.copy(IMAGE, tmp_path / folder / "a.png")
     (tmp_path / "photos/more").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "elsewhere/back").symlink_to(tmp_path / "photos")
     (tmp_path / "photos/unmounted").symlink_to(tmp_path / "gone")

@@ -13,8 +13,8 @@ from evaluations import eval_flags, evaluate, journal_items, predictions_in, sam
 from harness import (
     DATA,
     GEMMA,
+    IMAGE,
     MOLMO,
-    PICTURE,
     SHOAL_RUN,
     as_lines,
     command,
@@ -178,7 +178,7 @@ def test_a_run_goes_on_with_a_pre_split_copy_of_its_model(tmp_path, flags, unbro
 
 
 def test_what_has_changed_is_named(tmp_path, molmo_copy):
-    shutil.copy(PICTURE, tmp_path / "a.png")
+    shutil.copy(IMAGE, tmp_path / "a.png")
     items = [{"prompt": "Hi", "image": "a.png", "answer": "a"}]
     flags = eval_flags(tmp_path, molmo_copy, items, "anls", "--max-tokens", 2)
     shoal(*flags)
@@ -196,7 +196,7 @@ def test_what_has_changed_is_named(tmp_path, molmo_copy):
     assert "--prompt-template was" in refusal("--prompt-template", "{prompt}?")
     assert "the model has changed" in refusal("--model", GEMMA)
     shutil.copy(DATA / "molmo/images/tall.png", tmp_path / "a.png")
-    assert "a picture of" in refusal()
+    assert "an image of" in refusal()
     (tmp_path / "data.jsonl").write_text(as_lines(items * 2))
     assert "the data has changed" in refusal()
     edit_json(molmo_copy / "tokenizer_config.json", note="edited")
@@ -208,14 +208,14 @@ def test_what_has_changed_is_named(tmp_path, molmo_copy):
 
 def test_failed_items_count_until_they_are_retried(tmp_path):
     (tmp_path / "b.png").write_text("damaged")
-    items = [{"prompt": "Hi", "image": name, "answer": "a"} for name in (str(PICTURE), "b.png", "c.png")]
+    items = [{"prompt": "Hi", "image": name, "answer": "a"} for name in (str(IMAGE), "b.png", "c.png")]
     summary, predictions = evaluate(tmp_path, MOLMO, items, "anls", "--max-tokens", 2, exit_code=1)
     assert (summary["count"], summary["failed"]) == (3, 2)
     assert "line 2: " in predictions[1]["error"] and "c.png" in predictions[2]["error"]
 
     flags = eval_flags(tmp_path, MOLMO, items, "anls", "--max-tokens", 2)
     for name in ("b.png", "c.png"):
-        shutil.copy(PICTURE, tmp_path / name)
+        shutil.copy(IMAGE, tmp_path / name)
     assert "loaded" not in shoal(*flags, exit_code=1).stderr
     summary = json.loads(shoal(*flags, "--retry-failed", "--json").stdout)
     assert [summary[key] for key in ("count", "failed", "resumed")] == [3, 0, 1]
@@ -237,7 +237,7 @@ def test_generate_retries_mends_its_output_and_starts_afresh_once_that_is_delete
         2,
     ]
     shoal(*flags, exit_code=1)
-    shutil.copy(PICTURE, tmp_path / "a.png")
+    shutil.copy(IMAGE, tmp_path / "a.png")
     assert "1 request in" in shoal(*flags, "--retry-failed").stderr
     finished = output.read_text()
     assert [(it["id"], len(it["token_ids"])) for it in from_lines(finished)] == [(0, 2), (1, 2)]
@@ -250,7 +250,7 @@ def test_generate_retries_mends_its_output_and_starts_afresh_once_that_is_delete
         in shoal("generate", "--model", MOLMO, "--prompt", "Hi", "--output", output, exit_code=2).stderr
     )
     shutil.copy(DATA / "molmo/images/tall.png", tmp_path / "a.png")
-    assert "a picture of" in shoal(*flags, exit_code=2).stderr
+    assert "an image of" in shoal(*flags, exit_code=2).stderr
     assert output.read_text() == finished
     output.unlink()
     assert "2 requests in" in shoal(*flags, "--seed", 1).stderr

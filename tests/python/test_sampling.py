@@ -16,19 +16,19 @@ SETTINGS = [
 ]
 
 
-def replies(model, requests, **layout):
+def outputs(model, requests, **layout):
     return [result["token_ids"] for result in generate(model, requests, **layout)]
 
 
-def test_a_seed_gives_one_reply_on_any_layout_and_in_any_batch():
+def test_a_seed_gives_one_completion_on_any_layout_and_in_any_batch():
     requests = [PROMPT | settings | {"seed": seed} for settings in SETTINGS for seed in (1, -2)]
-    alone = replies(MOLMO, requests)
-    assert len({tuple(reply) for reply in alone}) == len(requests)
-    assert replies(MOLMO, requests[::-1], tp=3, pp=2) == alone[::-1]
+    alone = outputs(MOLMO, requests)
+    assert len({tuple(completion) for completion in alone}) == len(requests)
+    assert outputs(MOLMO, requests[::-1], tp=3, pp=2) == alone[::-1]
 
 
-def test_without_a_seed_replies_differ():
-    first, second = replies(MOLMO, [PROMPT | {"temperature": 5}] * 2)
+def test_without_a_seed_outputs_differ():
+    first, second = outputs(MOLMO, [PROMPT | {"temperature": 5}] * 2)
     assert first != second
 
 
@@ -42,7 +42,7 @@ def test_draws_follow_the_cut_distribution(settings):
     weights[np.cumsum(weights) - weights >= settings.get("top_p", 2) * weights.sum()] = 0
     expected = draws * weights / weights.sum()
     drawn = Counter(
-        token for [token] in replies(MOLMO, [request | settings | {"seed": i} for i in range(draws)], tp=2)
+        token for [token] in outputs(MOLMO, [request | settings | {"seed": i} for i in range(draws)], tp=2)
     )
     assert set(drawn) <= set(tokens[weights > 0])
     counts = np.array([drawn[token] for token in tokens])
@@ -52,17 +52,17 @@ def test_draws_follow_the_cut_distribution(settings):
 def test_the_checkpoints_defaults_apply_unless_overridden():
     seeded = PROMPT | {"seed": 1}
     spelled_out = seeded | {"temperature": 1, "top_k": 64, "top_p": 0.95}
-    default, explicit, greedy = replies(GEMMA, [seeded, spelled_out, seeded | GREEDY])
+    default, explicit, greedy = outputs(GEMMA, [seeded, spelled_out, seeded | GREEDY])
     assert default == explicit != greedy
 
 
 def test_a_repetition_penalty_breaks_a_loop():
     looping = {"prompt": "The image shows a small red house", "raw": True, "max_tokens": 16, **GREEDY}
-    plain, penalized = replies(MOLMO, [looping, looping | {"repetition_penalty": 100}], tp=2)
+    plain, penalized = outputs(MOLMO, [looping, looping | {"repetition_penalty": 100}], tp=2)
     assert len(set(plain)) < 16 == len(set(penalized))
 
 
-def test_a_stop_id_ends_the_reply_and_stays_out_of_the_text(molmo_copy):
+def test_a_stop_id_ends_the_completion_and_stays_out_of_the_text(molmo_copy):
     [whole, start] = generate(MOLMO, [PROMPT, PROMPT | {"max_tokens": 3}])
     assert whole["finish_reason"] == "length"
     edit_json(molmo_copy / "generation_config.json", eos_token_id=[447, whole["token_ids"][3]])
@@ -88,6 +88,6 @@ def test_streamed_text_is_the_results_text():
     assert streamed == result["text"] + "\n"
 
 
-def test_a_reply_ends_where_the_context_does():
+def test_a_completion_ends_where_the_context_does():
     [result] = generate(MOLMO, [{"input_ids": [1] * 30, **GREEDY}], "--max-model-len", 33)
     assert (result["usage"]["total_tokens"], result["finish_reason"]) == (33, "length")

@@ -1,4 +1,4 @@
-"""What a reply scores, with a model that says what it is told to."""
+"""What an output scores, with a model that says what it is told to."""
 
 import json
 

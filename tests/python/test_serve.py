@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 import pytest
-from harness import COGVLM, DATA, GEMMA, GREEDY, MOLMO, PADDLE, PICTURE, QWEN, copy_of, generate
+from harness import COGVLM, DATA, GEMMA, GREEDY, IMAGE, MOLMO, PADDLE, QWEN, copy_of, generate
 from references import cases_of
-from servers import CHAT, COMPLETIONS, HELLO, SHORT, asking, picture_part
+from servers import CHAT, COMPLETIONS, HELLO, SHORT, asking, image_part
 from tokenizers import Tokenizer
 
 WITH_IDS = {"ignore_eos": True, "return_token_ids": True}
@@ -30,8 +30,8 @@ def molmo(shared_serve):
 
 
 def question_of(family, case):
-    pictures = [picture_part((DATA / family / name).read_bytes()) for name in case["images"]]
-    return asking(*pictures, {"type": "text", "text": case["prompt"]})
+    images = [image_part((DATA / family / name).read_bytes()) for name in case["images"]]
+    return asking(*images, {"type": "text", "text": case["prompt"]})
 
 
 @pytest.mark.parametrize("family", ["molmo", "cogvlm", "paddleocr-vl", "qwen3_5"])
@@ -188,10 +188,10 @@ def test_tokenize_and_detokenize(gemma, molmo):
 
 def test_paddleocrs_fields_do_what_the_flags_do(serve):
     server, page = serve(PADDLE), DATA / "paddleocr-vl/images/page.png"
-    messages = asking(picture_part(page.read_bytes()), {"type": "text", "text": "OCR:"})
+    messages = asking(image_part(page.read_bytes()), {"type": "text", "text": "OCR:"})
     options = {"skip_special_tokens": False, "repetition_penalty": 1.2, **GREEDY}
     line, counts = {"prompt": "OCR:", "images": [str(page)], "max_tokens": 8, **options}, []
-    # The picture is the same each time, so neither cache may mistake one size for another.
+    # The image is the same each time, so neither cache may mistake one size for another.
     for sizes in [
         {},
         {"max_pixels": 8000},
@@ -270,7 +270,7 @@ def test_a_field_that_is_not_honoured_is_named(gemma, path, good):
 def test_low_detail_is_served(molmo):
     def answer(**detail):
         body = {
-            "messages": asking(picture_part(PICTURE.read_bytes(), **detail)),
+            "messages": asking(image_part(IMAGE.read_bytes(), **detail)),
             "max_tokens": 3,
             "temperature": 0,
         }
@@ -285,23 +285,23 @@ def test_an_unknown_route_gets_fitting_advice(gemma):
 
 
 def test_bad_requests(gemma, molmo):
-    picture = picture_part(PICTURE.read_bytes())
+    image = image_part(IMAGE.read_bytes())
     chats = {
         "messages must hold": {"messages": []},
         "messages[0].role": {"messages": [{"role": "tool", "content": "a"}]},
         "messages[0].content": {"messages": [{"role": "user"}]},
         "input_audio": {"messages": asking({"type": "input_audio"})},
-        "image_url.detail": {"messages": asking(picture_part(b"", detail="lowest"))},
-        "not a JPEG, PNG, WebP or TIFF": {"messages": asking(picture_part(b"text"))},
-        "damaged PNG": {"messages": asking(picture_part(PICTURE.read_bytes()[:500]))},
-        "max_pixels does not apply": {"messages": asking(picture), "mm_processor_kwargs": {"max_pixels": 9}},
+        "image_url.detail": {"messages": asking(image_part(b"", detail="lowest"))},
+        "not a JPEG, PNG, WebP or TIFF": {"messages": asking(image_part(b"text"))},
+        "damaged PNG": {"messages": asking(image_part(IMAGE.read_bytes()[:500]))},
+        "max_pixels does not apply": {"messages": asking(image), "mm_processor_kwargs": {"max_pixels": 9}},
         "mm_processor_kwargs.fps": {"messages": HELLO, "mm_processor_kwargs": {"fps": 2}},
         "chat_template_kwargs.date": {"messages": HELLO, "chat_template_kwargs": {"date": "today"}},
         "needs logprobs": {"messages": HELLO, "top_logprobs": 2},
     }
     for message, body in chats.items():
         assert message in molmo.refusal(CHAT, body | {"stream": True})["message"]
-    assert "text only" in gemma.refusal(CHAT, {"messages": asking(picture)})["message"]
+    assert "text only" in gemma.refusal(CHAT, {"messages": asking(image)})["message"]
     prompts = {"is missing": None, "is empty": [], "prompt[1] is empty": [[2], []], "too long": [5] * 2048}
     prompts |= {
         "prompt[1]: token 2": [[2], [2, 1024]],
@@ -319,7 +319,7 @@ def test_bad_requests(gemma, molmo):
         client_of(gemma).chat.completions.create(model="gpt-4", messages=HELLO)
 
 
-def test_many_clients_get_their_own_replies_from_two_replicas(serve):
+def test_many_clients_get_their_own_outputs_from_two_replicas(serve):
     server = serve(MOLMO, "--max-num-seqs", 3, dp=2)
     cases = [case for case in cases_of("molmo") if not case["raw"]] * 6
 

@@ -12,9 +12,9 @@ import time
 import zlib
 
 import pytest
-from harness import GEMMA, HOST, MOLMO, PICTURE, SHOAL_RUN, command, shoal
+from harness import GEMMA, HOST, IMAGE, MOLMO, SHOAL_RUN, command, shoal
 from jobs import QUICK_TO_GIVE_UP, wait_for
-from servers import CHAT, COMPLETIONS, ENDLESS, HELLO, SHORT, Server, asking, events_in, picture_part
+from servers import CHAT, COMPLETIONS, ENDLESS, HELLO, SHORT, Server, asking, events_in, image_part
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_bad_flags(molmo):
         (["--api-key", ""], "--api-key is empty"),
         (["--host", ""], "--host"),
         (["--max-body-size", "0"], "--max-body-size"),
-        (["--top-p", "2"], "top_p"),
+        (["--top-p", "2"], "--top-p"),
     ]:
         assert (
             message
@@ -82,20 +82,20 @@ def test_bad_flags(molmo):
 
 def test_it_fetches_nothing_and_reads_no_file(molmo):
     with socket.create_server(("127.0.0.1", 0)) as bait:
-        for url in (f"http://127.0.0.1:{bait.getsockname()[1]}/a.png", str(PICTURE), f"file://{PICTURE}"):
+        for url in (f"http://127.0.0.1:{bait.getsockname()[1]}/a.png", str(IMAGE), f"file://{IMAGE}"):
             for path in (CHAT, "/tokenize"):
                 for given in (url, {"url": url}):
                     body = {"messages": asking({"type": "image_url", "image_url": given})}
                     assert "must be a data URL" in molmo.refusal(path, body)["message"]
         assert not select.select([bait], [], [], 0)[0]
-    assert molmo.refusal(COMPLETIONS, {"prompt": "a", "images": [str(PICTURE)]})["param"] == "images"
+    assert molmo.refusal(COMPLETIONS, {"prompt": "a", "images": [str(IMAGE)]})["param"] == "images"
 
 
 def png_claiming(width, height):
-    content = bytearray(PICTURE.read_bytes())
+    content = bytearray(IMAGE.read_bytes())
     content[16:24] = struct.pack(">II", width, height)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-    return picture_part(bytes(content))
+    return image_part(bytes(content))
 
 
 def test_stated_limits(molmo):
@@ -104,7 +104,7 @@ def test_stated_limits(molmo):
         "2000000 values": (CHAT, '{"metadata":[' + "0," * 2_000_000 + "0]}"),
         "--max-image-pixels": (CHAT, {"messages": asking(png_claiming(60_000, 60_000))}),
         "98000000 pixels": (CHAT, {"messages": asking(*[png_claiming(7000, 7000)] * 2)}),
-        "65 pictures": (CHAT, {"messages": asking(*[png_claiming(1, 1)] * 65)}),
+        "65 images": (CHAT, {"messages": asking(*[png_claiming(1, 1)] * 65)}),
         "bytes of text": ("/tokenize", {"prompt": "a" * (9 << 20)}),
         "stop holds": (COMPLETIONS, SHORT | {"stop": ["a"] * 20_000}),
         "2049 prompts": (COMPLETIONS, {"prompt": ["a"] * 2049}),

@@ -92,13 +92,13 @@ def test_the_greeting_is_upstreams(server):
     )
 
 
-def test_the_recorded_request_gets_the_recorded_reply(ask):
-    reply, expected = ask(recorded("request")), unpack(recorded("response"))
+def test_the_recorded_request_gets_the_recorded_completion(ask):
+    completion, expected = ask(recorded("request")), unpack(recorded("response"))
     for key in ("actions", "normalized_actions"):
-        ours, theirs = reply["data"].pop(key), expected["data"].pop(key)
+        ours, theirs = completion["data"].pop(key), expected["data"].pop(key)
         assert ours.dtype == theirs.dtype
         np.testing.assert_allclose(ours, theirs, atol=2e-5, rtol=0, strict=True)
-    assert reply == expected
+    assert completion == expected
 
 
 def test_every_case_in_order_though_sent_at_once(server):
@@ -118,10 +118,10 @@ def test_every_case_in_order_though_sent_at_once(server):
             socket.send(pack({"type": "ping", "request_id": -7}))
         assert socket.ping().wait(PATIENCE)
         for case in cases:
-            reply = unpack(socket.recv(PATIENCE))
-            assert reply["request_id"] == case["name"]
-            assert [reply["data"][key] for key in TEXTS] == [[case[key]] for key in TEXTS]
-            assert np.abs(reply["data"]["actions"][0] - upstream[case["name"] + ".actions"]).max() < 2e-5
+            completion = unpack(socket.recv(PATIENCE))
+            assert completion["request_id"] == case["name"]
+            assert [completion["data"][key] for key in TEXTS] == [[case[key]] for key in TEXTS]
+            assert np.abs(completion["data"]["actions"][0] - upstream[case["name"] + ".actions"]).max() < 2e-5
             assert unpack(socket.recv(PATIENCE)) == {
                 "status": "ok",
                 "ok": True,
@@ -142,18 +142,18 @@ def test_a_batchs_robots_share_only_the_draw_of_noise(ask):
 
 
 def test_errors_leave_the_connection_open(ask):
-    picture = EXAMPLE["image"][0]
+    image = EXAMPLE["image"][0]
     changes = {
         "state must be 14": {"state": np.zeros(3)},
         "state is missing": {"state": None},
         "NaN": {"state": np.full(14, np.nan)},
         "one row": {"state": np.zeros((2, 7))},
         "lang is missing": {"lang": None},
-        "one stitched picture": {"image": [picture] * 2},
-        "[height, width, 3]": {"image": [picture.T]},
-        "within 0 and 1": {"image": [picture.astype("f4")]},
-        "dtype": {"image": [picture.astype(">i2")]},
-        "does not fit": {"image": [to_wire(picture) | {b"shape": [1 << 40, 1 << 40, 3]}]},
+        "one stitched image": {"image": [image] * 2},
+        "[height, width, 3]": {"image": [image.T]},
+        "within 0 and 1": {"image": [image.astype("f4")]},
+        "dtype": {"image": [image.astype(">i2")]},
+        "does not fit": {"image": [to_wire(image) | {b"shape": [1 << 40, 1 << 40, 3]}]},
         "NumPy array": {"image": ["/etc/hostname"]},
     }
     requests = {message: {"examples": [EXAMPLE | change]} for message, change in changes.items()}
@@ -163,9 +163,14 @@ def test_errors_leave_the_connection_open(ask):
     }
     requests |= {"new_embodiment": {"unnorm_key": "other"}, "num_ddim_steps": {"num_ddim_steps": 0}}
     for message, change in requests.items():
-        reply = ask(REQUEST | change)
-        assert message in reply.pop("error")["message"]
-        assert reply == {"status": "error", "ok": False, "type": "inference_result", "request_id": "default"}
+        completion = ask(REQUEST | change)
+        assert message in completion.pop("error")["message"]
+        assert completion == {
+            "status": "error",
+            "ok": False,
+            "type": "inference_result",
+            "request_id": "default",
+        }
     assert [ask({"type": "reset"})[key] for key in ("ok", "type")] == [False, "unknown"]
     assert ask(REQUEST)["ok"]
 

@@ -12,7 +12,7 @@ import sys
 import pytest
 import transformers
 from harness import (
-    PICTURE,
+    IMAGE,
     copy_of,
 )
 from PIL import Image
@@ -202,7 +202,7 @@ def test_a_setting_is_refused(saved, tmp_path, family, keys, named):
 @pytest.fixture
 def exact_image(tmp_path):
     """Of a size that Qwen keeps and that Pillow resizes across first, since versions round differently."""
-    Image.open(PICTURE).convert("RGB").resize((96, 128)).save(tmp_path / "image.png")
+    Image.open(IMAGE).convert("RGB").resize((96, 128)).save(tmp_path / "image.png")
     return tmp_path / "image.png"
 
 

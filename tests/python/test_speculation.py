@@ -1,4 +1,4 @@
-"""--speculate saves steps and changes no reply."""
+"""--speculate saves steps and changes no output."""
 
 import re
 
@@ -13,23 +13,28 @@ PASSAGE = (
 
 
 def run(model, requests, *flags, **options):
-    """The results, and how many guesses were right and how many made."""
+    """The results, and how many draft tokens were accepted and how many proposed."""
     done = shoal("generate", "--model", model, "--input", "-", *flags, stdin=as_lines(requests), **options)
-    counts = re.search(r"(\d+) of (\d+) guessed", done.stderr)
+    counts = re.search(r"(\d+) of (\d+) draft tokens", done.stderr)
     return from_lines(done.stdout), *map(int, counts.groups() if counts else (0, 0))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_references(family):
-    results, _, _ = run(DATA / family / "model", requests_of(family), "--speculate", 3, "--precision", "f32")
-    assert_matches_upstream(family, results)
+    """The references hardly repeat themselves, so a looping request shares their steps."""
+    loop = {"input_ids": [7, 8, 9] * 5, "max_tokens": 30, "logit_bias": {"7": 100}, **GREEDY}
+    requests = [loop, *requests_of(family)]
+    results, accepted, _ = run(DATA / family / "model", requests, "--speculate", 3, "--precision", "f32")
+    assert_matches_upstream(family, results[1:])
+    assert results[0]["token_ids"] == [7] * 30
+    assert accepted > 10
 
 
 @pytest.mark.parametrize("model", [GEMMA, QWEN], ids=["attention", "recurrent"])
 @pytest.mark.parametrize(
     "layout", [[], ["--tp", 2, "--pp", 2, "--kv-cache-tokens", 260]], ids=["alone", "crowded"]
 )
-def test_greedy_and_sampled_replies_stay_the_same(model, layout):
+def test_greedy_and_sampled_outputs_stay_the_same(model, layout):
     settings = [
         GREEDY,
         {"temperature": 0.2, "top_k": 2},
@@ -47,7 +52,7 @@ def test_greedy_and_sampled_replies_stay_the_same(model, layout):
 
 
 @pytest.mark.parametrize("flags", [[], ["--quantize", "nf4"]], ids=["bf16", "nf4"])
-def test_a_copy_is_mostly_guessed_and_ends_where_it_would(real_model, flags):
+def test_a_copy_is_mostly_drafted_and_ends_where_it_would(real_model, flags):
     request = {"prompt": f"{PASSAGE}\n{PASSAGE}\nThe ferry", "raw": True, "top_logprobs": 1, **GREEDY}
     requests = [request | {"max_tokens": 25}, request | {"stop": ["islands"]}]
     flags = [*flags, "--max-num-seqs", 1, "--no-enable-prefix-caching"]

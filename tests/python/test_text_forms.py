@@ -15,7 +15,6 @@ ENCODINGS = {
     "marked UTF-8": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
     "big-endian UTF-16": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "unmarked UTF-16": lambda text: text.encode("utf-16-le"),
     "UTF-32": lambda text: text.encode("utf-32"),
 }
 LAYOUTS = {
@@ -77,6 +76,7 @@ def test_a_broken_first_line_fails_alone(tmp_path, clean_results):
         (b'[{"prompt": "a"},\n"b"]', " line 2: expected an object"),
         (b'[{"prompt": "a"}]\n[]', " line 2: there is more after"),
         (LINES.encode("utf-16") + b"\x00\xd8a\x00", " line 3: is not valid UTF-16LE"),
+        (LINES.encode("utf-16-le"), ": starts with zero bytes, as UTF-16 without a byte-order mark does"),
         (LINES.encode("utf-16")[:-1], " line 2: is not valid UTF-16LE"),
         (b"\x1f\x8b\x08\x00", ": is an archive"),
         (b"version https://git-lfs.github.com/spec/v1\n", ": this is a Git LFS pointer"),

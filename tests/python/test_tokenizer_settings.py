@@ -6,7 +6,7 @@ import re
 
 import pytest
 import transformers
-from harness import COGVLM, GEMMA, PICTURE, QWEN, copy_of, generate, probe
+from harness import COGVLM, GEMMA, IMAGE, QWEN, copy_of, generate, probe
 from saved_checkpoints import changed, refusal
 
 ADDED = json.loads((GEMMA / "tokenizer_config.json").read_text())["added_tokens_decoder"]
@@ -98,7 +98,7 @@ def test_a_template_gets_the_form_of_content_that_it_expects(tmp_path, model, co
 def test_a_template_for_strings_gets_an_images_tokens_as_text(tmp_path):
     folder = copy_of(QWEN, tmp_path / "model")
     (folder / "chat_template.jinja").write_text("{{ 'Q: ' + messages[0].content }}")
-    text = prompt_text(folder, {"prompt": "Hello", "image": str(PICTURE)})
+    text = prompt_text(folder, {"prompt": "Hello", "image": str(IMAGE)})
     assert re.fullmatch(r"Q: <\|vision_start\|>(<\|image_pad\|>)+<\|vision_end\|>\nHello", text)
 
 

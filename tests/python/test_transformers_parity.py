@@ -44,7 +44,9 @@ def assert_equal_logits(model, folder, layouts, *flags):
             assert result["token_ids"] == expected[len(prompt) - 1 :].argmax(1).tolist()
     [fast] = generate(folder, requests[:1], *flags, tp=layouts[0][0], precision="fast")
     scored = logprobs_of(model, prompts[0])[np.arange(69), prompts[0][1:]]
-    assert np.abs(fast["prompt_logprobs"] - scored).mean() < 0.02
+    errors = np.abs(fast["prompt_logprobs"] - scored)
+    assert errors.mean() < 0.02
+    assert errors.max() < 0.1
 
 
 FAMILIES = {

@@ -83,14 +83,14 @@ def seed():
 
 
 def preprocess(processor, family, files):
-    pictures = [Image.open(file) for file in files]
-    inputs = processor(pictures, return_tensors="pt")
+    images = [Image.open(file) for file in files]
+    inputs = processor(images, return_tensors="pt")
     if family == "paddleocr_vl":
         return inputs
     # Qwen's usual processor resizes with torchvision, which calls this.
     resized = []
-    for picture, (_, rows, columns) in zip(pictures, inputs["image_grid_thw"].tolist(), strict=True):
-        pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None]
+    for image, (_, rows, columns) in zip(images, inputs["image_grid_thw"].tolist(), strict=True):
+        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
         pixels = torch.nn.functional.interpolate(
             pixels, (16 * rows, 16 * columns), mode="bicubic", antialias=True
         )
@@ -109,7 +109,7 @@ def assert_equal_logprobs(folder, request, expected_for, layouts, *flags):
 
 
 @pytest.mark.parametrize("family", MODELS)
-def test_three_pictures(tmp_path, family):
+def test_three_images(tmp_path, family):
     config = transformers.AutoConfig.for_model(family, **MODELS[family], **TOKENS)
     model = randomize(
         transformers.AutoModelForImageTextToText.from_config(config, attn_implementation="eager")
@@ -132,7 +132,7 @@ def test_three_pictures(tmp_path, family):
 
 
 @pytest.mark.parametrize("flags", [[], ["--quantize", "nf4"]], ids=str)
-def test_qwen_without_its_tower(tmp_path, flags):
+def test_qwen_without_its_encoder(tmp_path, flags):
     config = transformers.AutoConfig.for_model("qwen3_5_text", **QWEN_TEXT)
     model = randomize(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
     save(model, tmp_path)
