@@ -19,8 +19,9 @@ using TokenBiases = std::map<int32_t, double>;
 // As in vLLM, 32k is 32,000 and 32K is 32,768.
 int64_t parse_whole_number(std::string_view flag, std::string_view text) {
   const bool has_unit = text.size() > 1 && (text.ends_with('k') || text.ends_with('K'));
-  if (!has_unit || text.find_first_not_of("0123456789") + 1 < text.size())
+  if (!has_unit || text.find_first_not_of("0123456789") + 1 < text.size()) {
     return parse_flag_number<int64_t>(flag, text);
+  }
   return int64_t{parse_flag_number<int32_t>(flag, text.substr(0, text.size() - 1))} *
          (text.back() == 'k' ? 1000 : 1024);
 }
@@ -41,8 +42,9 @@ TokenBiases read_token_biases(const JsonObject& object, std::string_view key) {
   for (const std::string& id : given.keys()) {
     int32_t token = -1;
     const char* end = id.data() + id.size();
-    if (std::from_chars(id.data(), end, token).ptr != end || token < 0)
+    if (std::from_chars(id.data(), end, token).ptr != end || token < 0) {
       object.reject(key, "must have token ids as its keys");
+    }
     biases[token] = given.required<double>(id);
   }
   return biases;
@@ -129,15 +131,17 @@ OptionValue OptionType::read(const JsonObject& object, std::string_view key) con
     default:
       const auto name = object.required<std::string>(key);
       const auto found = std::ranges::find(choices, name, &Choice::name);
-      if (found == choices.end())
+      if (found == choices.end()) {
         object.reject(key, fmt::format("{}, not '{}'", demand_of_choices(*this), name));
+      }
       return found->value;
   }
 }
 
 std::string OptionType::to_text(const OptionValue& value) const {
-  if (const auto found = std::ranges::find(choices, value, &Choice::value); found != choices.end())
+  if (const auto found = std::ranges::find(choices, value, &Choice::value); found != choices.end()) {
     return found->name;
+  }
   const auto write = []<typename T>(const T& held) -> std::string {
     if constexpr (std::is_same_v<T, std::monostate>) {
       return {};

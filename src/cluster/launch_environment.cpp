@@ -40,8 +40,10 @@ void pose_as_own_host(int rank, bool is_job_on_one_host) {
   if (is_job_on_one_host) set_default("NCCL_SOCKET_IFNAME", "lo");
 }
 
+// An interactive shell from srun is a step of one task.
 bool is_started_by_launcher() {
-  return MpiWorld::is_launched() || std::getenv("SLURM_STEP_NUM_TASKS") != nullptr;
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  return MpiWorld::is_launched() || (tasks != nullptr && std::string_view(tasks) != "1");
 }
 
 void warn_of_unconnected_tasks() {

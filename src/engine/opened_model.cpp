@@ -7,7 +7,8 @@
 
 namespace shoal {
 
-OpenedModel::OpenedModel(const EngineOptions& given) : DescribedModel(given) {
+OpenedModel::OpenedModel(const EngineOptions& given, bool is_served)
+    : DescribedModel(given, std::nullopt, is_served) {
   Inventory inventory = take_inventory(checkpoint, model->description().tensors, options.quantize);
   // A damaged shard is the better message than the tensors that seem to be missing for it.
   if (!inventory.missing.empty() && checkpoint.has_weight_files()) checkpoint.require_weights();

@@ -12,7 +12,7 @@ namespace shoal {
 
 // A checkpoint that agrees with its configuration, as far as its headers or names show. No weight is read.
 struct OpenedModel : DescribedModel {
-  explicit OpenedModel(const EngineOptions& given);
+  explicit OpenedModel(const EngineOptions& given, bool is_served = false);
 
   Plan place_on(const ClusterSpec& cluster, const EngineOptions& flags,
                 const TypicalRequest& request = {}) const;

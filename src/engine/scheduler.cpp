@@ -24,8 +24,9 @@ std::vector<Symbol> symbols_of(const Prompt& prompt) {
 
 void add_tokens(const Prompt& prompt, const PageTable& table, Range positions, Step& step) {
   for (int64_t position = positions.begin; position < positions.end; ++position) {
-    if (prompt.vision_tokens.contains(position))
+    if (prompt.vision_tokens.contains(position)) {
       step.vision_rows.push_back(static_cast<int32_t>(step.token_ids.size()));
+    }
     step.token_ids.push_back(prompt.token_ids[position]);
     step.positions.push_back(static_cast<int32_t>(position));
     step.rotary_positions.push_back(prompt.rotary_position(position));

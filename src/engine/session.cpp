@@ -31,12 +31,12 @@ EngineOptions agreed(Job& job, const EngineOptions& options) {
 
 }  // namespace
 
-Session::Session(Job& job, const EngineOptions& options)
+Session::Session(Job& job, const EngineOptions& options, bool is_served)
     : job_(job), options_(agreed(job, options)), hardware_(Hardware::choose(job, options)) {
   job.together([&] {
     if (hardware_.gpu != nullptr) free_gpu_bytes_ = hardware_.gpu->state().free_bytes;
     const ExpectProgress opening("opening", options.model);
-    opened_ = std::make_unique<const OpenedModel>(options);
+    opened_ = std::make_unique<const OpenedModel>(options, is_served);
     // Missing weights are the better message than too little memory for them.
     if (!checkpoint().split()) checkpoint().require_weights();
     plan_ = opened_->place_on(hardware_.cluster, options);

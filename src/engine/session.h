@@ -28,7 +28,7 @@ struct RankStats {
 class Session {
  public:
   // Opens and checks the checkpoint and makes the plan. This is quick: no weight is read.
-  Session(Job& job, const EngineOptions& options);
+  Session(Job& job, const EngineOptions& options, bool is_served = false);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();

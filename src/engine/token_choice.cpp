@@ -49,6 +49,14 @@ void penalize_repeats(std::span<Candidate> row, std::vector<int32_t> seen, float
   }
 }
 
+void ban_all_but(std::span<Candidate> row, const std::vector<int32_t>& allowed) {
+  for (Candidate& candidate : row) {
+    if (std::ranges::count(allowed, candidate.token) == 0) {
+      candidate.logit = -std::numeric_limits<float>::infinity();
+    }
+  }
+}
+
 void add_biases(std::span<Candidate> row, const std::vector<TokenBias>& biases) {
   for (const auto& [token, bias] : biases) {
     if (token < std::ssize(row)) row[token].logit += bias;
@@ -78,10 +86,7 @@ int64_t candidates_needed(const SampleRequest& request) {
 }
 
 void adjust_logits(std::span<Candidate> row, const SampleRequest& request) {
-  for (Candidate& candidate : request.allowed_tokens.empty() ? row.first(0) : row) {
-    if (std::ranges::count(request.allowed_tokens, candidate.token) == 0)
-      candidate.logit = -std::numeric_limits<float>::infinity();
-  }
+  if (!request.allowed_tokens.empty()) ban_all_but(row, request.allowed_tokens);
   add_biases(row, request.biases);
   penalize_repeats(row, request.seen_tokens, request.sampling.repetition_penalty);
   add_biases(row, request.penalties);

@@ -21,16 +21,11 @@ namespace {
 
 std::string model_type_of(const JsonObject& config) {
   for (const Family& family : families()) {
-    if (family.recognizes != nullptr && family.recognizes(config))
+    if (family.recognizes != nullptr && family.recognizes(config)) {
       return std::string(family.model_types.front());
+    }
   }
   return config.get<std::string>("model_type", "missing");
-}
-
-const Family* family_with(std::string_view model_type) {
-  const auto found = std::ranges::find_if(
-      families(), [&](const Family& it) { return std::ranges::count(it.model_types, model_type) > 0; });
-  return found == families().end() ? nullptr : &*found;
 }
 
 }  // namespace
@@ -45,8 +40,9 @@ std::span<const Family> families() {
 
 std::vector<std::string> model_types() {
   std::vector<std::string> names;
-  for (const Family& family : families())
+  for (const Family& family : families()) {
     names.insert(names.end(), family.model_types.begin(), family.model_types.end());
+  }
   std::ranges::sort(names);
   return names;
 }
@@ -65,7 +61,9 @@ const FolderConventions& folder_conventions() {
 
 const Family& family_of(const JsonObject& config) {
   const std::string model_type = model_type_of(config);
-  if (const Family* family = family_with(model_type)) return *family;
+  for (const Family& family : families()) {
+    if (std::ranges::count(family.model_types, model_type) > 0) return family;
+  }
   const std::vector<std::string> architectures = config.list<std::string>("architectures");
   fail("{}: unknown architecture{} (model_type is {}); the supported model types are {}", config.origin(),
        architectures.empty() ? "" : " " + architectures.front(), model_type, fmt::join(model_types(), ", "));
@@ -84,14 +82,13 @@ std::string find_model_type(const EngineOptions& options) try {
   return {};
 }
 
-const Family* find_family(const EngineOptions& options) { return family_with(find_model_type(options)); }
-
 // A dump of weights that needs a map of its names may come without any other file.
-DescribedModel::DescribedModel(EngineOptions given, const std::optional<Path>& tensor_list)
+DescribedModel::DescribedModel(EngineOptions given, const std::optional<Path>& tensor_list, bool is_served)
     : options(std::move(given)),
       checkpoint(options.model, {options.revision, options.name_map ? options.tokenizer : std::nullopt,
                                  folder_conventions()}),
       family(family_of(checkpoint.config())) {
+  if (is_served && family.prepare_serving != nullptr) family.prepare_serving(options);
   if (tensor_list) checkpoint.use_list(*tensor_list);
   if (options.name_map) checkpoint.apply_name_map(*options.name_map);
   model = describe_model({checkpoint.config(), checkpoint.config_folder(), options, &checkpoint});

@@ -20,14 +20,14 @@ const FolderConventions& folder_conventions();
 const Family& family_of(const JsonObject& config);
 std::unique_ptr<Model> describe_model(const ModelSource& source);
 
-// Empty or null if the model cannot be opened, which opening it for real will explain.
+// Empty if the model cannot be opened, which opening it for real will explain.
 std::string find_model_type(const EngineOptions& options);
-const Family* find_family(const EngineOptions& options);
 
 // The checkpoint that `options` name, with its model. They may yet disagree.
 struct DescribedModel {
-  // `tensor_list` stands in for the weights.
-  explicit DescribedModel(EngineOptions given, const std::optional<Path>& tensor_list = std::nullopt);
+  // `tensor_list` stands in for the weights. A model that `is_served` gets its family's defaults for that.
+  explicit DescribedModel(EngineOptions given, const std::optional<Path>& tensor_list = std::nullopt,
+                          bool is_served = false);
 
   EngineOptions options;
   Checkpoint checkpoint;

@@ -33,8 +33,9 @@ JsonObject load_config(const Path& folder, const FolderConventions& conventions)
   refuse_adapter(folder);
   const Path file = find_config(folder, conventions);
   if (file.empty()) {
-    if (std::filesystem::is_symlink(folder / kConfigFile))
+    if (std::filesystem::is_symlink(folder / kConfigFile)) {
       throw InputError(describe_missing(folder / kConfigFile));
+    }
     refuse_other_weight_files(folder);
     fail("{}: no config.json, so this is not a Hugging Face model folder", folder.string());
   }

@@ -18,19 +18,23 @@ using namespace std::string_literals;
 
 TEST(ApiKey, AdmitsOnlyTheWholeKeyUnderAKnownScheme) {
   const server::ApiKey key("secret");
-  for (const char* header : {"Bearer secret", "bearer  secret ", "Api-Key secret"})
+  for (const char* header : {"Bearer secret", "bearer  secret ", "Api-Key secret"}) {
     EXPECT_TRUE(key.admits(header)) << header;
-  for (const char* header : {"", "secret", "Bearer", "Bearer secre", "Bearer secrets", "Basic secret"})
+  }
+  for (const char* header : {"", "secret", "Bearer", "Bearer secre", "Bearer secrets", "Basic secret"}) {
     EXPECT_FALSE(key.admits(header)) << header;
+  }
   EXPECT_THAT([] { server::ApiKey(" "); }, is_rejected_with("--api-key is empty"));
 }
 
 TEST(OriginGuard, OnLoopbackAnswersOnlyItsOwnNamesAndPages) {
   const server::OriginGuard guard({});
-  for (const char* host : {"", "localhost:8000", "127.0.0.1", "[::1]:8000"})
+  for (const char* host : {"", "localhost:8000", "127.0.0.1", "[::1]:8000"}) {
     EXPECT_FALSE(guard.objection_to(host, "")) << host;
-  for (const char* host : {"other.example", "localhost.other.example", "192.0.2.1:8000"})
+  }
+  for (const char* host : {"other.example", "localhost.other.example", "192.0.2.1:8000"}) {
     EXPECT_TRUE(guard.objection_to(host, "")) << host;
+  }
   EXPECT_FALSE(guard.objection_to("localhost:8000", "http://localhost:8000"));
   EXPECT_TRUE(guard.objection_to("localhost:8000", "http://localhost:3000"));
 }

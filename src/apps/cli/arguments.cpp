@@ -95,8 +95,9 @@ class CommandFlags final : public Flags {
       option = command_.add_option_function<std::string>(name, store_one, help_of(flag));
     }
     option->type_name(flag.type.placeholder);
-    if (flag.type.kind != OptionType::Kind::texts)
+    if (flag.type.kind != OptionType::Kind::texts) {
       option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    }
     if (flag.type.placeholder.starts_with('[')) option->expected(0, 1);
     if (flag.type.has_line_breaks) {
       option->transform([this, option](const std::string& text) {
@@ -168,14 +169,16 @@ class CommandFlags final : public Flags {
     std::ranges::transform(paths, files.rbegin(), TomlValue::load);
     const auto settings_for = [&](const std::string& model_type) {
       Settings merged;
-      for (const TomlValue& file : files)
+      for (const TomlValue& file : files) {
         merged.merge(settings_in(file, command_.get_name(), model_type, all_));
+      }
       return merged;
     };
     const Settings general = settings_for("");
     EngineOptions named = {.model = value_of(command_.get_option("--model"), general)};
-    if (std::string revision = value_of(command_.get_option("--revision"), general); !revision.empty())
+    if (std::string revision = value_of(command_.get_option("--revision"), general); !revision.empty()) {
       named.revision = std::move(revision);
+    }
     const Settings settings = settings_for(find_model_type(named));
     const auto is_out = [&](const CLI::Option* option) { return is_ruled_out(option, settings); };
     for (const auto& [flag, setting] : settings) {

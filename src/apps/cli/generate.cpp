@@ -115,8 +115,9 @@ int Generate::run(Job& job) const {
   options.optimize = engine.optimize.value_or(input.empty() ? Objective::latency : Objective::throughput);
   Session session(job, options);
   job.on_rank_zero([&] {
-    if (session.frontend().policy() != nullptr)
+    if (session.frontend().policy() != nullptr) {
       fail("{}: is a robot's policy; run it with `shoal act`", engine.model);
+    }
   });
   const bool has_succeeded =
       input.empty() ? answer_prompt(*this, job, session) : answer_input(*this, job, session);

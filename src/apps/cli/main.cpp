@@ -16,8 +16,9 @@ int main(int argc, char** argv) {
   std::exception_ptr bad_usage;
   try {
     invocation = shoal::cli::parse_arguments(argc, argv);
-    if (const auto* serve = std::get_if<shoal::cli::Serve>(&invocation.command))
+    if (const auto* serve = std::get_if<shoal::cli::Serve>(&invocation.command)) {
       serve->start_ranks({argv + 1, argv + argc});
+    }
   } catch (...) {
     bad_usage = std::current_exception();
   }

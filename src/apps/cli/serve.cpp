@@ -6,7 +6,6 @@
 #include "apps/server/server.h"
 #include "base/error.h"
 #include "cluster/launch_environment.h"
-#include "models/registry.h"
 
 namespace shoal::cli {
 
@@ -28,11 +27,7 @@ void Serve::start_ranks(std::span<char*> arguments) const {
 
 int Serve::run(Job& job) const {
   job.on_rank_zero([&] { validate(serving.generation); });
-  EngineOptions options = engine;
-  if (const Family* family = find_family(engine); family != nullptr && family->prepare_serving != nullptr)
-    family->prepare_serving(options);
-  Session session(job, options);
-
+  Session session(job, engine, /*is_served=*/true);
   // Before the load, so that a port that is taken shows at once.
   std::unique_ptr<server::Server> listening;
   job.on_rank_zero([&] { listening = std::make_unique<server::Server>(job, session, serving); });

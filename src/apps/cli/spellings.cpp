@@ -131,8 +131,9 @@ class Respeller {
   void read_image_limit(const std::string& value, const std::string& flag) {
     constexpr std::string_view kKey = "image=";
     if (trimmed(value).starts_with('{')) {
-      if (const auto most = JsonObject::parse(value, flag).optional<int64_t>("image"))
+      if (const auto most = JsonObject::parse(value, flag).optional<int64_t>("image")) {
         respelled_.push_back(fmt::format("--max-images={}", *most));
+      }
     } else if (const size_t place = value.find(kKey); place != std::string::npos) {
       const std::string rest = value.substr(place + kKey.size());
       respelled_.push_back("--max-images=" + rest.substr(0, rest.find(',')));

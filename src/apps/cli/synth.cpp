@@ -33,8 +33,9 @@ void copy_settings(const Family& family, const Path& from, const Path& to) {
 JsonObject adjusted_config(const Synth& command, JsonObject config, const Model& model, const Path& folder) {
   const ModelDescription& description = model.description();
   if (const std::optional<int64_t> count = command.layers) {
-    if (*count > description.layer_count())
+    if (*count > description.layer_count()) {
       fail("--layers {}: {} has only {}", *count, config.origin(), description.layer_count());
+    }
     config = model.with_layers(config, *count, folder);
   }
   const std::optional<QuantType> type = command.engine.quantize;

@@ -72,8 +72,9 @@ std::vector<Partition> distinct_axes(const ModelDescription& model) {
   };
   for (const TensorSpec& tensor : model.tensors) {
     if (tensor.role == TensorRole::embedding ||
-        (tensor.site.kind == Site::output && tensor.row_count() == model.vocabulary_size))
+        (tensor.site.kind == Site::output && tensor.row_count() == model.vocabulary_size)) {
       continue;
+    }
     add(tensor.columns);
     std::ranges::for_each(tensor.row_parts, add);
   }
@@ -107,8 +108,9 @@ class WorkspaceMeter {
     std::vector<int64_t> key = {is_first_stage ? 1 : 0, limits.is_reproducible ? 1 : 0, rows};
     for (const Partition& axis : axes_) key.push_back(shard.share_of(axis).size());
     auto known = sizes_.find(key);
-    if (known == sizes_.end())
+    if (known == sizes_.end()) {
       known = sizes_.emplace(key, run(shard, is_first_stage, limits.is_reproducible, rows)).first;
+    }
     WorkspaceSize size = known->second;
     size.arena += round_up(limits.table_pages() * int64_t{sizeof(int32_t)}, Workspace::kAlignment);
     return size;
@@ -132,8 +134,9 @@ class WorkspaceMeter {
     }
     SilentGroup group;
     Runtime runtime = {device, group, Workspace::for_dry_run(device)};
-    if (const std::unique_ptr<TaskRunner> runner = model_.load_task_runner(loader, whole))
+    if (const std::unique_ptr<TaskRunner> runner = model_.load_task_runner(loader, whole)) {
       runner->run(runtime, group, runner->largest_task());
+    }
 
     DecoderStage decoder(decoder_, {{0, std::ssize(decoder_.layers)}, is_first_stage}, loader, {},
                          std::move(encoder));

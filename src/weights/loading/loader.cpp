@@ -6,8 +6,9 @@ namespace shoal {
 
 std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const RankShard& share, int place,
                                          int threads) {
-  if (const auto& split = checkpoint.split())
+  if (const auto& split = checkpoint.split()) {
     return open_rank_file(checkpoint.folder(), *split, share, place);
+  }
   return open_shards(checkpoint, share, threads);
 }
 
