@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "weights/bitsandbytes.h"
-#include "weights/other_formats.h"
+#include "weights/other_quantization.h"
 
 namespace shoal {
 namespace {

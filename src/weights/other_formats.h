@@ -1,12 +1,9 @@
 #pragma once
+#include "base/file.h"
 
-#include "base/json.h"
-
-// Weights that Shoal does not read. Each function throws if it finds some, naming the file and the cure.
+// Weights that Shoal does not read. Each function throws if it finds some, naming the file and the fix.
 
 namespace shoal {
-
-class Checkpoint;
 
 // By a file's first bytes.
 void refuse_other_format(const File& file);
@@ -14,9 +11,5 @@ void refuse_other_format(const File& file);
 void refuse_other_weight_files(const Path& folder);
 // Files of peft, which transformers would apply to the weights beside them.
 void refuse_adapter(const Path& folder);
-
-// GPTQ, AWQ, LLM.int8 and the like, by the configuration. A checkpoint's tensors tell too.
-void refuse_other_quantization(const JsonObject& config);
-void refuse_other_quantization(const Checkpoint& checkpoint);
 
 }  // namespace shoal

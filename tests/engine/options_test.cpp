@@ -17,7 +17,7 @@ void change(T& value) {
   if constexpr (std::is_same_v<T, bool>) {
     value = !value;
   } else if constexpr (std::is_enum_v<T> || std::is_arithmetic_v<T>) {
-    value = static_cast<T>(static_cast<int>(value) + 1);
+    value = static_cast<T>(static_cast<int64_t>(value) + 1);
   } else if constexpr (requires { value.has_value(); }) {
     change(value.emplace());
   } else {

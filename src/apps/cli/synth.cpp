@@ -11,7 +11,7 @@
 #include "weights/bitsandbytes_writer.h"
 #include "weights/hub.h"
 #include "weights/inventory.h"
-#include "weights/other_formats.h"
+#include "weights/other_quantization.h"
 #include "weights/synthetic.h"
 
 namespace shoal::cli {
