@@ -14,6 +14,7 @@
 #include "models/paddleocr_vl/paddleocr_vl.h"
 #include "models/qwen3_5/qwen3_5.h"
 #include "models/shared/config_keys.h"
+#include "models/smolvlm/smolvlm.h"
 #include "weights/hub.h"
 
 namespace shoal {
@@ -33,7 +34,7 @@ std::string model_type_of(const JsonObject& config) {
 std::span<const Family> families() {
   static const std::vector<Family> all = {
       cogvlm_family(), cogwam_family(),       gemma3_family(),  llama_family(),
-      molmo_family(),  paddleocr_vl_family(), qwen3_5_family(),
+      molmo_family(),  paddleocr_vl_family(), qwen3_5_family(), smolvlm_family(),
   };
   return all;
 }
