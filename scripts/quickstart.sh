@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
-# Installs, builds, fetches a small real model, and answers a prompt with it on two ranks.
+# Installs, builds, fetches a small vision model, and has it answer a question about an image on two ranks.
 # Usage: scripts/quickstart.sh [PROMPT]
-# Example: scripts/quickstart.sh "Name a colour."
+# Example: scripts/quickstart.sh "What colour is the sign?"
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-model=HuggingFaceTB/SmolLM2-135M-Instruct
+model=HuggingFaceTB/SmolVLM-256M-Instruct
 
 scripts/build.sh >&2
 
 if build/bin/shoal generate --model "$model" --prompt Hi --max-tokens 1 &>/dev/null || scripts/fetch-model.sh "$model"; then
-  request=(--model "$model" --quantize nf4 --prompt "${1:-What is the capital of France?}" --max-tokens 48)
+  request=(--model "$model" --image examples/sign.png --prompt "${1:-How far is the harbour?}" --max-tokens 48)
 else
   say "cannot fetch $model (offline?); running the bundled tiny Molmo, whose random weights write gibberish"
   request=(--model tests/data/molmo/model --image tests/data/molmo/images/wide.png
