@@ -9,7 +9,10 @@ from safetensors.numpy import load_file
 FAMILIES = ["molmo", "gemma3", "cogvlm", "paddleocr-vl", "qwen3_5"]
 # Mean errors of `fast`. All of the tiny CogVLM is 4-bit, and most of its steps take the 8-bit kernels.
 FAST_LIMITS = dict.fromkeys(FAMILIES, 0.05) | {"cogvlm": 0.1}
-LARGEST_OVER_MEAN = 5  # no single error may exceed this many times the limit of the mean
+# Largest errors of `fast`. A GPU computes in bfloat16, in which transformers itself errs by 0.41 on the tiny
+# Qwen3.5.
+LARGEST_ON_CPU = dict.fromkeys(FAMILIES, 0.25) | {"cogvlm": 0.5}
+LARGEST_ON_GPU = dict.fromkeys(FAMILIES, 0.25) | {"qwen3_5": 0.41}
 
 
 def cases_of(family):
@@ -78,7 +81,7 @@ def assert_fast_is_close(family, *flags, **layout):
     errors = logprob_errors(family, *flags, precision="fast", **layout)
     print(f"{family}: mean error {errors.mean():.3f}, largest {errors.max():.3f}")
     assert errors.mean() < FAST_LIMITS[family]
-    assert errors.max() < LARGEST_OVER_MEAN * FAST_LIMITS[family]
+    assert errors.max() < (LARGEST_ON_GPU if "cuda" in flags else LARGEST_ON_CPU)[family]
     return errors
 
 

@@ -7,8 +7,7 @@ import pytest
 from harness import COGWAM, DATA, GEMMA, GREEDY, IMAGE, as_lines, from_lines, shoal, synthesize
 from references import (
     FAMILIES,
-    FAST_LIMITS,
-    LARGEST_OVER_MEAN,
+    LARGEST_ON_GPU,
     action_error,
     assert_fast_is_close,
     assert_matches_upstream,
@@ -81,7 +80,7 @@ def test_families_on_the_emulated_gpu(family):
     usual = logprob_errors(family, "--device", "cuda", **options)
     errors = logprob_errors(family, "--device", "cuda", "--reproducible", **options)
     assert errors.mean() < 1.25 * usual.mean()
-    assert errors.max() < LARGEST_OVER_MEAN * FAST_LIMITS[family]
+    assert errors.max() < LARGEST_ON_GPU[family]
 
 
 def test_f32_on_the_emulated_gpu():

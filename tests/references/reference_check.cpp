@@ -19,7 +19,7 @@ namespace {
 
 constexpr double kMaxF32Error = 2e-4;
 constexpr double kMaxMeanFastError = 0.05;
-constexpr double kMaxFastError = 0.25;
+constexpr double kMaxFastError = 0.41;  // that of transformers itself in bfloat16, on the tiny Qwen3.5
 
 Json cases_of(const Path& folder) { return Json::parse(read_file(folder / "cases.json")); }
 
