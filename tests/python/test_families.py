@@ -24,7 +24,7 @@ from harness import (
     shoal,
 )
 from PIL import Image
-from references import assert_matches_upstream, cases_of, errors_of, requests_of
+from references import assert_matches_upstream, cases_of, requests_of
 from safetensors.torch import load_file, save_file
 
 PADDLE_DUMP = DATA / "paddleocr-vl/model-paddle-names"
@@ -241,7 +241,7 @@ def test_pixel_limits_and_placeholders_in_the_text():
     assert "cannot be part of the text" in result["error"]
 
 
-def test_a_encoder_that_does_not_fit_names_its_flag():
+def test_an_encoder_that_does_not_fit_names_its_flag():
     arguments = ["plan", "--model", DATA / "full-size/qwen3_5", "--ranks", 1, "--memory", "6GiB"]
     assert "--max-pixels" in shoal(*arguments, exit_code=2).stderr
     shoal(*arguments, "--max-pixels", 1000000)
@@ -299,6 +299,4 @@ def test_cogvlm_scores_an_images_tokens_alike_in_any_chunks():
     request = requests_of("cogvlm")[1] | {"prompt_logprobs": True, **GREEDY}
     [whole], [cut] = (generate(COGVLM, [request], "--max-num-batched-tokens", tokens) for tokens in (256, 9))
     assert cut["prompt_logprobs"] == pytest.approx(whole["prompt_logprobs"], abs=1e-4)
-    assert (
-        errors_of("cogvlm", generate(COGVLM, requests_of("cogvlm"), "--prompt-logprobs"), "f32").max() < 1e-4
-    )
+    assert_matches_upstream("cogvlm", generate(COGVLM, requests_of("cogvlm"), "--prompt-logprobs"))
