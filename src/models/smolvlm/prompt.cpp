@@ -36,8 +36,8 @@ class SmolVlmFormat final : public ChatFormat {
           images_.prepare(source, [this](const Image& image) { return tiler_.cut(image); }));
       tokens += token_count(prompt.images.back());
     }
-    prompt.token_ids =
-        request.input_ids.empty() ? encode(request, prompt.images) : expand(request.input_ids, prompt.images);
+    prompt.token_ids = request.input_ids.empty() ? encode(request, prompt.images)
+                                                 : expand(request.input_ids, prompt.images, tokens);
     if (const int64_t found = std::ranges::count(prompt.token_ids, image_id_); found != tokens) {
       fail("the prompt holds the image token {} {} times, but its images take {}", image_id_, found, tokens);
     }
@@ -82,10 +82,9 @@ class SmolVlmFormat final : public ChatFormat {
     return is_raw ? tokenizer.encode_with_special_tokens(expanded) : tokenizer.encode(expanded);
   }
 
-  // The caller's ids hold either all of the images' tokens, or one for each image.
-  std::vector<int32_t> expand(const std::vector<int32_t>& ids, const std::vector<PromptImage>& images) const {
-    int64_t tokens = 0;
-    for (const PromptImage& image : images) tokens += token_count(image);
+  // The caller's ids hold either all `tokens` of the images, or one for each image.
+  std::vector<int32_t> expand(const std::vector<int32_t>& ids, const std::vector<PromptImage>& images,
+                              int64_t tokens) const {
     const int64_t given = std::ranges::count(ids, image_id_);
     if (given == tokens || given != std::ssize(images)) return ids;
     std::vector<int32_t> expanded;
