@@ -1,7 +1,7 @@
 # The CUDA library's own sources, compiled as C++ against stand-ins. It needs no CUDA toolkit.
 
 add_library(shoal_emulation STATIC
-  block.cpp cublas.cpp instructions.cpp launch.cpp machine.cpp memory.cpp mesh.cpp nccl.cpp stream.cpp)
+  block.cpp corruption.cpp cublas.cpp instructions.cpp launch.cpp machine.cpp memory.cpp mesh.cpp nccl.cpp stream.cpp)
 target_include_directories(shoal_emulation PUBLIC include ..)
 target_link_libraries(shoal_emulation PUBLIC shoal_collectives PRIVATE Boost::context)
 set_target_properties(shoal_emulation PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD OFF)

@@ -4,6 +4,7 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 
 #include <algorithm>
+#include <cstring>
 #include <span>
 #include <vector>
 
@@ -19,8 +20,10 @@ enum class State : uint8_t { ready, at_instruction, at_barrier, done };
 
 struct Thread {
   struct Copy {
-    uint4* destination;
-    uint4 value;
+    void* destination;
+    size_t bytes;
+    int64_t group;
+    uint4 value = {};
   };
 
   fiber context;
@@ -28,18 +31,24 @@ struct Thread {
   WarpInstruction instruction = nullptr;
   void* operands = nullptr;
   std::vector<Copy> copies;
+  int64_t open_group = 0;
+  bool must_wait = false;  // for the previous kernel
 };
 
 class Multiprocessor {
  public:
-  void run_block(size_t shared_bytes, const std::function<void()>& body) {
+  void run_block(const cudaLaunchConfig_t& config, const std::function<void()>& body) {
     body_ = &body;
     // At the end of its mapping, so that an overrun meets the guard page.
-    shared_ = shared_mapping_.bytes().last(round_up(static_cast<int64_t>(shared_bytes), sizeof(uint4)));
+    shared_ =
+        shared_mapping_.bytes().last(round_up(static_cast<int64_t>(config.dynamicSmemBytes), sizeof(uint4)));
     std::ranges::fill(shared_, kPoison);
     is_reversed_ = !is_reversed_;
     const std::span threads = std::span(threads_).first(blockDim.x);
-    for (Thread& thread : threads) thread.state = State::ready;
+    for (Thread& thread : threads) {
+      thread.state = State::ready;
+      thread.must_wait = config.numAttrs > 0;
+    }
     const int warps = static_cast<int>(threads.size()) / kLanes;
     for (bool is_waiting = true; is_waiting;) {
       for (int i = 0; i < warps; ++i) run_warp(in_turn(i, warps) * kLanes);
@@ -99,6 +108,8 @@ class Multiprocessor {
               for (;;) {
                 (*body_)();
                 require(running().copies.empty(), "a thread ends with copies in flight");
+                require(!running().must_wait,
+                        "a thread of a dependent launch never waits for the previous kernel");
                 stop(State::done);
               }
             }};
@@ -107,7 +118,7 @@ class Multiprocessor {
   std::array<Thread, kMaxThreads> threads_;
   fiber scheduler_;
   const std::function<void()>* body_ = nullptr;
-  GuardedMapping shared_mapping_{kMaxSharedBytes};
+  GuardedMapping shared_mapping_{max_shared_bytes()};
   std::span<std::byte> shared_;
   bool is_reversed_ = false;
 };
@@ -123,12 +134,15 @@ Multiprocessor& multiprocessor() {
 void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   gridDim = config.gridDim;
   blockDim = config.blockDim;
-  for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z) {
-    for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
-      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
-        multiprocessor().run_block(config.dynamicSmemBytes, thread);
-      }
-    }
+  static bool is_reversed = true;
+  is_reversed = !is_reversed;
+  const uint64_t count = uint64_t{gridDim.x} * gridDim.y * gridDim.z;
+  for (uint64_t turn = 0; turn < count; ++turn) {
+    const uint64_t index = is_reversed ? count - 1 - turn : turn;
+    blockIdx = {static_cast<unsigned>(index % gridDim.x),
+                static_cast<unsigned>(index / gridDim.x % gridDim.y),
+                static_cast<unsigned>(index / gridDim.x / gridDim.y)};
+    multiprocessor().run_block(config, thread);
   }
 }
 
@@ -151,20 +165,28 @@ void run_as_warp(WarpInstruction instruction, void* operands) {
   multiprocessor().stop(State::at_instruction);
 }
 
-void start_copy(uint4* shared, const void* global, bool is_present) {
-  require(is_shared(shared, sizeof(uint4)) && is_on_gpu(global, sizeof(uint4)),
+void start_copy(void* shared, const void* global, size_t bytes, bool is_present) {
+  require(is_shared(shared, bytes) && is_on_gpu(global, bytes),
           "cp.async needs a shared and a global address");
-  require(reinterpret_cast<uintptr_t>(global) % sizeof(uint4) == 0, "cp.async from a misaligned address");
-  multiprocessor().running().copies.push_back(
-      {shared, is_present ? *static_cast<const uint4*>(global) : uint4()});
-  std::ranges::fill(std::as_writable_bytes(std::span(shared, 1)), kPoison);
+  require(reinterpret_cast<uintptr_t>(global) % bytes == 0, "cp.async from a misaligned address");
+  Thread& thread = multiprocessor().running();
+  thread.copies.push_back({shared, bytes, thread.open_group});
+  if (is_present) std::memcpy(&thread.copies.back().value, global, bytes);
+  std::fill_n(static_cast<std::byte*>(shared), bytes, kPoison);
 }
 
-void finish_copies() {
-  std::vector<Thread::Copy>& copies = multiprocessor().running().copies;
-  for (const Thread::Copy& copy : copies) *copy.destination = copy.value;
-  copies.clear();
+void end_copy_group() { ++multiprocessor().running().open_group; }
+
+void finish_copy_groups(int pending) {
+  Thread& thread = multiprocessor().running();
+  std::erase_if(thread.copies, [&](const Thread::Copy& copy) {
+    if (copy.group >= thread.open_group - pending) return false;
+    std::memcpy(copy.destination, &copy.value, copy.bytes);
+    return true;
+  });
 }
+
+void wait_for_previous_kernel() { multiprocessor().running().must_wait = false; }
 
 }  // namespace shoal::emulation
 

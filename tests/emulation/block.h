@@ -8,14 +8,14 @@
 
 // Thread blocks, one after another, with a fiber for each thread.
 //
-// A warp runs as far as it can before the next starts, and the order of warps and lanes turns round from
-// block to block. A missing barrier thus meets poison or stale values instead of luck.
+// A warp runs as far as it can before the next starts. The order of warps and lanes turns round from block to
+// block, and that of blocks from grid to grid. A missing barrier thus meets poison or stale values instead of
+// luck.
 
 namespace shoal::emulation {
 
 inline constexpr int kLanes = 32;
 inline constexpr int kMaxThreads = 1024;
-inline constexpr int kMaxSharedBytes = 99 << 10;  // of sm_86, which has the least
 
 void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
@@ -31,7 +31,11 @@ using WarpInstruction = void (*)(const WarpOperands&);
 void run_as_warp(WarpInstruction instruction, void* operands);
 
 // The destination is poison until the thread finishes its copies.
-void start_copy(uint4* shared, const void* global, bool is_present);
-void finish_copies();
+void start_copy(void* shared, const void* global, size_t bytes, bool is_present);
+void end_copy_group();
+void finish_copy_groups(int pending);
+
+// Each thread of a dependent launch must call this.
+void wait_for_previous_kernel();
 
 }  // namespace shoal::emulation

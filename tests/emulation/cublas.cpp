@@ -69,6 +69,11 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasGetVersion(cublasHandle_t /*handle*/, int* version) {
+  *version = 1;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
   *handle = {.stream = stream, .has_workspace = false};
   return CUBLAS_STATUS_SUCCESS;
@@ -95,7 +100,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
   if (!has_known_types || m <= 0 || n <= 0 || k <= 0 || a_stride < k || b_stride < k || c_stride < m) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  handle->stream->enqueue_work(
+  handle->stream->enqueue_kernel(
+      "cublasGemmEx",
       std::bind_front(multiply, *static_cast<const float*>(alpha), columns_of(a, a_type, k, m, a_stride),
                       columns_of(b, b_type, k, n, b_stride), *static_cast<const float*>(beta),
                       columns_of(c, c_type, m, n, c_stride)));

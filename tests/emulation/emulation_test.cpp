@@ -64,9 +64,9 @@ TEST_F(Emulation, AnAsynchronousCopyArrivesOnlyWhenAwaited) {
     if (threadIdx.x != 0) return;
     auto& shared = cuda::shared_memory<uint4>();
     shared = {};
-    start_copy(&shared, output, /*is_present=*/false);
+    cuda::start_copy(&shared, output, /*is_present=*/false);
     output[0] = __uint_as_float(shared.x);
-    finish_copies();
+    cuda::finish_copies();
     output[1] = __uint_as_float(shared.x);
   });
   EXPECT_THAT(seen[0], IsNan());
@@ -78,7 +78,7 @@ TEST_F(Emulation, LaunchesKeepToTheLimits) {
   EXPECT_EQ(start(do_nothing, 0, {1, 65536}), cudaErrorInvalidConfiguration);
   EXPECT_EQ(start(do_nothing, 0, {0}), cudaErrorInvalidConfiguration);
   EXPECT_EQ(start(do_nothing, 49 << 10), cudaErrorInvalidValue);
-  EXPECT_EQ(cudaFuncSetAttribute(do_nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 << 10),
+  EXPECT_EQ(cudaFuncSetAttribute(do_nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, 228 << 10),
             cudaErrorInvalidValue);
   EXPECT_EQ(cudaFuncSetAttribute(do_nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, 49 << 10),
             cudaSuccess);

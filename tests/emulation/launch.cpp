@@ -1,6 +1,7 @@
 // The limits on a kernel's launch.
 
 #include <map>
+#include <string>
 
 #include "emulation/block.h"
 #include "emulation/machine.h"
@@ -20,15 +21,27 @@ bool is_possible(const dim3& grid) {
          grid.z <= kMaxYOrZ;
 }
 
+// With its template arguments, and without namespaces.
+std::string kernel_name(std::string_view caller) {
+  const size_t start = caller.find(" = ") + 3;
+  std::string name(caller.substr(start, caller.find_first_of(";]", start) - start));
+  for (const std::string_view scope : {"shoal::", "cuda::", "{anonymous}::", "<unnamed>::"}) {
+    for (size_t at = name.find(scope); at != std::string::npos; at = name.find(scope))
+      name.erase(at, scope.size());
+  }
+  return name;
+}
+
 }  // namespace
 
 cudaError_t allow_shared_bytes(const void* kernel, int bytes) {
-  if (bytes > kMaxSharedBytes) return cudaErrorInvalidValue;
+  if (bytes > max_shared_bytes()) return cudaErrorInvalidValue;
   allowed_shared_bytes[kernel] = bytes;
   return cudaSuccess;
 }
 
-cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread) {
+cudaError_t launch(std::string_view caller, const cudaLaunchConfig_t& config, const void* kernel,
+                   std::function<void()> thread) {
   const dim3& block = config.blockDim;
   if (!is_possible(config.gridDim) || block.x == 0 || block.x > kMaxThreads) {
     return cudaErrorInvalidConfiguration;
@@ -37,7 +50,9 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, std::fu
   if (config.dynamicSmemBytes > allowed_shared_bytes.try_emplace(kernel, kDefaultSharedBytes).first->second) {
     return cudaErrorInvalidValue;
   }
-  config.stream->enqueue_work([config, thread = std::move(thread)] { run_grid(config, thread); });
+  require(config.numAttrs == 0 || compute_capability() >= 90, "a dependent launch on a GPU that has none");
+  config.stream->enqueue_kernel(kernel_name(caller) + (config.numAttrs > 0 ? ", dependent" : ""),
+                                [config, thread = std::move(thread)] { run_grid(config, thread); });
   return cudaSuccess;
 }
 

@@ -61,6 +61,16 @@ void trace(std::string_view event) {
   if (is_on) fmt::print(stderr, "emulated GPU {}: {}\n", selected, event);
 }
 
+void trace_detail(std::string_view event) {
+  static const bool is_on = setting("TRACE") == "all";
+  if (is_on) trace(event);
+}
+
+int compute_capability() { return std::stoi(setting("CAPABILITY", "90")); }
+
+// Those of an H100 and of sm_86, which has the least.
+int max_shared_bytes() { return (compute_capability() >= 90 ? 227 : 99) << 10; }
+
 std::string host_name() {
   std::array<char, 256> name = {};
   gethostname(name.data(), name.size() - 1);
@@ -84,6 +94,13 @@ const char* cudaGetErrorString(cudaError_t error) {
   return error < kWords.size() ? kWords.at(error) : "another error";
 }
 
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = std::stoi(setting("DRIVER", "13000"));
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = static_cast<int>(visible_gpus().size());
   return *count == 0 ? cudaErrorNoDevice : cudaSuccess;
@@ -94,10 +111,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   if (device < 0 || device >= std::ssize(gpus)) return cudaErrorInvalidDevice;
   // With so few multiprocessors, small problems take both the split and the unsplit paths.
   *properties = {.name = "emulated",
-
-                 .major = 8,
-                 .minor = 6,
-                 .multiProcessorCount = 12};
+                 .major = compute_capability() / 10,
+                 .minor = compute_capability() % 10,
+                 .multiProcessorCount = 12,
+                 .sharedMemPerBlockOptin = static_cast<size_t>(max_shared_bytes())};
   const std::array<uint64_t, 2> uuid = {std::hash<std::string>()(host_name()),
                                         static_cast<uint64_t>(gpus[device])};
   std::memcpy(properties->uuid, uuid.data(), sizeof(uuid));

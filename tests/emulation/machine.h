@@ -22,10 +22,14 @@ inline void require(bool holds, std::string_view what) {
 std::string setting(std::string_view name, std::string_view fallback = "");
 // Writes a line to standard error, if tracing is on.
 void trace(std::string_view event);
+// The same, if it is set to "all".
+void trace_detail(std::string_view event);
 
 std::string host_name();
 // The selected GPU's number on the host, whichever are visible.
 int current_gpu();
 int64_t gpu_memory_bytes();
+// Of a thread block.
+int max_shared_bytes();
 
 }  // namespace shoal::emulation

@@ -1,6 +1,7 @@
 #include "emulation/memory.h"
 
 #include <cuda_runtime.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -59,7 +60,7 @@ class Heap {
     const auto found = allocations_.find(static_cast<const std::byte*>(start));
     require(found != allocations_.end(), "freeing what was not allocated");
     const Allocation& allocation = *found->second;
-    allocation.mapping.set_accessible(true);
+    allocation.mapping.protect(PROT_READ | PROT_WRITE);
     const std::span slack = allocation.with_slack().subspan(allocation.size);
     require(std::ranges::count(slack, kPoison) == std::ssize(slack),
             "something wrote past the end of an allocation");
@@ -75,8 +76,8 @@ class Heap {
     return first + bytes <= begin + allocation->size;
   }
 
-  void set_accessible(bool is_accessible) const {
-    for (const auto& [start, allocation] : allocations_) allocation->mapping.set_accessible(is_accessible);
+  void protect(int access) const {
+    for (const auto& [start, allocation] : allocations_) allocation->mapping.protect(access);
   }
   int64_t cost() const { return cost_; }
 
@@ -109,19 +110,20 @@ GuardedMapping::~GuardedMapping() {
   munmap(bytes_.data() - page_bytes(), bytes_.size() + (2 * page_bytes()));
 }
 
-void GuardedMapping::set_accessible(bool is_accessible) const {
-  require(mprotect(bytes_.data(), bytes_.size(), is_accessible ? PROT_READ | PROT_WRITE : PROT_NONE) == 0,
-          "cannot protect memory");
+void GuardedMapping::protect(int access) const {
+  require(mprotect(bytes_.data(), bytes_.size(), access) == 0, "cannot protect memory");
 }
 
 bool is_on_gpu(const void* start, size_t bytes) { return gpu_heap.holds(start, bytes); }
 
+void protect_gpu_memory(int access) { gpu_heap.protect(access); }
+
 void open_gpu_memory() {
-  if (!std::exchange(is_open, true)) gpu_heap.set_accessible(true);
+  if (!std::exchange(is_open, true)) protect_gpu_memory(PROT_READ | PROT_WRITE);
 }
 
 void close_gpu_memory() {
-  if (std::exchange(is_open, false)) gpu_heap.set_accessible(false);
+  if (std::exchange(is_open, false)) protect_gpu_memory(PROT_NONE);
 }
 
 }  // namespace shoal::emulation
@@ -139,7 +141,7 @@ cudaError_t cudaMalloc(void** start, size_t bytes) {
   if (gpu_heap.cost() + static_cast<int64_t>(bytes) > gpu_memory_bytes()) return cudaErrorMemoryAllocation;
   trace("allocation");
   const Allocation& allocation = gpu_heap.add(static_cast<int64_t>(bytes));
-  allocation.mapping.set_accessible(false);
+  allocation.mapping.protect(PROT_NONE);
   *start = allocation.with_slack().data();
   return cudaSuccess;
 }
@@ -167,7 +169,11 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   const Heap& destination = kind == cudaMemcpyDeviceToHost ? pinned_heap : gpu_heap;
   require(source.holds(from, bytes) && destination.holds(to, bytes),
           "a copy leaves its allocations, or uses pageable memory");
-  if (kind != cudaMemcpyDeviceToDevice) Stream::forbid_in_capture("a copy from or to the host");
+  if (kind != cudaMemcpyDeviceToDevice) {
+    Stream::forbid_in_capture("a copy from or to the host");
+    trace_detail(
+        fmt::format("{} of {} bytes", kind == cudaMemcpyHostToDevice ? "upload" : "download", bytes));
+  }
   stream->enqueue_work([=] { std::memcpy(to, from, bytes); });
   return cudaSuccess;
 }

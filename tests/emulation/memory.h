@@ -20,7 +20,8 @@ class GuardedMapping {
   ~GuardedMapping();
 
   std::span<std::byte> bytes() const { return bytes_; }
-  void set_accessible(bool is_accessible) const;
+  // With mprotect's flags.
+  void protect(int access) const;
 
  private:
   std::span<std::byte> bytes_;
@@ -31,5 +32,7 @@ bool is_on_gpu(const void* start, size_t bytes);
 
 void open_gpu_memory();
 void close_gpu_memory();
+// While it is open.
+void protect_gpu_memory(int access);
 
 }  // namespace shoal::emulation

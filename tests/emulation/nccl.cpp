@@ -15,6 +15,8 @@
 #include <thread>
 #include <utility>
 
+#include "base/dtype.h"
+#include "emulation/corruption.h"
 #include "emulation/machine.h"
 #include "emulation/memory.h"
 #include "emulation/mesh.h"
@@ -30,8 +32,39 @@ struct Network {
   std::unique_ptr<Mesh> mesh;
   std::atomic<ncclResult_t> error = ncclSuccess;
   bool is_aborted = false;
+  bool is_stuck = false;  // with no error to show for it
   int64_t transfers_until_fault = std::stoll(setting("LINK_FAULT", "-1"));
+
+  void fail() {
+    const std::string kind = setting("LINK_ERROR", "remote");
+    is_stuck = kind == "none";
+    if (kind == "remote") error = ncclRemoteError;
+    if (kind == "system") error = ncclSystemError;
+    if (kind == "cuda") error = ncclUnhandledCudaError;
+  }
 };
+
+bool is_in_group = false;
+std::vector<ncclComm_t> aborted_groups;
+
+// As NCCL does, this waits for all that is queued, which may lie behind another communicator's transfer.
+void reclaim_aborted_groups() {
+  if (!aborted_groups.empty()) Stream::finish_all();
+  for (ncclComm_t group : std::exchange(aborted_groups, {})) ncclCommDestroy(group);
+}
+
+template <typename T>
+void add_to(std::span<std::byte> sums, std::span<const std::byte> terms) {
+  for (size_t i = 0; i < sums.size() / sizeof(T); ++i) {
+    T& sum = reinterpret_cast<T*>(sums.data())[i];
+    const T term = reinterpret_cast<const T*>(terms.data())[i];
+    if constexpr (std::is_floating_point_v<T>) {
+      sum += term;
+    } else {
+      sum = float_to_bf16(bf16_to_float(sum) + bf16_to_float(term));  // a ring rounds at each rank
+    }
+  }
+}
 
 // Starts every message, so that ranks which disagree are caught.
 struct Header {
@@ -64,7 +97,7 @@ class Transfer {
   bool operator()() {
     if (network_->is_aborted) return true;
     if (swaps_.empty()) start();
-    if (network_->error != ncclSuccess) return false;
+    if (network_->error != ncclSuccess || network_->is_stuck) return false;
     const Mesh::Progress progress = network_->mesh->advance(swaps_);
     if (progress == Mesh::Progress::broken) network_->error = ncclRemoteError;
     for (const Mesh::Swap& swap : swaps_) {
@@ -77,13 +110,22 @@ class Transfer {
     open_gpu_memory();
     std::map<int, std::span<const std::byte>> given = {{rank_, ours_}};
     for (const Mesh::Swap& swap : swaps_) given[swap.peer] = std::span(swap.incoming).subspan(sizeof(Header));
-    call_.conclude(given);
+    if (is_named_by("CORRUPT", name())) {
+      run_and_corrupt([&] { call_.conclude(given); });
+    } else {
+      call_.conclude(given);
+    }
     return true;
   }
 
  private:
+  std::string name() const {
+    return std::array{"all-reduce", "all-gather", "broadcast", "transfer"}.at(call_.header.kind);
+  }
+
   void start() {
-    if (network_->transfers_until_fault-- == 0) network_->error = ncclRemoteError;
+    if (network_->transfers_until_fault-- == 0) network_->fail();
+    trace_detail(fmt::format("{} of {} bytes", name(), call_.header.bytes));
     open_gpu_memory();
     const auto* ours = static_cast<const std::byte*>(call_.ours);
     if (ours != nullptr) ours_.assign(ours, ours + call_.header.bytes);
@@ -140,8 +182,9 @@ struct ncclComm {
         (destination != nullptr && !is_on_gpu(destination, destination_bytes))) {
       return ncclInvalidArgument;
     }
-    return begin(
-        [=, this, call = std::move(call)] { stream->enqueue({Transfer(network, rank, call), graph_count}); });
+    return begin([=, this, call = std::move(call)] {
+      stream->enqueue({Transfer(network, rank, call), graph_count});
+    });
   }
 
   std::vector<Call::Peer> everyone_else(std::optional<int> only_giver = std::nullopt) const {
@@ -164,8 +207,8 @@ struct ncclComm {
 
 const char* ncclGetErrorString(ncclResult_t result) {
   constexpr std::array kWords = {
-      "no error",   "internal error", "invalid argument", "invalid usage", "a peer or the network failed",
-      "in progress"};
+      "no error",         "unhandled cuda error", "unhandled system error",       "internal error",
+      "invalid argument", "invalid usage",        "a peer or the network failed", "in progress"};
   return kWords.at(result);
 }
 
@@ -211,24 +254,38 @@ ncclResult_t ncclCommDestroy(ncclComm_t group) {
 ncclResult_t ncclCommAbort(ncclComm_t group) {
   trace("abort");
   if (!setting("ABORT_HANGS").empty()) std::this_thread::sleep_for(std::chrono::hours(1));
-  return ncclCommDestroy(group);
+  group->network->is_aborted = true;
+  aborted_groups.push_back(group);
+  if (!is_in_group) reclaim_aborted_groups();
+  return ncclSuccess;
+}
+
+// Only aborts are grouped.
+ncclResult_t ncclGroupStart() {
+  is_in_group = true;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  is_in_group = false;
+  reclaim_aborted_groups();
+  return ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t /*operation*/, ncclComm_t group, cudaStream_t stream) {
-  require(type == ncclFloat32 || type == ncclFloat64, "only sums of floats and doubles are emulated");
-  const auto add_up_in = []<typename T>(std::span<T> sums, const auto& given) {
-    std::ranges::fill(sums, 0);
-    for (const auto& [rank, bytes] : given) {
-      std::ranges::transform(sums, std::span(reinterpret_cast<const T*>(bytes.data()), sums.size()),
-                             sums.begin(), std::plus());
+  require(type != ncclUint8, "only sums of floating-point numbers are emulated");
+  const size_t narrow_bytes = type == ncclFloat32 ? sizeof(float) : sizeof(uint16_t);
+  const size_t bytes = count * (type == ncclFloat64 ? sizeof(double) : narrow_bytes);
+  const auto add_up = [=](const auto& given) {
+    const std::span sums(static_cast<std::byte*>(to), bytes);
+    std::ranges::fill(sums, std::byte());
+    for (const auto& [rank, terms] : given) {
+      if (type == ncclBfloat16) add_to<uint16_t>(sums, terms);
+      if (type == ncclFloat32) add_to<float>(sums, terms);
+      if (type == ncclFloat64) add_to<double>(sums, terms);
     }
   };
-  const auto add_up = [=](const auto& given) {
-    if (type == ncclFloat32) add_up_in(std::span(static_cast<float*>(to), count), given);
-    if (type == ncclFloat64) add_up_in(std::span(static_cast<double*>(to), count), given);
-  };
-  const size_t bytes = count * (type == ncclFloat32 ? sizeof(float) : sizeof(double));
   return group->begin(stream, {{Header::all_reduce, bytes}, from, group->everyone_else(), add_up}, to, bytes);
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/backoff.h"
+#include "emulation/corruption.h"
 #include "emulation/machine.h"
 #include "emulation/memory.h"
 
@@ -21,6 +22,8 @@ std::set<Stream*> streams;
 struct Event {
   Stream* stream = nullptr;
   int64_t count = 0;  // of the operations before it
+  std::shared_ptr<int64_t> microseconds = std::make_shared<int64_t>();
+  bool is_timed = false;
 };
 
 Stream::Stream() { streams.insert(this); }
@@ -58,6 +61,24 @@ void Stream::enqueue_work(std::function<void()> work) {
     work();
     return true;
   }});
+}
+
+void Stream::enqueue_kernel(const std::string& name, std::function<void()> work) {
+  if (!is_capturing()) trace_detail("kernel " + name);
+  const int64_t time = is_named_by("FAST", name) ? 1 : 4;
+  const bool is_corrupt = is_named_by("CORRUPT", name);
+  enqueue({.advance =
+               [=, this, work = std::move(work)] {
+                 open_gpu_memory();
+                 if (is_corrupt) {
+                   run_and_corrupt(work);
+                 } else {
+                   work();
+                 }
+                 microseconds_ += time;
+                 return true;
+               },
+           .is_kernel = true});
 }
 
 bool Stream::advance_to(int64_t count) {
@@ -101,8 +122,8 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return stream->advance_to(stream->enqueued()) ? cudaSuccess : cudaErrorNotReady;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  *event = new Event();
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  *event = new Event{.is_timed = flags != cudaEventDisableTiming};
   return cudaSuccess;
 }
 
@@ -112,13 +133,22 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  *event = {stream, stream->enqueued()};
+  if (event->is_timed)
+    stream->enqueue_work([stream, time = event->microseconds] { *time = stream->microseconds(); });
+  event->stream = stream;
+  event->count = stream->enqueued();
   return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   return event->stream == nullptr || event->stream->advance_to(event->count) ? cudaSuccess
                                                                              : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  require(start->is_timed && end->is_timed, "timing with an event that has no time");
+  *milliseconds = static_cast<float>(*end->microseconds - *start->microseconds) / 1000;
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
@@ -144,6 +174,11 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   // It takes one place in the queue, however long it is.
   std::deque<std::function<bool()>> all;
   for (const Operation& operation : executable->operations) all.push_back(operation.advance);
+  const std::string name = fmt::format("graph of {} kernels",
+                                       std::ranges::count_if(executable->operations, &Operation::is_kernel));
+  trace_detail(name);
+  // As if it had missed a dependency.
+  if (is_named_by("CORRUPT", name) && !all.empty() && executable->operations.back().is_kernel) all.pop_back();
   stream->enqueue({[rest = std::move(all)]() mutable {
     while (!rest.empty() && rest.front()()) rest.pop_front();
     return rest.empty();

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct Operation {
   std::function<bool()> advance;
   // Set for NCCL's operations, and counts the graphs that refer to their communicator.
   std::shared_ptr<const void> communicator;
+  bool is_kernel = false;
 };
 
 struct Graph {
@@ -37,6 +39,10 @@ class Stream {
 
   void enqueue(Operation operation);
   void enqueue_work(std::function<void()> work);
+  void enqueue_kernel(const std::string& name, std::function<void()> work);
+  // A clock that only kernels move, and each by the same time, so that tuning always ends alike.
+  int64_t microseconds() const { return microseconds_; }
+  bool is_capturing() const { return capture_ != nullptr; }
   int64_t enqueued() const { return finished_ + std::ssize(queue_); }
   // Returns whether the first `count` operations have ended.
   bool advance_to(int64_t count);
@@ -50,6 +56,7 @@ class Stream {
   std::deque<std::function<bool()>> queue_;
   int64_t finished_ = 0;
   int64_t awaited_ = 0;
+  int64_t microseconds_ = 0;
   std::unique_ptr<Graph> capture_;
 };
 

@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string_view>
 #include <tuple>
+#include <utility>
 
 #define __global__
 #define __device__
@@ -50,7 +52,8 @@ enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpy
 enum cudaStreamCaptureMode { cudaStreamCaptureModeThreadLocal };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaDataType_t { CUDA_R_32F, CUDA_R_16BF };
-enum { cudaHostAllocDefault, cudaStreamNonBlocking, cudaEventDisableTiming };
+enum cudaLaunchAttributeID { cudaLaunchAttributeProgrammaticStreamSerialization };
+enum { cudaHostAllocDefault, cudaStreamNonBlocking, cudaEventDefault, cudaEventDisableTiming };
 
 namespace shoal::emulation {
 class Stream;
@@ -67,15 +70,31 @@ struct cudaDeviceProp {
   char name[256];
   char uuid[16];
   int major, minor, multiProcessorCount;
+  size_t sharedMemPerBlockOptin;
+};
+
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+
+struct cudaLaunchAttribute {
+  cudaLaunchAttributeID id;
+  struct {
+    int programmaticStreamSerializationAllowed;
+  } val;
 };
 
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
   cudaStream_t stream;
+  cudaLaunchAttribute* attrs;
+  unsigned numAttrs;
 };
 
 const char* cudaGetErrorString(cudaError_t error);
+cudaError_t cudaGetLastError();
+cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 cudaError_t cudaSetDevice(int device);
@@ -95,6 +114,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
 cudaError_t cudaEventQuery(cudaEvent_t event);
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end);
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
@@ -105,7 +125,10 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
 
 namespace shoal::emulation {
 cudaError_t allow_shared_bytes(const void* kernel, int bytes);
-cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread);
+int compute_capability();
+// `caller` is the signature of the function that launches, whose first template argument names the kernel.
+cudaError_t launch(std::string_view caller, const cudaLaunchConfig_t& config, const void* kernel,
+                   std::function<void()> thread);
 uint32_t shuffle(unsigned lanes, uint32_t value, unsigned source_lane);
 }  // namespace shoal::emulation
 
@@ -114,26 +137,46 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribut
   return shoal::emulation::allow_shared_bytes(reinterpret_cast<const void*>(kernel), bytes);
 }
 
+template <typename... Parameters>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (* /*kernel*/)(Parameters...)) {
+  attributes->ptxVersion = shoal::emulation::compute_capability();
+  return cudaSuccess;
+}
+
 template <typename... Parameters, typename... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
-                               const Arguments&... arguments) {
+cudaError_t cudaLaunchKernelFrom(std::string_view caller, const cudaLaunchConfig_t* config,
+                                 void (*kernel)(Parameters...), const Arguments&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...) &&
                 sizeof(std::tuple<Parameters...>) <= 4096);
   return shoal::emulation::launch(
-      *config, reinterpret_cast<const void*>(kernel),
+      caller, *config, reinterpret_cast<const void*>(kernel),
       [kernel, copies = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, copies); });
+}
+#define cudaLaunchKernelEx(...) cudaLaunchKernelFrom(__PRETTY_FUNCTION__, __VA_ARGS__)
+
+// Threads take turns only at barriers and warp instructions, so any update is atomic.
+inline void __threadfence() {}
+inline unsigned atomicAdd(unsigned* address, unsigned value) {
+  return std::exchange(*address, *address + value);
+}
+inline unsigned atomicOr(unsigned* address, unsigned value) {
+  return std::exchange(*address, *address | value);
+}
+inline unsigned atomicInc(unsigned* address, unsigned limit) {
+  return std::exchange(*address, *address >= limit ? 0 : *address + 1);
 }
 
 void __syncthreads();
 
 template <typename T>
 T __shfl_sync(unsigned lanes, T value, int source_lane) {
-  return std::bit_cast<T>(shoal::emulation::shuffle(lanes, std::bit_cast<uint32_t>(value), source_lane));
-}
-inline double __shfl_sync(unsigned lanes, double value, int source_lane) {
-  const auto halves = std::bit_cast<uint2>(value);
-  return std::bit_cast<double>(
-      uint2{__shfl_sync(lanes, halves.x, source_lane), __shfl_sync(lanes, halves.y, source_lane)});
+  if constexpr (sizeof(T) == sizeof(uint2)) {
+    const auto halves = std::bit_cast<uint2>(value);
+    return std::bit_cast<T>(
+        uint2{__shfl_sync(lanes, halves.x, source_lane), __shfl_sync(lanes, halves.y, source_lane)});
+  } else {
+    return std::bit_cast<T>(shoal::emulation::shuffle(lanes, std::bit_cast<uint32_t>(value), source_lane));
+  }
 }
 template <typename T>
 T __shfl_xor_sync(unsigned lanes, T value, int mask) {
@@ -144,6 +187,11 @@ template <typename T>
 T __ldg(const T* address) {
   return *address;
 }
+template <typename T>
+T __ldcg(const T* address) {
+  return *address;
+}
+inline float __fdividef(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline int __clz(int bits) { return std::countl_zero(static_cast<uint32_t>(bits)); }

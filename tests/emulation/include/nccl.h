@@ -9,13 +9,15 @@
 
 enum ncclResult_t {
   ncclSuccess,
+  ncclUnhandledCudaError,
+  ncclSystemError,
   ncclInternalError,
   ncclInvalidArgument,
   ncclInvalidUsage,
   ncclRemoteError,
   ncclInProgress
 };
-enum ncclDataType_t { ncclUint8, ncclFloat32, ncclFloat64 };
+enum ncclDataType_t { ncclUint8, ncclBfloat16, ncclFloat32, ncclFloat64 };
 enum ncclRedOp_t { ncclSum };
 
 struct ncclUniqueId {
@@ -37,6 +39,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t group, ncclResult_t* state);
 ncclResult_t ncclCommFinalize(ncclComm_t group);
 ncclResult_t ncclCommDestroy(ncclComm_t group);
 ncclResult_t ncclCommAbort(ncclComm_t group);
+ncclResult_t ncclGroupStart();
+ncclResult_t ncclGroupEnd();
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t group, cudaStream_t stream);

@@ -32,7 +32,23 @@ void multiply_add(const uint4& a, const uint2& b, float4& c);
 uint4 load_matrices(const void* row);
 uint4 load_matrices_transposed(const void* row);
 
-using emulation::finish_copies;
-using emulation::start_copy;
+inline void start_copy(uint4* shared, const void* global, bool is_present) {
+  emulation::start_copy(shared, global, sizeof(uint4), is_present);
+}
+inline void start_word_copy(uint32_t* shared, const void* global) {
+  emulation::start_copy(shared, global, sizeof(uint32_t), /*is_present=*/true);
+}
+using emulation::end_copy_group;
+template <int kPending>
+void finish_copy_groups() {
+  emulation::finish_copy_groups(kPending);
+}
+inline void finish_copies() {
+  end_copy_group();
+  finish_copy_groups<0>();
+}
+
+inline void let_next_kernel_start() {}
+using emulation::wait_for_previous_kernel;
 
 }  // namespace shoal::cuda
