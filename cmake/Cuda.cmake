@@ -37,7 +37,7 @@ endif()
 
 set(SHOAL_KERNEL_SOURCES
   convolution delta_rule elementwise expand flash_attention logits multiply_exactly multiply_few multiply_vector norm
-  plain_attention rotary)
+  penalties plain_attention rotary)
 list(TRANSFORM SHOAL_KERNEL_SOURCES REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/device/cuda/kernels/\\0.cu")
 
 # shoal_cuda_module(NAME) makes libNAME.so, which is opened at run time. The caller supplies CUDA and NCCL.
@@ -51,7 +51,7 @@ function(shoal_cuda_module name)
   set(exports ${PROJECT_SOURCE_DIR}/src/cluster/backends/cuda/exports.map)
   add_library(${name} MODULE ${sources} ${SHOAL_KERNEL_SOURCES})
   set_source_files_properties(${SHOAL_KERNEL_SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  target_link_libraries(${name} PRIVATE shoal_collectives shoal_device OpenMP::OpenMP_CXX)
+  target_link_libraries(${name} PRIVATE shoal_collectives shoal_device OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endfunction()

@@ -47,7 +47,7 @@ struct EngineOptions {
   bool allow_paging = false;          // on CPUs, weights that do not fit may be read again at every step
 
   std::optional<int64_t> max_model_len;
-  std::optional<int64_t> max_num_seqs;  // per replica; 16 for each stage unless given
+  std::optional<int64_t> max_num_seqs;  // per replica
   std::optional<int64_t> max_num_batched_tokens;
   std::optional<int64_t> kv_cache_tokens;  // per replica; fewer if memory is short
   std::optional<int64_t> max_crops;

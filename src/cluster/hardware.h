@@ -26,7 +26,7 @@ struct Hardware {
   void warn_of_pinning() const;
 
   std::unique_ptr<Backend> backend;
-  const GpuBackend* gpu = nullptr;  // `backend`, if it is a GPU
+  GpuBackend* gpu = nullptr;  // `backend`, if it is a GPU
   int threads = 1;
   ClusterSpec cluster;
   std::vector<RankResources> resources;  // by rank

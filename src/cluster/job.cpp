@@ -21,6 +21,16 @@
 #include "cluster/start_deadline.h"
 
 namespace shoal {
+namespace {
+
+[[noreturn]] void leave(int exit_code, const std::function<void()>& clean_up) {
+  const ExitDeadline deadline(kAbortPatience, exit_code, "aborting takes too long; leaving at once");
+  clean_up();
+  // The launcher or the heartbeats end the others. MPI_Abort can hang on a cut link, and srun drops its code.
+  std::_Exit(exit_code);
+}
+
+}  // namespace
 
 struct Job::Failure {
   static Failure of(const std::exception& error) {
@@ -162,6 +172,14 @@ void Job::together(const std::function<void()>& action) {
   throw std::logic_error(failure.message);
 }
 
+void Job::together_or_abort(const std::function<void()>& action, const std::function<void()>& clean_up) {
+  const Failure failure = first_failure(action);
+  if (failure.exit_code == 0) return;
+  if (rank() == 0) failure.report();
+  wait_for_all();
+  leave(failure.exit_code, clean_up);
+}
+
 std::optional<std::string> Job::attempt(const std::function<void()>& action) {
   Failure failure = first_failure(action);
   if (failure.exit_code == 0) return std::nullopt;
@@ -203,11 +221,7 @@ void Job::abort(const std::exception& error, const std::function<void()>& clean_
   }
   Failure failure = Failure::of(error);
   failure.message = fmt::format("{}: {}", name_of(rank()), failure.message);
-  const int exit_code = failure.report();
-  const ExitDeadline deadline(kAbortPatience, exit_code, "aborting takes too long; leaving at once");
-  clean_up();
-  // The launcher or the heartbeats end the others. MPI_Abort can hang on a cut link, and srun drops its code.
-  std::_Exit(exit_code);
+  leave(failure.report(), clean_up);
 }
 
 }  // namespace shoal

@@ -34,6 +34,7 @@ class Job {
   Job& operator=(const Job&) = delete;
   ~Job();
 
+  const JobOptions& options() const { return options_; }
   int rank() const { return everyone_->rank(); }
   int size() const { return everyone_->size(); }
   const std::string& host_of(int rank) const { return hosts_[rank]; }
@@ -47,13 +48,15 @@ class Job {
   void together(const std::function<void()>& action);
   // Collective. The same, with only rank 0 running `action`.
   void on_rank_zero(const std::function<void()>& action);
+  // Collective. Like `together`, but a failure ends all ranks as `abort` does, with one message and exit
+  // code.
+  void together_or_abort(const std::function<void()>& action, const std::function<void()>& clean_up);
   // Collective. Like `together`, but it returns the message.
   std::optional<std::string> attempt(const std::function<void()>& action);
 
   // Collective.
   template <typename T>
-    requires std::is_trivially_copyable_v<T>
-  std::vector<T> all_gather(const T& mine) {
+  requires std::is_trivially_copyable_v<T> std::vector<T> all_gather(const T& mine) {
     std::vector<T> all(size());
     everyone_->all_gather(&mine, sizeof(T), all.data());
     return all;
@@ -83,7 +86,8 @@ class Job {
 
   // Ends every rank at once. For failures in the middle of a step, which the others cannot be told of.
   // `clean_up` runs first, and may hang.
-  [[noreturn]] void abort(const std::exception& error, const std::function<void()>& clean_up = [] {});
+  [[noreturn]] void abort(
+      const std::exception& error, const std::function<void()>& clean_up = [] {});
 
  private:
   struct Failure;

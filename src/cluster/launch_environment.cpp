@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "cluster/collectives/mpi/world.h"
 #include "cluster/interfaces.h"
@@ -10,11 +11,6 @@ namespace shoal {
 namespace {
 
 constexpr const char* kMpiInterfaces = "OMPI_MCA_btl_tcp_if_include";
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 void set_default(const char* name, const std::string& value) { setenv(name, value.c_str(), /*overwrite=*/0); }
 
@@ -26,11 +22,11 @@ void pass_interface_to_libraries(const std::string& choice) {
   const std::optional<Interface> interface = NetworkView::of_this_process(choice).find(choice);
   if (!interface || interface->is_loopback()) return;
   const std::string name = interface->name.data();
-  if (variable("OMPI_MCA_btl_tcp_if_exclude").empty()) set_default(kMpiInterfaces, name);
+  if (environment_text("OMPI_MCA_btl_tcp_if_exclude").empty()) set_default(kMpiInterfaces, name);
   set_default("NCCL_SOCKET_IFNAME", "=" + name);  // without the sign, it is a prefix
 }
 
-std::string interfaces_of_mpi() { return variable(kMpiInterfaces); }
+std::string interfaces_of_mpi() { return environment_text(kMpiInterfaces); }
 
 void pose_as_own_host(int rank, bool is_job_on_one_host) {
   set_default("NCCL_HOSTID", fmt::format("shoal-rank-{}", rank));
@@ -47,8 +43,8 @@ bool is_started_by_launcher() {
 }
 
 void warn_of_unconnected_tasks() {
-  const std::string tasks = variable("SLURM_STEP_NUM_TASKS");
-  if (tasks.empty() || tasks == "1" || variable("SLURM_PROCID") != "0") return;
+  const std::string tasks = environment_text("SLURM_STEP_NUM_TASKS");
+  if (tasks.empty() || tasks == "1" || environment_text("SLURM_PROCID") != "0") return;
   log_warning("srun has started {} separate copies; for one job, give it --mpi=pmix or use shoal-run", tasks);
 }
 

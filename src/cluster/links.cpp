@@ -1,14 +1,17 @@
 #include "cluster/links.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "base/units.h"
+#include "cluster/link_trial.h"
 
 namespace shoal {
 namespace {
 
 constexpr int64_t kSmallBytes = 8;
+constexpr int64_t kFirstLargeBytes = int64_t{256} << 10;
 constexpr int64_t kLargestBytes = int64_t{16} << 20;
 constexpr double kEnoughSeconds = 0.02;
 
@@ -54,15 +57,29 @@ std::vector<std::vector<MeasuredLink*>> into_rounds(std::vector<MeasuredLink>& l
 
 // One end of a link. Both ends make the same calls and get the same results.
 struct PingPong {
-  // Seconds for one way, in a volley of `trips` round trips.
-  double time(int64_t bytes, int trips) const {
-    const Stopwatch clock;
+  void volley(int64_t bytes, int trips) const {
     for (int turn = 0; turn < 2 * trips; ++turn) {
       if ((turn % 2 == 0) == serves) {
         transport.send(buffer.data(), bytes, peer);
       } else {
         transport.receive(buffer.data(), bytes, peer);
       }
+    }
+  }
+
+  void connect() const {
+    for (const int64_t bytes : {kSmallBytes, kFirstLargeBytes}) volley(bytes, 1);
+    device.finish();
+  }
+
+  // Seconds for one way, in a volley of `trips` round trips. Small messages go in a CUDA graph, as in
+  // decoding, since NCCL starts a thread for each call outside one.
+  double time(int64_t bytes, int trips) const {
+    const Stopwatch clock;
+    if (bytes == kSmallBytes) {
+      device.repeat((int64_t{peer} << 32) + trips, [&] { volley(bytes, trips); });
+    } else {
+      volley(bytes, trips);
     }
     device.finish();
     double seconds = clock.seconds() / (2 * trips);
@@ -80,10 +97,10 @@ struct PingPong {
 
   // Sizes grow until they take a while, so that neither a slow link nor a fast one is misjudged.
   LinkSpeed measure() const {
-    time(kSmallBytes, 1);  // connects
     const int trips = std::clamp(static_cast<int>(kEnoughSeconds / 2 / time(kSmallBytes, 2)), 2, 100);
+    for (int warm_up = 0; warm_up < 2 && device.captures_graphs(); ++warm_up) time(kSmallBytes, trips);
     const double latency = best_time(kSmallBytes, trips);
-    int64_t bytes = int64_t{256} << 10;
+    int64_t bytes = kFirstLargeBytes;
     while (bytes < kLargestBytes && time(bytes, 1) < 4 * kEnoughSeconds) bytes *= 4;
     return {latency, static_cast<double>(bytes) / best_time(bytes, 1)};
   }
@@ -111,15 +128,19 @@ std::vector<MeasuredLink> measure_links(Job& job, const Hardware& hardware) {
     device->zero(Tensor::of(buffer.data<float>(), 1, kLargestBytes / size_of(DType::f32)));
   });
   const std::unique_ptr<Communicator> host = job.split(0);
-  const std::unique_ptr<Communicator> transport = hardware.backend->connect(job.split(0));
+  const std::unique_ptr<Communicator> transport = connect_devices(job, hardware, 0);
 
   for (const std::vector<MeasuredLink*>& round : into_rounds(links, hardware)) {
-    LinkSpeed mine;
+    std::optional<PingPong> own_end;
     for (const MeasuredLink* link : round) {
       if (link->from != job.rank() && link->to != job.rank()) continue;
       const bool serves = link->from == job.rank();
-      mine = PingPong{*device, *transport, *host, buffer, serves ? link->to : link->from, serves}.measure();
+      own_end.emplace(PingPong{*device, *transport, *host, buffer, serves ? link->to : link->from, serves});
     }
+    try_links(job, hardware, [&] {
+      if (own_end) own_end->connect();
+    });
+    const LinkSpeed mine = own_end ? own_end->measure() : LinkSpeed();
     job.wait_for_all();
     const std::vector<LinkSpeed> speeds = job.all_gather(mine);
     for (MeasuredLink* link : round) link->speed = speeds[link->from];

@@ -7,23 +7,23 @@
 
 namespace shoal {
 
-// A device for dry runs. It computes nothing and holds no memory, so its addresses must never be read. Its
-// activations are float32, which no real device's exceed.
-class CountingDevice final : public Device {
+// A device for dry runs. It computes nothing and holds no memory, so its addresses must never be read.
+class CountingDevice : public Device {
  public:
-  explicit CountingDevice(bool is_reproducible) : is_reproducible_(is_reproducible) {}
+  CountingDevice(DType activations, bool is_reproducible)
+      : activations_(activations), is_reproducible_(is_reproducible) {}
 
   // What has been allocated and not filled by an upload: buffers, as opposed to weights.
   int64_t buffer_bytes() const { return buffer_bytes_; }
 
   std::string description() const override { return "a dry run"; }
-  DType activation_dtype() const override { return DType::f32; }
-  DType cache_dtype() const override { return DType::f32; }
+  DType activation_dtype() const override { return activations_; }
+  DType cache_dtype() const override { return activations_; }
   bool is_reproducible() const override { return is_reproducible_; }
 
   Memory allocate(int64_t bytes) override {
     buffer_bytes_ += bytes;
-    return {origin_, bytes};
+    return origin_.part({0, bytes});
   }
   void upload(std::span<const std::byte> source, void* /*destination*/) override {
     buffer_bytes_ -= std::ssize(source);
@@ -64,15 +64,23 @@ class CountingDevice final : public Device {
                 Tensor /*input*/, Tensor /*output*/) override {}
   void delta_rule(const DeltaHeads& /*heads*/, const PagedBatch& /*batch*/, Tensor /*states*/,
                   const DeltaInputs& /*inputs*/, Tensor /*output*/) override {}
-  void summarize_logits(Tensor /*logits*/, int64_t /*first_token*/, const LogitQuery* /*queries*/,
-                        LogitSummary* /*summaries*/, int64_t /*candidate_count*/,
-                        Candidate* /*candidates*/) override {}
+  void record_tokens(const int32_t* /*ids*/, const int32_t* /*slots*/, int64_t /*count*/,
+                     int32_t* /*tokens*/) override {}
+  void summarize_logits(Tensor /*logits*/, int64_t /*first_token*/, const int32_t* /*known_tokens*/,
+                        LogitSummary* /*summaries*/, int64_t /*count*/, Candidate* /*candidates*/) override {}
+  void adjust_logits(Tensor /*logits*/, int64_t /*first_token*/, const AdjustedRows& /*rows*/,
+                     Tensor /*adjusted*/) override {}
+  void list_contenders(Tensor /*logits*/, Tensor /*adjusted*/, int64_t /*first_token*/, const Draw* /*draws*/,
+                       int64_t /*count*/, Contender* /*contenders*/) override {}
+  void measure_leads(Tensor /*adjusted*/, int64_t /*first_token*/, const LeadQuery* /*queries*/,
+                     int64_t /*count*/, Lead* /*leads*/) override {}
   void log_sum_exps(Tensor /*logits*/, int64_t /*segment*/, Tensor /*totals*/) override {}
 
  private:
+  DType activations_;
   bool is_reproducible_;
   int64_t buffer_bytes_ = 0;
-  std::shared_ptr<std::byte> origin_ = std::make_shared<std::byte>();
+  Memory origin_ = Memory::reserve(1);  // aligned as real memory is
 };
 
 }  // namespace shoal

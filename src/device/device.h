@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "device/matrix.h"
 #include "device/operands.h"
+#include "device/sampling.h"
 #include "device/tensor.h"
 
 namespace shoal {
@@ -59,7 +60,14 @@ class Device {
 
   // output = input * transpose(weight) + bias. The bias is optional.
   virtual void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) = 0;
-  // The same as float64, for a matrix that is split by inputs. The bias and each run of `segment` inputs give
+  // The same, and then `gate` of the output's first half by its second, which is left undefined.
+  virtual void gated_linear(const Weight& weight, const float* bias, Activation activation, Tensor input,
+                            Tensor output) {
+    linear(weight, bias, input, output);
+    gate(activation, output.column_range({output.cols / 2, output.cols}),
+         output.column_range({0, output.cols / 2}));
+  }
+  // `linear` as float64, for a matrix that is split by inputs. The bias and each run of `segment` inputs give
   // terms of an exact sum (device/exact_sum.h), which are the same whichever other runs the slice holds.
   virtual void linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
                               Tensor sums) = 0;
@@ -100,6 +108,12 @@ class Device {
   // Causal attention. A token sees `window` positions, its own included; 0 means all.
   virtual void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch,
                              const KvCache& cache, Tensor queries, Tensor output) = 0;
+  // Those two in turn. The queries and keys are left undefined.
+  virtual void cache_and_attend(const Heads& heads, int64_t window, const PagedBatch& batch,
+                                const KvCache& cache, const NewTokens& tokens, Tensor output) {
+    rotate_and_cache(heads, tokens.angles, tokens.projected, tokens.slots, cache);
+    attend_cached(heads, window, batch, cache, tokens.projected.queries, output);
+  }
   // Unmasked attention within each of `groups` equal runs of query rows and of key rows.
   virtual void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
                       Tensor output) = 0;
@@ -111,10 +125,20 @@ class Device {
   virtual void delta_rule(const DeltaHeads& heads, const PagedBatch& batch, Tensor states,
                           const DeltaInputs& inputs, Tensor output) = 0;
 
-  // For each row of a vocabulary shard that starts at `first_token`: its summary, and its `candidate_count`
-  // best tokens in order, padded with kNoToken.
-  virtual void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
-                                LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) = 0;
+  // tokens[slots[i]] = ids[i], unless the slot is negative. A negative id is stored as its complement.
+  virtual void record_tokens(const int32_t* ids, const int32_t* slots, int64_t count, int32_t* tokens) = 0;
+  // The rest take a float32 shard of the vocabulary, which starts at `first_token`.
+  // For each row: its summary, and its `count` best tokens in order, padded with kNoToken.
+  virtual void summarize_logits(Tensor logits, int64_t first_token, const int32_t* known_tokens,
+                                LogitSummary* summaries, int64_t count, Candidate* candidates) = 0;
+  virtual void adjust_logits(Tensor logits, int64_t first_token, const AdjustedRows& rows,
+                             Tensor adjusted) = 0;
+  // For each row, a list padded to `count` with kNoToken. If all tokens are banned, it has the first.
+  // `adjusted` may be `logits`.
+  virtual void list_contenders(Tensor logits, Tensor adjusted, int64_t first_token, const Draw* draws,
+                               int64_t count, Contender* contenders) = 0;
+  virtual void measure_leads(Tensor adjusted, int64_t first_token, const LeadQuery* queries, int64_t count,
+                             Lead* leads) = 0;
   // Column i of `totals` is the log-sum-exp of run i of `segment` logits; -infinity past the last.
   virtual void log_sum_exps(Tensor logits, int64_t segment, Tensor totals) = 0;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "device/paged_batch.h"
 #include "device/tensor.h"
@@ -104,35 +103,11 @@ struct DeltaInputs {
   Tensor decay_logits;
 };
 
-// The most tokens that a rank offers the sampler per row; beyond it the whole row is gathered.
-inline constexpr int64_t kMaxCandidates = 256;
-
-// Pads a list of candidates, with a logit of -infinity.
-inline constexpr int32_t kNoToken = std::numeric_limits<int32_t>::max();
-
-struct Candidate {
-  float logit = 0;
-  int32_t token = 0;
-};
-
-// Higher logits first, and of equal ones the lower id, so that every layout picks the same.
-constexpr bool is_better(const Candidate& a, const Candidate& b) {
-  return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
-}
-
-struct LogitQuery {
-  uint64_t noise_key = 0;
-  float temperature = 0;     // if positive, a token is sampled
-  int32_t known_token = -1;  // whose logit is wanted
-};
-
-// One rank's shard of one row of logits, reduced to what sampling needs. Where the shard has no answer, a
-// logit or score is -infinity.
-struct LogitSummary {
-  float log_sum_exp = 0;
-  float known_logit = 0;
-  float sampled_score = 0;  // logit / temperature + gumbel_noise, of the token for which that is highest
-  Candidate sampled;
+// A step's new tokens, before they are rotated and cached.
+struct NewTokens {
+  QueryKeyValue projected;
+  Tensor angles;
+  const int32_t* slots = nullptr;
 };
 
 }  // namespace shoal

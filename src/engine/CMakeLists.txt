@@ -1,1 +1,1 @@
-shoal_library(engine PUBLIC shoal_cluster shoal_models)
+shoal_library(engine PUBLIC shoal_check shoal_cluster shoal_models)

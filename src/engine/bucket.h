@@ -8,8 +8,9 @@
 
 namespace shoal {
 
-// The rows to which a step of single, sampled tokens is padded, so that a few CUDA graphs serve every batch.
-// Any other step has none. Capturing one is collective, and this pure function makes all ranks agree.
+// The rows to which a step of decoded and draft tokens, which are all sampled, is padded, so that a few CUDA
+// graphs serve every batch. Any other step has none. Capturing one is collective, and this pure function
+// makes all ranks agree.
 std::optional<int64_t> decode_bucket(const Step& step, const Limits& limits);
 
 }  // namespace shoal

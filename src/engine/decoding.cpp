@@ -163,13 +163,12 @@ Sampling GenerationConfig::sampling_for(const GenerationOptions& options) const 
                                                      defaults_.do_sample.value_or(false));
   const double temperature = is_sampled ? options.temperature.value_or(defaults_.temperature.value_or(1)) : 0;
   const int64_t top_k = options.top_k.value_or(defaults_.top_k.value_or(0));
-  const auto chosen = [&](std::optional<double> GenerationOptions::* option, double neutral) {
+  const auto chosen = [&](std::optional<double> GenerationOptions::*option, double neutral) {
     return static_cast<float>((options.*option).value_or((defaults_.*option).value_or(neutral)));
   };
   return {.temperature = temperature < kLeastTemperature ? 0 : static_cast<float>(temperature),
           .top_p = chosen(&GenerationOptions::top_p, 1),
           .top_k = top_k < 0 || top_k >= vocabulary_size_ ? 0 : static_cast<int32_t>(top_k),
-          .repetition_penalty = chosen(&GenerationOptions::repetition_penalty, 1),
           .seed = seed_for(options),
           .top_logprobs = static_cast<int32_t>(std::min(options.top_logprobs, vocabulary_size_)),
           .min_p = chosen(&GenerationOptions::min_p, 0)};
@@ -201,10 +200,13 @@ LogitRules GenerationConfig::rules_for(const GenerationOptions& options, int64_t
   add_all(rules.stop_ids, options.stop_token_ids);
   rules.min_tokens = options.min_tokens.value_or(
       defaults_.min_tokens.value_or(std::max(min_length_, prompt_length) - prompt_length));
-  rules.no_repeat_ngram_size =
+  const int64_t ngram_size =
       options.no_repeat_ngram_size.value_or(defaults_.no_repeat_ngram_size.value_or(0));
-  rules.presence_penalty = static_cast<float>(options.presence_penalty.value_or(0));
-  rules.frequency_penalty = static_cast<float>(options.frequency_penalty.value_or(0));
+  rules.penalties = {.repetition = static_cast<float>(
+                         options.repetition_penalty.value_or(defaults_.repetition_penalty.value_or(1))),
+                     .presence = static_cast<float>(options.presence_penalty.value_or(0)),
+                     .frequency = static_cast<float>(options.frequency_penalty.value_or(0)),
+                     .no_repeat_ngram_size = static_cast<int32_t>(std::min<int64_t>(ngram_size, INT32_MAX))};
   return rules;
 }
 

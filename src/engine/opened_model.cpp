@@ -29,7 +29,7 @@ Plan OpenedModel::place_on(const ClusterSpec& cluster, const EngineOptions& flag
   PlannedModel planned = {model->description(), storage, dry_run_of(*model)};
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     planned.division = split->division;
-    planned.keeps_rank_order = true;
+    planned.is_for_pre_split_files = true;
   }
   return make_plan(planned, cluster, flags, request);
 }

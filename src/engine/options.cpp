@@ -83,9 +83,12 @@ OptionTable<EngineOptions> common_engine_options() {
        "The context length, in tokens of prompt and output (default: the model's, if it fits)",
        kKeepsResults},
       {"max_num_seqs", &E::max_num_seqs, takes::integer(1, kMaxBatch),
-       "The most requests that a replica runs at once (default: 16 for each stage)", kKeepsResults},
+       "The most requests that a replica runs at once (default: 16 for each stage; on GPUs up to 128)",
+       kKeepsResults},
       {"max_num_batched_tokens", &E::max_num_batched_tokens, takes::integer(1, kMaxBatch),
-       "The most tokens in a step (default: 256, or 64 with a pipeline; on GPUs up to 2048)", kKeepsResults},
+       "The most tokens in a step (default: 256, or 64 with a pipeline; on GPUs up to 2048, or 8192 for "
+       "throughput)",
+       kKeepsResults},
       {"kv_cache_tokens", &E::kv_cache_tokens, takes::integer(2, kMaxContext),
        "The size of a replica's KV cache (default: a full context for each request, if that fits)",
        kKeepsResults},
@@ -178,7 +181,7 @@ OptionTable<GenerationOptions> common_generation_options() {
 }
 
 template <typename Target>
-OptionTable<Target> with_those_of_families(OptionTable<Target> table, OptionTable<Target> Family::* own) {
+OptionTable<Target> with_those_of_families(OptionTable<Target> table, OptionTable<Target> Family::*own) {
   for (const Family& family : families()) {
     table.insert(table.end(), (family.*own).begin(), (family.*own).end());
   }

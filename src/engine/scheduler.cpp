@@ -50,7 +50,6 @@ void add_samples(int64_t id, const SequenceRequest& request, int64_t prompt_leng
       continue;
     }
     sample.sampling = request.sampling;
-    if (request.sampling.repetition_penalty != 1) sample.seen_tokens = tokens;
     request.rules.apply(tokens, prompt_length, sample);
   }
 }
@@ -108,10 +107,7 @@ std::optional<Step> Scheduler::next_step() {
 // Decode tokens come first, spread over as many steps as there are stages to keep busy.
 void Scheduler::schedule_decodes(Step& step) {
   const int64_t max_decodes = std::min(ceil_div(running_, limits_.stage_count), limits_.max_step_tokens);
-  // Rows are cheap only while a step waits for memory or links, so draft tokens just fill up a small one.
-  constexpr int64_t kCheapRows = 16;
-  int64_t spare_rows =
-      std::min(std::max(kCheapRows, limits_.max_draft_tokens + 1), limits_.max_step_tokens) - max_decodes;
+  int64_t spare_rows = limits_.max_rows_with_drafts() - max_decodes;
   for (auto& [id, sequence] : sequences_) {
     const int64_t room = limits_.max_step_tokens - std::ssize(step.token_ids);
     if (std::ssize(step.sequences) == max_decodes || room == 0) break;
@@ -316,7 +312,7 @@ void Scheduler::add_images(std::vector<PromptImage>& images, Range positions, in
     ImageUse use;
     for (auto slot = first; slot != image.positions.end() && *slot < positions.end; ++slot) {
       use.rows.push_back(static_cast<int32_t>(*slot + row_shift));
-      if (image.replaces_tokens) step.token_ids[use.rows.back()] = kBlankToken;
+      if (image.replaces_tokens) step.token_ids[use.rows.back()] = blanked(step.token_ids[use.rows.back()]);
       use.features.push_back(image.features[slot - image.positions.begin()]);
     }
     if (use.rows.empty()) continue;

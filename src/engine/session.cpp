@@ -8,6 +8,7 @@
 #include "base/stall.h"
 #include "base/units.h"
 #include "cluster/agreement.h"
+#include "cluster/link_trial.h"
 #include "cluster/placement/footprint.h"
 #include "cluster/trace.h"
 #include "engine/load_progress.h"
@@ -105,7 +106,7 @@ RankGroups Session::connect_groups(Device& device) try {
   const int stage = mine().stage_index;
   const int index = mine().shard.index;
   const auto connect = [&](int color, int key) {
-    return with_timed_waits(hardware_.backend->connect(job_.split(color, key)), job_.clock(), finish);
+    return with_timed_waits(connect_devices(job_, hardware_, color, key), job_.clock(), finish);
   };
   return {connect((mine().replica * plan_.layout.pp) + stage, index),
           connect((mine().replica * plan_.layout.tp) + index, stage)};
@@ -133,7 +134,8 @@ void Session::digest_weights() {
   gather_digests(sum);
 }
 
-std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups, bool digests_weights) {
+std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups, GpuProof* proof,
+                                      bool digests_weights) {
   const TensorTable& table = slices_->share().table;
   const std::vector<Storage> held =
       held_storage(opened_->storage, hardware_.cluster.has_gpus, options_.precision);
@@ -145,10 +147,12 @@ std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups, 
     const WorkClock::Span loading(job_.clock(), {.name = "load"});
     const Stopwatch clock;
     ReadAhead read_ahead(*slices_, digests_weights);
-    Loader loader(*slices_, device, [&](TensorId id) {
+    const auto on_read = [&](TensorId id) {
       read_ahead.note_loaded(id);
       if (job_.rank() == 0) progress.add(slice_bytes(table[id], held[id], mine().shard));
-    });
+    };
+    Loader loader(*slices_, device, on_read,
+                  proof != nullptr ? std::bind_front(&GpuProof::note, proof) : Loader::OnPlace());
     worker = std::make_unique<Worker>(*opened_->model, mine(), plan_.limits, loader, device, groups,
                                       has_gpus() ? nullptr : watch_.get());
     device.finish();
@@ -180,21 +184,35 @@ void Session::abort(const std::exception& error) {
   job_.abort(error, [&] { hardware_.backend->abort(); });
 }
 
-std::unique_ptr<Device> Session::make_device() {
+std::pair<std::unique_ptr<Device>, GpuDevice*> Session::make_device() {
   std::unique_ptr<Device> device;
+  GpuDevice* gpu = nullptr;
   job_.together([&] {
-    device = hardware_.backend->make_device({.precision = options_.precision,
-                                             .threads = hardware_.threads,
-                                             .is_reproducible = options_.reproducible,
-                                             .decode_tokens = options_.speculate + 1,
-                                             .scratch_bytes = mine().kernel_bytes,
-                                             .planned_bytes = mine().total_bytes(),
-                                             // A trace cannot see into a CUDA graph.
-                                             .captures_graphs = !options_.enforce_eager && !options_.trace});
+    const DeviceOptions wanted = {.precision = options_.precision,
+                                  .threads = hardware_.threads,
+                                  .is_reproducible = options_.reproducible,
+                                  .decode_tokens = options_.speculate + 1,
+                                  .scratch_bytes = mine().kernel_bytes,
+                                  .planned_bytes = mine().total_bytes(),
+                                  // A trace cannot see into a CUDA graph.
+                                  .captures_graphs = !options_.enforce_eager && !options_.trace};
+    if (hardware_.gpu != nullptr) gpu = hardware_.gpu->make_gpu_device(wanted).release();
+    device = gpu != nullptr ? std::unique_ptr<Device>(gpu) : hardware_.backend->make_device(wanted);
     device_description_ = device->description();
     if (job_.rank() == 0) log_start();
   });
-  return device;
+  return {std::move(device), gpu};
+}
+
+void Session::prove(GpuProof& proof, Worker& worker) {
+  const WorkClock::Span checking(job_.clock(), {.name = "self-check"});
+  proof.check_kernels(worker);
+  try {
+    proof.check_steps(worker);
+  } catch (const std::exception& error) {
+    abort(error);
+  }
+  kernel_report_ = proof.conclude();
 }
 
 void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_weights) {
@@ -203,9 +221,13 @@ void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_w
     trace.emplace(job_, *options_.trace,
                   fmt::format("replica {}, stage {}", mine().replica, mine().stage_index));
   }
-  const std::unique_ptr<Device> device = make_device();
+  const auto [device, gpu] = make_device();
   const RankGroups groups = connect_groups(*device);
-  const std::unique_ptr<Worker> worker = load(*device, groups, digests_weights);
+  const std::unique_ptr<GpuProof> proof =
+      gpu != nullptr ? std::make_unique<GpuProof>(job_, hardware_, *gpu, groups, model().hidden_size)
+                     : nullptr;
+  const std::unique_ptr<Worker> worker = load(*device, groups, proof.get(), digests_weights);
+  if (proof != nullptr) prove(*proof, *worker);
 
   Channel channel(job_, plan_);
   std::exception_ptr drive_error;
@@ -225,7 +247,9 @@ void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_w
     });
   }
   try {
-    worker->serve(channel, job_.clock());
+    worker->serve(channel, job_.clock(), [&] {
+      if (proof != nullptr) proof->after_step();
+    });
     stats_.at_end = ProcessUsage::now();
     stats_.gpu_bytes = measure_gpu_use();
   } catch (const std::exception& error) {

@@ -9,6 +9,7 @@
 #include "cluster/hardware.h"
 #include "engine/coordinator.h"
 #include "engine/frontend.h"
+#include "engine/gpu_proof.h"
 #include "engine/opened_model.h"
 #include "engine/weight_watch.h"
 #include "engine/worker.h"
@@ -44,7 +45,9 @@ class Session {
   bool has_gpus() const { return hardware_.cluster.has_gpus; }
   // Once `run` has returned.
   const RankStats& stats() const { return stats_; }
+  // These two as soon as it drives.
   const std::string& device_description() const { return device_description_; }
+  const KernelReport& kernel_report() const { return kernel_report_; }
 
   // Loads the weights and serves steps until `drive` returns, which rank 0 runs on a thread of its own.
   // With `digests_weights`, which all ranks must agree on, the load also finds `weight_digests`.
@@ -67,9 +70,12 @@ class Session {
   int64_t measure_gpu_use() const;
   int64_t max_idle_pages() const;
   void log_start() const;
-  std::unique_ptr<Device> make_device();
+  // The GPU is the same device, or null.
+  std::pair<std::unique_ptr<Device>, GpuDevice*> make_device();
   RankGroups connect_groups(Device& device);
-  std::unique_ptr<Worker> load(Device& device, const RankGroups& groups, bool digests_weights);
+  std::unique_ptr<Worker> load(Device& device, const RankGroups& groups, GpuProof* proof,
+                               bool digests_weights);
+  void prove(GpuProof& proof, Worker& worker);
   void gather_digests(const BlockSum& mine);
   // For a failure that the other ranks cannot be told of.
   [[noreturn]] void abort(const std::exception& error);
@@ -81,6 +87,7 @@ class Session {
   int64_t earlier_disk_bytes_ = ProcessUsage::now().disk_bytes;
   RankStats stats_;
   std::string device_description_;
+  KernelReport kernel_report_;
   std::unique_ptr<const OpenedModel> opened_;
   Plan plan_;
   std::unique_ptr<const SliceSource> slices_;

@@ -1,113 +1,167 @@
 #include "engine/token_choice.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <limits>
 
 #include "base/random.h"
 
 namespace shoal {
 namespace {
 
-// Keeps the fewest best tokens that together have `top_p` of the probability.
-void cut_to_nucleus(std::vector<Candidate>& candidates, const Sampling& sampling) {
-  const float peak = std::ranges::min(candidates, is_better).logit;
-  const auto weight_of = [&](const Candidate& candidate) -> double {
-    return std::exp((candidate.logit - peak) / sampling.temperature);
-  };
-  double total = 0;
-  for (const Candidate& candidate : candidates) total += weight_of(candidate);
-  // All tokens below this weigh less than the cut-off tail together, so they need not be sorted.
-  const double least_weight = total * (1 - sampling.top_p) / static_cast<double>(candidates.size());
-  const double least_logit = peak + (sampling.temperature * std::log(least_weight));
-  std::erase_if(candidates, [&](const Candidate& candidate) {
-    return candidate.logit < std::min<double>(least_logit, peak);
-  });
-  std::ranges::sort(candidates, is_better);
+constexpr int kTokenBits = 31;
+constexpr uint32_t kSignBit = 0x80000000;
 
-  size_t kept = 0;
-  for (double sum = 0; kept < candidates.size() && sum < total * sampling.top_p; ++kept) {
-    sum += weight_of(candidates[kept]);
-  }
-  candidates.resize(std::max<size_t>(kept, 1));
+bool has_short_top_k(const Sampling& sampling) {
+  return sampling.top_k > 0 && sampling.top_k <= kMaxCandidates;
 }
 
-void cut_below_peak(std::vector<Candidate>& candidates, const Sampling& sampling) {
-  const float least =
-      std::ranges::min(candidates, is_better).logit + (sampling.temperature * std::log(sampling.min_p));
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.logit < least; });
+// Numbers all possible candidates, from the worst to the best.
+int64_t place_of(const Candidate& candidate) {
+  const auto bits = std::bit_cast<uint32_t>(candidate.logit);
+  const uint32_t rising = (bits & kSignBit) != 0 ? ~bits : bits | kSignBit;
+  return (int64_t{rising} << kTokenBits) | (kNoToken - candidate.token);
 }
 
-// As transformers does.
-void penalize_repeats(std::span<Candidate> row, std::vector<int32_t> seen, float penalty) {
-  std::ranges::sort(seen);
-  seen.erase(std::ranges::unique(seen).begin(), seen.end());
-  for (const int32_t token : seen) {
-    if (token >= std::ssize(row)) break;
-    float& logit = row[token].logit;
-    logit = logit < 0 ? logit * penalty : logit / penalty;
-  }
+Candidate candidate_at(int64_t place) {
+  const auto rising = static_cast<uint32_t>(place >> kTokenBits);
+  return {std::bit_cast<float>((rising & kSignBit) != 0 ? rising ^ kSignBit : ~rising),
+          kNoToken - static_cast<int32_t>(place & kNoToken)};
 }
 
-void ban_all_but(std::span<Candidate> row, const std::vector<int32_t>& allowed) {
-  for (Candidate& candidate : row) {
-    if (std::ranges::count(allowed, candidate.token) == 0) {
-      candidate.logit = -std::numeric_limits<float>::infinity();
-    }
-  }
-}
-
-void add_biases(std::span<Candidate> row, const std::vector<TokenBias>& biases) {
-  for (const auto& [token, bias] : biases) {
-    if (token < std::ssize(row)) row[token].logit += bias;
-  }
-}
-
-bool has_cut_by_probability(const Sampling& sampling) { return sampling.top_p < 1 || sampling.min_p > 0; }
+Candidate by_score(const Contender& contender) { return {contender.score, contender.adjusted.token}; }
 
 }  // namespace
 
-bool samples_from_all(const SampleRequest& request) {
-  return request.sampling.temperature > 0 && request.sampling.top_k == 0 && !needs_whole_row(request);
+bool may_ask_for_leads(const Sampling& sampling) {
+  return sampling.temperature > 0 && !has_short_top_k(sampling) && (sampling.top_k > 0 || sampling.top_p < 1);
 }
 
-bool needs_whole_row(const SampleRequest& request) {
-  const Sampling& sampling = request.sampling;
-  if (!request.biases.empty() || !request.penalties.empty() || !request.allowed_tokens.empty()) return true;
-  if (sampling.repetition_penalty != 1 || sampling.top_logprobs > kMaxCandidates) return true;
-  return sampling.temperature > 0 &&
-         (sampling.top_k == 0 ? has_cut_by_probability(sampling) : sampling.top_k > kMaxCandidates);
+Draw draw_for(const Sampling& sampling, uint64_t noise_key) {
+  if (sampling.temperature == 0) return {.count = 1};
+  if (has_short_top_k(sampling)) return {.noise_key = noise_key, .count = sampling.top_k};
+  return {noise_key, sampling.temperature,
+          may_ask_for_leads(sampling) || sampling.min_p > 0 ? kMaxChainLength : 1};
 }
 
-int64_t candidates_needed(const SampleRequest& request) {
-  const Sampling& sampling = request.sampling;
-  if (needs_whole_row(request)) return 1;
-  return std::max({1, sampling.top_logprobs, sampling.temperature > 0 ? sampling.top_k : 0});
-}
-
-void adjust_logits(std::span<Candidate> row, const SampleRequest& request) {
-  if (!request.allowed_tokens.empty()) ban_all_but(row, request.allowed_tokens);
-  add_biases(row, request.biases);
-  penalize_repeats(row, request.seen_tokens, request.sampling.repetition_penalty);
-  add_biases(row, request.penalties);
-}
-
-int32_t choose_token(std::vector<Candidate> candidates, const Sampling& sampling, uint64_t noise_key) {
+TokenChoice::TokenChoice(const Sampling& sampling, const Draw& draw, int32_t row,
+                         std::vector<Contender> contenders)
+    : sampling_(sampling), row_(row), contenders_(std::move(contenders)) {
+  std::erase_if(contenders_, [](const Contender& contender) { return contender.adjusted.token == kNoToken; });
+  std::ranges::sort(contenders_, is_better, &Contender::adjusted);
+  const Candidate best = contenders_.at(0).adjusted;
   // If every token is banned, the first is taken, as by an argmax.
-  if (sampling.temperature > 0 && std::isfinite(std::ranges::min(candidates, is_better).logit)) {
-    if (sampling.top_k > 0 && sampling.top_k < std::ssize(candidates)) {
-      // Sorted, so that the sum below does not depend on how ranks shared the tokens out.
-      std::ranges::partial_sort(candidates, candidates.begin() + sampling.top_k, is_better);
-      candidates.resize(sampling.top_k);
-    }
-    if (sampling.top_p < 1) cut_to_nucleus(candidates, sampling);
-    if (sampling.min_p > 0) cut_below_peak(candidates, sampling);
-    const float inverse = 1 / sampling.temperature;
-    for (Candidate& candidate : candidates) {
-      candidate.logit = (candidate.logit * inverse) + gumbel_noise(noise_key, candidate.token);
-    }
+  if (sampling.temperature == 0 || !std::isfinite(best.logit)) return;
+  if (draw.temperature == 0) {
+    choose_among_best(draw.noise_key);
+    return;
   }
-  return std::ranges::min(candidates, is_better).token;
+  join_chains();
+  if (contenders_.size() == 1 || !may_ask_for_leads(sampling)) {
+    choose_from_chain({});
+  } else if (sampling.top_k > 0 && sampling.top_p < 1) {
+    border_ = {place_of({}), place_of(best)};
+    ask_for_border();
+  } else {
+    ask_for_chain({});
+  }
+}
+
+bool TokenChoice::passes_min_p(const Contender& contender, float peak) const {
+  return sampling_.min_p == 0 ||
+         contender.adjusted.logit >= peak + (sampling_.temperature * std::log(sampling_.min_p));
+}
+
+void TokenChoice::choose_among_best(uint64_t noise_key) {
+  contenders_.resize(std::min<size_t>(contenders_.size(), sampling_.top_k));
+  const float peak = contenders_.front().adjusted.logit;
+  const auto weight_of = [&](const Contender& contender) -> double {
+    return std::exp((contender.adjusted.logit - peak) / sampling_.temperature);
+  };
+  double total = 0;
+  for (const Contender& contender : contenders_) total += weight_of(contender);
+  const float inverse = 1 / sampling_.temperature;
+  size_t kept = 0;
+  for (double lead = 0; kept < contenders_.size(); ++kept) {
+    Contender& next = contenders_[kept];
+    if (kept > 0 && ((sampling_.top_p < 1 && lead >= total * sampling_.top_p) || !passes_min_p(next, peak)))
+      break;
+    next.score = (next.adjusted.logit * inverse) + gumbel_noise(noise_key, next.adjusted.token);
+    lead += weight_of(next);
+  }
+  contenders_ = {std::ranges::min(std::span(contenders_).first(kept), is_better, by_score)};
+}
+
+// A token stays if no better one has a higher score.
+void TokenChoice::join_chains() {
+  std::vector<Contender> chain;
+  for (const Contender& contender : contenders_) {
+    if (chain.empty() || is_better(by_score(contender), by_score(chain.back()))) chain.push_back(contender);
+  }
+  if (std::ssize(chain) > kMaxChainLength)
+    chain.erase(chain.begin() + 1, chain.end() - (kMaxChainLength - 1));
+  contenders_.assign(chain.rbegin(), chain.rend());
+}
+
+void TokenChoice::ask_for_border() {
+  constexpr int64_t kParts = 16;
+  const Range border = border_.value_or(Range());
+  const int64_t step = ceil_div(border.size() / 2, kParts / 2);
+  questions_.clear();
+  for (int64_t below_end = 1; below_end < kParts && below_end * step < border.size(); ++below_end) {
+    questions_.push_back({.row = row_, .bound = candidate_at(border.end - (below_end * step))});
+  }
+}
+
+void TokenChoice::narrow_border(std::span<const Lead> leads) {
+  Range border = border_.value_or(Range());
+  for (size_t i = 0; i < leads.size(); ++i) {
+    const int64_t place = place_of(questions_[i].bound);
+    const auto wanted = static_cast<uint64_t>(sampling_.top_k);
+    if (leads[i].count >= wanted) border.begin = place;
+    if (leads[i].count <= wanted) border.end = place;
+    if (leads[i].count >= wanted) break;
+  }
+  if (border.size() > 1) {
+    border_ = border;
+    ask_for_border();
+  } else {
+    border_.reset();
+    ask_for_chain(candidate_at(border.begin));
+  }
+}
+
+// Nothing leads the chain's last token, so its question is for all tokens before the border.
+void TokenChoice::ask_for_chain(const Candidate& border) {
+  questions_.clear();
+  for (const Contender& contender : contenders_) {
+    questions_.push_back({row_, contender.adjusted, contenders_.back().adjusted.logit,
+                          sampling_.top_p < 1 ? 1 / sampling_.temperature : 0});
+  }
+  questions_.back().bound = border;
+}
+
+void TokenChoice::choose_from_chain(std::span<const Lead> leads) {
+  const auto is_kept = [&](size_t index) {
+    if (!passes_min_p(contenders_[index], contenders_.back().adjusted.logit)) return false;
+    if (leads.empty()) return true;
+    const Lead& lead = leads[index];
+    return (sampling_.top_k == 0 || lead.count < static_cast<uint64_t>(sampling_.top_k)) &&
+           (sampling_.top_p >= 1 ||
+            static_cast<double>(lead.weight) < static_cast<double>(leads.back().weight) * sampling_.top_p);
+  };
+  size_t first = 0;
+  while (first + 1 < contenders_.size() && !is_kept(first)) ++first;
+  contenders_ = {contenders_[first]};
+  questions_.clear();
+}
+
+void TokenChoice::answer(std::span<const Lead> leads) {
+  if (border_) {
+    narrow_border(leads);
+  } else if (!questions_.empty()) {
+    choose_from_chain(leads);
+  }
 }
 
 }  // namespace shoal

@@ -18,8 +18,8 @@ void fields(auto& stream, Is<ImageInput> auto& image) {
 void fields(auto& stream, Is<FamilyTask> auto& task) { stream(task.sequence, task.inputs); }
 void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features); }
 void fields(auto& stream, Is<SampleRequest> auto& request) {
-  stream(request.sequence, request.row, request.known_token, request.sampling, request.seen_tokens,
-         request.biases, request.penalties, request.allowed_tokens, request.returns_hidden_state);
+  stream(request.sequence, request.row, request.known_token, request.sampling, request.penalties,
+         request.biases, request.allowed_tokens, request.returns_hidden_state);
 }
 void fields(auto& stream, Is<Sample> auto& sample) {
   stream(sample.sequence, sample.is_sampled, sample.is_finite, sample.token, sample.top_logprobs,

@@ -6,6 +6,7 @@
 
 #include "base/stall.h"
 #include "engine/bucket.h"
+#include "layers/rehearsal.h"
 
 namespace shoal {
 namespace {
@@ -13,6 +14,20 @@ namespace {
 Sample sample_of_values(int64_t sequence, std::vector<float> values) {
   const bool is_finite = std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
   return {.sequence = sequence, .is_sampled = false, .is_finite = is_finite, .values = std::move(values)};
+}
+
+// Positions of a sequence on the first page.
+Step trial_step(Range positions) {
+  Step step = {.sequences = {{.token_count = static_cast<int32_t>(positions.size()),
+                              .context_length = static_cast<int32_t>(positions.end)}},
+               .pages = {0}};
+  for (auto position = static_cast<int32_t>(positions.begin); position < positions.end; ++position) {
+    step.samples.push_back({.row = static_cast<int32_t>(step.token_ids.size())});
+    step.token_ids.push_back(position + 1);
+    step.rotary_positions.push_back({position, position, position});
+    step.cache_slots.push_back(position);
+  }
+  return step;
 }
 
 }  // namespace
@@ -24,13 +39,12 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       limits_(limits),
       hidden_size_(model.description().hidden_size),
       pipeline_(*groups.pipeline),
-      runtime_{device, *groups.tensor, Workspace(device, plan.arena_bytes)},
+      runtime_{device, *groups.tensor, Workspace(device, plan.arena_bytes), limits.max_encoder_rows()},
       decoder_(model.decoder(), stage_, loader, {limits.kv_pages, limits.state_slots},
                stage_.is_first ? model.load_image_encoder(loader) : nullptr),
       task_runner_(model.load_task_runner(loader, stage_)) {
   if (stage_.is_last) {
-    sampler_ = std::make_unique<Sampler>(device, plan.shard, model.description().vocabulary_size,
-                                         limits.logit_rows());
+    sampler_ = std::make_unique<Sampler>(device, plan.shard, model.description().vocabulary_size, limits);
   }
 }
 
@@ -39,7 +53,26 @@ void Worker::require_same_weights() const {
   if (watch_ != nullptr) watch_->require_unchanged();
 }
 
-void Worker::serve(Channel& channel, WorkClock& clock) {
+void Worker::rehearse_on(Device& stand_in) {
+  rehearse(stand_in, runtime_.tensor_group.size(), limits_, hidden_size_, decoder_, task_runner_.get());
+}
+
+std::vector<float> Worker::run_trial_steps(bool may_use_graphs) {
+  const int64_t first_rows = std::min<int64_t>({2, limits_.logit_rows(), limits_.max_step_tokens});
+  std::vector<float> outputs;
+  for (const Range positions : {Range{0, first_rows}, Range{first_rows, first_rows + 1}}) {
+    Workspace::Frame frame(runtime_.workspace);
+    const DeviceStep step = DeviceStep::upload(trial_step(positions), positions.size(), limits_.table_pages(),
+                                               /*is_for_graph=*/true, frame);
+    const Tensor output = decode(step, frame, may_use_graphs);
+    outputs.resize(outputs.size() + output.cols);
+    runtime_.device.download(output.row(0), std::as_writable_bytes(std::span(outputs).last(output.cols)));
+  }
+  runtime_.device.finish();
+  return outputs;
+}
+
+void Worker::serve(Channel& channel, WorkClock& clock, const std::function<void()>& after_step) {
   const ExpectProgress working("running the model");
   const bool reports_results = stage_.is_last && runtime_.tensor_group.rank() == 0;
   while (const std::optional<Step> step = channel.await_step()) {
@@ -49,36 +82,51 @@ void Worker::serve(Channel& channel, WorkClock& clock) {
     if (reports_results) channel.send_result(std::move(result));
     // A rank that downloads nothing would otherwise never learn that its device or a link has failed.
     runtime_.device.finish();
+    after_step();
   }
 }
 
 StepResult Worker::run(const Step& step) {
   if (step.task != nullptr) return run_task(*step.task);
   decoder_.make_copies(runtime_.device, step);
+  if (stage_.is_last) sampler_->adjuster().make_copies(runtime_.device, step);
   if (const std::optional<int64_t> rows = decode_bucket(step, limits_);
       rows && runtime_.device.captures_graphs()) {
     return run_as_graph(step, *rows);
   }
   Workspace::Frame frame(runtime_.workspace);
-  const DeviceStep uploaded =
-      DeviceStep::upload(step, std::ssize(step.token_ids), limits_.table_pages(), frame);
+  const DeviceStep uploaded = DeviceStep::upload(step, std::ssize(step.token_ids), limits_.table_pages(),
+                                                 /*is_for_graph=*/false, frame);
   const Tensor output = run_stage(uploaded, step.images, frame.floats(uploaded.rows, hidden_size_));
-  return stage_.is_last ? sample(step, output) : StepResult();
+  return stage_.is_last ? sample(step, uploaded, output) : StepResult();
 }
 
 StepResult Worker::run_as_graph(const Step& step, int64_t rows) {
   Workspace::Frame frame(runtime_.workspace);
-  const DeviceStep uploaded = DeviceStep::upload(step, rows, limits_.table_pages(), frame);
-  runtime_.device.repeat(rows, [&] {
-    const Tensor output = run_stage(uploaded, {}, frame.floats(rows, hidden_size_));
-    if (stage_.is_last) decoder_.compute_logits(runtime_, output, sampler_->logits(rows));
-  });
+  const DeviceStep uploaded =
+      DeviceStep::upload(step, rows, limits_.table_pages(), /*is_for_graph=*/true, frame);
+  decode(uploaded, frame, /*may_use_graphs=*/true);
   // Sampling varies with the requests' settings, so it follows the CUDA graph.
-  return stage_.is_last ? sampler_->sample(runtime_, step, step.samples) : StepResult();
+  return stage_.is_last ? sampler_->sample(runtime_, step, uploaded, step.samples) : StepResult();
+}
+
+Tensor Worker::decode(const DeviceStep& step, Workspace::Frame& frame, bool may_use_graphs) {
+  const Tensor hidden = frame.floats(step.rows, hidden_size_);
+  const auto operations = [&] {
+    run_stage(step, {}, hidden);
+    if (stage_.is_last) decoder_.compute_logits(runtime_, hidden, sampler_->logits(step.rows));
+  };
+  if (may_use_graphs) {
+    runtime_.device.repeat(step.rows, operations);
+  } else {
+    operations();
+  }
+  return stage_.is_last ? sampler_->logits(step.rows) : hidden;
 }
 
 Tensor Worker::run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden) {
   const int64_t bytes = hidden.rows * hidden.cols * size_of(hidden.dtype);
+  if (stage_.is_last) sampler_->adjuster().record(runtime_.device, step);
   if (stage_.is_first) {
     decoder_.embed(runtime_, step, images, hidden);
   } else {
@@ -92,7 +140,7 @@ Tensor Worker::run_stage(const DeviceStep& step, const std::vector<ImageUse>& im
   return output;
 }
 
-StepResult Worker::sample(const Step& step, Tensor hidden) {
+StepResult Worker::sample(const Step& step, const DeviceStep& uploaded, Tensor hidden) {
   StepResult result;
   // In runs of one kind. Scoring a prompt asks for more rows of logits than are held at once.
   for (Range rows; rows.begin < hidden.rows; rows.begin = rows.end) {
@@ -107,7 +155,7 @@ StepResult Worker::sample(const Step& step, Tensor hidden) {
     }
     require_same_weights();
     std::ranges::move(returns_hidden_state ? report_hidden(requests, hidden.row_range(rows))
-                                           : sampler_->sample(runtime_, step, requests),
+                                           : sampler_->sample(runtime_, step, uploaded, requests),
                       std::back_inserter(result));
   }
   return result;

@@ -43,9 +43,8 @@ void CachedAttention::attend(Runtime& runtime, const DeviceStep& step, Tensor an
                              const QueryKeyValue& projected, Tensor output) const {
   Device& device = runtime.device;
   if (key_norm_) key_norm_->apply(runtime, projected.keys, projected.keys);
-  const KvCache cache = {pages_.data(), device.cache_dtype()};
-  device.rotate_and_cache(heads_, angles, projected, step.cache_slots, cache);
-  device.attend_cached(heads_, window_, step.batch, cache, projected.queries, output);
+  device.cache_and_attend(heads_, window_, step.batch, {pages_.data(), device.cache_dtype()},
+                          {projected, angles, step.cache_slots}, output);
 }
 
 }  // namespace shoal

@@ -9,12 +9,12 @@ namespace shoal {
 
 Linear::Linear(const LinearSpec& spec, Loader& loader)
     : weight_(loader.matrix(spec.weights)),
-      splits_inputs_(spec.splits_inputs),
-      segment_(splits_inputs_ && loader.device().is_reproducible()
+      is_reduced_(spec.splits_inputs && loader.shard_of(spec.weights.front()).count > 1),
+      segment_(spec.splits_inputs && loader.device().is_reproducible()
                    ? loader.spec(spec.weights.front()).columns.segment_size()
                    : 0) {
   // A bias on partial sums must be added once, not by every rank.
-  if (spec.biases.empty() || (splits_inputs_ && loader.shard().index != 0)) return;
+  if (spec.biases.empty() || (is_reduced_ && loader.shard().index != 0)) return;
   std::vector<float> biases;
   for (size_t part = 0; part < spec.weights.size(); ++part) {
     if (spec.biases[part] == kNoBias) {
@@ -32,7 +32,7 @@ void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
     return;
   }
   runtime.device.linear(*weight_, bias_.data<float>(), input, output);
-  if (splits_inputs_) runtime.tensor_group.all_reduce(output);
+  if (is_reduced_) runtime.tensor_group.all_reduce(output);
 }
 
 void Linear::apply_exactly(Runtime& runtime, Tensor input, Tensor output) const {
@@ -41,7 +41,7 @@ void Linear::apply_exactly(Runtime& runtime, Tensor input, Tensor output) const 
     Workspace::Frame frame(runtime.workspace);
     const Tensor sums = frame.tensor(rows.size(), output.cols, DType::f64);
     runtime.device.linear_exactly(*weight_, bias_.data<float>(), segment_, input.row_range(rows), sums);
-    runtime.tensor_group.all_reduce(sums);
+    if (is_reduced_) runtime.tensor_group.all_reduce(sums);
     runtime.device.round_sums(sums, output.row_range(rows));
   }
 }
@@ -66,11 +66,11 @@ Mlp::Mlp(const MlpSpec& spec, Loader& loader)
 void Mlp::apply(Runtime& runtime, Tensor input, Tensor output) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor projected = frame.activations(input.rows, up_.outputs());
-  up_.apply(runtime, input, projected);
   const Tensor inner = projected.column_range({0, is_gated_ ? projected.cols / 2 : projected.cols});
   if (is_gated_) {
-    runtime.device.gate(activation_, projected.column_range({inner.cols, projected.cols}), inner);
+    up_.apply_gated(runtime, activation_, input, projected);
   } else {
+    up_.apply(runtime, input, projected);
     runtime.device.activate(activation_, inner);
   }
   down_.apply(runtime, inner, output);

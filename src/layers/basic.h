@@ -27,14 +27,19 @@ class Linear {
   Linear(const LinearSpec& spec, Loader& loader);
 
   int64_t outputs() const { return weight_->outputs(); }
+  bool is_reduced() const { return is_reduced_; }
   void apply(Runtime& runtime, Tensor input, Tensor output) const;
+  // As Device::gated_linear. It must be split by outputs.
+  void apply_gated(Runtime& runtime, Activation activation, Tensor input, Tensor output) const {
+    runtime.device.gated_linear(*weight_, bias_.data<float>(), activation, input, output);
+  }
 
  private:
   void apply_exactly(Runtime& runtime, Tensor input, Tensor output) const;
 
   std::shared_ptr<const Weight> weight_;
   Memory bias_;
-  bool splits_inputs_;
+  bool is_reduced_;  // over the tensor group
   int64_t segment_;  // of the inputs, if partial sums are to be exact; else 0
 };
 

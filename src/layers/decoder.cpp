@@ -59,7 +59,7 @@ DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, const C
 void DecoderLayer::finish(Runtime& runtime, const TokenTypes& types, Tensor attended, Tensor hidden,
                           const DecoderLayer* next, Tensor normed) const {
   Workspace::Frame frame(runtime.workspace);
-  const Tensor update = frame.floats(hidden.rows, hidden.cols);
+  const Tensor update = frame.tensor(hidden.rows, hidden.cols, runtime.reduced_dtype());
   attention_output_->apply(runtime, types, attended, update);
   if (attention_output_norm_) attention_output_norm_->apply(runtime, update, update);
 

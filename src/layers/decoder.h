@@ -45,6 +45,11 @@ class DecoderStage {
   DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader, const CacheSize& cache,
                std::unique_ptr<ImageEncoder> image_encoder);
 
+  bool has_embedding() const { return embedding_ != nullptr; }
+  const ImageEncoder* image_encoder() const { return image_encoder_.get(); }
+  // Of the rank's shard; 0 unless it is the last stage.
+  int64_t logit_count() const { return head_ != nullptr ? head_->projection.outputs() : 0; }
+
   void make_copies(Device& device, const Step& step) const;
   // First stage only.
   void embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);

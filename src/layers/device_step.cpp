@@ -8,7 +8,8 @@
 
 namespace shoal {
 
-DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages, Workspace::Frame& frame) {
+DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages, bool is_for_graph,
+                              Workspace::Frame& frame) {
   expect(std::ssize(step.pages) <= max_pages, "a page table within the plan");
   std::vector<int32_t> padding(rows - std::ssize(step.token_ids));
   std::iota(padding.begin(), padding.end(), step.token_ids.size());
@@ -40,6 +41,9 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
   };
   std::ranges::for_each(step.sequences, append_sequence);
   for (const int32_t row : padding) append_sequence({.first_row = row, .token_count = 1});
+  int64_t sequence_count = std::ssize(step.sequences) + std::ssize(padding);
+  for (; is_for_graph && sequence_count < rows; ++sequence_count)
+    append_sequence({.first_row = static_cast<int32_t>(rows)});
 
   const int64_t first_page = std::ssize(words);
   words.insert(words.end(), step.pages.begin(), step.pages.end());
@@ -49,8 +53,8 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
           .token_ids = copy,
           .positions = reinterpret_cast<const RotaryPosition*>(copy + (2 * rows)),
           .cache_slots = copy + rows,
-          .batch = {reinterpret_cast<const StepSequence*>(copy + first_sequence),
-                    std::ssize(step.sequences) + std::ssize(padding), copy + first_page},
+          .batch = {reinterpret_cast<const StepSequence*>(copy + first_sequence), sequence_count,
+                    copy + first_page},
           .sample_count = first_sequence - first_sample,
           .sampled_rows = copy + first_sample,
           .types = TokenTypes::upload(rows, step.vision_rows, frame),

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "layers/device_step.h"
 
 namespace shoal {
@@ -24,14 +22,6 @@ class Mixer {
                      Tensor output) const = 0;
   // Those of the step's copies that concern its memory.
   virtual void make_copies(Device& device, const Step& step) const = 0;
-
- protected:
-  static void copy_slots(Device& device, const std::vector<CacheCopy>& copies, const Memory& slots,
-                         int64_t bytes) {
-    for (const CacheCopy copy : copies) {
-      device.copy(slots.data() + (copy.from * bytes), bytes, slots.data() + (copy.to * bytes));
-    }
-  }
 };
 
 }  // namespace shoal

@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "device/paged_batch.h"
+#include "device/sampling.h"
 #include "image/image_input.h"
 
 namespace shoal {
 
-// A token id whose embedding is zero, for a row that an image's feature replaces.
-inline constexpr int32_t kBlankToken = -1;
+// For a row that an image's feature replaces: an id whose embedding is zero, and which penalties still know.
+constexpr int32_t blanked(int32_t token) { return ~token; }
 
 // Adds image features to rows of the step's embedding. The first stage holds one image's features at a time,
 // and a use of that one does not carry it.
@@ -25,16 +26,9 @@ struct Sampling {
   float temperature = 0;  // 0 is greedy
   float top_p = 1;
   int32_t top_k = 0;  // 0 is off
-  float repetition_penalty = 1;
   uint64_t seed = 0;
   int32_t top_logprobs = 0;
   float min_p = 0;
-};
-
-// Is added to a token's logit. Minus infinity bans the token.
-struct TokenBias {
-  int32_t token = 0;
-  float bias = 0;
 };
 
 // Asks for the token that follows one row of the step.
@@ -43,9 +37,8 @@ struct SampleRequest {
   int32_t row = 0;
   int32_t known_token = -1;  // if set, this token is scored and none is sampled
   Sampling sampling;
-  std::vector<int32_t> seen_tokens;     // only with a repetition penalty
-  std::vector<TokenBias> biases;        // added before that penalty
-  std::vector<TokenBias> penalties;     // added after it
+  Penalties penalties;
+  std::vector<TokenBias> biases;        // added before those
   std::vector<int32_t> allowed_tokens;  // if there are any, all others are banned
   bool returns_hidden_state = false;    // the row after the final norm, in place of a token
 };

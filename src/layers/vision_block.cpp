@@ -4,7 +4,7 @@ namespace shoal {
 
 VisionBlock::VisionBlock(const VisionBlockSpec& spec, Loader& loader)
     : attention_norm_(spec.attention_norm, loader),
-      heads_(spec.heads.share_of(loader.shard())),
+      heads_(spec.heads.share_of(loader.shard_of(spec.output.weights.front()))),
       query_key_value_(spec.query_key_value, loader),
       output_(spec.output, loader),
       mlp_norm_(spec.mlp_norm, loader),
@@ -13,12 +13,13 @@ VisionBlock::VisionBlock(const VisionBlockSpec& spec, Loader& loader)
       attention_scale_(spec.attention_scale ? loader.floats(*spec.attention_scale) : Memory()),
       mlp_scale_(spec.mlp_scale ? loader.floats(*spec.mlp_scale) : Memory()) {}
 
-void VisionBlock::apply(Runtime& runtime, Tensor hidden, Tensor angles) const {
+void VisionBlock::apply(Runtime& runtime, Tensor hidden, Tensor angles, int64_t crops) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor input = norms_outputs_ ? hidden : frame.activations(hidden.rows, hidden.cols);
-  const Tensor update = frame.floats(hidden.rows, hidden.cols);
+  const Tensor update =
+      frame.tensor(hidden.rows, hidden.cols, output_.is_reduced() ? runtime.reduced_dtype() : DType::f32);
   if (!norms_outputs_) attention_norm_.apply(runtime, hidden, input);
-  attend(runtime, angles, input, update);
+  attend(runtime, angles, crops, input, update);
   end_branch(runtime, attention_norm_, attention_scale_, update);
 
   if (norms_outputs_) {
@@ -36,7 +37,7 @@ void VisionBlock::end_branch(Runtime& runtime, const Norm& norm, const Memory& s
   if (scale.size() > 0) runtime.device.scale_columns(scale.data<float>(), update);
 }
 
-void VisionBlock::attend(Runtime& runtime, Tensor angles, Tensor input, Tensor output) const {
+void VisionBlock::attend(Runtime& runtime, Tensor angles, int64_t crops, Tensor input, Tensor output) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor fused = frame.activations(input.rows, query_key_value_.outputs());
   query_key_value_.apply(runtime, input, fused);
@@ -45,7 +46,7 @@ void VisionBlock::attend(Runtime& runtime, Tensor angles, Tensor input, Tensor o
     runtime.device.rotate(angles, Pairing::halves, fused.column_range({0, queries.cols + keys.cols}));
   }
   const Tensor attended = frame.activations(input.rows, queries.cols);
-  runtime.device.attend(heads_, /*groups=*/1, queries, keys, values, attended);
+  runtime.device.attend(heads_, /*groups=*/crops, queries, keys, values, attended);
   output_.apply(runtime, attended, output);
 }
 

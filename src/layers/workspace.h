@@ -71,9 +71,15 @@ class Workspace {
 
 // What layers run on.
 struct Runtime {
+  // For what an all-reduce adds up in every layer. Exact sums are rounded only at their end.
+  DType reduced_dtype() const {
+    return tensor_group.size() > 1 && !device.is_reproducible() ? device.activation_dtype() : DType::f32;
+  }
+
   Device& device;
   Communicator& tensor_group;
   Workspace workspace;
+  int64_t max_encoder_rows = 0;  // as in Limits
 };
 
 }  // namespace shoal

@@ -6,30 +6,19 @@
 #include <optional>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "weights/other_formats.h"
 
 namespace shoal {
 namespace {
 
-std::string environment_text(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr ? value : "";
-}
-
-std::optional<Path> environment_path(const char* variable) {
-  const std::string value = environment_text(variable);
-  if (value.empty()) return std::nullopt;
-  return value.starts_with("~/") ? environment_text("HOME") + value.substr(1) : value;
-}
-
 // In the order of Hugging Face's own client.
 Path cache_folder() {
   if (const auto cache = environment_path("HF_HUB_CACHE")) return *cache;
   if (const auto cache = environment_path("HUGGINGFACE_HUB_CACHE")) return *cache;
   if (const auto home = environment_path("HF_HOME")) return *home / "hub";
-  if (const auto caches = environment_path("XDG_CACHE_HOME")) return *caches / "huggingface/hub";
-  return Path(environment_text("HOME")) / ".cache/huggingface/hub";
+  return user_cache_folder() / "huggingface/hub";
 }
 
 bool is_hub_name(const std::string& name) {

@@ -89,7 +89,12 @@ int64_t Slice::row_count() const {
   return count;
 }
 
-Slice slice_of(const TensorSpec& tensor, const Shard& shard) {
+Shard shard_of(const TensorSpec& tensor, const Shard& shard) {
+  return shard.deals_crops && tensor.site.is_per_crop ? Shard() : shard;
+}
+
+Slice slice_of(const TensorSpec& tensor, const Shard& group) {
+  const Shard shard = shard_of(tensor, group);
   Slice slice = {.columns = shard.share_of(tensor.columns)};
   int64_t part_start = 0;
   for (const Partition& part : tensor.row_parts) {

@@ -47,8 +47,9 @@ struct Shard {
   int count = 1;
   std::vector<int64_t> weight_before;  // for each rank, and then the sum; empty if all weigh the same
   bool has_whole_segments = false;
+  bool deals_crops = false;  // each rank then holds all of an encoder of crops, and runs it on some of them
 
-  Shard peer(int other) const { return {other, count, weight_before, has_whole_segments}; }
+  Shard peer(int other) const { return {other, count, weight_before, has_whole_segments, deals_crops}; }
   // No rank's shard is larger.
   int64_t widest_shard(const Partition& partition) const;
   // Shards are uneven in general, and may be empty.
@@ -74,6 +75,7 @@ struct StageShard {
 struct Division {
   std::vector<StageShard> stages;
   bool has_whole_segments = false;  // as --reproducible needs
+  bool deals_crops = false;         // as in Shard; never in a pre-split checkpoint
 
   int tp() const { return static_cast<int>(stages.front().weights.size()); }
   int pp() const { return static_cast<int>(stages.size()); }
@@ -82,7 +84,9 @@ struct Division {
   std::string file_of(int place) const;
   Stage stage_of(int place) const;
   Shard shard_of(int place) const {
-    return Shard::weighted(place % tp(), stages[place / tp()].weights, has_whole_segments);
+    Shard shard = Shard::weighted(place % tp(), stages[place / tp()].weights, has_whole_segments);
+    shard.deals_crops = deals_crops;
+    return shard;
   }
 };
 
@@ -93,7 +97,9 @@ struct Site {
   Kind kind = input;
   int64_t layer_index = 0;
   bool is_occasional = false;  // a step of decoding does not read it
+  bool is_per_crop = false;    // it works on each crop of an image alone
 
+  static Site in_crop_encoder() { return {.kind = input, .is_per_crop = true}; }
   static Site in_layer(int64_t index) { return {layer, index}; }
   bool is_in(const Stage& stage) const;
 };
@@ -141,7 +147,9 @@ struct Slice {
   bool empty() const { return rows.empty() || columns.empty(); }
 };
 
-Slice slice_of(const TensorSpec& tensor, const Shard& shard);
+// The rank's place among those that share this tensor out, which may be the rank alone.
+Shard shard_of(const TensorSpec& tensor, const Shard& shard);
+Slice slice_of(const TensorSpec& tensor, const Shard& group);
 
 // Every tensor of a model, indexed by TensorId. Planning, loading, `inspect` and `synth` all read this.
 using TensorTable = std::vector<TensorSpec>;

@@ -61,7 +61,7 @@ OrderedJson describe_case(const Case& timed, double step_seconds_at_bandwidth) {
     json[figure.key()] =
         figure.value().is_number_integer() ? OrderedJson(std::llround(median)) : OrderedJson(median);
   }
-  const auto pooled = [&](std::vector<double> Round::* seconds) {
+  const auto pooled = [&](std::vector<double> Round::*seconds) {
     std::vector<double> all;
     for (const Round& round : timed.rounds) {
       all.insert(all.end(), (round.*seconds).begin(), (round.*seconds).end());
@@ -102,6 +102,8 @@ OrderedJson describe_results(const Session& session, std::span<const Case> cases
                       {"load_seconds", load_seconds},
                       {"memory_gb_per_s", bandwidth / 1e9},
                       {"ranks", std::move(ranks)}};
+  if (const auto& fallbacks = session.kernel_report().fallbacks; !fallbacks.empty())
+    json["self_check_fallbacks"] = fallbacks;
   for (const Case& timed : cases) {
     json["cases"].push_back(describe_case(timed, bytes_per_step(plan) / bandwidth));
   }

@@ -81,7 +81,7 @@ class Conversion {
                                  source_.storage,
                                  dry_run_of(*source_.model),
                                  {},
-                                 /*keeps_rank_order=*/true},
+                                 /*is_for_pre_split_files=*/true},
                                 command_.cluster.describe(command_.engine), command_.engine);
     SplitManifest manifest = {.division = plan.replicas.front()};
     for (size_t id = 0; id < table_.size(); ++id) manifest.storage[table_[id].name] = source_.storage[id];

@@ -82,9 +82,10 @@ std::string list_alternatives(const Plan& plan) {
 }
 
 std::string as_text(const ModelDescription& model, const ClusterSpec& cluster, const Plan& plan) {
-  return fmt::format("{}, for {}\ncontext of {} tokens, KV cache for {}\n\n{}\n{}",
+  return fmt::format("{}, for {}\ncontext of {} tokens, KV cache for {}, up to {} at once\n\n{}\n{}",
                      headline(model, cluster, plan), name_of(plan.objective), plan.limits.max_model_len,
-                     plan.limits.kv_pages * kPageTokens, list_ranks(cluster, plan), list_alternatives(plan));
+                     plan.limits.kv_pages * kPageTokens, counted(plan.limits.max_sequences, "request"),
+                     list_ranks(cluster, plan), list_alternatives(plan));
 }
 
 OrderedJson summarize(const Alternative& it) {
@@ -92,6 +93,7 @@ OrderedJson summarize(const Alternative& it) {
           {"pp", it.layout.pp},
           {"dp", it.layout.dp},
           {"max_model_len", it.limits.max_model_len},
+          {"max_num_seqs", it.limits.max_sequences},
           {"max_num_batched_tokens", it.limits.max_step_tokens},
           {"kv_tokens", it.limits.kv_pages * kPageTokens},
           {"tensor_groups_inside_nodes", it.has_tensor_groups_inside_nodes},

@@ -32,7 +32,10 @@ void write_rank_stats(Job& job, const Session& session, const Path& path) {
   const OrderedJson ranks = describe_ranks(job, session);
   job.on_rank_zero([&] {
     const auto [tp, pp, dp] = session.plan().layout;
-    const OrderedJson json = {{"format_version", 1}, {"tp", tp}, {"pp", pp}, {"dp", dp}, {"ranks", ranks}};
+    OrderedJson json = {{"format_version", 1}, {"tp", tp}, {"pp", pp}, {"dp", dp}, {"ranks", ranks}};
+    const KernelReport& report = session.kernel_report();
+    if (!report.fallbacks.empty()) json["self_check_fallbacks"] = report.fallbacks;
+    for (const auto& [name, knob] : report.tuning) json["tuning"][name] = knob.choice;
     replace_file(path, to_text(json, 2) + "\n");
   });
 }

@@ -225,6 +225,7 @@ bool Evaluation::finish(const Attempt& attempt, Outcome outcome) {
       .first_token_seconds = outcome.first_token_seconds,
       .seconds = outcome.seconds,
       .layout = fmt::format("tp {}, pp {}, dp {}, {}", tp, pp, dp, session_.has_gpus() ? "cuda" : "cpu"),
+      .fallbacks = session_.kernel_report().fallbacks,
       .data_bytes = item.data.size()};
   journal_.append(attempt.index,
                   {has_failed, attempt.images, finished.to_json(),

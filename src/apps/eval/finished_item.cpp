@@ -37,14 +37,15 @@ std::string prediction_line(OrderedJson line, const Item& item, Metric metric, c
 std::string FinishedItem::to_json() const {
   std::vector<double> short_logprobs(logprobs.size());
   std::ranges::transform(logprobs, short_logprobs.begin(), shortest);
-  std::string data = to_text({{"values", score.values},
-                              {"weight", score.weight},
-                              {"logprobs", short_logprobs},
-                              {"first_token_seconds", shortest(static_cast<float>(first_token_seconds))},
-                              {"seconds", shortest(static_cast<float>(seconds))},
-                              {"layout", layout},
-                              {"data_bytes", data_bytes}});
-  return fmt::format("{}{},{}", kLineStart, line, data.substr(1));
+  OrderedJson data = {{"values", score.values},
+                      {"weight", score.weight},
+                      {"logprobs", short_logprobs},
+                      {"first_token_seconds", shortest(static_cast<float>(first_token_seconds))},
+                      {"seconds", shortest(static_cast<float>(seconds))},
+                      {"layout", layout},
+                      {"data_bytes", data_bytes}};
+  if (!fallbacks.empty()) data["fallbacks"] = fallbacks;
+  return fmt::format("{}{},{}", kLineStart, line, to_text(data).substr(1));
 }
 
 FinishedItem FinishedItem::from_json(std::string_view data) {
@@ -59,6 +60,7 @@ FinishedItem FinishedItem::from_json(std::string_view data) {
       .first_token_seconds = record.at("first_token_seconds"),
       .seconds = record.at("seconds"),
       .layout = record.at("layout"),
+      .fallbacks = record.value("fallbacks", std::vector<std::string>()),
       .data_bytes = data_bytes,
       .id = line.at("id").dump(),
       .error = line.value("error", ""),

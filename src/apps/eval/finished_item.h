@@ -22,7 +22,8 @@ struct FinishedItem {
   std::vector<float> logprobs;
   double first_token_seconds = 0;
   double seconds = 0;
-  std::string layout;     // of the job that ran it
+  std::string layout;                  // of the job that ran it
+  std::vector<std::string> fallbacks;  // of that job's self-check
   size_t data_bytes = 0;  // the user's own data at the line's end, which can be long and need not be parsed
 
   // Read from the line, by `from_json` only.

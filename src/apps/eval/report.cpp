@@ -207,6 +207,7 @@ std::string settings_section(const Summary& summary) {
   add("--data", summary.run.task.data);
   for (const auto& [flag, value] : summary.run.origin.settings) add("--" + flag, value);
   add("Layout", fmt::format("{}", fmt::join(summary.layouts, "\n")));
+  if (!summary.fallbacks.empty()) add("Fallbacks", fmt::format("{}", fmt::join(summary.fallbacks, "\n")));
   add("Model fingerprint", summary.run.origin.digests.at(kModelDigest));
   add("Shoal", version());
   return html + "</table>\n";

@@ -77,6 +77,7 @@ Summary::Summary(RunDescription description, const Dataset& dataset, const Journ
     const FinishedItem item = FinishedItem::from_json(journal.read(index).data);
     scores.push_back(item.score);
     layouts.insert(item.layout);
+    fallbacks.insert(item.fallbacks.begin(), item.fallbacks.end());
     if (journal.has_failed(index)) {
       ++failed;
       continue;
@@ -130,6 +131,7 @@ std::string Summary::to_json() const {
   summary["settings"] = settings_of(run);
   if (metric == Metric::none) summary["submission_id"] = run.task.submission_id;
   summary["layouts"] = layouts;
+  if (!fallbacks.empty()) summary["self_check_fallbacks"] = fallbacks;
   summary["model_fingerprint"] = run.origin.digests.at(kModelDigest);
   summary["shoal_version"] = version();
   return to_text(summary, 2) + "\n";

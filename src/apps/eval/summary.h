@@ -51,6 +51,7 @@ struct Summary {
   int64_t prompt_tokens = 0;
   int64_t generated_tokens = 0;
   std::set<std::string> layouts;
+  std::set<std::string> fallbacks;
 
   std::vector<Score> scores;                // by item
   std::vector<double> first_token_seconds;  // these two of those that succeeded

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "cluster/collectives/communicator.h"
-#include "device/device.h"
 #include "device/device_options.h"
+#include "device/gpu_device.h"
 
 namespace shoal {
 
@@ -36,6 +36,13 @@ struct GpuState {
 class GpuBackend : public Backend {
  public:
   virtual GpuState state() const = 0;
+
+  std::unique_ptr<Device> make_device(const DeviceOptions& options) final { return make_gpu_device(options); }
+  virtual std::unique_ptr<GpuDevice> make_gpu_device(const DeviceOptions& options) = 0;
+
+  // How long any wait for another GPU may take; 0 is for ever. In a trial, a link that fails has been set up
+  // wrongly, which is an InputError.
+  virtual void set_patience(double seconds, bool is_trial) = 0;
 };
 
 std::unique_ptr<Backend> open_cpu_backend();

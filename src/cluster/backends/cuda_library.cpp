@@ -36,6 +36,8 @@ std::unique_ptr<GpuBackend> open_cuda_backend(int local_rank) {
 }
 
 std::unique_ptr<GpuBackend> open_cuda_backend(int local_rank, const std::string& library) {
+  // In a CUDA graph, NCCL would otherwise pin all of the allocation that holds a transfer's few kilobytes.
+  setenv("NCCL_GRAPH_REGISTER", "0", /*overwrite=*/0);
   const Path path = locate(library);
   // Never closed: exceptions and deleters made inside it outlive the back end.
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

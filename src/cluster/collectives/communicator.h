@@ -20,7 +20,7 @@ class Communicator {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  // Sums a contiguous float32 or float64 tensor in place.
+  // Sums a contiguous tensor in place: float32, float64 or the device's activations.
   virtual void all_reduce(Tensor values) = 0;
   // `all` receives every rank's `bytes`, in order of rank.
   virtual void all_gather(const void* mine, int64_t bytes, void* all) = 0;

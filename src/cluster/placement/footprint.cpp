@@ -5,7 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "device/operands.h"
+#include "device/sampling.h"
 #include "device/tile_shape.h"
 
 namespace shoal {
@@ -44,7 +44,8 @@ std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& stora
                                     quantization.block_size,
                                     quantization.nested ? 1 : 0,
                                     storage.is_quantized_at_load ? 1 : 0,
-                                    tensor.site.is_occasional ? 1 : 0};
+                                    tensor.site.is_occasional ? 1 : 0,
+                                    tensor.site.is_per_crop ? 1 : 0};
   const auto add = [&](const Partition& part) {
     signature.insert(signature.end(), {part.size, part.unit, part.readers, part.segment_units});
   };
@@ -156,9 +157,12 @@ void MemoryModel::add_workspace(const Stage& stage, const Shard& shard, const Li
   const WorkspaceSize size = dry_run_(shard, stage.is_first, limits);
   int64_t held = size.held;
   if (stage.is_last) {
-    // The logits of a batch, and one row gathered whole.
+    // The logits of a batch before and after its penalties, a row's biases, and one row gathered whole.
     const int64_t share = shard.widest_shard(Partition::vocabulary(model_.vocabulary_size));
-    held += (limits.logit_rows() + shard.count) * share * kFloatBytes;
+    held += ((2 * limits.logit_rows()) + 2 + shard.count) * share * kFloatBytes;
+    constexpr int64_t kReportRowBytes = kMaxCandidates * (sizeof(Candidate) + sizeof(Contender));
+    held += (1 + shard.count) * limits.logit_rows() * kReportRowBytes;
+    footprint.record_bytes = kPageTokens * sizeof(int32_t);
   }
   footprint.arena_bytes = size.arena;
   footprint.kernel_bytes = has_gpus_ ? gpu_kernel_bytes(limits) : size.widest;

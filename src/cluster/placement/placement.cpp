@@ -69,12 +69,11 @@ Placer::Placer(const PlannedModel& model, const MemoryModel& memory, const Clust
   }
   const std::vector<int64_t> by_rank = weigh_ranks(cluster);
   seating_ = seat_ranks(cluster, by_rank);
-  if (model.keeps_rank_order) std::ranges::sort(seating_);
+  if (model.is_for_pre_split_files) std::ranges::sort(seating_);
   for (const int rank : seating_) weights_.push_back(by_rank[rank]);
 }
 
-Placement Placer::place(const Layout& layout) const {
-  Limits limits = bounds_.wanted(layout.pp);
+Placement Placer::place(const Layout& layout, Limits limits) const {
   Placement placement = place_by_size(layout, limits, layer_bytes_);
   while (worst_shortage(placement).bytes > 0 && limits.max_step_tokens > bounds_.least_step_tokens) {
     limits.max_step_tokens /= 2;
@@ -129,7 +128,7 @@ Placement Placer::place_by_size(const Layout& layout, const Limits& limits,
 
 Placer::SharedReplica Placer::divide(int tp, std::span<const int64_t> weights, const Limits& limits,
                                      std::span<const int64_t> layer_costs) const {
-  Division division = {.has_whole_segments = limits.is_reproducible};
+  Division division = {.has_whole_segments = limits.is_reproducible, .deals_crops = limits.deals_crops};
   std::vector<int64_t> capacities;
   for (auto first = weights.begin(); first != weights.end(); first += tp) {
     division.stages.push_back({.weights = {first, first + tp}});

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -38,9 +37,8 @@ struct Shortage {
 // Divides a model for any layout of one cluster, in proportion to the ranks' sizes.
 class Placer {
  public:
-  // Steps may shrink from those of `wanted` to `least_step_tokens`, and the cache to `least_pages`.
+  // Steps may shrink to `least_step_tokens`, and the cache to `least_pages`.
   struct Bounds {
-    std::function<Limits(int stage_count)> wanted;
     int64_t least_step_tokens = 0;
     int64_t least_pages = 0;
   };
@@ -53,7 +51,7 @@ class Placer {
   const Processor& processor_at(int seat) const { return cluster_.ranks[seating_[seat]]; }
 
   // With the longest steps that fit, or else the shortest.
-  Placement place(const Layout& layout) const;
+  Placement place(const Layout& layout, Limits limits) const;
   Shortage worst_shortage(const Placement& placement) const;
 
  private:

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
 #include "cluster/placement/cluster_spec.h"
 #include "cluster/placement/model_description.h"
 #include "device/paged_batch.h"
@@ -16,7 +17,7 @@
 
 namespace shoal {
 
-// Unless --max-num-seqs is given.
+// Unless --max-num-seqs is given. A GPU gets more if its cache has room.
 inline constexpr int64_t kSequencesPerStage = 16;
 
 // Replicas of pp stages of tp ranks.
@@ -36,6 +37,8 @@ struct Limits {
   int64_t state_slots = 0;       // of a recurrent model
   int64_t max_draft_tokens = 0;  // of one completion in a step
   bool is_reproducible = false;
+  DType activations = DType::f32;
+  bool deals_crops = false;  // as in Shard
 
   // The most completions in a step, since each stage gets a step of its own.
   int64_t max_decodes() const { return ceil_div(max_sequences, stage_count); }
@@ -45,8 +48,16 @@ struct Limits {
     const int64_t even_share = std::max(ceil_div(backlog, stage_count), ceil_div(max_step_tokens, 4));
     return stage_count > 1 ? std::min(even_share, max_step_tokens) : max_step_tokens;
   }
+  // Rows are cheap only while a step waits for memory or links, so draft tokens just fill up a small one.
+  int64_t max_rows_with_drafts() const {
+    constexpr int64_t kCheapRows = 16;
+    return max_draft_tokens == 0 ? 1 : std::min(std::max(kCheapRows, max_draft_tokens + 1), max_step_tokens);
+  }
   // Rows of logits that are held at once.
-  int64_t logit_rows() const { return std::max(max_decodes(), max_draft_tokens + 1); }
+  int64_t logit_rows() const { return std::max(max_decodes(), max_rows_with_drafts()); }
+  // Patches that go through a vision encoder together, whose rows are several times narrower than the
+  // decoder's.
+  int64_t max_encoder_rows() const { return 4 * max_step_tokens; }
   // The most entries in a step's page table. Sequences may share pages, so this can exceed `kv_pages`.
   int64_t table_pages() const { return max_sequences * ceil_div(max_model_len, kPageTokens); }
 };
@@ -60,13 +71,14 @@ struct Footprint {
   int64_t head_parameters = 0;
 
   int64_t page_bytes = 0;       // of the KV cache
+  int64_t record_bytes = 0;     // for each page: its tokens, which penalties read
   int64_t state_bytes = 0;      // all slots of recurrent state
   int64_t arena_bytes = 0;      // for the layers' activations
   int64_t kernel_bytes = 0;     // for the device's own use
   int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's padding
 
   int64_t bytes_with(int64_t pages) const {
-    return weight_bytes + (pages * page_bytes) + state_bytes + workspace_bytes;
+    return weight_bytes + (pages * (page_bytes + record_bytes)) + state_bytes + workspace_bytes;
   }
 };
 
@@ -134,7 +146,8 @@ struct PlannedModel {
   std::span<const Storage> storage;
   DryRun dry_run;
   std::optional<Division> division;  // if it is pre-split
-  bool keeps_rank_order = false;     // rank = place, since users copy pre-split files to nodes by rank
+  // Then rank = place, since users copy those files to nodes by rank, and all tensors are shared out.
+  bool is_for_pre_split_files = false;
 };
 
 }  // namespace shoal

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "cluster/placement/default_limits.h"
 #include "cluster/placement/placement.h"
 #include "cluster/placement/speed.h"
 #include "device/paged_batch.h"
@@ -12,50 +13,10 @@
 namespace shoal {
 namespace {
 
-// Unless the user fixes it, the context may shrink to this so that a model fits.
-constexpr int64_t kLeastDefaultContext = 4096;
-// Likewise a step. On a GPU, long steps pay for expanding 4-bit weights.
-constexpr int64_t kLeastDefaultStepTokens = 256;
-constexpr int64_t kGpuStepTokens = 2048;
-// A pipeline idles for as long as its longest step takes, and CPUs gain little from longer ones.
-constexpr int64_t kCpuPipelineStepTokens = 64;
-constexpr int64_t kLeastSnapshots = 8;  // of recurrent state, for the prefix cache
 constexpr int kMaxSuggestedRanks = 1024;
 constexpr int kUsualTp = 8;
 // A rank that pages needs the rest of its memory for the pages.
 constexpr double kMaxUnpagedPart = 0.75;
-
-Placer::Bounds bounds_of(const ModelDescription& model, bool has_gpus, const EngineOptions& options) {
-  const int64_t context = options.max_model_len.value_or(
-      std::min(model.max_positions, options.kv_cache_tokens.value_or(model.max_positions)));
-  if (context > options.kv_cache_tokens.value_or(context)) {
-    fail("--kv-cache-tokens must be at least --max-model-len, which is {}", context);
-  }
-  if (context > model.max_positions) {
-    fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
-         context, model.max_positions);
-  }
-  // A sequence keeps a second state to return to if it may be rewound, or has draft tokens.
-  const int64_t states_per_sequence = model.rewinds_sequences || options.speculate > 0 ? 2 : 1;
-  const int64_t snapshots = options.enable_prefix_caching ? kLeastSnapshots : 0;
-  const auto wanted = [=, is_recurrent = model.is_recurrent()](int stage_count) {
-    const int64_t sequences = options.max_num_seqs.value_or(kSequencesPerStage * stage_count);
-    const int64_t cpu_step_tokens = stage_count > 1 ? kCpuPipelineStepTokens : kLeastDefaultStepTokens;
-    return Limits{context,
-                  sequences,
-                  options.max_num_batched_tokens.value_or(has_gpus ? kGpuStepTokens : cpu_step_tokens),
-                  options.kv_cache_tokens ? ceil_div(*options.kv_cache_tokens, kPageTokens)
-                                          : sequences * ceil_div(context, kPageTokens),
-                  stage_count,
-                  is_recurrent ? (sequences * states_per_sequence) + snapshots : 0,
-                  options.speculate,
-                  options.reproducible};
-  };
-  return {.wanted = wanted,
-          .least_step_tokens = options.max_num_batched_tokens.value_or(kLeastDefaultStepTokens),
-          .least_pages =
-              ceil_div(options.max_model_len.value_or(std::min(context, kLeastDefaultContext)), kPageTokens)};
-}
 
 // Those with a layer for every stage that agree with the flags.
 std::vector<Layout> possible_layouts(const ModelDescription& model, int ranks, const EngineOptions& flags) {
@@ -113,13 +74,14 @@ class Planner {
         cluster_(cluster),
         options_(options),
         request_(request),
-        bounds_(bounds_of(model.description, cluster.has_gpus, options)),
+        defaults_(model, cluster.has_gpus, options),
+        bounds_(defaults_.bounds()),
         memory_(model, cluster.has_gpus, options.precision),
         placer_(model, memory_, cluster, bounds_) {}
 
   Plan plan() const {
     std::vector<Placement> placements;
-    for (const Layout& layout : requested_layouts()) placements.push_back(placer_.place(layout));
+    for (const Layout& layout : requested_layouts()) placements.push_back(place(layout));
     std::vector<Candidate> candidates = rate(placements, /*may_page=*/false);
     if (candidates.empty() && options_.allow_paging) candidates = rate(placements, /*may_page=*/true);
     if (candidates.empty()) refuse(placements);
@@ -153,6 +115,17 @@ class Planner {
     return layouts;
   }
 
+  Placement place(const Layout& layout) const {
+    Placement usual = placer_.place(layout, defaults_.usual(layout.pp));
+    if (!cluster_.has_gpus || placer_.worst_shortage(usual).bytes > 0) return usual;
+    return placer_.place(layout, defaults_.grown(layout, usual.limits, [&](const Limits& limits) -> int64_t {
+      const Placement tried = placer_.place(layout, limits);
+      const bool fits =
+          tried.limits.max_step_tokens == limits.max_step_tokens && placer_.worst_shortage(tried).bytes <= 0;
+      return fits ? most_pages(tried) : 0;
+    }));
+  }
+
   std::vector<Candidate> rate(const std::vector<Placement>& placements, bool may_page) const {
     std::vector<Candidate> candidates;
     for (const Placement& placement : placements) {
@@ -161,7 +134,7 @@ class Planner {
       if (!may_page) rated.limits.kv_pages = most_pages(placement);
       rated.limits.max_model_len = std::min(rated.limits.max_model_len, rated.limits.kv_pages * kPageTokens);
       // Not the layout's own default, which would favour stages just for having more requests.
-      const int64_t sequences = options_.max_num_seqs.value_or(kSequencesPerStage);
+      const int64_t sequences = options_.max_num_seqs.value_or(rated.limits.max_decodes());
       predict_speed(model_.description, cluster_, placer_, placement, request_, sequences, rated);
       candidates.push_back({&placement, rated});
     }
@@ -181,12 +154,12 @@ class Planner {
   }
 
   int64_t most_pages(const Placement& placement) const {
-    int64_t pages = bounds_.wanted(placement.layout.pp).kv_pages;
+    int64_t pages = defaults_.ample_pages(placement.limits);
     for (int seat = 0; seat < cluster_.size(); ++seat) {
       const Footprint& footprint = placement.footprint(seat);
-      if (footprint.page_bytes == 0) continue;
-      pages = std::min(pages,
-                       (placer_.processor_at(seat).memory - footprint.bytes_with(0)) / footprint.page_bytes);
+      const int64_t page_bytes = footprint.page_bytes + footprint.record_bytes;
+      if (page_bytes == 0) continue;
+      pages = std::min(pages, (placer_.processor_at(seat).memory - footprint.bytes_with(0)) / page_bytes);
     }
     return pages;
   }
@@ -199,7 +172,7 @@ class Planner {
     const bool is_for_latency = objective == Objective::latency;
     // Assumed links say too little to risk an all-reduce on them.
     return {!rated.has_tensor_groups_inside_nodes && !cluster_.between_nodes.is_measured,
-            rated.limits.max_model_len < bounds_.wanted(1).max_model_len, is_for_latency ? seconds : slowness,
+            rated.limits.max_model_len < defaults_.context(), is_for_latency ? seconds : slowness,
             is_for_latency ? slowness : seconds};
   }
 
@@ -232,6 +205,7 @@ class Planner {
       if (heads.size > 0) rank.kv_heads = rank.shard.units_of(heads);
     }
     rank.kv_bytes = (limits.kv_pages * rank.page_bytes) + rank.state_bytes;
+    rank.workspace_bytes += limits.kv_pages * rank.record_bytes;
     rank.files = model_.division ? std::vector{replica.division.file_of(place)}
                                  : memory_.files_of(rank.stage, rank.shard);
     return rank;
@@ -246,7 +220,7 @@ class Planner {
       std::vector<Layout> layouts = possible_layouts(model_.description, ranks, {.dp = 1});
       std::ranges::stable_sort(layouts, {}, [](const Layout& it) { return std::abs(it.tp - kUsualTp); });
       for (const Layout& layout : layouts) {
-        if (placer.worst_shortage(placer.place(layout)).bytes > 0) continue;
+        if (placer.worst_shortage(placer.place(layout, defaults_.usual(layout.pp))).bytes > 0) continue;
         return fmt::format("{} {} would do (--tp {} --pp {})", counted(ranks, "rank"), size, layout.tp,
                            layout.pp);
       }
@@ -310,6 +284,7 @@ class Planner {
   const ClusterSpec& cluster_;
   const EngineOptions& options_;
   TypicalRequest request_;
+  DefaultLimits defaults_;
   Placer::Bounds bounds_;
   MemoryModel memory_;
   Placer placer_;

@@ -10,7 +10,9 @@
 namespace shoal {
 namespace {
 
-constexpr double kLayerOverheadSeconds = 20e-6;  // starting a layer's kernels or threads
+// Starting a layer's threads, or its kernels: four matmuls at 4 us each, and up to seven small ones at 3 us.
+constexpr double kCpuLayerSeconds = 20e-6;
+constexpr double kGpuLayerSeconds = 36e-6;
 constexpr double kDiskBytesPerSecond = 1e9;
 // Of the last layer, a row that is not sampled needs only the projections into attention.
 constexpr double kUnsampledPartOfLastLayer = 0.125;
@@ -33,14 +35,15 @@ struct StepTime {
 class ReplicaTimer {
  public:
   ReplicaTimer(const ModelDescription& model, const ClusterSpec& cluster, const Placer& placer,
-               const Replica& replica, int first_seat, bool is_paged)
+               const Replica& replica, int first_seat, const Alternative& rated)
       : row_bytes_(static_cast<double>(model.hidden_size * int64_t{sizeof(float)})),
+        reduced_part_(rated.limits.is_reproducible || rated.limits.activations == DType::f32 ? 1 : 0.5),
         cluster_(cluster),
         placer_(placer),
         replica_(replica),
         first_seat_(first_seat),
         tp_(replica.division.tp()),
-        is_paged_(is_paged) {}
+        is_paged_(rated.is_paged) {}
 
   bool has_tensor_groups_inside_nodes() const {
     for (int stage = 0; stage < replica_.division.pp(); ++stage) {
@@ -49,11 +52,13 @@ class ReplicaTimer {
     return true;
   }
 
-  StepTime time_step(int64_t tokens, int64_t sampled) const {
+  // `cached` counts the tokens of all contexts that decoding reads.
+  StepTime time_step(int64_t tokens, int64_t sampled, int64_t cached = 0) const {
     StepTime time;
     for (int stage = 0; stage < replica_.division.pp(); ++stage) {
       const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
-      const double seconds = (layers * kLayerOverheadSeconds) + compute_seconds(stage, tokens, sampled) +
+      const double seconds = (layers * (cluster_.has_gpus ? kGpuLayerSeconds : kCpuLayerSeconds)) +
+                             cache_seconds(stage, cached) + compute_seconds(stage, tokens, sampled) +
                              transfer_seconds(stage, tokens, sampled);
       time = {time.through + seconds, std::max(time.slowest_stage, seconds)};
     }
@@ -75,6 +80,15 @@ class ReplicaTimer {
   }
 
   bool is_last(int stage) const { return stage == replica_.division.pp() - 1; }
+
+  double cache_seconds(int stage, int64_t tokens) const {
+    double slowest = 0;
+    for (int place = stage * tp_; place < (stage + 1) * tp_; ++place) {
+      const int64_t bytes = replica_.footprints[place].page_bytes * tokens / kPageTokens;
+      slowest = std::max(slowest, static_cast<double>(bytes) / processor(place).bytes_per_second);
+    }
+    return slowest;
+  }
 
   double compute_seconds(int stage, int64_t tokens, int64_t sampled) const {
     const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
@@ -101,8 +115,8 @@ class ReplicaTimer {
     const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
     const double bytes = static_cast<double>(tokens) * row_bytes_;
     const double last_bytes = is_last(stage) ? static_cast<double>(sampled) * row_bytes_ : bytes;
-    const double in_layers =
-        2 * (((layers - 1) * all_reduce_seconds(stage, bytes)) + all_reduce_seconds(stage, last_bytes));
+    const double in_layers = 2 * (((layers - 1) * all_reduce_seconds(stage, reduced_part_ * bytes)) +
+                                  all_reduce_seconds(stage, reduced_part_ * last_bytes));
     if (stage == 0) return in_layers + all_reduce_seconds(stage, bytes);
     const LinkSpeed& link = link_among((stage - 1) * tp_, 2 * tp_);
     return in_layers + link.latency_seconds + (tp_ * bytes / link.bytes_per_second);
@@ -116,6 +130,7 @@ class ReplicaTimer {
   }
 
   double row_bytes_;
+  double reduced_part_;  // of those, in a layer's all-reduces
   const ClusterSpec& cluster_;
   const Placer& placer_;
   const Replica& replica_;
@@ -132,7 +147,8 @@ Prediction predict_replica(const ReplicaTimer& timer, int stages, const Limits& 
   const int64_t held = limits.kv_pages * kPageTokens / (request.prompt_tokens + request.decode_tokens);
   const int64_t sequences = std::clamp<int64_t>(held, 1, max_sequences);
   const int64_t rows = ceil_div(sequences, stages);
-  const StepTime batch = timer.time_step(rows, rows);
+  const int64_t context = request.prompt_tokens + (request.decode_tokens / 2);
+  const StepTime batch = timer.time_step(rows, rows, rows * context);
   const double round_seconds =
       std::max(batch.through, static_cast<double>(ceil_div(sequences, rows)) * batch.slowest_stage);
   // Under load, short prompts share steps.
@@ -145,7 +161,7 @@ Prediction predict_replica(const ReplicaTimer& timer, int stages, const Limits& 
   const double seconds_per_request = prompt_seconds + (static_cast<double>(request.decode_tokens - 1) *
                                                        round_seconds / static_cast<double>(sequences));
   return {.first_token_seconds = chunk.through + (static_cast<double>(chunks - 1) * chunk.slowest_stage),
-          .decode_rate = 1 / timer.time_step(1, 1).through,
+          .decode_rate = 1 / timer.time_step(1, 1, context).through,
           .throughput = static_cast<double>(request.decode_tokens) / seconds_per_request};
 }
 
@@ -159,7 +175,7 @@ void predict_speed(const ModelDescription& model, const ClusterSpec& cluster, co
   all = {.decode_rate = std::numeric_limits<double>::infinity()};
   for (int replica = 0; replica < layout.dp; ++replica) {
     const ReplicaTimer timer(model, cluster, placer, *placement.replicas[replica],
-                             replica * layout.tp * layout.pp, alternative.is_paged);
+                             replica * layout.tp * layout.pp, alternative);
     const Prediction one = predict_replica(timer, layout.pp, alternative.limits, request, max_sequences);
     all = {std::max(all.first_token_seconds, one.first_token_seconds),
            std::min(all.decode_rate, one.decode_rate), all.throughput + one.throughput};

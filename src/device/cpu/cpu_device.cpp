@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "base/error.h"
@@ -166,12 +165,37 @@ class CpuDevice final : public Device {
     cpu::delta_rule(context_, heads, batch, states, inputs, output);
   }
 
-  void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
-                        LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) override {
-    for_each_row(logits, [&](int64_t row) {
-      summaries[row] =
-          summarize_row(context_.kernels, std::span(logits.row(row), logits.cols), first_token, queries[row],
-                        std::span(candidates + (row * candidate_count), candidate_count));
+  void record_tokens(const int32_t* ids, const int32_t* slots, int64_t count, int32_t* tokens) override {
+    for (int64_t i = 0; i < count; ++i) {
+      if (slots[i] >= 0) tokens[slots[i]] = std::max(ids[i], ~ids[i]);
+    }
+  }
+  void summarize_logits(Tensor logits, int64_t first_token, const int32_t* known_tokens,
+                        LogitSummary* summaries, int64_t count, Candidate* candidates) override {
+    for_each_row(logits, [&](int64_t index) {
+      const LogitRow row = logit_row(logits, index, first_token);
+      find_best(row, std::span(candidates + (index * count), count));
+      summaries[index] = {context_.kernels.log_sum_exp(logits.row(index), logits.cols),
+                          row.logit_of(known_tokens[index])};
+    });
+  }
+  void adjust_logits(Tensor logits, int64_t first_token, const AdjustedRows& rows, Tensor adjusted) override {
+    for_each_row(logits, [&](int64_t index) {
+      std::copy_n(logits.row(index), logits.cols, adjusted.row(index));
+      adjust_row(logit_row(adjusted, index, first_token), rows.rows[index], rows);
+    });
+  }
+  void list_contenders(Tensor logits, Tensor adjusted, int64_t first_token, const Draw* draws, int64_t count,
+                       Contender* contenders) override {
+    for_each_row(logits, [&](int64_t index) {
+      cpu::list_contenders(logit_row(logits, index, first_token), logit_row(adjusted, index, first_token),
+                           draws[index], std::span(contenders + (index * count), count));
+    });
+  }
+  void measure_leads(Tensor adjusted, int64_t first_token, const LeadQuery* queries, int64_t count,
+                     Lead* leads) override {
+    context_.for_each(count, count * adjusted.cols, [&](int64_t index) {
+      leads[index] = measure_lead(logit_row(adjusted, queries[index].row, first_token), queries[index]);
     });
   }
   void log_sum_exps(Tensor logits, int64_t segment, Tensor totals) override {
@@ -179,8 +203,7 @@ class CpuDevice final : public Device {
       const int64_t row = task / totals.cols;
       const Range run = nth_run(task % totals.cols, segment, logits.cols);
       totals.row(row)[task % totals.cols] =
-          run.empty() ? -std::numeric_limits<float>::infinity()
-                      : context_.kernels.log_sum_exp(logits.row(row) + run.begin, run.size());
+          run.empty() ? kNoLogit : context_.kernels.log_sum_exp(logits.row(row) + run.begin, run.size());
     });
   }
 
@@ -195,6 +218,10 @@ class CpuDevice final : public Device {
     for (int64_t i = 0; i < input.cols; i += norm.width) {
       context_.kernels.normalize(norm, input.row(row) + i, output.row(row) + i);
     }
+  }
+
+  static LogitRow logit_row(const Tensor& logits, int64_t index, int64_t first_token) {
+    return {std::span(logits.row(index), logits.cols), first_token};
   }
 
   static void add_scaled(const float* addend, float scale, float* sum, int64_t count) {

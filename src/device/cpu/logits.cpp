@@ -1,23 +1,80 @@
 #include "device/cpu/logits.h"
 
 #include <algorithm>
-#include <limits>
+#include <bit>
+#include <cmath>
+#include <unordered_map>
+#include <vector>
 
 #include "base/random.h"
+#include "device/paged_batch.h"
 
 namespace shoal::cpu {
 namespace {
 
-constexpr float kNone = -std::numeric_limits<float>::infinity();
+void add_biases(const LogitRow& row, std::span<const TokenBias> biases, float other_bias) {
+  std::vector<float> biased;
+  biased.reserve(biases.size());
+  for (const auto& [token, bias] : biases) biased.push_back(row.logit_of(token) + bias);
+  if (other_bias != 0) {
+    for (float& logit : row.logits) logit += other_bias;
+  }
+  for (size_t i = 0; i < biases.size(); ++i) row.logits[biases[i].token - row.first_token] = biased[i];
+}
 
-void find_best(std::span<const float> logits, int64_t first_token, std::span<Candidate> best) {
+// As transformers and vLLM do.
+void penalize(const LogitRow& row, const Penalties& penalties, std::span<const int32_t> history) {
+  std::unordered_map<int32_t, float> output_counts;
+  for (int64_t position = 0; position < std::ssize(history); ++position) {
+    if (row.has(history[position]))
+      output_counts[history[position]] += position < penalties.prompt_length ? 0 : 1;
+  }
+  for (const auto& [token, count] : output_counts) {
+    float& logit = row.logits[token - row.first_token];
+    logit = logit < 0 ? logit * penalties.repetition : logit / penalties.repetition;
+    if (count > 0) logit -= penalties.presence + (penalties.frequency * count);
+  }
+}
+
+void ban_repeated_ngrams(const LogitRow& row, size_t size, std::span<const int32_t> history) {
+  for (size_t last = size - 1; last < history.size(); ++last) {
+    if (row.has(history[last]) &&
+        std::ranges::equal(history.first(last).last(size - 1), history.last(size - 1))) {
+      row.logits[history[last] - row.first_token] = kNoLogit;
+    }
+  }
+}
+
+// The highest score among the tokens that are better than `bound`, of which `likeliest` is one.
+Candidate highest_score(const LogitRow& row, const Draw& draw, const Candidate& likeliest,
+                        const Candidate& bound) {
+  const float inverse = 1 / draw.temperature;
+  Candidate best = {(likeliest.logit * inverse) + gumbel_noise(draw.noise_key, likeliest.token),
+                    likeliest.token};
+  for (size_t i = 0; i < row.logits.size(); ++i) {
+    const Candidate candidate = row.at(i);
+    const float scaled = candidate.logit * inverse;
+    if (scaled + kMaxGumbelNoise < best.logit || !is_better(candidate, bound)) continue;
+    // Noise is below -ln(1 - uniform), which saves most tokens its two logarithms.
+    const auto leading_ones =
+        static_cast<float>(std::countl_one(noise_bits(draw.noise_key, candidate.token)));
+    if (scaled + (0.7F * (leading_ones + 1)) < best.logit) continue;
+    const Candidate scored = {scaled + gumbel_noise(draw.noise_key, candidate.token), candidate.token};
+    if (is_better(scored, best)) best = scored;
+  }
+  return best;
+}
+
+}  // namespace
+
+void find_best(const LogitRow& row, std::span<Candidate> best) {
   // A heap with the worst on top. Ids rise, so a logit that only equals it is no better.
-  std::ranges::fill(best, Candidate{kNone, kNoToken});
-  float worst = kNone;
-  for (size_t i = 0; i < logits.size(); ++i) {
-    if (logits[i] > worst) {
+  std::ranges::fill(best, Candidate());
+  float worst = kNoLogit;
+  for (size_t i = 0; i < row.logits.size(); ++i) {
+    if (row.logits[i] > worst) {
       std::ranges::pop_heap(best, is_better);
-      best.back() = {logits[i], static_cast<int32_t>(first_token + i)};
+      best.back() = row.at(i);
       std::ranges::push_heap(best, is_better);
       worst = best.front().logit;
     }
@@ -25,34 +82,50 @@ void find_best(std::span<const float> logits, int64_t first_token, std::span<Can
   std::ranges::sort_heap(best, is_better);
 }
 
-void sampled(std::span<const float> logits, int64_t first_token, const LogitQuery& query,
-             const Candidate& likeliest, LogitSummary& summary) {
-  const float inverse = 1 / query.temperature;
-  const auto consider = [&](const Candidate& candidate) {
-    const float scaled = candidate.logit * inverse;
-    // Most tokens cannot win whatever their noise, which saves its two logarithms.
-    if (scaled + kMaxGumbelNoise < summary.sampled_score) return;
-    const float score = scaled + gumbel_noise(query.noise_key, candidate.token);
-    if (is_better({score, candidate.token}, {summary.sampled_score, summary.sampled.token})) {
-      summary.sampled_score = score;
-      summary.sampled = candidate;
-    }
-  };
-  consider(likeliest);
-  for (size_t i = 0; i < logits.size(); ++i) consider({logits[i], static_cast<int32_t>(first_token + i)});
+void adjust_row(const LogitRow& row, const Adjustment& adjustment, const AdjustedRows& all) {
+  add_biases(row, std::span(all.biases + adjustment.first_bias, adjustment.bias_count),
+             adjustment.other_bias);
+  std::vector<int32_t> history(adjustment.length);
+  for (int64_t position = 0; position < adjustment.length; ++position) {
+    const int64_t page = all.pages[adjustment.first_page + (position / kPageTokens)];
+    history[position] = all.tokens[(page * kPageTokens) + (position % kPageTokens)];
+  }
+  penalize(row, adjustment.penalties, history);
+  if (const int32_t size = adjustment.penalties.no_repeat_ngram_size; size > 0)
+    ban_repeated_ngrams(row, size, history);
 }
 
-}  // namespace
+void list_contenders(const LogitRow& raw, const LogitRow& adjusted, const Draw& draw,
+                     std::span<Contender> list) {
+  std::ranges::fill(list, Contender());
+  if (draw.count == 0 || raw.logits.empty()) return;
+  std::vector<Candidate> best(draw.temperature > 0 ? 1 : draw.count);
+  find_best(adjusted, best);
+  if (best.front().token == kNoToken) best.front() = adjusted.at(0);
+  if (draw.temperature == 0 || !std::isfinite(best.front().logit)) {
+    for (size_t i = 0; i < best.size(); ++i) list[i] = {best[i], raw.logit_of(best[i].token), best[i].logit};
+    return;
+  }
+  Candidate bound;
+  for (int32_t place = 0; place < draw.count && bound.token != best.front().token; ++place) {
+    if (place > 0 && place + 1 == draw.count) bound = best.front();
+    const auto [score, token] = highest_score(adjusted, draw, best.front(), bound);
+    bound = {adjusted.logit_of(token), token};
+    list[place] = {bound, raw.logit_of(token), score};
+  }
+}
 
-LogitSummary summarize_row(const Kernels& kernels, std::span<const float> logits, int64_t first_token,
-                           const LogitQuery& query, std::span<Candidate> best) {
-  find_best(logits, first_token, best);
-  const int64_t known = query.known_token - first_token;
-  LogitSummary summary = {.log_sum_exp = kernels.log_sum_exp(logits.data(), std::ssize(logits)),
-                          .known_logit = known >= 0 && known < std::ssize(logits) ? logits[known] : kNone,
-                          .sampled_score = kNone};
-  if (query.temperature > 0) sampled(logits, first_token, query, best.front(), summary);
-  return summary;
+Lead measure_lead(const LogitRow& row, const LeadQuery& query) {
+  constexpr float kLeastExponent = -28;  // below which a weight is less than one unit
+  Lead lead;
+  for (size_t i = 0; i < row.logits.size(); ++i) {
+    if (!is_better(row.at(i), query.bound)) continue;
+    ++lead.count;
+    const float exponent = (row.logits[i] - query.peak) * query.inverse_temperature;
+    if (query.inverse_temperature > 0 && exponent > kLeastExponent)
+      lead.weight += static_cast<int64_t>(std::exp(exponent) / kLeadWeightUnit);
+  }
+  return lead;
 }
 
 }  // namespace shoal::cpu

@@ -31,6 +31,12 @@ Blas::Blas(cudaStream_t stream, Memory workspace) : workspace_(std::move(workspa
   check_blas(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
 }
 
+int Blas::version() const {
+  int number = 0;
+  check_blas(cublasGetVersion(handle_.get(), &number));
+  return number;
+}
+
 void Blas::multiply(Tensor weights, Tensor input, Tensor output, bool adds) const {
   const float one = 1;
   const float kept = adds ? 1 : 0;

@@ -15,6 +15,8 @@ class Blas {
   // With a workspace of ours, cuBLAS allocates nothing in a step.
   Blas(cudaStream_t stream, Memory workspace);
 
+  int version() const;
+
   // output = input * transpose(weights), plus what it held if `adds`. The factors have one dtype.
   void multiply(Tensor weights, Tensor input, Tensor output, bool adds) const;
 

@@ -1,7 +1,12 @@
 #include "device/cuda/cuda_device.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <utility>
+#include <vector>
+
+#include "base/digest.h"
 #include "device/cuda/linear.h"
 
 namespace shoal::cuda {
@@ -10,7 +15,13 @@ namespace {
 // Of the default scratch, this gives cuBLAS the 32 MiB that NVIDIA recommends for Hopper.
 constexpr int64_t kScratchPartsPerBlasPart = 9;
 
-class CudaDevice final : public Device {
+std::string digest_of_this_library() {
+  Dl_info library = {};
+  dladdr(reinterpret_cast<void*>(&digest_of_this_library), &library);
+  return digest_of_file(Path(library.dli_fname));
+}
+
+class CudaDevice final : public GpuDevice {
  public:
   CudaDevice(const Gpu& gpu, Stream& stream, const DeviceOptions& options)
       : gpu_(gpu),
@@ -21,8 +32,17 @@ class CudaDevice final : public Device {
         blas_(stream.get(), reservation_.take(options.scratch_bytes / kScratchPartsPerBlasPart)),
         scratch_(
             reservation_.take(options.scratch_bytes - (options.scratch_bytes / kScratchPartsPerBlasPart))),
-        queue_{stream.get(), gpu.properties.multiProcessorCount, scratch_.data(), scratch_.size(),
-               options.is_reproducible} {}
+        arrivals_(allocate_on_gpu(kArrivalCounters * sizeof(unsigned))),
+        queue_{.stream = stream.get(),
+               .multiprocessors = gpu.properties.multiProcessorCount,
+               .scratch = scratch_.data(),
+               .scratch_bytes = scratch_.size(),
+               .arrivals = arrivals_.data<unsigned>(),
+               .is_reproducible = options.is_reproducible,
+               .choices = &choices_,
+               .used_paths = &used_paths_} {
+    clear_arrivals();
+  }
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
   ~CudaDevice() override { stream_.forget_graphs(); }
@@ -53,7 +73,33 @@ class CudaDevice final : public Device {
   }
   void finish() override { stream_.wait(); }
 
-  bool captures_graphs() const override { return options_.captures_graphs; }
+  std::string identity() const override {
+    int driver = 0;
+    check(cudaDriverGetVersion(&driver));
+    return fmt::format("{}, {} multiprocessors, driver {}, cuBLAS {}, library {}", gpu_.properties.name,
+                       queue_.multiprocessors, driver, blas_.version(), digest_of_this_library());
+  }
+  bool offers(FastPath path) const override {
+    if (path == FastPath::dependent_launch) return has_dependent_launch();
+    if (path == FastPath::pipelined_weights)
+      return pipelined_shared_bytes() <= gpu_.properties.sharedMemPerBlockOptin;
+    return path != FastPath::cuda_graphs || options_.captures_graphs;
+  }
+  KernelChoices& choices() override { return choices_; }
+  FastPaths take_used_paths() override { return std::exchange(used_paths_, {}); }
+  void reset() override {
+    stream_.forget_graphs();
+    clear_arrivals();
+  }
+  Memory allocate_briefly(int64_t bytes) override { return allocate_on_gpu(bytes); }
+  double time_as_graph(const std::function<void()>& operations, int launches) override {
+    used_paths_.set(FastPath::cuda_graphs);
+    return stream_.time_as_graph(operations, launches);
+  }
+
+  bool captures_graphs() const override {
+    return options_.captures_graphs && !choices_.banned.has(FastPath::cuda_graphs);
+  }
   void repeat(int64_t key, const std::function<void()>& operations) override {
     if (captures_graphs()) {
       stream_.repeat(key, operations);
@@ -63,13 +109,15 @@ class CudaDevice final : public Device {
   }
 
   void linear(const Weight& weight, const float* bias, Tensor input, Tensor output) override {
-    cuda::linear(queue_, blas_, activation_dtype(), static_cast<const CudaWeight&>(weight), bias,
-                 /*segment=*/0, input, output);
+    run({static_cast<const CudaWeight&>(weight), bias}, input, output);
+  }
+  void gated_linear(const Weight& weight, const float* bias, Activation activation, Tensor input,
+                    Tensor output) override {
+    run({static_cast<const CudaWeight&>(weight), bias, activation}, input, output);
   }
   void linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
                       Tensor sums) override {
-    cuda::linear(queue_, blas_, activation_dtype(), static_cast<const CudaWeight&>(weight), bias, segment,
-                 input, sums);
+    run({static_cast<const CudaWeight&>(weight), bias, std::nullopt, segment}, input, sums);
   }
   void round_sums(Tensor sums, Tensor output) override { cuda::round_sums(queue_, sums, output); }
   void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
@@ -123,6 +171,26 @@ class CudaDevice final : public Device {
          .window = window,
          .cache = cache});
   }
+  void cache_and_attend(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache,
+                        const NewTokens& tokens, Tensor output) override {
+    const Attention fused = {.heads = heads,
+                             .queries = tokens.projected.queries,
+                             .output = output,
+                             .batch = batch,
+                             .window = window,
+                             .cache = cache,
+                             .keys = tokens.projected.keys,
+                             .values = tokens.projected.values,
+                             .angles = tokens.angles,
+                             .slots = tokens.slots};
+    // The compiler may round another kernel's rotation differently, which --reproducible must not see.
+    if (!output.empty() && !is_reproducible() && suits_flash_attention(fused) &&
+        queue_.takes(FastPath::flash_attention) && queue_.takes(FastPath::fused_rotation)) {
+      flash_attention(queue_, fused);
+    } else {
+      Device::cache_and_attend(heads, window, batch, cache, tokens, output);
+    }
+  }
   void attend(const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
               Tensor output) override {
     run({.heads = heads,
@@ -142,18 +210,38 @@ class CudaDevice final : public Device {
     cuda::delta_rule(queue_, heads, batch, states, inputs, output);
   }
 
-  void summarize_logits(Tensor logits, int64_t first_token, const LogitQuery* queries,
-                        LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) override {
-    cuda::summarize_logits(queue_, logits, first_token, queries, summaries, candidate_count, candidates);
+  void record_tokens(const int32_t* ids, const int32_t* slots, int64_t count, int32_t* tokens) override {
+    cuda::record_tokens(queue_, ids, slots, count, tokens);
+  }
+  void summarize_logits(Tensor logits, int64_t first_token, const int32_t* known_tokens,
+                        LogitSummary* summaries, int64_t count, Candidate* candidates) override {
+    cuda::summarize_logits(queue_, logits, first_token, known_tokens, summaries, count, candidates);
+  }
+  void adjust_logits(Tensor logits, int64_t first_token, const AdjustedRows& rows, Tensor adjusted) override {
+    cuda::adjust_logits(queue_, logits, first_token, rows, adjusted);
+  }
+  void list_contenders(Tensor logits, Tensor adjusted, int64_t first_token, const Draw* draws, int64_t count,
+                       Contender* contenders) override {
+    cuda::list_contenders(queue_, logits, adjusted, first_token, draws, count, contenders);
+  }
+  void measure_leads(Tensor adjusted, int64_t first_token, const LeadQuery* queries, int64_t count,
+                     Lead* leads) override {
+    cuda::measure_leads(queue_, adjusted, first_token, queries, count, leads);
   }
   void log_sum_exps(Tensor logits, int64_t segment, Tensor totals) override {
     cuda::log_sum_exps(queue_, logits, segment, totals);
   }
 
  private:
+  void clear_arrivals() { staging_.upload(std::vector<std::byte>(arrivals_.size()), arrivals_.data()); }
+
+  void run(const Projection& projection, Tensor input, Tensor output) const {
+    run_linear(queue_, blas_, activation_dtype(), projection, input, output);
+  }
+
   void run(const Attention& attention) const {
     if (attention.output.empty()) return;
-    if (suits_flash_attention(attention)) {
+    if (suits_flash_attention(attention) && queue_.takes(FastPath::flash_attention)) {
       flash_attention(queue_, attention);
     } else {
       plain_attention(queue_, attention);
@@ -167,12 +255,15 @@ class CudaDevice final : public Device {
   Reservation reservation_;
   Blas blas_;
   Memory scratch_;
+  Memory arrivals_;
+  KernelChoices choices_;
+  FastPaths used_paths_;
   Queue queue_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(const Gpu& gpu, Stream& stream, const DeviceOptions& options) {
+std::unique_ptr<GpuDevice> make_device(const Gpu& gpu, Stream& stream, const DeviceOptions& options) {
   return std::make_unique<CudaDevice>(gpu, stream, options);
 }
 

@@ -3,11 +3,11 @@
 #include <memory>
 
 #include "device/cuda/stream.h"
-#include "device/device.h"
 #include "device/device_options.h"
+#include "device/gpu_device.h"
 
 namespace shoal::cuda {
 
-std::unique_ptr<Device> make_device(const Gpu& gpu, Stream& stream, const DeviceOptions& options);
+std::unique_ptr<GpuDevice> make_device(const Gpu& gpu, Stream& stream, const DeviceOptions& options);
 
 }  // namespace shoal::cuda

@@ -16,59 +16,122 @@ int64_t pass_length(int64_t count, int64_t bytes, int64_t room) {
   return std::min({round_up(ceil_div(count, ceil_div(count, most)), kPreferredMultiple), most, count});
 }
 
+// Of the activations that are a value times a sigmoid.
+std::optional<Gate> fusable_gate(std::optional<Activation> activation) {
+  constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
+  if (activation == Activation::silu) return Gate{1};
+  if (activation == Activation::quick_gelu) return Gate{1.702F};
+  if (activation == Activation::gelu_tanh)
+    return Gate{kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
+  return std::nullopt;
+}
+
 // One matmul. Its buffers come out of its own copy of the queue.
 class Matmul {
  public:
-  Matmul(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
-         int64_t segment)
-      : queue_(queue), blas_(blas), dtype_(dtype), weight_(weight), bias_(bias), segment_(segment) {}
+  Matmul(const Queue& queue, const Blas& blas, DType dtype, const Projection& projection)
+      : queue_(queue),
+        blas_(blas),
+        dtype_(dtype),
+        weight_(projection.weight),
+        bias_(projection.bias),
+        activation_(projection.gate),
+        segment_(projection.segment) {}
 
   void run(Tensor input, Tensor output) {
     if (queue_.is_reproducible) {
       run_exactly(input, output);
     } else if (input.cols == 0) {
       fill_rows(queue_, bias_, output);
-    } else if (can_fuse(input.rows)) {
-      for (const TiledMatrix& matrix : weight_.tiled()) Matmul(*this).run_fused(matrix, input, output);
+    } else if (const MatmulVariant variant = choose_variant(input.rows);
+               variant.kernel != MatmulVariant::expanded) {
+      run_in_passes(variant, input, output);
+      return;
     } else if (input.dtype == dtype_) {
       run_dense(input, output);
     } else {
       run_converted(input, output);
     }
+    apply_gate(output);
   }
 
  private:
-  bool can_fuse(int64_t tokens) const {
-    return dtype_ == DType::bf16 && tokens <= kMaxFusedTokens && weight_.dense().empty() &&
-           std::ranges::all_of(weight_.tiled(),
-                               [](const TiledMatrix& part) { return part.scales_per_block == 1; });
+  MatmulVariant choose_variant(int64_t tokens) const {
+    constexpr MatmulVariant kExpanded = {MatmulVariant::expanded};
+    const auto has_whole_blocks = [](const TiledMatrix& part) { return part.scales_per_block == 1; };
+    if (dtype_ != DType::bf16 || !weight_.dense().empty() ||
+        !std::ranges::all_of(weight_.tiled(), has_whole_blocks))
+      return kExpanded;
+    MatmulVariant variant = MatmulVariant::usual(tokens);
+    if (const auto* token_class = std::ranges::lower_bound(kTokenClasses, tokens);
+        token_class != kTokenClasses.end()) {
+      const auto tuned = queue_.choices->matmuls.find({weight_.outputs(), weight_.inputs(), *token_class});
+      if (tuned != queue_.choices->matmuls.end() && tuned->second != variant &&
+          queue_.takes(FastPath::tuned_variants))
+        variant = tuned->second;
+    }
+    // What replaces cuBLAS is far slower than any number of fused passes.
+    if (variant == kExpanded && !queue_.choices->banned.has(FastPath::cublas)) return variant;
+    if (variant.kernel == MatmulVariant::vector && queue_.takes(FastPath::multiply_vector)) return variant;
+    if (!queue_.takes(FastPath::multiply_few)) return kExpanded;
+    if (variant.kernel == MatmulVariant::pipelined && queue_.takes(FastPath::pipelined_weights))
+      return variant;
+    return {MatmulVariant::few, variant.waves};
+  }
+
+  void apply_gate(Tensor output) const {
+    if (!activation_) return;
+    gate(queue_, *activation_, output.column_range({output.cols / 2, output.cols}),
+         output.column_range({0, output.cols / 2}));
+  }
+
+  void run_in_passes(const MatmulVariant& variant, Tensor input, Tensor output) const {
+    if (input.rows > kMaxFusedTokens) {
+      for (int64_t pass = 0; pass < ceil_div(input.rows, kMaxFusedTokens); ++pass) {
+        const Range rows = nth_run(pass, kMaxFusedTokens, input.rows);
+        Matmul(*this).run(input.row_range(rows), output.row_range(rows));
+      }
+      return;
+    }
+    const std::optional<Gate> fusable = fusable_gate(activation_);
+    const bool fuses_gate = fusable && weight_.tiled().size() == 1 &&
+                            weight_.tiled().front().has_paired_tiles && queue_.takes(FastPath::fused_gate);
+    for (const TiledMatrix& matrix : weight_.tiled()) {
+      Matmul(*this).run_fused(variant, matrix, input, {output, bias_, fuses_gate ? *fusable : Gate()});
+    }
+    if (!fuses_gate) apply_gate(output);
   }
 
   // Whether a row is fused must not depend on the rank's shard, so it depends on no other row.
   void run_exactly(Tensor input, Tensor output) const {
     const auto is_fused = [&](const TiledMatrix& part) {
       const bool has_whole_blocks = segment_ % kBlockValues == 0 && (segment_ == 0 || part.lead == 0);
-      return dtype_ == DType::bf16 && part.scales_per_block == 1 && has_whole_blocks;
+      return dtype_ == DType::bf16 && part.scales_per_block == 1 && has_whole_blocks &&
+             queue_.takes(FastPath::multiply_few);
     };
     if (input.cols == 0) {
       multiply_exactly(queue_, {.rows = output.cols}, bias_, segment_, input, output);
       return;
     }
-    if (!weight_.dense().empty() || !std::ranges::all_of(weight_.tiled(), is_fused)) {
-      Matmul(*this).for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
-        multiply_exactly(queue_, weights, bias_ == nullptr ? nullptr : bias_ + outputs.begin, segment_, input,
-                         output.column_range(outputs));
-      });
-    }
+    if (!weight_.dense().empty() || !std::ranges::all_of(weight_.tiled(), is_fused))
+      Matmul(*this).run_plainly(input, output);
     for (const TiledMatrix& matrix : weight_.tiled()) {
       for (int64_t pass = 0; is_fused(matrix) && pass < ceil_div(input.rows, kMaxExactTokens); ++pass) {
         const Range rows = nth_run(pass, kMaxExactTokens, input.rows);
-        Matmul(*this).run_fused(matrix, input.row_range(rows), output.row_range(rows));
+        Matmul(*this).run_fused({}, matrix, input.row_range(rows), {output.row_range(rows), bias_});
       }
     }
   }
 
-  void run_fused(const TiledMatrix& matrix, Tensor input, Tensor output) {
+  void run_plainly(Tensor input, Tensor output) {
+    for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
+      multiply_exactly(queue_, weights, bias_ == nullptr ? nullptr : bias_ + outputs.begin, segment_, input,
+                       output.column_range(outputs));
+    });
+  }
+
+  void run_fused(const MatmulVariant& variant, const TiledMatrix& matrix, Tensor input,
+                 const Epilogue& epilogue) {
     const int64_t width = matrix.blocks * kBlockValues;
     if (input.dtype != dtype_ || input.cols != width || !is_packable(input)) {
       const Tensor padded = queue_.take(input.rows, width, dtype_);
@@ -77,11 +140,11 @@ class Matmul {
       input = padded;
     }
     if (queue_.is_reproducible) {
-      multiply_few_exactly(queue_, matrix, bias_, segment_, input, output);
-    } else if (input.rows == 1) {
-      multiply_vector(queue_, matrix, bias_, input, output);
+      multiply_few_exactly(queue_, matrix, segment_, input, epilogue);
+    } else if (variant.kernel == MatmulVariant::vector) {
+      multiply_vector(queue_, matrix, input, epilogue);
     } else {
-      multiply_few(queue_, matrix, bias_, input, output);
+      multiply_few(queue_, variant, matrix, input, epilogue);
     }
   }
 
@@ -97,6 +160,10 @@ class Matmul {
   }
 
   void run_dense(Tensor input, Tensor output) {
+    if (!queue_.takes(FastPath::cublas)) {
+      run_plainly(input, output);
+      return;
+    }
     const bool has_bias = bias_ != nullptr;
     if (has_bias) fill_rows(queue_, bias_, output);
     for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
@@ -138,16 +205,17 @@ class Matmul {
   DType dtype_;
   const CudaWeight& weight_;
   const float* bias_;
+  std::optional<Activation> activation_;
   int64_t segment_;
 };
 
 }  // namespace
 
-void linear(const Queue& queue, const Blas& blas, DType dtype, const CudaWeight& weight, const float* bias,
-            int64_t segment, Tensor input, Tensor output) {
-  expect(segment == 0 || queue.is_reproducible,
+void run_linear(const Queue& queue, const Blas& blas, DType dtype, const Projection& projection, Tensor input,
+                Tensor output) {
+  expect(projection.segment == 0 || queue.is_reproducible,
          "exact matrix multiplications only from a reproducible device");
-  if (!output.empty()) Matmul(queue, blas, dtype, weight, bias, segment).run(input, output);
+  if (!output.empty()) Matmul(queue, blas, dtype, projection).run(input, output);
 }
 
 }  // namespace shoal::cuda

@@ -17,6 +17,12 @@ Tensor Queue::take(int64_t rows, int64_t cols, DType dtype) {
   return buffer;
 }
 
+bool Queue::takes(FastPath path) const {
+  if (choices->banned.has(path)) return false;
+  used_paths->set(path);
+  return true;
+}
+
 void check_launch(cudaError_t status) { check(status); }
 
 }  // namespace shoal::cuda

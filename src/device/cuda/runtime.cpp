@@ -19,6 +19,7 @@ void require(cudaError_t status, const std::string& what) {
 
 void check(cudaError_t status, const std::source_location& where) {
   if (status == cudaSuccess) return;
+  cudaGetLastError();  // clears it, or cuBLAS would report it again
   if (status == cudaErrorMemoryAllocation) {
     fail("the GPU is out of memory; lower --gpu-memory-utilization, or use more GPUs");
   }

@@ -56,6 +56,7 @@ struct TiledMatrix {
   int blocks = 0;
   int scales_per_block = 1;
   int lead = 0;
+  bool has_paired_tiles = false;  // tile 2i + 1 has the outputs that lie half of all after those of tile 2i
 };
 
 }  // namespace shoal::cuda

@@ -71,6 +71,25 @@ TileList list_tiles(std::span<const MatrixPiece> pieces) {
   return list;
 }
 
+// Brings each tile of a gated MLP's values next to that of their gates. Any order suits other matrices.
+bool pair_halves(TileList& list) {
+  const size_t half = list.headers.size() / 2;
+  int32_t outputs = 0;
+  for (const TileHeader& header : list.headers) outputs += header.rows;
+  const auto are_partners = [&](const TileHeader& first, const TileHeader& second) {
+    return second.rows == first.rows && second.output_step == first.output_step &&
+           second.first_output == first.first_output + (outputs / 2);
+  };
+  const std::span headers = list.headers;
+  if (!std::ranges::equal(headers.first(half), headers.subspan(half), are_partners)) return false;
+  const TileList unpaired = list;
+  for (size_t tile = 0; tile < 2 * half; ++tile) {
+    list.sources[tile] = unpaired.sources[(tile / 2) + (tile % 2 * half)];
+    list.headers[tile] = unpaired.headers[(tile / 2) + (tile % 2 * half)];
+  }
+  return true;
+}
+
 // Half a block of one row.
 using Words = uint32_t __attribute__((vector_size(16)));
 
@@ -123,7 +142,8 @@ bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b) {
 TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& uploader, Memory& memory) {
   const MatrixPiece& form = pieces.front();
   const BlockScales& blocks = form.block_scales();
-  const TileList list = list_tiles(pieces);
+  TileList list = list_tiles(pieces);
+  const bool has_paired_tiles = pair_halves(list);
   const CodeBook book = book_of(blocks);
   const int64_t tiles = std::ssize(list.sources);
   const int64_t tile_code_bytes = kTileRows * form.row_bytes();
@@ -131,7 +151,7 @@ TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& up
       kTileRows * (form.width / blocks.span) * (blocks.nested ? 1 : int64_t{sizeof(float)});
   // Kernels count in 32 bits.
   expect(tiles * tile_code_bytes < int64_t{16} << 30, "a 4-bit matrix of under 16 GiB");
-  const std::array<std::byte, size_t{kSpareBlocks} * kTileBlockBytes> spare = {};
+  const std::array<std::byte, size_t{kSpareBlocks}* kTileBlockBytes> spare = {};
   const auto headers = std::as_bytes(std::span(list.headers));
   const auto group_scales = std::as_bytes(std::span(list.group_scales));
   memory = uploader.reservation.take((tiles * (tile_code_bytes + tile_scale_bytes)) + std::ssize(spare) +
@@ -153,7 +173,8 @@ TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& up
   TiledMatrix matrix = {.tiles = static_cast<int>(tiles),
                         .blocks = static_cast<int>(form.width / kBlockValues),
                         .scales_per_block = static_cast<int>(kBlockValues / blocks.span),
-                        .lead = static_cast<int>(form.lead)};
+                        .lead = static_cast<int>(form.lead),
+                        .has_paired_tiles = has_paired_tiles};
   matrix.codes = append_tiles(tile_code_bytes, write_codes);
   append(spare);
   matrix.scales = append_tiles(tile_scale_bytes, blocks.nested ? write_scales<uint8_t> : write_scales<float>);

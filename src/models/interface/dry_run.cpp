@@ -1,12 +1,11 @@
 #include "models/interface/dry_run.h"
 
 #include <map>
-#include <numeric>
 #include <set>
 #include <tuple>
 
 #include "device/counting_device.h"
-#include "layers/decoder.h"
+#include "layers/rehearsal.h"
 
 namespace shoal {
 namespace {
@@ -32,17 +31,6 @@ class HollowSlices final : public SliceSource {
   std::vector<FileRun> runs(TensorId /*id*/) const override { return {}; }
   std::vector<const File*> files() const override { return {}; }
   BlockSum digest(TensorId /*id*/) const override { return {}; }
-};
-
-class SilentGroup final : public Communicator {
- public:
-  int rank() const override { return 0; }
-  int size() const override { return 1; }
-  void all_reduce(Tensor /*values*/) override {}
-  void all_gather(const void* /*mine*/, int64_t /*bytes*/, void* /*all*/) override {}
-  void broadcast(void* /*data*/, int64_t /*bytes*/, int /*root*/) override {}
-  void send(const void* /*data*/, int64_t /*bytes*/, int /*to*/) override {}
-  void receive(void* /*data*/, int64_t /*bytes*/, int /*from*/) override {}
 };
 
 // The decoder with one layer of each kind, and its last, which also gathers the sampled rows. Layers are of a
@@ -84,32 +72,19 @@ std::vector<Partition> distinct_axes(const ModelDescription& model) {
   return axes;
 }
 
-// Every row is a sequence of its own and a vision token. All but one are sampled, which makes the last layer
-// gather them.
-Step longest_step(int64_t rows) {
-  Step step = {.token_ids = std::vector<int32_t>(rows),
-               .rotary_positions = std::vector<RotaryPosition>(rows),
-               .vision_rows = std::vector<int32_t>(rows),
-               .cache_slots = std::vector<int32_t>(rows),
-               .sequences = std::vector<StepSequence>(rows),
-               .samples = std::vector<SampleRequest>(rows - 1)};
-  std::iota(step.vision_rows.begin(), step.vision_rows.end(), 0);
-  return step;
-}
-
 class WorkspaceMeter {
  public:
   explicit WorkspaceMeter(const Model& model)
       : model_(model), decoder_(with_distinct_layers(model)), axes_(distinct_axes(model.description())) {}
 
   WorkspaceSize operator()(const Shard& shard, bool is_first_stage, const Limits& limits) {
-    // One row more, so that even all but one are as many as a step can sample.
-    const int64_t rows = limits.max_step_tokens + 1;
-    std::vector<int64_t> key = {is_first_stage ? 1 : 0, limits.is_reproducible ? 1 : 0, rows};
+    std::vector<int64_t> key = {
+        is_first_stage ? 1 : 0,      limits.is_reproducible ? 1 : 0,      limits.max_step_tokens,
+        size_of(limits.activations), shard.deals_crops ? shard.count : 0, std::min(shard.count, 2)};
     for (const Partition& axis : axes_) key.push_back(shard.share_of(axis).size());
     auto known = sizes_.find(key);
     if (known == sizes_.end()) {
-      known = sizes_.emplace(key, run(shard, is_first_stage, limits.is_reproducible, rows)).first;
+      known = sizes_.emplace(key, run(shard, is_first_stage, limits)).first;
     }
     WorkspaceSize size = known->second;
     size.arena += round_up(limits.table_pages() * int64_t{sizeof(int32_t)}, Workspace::kAlignment);
@@ -118,34 +93,22 @@ class WorkspaceMeter {
 
  private:
   // With an empty page table, whose size varies with limits that change nothing else.
-  WorkspaceSize run(const Shard& shard, bool is_first_stage, bool is_reproducible, int64_t rows) const {
+  WorkspaceSize run(const Shard& shard, bool is_first_stage, const Limits& limits) const {
     const ModelDescription& description = model_.description();
     const Stage whole = {{0, description.layer_count()}, is_first_stage};
     const HollowSlices slices({description.tensors, {}, whole, shard});
-    CountingDevice device(is_reproducible);
+    CountingDevice device(limits.activations, limits.is_reproducible);
     Loader loader(slices, device, [](TensorId /*id*/) {});
     std::unique_ptr<ImageEncoder> encoder = is_first_stage ? model_.load_image_encoder(loader) : nullptr;
     const int64_t held_bytes = device.buffer_bytes();
 
-    Step step = longest_step(rows);
-    if (encoder != nullptr) {
-      step.images = {
-          {std::make_shared<const ImageInput>(encoder->largest_input()), step.vision_rows, step.token_ids}};
-    }
-    SilentGroup group;
-    Runtime runtime = {device, group, Workspace::for_dry_run(device)};
-    if (const std::unique_ptr<TaskRunner> runner = model_.load_task_runner(loader, whole)) {
-      runner->run(runtime, group, runner->largest_task());
-    }
-
+    const std::unique_ptr<TaskRunner> runner = model_.load_task_runner(loader, whole);
     DecoderStage decoder(decoder_, {{0, std::ssize(decoder_.layers)}, is_first_stage}, loader, {},
                          std::move(encoder));
-    Workspace::Frame frame(runtime.workspace);
-    const DeviceStep uploaded = DeviceStep::upload(step, rows, /*max_pages=*/0, frame);
-    const Tensor hidden = frame.floats(rows, description.hidden_size);
-    if (is_first_stage) decoder.embed(runtime, uploaded, step.images, hidden);
-    decoder.compute_logits(runtime, decoder.run_layers(runtime, uploaded, hidden), /*logits=*/{});
-    return {runtime.workspace.peak_bytes(), runtime.workspace.widest_bytes(), held_bytes};
+    WorkspaceSize size =
+        rehearse(device, shard.count, limits, description.hidden_size, decoder, runner.get());
+    size.held = held_bytes;
+    return size;
   }
 
   const Model& model_;

@@ -7,8 +7,9 @@
 
 namespace shoal {
 
-// The settings that bias or ban tokens according to what a sequence holds so far. They are worked out by the
-// scheduler, so that ranks get only a short list of tokens for each row.
+// The settings that bias or ban tokens according to what a sequence holds so far. The scheduler works out the
+// biases, a short list for each row. The penalties need the whole sequence, which the last stage has on its
+// device.
 struct LogitRules {
   // Applies to the last token wherever the others have just come.
   struct SequenceBias {
@@ -25,9 +26,7 @@ struct LogitRules {
   std::vector<int32_t> allowed_at_start;  // if there are any, no others are
   std::vector<int32_t> stop_ids;          // banned until the output has `min_tokens`
   int64_t min_tokens = 0;
-  int64_t no_repeat_ngram_size = 0;  // 0 is off; the prompt's n-grams count too
-  float presence_penalty = 0;        // these two count the output's tokens only
-  float frequency_penalty = 0;
+  Penalties penalties;  // but for the length of the prompt
 };
 
 }  // namespace shoal

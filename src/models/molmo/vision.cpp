@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "layers/crop_passes.h"
 #include "layers/vision_block.h"
 
 namespace shoal::molmo {
@@ -51,13 +52,14 @@ class VisionEncoder final : public ImageEncoder {
   VisionEncoder(const Config& config, const VisionSpec& spec, Loader& loader)
       : crops_(config.crops),
         encoder_(config.encoder),
+        passes_{1 + crops_.patch_count(), loader.shard().deals_crops},
         patch_rows_(rows_by_feature(crops_)),
         patch_embedding_(spec.patch_embedding, loader),
         class_embedding_(loader.floats(spec.class_embedding)),
         position_embedding_(loader.floats(spec.position_embedding)),
         input_norm_(spec.input_norm, loader),
         padding_embedding_(loader.floats(spec.padding_embedding)),
-        pooling_heads_(encoder_.heads.share_of(loader.shard())),
+        pooling_heads_(encoder_.heads.share_of(loader.shard_of(spec.pooling_output.weights.front()))),
         pooling_query_(spec.pooling_query, loader),
         pooling_key_value_(spec.pooling_key_value, loader),
         pooling_output_(spec.pooling_output, loader),
@@ -73,13 +75,14 @@ class VisionEncoder final : public ImageEncoder {
 
   void encode(Runtime& runtime, const ImageInput& image) override {
     const int64_t patches = crops_.patch_count();
-    for (int64_t crop = 0; crop < image.crop_count; ++crop) {
+    const Tensor all = pooled().row_range({0, image.crop_count * crops_.feature_count()});
+    passes_.run(runtime, image.crop_count, all, [&](Range crops, Tensor features) {
       Workspace::Frame frame(runtime.workspace);
-      const Tensor tapped = frame.floats(patches, tapped_width(encoder_));
-      run_encoder(runtime, image, Range{0, patches}.shifted(crop * patches), tapped);
-      mark_padding(runtime, std::span(image.coverage).subspan(crop * patches, patches), tapped);
-      pool(runtime, tapped, pooled().row_range(nth_run(crop, crops_.feature_count(), pooled().rows)));
-    }
+      const Tensor tapped = frame.floats(crops.size() * patches, tapped_width(encoder_));
+      run_encoder(runtime, image, crops, tapped);
+      mark_padding(runtime, std::span(image.coverage).subspan(crops.begin * patches, tapped.rows), tapped);
+      pool(runtime, tapped, features);
+    });
   }
 
   void project(Runtime& runtime, const std::vector<int32_t>& features, Tensor output) const override {
@@ -90,21 +93,43 @@ class VisionEncoder final : public ImageEncoder {
  private:
   Tensor pooled() const { return Tensor::of(pooled_.data<float>(), max_features(crops_), encoder_.width); }
 
-  void run_encoder(Runtime& runtime, const ImageInput& image, Range crop, Tensor tapped) const {
+  // Each crop's class token, and then its patches.
+  void embed(Runtime& runtime, const ImageInput& image, Range crops, Tensor hidden) const {
     Device& device = runtime.device;
     Workspace::Frame frame(runtime.workspace);
-    const Tensor patches = upload_patches(runtime, frame, image, crop, crops_.patch_values());
-    const Tensor hidden = frame.floats(1 + patches.rows, encoder_.width);
-    device.zero(hidden);
-    device.add(Tensor::of(class_embedding_.data<float>(), 1, hidden.cols), hidden.row_range({0, 1}));
-    patch_embedding_.apply(runtime, patches, hidden.row_range({1, hidden.rows}));
-    device.add(Tensor::of(position_embedding_.data<float>(), hidden.rows, hidden.cols), hidden);
-    input_norm_.apply(runtime, hidden, hidden);
+    const int64_t patches = crops_.patch_count();
+    const Tensor pixels = upload_patches(runtime, frame, image, {crops.begin * patches, crops.end * patches},
+                                         crops_.patch_values());
+    const Tensor embedded = frame.floats(1 + pixels.rows, hidden.cols);
+    device.copy(class_embedding_.data(), class_embedding_.size(), embedded.data);
+    patch_embedding_.apply(runtime, pixels, embedded.row_range({1, embedded.rows}));
 
-    const int32_t* patch_rows = frame.upload(patch_rows_);
+    const std::vector<int32_t> places = rows_within_crops(crops.size(), passes_.crop_rows);
+    std::vector<int32_t> sources;
+    sources.reserve(places.size());
+    for (int32_t last_patch = 0; const int32_t place : places)
+      sources.push_back(place == 0 ? 0 : ++last_patch);
+    device.zero(hidden);
+    device.add_rows(embedded, frame.upload(sources), 1, hidden);
+    device.add_rows(Tensor::of(position_embedding_.data<float>(), passes_.crop_rows, hidden.cols),
+                    frame.upload(places), 1, hidden);
+    input_norm_.apply(runtime, hidden, hidden);
+  }
+
+  void run_encoder(Runtime& runtime, const ImageInput& image, Range crops, Tensor tapped) const {
+    Device& device = runtime.device;
+    Workspace::Frame frame(runtime.workspace);
+    const Tensor hidden = frame.floats(crops.size() * passes_.crop_rows, encoder_.width);
+    embed(runtime, image, crops, hidden);
+
+    std::vector<int32_t> rows;
+    for (int64_t first = 0; first < hidden.rows; first += passes_.crop_rows) {
+      for (const int32_t row : patch_rows_) rows.push_back(static_cast<int32_t>(first + row));
+    }
+    const int32_t* patch_rows = frame.upload(rows);
     device.zero(tapped);
     for (int64_t block = 0; block < std::ssize(blocks_); ++block) {
-      blocks_[block].apply(runtime, hidden);
+      blocks_[block].apply(runtime, hidden, /*angles=*/{}, crops.size());
       for (int64_t tap = 0; tap < std::ssize(encoder_.tapped_blocks); ++tap) {
         if (encoder_.tapped_blocks[tap] != block) continue;
         device.add_rows(hidden, patch_rows, 1, tapped.column_range(nth_run(tap, hidden.cols, tapped.cols)));
@@ -115,10 +140,11 @@ class VisionEncoder final : public ImageEncoder {
   // Embedding 0 marks a patch of padding alone, and embedding 1 any other that is not all image.
   void mark_padding(Runtime& runtime, std::span<const float> coverage, Tensor tapped) const {
     std::vector<int32_t> marks;
-    marks.reserve(patch_rows_.size());
-    for (const int32_t row : patch_rows_) {
-      const int32_t mark = coverage[row - 1] == 0 ? 0 : 1;
-      marks.push_back(coverage[row - 1] == 1 ? -1 : mark);
+    for (; !coverage.empty(); coverage = coverage.subspan(patch_rows_.size())) {
+      for (const int32_t row : patch_rows_) {
+        const int32_t mark = coverage[row - 1] == 0 ? 0 : 1;
+        marks.push_back(coverage[row - 1] == 1 ? -1 : mark);
+      }
     }
     Workspace::Frame frame(runtime.workspace);
     runtime.device.add_rows(Tensor::of(padding_embedding_.data<float>(), 2, tapped.cols), frame.upload(marks),
@@ -148,6 +174,7 @@ class VisionEncoder final : public ImageEncoder {
 
   CropConfig crops_;
   EncoderConfig encoder_;
+  CropPasses passes_;
   std::vector<int32_t> patch_rows_;
   Linear patch_embedding_;
   Memory class_embedding_;
@@ -168,7 +195,7 @@ class VisionEncoder final : public ImageEncoder {
 VisionSpec describe_vision(const Config& config, ModelDescription& model) {
   const std::string prefix = "model.vision_backbone.";
   const EncoderConfig& encoder = config.encoder;
-  const TableScope scope(model.tensors, prefix, {Site::input});
+  const TableScope scope(model.tensors, prefix, Site::in_crop_encoder());
   VisionSpec spec = {
       .patch_embedding = scope.split_outputs("image_vit.patch_embedding", {Partition::whole(encoder.width)},
                                              config.crops.patch_values()),
@@ -180,7 +207,7 @@ VisionSpec describe_vision(const Config& config, ModelDescription& model) {
     const bool is_used = index <= std::ranges::max(encoder.tapped_blocks);
     const TableScope block_scope(model.tensors,
                                  fmt::format("{}image_vit.transformer.resblocks.{}.", prefix, index),
-                                 {is_used ? Site::input : Site::unused});
+                                 is_used ? Site::in_crop_encoder() : Site{Site::unused});
     const VisionBlockSpec block = describe_block(block_scope, encoder);
     if (is_used) spec.blocks.push_back(block);
   }
@@ -195,10 +222,11 @@ VisionSpec describe_vision(const Config& config, ModelDescription& model) {
   spec.pooling_output =
       scope.split_inputs("image_pooling_2d.wo", encoder.width, encoder.heads.queries(), Bias::with);
   const Partition inner = Partition::blocks(config.mlp_width);
+  const TableScope projector = scope.at({Site::input});
   spec.projector = {.width = inner,
-                    .up = fuse({scope.split_outputs("image_projector.w3", {inner}, encoder.width),
-                                scope.split_outputs("image_projector.w1", {inner}, encoder.width)}),
-                    .down = scope.split_inputs("image_projector.w2", config.hidden_size, inner)};
+                    .up = fuse({projector.split_outputs("image_projector.w3", {inner}, encoder.width),
+                                projector.split_outputs("image_projector.w1", {inner}, encoder.width)}),
+                    .down = projector.split_inputs("image_projector.w2", config.hidden_size, inner)};
   model.image_limit_flag = "--max-crops";
   return spec;
 }

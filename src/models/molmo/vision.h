@@ -9,7 +9,8 @@
 
 namespace shoal::molmo {
 
-// Vision encoder, pooling and projector are all split by heads and MLP width, like the decoder.
+// Vision encoder, pooling and projector are all split by heads and MLP width, like the decoder, unless crops
+// are dealt.
 struct VisionSpec {
   LinearSpec patch_embedding;
   TensorId class_embedding = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "layers/crop_passes.h"
 #include "layers/vision_block.h"
 #include "models/shared/config_keys.h"
 
@@ -27,6 +28,7 @@ class VisionEncoder final : public PlainImageEncoder {
       : PlainImageEncoder(loader, spec.tiler.max_crops() * spec.tiler.crop_tokens(),
                           loader.spec(spec.connector.weights.front()).shape.front()),
         tiler_(spec.tiler),
+        passes_{tiler_.crop_patches(), loader.shard().deals_crops},
         patch_embedding_(spec.patch_embedding, loader),
         positions_(loader.upload(in_order_of_patches(loader.read_floats(spec.position_table), tiler_))),
         output_norm_(spec.output_norm, loader),
@@ -40,22 +42,24 @@ class VisionEncoder final : public PlainImageEncoder {
     expect(image.crop_count <= tiler_.max_crops(), "an image within the plan");
     const int64_t patches = tiler_.crop_patches();
     const int64_t tokens = tiler_.crop_tokens();
-    for (int64_t crop = 0; crop < image.crop_count; ++crop) {
-      Workspace::Frame frame(runtime.workspace);
-      const Tensor pixels = upload_patches(runtime, frame, image, Range{0, patches}.shifted(crop * patches),
-                                           tiler_.patches.values());
-      const Tensor hidden = frame.floats(patches, patch_embedding_.outputs());
-      patch_embedding_.apply(runtime, pixels, hidden);
-      runtime.device.add(Tensor::of(positions_.data<float>(), hidden.rows, hidden.cols), hidden);
-      for (const VisionBlock& block : blocks_) block.apply(runtime, hidden);
-      output_norm_.apply(runtime, hidden, hidden);
-      connector_.apply(runtime, hidden.in_rows_of(hidden.cols * patches / tokens),
-                       held(Range{0, tokens}.shifted(crop * tokens)));
-    }
+    passes_.run(
+        runtime, image.crop_count, held({0, image.crop_count * tokens}), [&](Range crops, Tensor features) {
+          Workspace::Frame frame(runtime.workspace);
+          const Tensor pixels = upload_patches(
+              runtime, frame, image, {crops.begin * patches, crops.end * patches}, tiler_.patches.values());
+          const Tensor hidden = frame.floats(pixels.rows, patch_embedding_.outputs());
+          patch_embedding_.apply(runtime, pixels, hidden);
+          runtime.device.add_rows(Tensor::of(positions_.data<float>(), patches, hidden.cols),
+                                  frame.upload(rows_within_crops(crops.size(), patches)), 1, hidden);
+          for (const VisionBlock& block : blocks_) block.apply(runtime, hidden, /*angles=*/{}, crops.size());
+          output_norm_.apply(runtime, hidden, hidden);
+          connector_.apply(runtime, hidden.in_rows_of(hidden.cols * patches / tokens), features);
+        });
   }
 
  private:
   const Tiler& tiler_;
+  CropPasses passes_;
   Linear patch_embedding_;
   Memory positions_;
   std::vector<VisionBlock> blocks_;
@@ -95,7 +99,7 @@ VisionSpec describe_vision(const ModelSource& source, const std::string& prefix,
   const HeadsSpec heads = plain_heads(vision, width, vision.count("num_attention_heads", 16));
   const Partition mlp_width = Partition::blocks(vision.count("intermediate_size", 3072));
 
-  const TableScope root(model.tensors, prefix);
+  const TableScope root(model.tensors, prefix, Site::in_crop_encoder());
   const TableScope encoder = root.inside("vision_model.");
   VisionSpec spec = {.tiler = tiler,
                      .patch_embedding = encoder.patch_embedding("embeddings.patch_embedding",

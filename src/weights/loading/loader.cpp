@@ -12,8 +12,9 @@ std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const Ran
   return open_shards(checkpoint, share, threads);
 }
 
-Loader::Loader(const SliceSource& source, Device& device, std::function<void(TensorId)> on_read)
-    : source_(source), device_(device), on_read_(std::move(on_read)) {}
+Loader::Loader(const SliceSource& source, Device& device, std::function<void(TensorId)> on_read,
+               OnPlace on_place)
+    : source_(source), device_(device), on_read_(std::move(on_read)), on_place_(std::move(on_place)) {}
 
 std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
   std::shared_ptr<const Weight>& weight = matrices_[ids];
@@ -23,7 +24,8 @@ std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
       fused.append(source_.matrix(id));
       on_read_(id);
     }
-    weight = device_.place(std::move(fused));
+    weight = device_.place(fused);
+    if (on_place_) on_place_(fused, *weight);
   }
   return weight;
 }

@@ -20,10 +20,15 @@ std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const Ran
 // the first axis. What it returns outlives it and the source.
 class Loader {
  public:
-  // `on_read` is told of each tensor that has been read.
-  Loader(const SliceSource& source, Device& device, std::function<void(TensorId)> on_read);
+  using OnPlace = std::function<void(const Matrix&, const Weight&)>;
+
+  // `on_read` is told of each tensor that has been read, and `on_place` of each matrix that the device has
+  // taken.
+  Loader(const SliceSource& source, Device& device, std::function<void(TensorId)> on_read,
+         OnPlace on_place = nullptr);
 
   const Shard& shard() const { return source_.share().shard; }
+  Shard shard_of(TensorId id) const { return shoal::shard_of(spec(id), shard()); }
   const TensorSpec& spec(TensorId id) const { return source_.share().table.at(id); }
 
   // Asking again gives the same weight, so a head tied to the embedding costs nothing.
@@ -45,6 +50,7 @@ class Loader {
   const SliceSource& source_;
   Device& device_;
   std::function<void(TensorId)> on_read_;
+  OnPlace on_place_;
   std::map<std::vector<TensorId>, std::shared_ptr<const Weight>> matrices_;
 };
 

@@ -194,6 +194,7 @@ T __ldcg(const T* address) {
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
+inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
 inline int __clz(int bits) { return std::countl_zero(static_cast<uint32_t>(bits)); }
 inline uint32_t __dp4a(uint32_t a, uint32_t b, uint32_t sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += ((a >> shift) & 0xFF) * ((b >> shift) & 0xFF);

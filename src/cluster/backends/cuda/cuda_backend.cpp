@@ -6,6 +6,7 @@
 #include "base/version.h"
 #include "cluster/backends/backend.h"
 #include "cluster/collectives/nccl/nccl_communicator.h"
+#include "cluster/collectives/nccl/nccl_group.h"
 #include "device/cuda/cuda_device.h"
 
 namespace shoal::cuda {
@@ -26,13 +27,14 @@ class CudaBackend final : public GpuBackend {
     return state;
   }
 
-  std::unique_ptr<Device> make_device(const DeviceOptions& options) override {
+  std::unique_ptr<GpuDevice> make_gpu_device(const DeviceOptions& options) override {
     return cuda::make_device(gpu_, stream_, options);
   }
   std::unique_ptr<Communicator> connect(std::unique_ptr<Communicator> host_group) override {
     return make_communicator(*host_group, stream_);
   }
-  void abort() override { stream_.abort_links(); }
+  void set_patience(double seconds, bool is_trial) override { stream_.set_patience(seconds, is_trial); }
+  void abort() override { abort_groups(stream_); }
   void interrupt() override { stream_.interrupt(); }
 
  private:

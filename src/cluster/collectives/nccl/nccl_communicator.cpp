@@ -7,6 +7,11 @@
 namespace shoal::cuda {
 namespace {
 
+ncclDataType_t nccl_type_of(const Tensor& tensor) {
+  if (tensor.dtype == DType::bf16) return ncclBfloat16;
+  return tensor.dtype == DType::f64 ? ncclFloat64 : ncclFloat32;
+}
+
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(Communicator& host_group, Stream& stream)
@@ -16,11 +21,11 @@ class NcclCommunicator final : public Communicator {
   int size() const override { return size_; }
 
   void all_reduce(Tensor values) override {
-    expect(values.is_contiguous() && size_of(values.dtype) > 2, "a contiguous float32 or float64 tensor");
+    expect(values.is_contiguous() && values.dtype != DType::f16, "a contiguous tensor that is not float16");
     if (values.empty()) return;
     group_.enqueue([&](ncclComm_t group, cudaStream_t stream) {
-      return ncclAllReduce(values.data, values.data, values.rows * values.cols,
-                           values.dtype == DType::f64 ? ncclFloat64 : ncclFloat32, ncclSum, group, stream);
+      return ncclAllReduce(values.data, values.data, values.rows * values.cols, nccl_type_of(values), ncclSum,
+                           group, stream);
     });
   }
   void all_gather(const void* mine, int64_t bytes, void* all) override {

@@ -10,46 +10,36 @@
 namespace shoal::cuda {
 namespace {
 
-// Start-up and a first operation wait for the peers to connect. The first transfer between two stages also
-// waits for all that the earlier stages compute before it.
-constexpr std::chrono::seconds kCallPatience{600};
+constexpr std::chrono::seconds kCallPatience{600};  // for a call that does not even return
 constexpr std::chrono::seconds kClosePatience{30};
 constexpr std::chrono::milliseconds kWatchPeriod{250};
 
 bool is_failure(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
 
 std::string describe(ncclResult_t result) {
-  if (result == ncclInProgress) {
-    return fmt::format(
-        "NCCL: no answer from the other ranks in {} s; check NCCL_SOCKET_IFNAME, and run with "
-        "NCCL_DEBUG=INFO",
-        kCallPatience.count());
-  }
+  if (result == ncclInProgress)
+    return fmt::format("NCCL: a call has not returned in {} s", kCallPatience.count());
   const std::string_view detail = ncclGetLastError(nullptr);
   return fmt::format("NCCL: {}{}{}", ncclGetErrorString(result), detail.empty() ? "" : ": ", detail);
-}
-
-void check_nccl(ncclResult_t result) {
-  if (result == ncclSuccess) return;
-  if (result == ncclInvalidArgument || result == ncclInternalError) throw std::logic_error(describe(result));
-  // Such as a bad NCCL variable, which would fail again.
-  if (result == ncclInvalidUsage) throw InputError(describe(result));
-  throw Interruption(describe(result));
 }
 
 }  // namespace
 
 NcclGroup::NcclGroup(Communicator& host_group, Stream& stream) : stream_(stream) {
-  ncclUniqueId id = {};
-  if (host_group.rank() == 0) check_nccl(ncclGetUniqueId(&id));
-  host_group.broadcast(&id, sizeof(id), 0);
+  struct {
+    ncclUniqueId id = {};
+    ncclResult_t result = ncclSuccess;
+  } invitation;
+  if (host_group.rank() == 0) invitation.result = ncclGetUniqueId(&invitation.id);
+  host_group.broadcast(&invitation, sizeof(invitation), 0);
+  require(invitation.result);
 
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   const ncclResult_t started =
-      ncclCommInitRankConfig(&handle_, host_group.size(), id, host_group.rank(), &config);
+      ncclCommInitRankConfig(&handle_, host_group.size(), invitation.id, host_group.rank(), &config);
   // A half-made communicator is left to the end of the process, which follows.
-  check_nccl(settle(started, kCallPatience));
+  require(settle(started, stream_.patience_seconds()));
   stream_.attach(*this);
   watchdog_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
@@ -60,7 +50,7 @@ NcclGroup::~NcclGroup() {
   stream_.forget_graphs();
   if (handle_ == nullptr) return;
   const ExitDeadline deadline(2 * kClosePatience, kExitStoppedEarly, "NCCL does not shut down");
-  if (state() == ncclSuccess && settle(ncclCommFinalize(handle_), kClosePatience) == ncclSuccess) {
+  if (state() == ncclSuccess && settle(ncclCommFinalize(handle_), kClosePatience.count()) == ncclSuccess) {
     ncclCommDestroy(handle_);
   } else {
     abort();
@@ -69,18 +59,33 @@ NcclGroup::~NcclGroup() {
 
 void NcclGroup::enqueue(const std::function<ncclResult_t(ncclComm_t, cudaStream_t)>& operation) {
   const std::lock_guard lock(mutex_);
-  check_nccl(state());
-  check_nccl(settle(operation(handle_, stream_.get()), kCallPatience));
+  require(state());
+  require(settle(operation(handle_, stream_.get()), stream_.patience_seconds()));
 }
 
 void NcclGroup::poll() {
   const std::lock_guard lock(mutex_);
-  check_nccl(state());
+  require(state());
 }
 
 void NcclGroup::abort() {
   const std::lock_guard lock(mutex_);
   if (handle_ != nullptr) ncclCommAbort(std::exchange(handle_, nullptr));
+}
+
+void NcclGroup::require(ncclResult_t result) const {
+  if (result == ncclSuccess) return;
+  if (result == ncclInProgress) stream_.give_up_waiting();
+  if (result == ncclInvalidArgument || result == ncclInternalError) throw std::logic_error(describe(result));
+  // Such as a bad NCCL variable, which would fail again.
+  if (result == ncclInvalidUsage) throw InputError(describe(result));
+  if (stream_.is_trial() && (result == ncclSystemError || result == ncclUnhandledCudaError)) {
+    fail(
+        "{}; NCCL needs free GPU memory (lower --gpu-memory-utilization), room in /dev/shm and locked memory "
+        "(`ulimit -l`), and NCCL_DEBUG=WARN shows what it lacks",
+        describe(result));
+  }
+  throw Interruption(describe(result));
 }
 
 ncclResult_t NcclGroup::state() const {
@@ -89,12 +94,12 @@ ncclResult_t NcclGroup::state() const {
   return asked == ncclSuccess ? state : asked;
 }
 
-ncclResult_t NcclGroup::settle(ncclResult_t result, std::chrono::seconds patience) const {
+ncclResult_t NcclGroup::settle(ncclResult_t result, double patience_seconds) const {
   if (is_failure(result)) return result;
-  const Stopwatch waited;
+  WaitClock waited;
   wait_until([&] {
     result = state();
-    return result != ncclInProgress || waited.seconds() > static_cast<double>(patience.count());
+    return result != ncclInProgress || waited.is_past(patience_seconds);
   });
   return result;
 }
@@ -102,7 +107,8 @@ ncclResult_t NcclGroup::settle(ncclResult_t result, std::chrono::seconds patienc
 // Behind a stuck transfer the launch queue fills, and a launch then blocks the thread that would poll.
 void NcclGroup::watch(const std::stop_token& stop) {
   while (sleep_unless_stopped(stop, kWatchPeriod)) {
-    ncclResult_t result = ncclInProgress;  // if a call into NCCL never returns
+    if (stream_.is_trial()) continue;  // which queues too little, and judges failures itself
+    ncclResult_t result = ncclInProgress;
     if (const std::unique_lock lock(mutex_, kCallPatience); lock.owns_lock()) {
       result = handle_ == nullptr ? ncclSuccess : state();
       if (!is_failure(result)) continue;
@@ -111,6 +117,12 @@ void NcclGroup::watch(const std::stop_token& stop) {
     const ExitDeadline deadline(2 * kAbortPatience, kExitStoppedEarly, describe(result));
     sleep_unless_stopped(stop, 4 * kAbortPatience);
   }
+}
+
+void abort_groups(Stream& stream) {
+  ncclGroupStart();
+  stream.abort_links();
+  ncclGroupEnd();
 }
 
 }  // namespace shoal::cuda

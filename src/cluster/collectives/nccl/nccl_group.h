@@ -13,7 +13,7 @@
 namespace shoal::cuda {
 
 // A non-blocking NCCL communicator from its start to its end, which is the only kind that can be aborted.
-// A failure of a peer or a link is an Interruption.
+// A failure of a peer or a link is an Interruption, and a fault of the set-up an InputError.
 class NcclGroup final : public Link {
  public:
   // Collective over `host_group`, which carries the unique id.
@@ -29,9 +29,10 @@ class NcclGroup final : public Link {
   void abort() override;
 
  private:
+  void require(ncclResult_t result) const;
   // These two need the mutex, once the watchdog runs.
   ncclResult_t state() const;
-  ncclResult_t settle(ncclResult_t result, std::chrono::seconds patience) const;
+  ncclResult_t settle(ncclResult_t result, double patience_seconds) const;
   void watch(const std::stop_token& stop);
 
   Stream& stream_;
@@ -39,5 +40,9 @@ class NcclGroup final : public Link {
   ncclComm_t handle_ = nullptr;
   std::jthread watchdog_;
 };
+
+// Aborts all of a stream's groups at once. One alone would wait for its kernels, which may lie behind
+// another's.
+void abort_groups(Stream& stream);
 
 }  // namespace shoal::cuda

@@ -40,10 +40,9 @@ __global__ void __launch_bounds__(kThreads)
 
 void convolve(const Queue& queue, const Convolution& convolution, const PagedBatch& batch, Tensor states,
               Tensor input, Tensor output) {
-  const int64_t longest = input.rows - batch.sequence_count + 1;
   launch<convolve_kernel>(
-      queue, {batch.sequence_count, ceil_div(input.cols, kThreads), ceil_div(longest, kRunTokens)}, kThreads,
-      convolution, batch, states, input, output);
+      queue, {batch.sequence_count, ceil_div(input.cols, kThreads), ceil_div(input.rows, kRunTokens)},
+      kThreads, convolution, batch, states, input, output);
 }
 
 }  // namespace shoal::cuda

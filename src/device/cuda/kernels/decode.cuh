@@ -20,21 +20,35 @@ struct StoredScales {
   uint32_t codes;
 };
 
-__device__ inline StoredScales load_scales(const TiledMatrix& matrix, const TileHeader& header, int tile,
-                                           int index, int g = quad_index()) {
-  const int pair = (((tile * matrix.blocks * matrix.scales_per_block) + index) * kHalfTile) + g;
-  if (!matrix.is_nested()) return {__ldg(static_cast<const float2*>(matrix.scales) + pair), 0};
+// Where they lie.
+struct ScalePlaces {
+  int pair;        // in `scales`
+  uint32_t upper;  // these two in `group_scales`
+  uint32_t lower;
+};
+
+__device__ inline ScalePlaces scale_places(const TiledMatrix& matrix, const TileHeader& header, int tile,
+                                           int index, int g) {
   const uint32_t upper = header.first_index + (g * header.row_step) + index;
   const uint32_t lower = upper + (kHalfTile * header.row_step);
-  return {{__ldg(matrix.group_scales + (upper >> matrix.group_shift)),
-           __ldg(matrix.group_scales + (lower >> matrix.group_shift))},
-          __ldg(static_cast<const uint16_t*>(matrix.scales) + pair)};
+  return {(((tile * matrix.blocks * matrix.scales_per_block) + index) * kHalfTile) + g,
+          upper >> matrix.group_shift, lower >> matrix.group_shift};
 }
 
-// `book` may be a copy in shared memory. The matmul is rounded on its own, as bitsandbytes does.
-__device__ inline float2 decode_scales(const TiledMatrix& matrix, const CodeBook& book, float offset,
+// In a hot loop `is_nested` must be a constant. A branch makes the compiler wait for all loads in flight.
+__device__ inline StoredScales load_scales(const TiledMatrix& matrix, bool is_nested,
+                                           const TileHeader& header, int tile, int index,
+                                           int g = quad_index()) {
+  const ScalePlaces places = scale_places(matrix, header, tile, index, g);
+  if (!is_nested) return {__ldg(static_cast<const float2*>(matrix.scales) + places.pair), 0};
+  return {{__ldg(matrix.group_scales + places.upper), __ldg(matrix.group_scales + places.lower)},
+          __ldg(static_cast<const uint16_t*>(matrix.scales) + places.pair)};
+}
+
+// `book` may be a copy in shared memory. The product is rounded on its own, as bitsandbytes does.
+__device__ inline float2 decode_scales(bool is_nested, const CodeBook& book, float offset,
                                        const StoredScales& stored) {
-  if (!matrix.is_nested()) return stored.values;
+  if (!is_nested) return stored.values;
   return {__fmul_rn(book.scale_codebook[stored.codes & 0xFF], stored.values.x) + offset,
           __fmul_rn(book.scale_codebook[stored.codes >> 8], stored.values.y) + offset};
 }
@@ -103,9 +117,22 @@ __device__ inline float4 multiply_block(const BlockFragments& weights, const Blo
 
 // Writes a finished sum for a row of a tile, unless that is padding.
 template <typename Total>
-__device__ void store_output(const TileHeader& header, int row, const float* bias, const Tensor& output,
-                             int token, Total sum) {
-  if (row < header.rows) store_sum(output, token, header.output_of(row), bias, sum);
+__device__ void store_output(const Epilogue& epilogue, const TileHeader& header, int row, int token,
+                             Total sum) {
+  if (row < header.rows) store_sum(epilogue.output, token, header.output_of(row), epilogue.bias, sum);
+}
+
+// The same for the first tile of a pair, with the second's sum as the gate.
+__device__ inline void store_gated(const Epilogue& epilogue, const TileHeader& header, int row, int token,
+                                   float value, float gate) {
+  if (row >= header.rows) return;
+  const int column = header.output_of(row);
+  if (epilogue.bias != nullptr) {
+    value += epilogue.bias[column];
+    gate += epilogue.bias[column + (epilogue.output.cols / 2)];
+  }
+  const float exponent = -kLog2OfE * gate * (epilogue.gate.slope + (epilogue.gate.cubic * gate * gate));
+  store(epilogue.output, token, column, value * __fdividef(gate, 1 + quick_exp2(exponent)));
 }
 
 }  // namespace shoal::cuda

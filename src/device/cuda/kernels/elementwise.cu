@@ -33,7 +33,7 @@ void launch_combine(const Queue& queue, const Operation& operation, Tensor sourc
 // A source without data reads as zeros.
 template <typename Operation>
 void combine(const Queue& queue, const Operation& operation, Tensor source, Tensor target) {
-  if (are_packable(source, target)) {
+  if (moves_packs(queue, source, target)) {
     launch_combine<kPackValues>(queue, operation, source, target);
   } else {
     launch_combine<1>(queue, operation, source, target);
@@ -81,7 +81,7 @@ struct Activate : RowByRow {
   Activation activation;
 };
 
-struct Gate : RowByRow {
+struct ApplyGate : RowByRow {
   __device__ float operator()(float gate, float target) const { return activation(0, gate) * target; }
 
   Activate activation;
@@ -117,7 +117,7 @@ void activate(const Queue& queue, Activation activation, Tensor values) {
 }
 
 void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values) {
-  combine(queue, Gate{{}, {{}, activation}}, gate, values);
+  combine(queue, ApplyGate{{}, {{}, activation}}, gate, values);
 }
 
 void soft_cap(const Queue& queue, float limit, Tensor values) {

@@ -56,9 +56,9 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kWarpBlocks; ++i) {
     const int block = std::min(first_block + i, matrix.blocks - 1);
     codes[i] = load_once(codes_at(matrix, tile, block));
-    stored[i][0] = load_scales(matrix, header, tile, scale_index(matrix, block, 0));
+    stored[i][0] = load_scales(matrix, matrix.is_nested(), header, tile, scale_index(matrix, block, 0));
     if (matrix.scales_per_block == 2) {
-      stored[i][1] = load_scales(matrix, header, tile, scale_index(matrix, block, 1));
+      stored[i][1] = load_scales(matrix, matrix.is_nested(), header, tile, scale_index(matrix, block, 1));
     }
   }
   auto& book = shared_memory<CodeBook>();
@@ -73,9 +73,10 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t lower = target_of(quad_index() + kHalfTile);
 #pragma unroll
   for (int i = 0; i < kWarpBlocks; ++i) {
-    const float2 low = decode_scales(matrix, book, header.offset, stored[i][0]);
-    const float2 high =
-        matrix.scales_per_block == 1 ? low : decode_scales(matrix, book, header.offset, stored[i][1]);
+    const float2 low = decode_scales(matrix.is_nested(), book, header.offset, stored[i][0]);
+    const float2 high = matrix.scales_per_block == 1
+                            ? low
+                            : decode_scales(matrix.is_nested(), book, header.offset, stored[i][1]);
     const int column =
         ((first_block + i) * int{kBlockValues}) + (index_in_quad() * kPackValues) - matrix.lead;
     store_word<kIsPackable>(book, codes[i].x, low.x, expanded, upper, column);
@@ -92,8 +93,9 @@ __device__ float value_at(const TiledMatrix& matrix, int tile, int row, int colu
   const auto* words = reinterpret_cast<const uint32_t*>(
       codes_at(matrix, tile, block, (4 * g) + (column % kHalfBlock / kPackValues)));
   const TileHeader& header = matrix.headers[tile];
-  const float2 scales = decode_scales(matrix, *matrix.book, header.offset,
-                                      load_scales(matrix, header, tile, scale_index(matrix, block, half), g));
+  const float2 scales = decode_scales(
+      matrix.is_nested(), *matrix.book, header.offset,
+      load_scales(matrix, matrix.is_nested(), header, tile, scale_index(matrix, block, half), g));
   return level_of(*matrix.book, words[(row / kHalfTile * 2) + half], column % kPackValues) *
          (row == g ? scales.x : scales.y);
 }
@@ -121,7 +123,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void expand_tiles(const Queue& queue, const TiledMatrix& matrix, int64_t first_output, Tensor expanded) {
   const Grid grid = {matrix.tiles, ceil_div(matrix.blocks, int64_t{kWarps} * kWarpBlocks)};
-  if (is_packable(expanded) && matrix.lead % kPackValues == 0) {
+  if (matrix.lead % kPackValues == 0 && moves_packs(queue, expanded)) {
     launch<expand_kernel<true>, CodeBook>(queue, grid, kThreads, matrix, first_output, expanded);
   } else {
     launch<expand_kernel<false>, CodeBook>(queue, grid, kThreads, matrix, first_output, expanded);

@@ -2,7 +2,7 @@
 //
 // A thread block takes one key/value head and 64 queries of one sequence, numbered by token and then by the
 // heads that read this one. A decoded token's heads thus share each load of a page. Where that makes too few
-// blocks to fill the GPU, the pages are split among several, and a second kernel joins their results.
+// blocks to fill the GPU, the pages are split among several, and the last to end joins their results.
 
 #include "device/cuda/kernels/pages.cuh"
 
@@ -13,9 +13,7 @@ constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpLanes;
 constexpr int kWarpQueries = 16;
 constexpr int kBlockQueries = kWarps * kWarpQueries;
-constexpr int kMaxSplits = kWarpLanes;
 constexpr int kMaxSize = 256;
-constexpr float kLog2OfE = 1.44269504F;
 
 // What each split leaves for each head of each row.
 struct Partial {
@@ -26,6 +24,7 @@ struct Partial {
   int splits = 1;
   float* outputs = nullptr;     // [index][value], as if the split were all
   float* log_totals = nullptr;  // to base 2
+  unsigned* arrivals = nullptr;
 };
 
 // The padding puts the eight rows of a matrix load in different banks.
@@ -40,6 +39,7 @@ struct Shared {
   std::array<std::array<uint4, kThreads>, (kSize / 16) - kHeldFragments> parked_queries;
   std::array<PageRows<kSize>, 2> keys;
   std::array<PageRows<kSize>, 2> values;
+  bool is_last_split;
 };
 
 // One of a lane's two queries.
@@ -75,17 +75,53 @@ __device__ void fetch_rows(const Tensor& source, int count, PageRows<kSize>& sha
   }
 }
 
+// The value at `place` in one of a lone token's heads, once it is rotated.
+__device__ inline float rotated(const Attention& attention, const Tensor& heads, int64_t head, int place) {
+  const auto pairs = static_cast<int>(attention.angles.cols / 2);
+  const int64_t start = head * attention.heads.size;
+  if (place >= 2 * pairs) return load(heads, 0, start + place);
+  const int pair = place < pairs ? place : place - pairs;
+  const float first = load(heads, 0, start + pair);
+  const float second = load(heads, 0, start + pairs + pair);
+  const float cosine = load(attention.angles, 0, pair);
+  const float sine = load(attention.angles, 0, pairs + pair);
+  return place < pairs ? (first * cosine) - (second * sine) : (second * cosine) + (first * sine);
+}
+
+// Rotates a lone token's queries for this key/value head into `buffer`, and returns a view in which they have
+// their usual columns. If `caches`, its key and value go to their slot.
+__device__ inline Tensor take_lone_token(const Attention& attention, int kv, bool caches, void* buffer) {
+  const auto size = static_cast<int>(attention.heads.size);
+  const Range heads = attention.heads.readers_of(kv);
+  const Tensor queries = {buffer, 1, heads.size() * size, 0, DType::bf16};
+  const int slot = *attention.slots;
+  for (int place = thread_index(); place < size; place += kThreads) {
+    if (caches && slot >= 0) {
+      const Page page = cache_page(attention.cache, attention.heads, slot / kPageKeys, kv);
+      const float value = load(attention.values, 0, (kv * size) + place);
+      store(page.keys, slot % kPageKeys, place, rotated(attention, attention.keys, kv, place));
+      store(page.values, slot % kPageKeys, place, value);
+    }
+#pragma unroll 4
+    for (int64_t head = 0; head < heads.size(); ++head) {
+      store(queries, 0, (head * size) + place,
+            rotated(attention, attention.queries, heads.begin + head, place));
+    }
+  }
+  __syncthreads();
+  return queries.column_range({-heads.begin * size, queries.cols});
+}
+
 // A warp's 16 queries, of which a lane has part of two: g and g + 8.
 template <int kSize>
 class WarpAttention {
  public:
-  __device__ WarpAttention(const Attention& attention, const Query& upper, const Query& lower)
+  __device__ WarpAttention(const Tensor& queries, int64_t size, const Query& upper, const Query& lower)
       : upper_(upper), lower_(lower) {
     const auto pair_at = [&](const Query& query, int place) -> uint32_t {
       const int column = place + (2 * index_in_quad());
-      if (query.row < 0 || column >= attention.heads.size) return 0;
-      return *static_cast<const uint32_t*>(
-          attention.queries.address(query.row, (query.head * attention.heads.size) + column));
+      if (query.row < 0 || column >= size) return 0;
+      return *static_cast<const uint32_t*>(queries.address(query.row, (query.head * size) + column));
     };
 #pragma unroll
     for (int i = 0; i < kSize / 16; ++i) {
@@ -106,9 +142,9 @@ class WarpAttention {
     add_values(scores, values);
   }
 
-  __device__ void finish(const Attention& attention, const Partial& partial) const {
-    write<&float4::x, &float4::y>(upper_, attention, partial);
-    write<&float4::z, &float4::w>(lower_, attention, partial);
+  __device__ void finish(const Attention& attention, const Partial& partial, bool is_split) const {
+    write<&float4::x, &float4::y>(upper_, attention, partial, is_split);
+    write<&float4::z, &float4::w>(lower_, attention, partial, is_split);
   }
 
  private:
@@ -186,12 +222,12 @@ class WarpAttention {
   }
 
   template <Member kEven, Member kOdd>
-  __device__ void write(const Query& query, const Attention& attention, const Partial& partial) const {
+  __device__ void write(const Query& query, const Attention& attention, const Partial& partial,
+                        bool is_split) const {
     const float total = reduce_lanes<Sum, 4>(query.total);
     if (query.row < 0) return;
     const int64_t size = attention.heads.size;
     const int64_t index = partial.index(attention, static_cast<int>(blockIdx.z), query.row, query.head);
-    const bool is_split = partial.splits > 1;
     if (is_split && index_in_quad() == 0) partial.log_totals[index] = query.peak + log2f(total);
     const float factor = softmax_factor(total);
 #pragma unroll
@@ -214,9 +250,36 @@ class WarpAttention {
   std::array<float4, kSize / 8> sums_ = {};
 };
 
+// Four neighbouring values of a query's output, from those of the first `splits`.
+__device__ inline void join_splits(const Attention& attention, const Partial& partial, int splits,
+                                   const Query& query, int column) {
+  const int64_t size = attention.heads.size;
+  const int64_t first = partial.index(attention, 0, query.row, query.head);
+  float peak = kLowest;
+  float total = 0;
+  float4 sum = {};
+#pragma unroll 8
+  for (int split = 0; split < splits; ++split) {
+    const float log_total = __ldcg(partial.log_totals + first + split);
+    const float4 term =
+        __ldcg(reinterpret_cast<const float4*>(partial.outputs + ((first + split) * size) + column));
+    const float origin = softmax_origin(fmaxf(peak, log_total));
+    const float decay = quick_exp2(peak - origin);
+    const float weight = quick_exp2(log_total - origin);
+    peak = fmaxf(peak, log_total);
+    total = (total * decay) + weight;
+    sum = {(sum.x * decay) + (weight * term.x), (sum.y * decay) + (weight * term.y),
+           (sum.z * decay) + (weight * term.z), (sum.w * decay) + (weight * term.w)};
+  }
+  const float factor = softmax_factor(total);
+  *static_cast<uint2*>(attention.output.address(query.row, (query.head * size) + column)) = {
+      pack_bf16(sum.x * factor, sum.y * factor), pack_bf16(sum.z * factor, sum.w * factor)};
+}
+
 // The grid is (blocks of queries, key/value heads, splits). Heads are padded to kSize.
 template <int kSize>
 __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention attention, Partial partial) {
+  let_next_kernel_start();
   auto& shared = shared_memory<Shared<kSize>>();
   const auto kv = static_cast<int>(blockIdx.y);
   const int readers = readers_per_kv(attention.heads);
@@ -235,15 +298,24 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
     if (number >= end_query || head >= heads.end) return {};
     return {sequence.first_row + (number / readers), head, visible_to(attention, sequence, number / readers)};
   };
-  const int warp_query = first_query + (warp_index() * kWarpQueries);
-  WarpAttention<kSize> warp(attention, query_at(warp_query + quad_index()),
-                            query_at(warp_query + quad_index() + 8));
-
   const int first_seen = visible_to(attention, sequence, first_query / readers).begin / kPageKeys;
   const int end_position = visible_to(attention, sequence, (end_query - 1) / readers).end;
   const int seen = ((end_position + kPageKeys - 1) / kPageKeys) - first_seen;
-  const int first_page = first_seen + (seen * static_cast<int>(blockIdx.z) / partial.splits);
-  const int end_page = first_seen + (seen * static_cast<int>(blockIdx.z + 1) / partial.splits);
+  const int splits = std::clamp(seen, 1, partial.splits);
+  const auto split = static_cast<int>(blockIdx.z);
+  if (split >= splits) return;
+  const int first_page = first_seen + (seen * split / splits);
+  const int end_page = first_seen + (seen * (split + 1) / splits);
+
+  // Only the last split reads the newest page. The second page's buffer is free until the loop's first
+  // barrier.
+  const Tensor queries = attention.slots == nullptr
+                             ? attention.queries
+                             : take_lone_token(attention, kv, /*caches=*/split + 1 == splits,
+                                               &shared.keys[(first_page + 1) & 1]);
+  const int warp_query = first_query + (warp_index() * kWarpQueries);
+  WarpAttention<kSize> warp(queries, attention.heads.size, query_at(warp_query + quad_index()),
+                            query_at(warp_query + quad_index() + 8));
   const auto fetch = [&](int index) {
     if (index >= end_page) return;
     const Page page = page_at(attention, sequence, index, kv);
@@ -259,24 +331,16 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
     warp.add_page(index * kPageKeys, attention.heads.score_scale * kLog2OfE, shared.keys[index & 1],
                   shared.values[index & 1]);
   }
-  warp.finish(attention, partial);
-}
+  warp.finish(attention, partial, splits > 1);
 
-// The grid is (rows, heads), with a thread for each value. Every warp weighs the splits, one to a lane.
-__global__ void __launch_bounds__(kMaxSize) join_attention_kernel(Attention attention, Partial partial) {
-  const int64_t size = attention.heads.size;
-  const int64_t first =
-      partial.index(attention, 0, static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.y));
-  const float log_total = lane_index() < partial.splits ? partial.log_totals[first + lane_index()] : kLowest;
-  const float weight = exp2f(log_total - softmax_origin(reduce_lanes<Largest>(log_total)));
-  const float factor = softmax_factor(reduce_lanes<Sum>(weight));
-  const int64_t column = std::min<int64_t>(thread_index(), size - 1);
-  float sum = 0;
-#pragma unroll 8
-  for (int split = 0; split < partial.splits; ++split) {
-    sum += __shfl_sync(kAllLanes, weight, split) * partial.outputs[((first + split) * size) + column];
+  if (splits == 1 ||
+      !is_last_to_arrive(partial.arrivals + (blockIdx.x * gridDim.y) + kv, splits, shared.is_last_split))
+    return;
+  const auto fours = static_cast<int>(attention.heads.size / 4);
+  for (int i = thread_index(); i < (end_query - first_query) * fours; i += kThreads) {
+    const Query query = query_at(first_query + (i / fours));
+    if (query.row >= 0) join_splits(attention, partial, splits, query, 4 * (i % fours));
   }
-  if (thread_index() < size) store(attention.output, blockIdx.x, (blockIdx.y * size) + column, sum * factor);
 }
 
 template <int kSize>
@@ -287,27 +351,27 @@ void launch_flash(Queue queue, const Attention& attention) {
                                         static_cast<int>(attention.queries.rows), readers_per_kv(heads));
   const int64_t queries = attention.queries.rows * heads.query_count;
   // The count may not depend on the contexts' lengths, which change between runs of a CUDA graph.
-  const int64_t splits = std::min(
-      {kBlocksPerMultiprocessor * queue.multiprocessors / (blocks * heads.kv_count),
-       queue.scratch_bytes / (queries * (heads.size + 1) * size_of(DType::f32)), int64_t{kMaxSplits}});
+  const int64_t splits =
+      std::min({kBlocksPerMultiprocessor * queue.multiprocessors / (blocks * heads.kv_count),
+                queue.scratch_bytes / (queries * (heads.size + 1) * size_of(DType::f32)),
+                int64_t{queue.choices->max_attention_splits}});
   Partial partial;
-  if (splits > 1 && !queue.is_reproducible) {
+  if (splits > 1 && !queue.is_reproducible && blocks * heads.kv_count <= kArrivalCounters) {
     float* buffer = queue.take(splits * queries, heads.size + 1, DType::f32).row(0);
-    partial = {static_cast<int>(splits), buffer, buffer + (splits * queries * heads.size)};
+    partial = {static_cast<int>(splits), buffer, buffer + (splits * queries * heads.size), queue.arrivals};
   }
   launch<flash_attention_kernel<kSize>, Shared<kSize>>(queue, {blocks, heads.kv_count, partial.splits},
                                                        kThreads, attention, partial);
-  if (partial.splits == 1) return;
-  launch<join_attention_kernel>(queue, {attention.queries.rows, heads.query_count},
-                                threads_for(heads.size, kMaxSize), attention, partial);
 }
 
 }  // namespace
 
 bool suits_flash_attention(const Attention& attention) {
   const auto suits = [](const Tensor& tensor) { return tensor.dtype == DType::bf16 && is_packable(tensor); };
-  return attention.heads.size <= kMaxSize && attention.heads.size % kPackValues == 0 &&
-         suits(attention.queries) && suits(attention.output) &&
+  // One of several tokens may read a slot that another writes.
+  const bool is_lone = attention.queries.rows == 1 && readers_per_kv(attention.heads) <= kPageKeys;
+  return (attention.slots == nullptr || is_lone) && attention.heads.size <= kMaxSize &&
+         attention.heads.size % kPackValues == 0 && suits(attention.queries) && suits(attention.output) &&
          (attention.is_cached() ? attention.cache.dtype == DType::bf16
                                 : suits(attention.keys) && suits(attention.values));
 }

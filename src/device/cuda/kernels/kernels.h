@@ -5,6 +5,7 @@
 #include "device/cuda/queue.h"
 #include "device/cuda/tiles.h"
 #include "device/operands.h"
+#include "device/sampling.h"
 
 // The host's side of the kernels. Those without a comment are the Device's operations of the same names.
 // Tensors are float32 or bfloat16 unless stated.
@@ -20,9 +21,10 @@ inline bool is_packable(const Tensor& tensor) {
          tensor.cols % kPackValues == 0;
 }
 
+// Whether a kernel is to move whole packs of these tensors.
 template <typename... Tensors>
-bool are_packable(const Tensors&... tensors) {
-  return (is_packable(tensors) && ...);
+bool moves_packs(const Queue& queue, const Tensors&... tensors) {
+  return (is_packable(tensors) && ...) && queue.takes(FastPath::wide_accesses);
 }
 
 // elementwise.cu
@@ -51,20 +53,38 @@ void rotate(const Queue& queue, Tensor angles, Pairing pairing, Tensor heads);
 void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                       const int32_t* slots, const KvCache& cache);
 
+// value * gate * sigmoid(gate * (slope + cubic * gate^2))
+struct Gate {
+  constexpr bool is_present() const { return slope != 0; }
+
+  float slope = 0;
+  float cubic = 0;
+};
+
+// What a fused matmul does with its sums. A gate needs paired tiles, and only the output's first half is
+// written.
+struct Epilogue {
+  Tensor output;
+  const float* bias = nullptr;
+  Gate gate;
+};
+
 // The fused matmuls need one scale per block, and a packable bfloat16 input as wide as the blocks.
-inline constexpr int kMaxFusedTokens = 64;
 // multiply_vector.cu: one token.
-void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
-                     Tensor output);
+void multiply_vector(const Queue& queue, const TiledMatrix& matrix, Tensor input, const Epilogue& epilogue);
+// Whether the GPU, and the code that it runs, let a kernel start before the previous one has ended.
+bool has_dependent_launch();
 // multiply_few.cu: up to kMaxFusedTokens.
-void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
-                  Tensor output);
+void multiply_few(const Queue& queue, const MatmulVariant& variant, const TiledMatrix& matrix, Tensor input,
+                  const Epilogue& epilogue);
+// The most that a thread block of the pipelined variant needs.
+size_t pipelined_shared_bytes();
 
 // The exact matrix multiplications write float64, or round their sums to the output's type. A `segment` of 0
 // is a whole row. This one takes up to kMaxExactTokens, and segments of whole blocks.
 inline constexpr int kMaxExactTokens = 32;
-void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, const float* bias, int64_t segment,
-                          Tensor input, Tensor output);
+void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, int64_t segment, Tensor input,
+                          const Epilogue& epilogue);
 
 // multiply_exactly.cu
 void multiply_exactly(const Queue& queue, Tensor weights, const float* bias, int64_t segment, Tensor input,
@@ -93,6 +113,10 @@ struct Attention {
 
   Tensor keys;
   Tensor values;
+
+  // With these, flash_attention first rotates and caches a lone token, whose key and value are those above.
+  Tensor angles;
+  const int32_t* slots = nullptr;
 };
 
 // flash_attention.cu: on tensor cores.
@@ -108,9 +132,19 @@ void convolve(const Queue& queue, const Convolution& convolution, const PagedBat
 void delta_rule(const Queue& queue, const DeltaHeads& heads, const PagedBatch& batch, Tensor states,
                 const DeltaInputs& inputs, Tensor output);
 
+// penalties.cu
+void record_tokens(const Queue& queue, const int32_t* ids, const int32_t* slots, int64_t count,
+                   int32_t* tokens);
+void adjust_logits(const Queue& queue, Tensor logits, int64_t first_token, const AdjustedRows& rows,
+                   Tensor adjusted);
+
 // logits.cu
-void summarize_logits(const Queue& queue, Tensor logits, int64_t first_token, const LogitQuery* queries,
-                      LogitSummary* summaries, int64_t candidate_count, Candidate* candidates);
+void summarize_logits(const Queue& queue, Tensor logits, int64_t first_token, const int32_t* known_tokens,
+                      LogitSummary* summaries, int64_t count, Candidate* candidates);
+void list_contenders(const Queue& queue, Tensor logits, Tensor adjusted, int64_t first_token,
+                     const Draw* draws, int64_t count, Contender* contenders);
+void measure_leads(const Queue& queue, Tensor adjusted, int64_t first_token, const LeadQuery* queries,
+                   int64_t count, Lead* leads);
 void log_sum_exps(const Queue& queue, Tensor logits, int64_t segment, Tensor totals);
 
 }  // namespace shoal::cuda

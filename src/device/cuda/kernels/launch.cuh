@@ -10,11 +10,14 @@ namespace shoal::cuda {
 
 inline constexpr int kWarpLanes = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
+inline constexpr float kLog2OfE = 1.44269504F;
 
 struct Grid {
   int64_t x = 1;
   int64_t y = 1;
   int64_t z = 1;
+  // Only for a kernel that calls wait_for_previous_kernel before it touches anything but weights.
+  bool may_start_early = false;
 };
 
 // Whole warps for `count` things, up to a limit.
@@ -24,11 +27,14 @@ constexpr int threads_for(int64_t count, int most) {
 
 struct NoSharedMemory {};
 
+// What sm_86 and sm_89 give a block. A kernel that needs more must be optional.
+inline constexpr size_t kPortableSharedBytes = 99 << 10;
+
 // Launches a kernel whose shared memory is a `Shared`. An empty grid is no error.
 template <auto kKernel, typename Shared = NoSharedMemory, typename... Arguments>
 void launch(const Queue& queue, const Grid& grid, int threads, const Arguments&... arguments) {
   constexpr int kSharedBytes = std::is_empty_v<Shared> ? 0 : sizeof(Shared);
-  static_assert(kSharedBytes <= 99 << 10, "more shared memory than sm_86 and sm_89 give a block");
+  static_assert(kSharedBytes <= kPortableSharedBytes || requires { requires Shared::IsOptional::value; });
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
   if constexpr (kSharedBytes > 48 << 10) {
     check_launch(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
@@ -39,6 +45,13 @@ void launch(const Queue& queue, const Grid& grid, int threads, const Arguments&.
   config.blockDim = {static_cast<unsigned>(threads), 1, 1};
   config.dynamicSmemBytes = kSharedBytes;
   config.stream = queue.stream;
+  cudaLaunchAttribute early = {};
+  if (grid.may_start_early && queue.choices->launches_early && queue.takes(FastPath::dependent_launch)) {
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &early;
+    config.numAttrs = 1;
+  }
   check_launch(cudaLaunchKernelEx(&config, kKernel, arguments...));
 }
 

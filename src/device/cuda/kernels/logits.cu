@@ -17,6 +17,10 @@ struct Shared {
 struct Row {
   __device__ Candidate at(int index) const { return {logits[index], first_token + index}; }
 
+  __device__ float logit_of(int32_t token) const {
+    return token >= first_token && token - first_token < count ? logits[token - first_token] : kLowest;
+  }
+
   // The best of every `step`-th token from `first` on, among those worse than `bound`.
   __device__ Candidate best_below(Candidate bound, int first, int step) const {
     Candidate best = Best::neutral();
@@ -33,15 +37,20 @@ struct Row {
   int first_token;
 };
 
+__device__ Row row_of(const Tensor& logits, int64_t index, int first_token) {
+  return {static_cast<const float*>(logits.address(index, 0)), static_cast<int>(logits.cols), first_token};
+}
+
 // Each thread offers the best of its own tokens. After each round, only the winner needs another, which its
-// warp finds. Returns the best of all.
-__device__ Candidate list_best(const Row& row, int count, Shared& shared, Candidate* list) {
+// warp finds. The first thread calls write(place, candidate). Returns the best of all.
+template <typename Write>
+__device__ Candidate list_best(const Row& row, int count, Shared& shared, Write write) {
   Candidate offer = row.best_below({-kLowest, -1}, thread_index(), thread_count());
   Candidate first = Best::neutral();
   for (int place = 0; place < count; ++place) {
     const Candidate best = reduce_block<Best>(offer, shared.candidates);
     if (place == 0) first = best;
-    if (thread_index() == 0) list[place] = best;
+    if (thread_index() == 0) write(place, best);
     const int winner = (best.token - row.first_token) % thread_count();
     if (place + 1 == count || best.token == kNoToken || winner / kWarpLanes != warp_index()) continue;
     const Candidate next = reduce_lanes<Best>(
@@ -66,17 +75,20 @@ __device__ float noise_bound(uint64_t key, int32_t token) {
   return kAboveLn2 * static_cast<float>(__clz(static_cast<int>(~noise_bits(key, token))) + 1);
 }
 
-// The sampled token, with its score in place of its logit.
-__device__ Candidate sampled(const Row& row, const LogitQuery& query, Candidate likeliest, Shared& shared) {
-  const float inverse = 1 / query.temperature;
+// The highest score among the tokens that are better than `bound`, of which `likeliest` is one. It stands in
+// place of the logit.
+__device__ Candidate highest_score(const Row& row, const Draw& draw, Candidate likeliest, Candidate bound,
+                                   Shared& shared) {
+  const float inverse = 1 / draw.temperature;
   const auto scored = [&](Candidate candidate) -> Candidate {
-    return {__fmul_rn(candidate.logit, inverse) + gumbel_noise(query.noise_key, candidate.token),
+    return {__fmul_rn(candidate.logit, inverse) + gumbel_noise(draw.noise_key, candidate.token),
             candidate.token};
   };
   Candidate best = scored(likeliest);
   for (int i = thread_index(); i < row.count; i += thread_count()) {
     const Candidate candidate = row.at(i);
-    if (__fmul_rn(candidate.logit, inverse) + noise_bound(query.noise_key, candidate.token) >= best.logit) {
+    if (is_better(candidate, bound) &&
+        __fmul_rn(candidate.logit, inverse) + noise_bound(draw.noise_key, candidate.token) >= best.logit) {
       best = Best::combine(best, scored(candidate));
     }
   }
@@ -84,24 +96,67 @@ __device__ Candidate sampled(const Row& row, const LogitQuery& query, Candidate 
 }
 
 __global__ void __launch_bounds__(kThreads, 1)
-    summarize_kernel(Tensor logits, int first_token, const LogitQuery* queries, LogitSummary* summaries,
-                     int candidate_count, Candidate* candidates) {
+    summarize_kernel(Tensor logits, int first_token, const int32_t* known_tokens, LogitSummary* summaries,
+                     int count, Candidate* candidates) {
   auto& shared = shared_memory<Shared>();
   const int64_t index = blockIdx.x;
-  const Row row = {static_cast<const float*>(logits.address(index, 0)), static_cast<int>(logits.cols),
-                   first_token};
-  const LogitQuery query = queries[index];
-  const Candidate best = list_best(row, candidate_count, shared, candidates + (index * candidate_count));
-  const int known = query.known_token - first_token;
-  LogitSummary summary = {.log_sum_exp = log_sum_exp(row, best.logit, shared),
-                          .known_logit = known >= 0 && known < row.count ? row.logits[known] : kLowest,
-                          .sampled_score = kLowest};
-  if (query.temperature > 0 && best.token != kNoToken) {
-    const Candidate sampled_token = sampled(row, query, best, shared);
-    summary.sampled_score = sampled_token.logit;
-    summary.sampled = row.at(sampled_token.token - first_token);
+  const Row row = row_of(logits, index, first_token);
+  const Candidate best = list_best(
+      row, count, shared, [&](int place, Candidate listed) { candidates[(index * count) + place] = listed; });
+  const float total = log_sum_exp(row, best.logit, shared);
+  if (thread_index() == 0) summaries[index] = {total, row.logit_of(known_tokens[index])};
+}
+
+__global__ void __launch_bounds__(kThreads, 1)
+    contenders_kernel(Tensor logits, Tensor adjusted, int first_token, const Draw* draws, int count,
+                      Contender* contenders) {
+  auto& shared = shared_memory<Shared>();
+  const Row raw = row_of(logits, blockIdx.x, first_token);
+  const Row row = row_of(adjusted, blockIdx.x, first_token);
+  const Draw draw = draws[blockIdx.x];
+  Contender* list = contenders + (int64_t{blockIdx.x} * count);
+  for (int place = thread_index(); place < count; place += thread_count()) list[place] = {};
+  if (draw.count == 0 || row.count == 0) return;
+  __syncthreads();
+
+  const bool is_chain = draw.temperature > 0;
+  const Candidate likeliest =
+      list_best(row, is_chain ? 1 : draw.count, shared, [&](int place, Candidate best) {
+        if (place == 0 && best.token == kNoToken) best = row.at(0);
+        list[place] = {best, raw.logit_of(best.token), best.logit};
+      });
+  if (!is_chain || fabsf(likeliest.logit) == -kLowest) return;
+  Candidate bound = Best::neutral();
+  for (int place = 0; place < draw.count && bound.token != likeliest.token; ++place) {
+    if (place > 0 && place + 1 == draw.count) bound = likeliest;
+    const Candidate scored = highest_score(row, draw, likeliest, bound, shared);
+    bound = {row.logit_of(scored.token), scored.token};
+    if (thread_index() == 0) list[place] = {bound, raw.logit_of(scored.token), scored.logit};
   }
-  if (thread_index() == 0) summaries[index] = summary;
+}
+
+// A block takes each query.
+__global__ void __launch_bounds__(kThreads, 1)
+    leads_kernel(Tensor adjusted, int first_token, const LeadQuery* queries, Lead* leads) {
+  auto& shared = shared_memory<PerWarp<uint64_t>>();
+  const LeadQuery query = queries[blockIdx.x];
+  const Row row = row_of(adjusted, query.row, first_token);
+  Lead lead;
+#pragma unroll 4
+  for (int i = thread_index(); i < row.count; i += thread_count()) {
+    if (!is_better(row.at(i), query.bound)) continue;
+    ++lead.count;
+    if (query.inverse_temperature == 0) continue;
+    lead.weight += static_cast<uint64_t>(expf((row.logits[i] - query.peak) * query.inverse_temperature) *
+                                         (1 / kLeadWeightUnit));
+  }
+  lead = {reduce_block<Count>(lead.count, shared), reduce_block<Count>(lead.weight, shared)};
+  if (thread_index() == 0) leads[blockIdx.x] = lead;
+}
+
+int threads_for_row(const Tensor& logits) {
+  constexpr int kLeastPerThread = 8;
+  return threads_for(logits.cols / kLeastPerThread, kThreads);
 }
 
 // A warp takes each segment.
@@ -124,12 +179,24 @@ void log_sum_exps(const Queue& queue, Tensor logits, int64_t segment, Tensor tot
   launch<log_sum_exps_kernel>(queue, {totals.rows, totals.cols}, kWarpLanes, logits, segment, totals);
 }
 
-void summarize_logits(const Queue& queue, Tensor logits, int64_t first_token, const LogitQuery* queries,
-                      LogitSummary* summaries, int64_t candidate_count, Candidate* candidates) {
-  constexpr int kLeastPerThread = 8;
-  launch<summarize_kernel, Shared>(queue, {logits.rows}, threads_for(logits.cols / kLeastPerThread, kThreads),
-                                   logits, static_cast<int>(first_token), queries, summaries,
-                                   static_cast<int>(candidate_count), candidates);
+void summarize_logits(const Queue& queue, Tensor logits, int64_t first_token, const int32_t* known_tokens,
+                      LogitSummary* summaries, int64_t count, Candidate* candidates) {
+  launch<summarize_kernel, Shared>(queue, {logits.rows}, threads_for_row(logits), logits,
+                                   static_cast<int>(first_token), known_tokens, summaries,
+                                   static_cast<int>(count), candidates);
+}
+
+void list_contenders(const Queue& queue, Tensor logits, Tensor adjusted, int64_t first_token,
+                     const Draw* draws, int64_t count, Contender* contenders) {
+  launch<contenders_kernel, Shared>(queue, {logits.rows}, threads_for_row(logits), logits, adjusted,
+                                    static_cast<int>(first_token), draws, static_cast<int>(count),
+                                    contenders);
+}
+
+void measure_leads(const Queue& queue, Tensor adjusted, int64_t first_token, const LeadQuery* queries,
+                   int64_t count, Lead* leads) {
+  launch<leads_kernel, PerWarp<uint64_t>>(queue, {count}, threads_for_row(adjusted), adjusted,
+                                          static_cast<int>(first_token), queries, leads);
 }
 
 }  // namespace shoal::cuda

@@ -74,7 +74,7 @@ void multiply_exactly(const Queue& queue, Tensor weights, const float* bias, int
   for (int64_t pass = 0; pass < ceil_div(input.rows, kMaxLaunchTokens); ++pass) {
     const Range rows = nth_run(pass, kMaxLaunchTokens, input.rows);
     const Grid grid = {ceil_div(weights.rows * lanes, kThreads), ceil_div(rows.size(), kThreadTokens)};
-    if (term_values == kPackValues && are_packable(weights, input)) {
+    if (term_values == kPackValues && moves_packs(queue, weights, input)) {
       launch<multiply_exactly_kernel<true>>(queue, grid, kThreads, weights, bias, term_values, lanes,
                                             input.row_range(rows), output.row_range(rows));
     } else {

@@ -1,16 +1,13 @@
-// A 4-bit matrix times a few tokens, on tensor cores. Weights go from memory straight to the registers of the
-// one warp that uses them; inputs, which all warps use, pass through shared memory.
+// A 4-bit matrix times a few tokens, on tensor cores. Each weight is used by one warp; inputs, which all
+// warps use, pass through shared memory.
 
-#include "device/cuda/kernels/decode.cuh"
+#include "device/cuda/kernels/reduce.cuh"
+#include "device/cuda/kernels/weight_feeds.cuh"
 
 namespace shoal::cuda {
 namespace {
 
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarpLanes;
-// With these two, a quad's four lanes have one pair of scales each to fetch for a stage.
-constexpr int kWarpTiles = 2;
-constexpr int kStageBlocks = 2;
+constexpr int kThreads = kFewThreads;
 constexpr int kBlockPacks = kBlockValues / kPackValues;
 constexpr int kStagePacks = kStageBlocks * kBlockPacks;
 constexpr int kGroupTokens = 8;  // of one tensor-core matmul
@@ -21,19 +18,19 @@ constexpr int resident_blocks(int groups) {
   return groups * sizeof(Total) <= 2 * sizeof(float) ? 2 : 1;
 }
 
+// The padding puts two quads' loads in different banks.
 template <int kGroups>
+using StageInputs = std::array<std::array<uint4, kStagePacks + 4>, size_t{kGroups} * kGroupTokens>;
+
+template <int kGroups, typename Feed>
 struct Shared {
-  // The padding puts two quads' loads in different banks.
-  using Stage = std::array<std::array<uint4, kStagePacks + 4>, size_t{kGroups} * kGroupTokens>;
+  using IsOptional = std::is_same<Feed, PipelinedFeed>;
 
   PairTable table;
-  std::array<Stage, 2> inputs;
+  std::array<StageInputs<kGroups>, Feed::kDepth> inputs;
+  typename Feed::Shared weights;
   CodeBook book;
-};
-
-struct StageWeights {
-  std::array<std::array<uint4, kStageBlocks>, kWarpTiles> codes;
-  StoredScales scales;  // of tile t / 2 and block t % 2
+  bool is_last_split;
 };
 
 // A thread copies the same pack of every 16th token. Absent tokens, and packs past the row's end, are zeros.
@@ -60,6 +57,9 @@ struct ExactFour {
   double x, y, z, w;
 };
 
+template <typename Total>
+using FourOf = std::conditional_t<std::is_same_v<Total, double>, ExactFour, float4>;
+
 template <int kGroups>
 __device__ void move_to_exact(Sums<kGroups>& sums, Sums<kGroups, ExactFour>& exact) {
 #pragma unroll
@@ -74,8 +74,7 @@ __device__ void move_to_exact(Sums<kGroups>& sums, Sums<kGroups, ExactFour>& exa
 
 template <int kGroups, typename EndBlock>
 __device__ void multiply_stage(const PairTable& table, const StageWeights& weights, float2 own_scales,
-                               const typename Shared<kGroups>::Stage& inputs, Sums<kGroups>& sums,
-                               EndBlock end_block) {
+                               const StageInputs<kGroups>& inputs, Sums<kGroups>& sums, EndBlock end_block) {
   // With many tokens, overlapping the blocks would take more registers than there are.
 #pragma unroll(kGroups > 4 ? 1 : kStageBlocks)
   for (int block = 0; block < kStageBlocks; ++block) {
@@ -108,152 +107,204 @@ __device__ void multiply_stage(const PairTable& table, const StageWeights& weigh
   }
 }
 
-// Calls write(row of the tile, token, sum) for the lane's sums of one tile.
+__device__ inline float4 load_partial(const float4* four) { return __ldcg(four); }
+__device__ inline ExactFour load_partial(const ExactFour* four) {
+  return {__ldcg(&four->x), __ldcg(&four->y), __ldcg(&four->z), __ldcg(&four->w)};
+}
+
+// Where the grid's y splits the inputs.
+template <typename Total>
+struct Splits {
+  FourOf<Total>* partial = nullptr;  // [x][y][tile and group][thread]
+  unsigned* arrivals = nullptr;      // [x]
+};
+
+// Returns whether this is the last split to end. Its `totals` are then those of all, added in their order.
+template <int kGroups, typename Total>
+__device__ bool join_splits(const Splits<Total>& splits, bool& shared, Sums<kGroups, FourOf<Total>>& totals) {
+  constexpr int kFours = kWarpTiles * kGroups;
+  const auto place = [&](int64_t split, int i) {
+    return splits.partial + (((((int64_t{blockIdx.x} * gridDim.y) + split) * kFours) + i) * kThreads) +
+           thread_index();
+  };
+#pragma unroll
+  for (int i = 0; i < kFours; ++i) *place(blockIdx.y, i) = totals[i / kGroups][i % kGroups];
+  if (!is_last_to_arrive(splits.arrivals + blockIdx.x, static_cast<int>(gridDim.y), shared)) return false;
+  totals = {};
+#pragma unroll(kGroups * sizeof(Total) <= 2 * sizeof(float) ? 4 : 1)
+  for (unsigned split = 0; split < gridDim.y; ++split) {
+#pragma unroll
+    for (int i = 0; i < kFours; ++i) {
+      const FourOf<Total> term = load_partial(place(split, i));
+      FourOf<Total>& sum = totals[i / kGroups][i % kGroups];
+      sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
+    }
+  }
+  return true;
+}
+
+// Calls write(row of the tile, token, the first tile's sum, the second's) for the lane's sums.
 template <int kGroups, typename Four, typename Write>
-__device__ void for_each_sum(const std::array<Four, kGroups>& sums, int64_t tokens, Write write) {
+__device__ void for_each_sum(const Sums<kGroups, Four>& sums, int64_t tokens, Write write) {
 #pragma unroll
   for (int group = 0; group < kGroups; ++group) {
     const int token = (group * kGroupTokens) + (2 * index_in_quad());
+    const Four& first = sums[0][group];
+    const Four& second = sums[1][group];
     if (token < tokens) {
-      write(quad_index(), token, sums[group].x);
-      write(quad_index() + kHalfTile, token, sums[group].z);
+      write(quad_index(), token, first.x, second.x);
+      write(quad_index() + kHalfTile, token, first.z, second.z);
     }
     if (token + 1 < tokens) {
-      write(quad_index(), token + 1, sums[group].y);
-      write(quad_index() + kHalfTile, token + 1, sums[group].w);
+      write(quad_index(), token + 1, first.y, second.y);
+      write(quad_index() + kHalfTile, token + 1, first.w, second.w);
     }
   }
 }
 
-// The grid's y splits the inputs. If it does, sums go to `partial`: [split][token][row of all tiles].
-// A Total of double is an exact sum, to which every `term_blocks` blocks of a stage give a term.
 template <int kGroups, typename Total>
+__device__ void store_sums(const WarpTiles& tiles, const Sums<kGroups, FourOf<Total>>& totals,
+                           const Epilogue& epilogue) {
+  if (tiles.first >= tiles.matrix.tiles) return;
+  const TileHeader first = tiles.matrix.headers[tiles.first];
+  if constexpr (std::is_same_v<Total, float>) {
+    if (epilogue.gate.is_present()) {
+      for_each_sum<kGroups>(totals, epilogue.output.rows, [&](int row, int token, float value, float gate) {
+        store_gated(epilogue, first, row, token, value, gate);
+      });
+      return;
+    }
+  }
+  const TileHeader second =
+      tiles.first + 1 < tiles.matrix.tiles ? tiles.matrix.headers[tiles.first + 1] : TileHeader();
+  for_each_sum<kGroups>(totals, epilogue.output.rows,
+                        [&](int row, int token, Total of_first, Total of_second) {
+                          store_output(epilogue, first, row, token, of_first);
+                          store_output(epilogue, second, row, token, of_second);
+                        });
+}
+
+// A Total of double is an exact sum, to which every `term_blocks` blocks of a stage give a term.
+template <int kGroups, typename Total, typename Feed>
 __global__ void __launch_bounds__(kThreads, resident_blocks<Total>(kGroups))
-    multiply_few_kernel(TiledMatrix matrix, const float* bias, int term_blocks, Tensor input, Tensor output,
-                        Total* partial) {
+    multiply_few_kernel(TiledMatrix matrix, int term_blocks, Tensor input, Splits<Total> splits,
+                        Epilogue epilogue) {
   constexpr bool kIsExact = std::is_same_v<Total, double>;
-  auto& shared = shared_memory<Shared<kGroups>>();
+  constexpr int kAhead = Feed::kDepth - 1;
+  let_next_kernel_start();
+  auto& shared = shared_memory<Shared<kGroups, Feed>>();
   const int stages = (matrix.blocks + kStageBlocks - 1) / kStageBlocks;
   const auto first_stage = static_cast<int>(blockIdx.y * stages / gridDim.y);
   const auto end_stage = static_cast<int>((blockIdx.y + 1) * stages / gridDim.y);
-  const int first_tile = ((static_cast<int>(blockIdx.x) * kWarps) + warp_index()) * kWarpTiles;
-  // A warp past the end repeats the last tile, since the barriers need it.
-  const auto tile_at = [&](int index) { return std::min(first_tile + index, matrix.tiles - 1); };
-  const int scaled_tile = tile_at(index_in_quad() / kStageBlocks);
-  const TileHeader header = matrix.headers[scaled_tile];
+  const WarpTiles tiles(matrix);
+  Feed feed;
 
-  StageWeights next = {};
-  const auto fetch = [&](int stage) {
 #pragma unroll
-    for (int tile = 0; tile < kWarpTiles; ++tile) {
-      const uint4* codes = codes_at(matrix, tile_at(tile), stage * kStageBlocks);
-#pragma unroll
-      for (int block = 0; block < kStageBlocks; ++block) {
-        next.codes[tile][block] = load_once(codes + (block * int64_t{kWarpLanes}));
-      }
-    }
-    fetch_inputs(input, stage, shared.inputs[stage & 1]);
-    const int block = std::min((stage * kStageBlocks) + (index_in_quad() % kStageBlocks), matrix.blocks - 1);
-    next.scales = load_scales(matrix, header, scaled_tile, block);
-  };
-
-  fetch(first_stage);
+  for (int ahead = 0; ahead < kAhead; ++ahead) {
+    if (ahead == 0 || first_stage + ahead < end_stage) feed.fetch(tiles, first_stage + ahead, shared.weights);
+  }
   copy_book(*matrix.book, shared.book);
   shared.table.fill(*matrix.book);
+  wait_for_previous_kernel();
+#pragma unroll
+  for (int ahead = 0; ahead < kAhead; ++ahead) {
+    const int stage = first_stage + ahead;
+    if (stage < end_stage) fetch_inputs(input, stage, shared.inputs[stage % Feed::kDepth]);
+    end_copy_group();
+  }
+
   Sums<kGroups> sums = {};
-  Sums<kGroups, std::conditional_t<kIsExact, ExactFour, float4>> totals = {};
+  Sums<kGroups, FourOf<Total>> totals = {};
   const auto end_block = [&]([[maybe_unused]] int block) {
     if constexpr (kIsExact) {
       if (block + 1 >= term_blocks) move_to_exact<kGroups>(sums, totals);
     }
   };
   for (int stage = first_stage; stage < end_stage; ++stage) {
-    finish_copies();
+    finish_copy_groups<kAhead - 1>();
     __syncthreads();
-    const StageWeights weights = next;
-    if (stage + 1 < end_stage) fetch(stage + 1);
-    multiply_stage<kGroups>(shared.table, weights,
-                            decode_scales(matrix, shared.book, header.offset, weights.scales),
-                            shared.inputs[stage & 1], sums, end_block);
+    const StageWeights weights = feed.take(stage, shared.weights);
+    const float2 scales =
+        decode_scales(Feed::is_nested(matrix), shared.book, tiles.header.offset, weights.scales);
+    if (const int next = stage + kAhead; next < end_stage) {
+      feed.fetch(tiles, next, shared.weights);
+      fetch_inputs(input, next, shared.inputs[next % Feed::kDepth]);
+    }
+    end_copy_group();
+    multiply_stage<kGroups>(shared.table, weights, scales, shared.inputs[stage % Feed::kDepth], sums,
+                            end_block);
   }
   if constexpr (!kIsExact) totals = sums;
+  if (gridDim.y == 1 || join_splits<kGroups>(splits, shared.is_last_split, totals))
+    store_sums<kGroups, Total>(tiles, totals, epilogue);
+}
 
-#pragma unroll
-  for (int index = 0; index < kWarpTiles; ++index) {
-    const int tile = first_tile + index;
-    if (tile >= matrix.tiles) break;
-    if (gridDim.y == 1) {
-      const TileHeader target = matrix.headers[tile];
-      for_each_sum<kGroups>(totals[index], input.rows, [&](int row, int token, Total sum) {
-        store_output(target, row, bias, output, token, sum);
-      });
+struct FewLaunch {
+  template <int kGroups, typename Total, typename Feed>
+  void with() {
+    constexpr int64_t kLeastSplitBlocks = int64_t{2} * kStageBlocks;
+    const DType dtype = std::is_same_v<Total, double> ? DType::f64 : DType::f32;
+    const int64_t row_blocks = ceil_div(matrix.tiles, int64_t{kFewWarps} * kWarpTiles);
+    const int64_t split_sums = row_blocks * kFewWarps * kWarpTiles * kTileRows * kGroups * kGroupTokens;
+    int64_t count =
+        std::min({int64_t{waves} * queue.multiprocessors * resident_blocks<Total>(kGroups) / row_blocks,
+                  matrix.blocks / kLeastSplitBlocks, queue.scratch_bytes / (split_sums * size_of(dtype))});
+    if (count == 0 || row_blocks > kArrivalCounters) count = 1;
+    Splits<Total> splits;
+    if (count > 1)
+      splits = {static_cast<FourOf<Total>*>(queue.take(count, split_sums, dtype).data), queue.arrivals};
+    launch<multiply_few_kernel<kGroups, Total, Feed>, Shared<kGroups, Feed>>(
+        queue, {.x = row_blocks, .y = count, .may_start_early = true}, kThreads, matrix, term_blocks, input,
+        splits, epilogue);
+  }
+
+  template <int kMaxTokens, typename Total, typename Feed>
+  void with_fewest_groups() {
+    if constexpr (kMaxTokens > kGroupTokens) {
+      if (input.rows <= kMaxTokens / 2) {
+        with_fewest_groups<kMaxTokens / 2, Total, Feed>();
+        return;
+      }
+    }
+    with<kMaxTokens / kGroupTokens, Total, Feed>();
+  }
+
+  template <int kMaxTokens, typename Total>
+  void with_registers() {
+    if (matrix.is_nested()) {
+      with_fewest_groups<kMaxTokens, Total, RegisterFeed<true>>();
     } else {
-      for_each_sum<kGroups>(totals[index], input.rows, [&](int row, int token, Total sum) {
-        partial[(((((blockIdx.y * input.rows) + token) * matrix.tiles) + tile) * kTileRows) + row] = sum;
-      });
+      with_fewest_groups<kMaxTokens, Total, RegisterFeed<false>>();
     }
   }
-}
 
-template <typename Total>
-__global__ void __launch_bounds__(kThreads)
-    join_splits_kernel(TiledMatrix matrix, const float* bias, const Total* partial, int splits,
-                       Tensor output) {
-  const int rows = matrix.tiles * kTileRows;
-  const int row = (static_cast<int>(blockIdx.x) * kThreads) + thread_index();
-  const auto token = static_cast<int>(blockIdx.y);
-  if (row >= rows) return;
-  Total sum = 0;
-  for (int split = 0; split < splits; ++split) sum += partial[(((split * output.rows) + token) * rows) + row];
-  store_output(matrix.headers[row / kTileRows], row % kTileRows, bias, output, token, sum);
-}
-
-template <int kGroups, typename Total>
-void launch_few(Queue queue, const TiledMatrix& matrix, const float* bias, int term_blocks, Tensor input,
-                Tensor output) {
-  constexpr int64_t kLeastSplitBlocks = int64_t{2} * kStageBlocks;
-  const DType dtype = std::is_same_v<Total, double> ? DType::f64 : DType::f32;
-  const int64_t rows = int64_t{matrix.tiles} * kTileRows;
-  const int64_t row_blocks = ceil_div(matrix.tiles, int64_t{kWarps} * kWarpTiles);
-  // As many as fill the GPU once.
-  const int64_t splits = std::max<int64_t>(
-      std::min({int64_t{queue.multiprocessors} * resident_blocks<Total>(kGroups) / row_blocks,
-                matrix.blocks / kLeastSplitBlocks,
-                queue.scratch_bytes / (input.rows * rows * size_of(dtype))}),
-      1);
-  auto* partial =
-      static_cast<Total*>(splits == 1 ? nullptr : queue.take(splits * input.rows, rows, dtype).data);
-  launch<multiply_few_kernel<kGroups, Total>, Shared<kGroups>>(queue, {row_blocks, splits}, kThreads, matrix,
-                                                               bias, term_blocks, input, output, partial);
-  if (splits == 1) return;
-  launch<join_splits_kernel<Total>>(queue, {ceil_div(rows, kThreads), input.rows}, kThreads, matrix, bias,
-                                    partial, static_cast<int>(splits), output);
-}
-
-// With the fewest groups that hold the tokens.
-template <typename Total, int kMaxTokens>
-void launch_fewest(const Queue& queue, const TiledMatrix& matrix, const float* bias, int term_blocks,
-                   Tensor input, Tensor output) {
-  if constexpr (kMaxTokens > kGroupTokens) {
-    if (input.rows <= kMaxTokens / 2) {
-      launch_fewest<Total, kMaxTokens / 2>(queue, matrix, bias, term_blocks, input, output);
-      return;
-    }
-  }
-  launch_few<kMaxTokens / kGroupTokens, Total>(queue, matrix, bias, term_blocks, input, output);
-}
+  Queue queue;
+  TiledMatrix matrix;
+  Tensor input;
+  Epilogue epilogue;
+  int waves = 1;
+  int term_blocks = 0;
+};
 
 }  // namespace
 
-void multiply_few(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
-                  Tensor output) {
-  launch_fewest<float, kMaxFusedTokens>(queue, matrix, bias, /*term_blocks=*/0, input, output);
+void multiply_few(const Queue& queue, const MatmulVariant& variant, const TiledMatrix& matrix, Tensor input,
+                  const Epilogue& epilogue) {
+  FewLaunch few = {queue, matrix, input, epilogue, variant.waves};
+  if (variant.kernel == MatmulVariant::pipelined) {
+    few.with_fewest_groups<kMaxFusedTokens, float, PipelinedFeed>();
+  } else {
+    few.with_registers<kMaxFusedTokens, float>();
+  }
 }
 
-void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, const float* bias, int64_t segment,
-                          Tensor input, Tensor output) {
+size_t pipelined_shared_bytes() { return sizeof(Shared<kMaxFusedTokens / kGroupTokens, PipelinedFeed>); }
+
+void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, int64_t segment, Tensor input,
+                          const Epilogue& epilogue) {
   const int term_blocks = segment % (kStageBlocks * kBlockValues) == 0 ? kStageBlocks : 1;
-  launch_fewest<double, kMaxExactTokens>(queue, matrix, bias, term_blocks, input, output);
+  FewLaunch{queue, matrix, input, epilogue, /*waves=*/1, term_blocks}
+      .with_registers<kMaxExactTokens, double>();
 }
 
 }  // namespace shoal::cuda

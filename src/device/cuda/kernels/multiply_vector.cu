@@ -53,7 +53,8 @@ __device__ BlockInputs load_inputs(const Tensor& input, int blocks, int first_bl
   if (block >= blocks) return {};
   const uint4* values =
       static_cast<const uint4*>(input.data) + (block * (kBlockValues / kPackValues)) + index_in_quad();
-  return {__ldg(values), __ldg(values + 4)};
+  return {values[0],
+          values[4]};  // not __ldg, since the previous kernel may have written them during this one
 }
 
 // Lane 4g + t keeps in `own` the sums of blocks 2t and 2t + 1, for row g and then for row g + 8.
@@ -67,13 +68,20 @@ __device__ void multiply_half(const PairTable& table, const HalfChunk& codes, in
   }
 }
 
-// A thread block takes a run of tiles, whose chunks its warps take in turn. Half a chunk's registers are
-// loaded anew as soon as they have been used, which keeps up to 64 KiB per multiprocessor in flight.
+// With a gate, tiles are dealt in pairs.
+constexpr int tiles_per_lot(const Epilogue& epilogue) { return epilogue.gate.is_present() ? 2 : 1; }
+
+// A thread block takes a run of tiles, whose chunks its warps take in turn. Each warp loads its next chunk
+// before it scales the last, and the other fifteen hide the wait.
+template <bool kIsNested>
 __global__ void __launch_bounds__(kThreads, 1)
-    multiply_vector_kernel(TiledMatrix matrix, const float* bias, Tensor input, Tensor output) {
+    multiply_vector_kernel(TiledMatrix matrix, Tensor input, Epilogue epilogue) {
+  let_next_kernel_start();
   auto& shared = shared_memory<Shared>();
-  const auto first_tile = static_cast<int>(blockIdx.x * matrix.tiles / gridDim.x);
-  const int tiles = static_cast<int>((blockIdx.x + 1) * matrix.tiles / gridDim.x) - first_tile;
+  const int lot = tiles_per_lot(epilogue);
+  const int first_tile = static_cast<int>(blockIdx.x * (matrix.tiles / lot) / gridDim.x) * lot;
+  const int tiles =
+      (static_cast<int>((blockIdx.x + 1) * (matrix.tiles / lot) / gridDim.x) * lot) - first_tile;
   const int chunks_per_tile = (matrix.blocks + kChunkBlocks - 1) / kChunkBlocks;
   const auto chunk_at = [&](int index) {
     return Chunk{index / chunks_per_tile, index % chunks_per_tile * kChunkBlocks};
@@ -83,17 +91,15 @@ __global__ void __launch_bounds__(kThreads, 1)
   };
   const auto scales_of = [&](const Chunk& chunk, int parity) {
     const int block = std::min(chunk.first_block + (2 * index_in_quad()) + parity, matrix.blocks - 1);
-    return load_scales(matrix, shared.headers[chunk.tile], first_tile + chunk.tile, block);
+    return load_scales(matrix, kIsNested, shared.headers[chunk.tile], first_tile + chunk.tile, block);
   };
 
   Chunk chunk = chunk_at(warp_index());
   HalfChunk low = {};
   HalfChunk high = {};
-  BlockInputs inputs = {};
   if (chunk.tile < tiles) {
     low = load_half(codes_of(chunk), 0);
     high = load_half(codes_of(chunk), 1);
-    inputs = load_inputs(input, matrix.blocks, chunk.first_block);
   }
   if (thread_index() < tiles) shared.headers[thread_index()] = matrix.headers[first_tile + thread_index()];
   copy_book(*matrix.book, shared.book);
@@ -101,6 +107,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   for (int tile = lane_index() / kTileRows; tile < tiles; tile += kWarpLanes / kTileRows) {
     shared.sums[tile][warp_index()][lane_index() % kTileRows] = 0;
   }
+  wait_for_previous_kernel();
+  BlockInputs inputs = load_inputs(input, matrix.blocks, chunk.first_block);
   __syncthreads();
 
   const Chunk step = chunk_at(kWarps);
@@ -116,8 +124,8 @@ __global__ void __launch_bounds__(kThreads, 1)
       high = load_half(codes_of(next), 1);
     }
 
-    const float2 even = decode_scales(matrix, shared.book, shared.headers[chunk.tile].offset, stored[0]);
-    const float2 odd = decode_scales(matrix, shared.book, shared.headers[chunk.tile].offset, stored[1]);
+    const float2 even = decode_scales(kIsNested, shared.book, shared.headers[chunk.tile].offset, stored[0]);
+    const float2 odd = decode_scales(kIsNested, shared.book, shared.headers[chunk.tile].offset, stored[1]);
     const float upper = reduce_lanes<Sum, 4>((own.x * even.x) + (own.y * odd.x));
     const float lower = reduce_lanes<Sum, 4>((own.z * even.y) + (own.w * odd.y));
     if (const int half = index_in_quad(); half < 2) {
@@ -130,19 +138,38 @@ __global__ void __launch_bounds__(kThreads, 1)
   static_assert(kMaxTiles * kTileRows <= kThreads);
   const int tile = thread_index() / kTileRows;
   const int row = thread_index() % kTileRows;
-  if (tile >= tiles) return;
-  float sum = 0;
-  for (const auto& of_warp : shared.sums[tile]) sum += of_warp[row];
-  store_output(shared.headers[tile], row, bias, output, 0, sum);
+  if (tile >= tiles || tile % lot != 0) return;
+  const auto sum_of = [&](int index) {
+    float sum = 0;
+    for (const auto& of_warp : shared.sums[index]) sum += of_warp[row];
+    return sum;
+  };
+  if (epilogue.gate.is_present()) {
+    store_gated(epilogue, shared.headers[tile], row, 0, sum_of(tile), sum_of(tile + 1));
+  } else {
+    store_output(epilogue, shared.headers[tile], row, 0, sum_of(tile));
+  }
 }
 
 }  // namespace
 
-void multiply_vector(const Queue& queue, const TiledMatrix& matrix, const float* bias, Tensor input,
-                     Tensor output) {
+void multiply_vector(const Queue& queue, const TiledMatrix& matrix, Tensor input, const Epilogue& epilogue) {
   const int64_t blocks = round_up(ceil_div(matrix.tiles, kMaxTiles), queue.multiprocessors);
-  launch<multiply_vector_kernel, Shared>(queue, {std::min<int64_t>(blocks, matrix.tiles)}, kThreads, matrix,
-                                         bias, input, output);
+  const Grid grid = {.x = std::min<int64_t>(blocks, matrix.tiles / tiles_per_lot(epilogue)),
+                     .may_start_early = true};
+  if (matrix.is_nested()) {
+    launch<multiply_vector_kernel<true>, Shared>(queue, grid, kThreads, matrix, input, epilogue);
+  } else {
+    launch<multiply_vector_kernel<false>, Shared>(queue, grid, kThreads, matrix, input, epilogue);
+  }
+}
+
+// A newer GPU also runs code that was compiled for an older one, and so without the wait.
+bool has_dependent_launch() {
+  constexpr int kFirstInGraphs = 12030;
+  cudaFuncAttributes attributes = {};
+  check_launch(cudaFuncGetAttributes(&attributes, multiply_vector_kernel<true>));
+  return CUDART_VERSION >= kFirstInGraphs && attributes.ptxVersion >= 90;
 }
 
 }  // namespace shoal::cuda

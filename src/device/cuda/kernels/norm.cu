@@ -12,6 +12,7 @@ constexpr int kThreads = 1024;
 template <int kCount>
 __global__ void __launch_bounds__(kThreads)
     norm_kernel(Tensor addend, Tensor sum, Normalization norm, Tensor output) {
+  let_next_kernel_start();
   auto& partial = shared_memory<PerWarp<float>>();
   const int64_t row = blockIdx.x;
   const int64_t start = blockIdx.y * norm.width;
@@ -102,7 +103,8 @@ void normalize_by(const Queue& queue, const Normalization& norm, Tensor squares,
 
 void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm,
                        Tensor output) {
-  if (are_packable(addend, sum, output, repeated(norm.weight, norm.width), repeated(norm.bias, norm.width))) {
+  if (moves_packs(queue, addend, sum, output, repeated(norm.weight, norm.width),
+                  repeated(norm.bias, norm.width))) {
     launch_norm<kPackValues>(queue, addend, sum, norm, output);
   } else {
     launch_norm<1>(queue, addend, sum, norm, output);

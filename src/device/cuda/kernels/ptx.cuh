@@ -93,7 +93,34 @@ __device__ inline void start_copy(uint4* shared, const void* global, bool is_pre
                : "memory");
 }
 
+// The same for 4 bytes.
+__device__ inline void start_word_copy(uint32_t* shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"
+               :
+               : "r"(shared_address(shared)), "l"(global)
+               : "memory");
+}
+
 // Waits for this thread's copies. Other threads see them after the next barrier.
 __device__ inline void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+__device__ inline void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// The same for the groups that have ended, but for the last kPending.
+template <int kPending>
+__device__ void finish_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(kPending) : "memory");
+}
+
+// Programmatic dependent launch. Both do nothing in a launch without it.
+__device__ inline void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+// Until it has ended, and its results can be seen.
+__device__ inline void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 }  // namespace shoal::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <limits>
 
 #include "device/cuda/kernels/launch.cuh"
 
@@ -9,7 +8,7 @@
 
 namespace shoal::cuda {
 
-inline constexpr float kLowest = -std::numeric_limits<float>::infinity();
+inline constexpr float kLowest = kNoLogit;
 
 // What to subtract from scores whose largest is `peak`. If there is none, that would be infinity.
 __device__ inline float softmax_origin(float peak) { return peak == kLowest ? 0 : peak; }
@@ -18,6 +17,12 @@ struct Sum {
   using Value = float;
   __device__ static float neutral() { return 0; }
   __device__ static float combine(float a, float b) { return a + b; }
+};
+
+struct Count {
+  using Value = uint64_t;
+  __device__ static uint64_t neutral() { return 0; }
+  __device__ static uint64_t combine(uint64_t a, uint64_t b) { return a + b; }
 };
 
 // Passes over NaN.
@@ -33,7 +38,10 @@ struct Best {
   __device__ static Candidate combine(Candidate a, Candidate b) { return is_better(b, a) ? b : a; }
 };
 
-__device__ inline float swap_lanes(float value, int mask) { return __shfl_xor_sync(kAllLanes, value, mask); }
+template <typename Number>
+__device__ Number swap_lanes(Number value, int mask) {
+  return __shfl_xor_sync(kAllLanes, value, mask);
+}
 __device__ inline Candidate swap_lanes(Candidate value, int mask) {
   return {swap_lanes(value.logit, mask), __shfl_xor_sync(kAllLanes, value.token, mask)};
 }
@@ -60,6 +68,20 @@ __device__ typename Reduction::Value reduce_block(typename Reduction::Value valu
   value = lane_index() < thread_count() / kWarpLanes ? shared[lane_index()] : Reduction::neutral();
   __syncthreads();
   return reduce_lanes<Reduction>(value);
+}
+
+// Whether this thread block is the last of `count` to get here. That one can read what the others have
+// written, with __ldcg. The counter goes back to zero.
+__device__ inline bool is_last_to_arrive(unsigned* counter, int count, bool& shared) {
+  __threadfence();
+  __syncthreads();
+  if (thread_index() == 0) {
+    const auto others = static_cast<unsigned>(count - 1);
+    shared = atomicInc(counter, others) == others;
+    __threadfence();
+  }
+  __syncthreads();
+  return shared;
 }
 
 }  // namespace shoal::cuda

@@ -107,7 +107,7 @@ void rotate_and_cache(const Queue& queue, const Heads& heads, Tensor angles, con
                       const int32_t* slots, const KvCache& cache) {
   const Tensor cosines = angles.column_range({0, angles.cols / 2});
   if (heads.size / 2 % kPackValues == 0 &&
-      are_packable(cosines, projected.queries, projected.keys, projected.values)) {
+      moves_packs(queue, cosines, projected.queries, projected.keys, projected.values)) {
     launch_rotate<kPackValues>(queue, heads, angles, projected, slots, cache);
   } else {
     launch_rotate<1>(queue, heads, angles, projected, slots, cache);

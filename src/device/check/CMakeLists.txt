@@ -1,0 +1,3 @@
+shoal_library(check
+  PUBLIC shoal_device
+  PRIVATE shoal_cpu OpenMP::OpenMP_CXX)

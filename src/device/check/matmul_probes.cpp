@@ -1,0 +1,210 @@
+#include "device/check/matmul_probes.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/random.h"
+#include "base/units.h"
+#include "device/cpu/kernels.h"
+
+namespace shoal::check {
+namespace {
+
+std::string form_of(const Matrix& matrix) {
+  std::string form = fmt::format("{} x {}", matrix.outputs, matrix.inputs);
+  for (const MatrixPiece& piece : matrix.pieces) {
+    form += fmt::format(", {} {} {} {}", piece.rows, piece.lead, piece.quantized ? piece.quantized->span : 0,
+                        piece.quantized && piece.quantized->nested ? "nested" : name_of(piece.dtype));
+  }
+  return form;
+}
+
+std::vector<float> base_input(int index, int64_t count) {
+  std::vector<float> signs(count);
+  for (int64_t i = 0; i < count; ++i) signs[i] = random_bits(random_bits(2, index), i) % 2 == 0 ? 1 : -1;
+  return signs;
+}
+
+// A token's input is a base times this. No two within 42 are alike, so that a kernel cannot mix them up
+// unseen.
+float factor_of(int64_t token) {
+  return std::ldexp(token / kBaseInputs % 2 == 0 ? 1.0F : -1.0F, static_cast<int>((token + 3) % 7) - 3);
+}
+
+// Of the size of a product.
+std::vector<float> biases_for(const MatrixFacts& facts) {
+  std::vector<float> biases = facts.lengths;
+  for (size_t i = 0; i < biases.size(); ++i) {
+    biases[i] = std::isfinite(biases[i])
+                    ? biases[i] * static_cast<float>(static_cast<int8_t>(random_bits(3, i))) / 128
+                    : 0;
+  }
+  return biases;
+}
+
+// Rounding the weights to bfloat16 moves a product by a random sum, whose deviation is at most 2^-8 of the
+// row's length and usually less than half that. Losing one block of 500 moves it by 4% of that length.
+Readings expected_products(const MatmulUse& use, int64_t tokens) {
+  constexpr float kAbsolute = 1e-5F;
+  const MatrixFacts& facts = *use.facts;
+  const int64_t outputs = facts.weight().outputs();
+  const std::vector<float> biases = use.has_bias ? biases_for(facts) : std::vector<float>(outputs);
+  const float of_length = use.activations == DType::f32 ? 1e-4F : 0x1p-6F;
+  const float of_value = use.output.dtype == DType::bf16 ? 0x1p-7F : 1e-5F;
+  const int64_t width = use.gate ? outputs / 2 : outputs;
+  Readings expected;
+  expected.values.reserve(tokens * width);
+  expected.tolerances.reserve(tokens * width);
+  std::vector<float> values(outputs);
+  std::vector<float> errors(outputs);
+  std::vector<float> gates(width);
+  const cpu::Kernels kernels = cpu::best_kernels();
+  for (int64_t token = 0; token < tokens; ++token) {
+    const float factor = factor_of(token);
+    for (int64_t i = 0; i < outputs; ++i) {
+      values[i] = (factor * facts.products[token % kBaseInputs][i]) + biases[i];
+      errors[i] =
+          (of_length * std::abs(factor) * facts.lengths[i]) + (of_value * std::abs(values[i])) + kAbsolute;
+    }
+    if (use.gate) kernels.activate(*use.gate, &values[width], nullptr, gates.data(), width);
+    for (int64_t i = 0; i < width && use.gate; ++i) {
+      const float gate_error = 1.2F * errors[width + i];  // no activation is steeper
+      errors[i] = ((std::abs(values[i]) + errors[i]) * gate_error) + (2 * std::abs(gates[i]) * errors[i]);
+      values[i] *= gates[i];
+    }
+    expected.values.insert(expected.values.end(), values.begin(), values.begin() + width);
+    expected.tolerances.insert(expected.tolerances.end(), errors.begin(), errors.begin() + width);
+  }
+  return expected;
+}
+
+void run_products(const MatmulUse& use, int64_t tokens, Harness& harness) {
+  const MatrixFacts& facts = *use.facts;
+  std::vector<float> inputs;
+  const std::array bases = {base_input(0, use.input.cols), base_input(1, use.input.cols),
+                            base_input(2, use.input.cols)};
+  for (int64_t token = 0; token < tokens; ++token) {
+    const float factor = factor_of(token);
+    for (const float sign : bases.at(token % kBaseInputs)) inputs.push_back(factor * sign);
+  }
+  const Tensor input =
+      inputs.empty() ? harness.poisoned(tokens, use.input) : harness.tensor_of(inputs, use.input);
+  const float* bias = use.has_bias ? harness.upload(biases_for(facts)) : nullptr;
+  const Tensor output = harness.poisoned(tokens, use.output);
+  const Tensor rounded = use.segment > 0 ? harness.poisoned(tokens, Operand::floats(output.cols)) : output;
+  harness.run([&](int turn) {
+    // Matrices take turns, so that timing finds none in the L2 cache.
+    const Weight& weight = *facts.weights[turn % facts.weights.size()];
+    if (use.gate) {
+      harness->gated_linear(weight, bias, *use.gate, input, output);
+    } else if (use.segment > 0) {
+      harness->linear_exactly(weight, bias, use.segment, input, output);
+      harness->round_sums(output, rounded);
+    } else {
+      harness->linear(weight, bias, input, output);
+    }
+  });
+  harness.read(rounded, /*tolerance=*/0, tokens, use.gate ? output.cols / 2 : output.cols);
+}
+
+}  // namespace
+
+MatrixFacts::MatrixFacts(const Matrix& matrix, int threads) : form(form_of(matrix)), lengths(matrix.outputs) {
+  products.fill(lengths);
+  const std::array bases = {base_input(0, matrix.inputs), base_input(1, matrix.inputs),
+                            base_input(2, matrix.inputs)};
+  for (const MatrixPiece& piece : matrix.pieces) {
+    can_be_fused = can_be_fused && piece.quantized && piece.quantized->span == kBlockValues;
+#pragma omp parallel for num_threads(threads)
+    for (int part = 0; part < threads; ++part) {
+      std::vector<float> decoded(piece.width);
+      const float* row = decoded.data() + piece.lead;
+      const Range own = deal(piece.rows, threads, part);
+      for (int64_t index = own.begin; index < own.end; ++index) {
+        decode_row(piece, index, decoded.data());
+        float first = 0;
+        float second = 0;
+        float third = 0;
+        float squares = 0;
+#pragma omp simd reduction(+ : first, second, third, squares)
+        for (int64_t i = 0; i < matrix.inputs; ++i) {
+          first += row[i] * bases[0][i];
+          second += row[i] * bases[1][i];
+          third += row[i] * bases[2][i];
+          squares += row[i] * row[i];
+        }
+        const int64_t output = piece.output_of(index);
+        products[0][output] = first;
+        products[1][output] = second;
+        products[2][output] = third;
+        lengths[output] = std::sqrt(squares);
+      }
+    }
+    for (const int64_t index : {int64_t{0}, piece.rows / 2, piece.rows - 1}) {
+      std::vector<float> decoded(piece.width);
+      decode_row(piece, index, decoded.data());
+      rows[static_cast<int32_t>(piece.output_of(index))].assign(decoded.begin() + piece.lead,
+                                                                decoded.begin() + piece.lead + matrix.inputs);
+    }
+  }
+}
+
+void MatrixCatalog::note(const Matrix& matrix, const Weight& weight) {
+  std::unique_ptr<MatrixFacts>& facts = by_form_[form_of(matrix)];
+  if (facts == nullptr) facts = std::make_unique<MatrixFacts>(matrix, threads_);
+  facts->weights.push_back(&weight);
+  by_weight_[&weight] = facts.get();
+}
+
+std::string MatmulUse::describe() const {
+  return fmt::format("{}matmul of {} by {} into {}{}", gate ? "gated " : "", input.describe(),
+                     facts->can_be_fused ? "4 bits" : "weights", output.describe(),
+                     has_bias ? " with a bias" : "");
+}
+
+Probe MatmulUse::probe(int64_t tokens) const {
+  return {fmt::format("{}, {}", describe(), counted(tokens, "token")),
+          [*this, tokens](Harness& harness) { run_products(*this, tokens, harness); },
+          [*this, tokens] { return expected_products(*this, tokens); }};
+}
+
+std::vector<Probe> MatmulUse::probes() const {
+  std::set<int64_t> counts;
+  for (const int64_t count :
+       can_be_fused() ? std::vector<int64_t>{1, 7, 16, 19, 65} : std::vector<int64_t>{1, 33})
+    counts.insert(std::min(count, max_tokens));
+  std::vector<Probe> all;
+  all.reserve(counts.size() + 1);
+  for (const int64_t count : counts) all.push_back(probe(count));
+  if (can_be_fused() && MatmulVariant::usual(max_tokens).kernel == MatmulVariant::expanded) {
+    all.push_back(probe(9));
+    all.back().avoided = {FastPath::multiply_few};
+  }
+  return all;
+}
+
+Probe embedding_probe(const MatrixFacts& table, DType activations, const Operand& output) {
+  constexpr int32_t kFirstId = 5;
+  const auto run = [&table, output](Harness& harness) {
+    std::vector<int32_t> ids = {kFirstId - 1, kFirstId + static_cast<int32_t>(table.weight().outputs())};
+    for (const auto& [index, row] : table.rows) ids.push_back(kFirstId + index);
+    const Tensor sums = harness.tensor_of(std::vector<float>(ids.size() * output.cols), output);
+    const int32_t* uploaded = harness.upload(ids);
+    harness.run([&](int) { harness->add_embeddings(table.weight(), kFirstId, uploaded, /*scale=*/2, sums); });
+    harness.read(sums, /*tolerance=*/0);
+  };
+  const auto expected = [&table, activations, output] {
+    Readings readings = {std::vector<float>(2 * output.cols), std::vector<float>(2 * output.cols)};
+    for (const auto& [index, row] : table.rows) {
+      for (const float value : row)
+        readings.add(2 * value, (std::abs(value) * (activations == DType::f32 ? 1e-6 : 0x1p-6)) + 1e-30);
+    }
+    return readings;
+  };
+  return {fmt::format("embeddings of {} x {}", table.weight().outputs(), output.describe()), run, expected};
+}
+
+}  // namespace shoal::check
