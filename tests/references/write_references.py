@@ -1,0 +1,193 @@
+"""Writes tiny random checkpoints for gpu-check.sh, and what transformers and bitsandbytes compute with them.
+
+They cover the model types and weight formats that have no reference in tests/data, in the same layout.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import sys
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+import torch
+import transformers
+from PIL import Image
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "python"))
+from originals import logprobs_of, quantize_in_place, save  # noqa: E402
+
+IMAGE_TOKEN = 300
+TOKENS_PER_TILE = 4
+TEXT = {
+    "vocab_size": IMAGE_TOKEN + 1,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "max_position_embeddings": 256,
+}
+# Floats that no other checkpoint repeats do not compress, so their models are narrower.
+NARROW = TEXT | {"hidden_size": 64, "intermediate_size": 96, "head_dim": 16}
+WINDOW = {"sliding_window": 9}
+LINEAR_ATTENTION = NARROW | {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "rope_parameters": {"rope_type": "default", "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]},
+}
+VISION = {
+    "text_config": TEXT | {"model_type": "llama", "pad_token_id": 0},
+    "vision_config": {
+        "hidden_size": 48,
+        "intermediate_size": 100,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "image_size": 28,
+        "patch_size": 7,
+    },
+    "scale_factor": 2,
+    "image_token_id": IMAGE_TOKEN,
+    "pad_token_id": 0,
+}
+# Prompt and output lengths. The batch shrinks to one request, which takes other kernels than a larger batch.
+CASES = {"long": (70, 3), "middle": (29, 5), "short": (2, 10)}
+# Prompts are chosen so that the best token leads by this much. Rounding then seldom changes the output.
+MIN_MARGIN = 0.05
+
+
+@dataclass(frozen=True)
+class Reference:
+    model_type: str
+    config: dict
+    dtype: torch.dtype = torch.bfloat16
+    stored_as: dict = field(default_factory=dict)  # the arguments of quantize_in_place
+    quantize_at_load: str | None = None
+
+
+def four_bits(quant_type, block_size, nested):
+    return {"quant_type": quant_type, "block_size": block_size, "nested": nested}
+
+
+# Each costs the check two starts of Shoal, so most pair a model type with a format. With the stored Molmo
+# (nf4, nested) and CogVLM (fp4, not nested), both 4-bit types occur with and without nested scales.
+REFERENCES = {
+    "llama-f32": Reference("llama", NARROW, torch.float32),
+    "mistral-f16": Reference("mistral", NARROW | WINDOW, torch.float16),
+    "qwen3_5_text-bf16": Reference("qwen3_5_text", LINEAR_ATTENTION),
+    "smolvlm-bf16": Reference("smolvlm", VISION | {"tie_word_embeddings": True}),
+    "idefics3-bf16": Reference("idefics3", VISION),
+    "qwen3-nf4-block64": Reference("qwen3", TEXT, stored_as=four_bits("nf4", 64, nested=False)),
+    "llama-nf4-nested-block32": Reference("llama", TEXT, stored_as=four_bits("nf4", 32, nested=True)),
+    "qwen2-fp4-nested-block128": Reference("qwen2", TEXT, stored_as=four_bits("fp4", 128, nested=True)),
+    "llama-fp4-block4096": Reference("llama", TEXT, stored_as=four_bits("fp4", 4096, nested=False)),
+    "ministral-nf4-at-load": Reference("ministral", TEXT | WINDOW, quantize_at_load="nf4"),
+    "qwen2-fp4-at-load": Reference("qwen2", TEXT, quantize_at_load="fp4"),
+}
+
+
+def has_images(reference):
+    return "vision_config" in reference.config
+
+
+def random_model(reference):
+    """Weights depend only on their names, so the checkpoints repeat each other and compress well together."""
+    config = transformers.AutoConfig.for_model(
+        reference.model_type, **json.loads(json.dumps(reference.config))
+    )
+    kind = (
+        transformers.AutoModelForImageTextToText
+        if has_images(reference)
+        else transformers.AutoModelForCausalLM
+    )
+    torch.manual_seed(1)
+    model = kind.from_config(config, attn_implementation="eager")
+    for name, weight in model.named_parameters():
+        torch.manual_seed(zlib.crc32(name.replace("text_model.", "").encode()))
+        noise = torch.randn_like(weight)
+        # transformers starts biases at 0 and norms at 1, which would hide their misuse.
+        weight.data = noise * weight[0].numel() ** -0.5 if weight.ndim > 1 else weight.data + 0.3 * noise
+    return model.eval()
+
+
+def write_checkpoint(reference, model, folder):
+    """Leaves in `model` the values that Shoal must compute with."""
+    save(model, folder / "model", reference.dtype)
+    if reference.stored_as:
+        file = folder / "model/model.safetensors"
+        tensors = safetensors.torch.load(file.read_bytes()) | quantize_in_place(model, **reference.stored_as)
+        safetensors.torch.save_file(tensors, file)
+    if reference.quantize_at_load:
+        quantize_in_place(model, reference.quantize_at_load)
+        (folder / "flags").write_text(f"--quantize\n{reference.quantize_at_load}\n")
+
+
+def write_image(folder):
+    """Returns the model's inputs for it."""
+    image = Image.fromarray(np.random.default_rng(1).integers(0, 256, (23, 61, 3), np.uint8))
+    image.save(folder / "image.png")
+    processor = transformers.Idefics3ImageProcessorPil(
+        size={"longest_edge": 80}, max_image_size={"longest_edge": VISION["vision_config"]["image_size"]}
+    )
+    processor.save_pretrained(folder / "model")
+    (folder / "model/processor_config.json").write_text(json.dumps({"image_seq_len": TOKENS_PER_TILE}))
+    return {"pixel_values": processor([[image]], return_tensors="pt")["pixel_values"]}
+
+
+def greedy_run(model, prompt, steps, inputs):
+    """The tokens and their rows of log-probabilities, or None if some choice is close."""
+    tokens, rows = [], []
+    for _ in range(steps):
+        row = logprobs_of(model, prompt + tokens, **inputs)[-1]
+        second, best = np.argsort(row)[-2:]
+        if row[best] - row[second] < MIN_MARGIN or best == IMAGE_TOKEN:
+            return None
+        tokens.append(int(best))
+        rows.append(row)
+    return tokens, np.float32(rows)
+
+
+def clear_case(model, length, steps, inputs):
+    slots = [IMAGE_TOKEN] * (inputs["pixel_values"].shape[1] * TOKENS_PER_TILE if inputs else 0)
+    for seed in itertools.count(1000 * length):
+        first, *rest = random.Random(seed).choices(range(1, IMAGE_TOKEN), k=length)
+        prompt = [first, *slots, *rest]
+        if run := greedy_run(model, prompt, steps, inputs):
+            return prompt, *run
+
+
+def write_reference(reference, folder):
+    model = random_model(reference)
+    write_checkpoint(reference, model, folder)
+    cases, expected = [], {}
+    for name, (length, steps) in CASES.items():
+        inputs = write_image(folder) if has_images(reference) and name == "middle" else {}
+        prompt, tokens, expected[f"{name}.logits"] = clear_case(model, length, steps, inputs)
+        images = ["image.png"] if inputs else []
+        cases.append({"name": name, "images": images, "input_ids": prompt, "greedy_ids": tokens})
+    safetensors.numpy.save_file(expected, folder / "expected.safetensors")
+    (folder / "cases.json").write_text(json.dumps(cases))
+
+
+def write_references(folder):
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)  # The models are too small to gain from more.
+    # bitsandbytes would spend longer on compiling its CPU code than all the rest takes.
+    with torch.compiler.set_stance("force_eager"):
+        for name, reference in REFERENCES.items():
+            write_reference(reference, folder / name)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    write_references(parser.parse_args().folder)
