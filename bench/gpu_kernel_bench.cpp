@@ -192,18 +192,19 @@ class Bench {
 
   void logits(int64_t count) {
     const Tensor row = random(1, shrunk(152064), DType::f32);
-    const LogitQuery* query = upload(std::vector<LogitQuery>(1));
+    const int32_t* known = upload(std::vector<int32_t>(1));
     LogitSummary* summary = upload(std::vector<LogitSummary>(1));
     Candidate* best = upload(std::vector<Candidate>(count));
     print_operation(fmt::format("the best {} of a row of logits", count),
-                    time([&](int64_t) { device_->summarize_logits(row, 0, query, summary, count, best); }),
+                    time([&](int64_t) { device_->summarize_logits(row, 0, known, summary, count, best); }),
                     row.cols * size_of(row.dtype));
   }
 
   void all_reduce() {
     const std::unique_ptr<Communicator> group = hardware_.backend->connect(job_.split(0));
     for (const int64_t tokens : std::vector<int64_t>{1, 16, shrunk(512)}) {
-      const Tensor values = Tensor::of(upload(std::vector<float>(tokens * kHidden)), tokens, kHidden);
+      const Tensor values = {upload(std::vector<uint16_t>(tokens * kHidden)), tokens, kHidden, kHidden,
+                             DType::bf16};
       print_operation(fmt::format("all-reduce on {} ranks, {}", job_.size(), counted(tokens, "token")),
                       time([&](int64_t) { group->all_reduce(values); }),
                       tokens * kHidden * size_of(values.dtype));

@@ -15,33 +15,72 @@ namespace {
 
 constexpr double kMemoryTolerance = 0.03;
 
-void measure(const Frontend& frontend, const Limits& limits, Coordinator& coordinator) {
-  const int rounds = is_rehearsal() ? 1 : 5;
-  const int64_t decoded = is_rehearsal() ? 3 : 64;
+constexpr int64_t kTargetLayers = 80;
+
+struct Workload {
+  std::string label;
+  int64_t requests = 1;
+  int64_t prompt_tokens = 0;
+  int64_t decode_tokens = 0;  // after the first; if 0, the prompt is timed
+  double target = 0;
+  std::vector<double> rates;
+};
+
+std::vector<Workload> workloads_for(const Limits& limits) {
+  const int64_t decoded = is_rehearsal() ? 2 : 64;
   const int64_t short_prompt = is_rehearsal() ? 4 : 128;
-  const int64_t long_prompt = std::min<int64_t>(is_rehearsal() ? 100 : 2048, limits.max_model_len - 1);
-  std::vector<double> lone_rates;
-  std::vector<double> batch_rates;
-  std::vector<double> prefill_rates;
-  const auto time = [&](int64_t count, int64_t prompt_tokens, int64_t decode_tokens) {
-    return timing::run_round(timing::random_requests(count, prompt_tokens, decode_tokens), count, frontend,
-                             coordinator);
-  };
+  const int64_t long_prompt = std::min<int64_t>(is_rehearsal() ? 130 : 2048, limits.max_model_len - 1);
+  // What the whole model gets on an H100. Fewer layers would leave room for more.
+  const int64_t load = std::min<int64_t>(is_rehearsal() ? 5 : 64, limits.max_sequences);
+  return {{"decode, batch 1", 1, short_prompt, decoded, 70},
+          {"decode, batch 16", is_rehearsal() ? 2 : 16, short_prompt, decoded},
+          {fmt::format("decode, batch {}", load), load, short_prompt, decoded, 1650},
+          {fmt::format("prefill of {}", short_prompt), 1, short_prompt, 0, 2000},
+          {fmt::format("prefill of {}", long_prompt), 1, long_prompt, 0, 4500}};
+}
+
+void measure(const Session& session, Coordinator& coordinator) {
+  const int rounds = is_rehearsal() ? 1 : 5;
+  const Limits& limits = session.plan().limits;
+  std::vector<Workload> workloads = workloads_for(limits);
   // The first round warms up, and captures the graphs.
-  for (int round = 0; round <= rounds; ++round) {
-    const timing::Round lone = time(1, short_prompt, decoded + 1);
-    const timing::Round batch = time(16, short_prompt, decoded + 1);
-    const timing::Round prefill = time(1, long_prompt, 1);
-    if (round == 0) continue;
-    lone_rates.push_back(lone.decode_rate());
-    batch_rates.push_back(batch.decode_rate());
-    prefill_rates.push_back(prefill.prefill_rate());
+  for (int round = is_rehearsal() ? 1 : 0; round <= rounds; ++round) {
+    for (Workload& it : workloads) {
+      const timing::Round timed =
+          timing::run_round(timing::random_requests(it.requests, it.prompt_tokens, it.decode_tokens + 1),
+                            it.requests, session.frontend(), coordinator);
+      if (round > 0) it.rates.push_back(it.decode_tokens > 0 ? timed.decode_rate() : timed.prefill_rate());
+    }
   }
-  fmt::print("medians of {}, with steps of up to {} tokens\n", counted(rounds, "round"),
-             limits.max_step_tokens);
-  print_row("decode, batch 1, tok/s", lone_rates, 60);
-  print_row("decode, batch 16, tok/s in all", batch_rates, 600);
-  print_row(fmt::format("prefill of {}, tok/s", long_prompt), prefill_rates, 2500);
+  const int64_t layers = session.model().layer_count();
+  const bool is_whole = layers == kTargetLayers;
+  fmt::print("tok/s in all, {}; medians of {}, with up to {} and {} tokens in a step\n",
+             is_whole ? counted(layers, "layer") : fmt::format("ONLY {} OF {} LAYERS", layers, kTargetLayers),
+             counted(rounds, "round"), counted(limits.max_sequences, "request"), limits.max_step_tokens);
+  for (const Workload& it : workloads)
+    print_row(it.label, it.rates, is_whole && it.target > 0 ? std::optional(it.target) : std::nullopt);
+  if (is_whole) return;
+  fmt::print(
+      "an estimate for {} layers, which is low, since it repeats the head and the sampling with the "
+      "layers:\n",
+      kTargetLayers);
+  for (const Workload& it : workloads) {
+    fmt::print("{:<30}{:>9}{}\n", it.label,
+               figure(median(it.rates) * static_cast<double>(layers) / kTargetLayers, 0),
+               it.target > 0 ? fmt::format("   target {}", it.target) : "");
+  }
+}
+
+void print_tuning(const check::TuningTable& table) {
+  fmt::print("tuning table, in microseconds; * marks the choice{}\n",
+             table.empty() ? ": nothing was tuned" : "");
+  for (const auto& [name, knob] : table) {
+    fmt::print("{:<28}", name);
+    for (const auto& [option, time] : knob.microseconds)
+      fmt::print("  {}{}: {}", option == knob.choice ? "*" : "", option, figure(time, 1));
+    fmt::print("\n");
+  }
+  std::fflush(stdout);
 }
 
 void print_memory(const Plan& plan, const std::vector<int64_t>& used_bytes) {
@@ -68,8 +107,10 @@ void run(Job& job, const std::vector<std::string>& words) {
                         .enforce_eager = is_eager,
                         .enable_prefix_caching = false,
                         .dp = 1});
-  session.run(
-      [&](Coordinator& coordinator) { measure(session.frontend(), session.plan().limits, coordinator); });
+  session.run([&](Coordinator& coordinator) {
+    print_tuning(session.kernel_report().tuning);
+    measure(session, coordinator);
+  });
   const std::vector<int64_t> used_bytes = job.all_gather(session.stats().gpu_bytes);
   job.on_rank_zero([&] {
     print_memory(session.plan(), used_bytes);

@@ -52,7 +52,7 @@ shoal_test(text SOURCES chat_template_test.cpp streaming_test.cpp tokenizer_test
 shoal_test(planner SOURCES plan_test.cpp LIBRARIES shoal_models shoal_placement)
 shoal_test(cluster SOURCES cluster_test.cpp deadline_test.cpp LIBRARIES shoal_cluster)
 shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp recurrence_test.cpp reproducible_test.cpp rig.cpp
-  rows_test.cpp LIBRARIES shoal_cpu)
+  rows_test.cpp sampling_test.cpp self_check_test.cpp LIBRARIES shoal_check shoal_cpu)
 shoal_test(collectives GPU RANKS 2 5 SOURCES collectives_test.cpp LIBRARIES shoal_cluster)
 shoal_test(emulation SOURCES emulation_test.cpp LIBRARIES shoal_emulation)
 target_include_directories(emulation-test BEFORE PRIVATE emulation/include)
@@ -62,7 +62,7 @@ shoal_test(models SOURCES cogwam_test.cpp dry_run_test.cpp grid_test.cpp molmo_t
 shoal_test(engine
   SOURCES bucket_test.cpp coordinator_test.cpp options_test.cpp prompt_lookup_test.cpp completion_test.cpp scheduler_test.cpp
           token_choice_test.cpp
-  LIBRARIES shoal_engine Boost::headers)
+  LIBRARIES shoal_cpu shoal_engine Boost::headers)
 shoal_test(runs SOURCES journal_test.cpp LIBRARIES shoal_runs)
 shoal_test(eval SOURCES dataset_test.cpp metric_test.cpp LIBRARIES shoal_eval)
 shoal_test(server SOURCES guards_test.cpp outbox_test.cpp LIBRARIES shoal_server)

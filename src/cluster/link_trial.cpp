@@ -108,8 +108,8 @@ void check_tensor_group(GpuDevice& gpu, Communicator& group, int64_t row_values,
   gpu.upload(mine, buffer.data());
   group.all_gather(buffer.data(), std::ssize(mine), buffer.data() + mine.size());
   require_values(gpu, buffer.data() + mine.size(), all, "all-gather");
-  group.broadcast(buffer.data(), std::ssize(mine), group.size() - 1);
-  require_values(gpu, buffer.data(), message_of(group.size() - 1, row_values), "broadcast");
+  group.broadcast(buffer.data(), std::ssize(mine), 0);
+  require_values(gpu, buffer.data(), message_of(0, row_values), "broadcast");
 }
 
 void check_pipeline(GpuDevice& gpu, Communicator& pipeline, int64_t row_values, const Memory& buffer) {

@@ -186,6 +186,38 @@ TEST_P(OnEveryDevice, QueriesAndKeysAreRotatedAndValuesAreNot) {
   }
 }
 
+// Rotating in the attention kernel must give the output and the cache of doing so before it.
+TEST_P(OnFastGpus, ALoneTokenIsRotatedAndCachedByTheAttentionKernel) {
+  for (const Heads& heads : every_head_layout()) {
+    for (const auto& [context, pairs, splits] :
+         {std::tuple<int32_t, int64_t, int>{1, heads.size / 2, 32}, {65, 3, 16}, {1100, heads.size / 2, 8}}) {
+      const RaggedBatch batch({{1, context}});
+      const Inputs inputs(rig, heads, context, context);
+      const Inputs fresh(rig, heads, 1, 1);
+      const auto outputs = [&, context = context, pairs = pairs] {
+        const KvCache cache = batch.fill_cache(rig, heads, Floats::random(context, heads.size, 4), inputs,
+                                               rig.upload_activations(inputs.queries));
+        const NewTokens token = {{rig.upload_activations(fresh.queries), rig.upload_activations(fresh.values),
+                                  rig.upload_activations(fresh.keys)},
+                                 rig.upload(Floats::random(1, 2 * pairs, 5)),
+                                 rig.upload(std::vector{batch.slots.back()})};
+        const Tensor output = rig.upload_activations(fresh.queries);
+        rig->cache_and_attend(heads, 0, {rig.upload(batch.sequences), 1, rig.upload(batch.pages)}, cache,
+                              token, output);
+        return std::pair(rig.download(output),
+                         batch.attend(rig, heads, 0, cache, rig.upload_activations(fresh.queries)));
+      };
+      rig.gpu().choices() = {.max_attention_splits = splits};
+      const auto fused = outputs();
+      EXPECT_EQ(rig.gpu().take_used_paths().has(FastPath::fused_rotation), heads.size % 8 == 0);
+      rig.gpu().choices() = {.banned = {FastPath::fused_rotation}};
+      const auto apart = outputs();
+      EXPECT_LE(largest_difference(fused.first, apart.first), paged_tolerance(rig, /*is_exact=*/false));
+      EXPECT_LE(largest_difference(fused.second, apart.second), paged_tolerance(rig, /*is_exact=*/false));
+    }
+  }
+}
+
 TEST_P(OnEveryDevice, PaddingWritesNoCacheAndGivesZeros) {
   if (!rig->captures_graphs()) GTEST_SKIP() << "only recorded steps are padded";
   RaggedBatch batch({{1, 1}, {1, 0}});

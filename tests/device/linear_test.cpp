@@ -56,10 +56,11 @@ TEST_P(OnEveryDevice, LinearMatchesThePlainTwinAtAnySize) {
     int64_t inputs;
     int64_t lead = 0;
   };
-  const std::vector<Size> sizes = {
-      {1, 1, 1},      {1, 67, 64},   {1, 13, 4800}, {2, 9, 77, 33},   {3, 40, 448},   {5, 17, 100, 63},
-      {12, 33, 1088}, {13, 8, 192},  {16, 21, 576}, {17, 130, 72, 8}, {49, 50, 2368}, {300, 19, 130},
-      {8, 16, 128},   {32, 35, 704}, {33, 16, 64},  {64, 18, 320},    {65, 24, 256},  {150, 70, 1024}};
+  const std::vector<Size> sizes = {{1, 1, 1},     {1, 67, 64},      {1, 13, 4800},  {2, 9, 77, 33},
+                                   {3, 40, 448},  {5, 17, 100, 63}, {12, 33, 1088}, {13, 8, 192},
+                                   {16, 21, 576}, {17, 130, 72, 8}, {49, 50, 2368}, {300, 19, 130},
+                                   {8, 16, 128},  {32, 35, 704},    {33, 16, 64},   {64, 18, 320},
+                                   {65, 24, 256}, {128, 17, 64},    {150, 70, 1024}};
   const std::vector<Storage> storages = every_storage();
   uint64_t seed = 0;
   for (const Storage& storage : storages) {
@@ -128,6 +129,81 @@ TEST_P(OnEveryDevice, LinearInterleavesPieces) {
   for (const int64_t tokens : {1, 20, 70}) {
     expect_like_the_oracle(rig, is_exact(), matrix, Floats::random(tokens, matrix.inputs, 1),
                            /*has_bias=*/true);
+  }
+}
+
+Floats multiply_and_gate(Rig& rig, const Matrix& matrix, const Floats& input, Activation activation) {
+  const Tensor both = rig.upload_activations(Floats(input.rows, matrix.outputs));
+  rig->gated_linear(*rig->place(matrix), rig.upload(Floats::random(1, matrix.outputs, 5).values), activation,
+                    rig.upload_activations(input), both);
+  const Floats all = rig.download(both);
+  Floats gated(all.rows, all.cols / 2);
+  for (int64_t row = 0; row < all.rows; ++row)
+    std::copy_n(&all.values[row * all.cols], gated.cols, &gated.values[row * gated.cols]);
+  return gated;
+}
+
+// Inputs are so small that sums are about 1, where the activations bend.
+void expect_gates_like_the_oracle(Rig& rig, bool is_exact, const Matrix& matrix, int64_t tokens,
+                                  Activation activation = Activation::silu) {
+  Rig oracle = Rig::oracle();
+  Floats input = Floats::random(tokens, matrix.inputs, 1);
+  for (float& value : input.values) value *= 2 / std::sqrt(static_cast<float>(matrix.inputs));
+  EXPECT_LE(largest_difference(multiply_and_gate(rig, matrix, input, activation),
+                               multiply_and_gate(oracle, matrix, input, activation)),
+            is_exact ? 2e-5 : 0.1)
+      << tokens << " tokens, " << matrix.outputs << " outputs";
+}
+
+// A GPU fuses the gate if the halves have the same tiles, and the activation is a sigmoid's.
+TEST_P(OnEveryDevice, AGatedLinearMatchesThePlainTwin) {
+  const Storage nf4 = {.quantization = Quantization()};
+  Matrix two_pieces = random_matrix(21, 256, nf4, 1);
+  two_pieces.append(random_matrix(21, 256, nf4, 2));
+  for (const Matrix& matrix : {random_matrix(800, 128, nf4, 1), two_pieces, random_matrix(42, 256, nf4, 1),
+                               random_matrix(64, 64, {DType::bf16}, 1)}) {
+    for (const int64_t tokens : {1, 5, 66, 130})
+      expect_gates_like_the_oracle(rig, is_exact(), matrix, tokens);
+  }
+  for (const Activation activation :
+       {Activation::gelu, Activation::gelu_tanh, Activation::quick_gelu, Activation::sigmoid}) {
+    expect_gates_like_the_oracle(rig, is_exact(), two_pieces, 3, activation);
+  }
+}
+
+// Of 3 and 19 blocks, so that a ring has too few stages to fill, and goes round in splits of uneven length.
+TEST_P(OnFastGpus, EveryVariantOfLinearMatchesThePlainTwin) {
+  KernelChoices& choices = rig.gpu().choices();
+  std::vector<MatmulVariant> variants = {{MatmulVariant::expanded}, {MatmulVariant::few, 4}};
+  if (rig.gpu().offers(FastPath::pipelined_weights))
+    variants.insert(variants.end(), {{MatmulVariant::pipelined}, {MatmulVariant::pipelined, 4}});
+  for (const MatmulVariant& variant : variants) {
+    choices.launches_early = variant.waves > 1 && rig.gpu().offers(FastPath::dependent_launch);
+    for (const auto& [outputs, inputs, is_nested] :
+         {std::tuple{32, 192, true}, {32, 192, false}, {288, 1216, true}, {96, 1216, false}}) {
+      const Matrix matrix =
+          random_matrix(outputs, inputs, {.quantization = Quantization{.nested = is_nested}}, 1);
+      for (const int64_t tokens : {1, 8, 16, 32, 64}) {
+        SCOPED_TRACE(fmt::format("kernel {}, {} waves, {} tokens", static_cast<int>(variant.kernel),
+                                 variant.waves, tokens));
+        choices.matmuls = {{{outputs, inputs, tokens}, variant}};
+        expect_like_the_oracle(rig, /*is_exact=*/false, matrix, Floats::random(tokens, inputs, 2),
+                               /*has_bias=*/true);
+        expect_gates_like_the_oracle(rig, /*is_exact=*/false, matrix, tokens);
+        const FastPaths used = rig.gpu().take_used_paths();
+        EXPECT_EQ(used.has(FastPath::pipelined_weights), variant.kernel == MatmulVariant::pipelined);
+        EXPECT_EQ(used.has(FastPath::cublas), variant.kernel == MatmulVariant::expanded);
+        EXPECT_EQ(used.has(FastPath::dependent_launch), choices.launches_early);
+      }
+    }
+  }
+}
+
+TEST_P(OnFastGpus, WeightsAreNotExpandedForOneTokenMoreThanAKernelTakes) {
+  const Matrix matrix = random_matrix(16, 64, {.quantization = Quantization()}, 1);
+  for (const auto& [tokens, is_expanded] : {std::pair{65, false}, {128, false}, {129, true}}) {
+    multiply(rig, matrix, Floats(tokens, 64));
+    EXPECT_EQ(rig.gpu().take_used_paths().has(FastPath::cublas), is_expanded) << tokens;
   }
 }
 

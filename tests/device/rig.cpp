@@ -59,7 +59,18 @@ std::vector<DeviceCase> all_devices() {
   return devices;
 }
 
+std::vector<DeviceCase> fast_gpus() {
+  std::vector<DeviceCase> devices;
+  add_gpus(BackendKind::emulated, devices);
+  add_gpus(BackendKind::gpu, devices);
+  std::erase_if(devices, [](const DeviceCase& device) { return !device.name.ends_with("_fast"); });
+  return devices;
+}
+
 }  // namespace
+
+INSTANTIATE_TEST_SUITE_P(Devices, OnFastGpus, ::testing::ValuesIn(fast_gpus()),
+                         ::testing::PrintToStringParamName());
 
 INSTANTIATE_TEST_SUITE_P(Devices, OnEveryDevice, ::testing::ValuesIn(all_devices()),
                          ::testing::PrintToStringParamName());

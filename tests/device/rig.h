@@ -23,6 +23,8 @@ class Rig {
   static Rig oracle();
 
   Device* operator->() const { return device_.get(); }
+  // If it is one.
+  GpuDevice& gpu() const { return static_cast<GpuDevice&>(*device_); }
 
   template <typename T>
   T* upload(const std::vector<T>& values) {
@@ -77,6 +79,9 @@ class Reproducibly : public OnEveryDevice {
  protected:
   bool is_reproducible() const override { return true; }
 };
+
+// On GPUs and their emulation, in the precision that has variants.
+class OnFastGpus : public OnEveryDevice {};
 
 // NaN if either holds one.
 double largest_difference(const Floats& a, const Floats& b);

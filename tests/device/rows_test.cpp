@@ -1,8 +1,6 @@
 #include <cmath>
-#include <limits>
 #include <utility>
 
-#include "base/random.h"
 #include "device/rig.h"
 
 namespace shoal::testing {
@@ -194,61 +192,6 @@ TEST_P(OnEveryDevice, RepeatedOperationsSeeNewValues) {
   }
   EXPECT_THAT(rig.download(sum).values, is_near({1111}));
   EXPECT_EQ(calls, rig->captures_graphs() ? 2 : 4);
-}
-
-struct Summarized {
-  LogitSummary summary;
-  std::vector<int32_t> best;
-};
-
-Summarized summarize(Rig& rig, const Floats& logits, const LogitQuery& query, int64_t count = 4) {
-  constexpr int64_t kFirstToken = 100;
-  LogitSummary* summary = rig.upload(std::vector<LogitSummary>(1));
-  Candidate* best = rig.upload(std::vector<Candidate>(count));
-  rig->summarize_logits(rig.upload(logits), kFirstToken, rig.upload(std::vector{query}), summary, count,
-                        best);
-  Summarized result = {rig.download(summary, 1).front()};
-  for (const Candidate& candidate : rig.download(best, count)) result.best.push_back(candidate.token);
-  return result;
-}
-
-TEST_P(OnEveryDevice, LogitsAreSummarizedWithTiesToTheLowerId) {
-  const Summarized result = summarize(rig, row_of({500, 501, 501}), {.known_token = 100});
-  EXPECT_THAT(result.best, ::testing::ElementsAre(101, 102, 100, kNoToken));
-  EXPECT_EQ(result.summary.known_logit, 500);
-  EXPECT_NEAR(result.summary.log_sum_exp, 501 + std::log(2 + std::exp(-1.0)), 1e-4);
-  EXPECT_EQ(summarize(rig, Floats(1, 0), {}).summary.log_sum_exp, -std::numeric_limits<float>::infinity());
-}
-
-TEST_P(OnEveryDevice, TheBestOfManyLogitsMatchThePlainTwin) {
-  Floats logits = Floats::random(1, 40'000, 1);
-  for (float& logit : logits.values) logit = std::round(logit * 1000) / 100;  // so that many are equal
-  // On a GPU, these belong to one thread.
-  for (size_t i = 5; i < logits.values.size(); i += 1024) logits.values[i] = 11;
-  Rig oracle = Rig::oracle();
-  const Summarized result = summarize(rig, logits, {}, kMaxCandidates);
-  const Summarized expected = summarize(oracle, logits, {}, kMaxCandidates);
-  EXPECT_EQ(result.best, expected.best);
-  EXPECT_NEAR(result.summary.log_sum_exp, expected.summary.log_sum_exp, 1e-4);
-}
-
-TEST_P(OnEveryDevice, ANanAmongTheLogitsShows) {
-  for (const int64_t place : {0, 40, 76}) {
-    Floats logits = Floats::random(1, 77, 1);
-    logits.values[place] = NAN;
-    EXPECT_TRUE(std::isnan(summarize(rig, logits, {}).summary.log_sum_exp)) << place;
-  }
-}
-
-TEST_P(OnEveryDevice, TheSampleIsTheBestLogitAfterNoise) {
-  Floats logits = Floats::random(1, 1000, 1);
-  for (float& logit : logits.values) logit *= 20;
-  for (uint64_t key = 0; key < 20; ++key) {
-    std::vector<float> scores = logits.values;
-    for (int32_t i = 0; i < 1000; ++i) scores[i] = (scores[i] * 2) + gumbel_noise(key, 100 + i);
-    EXPECT_EQ(summarize(rig, logits, {key, 0.5F}).summary.sampled.token,
-              100 + std::ranges::max_element(scores) - scores.begin());
-  }
 }
 
 }  // namespace

@@ -22,14 +22,18 @@ TEST(DecodeBucket, DoublesAndThenGrowsBySixteenUpToTheLimits) {
   EXPECT_EQ(decode_bucket(step_of_decodes(5), {.max_sequences = 16, .max_step_tokens = 7}), 7);
 }
 
-TEST(DecodeBucket, IsOnlyForSingleSampledTokensWithoutImages) {
-  Step prompt = step_of_decodes(2);
-  prompt.sequences.pop_back();
+TEST(DecodeBucket, HoldsTheDraftTokensOfALoneSequence) {
+  Step drafted = step_of_decodes(5);
+  drafted.sequences.resize(1);
+  EXPECT_EQ(decode_bucket(drafted, {.max_sequences = 1, .max_step_tokens = 256, .max_draft_tokens = 4}), 8);
+}
+
+TEST(DecodeBucket, IsOnlyForSampledTokensWithoutImages) {
   Step unsampled = step_of_decodes(2);
   unsampled.samples.pop_back();
   Step imaged = step_of_decodes(1);
   imaged.images.emplace_back();
-  for (const Step& step : {prompt, unsampled, imaged}) {
+  for (const Step& step : {unsampled, imaged}) {
     EXPECT_EQ(decode_bucket(step, kLimits), std::nullopt);
   }
 }

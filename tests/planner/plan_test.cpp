@@ -63,6 +63,28 @@ TEST(Molmo72B, FitsAnyNumberOf24GibCardsButOne) {
       ::testing::AllOf(is_rejected_with("GiB short"), is_rejected_with("2 ranks of this size would do")));
 }
 
+TEST(Molmo72B, GpusGetAsManySequencesAsTheirCacheHolds) {
+  EXPECT_EQ(plan_molmo(cards(2, 24)).limits.max_sequences, 16);
+  EXPECT_EQ(plan_molmo(cards(1, 80)).limits.max_sequences, 64);
+  EXPECT_EQ(plan_molmo(cards(1, 141)).limits.max_sequences, 128);
+  EXPECT_EQ(plan_molmo(cards(2, 80), {.pp = 2}).limits.max_sequences, 256);
+  EXPECT_EQ(plan_molmo(cards(1, 80), {.kv_cache_tokens = 40'000}).limits.max_sequences, 32);
+  EXPECT_EQ(plan_molmo(cards(1, 80), {.max_num_seqs = 5}).limits.max_sequences, 5);
+  EXPECT_EQ(plan_molmo(cpus(1)).limits.max_sequences, 16);
+}
+
+TEST(Molmo72B, OnlyGpusWithMemoryToSpareDealCropsAndTakeLongerSteps) {
+  const EngineOptions batch = {.tp = 2, .optimize = Objective::throughput};
+  const Plan roomy = plan_molmo(cards(2, 80), batch);
+  EXPECT_TRUE(roomy.ranks.back().shard.deals_crops);
+  EXPECT_EQ(roomy.limits.max_step_tokens, 8192);
+  EXPECT_EQ(plan_molmo(cards(2, 80), {.tp = 2}).limits.max_step_tokens, 2048);
+  const Plan tight = plan_molmo(cards(2, 24), batch);
+  EXPECT_FALSE(tight.ranks.back().shard.deals_crops);
+  EXPECT_EQ(tight.limits.max_step_tokens, 2048);
+  EXPECT_FALSE(plan_molmo(cpus(2), batch).ranks.back().shard.deals_crops);
+}
+
 TEST(Molmo72B, FitsTwo22GibCardsWith36Crops) {
   expect_to_fit(cards(2, 22), {.max_crops = 36});
   expect_to_fit(cpus(2, 22 * kGibibyte), {.max_crops = 36});
@@ -130,7 +152,10 @@ TEST(Layouts, RanksThatAlternateBetweenNodesAreRegrouped) {
 TEST(Layouts, LatencySplitsAndThroughputReplicates) {
   EXPECT_THAT(layout_of(cards(4, 80)), ElementsAre(4, 1, 1));
   EXPECT_THAT(layout_of(cards(4, 80), {.optimize = Objective::throughput}), ElementsAre(1, 1, 4));
-  EXPECT_THAT(layout_of(cards(8, 24), {.optimize = Objective::throughput}), ElementsAre(2, 1, 4));
+  EXPECT_THAT(layout_of(cards(8, 24), {.optimize = Objective::throughput, .max_num_seqs = 16}),
+              ElementsAre(2, 1, 4));
+  // Two such cards have a cache for 13 requests, and four for ten times as many.
+  EXPECT_THAT(layout_of(cards(8, 24), {.optimize = Objective::throughput}), ElementsAre(2, 2, 2));
 }
 
 TEST(Layouts, ASlowLinkInsideANodeNarrowsTheGroups) {
@@ -149,6 +174,10 @@ TEST(Layouts, ImpossibleOnesAreExplained) {
               is_rejected_with("beyond the model's 4096"));
 }
 
+// The keys and values of a typical request, halfway through its completion.
+constexpr double kContextBytes = 1088.0 * 80 * 2 * 1024 * 2;
+constexpr double kLayerSeconds = 80 * 36e-6;
+
 // One card alone reads 38.7 GB a token, and computes 140 GFLOP for each of the prompt, less seven eighths of
 // the last of its 80 layers.
 TEST(Prediction, FollowsBytesAndOperations) {
@@ -156,18 +185,20 @@ TEST(Prediction, FollowsBytesAndOperations) {
   cluster.ranks.front().bytes_per_second = 1e11;
   cluster.ranks.front().operations_per_second = 1e13;
   const Prediction prediction = plan_molmo(cluster).prediction;
-  EXPECT_NEAR(prediction.decode_rate, 1e11 / 38.7e9, 0.02);
+  EXPECT_NEAR(prediction.decode_rate, 1 / (((38.7e9 + kContextBytes) / 1e11) + kLayerSeconds), 0.02);
   EXPECT_NEAR(prediction.first_token_seconds, 1024 * 140.4e9 * (79.125 / 80) / 1e13, 0.1);
 }
 
 TEST(Prediction, AMeasuredBatchSpeedChangesOnlyTheBatch) {
   ClusterSpec cluster = cards(1, 80);
-  const Prediction assumed = plan_molmo(cluster).prediction;
+  const Prediction assumed = plan_molmo(cluster, {.max_num_seqs = 16}).prediction;
   cluster.ranks.front().batch_operations_per_second = 1e13;
-  const Prediction measured = plan_molmo(cluster).prediction;
+  const Prediction measured = plan_molmo(cluster, {.max_num_seqs = 16}).prediction;
   EXPECT_DOUBLE_EQ(measured.decode_rate, assumed.decode_rate);
   EXPECT_NEAR(measured.first_token_seconds, assumed.first_token_seconds, 0.002);
-  const double token_seconds = 142.9e9 / 1e13;  // with the head
+  // With the head, and a 16th of a step's overhead.
+  const double token_seconds =
+      (142.9e9 / 1e13) + (kContextBytes / cluster.ranks.front().bytes_per_second) + (kLayerSeconds / 16);
   EXPECT_NEAR(measured.throughput, 128 / (assumed.first_token_seconds + (127 * token_seconds)), 0.5);
 }
 

@@ -6,7 +6,7 @@ import huggingface_hub
 import pytest
 
 pytest.register_assert_rewrite("evaluations", "harness", "jobs", "references", "saved_checkpoints", "servers")
-from harness import MOLMO, REAL_MODEL  # noqa: E402
+from harness import GEMMA, MOLMO, REAL_MODEL, shoal  # noqa: E402
 from jobs import Job  # noqa: E402
 from nodes import Nodes  # noqa: E402
 from servers import servers_in  # noqa: E402
@@ -71,3 +71,24 @@ def pytest_sessionfinish(session, exitstatus):
     outcomes = session.config.pluginmanager.get_plugin("terminalreporter").stats
     if exitstatus == pytest.ExitCode.OK and "skipped" in outcomes and "passed" not in outcomes:
         session.exitstatus = ALL_SKIPPED
+
+
+@pytest.fixture
+def emulate(monkeypatch):
+    """Generates on a machine that the emulation makes up."""
+
+    def run(*flags, model=GEMMA, device="cuda", tokens=2, temperature=0, ranks=1, each_rank="", exit_code=0, **machine):
+        """The log. `each_rank` is shell code that runs first, with the rank in $rank."""
+        for name, value in machine.items():
+            monkeypatch.setenv(f"SHOAL_EMULATED_{name.upper()}", str(value))
+        return shoal(
+            *["generate", "--model", model, "--device", device, "--prompt", "Hi", "--ignore-eos"],
+            *["--temperature", temperature, "--max-tokens", tokens, *flags],
+            ranks=ranks,
+            wrapper=["sh", "-c", f'rank=$OMPI_COMM_WORLD_RANK\n{each_rank}\nexec "$@"', "sh"],
+            program="shoal-cuda-emulated",
+            exit_code=exit_code,
+        ).stderr
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return run

@@ -72,6 +72,16 @@ def test_a_batch_that_shrinks_through_every_bucket(program, model, flags):
     assert_like_the_cpu(program, model, requests, "--max-num-seqs", 7, *flags, tp=2)
 
 
+@pytest.mark.parametrize("model", [GEMMA, QWEN], ids=["attention", "recurrent"])
+def test_draft_tokens_and_penalties_in_graphs(program, model):
+    requests = [
+        {"input_ids": [5, 6, 7] * (4 + i), "max_tokens": 30, "top_logprobs": 2, "ignore_eos": True, **GREEDY}
+        | {"logit_bias": {"5": 30, "6": 30, "7": 30}, "frequency_penalty": 2 * i}
+        for i in range(2)
+    ]
+    assert_like_the_cpu(program, model, requests, "--speculate", 4, tp=2, pp=2)
+
+
 def test_every_way_to_sample_draws_what_a_cpu_draws(program):
     settings = [
         {},
@@ -80,6 +90,10 @@ def test_every_way_to_sample_draws_what_a_cpu_draws(program):
         {"top_k": 300},
         {"repetition_penalty": 1.5},
         {"top_logprobs": 200},
+        {"top_logprobs": 300, "min_p": 0.1},
+        {"top_k": 300, "top_p": 0.9},
+        {"top_k": 20, "top_p": 0.8, "presence_penalty": 1.5, "frequency_penalty": 0.5},
+        {"temperature": 0, "no_repeat_ngram_size": 1, "logit_bias": {"5": 8, "900": 9}},
     ]
     common = {
         "prompt": "Once",

@@ -4,37 +4,18 @@ import json
 import re
 
 import pytest
-from harness import BIN, DATA, GEMMA, HOST, MOLMO, only_line, report, shoal, synthesize
+from harness import BIN, DATA, GEMMA, HOST, MOLMO, QWEN, only_line, report, shoal, synthesize
 
 UNITS = {"MiB": 2**20, "GiB": 2**30}
-
-
-@pytest.fixture
-def emulate(monkeypatch):
-    def run(*flags, model=GEMMA, device="cuda", tokens=2, ranks=1, each_rank="", exit_code=0, **machine):
-        """The log. `each_rank` is shell code that runs first, with the rank in $rank."""
-        for name, value in machine.items():
-            monkeypatch.setenv(f"SHOAL_EMULATED_{name.upper()}", str(value))
-        return shoal(
-            *["generate", "--model", model, "--device", device, "--prompt", "Hi", "--ignore-eos"],
-            *["--temperature", 0, "--max-tokens", tokens, *flags],
-            ranks=ranks,
-            wrapper=["sh", "-c", f'rank=$OMPI_COMM_WORLD_RANK\n{each_rank}\nexec "$@"', "sh"],
-            program="shoal-cuda-emulated",
-            exit_code=exit_code,
-        ).stderr
-
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    return run
 
 
 def gpus_used(log):
     return {int(number) for number in re.findall(r"emulated GPU (\d+):", log)}
 
 
-def events_after_loading(log, gpu):
-    events = re.findall(rf"emulated GPU {gpu}: (.*)", log)
-    return events[len(events) - events[::-1].index("allocation") :]
+def events_after_the_check(log):
+    """Of rank 0."""
+    return re.findall(r"emulated GPU 0: (.*)", log.split("self-check passed")[1])
 
 
 def test_without_a_gpu_auto_says_so_and_cuda_is_refused(monkeypatch):
@@ -98,32 +79,139 @@ def test_a_decode_step_is_one_graph_and_one_wait(emulate):
     log = emulate("--tp", 2, "--pp", 2, ranks=4, tokens=6, trace=1)
     # Each stage has 3 layers of 2 sums, and a send or a receive; the first also sums the embedding.
     for gpu, transfers in [(0, 8), (1, 8), (2, 7), (3, 7)]:
-        events = events_after_loading(log, gpu)
-        step = [f"graph with {transfers} transfers", "wait"]
-        assert events[events.index("capture") + 1 :] == 4 * step
-        assert events[: events.index("capture")] == 3 * ["wait"]  # the load, the prompt and a first token
+        events = re.findall(rf"emulated GPU {gpu}: (.*)", log)
+        assert events[-11:] == ["wait", *5 * [f"graph with {transfers} transfers", "wait"]]
+    assert "registration" not in log
 
 
 def test_graphs_can_be_turned_off(emulate):
-    assert events_after_loading(emulate("--enforce-eager", tokens=6, trace=1), 0) == 7 * ["wait"]
+    log = emulate("--enforce-eager", tokens=6, trace=1)
+    assert "capture" not in log
+    assert events_after_the_check(log) == 6 * ["wait"]
+
+
+def test_a_layer_is_seven_kernels_for_one_sequence(emulate, tmp_path):
+    config = {"model_type": "qwen2", "hidden_size": 128, "intermediate_size": 256, "vocab_size": 300}
+    config |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 256}
+    counts = []
+    for layers in [2, 3]:
+        (tmp_path / str(layers)).mkdir()
+        model = synthesize(tmp_path / str(layers), config | {"num_hidden_layers": layers})
+        log = emulate("--raw", "--quantize", "nf4", model=model, trace="all")
+        counts.append(int(re.findall(r"graph of (\d+) kernels", log)[-1]))
+    assert counts[1] - counts[0] == 7
+
+
+@pytest.mark.parametrize("model", [MOLMO, QWEN], ids=["attention", "recurrent"])
+def test_steps_with_draft_tokens_are_graphs(emulate, model):
+    flags = ["--speculate", 3, "--max-num-seqs", 1, "--logit-bias", '{"40": 100}']
+    log = emulate(*flags, model=model, tokens=40, trace="all")
+    assert int(re.search(r"(\d+) of \d+ draft tokens", log)[1]) > 20
+    events = events_after_the_check(log)
+    # The prompt, and the first step of each size.
+    assert sum(event.startswith("kernel record_tokens") for event in events) <= 2
+    assert sum(event.startswith("graph of") for event in events) >= 8
+
+
+def bytes_of(events, kind):
+    return [int(event.split()[-2]) for event in events if event.startswith(kind)]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--top-p", 0.9],
+        ["--min-p", 0.05],
+        ["--top-k", 500, "--top-p", 0.9],
+        ["--repetition-penalty", 1.2, "--presence-penalty", 1, "--frequency-penalty", 1],
+        ["--no-repeat-ngram-size", 1],
+        ["--logit-bias", '{"7": 2}', "--min-tokens", 60],
+    ],
+    ids=lambda flags: flags[0],
+)
+def test_sampling_moves_no_row_and_no_history(emulate, tmp_path, flags):
+    config = {"model_type": "llama", "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
+    model = synthesize(tmp_path, config | {"num_attention_heads": 2, "vocab_size": 8000})
+    log = emulate("--raw", *flags, model=model, temperature=1, tokens=100, trace="all")
+    events = events_after_the_check(log)
+    assert max(bytes_of(events, "download")) < 1100 < 8000 * 4
+    assert max(bytes_of(events, "upload")) < 400
+
+
+@pytest.mark.parametrize(("precision", "size"), [("fast", 2), ("f32", 4)])
+def test_layers_add_up_in_the_activations_type(emulate, precision, size):
+    hidden = json.loads((GEMMA / "config.json").read_text())["hidden_size"]
+    log = emulate("--tp", 2, "--precision", precision, ranks=2, trace="all")
+    assert bytes_of(events_after_the_check(log), "all-reduce")[-13:] == [4 * hidden, *12 * [size * hidden]]
+
+
+def test_crops_run_together_and_are_dealt_to_ranks(emulate):
+    def events_with(crops, ranks):
+        flags = ["--image", DATA / "molmo/images/large.png", "--max-crops", crops, "--tp", ranks]
+        return events_after_the_check(emulate(*flags, model=MOLMO, ranks=ranks, tokens=1, trace="all"))
+
+    def attentions(events):
+        return sum("attention_kernel" in event for event in events)
+
+    assert attentions(events_with(4, 1)) == attentions(events_with(1, 1))
+    dealt = events_with(4, 2)
+    encoding = dealt[: next(i for i, event in enumerate(dealt) if event.startswith("broadcast"))]
+    assert len(bytes_of(encoding, "all-reduce")) == 1  # of the text's embeddings
+    assert len(bytes_of(dealt, "broadcast")) == 2
 
 
 def break_link_of(rank, transfers):
     return f"[ $rank != {rank} ] || export SHOAL_EMULATED_LINK_FAULT={transfers}"
 
 
-@pytest.mark.parametrize("transfers", [0, 60], ids=["in the prompt", "in a graph"])
+# The links' trial makes 6 transfers, and the self-check's steps 78.
+@pytest.mark.parametrize("transfers", [0, 90, 140], ids=["at the start", "in the prompt", "in a graph"])
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_broken_link_ends_the_job(emulate, rank, transfers):
-    log = emulate(
-        "--tp", 2, ranks=2, tokens=9, each_rank=break_link_of(rank, transfers), trace=1, exit_code=75
-    )
-    assert f"rank {rank} on {HOST}: NCCL: a peer or the network failed" in log
+    log = emulate("--tp", 2, "--start-timeout", 6, ranks=2, tokens=9, each_rank=break_link_of(rank, transfers), trace=1, exit_code=75)
+    assert "NCCL: a peer or the network failed" in log
+    assert (f"rank {rank} on {HOST}: NCCL" in log) == (transfers > 0 or rank > 0)
     assert f"emulated GPU {rank}: abort" in log
+    assert ("self-check passed" in log) == (transfers > 0)
+
+
+@pytest.mark.parametrize("layout", ["--tp", "--pp"])
+def test_a_link_that_never_moves_is_named_before_the_load(emulate, layout):
+    log = emulate(layout, 2, "--start-timeout", 6, ranks=2, each_rank=break_link_of(1, 0), link_error="none", exit_code=2)
+    assert log.count("NCCL_P2P_DISABLE=1") == 1
+    assert "loaded" not in log
+
+
+def test_doctor_gives_up_on_such_a_link_too(monkeypatch):
+    monkeypatch.setenv("SHOAL_EMULATED_LINK_FAULT", "0")
+    monkeypatch.setenv("SHOAL_EMULATED_LINK_ERROR", "none")
+    flags = ["doctor", "--device", "cuda", "--start-timeout", 6]
+    assert "NCCL_P2P_DISABLE=1" in shoal(*flags, ranks=2, program="shoal-cuda-emulated", exit_code=2).stderr
+
+
+def test_a_link_that_stops_later_ends_the_job(emulate):
+    log = emulate("--tp", 2, "--stall-timeout", 0.2, ranks=2, each_rank=break_link_of(1, 90), link_error="none", exit_code=75)
+    assert "a transfer between GPUs has not ended in 3 s" in log
+
+
+@pytest.mark.parametrize("error", ["system", "cuda"])
+def test_a_fault_of_the_set_up_is_no_reason_to_queue_again(emulate, error):
+    """Rank 0 only sees its peer fall silent."""
+    log = emulate("--tp", 2, "--start-timeout", 6, ranks=2, each_rank=break_link_of(1, 0), link_error=error, exit_code=2)
+    [line] = [line for line in log.splitlines() if "error: " in line]
+    for word in [f"rank 1 on {HOST}", "--gpu-memory-utilization", "/dev/shm", "ulimit -l", "NCCL_DEBUG=WARN"]:
+        assert word in line
+
+
+def test_both_of_a_ranks_groups_are_aborted_at_once(emulate):
+    """Rank 2's all-reduces lie behind a receive that will never end."""
+    log = emulate("--tp", 2, "--pp", 2, "--enforce-eager", ranks=4, tokens=20, each_rank=break_link_of(2, 12), trace=1, exit_code=75)
+    assert log.count("emulated GPU 2: abort") == 2
+    assert "aborting takes too long" not in log
 
 
 def test_an_abort_that_hangs_is_cut_short(emulate):
-    log = emulate("--tp", 2, ranks=2, each_rank=break_link_of(1, 0), abort_hangs=1, exit_code=75)
+    log = emulate("--tp", 2, ranks=2, each_rank=break_link_of(1, 90), abort_hangs=1, exit_code=75)
     assert "aborting takes too long" in log
 
 
@@ -131,5 +219,5 @@ def test_a_rank_that_is_stuck_in_a_launch_ends_too(emulate, tmp_path):
     """A step of this many layers overfills the launch queue."""
     config = {"model_type": "llama", "hidden_size": 16, "intermediate_size": 128, "num_hidden_layers": 120}
     model = synthesize(tmp_path, config | {"num_attention_heads": 2, "vocab_size": 300})
-    log = emulate("--raw", "--tp", 2, model=model, ranks=2, each_rank=break_link_of(1, 0), exit_code=75)
+    log = emulate("--raw", "--tp", 2, model=model, ranks=2, each_rank=break_link_of(1, 6), exit_code=75)
     assert "error: NCCL: a peer or the network failed" in log

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sysconfig
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from harness import BIN
@@ -26,6 +27,8 @@ HOT_KERNELS = {
     "rotate_kernelILi8": [WIDE_LOAD, WIDE_STORE],
     "combine_kernelILi8": [WIDE_LOAD, WIDE_STORE],
     "summarize_kernel": [],
+    "contenders_kernel": [],
+    "adjust_kernel": [],
 }
 
 pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="built without CUDA")
@@ -55,3 +58,53 @@ def test_instructions(listings, kernel):
     assert variants
     for name, code in variants:
         assert [wanted for wanted in HOT_KERNELS[kernel] if not re.search(wanted, code)] == [], name
+
+
+class Instruction(NamedTuple):
+    address: int
+    text: str
+    sets: int  # these two are masks of scoreboards, which count the loads in flight
+    awaits: int
+
+
+def instructions_of(code):
+    """Each is printed with its two words, and the second has the scheduling bits."""
+    found = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);\s+/\* 0x\w+ \*/\s+/\* (0x\w+) \*/", code)
+    return [
+        Instruction(int(address, 16), text, 1 << (int(word, 16) >> 46 & 7), int(word, 16) >> 52 & 63)
+        for address, text, word in found
+    ]
+
+
+def main_loop(instructions):
+    """The shortest that both fetches and multiplies."""
+    loops = [
+        [inner for inner in instructions if int(target[1], 16) <= inner.address <= branch.address]
+        for branch in instructions
+        if (target := re.search(r"BRA.*?(0x[0-9a-f]+)", branch.text))
+    ]
+    wanted = [TENSOR_CORE, r"LDG\S*\.128"]
+    return min((loop for loop in loops if all(any(re.search(it, i.text) for i in loop) for it in wanted)), key=len)
+
+
+def test_few_tokens_are_multiplied_while_the_next_weights_load(listings):
+    variants = [(name, code) for name, code in listings if "multiply_few_kernel" in name and "RegisterFeed" in name]
+    assert variants
+    for name, code in variants:
+        loop = main_loop(instructions_of(code))
+        in_flight = multiplied = 0
+        for instruction in loop:
+            if instruction.awaits & in_flight:
+                break
+            in_flight |= instruction.sets if instruction.text.split(".")[0].endswith("LDG") else 0
+            multiplied += bool(in_flight and re.search(TENSOR_CORE, instruction.text))
+        assert multiplied >= sum("HMMA" in instruction.text for instruction in loop) / 2, name
+
+
+def test_a_kernel_that_starts_early_writes_nothing_before_its_wait(listings):
+    early = [(name, code) for name, code in listings if re.search("multiply_(few|vector)_kernel", name) and "EF_CUDA_SM90" in code]
+    if not early:
+        pytest.skip("built without sm_90")
+    for name, code in early:
+        before, wait, _ = code.partition("ACQBULK")
+        assert wait and not re.search(r"\b(STG|ST|ATOMG|RED)\b", before), name

@@ -86,9 +86,12 @@ class Matmul {
   }
 
   void run_in_passes(const MatmulVariant& variant, Tensor input, Tensor output) const {
-    if (input.rows > kMaxFusedTokens) {
-      for (int64_t pass = 0; pass < ceil_div(input.rows, kMaxFusedTokens); ++pass) {
-        const Range rows = nth_run(pass, kMaxFusedTokens, input.rows);
+    // The input may need a padded copy.
+    const int64_t row_bytes = (input.cols + (2 * kBlockValues)) * size_of(dtype_);
+    const int64_t most = std::clamp<int64_t>(queue_.scratch_bytes / row_bytes, 1, kMaxFusedTokens);
+    if (input.rows > most) {
+      for (int64_t pass = 0; pass < ceil_div(input.rows, most); ++pass) {
+        const Range rows = nth_run(pass, most, input.rows);
         Matmul(*this).run(input.row_range(rows), output.row_range(rows));
       }
       return;

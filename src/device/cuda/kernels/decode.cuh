@@ -16,8 +16,8 @@ __device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int
 
 // A scale each of rows g and g + 8, as loaded. Decoding is a step of its own, so that loads can run ahead.
 struct StoredScales {
-  float2 values;  // the scales or, if nested, those of their groups
-  uint32_t codes;
+  float2 values;   // the scales or, if nested, those of their groups
+  uint32_t codes;  // of two quads; widening half of the word at once would wait for the load
 };
 
 // Where they lie.
@@ -42,15 +42,16 @@ __device__ inline StoredScales load_scales(const TiledMatrix& matrix, bool is_ne
   const ScalePlaces places = scale_places(matrix, header, tile, index, g);
   if (!is_nested) return {__ldg(static_cast<const float2*>(matrix.scales) + places.pair), 0};
   return {{__ldg(matrix.group_scales + places.upper), __ldg(matrix.group_scales + places.lower)},
-          __ldg(static_cast<const uint16_t*>(matrix.scales) + places.pair)};
+          __ldg(static_cast<const uint32_t*>(matrix.scales) + (places.pair >> 1))};
 }
 
 // `book` may be a copy in shared memory. The product is rounded on its own, as bitsandbytes does.
 __device__ inline float2 decode_scales(bool is_nested, const CodeBook& book, float offset,
-                                       const StoredScales& stored) {
+                                       const StoredScales& stored, int g = quad_index()) {
   if (!is_nested) return stored.values;
-  return {__fmul_rn(book.scale_codebook[stored.codes & 0xFF], stored.values.x) + offset,
-          __fmul_rn(book.scale_codebook[stored.codes >> 8], stored.values.y) + offset};
+  const uint32_t codes = stored.codes >> ((g & 1) * 16);
+  return {__fmul_rn(book.scale_codebook[codes & 0xFF], stored.values.x) + offset,
+          __fmul_rn(book.scale_codebook[(codes >> 8) & 0xFF], stored.values.y) + offset};
 }
 
 // Called by the whole block, with a barrier to follow.

@@ -95,7 +95,7 @@ __device__ float value_at(const TiledMatrix& matrix, int tile, int row, int colu
   const TileHeader& header = matrix.headers[tile];
   const float2 scales = decode_scales(
       matrix.is_nested(), *matrix.book, header.offset,
-      load_scales(matrix, matrix.is_nested(), header, tile, scale_index(matrix, block, half), g));
+      load_scales(matrix, matrix.is_nested(), header, tile, scale_index(matrix, block, half), g), g);
   return level_of(*matrix.book, words[(row / kHalfTile * 2) + half], column % kPackValues) *
          (row == g ? scales.x : scales.y);
 }

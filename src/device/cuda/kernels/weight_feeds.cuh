@@ -99,9 +99,9 @@ struct PipelinedFeed {
   __device__ static StageWeights take(int stage, const Shared& shared) {
     const Slot& slot = shared[stage % kDepth];
     const int own = thread_index();
-    return {{{{slot.codes[0][own], slot.codes[1][own]}, {slot.codes[2][own], slot.codes[3][own]}}},
-            {{__uint_as_float(slot.scales[0][own]), __uint_as_float(slot.scales[1][own])},
-             (slot.scales[2][own] >> (quad_index() % 2 * 16)) & 0xFFFF}};
+    return {
+        {{{slot.codes[0][own], slot.codes[1][own]}, {slot.codes[2][own], slot.codes[3][own]}}},
+        {{__uint_as_float(slot.scales[0][own]), __uint_as_float(slot.scales[1][own])}, slot.scales[2][own]}};
   }
 };
 
