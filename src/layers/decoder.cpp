@@ -54,12 +54,15 @@ DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, const C
       attention_output_norm_(Norm::load_if(spec.attention_output_norm, loader)),
       mlp_norm_(spec.mlp_norm, loader),
       mlp_(modules_of(spec).mlp(spec.mlp, loader)),
-      mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)) {}
+      mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)),
+      is_recurrent_(std::holds_alternative<DeltaRuleSpec>(spec.attention)) {}
 
 void DecoderLayer::finish(Runtime& runtime, const TokenTypes& types, Tensor attended, Tensor hidden,
                           const DecoderLayer* next, Tensor normed) const {
   Workspace::Frame frame(runtime.workspace);
-  const Tensor update = frame.tensor(hidden.rows, hidden.cols, runtime.reduced_dtype());
+  // Recurrent layers are too sensitive for partial sums in bfloat16.
+  const Tensor update =
+      frame.tensor(hidden.rows, hidden.cols, is_recurrent_ ? DType::f32 : runtime.reduced_dtype());
   attention_output_->apply(runtime, types, attended, update);
   if (attention_output_norm_) attention_output_norm_->apply(runtime, update, update);
 

@@ -37,6 +37,7 @@ class DecoderLayer {
   Norm mlp_norm_;
   std::unique_ptr<const RowModule> mlp_;
   std::optional<Norm> mlp_output_norm_;
+  bool is_recurrent_;
 };
 
 // One rank's shard of one pipeline stage of a decoder.

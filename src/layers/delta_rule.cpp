@@ -51,14 +51,15 @@ void DeltaRule::apply(Runtime& runtime, const DeviceStep& step, Tensor /*angles*
   device.convolve({taps_, convolution_.data<float>()}, step.batch,
                   states.column_range({head_floats, states.cols}), projected.column_range({0, channels()}),
                   mixed);
+  const Tensor recalled = frame.floats(input.rows, outputs());
   device.delta_rule(heads_, step.batch, states.column_range({0, head_floats}),
                     {.queries = mixed.column_range({0, key_width()}),
                      .keys = mixed.column_range({key_width(), 2 * key_width()}),
                      .values = mixed.column_range({2 * key_width(), mixed.cols}),
                      .beta_logits = projected.column_range(betas),
                      .decay_logits = projected.column_range({betas.end, projected.cols})},
-                    output);
-  norm_.apply(runtime, output, output);
+                    recalled);
+  norm_.apply(runtime, recalled, output);
   device.gate(Activation::silu, projected.column_range(gates), output);
 }
 

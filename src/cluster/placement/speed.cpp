@@ -37,7 +37,10 @@ class ReplicaTimer {
   ReplicaTimer(const ModelDescription& model, const ClusterSpec& cluster, const Placer& placer,
                const Replica& replica, int first_seat, const Alternative& rated)
       : row_bytes_(static_cast<double>(model.hidden_size * int64_t{sizeof(float)})),
-        reduced_part_(rated.limits.is_reproducible || rated.limits.activations == DType::f32 ? 1 : 0.5),
+        reduced_part_(rated.limits.is_reproducible || model.is_recurrent() ||
+                              rated.limits.activations == DType::f32
+                          ? 1
+                          : 0.5),
         cluster_(cluster),
         placer_(placer),
         replica_(replica),
