@@ -56,7 +56,8 @@ class Job {
 
   // Collective.
   template <typename T>
-  requires std::is_trivially_copyable_v<T> std::vector<T> all_gather(const T& mine) {
+    requires std::is_trivially_copyable_v<T>
+  std::vector<T> all_gather(const T& mine) {
     std::vector<T> all(size());
     everyone_->all_gather(&mine, sizeof(T), all.data());
     return all;
@@ -86,8 +87,7 @@ class Job {
 
   // Ends every rank at once. For failures in the middle of a step, which the others cannot be told of.
   // `clean_up` runs first, and may hang.
-  [[noreturn]] void abort(
-      const std::exception& error, const std::function<void()>& clean_up = [] {});
+  [[noreturn]] void abort(const std::exception& error, const std::function<void()>& clean_up = [] {});
 
  private:
   struct Failure;

@@ -20,7 +20,8 @@ class GpuDevice : public Device {
   virtual KernelChoices& choices() = 0;
   // Those that operations have taken since the last call.
   virtual FastPaths take_used_paths() = 0;
-  // Forgets the CUDA graphs, and whatever a kernel that failed may have left behind.
+  // Forgets the CUDA graphs, and whatever a kernel that failed may have left behind. Throws if one has
+  // crashed, after which CUDA refuses every call.
   virtual void reset() = 0;
 
   // Outside the plan, and freed with its last owner.

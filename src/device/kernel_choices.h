@@ -14,6 +14,7 @@ enum class FastPath : uint8_t {
   tuned_variants,
   fused_gate,
   fused_rotation,
+  fused_bias,
   multiply_vector,
   multiply_few,
   flash_attention,

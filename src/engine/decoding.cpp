@@ -163,7 +163,7 @@ Sampling GenerationConfig::sampling_for(const GenerationOptions& options) const 
                                                      defaults_.do_sample.value_or(false));
   const double temperature = is_sampled ? options.temperature.value_or(defaults_.temperature.value_or(1)) : 0;
   const int64_t top_k = options.top_k.value_or(defaults_.top_k.value_or(0));
-  const auto chosen = [&](std::optional<double> GenerationOptions::*option, double neutral) {
+  const auto chosen = [&](std::optional<double> GenerationOptions::* option, double neutral) {
     return static_cast<float>((options.*option).value_or((defaults_.*option).value_or(neutral)));
   };
   return {.temperature = temperature < kLeastTemperature ? 0 : static_cast<float>(temperature),

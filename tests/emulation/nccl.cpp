@@ -185,9 +185,8 @@ struct ncclComm {
     const char* registers = std::getenv("NCCL_GRAPH_REGISTER");
     if (stream->is_capturing() && (registers == nullptr || std::string_view(registers) != "0"))
       trace("registration");
-    return begin([=, this, call = std::move(call)] {
-      stream->enqueue({Transfer(network, rank, call), graph_count});
-    });
+    return begin(
+        [=, this, call = std::move(call)] { stream->enqueue({Transfer(network, rank, call), graph_count}); });
   }
 
   std::vector<Call::Peer> everyone_else(std::optional<int> only_giver = std::nullopt) const {

@@ -66,6 +66,7 @@ void Stream::enqueue_work(std::function<void()> work) {
 void Stream::enqueue_kernel(const std::string& name, std::function<void()> work) {
   if (!is_capturing()) trace_detail("kernel " + name);
   const int64_t time = is_named_by("FAST", name) ? 1 : 4;
+  const bool crashes = is_named_by("CRASH", name);
   const bool is_corrupt = is_named_by("CORRUPT", name);
   enqueue({.advance =
                [=, this, work = std::move(work)] {
@@ -76,6 +77,7 @@ void Stream::enqueue_kernel(const std::string& name, std::function<void()> work)
                    work();
                  }
                  microseconds_ += time;
+                 has_crashed_ = has_crashed_ || crashes;
                  return true;
                },
            .is_kernel = true});
@@ -119,7 +121,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return stream->advance_to(stream->enqueued()) ? cudaSuccess : cudaErrorNotReady;
+  if (!stream->advance_to(stream->enqueued())) return cudaErrorNotReady;
+  return stream->has_crashed() ? cudaErrorIllegalAddress : cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {

@@ -42,6 +42,8 @@ class Stream {
   void enqueue_kernel(const std::string& name, std::function<void()> work);
   // A clock that only kernels move, and each by the same time, so that tuning always ends alike.
   int64_t microseconds() const { return microseconds_; }
+  // After a kernel has crashed, every call fails.
+  bool has_crashed() const { return has_crashed_; }
   bool is_capturing() const { return capture_ != nullptr; }
   int64_t enqueued() const { return finished_ + std::ssize(queue_); }
   // Returns whether the first `count` operations have ended.
@@ -57,6 +59,7 @@ class Stream {
   int64_t finished_ = 0;
   int64_t awaited_ = 0;
   int64_t microseconds_ = 0;
+  bool has_crashed_ = false;
   std::unique_ptr<Graph> capture_;
 };
 

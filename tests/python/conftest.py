@@ -77,12 +77,23 @@ def pytest_sessionfinish(session, exitstatus):
 def emulate(monkeypatch):
     """Generates on a machine that the emulation makes up."""
 
-    def run(*flags, model=GEMMA, device="cuda", tokens=2, temperature=0, ranks=1, each_rank="", exit_code=0, **machine):
+    def run(
+        *flags,
+        model=GEMMA,
+        device="cuda",
+        prompt="Hi",
+        tokens=2,
+        temperature=0,
+        ranks=1,
+        each_rank="",
+        exit_code=0,
+        **machine,
+    ):
         """The log. `each_rank` is shell code that runs first, with the rank in $rank."""
         for name, value in machine.items():
             monkeypatch.setenv(f"SHOAL_EMULATED_{name.upper()}", str(value))
         return shoal(
-            *["generate", "--model", model, "--device", device, "--prompt", "Hi", "--ignore-eos"],
+            *["generate", "--model", model, "--device", device, "--prompt", prompt, "--ignore-eos"],
             *["--temperature", temperature, "--max-tokens", tokens, *flags],
             ranks=ranks,
             wrapper=["sh", "-c", f'rank=$OMPI_COMM_WORLD_RANK\n{each_rank}\nexec "$@"', "sh"],

@@ -70,7 +70,8 @@ def test_all_that_a_rank_allocates_is_in_its_plan(emulate, tmp_path):
     }
     model = synthesize(tmp_path, config)
     flags = ["--tp", 3, "--max-num-batched-tokens", 64, "--max-model-len", 128]
-    amount, unit = re.search(r"GPU has (\S+) (\S+) in use", emulate(*flags, model=model, ranks=3)).groups()
+    log = emulate(*flags, "--enforce-eager", model=model, ranks=3)  # which skips the tuning
+    amount, unit = re.search(r"GPU has (\S+) (\S+) in use", log).groups()
     planned = report("plan", "--model", model, "--device", "cuda", *flags)["ranks"][0]["total_bytes"]
     assert float(amount) * UNITS[unit] == pytest.approx(planned, rel=0.03)
 
@@ -125,15 +126,17 @@ def bytes_of(events, kind):
         ["--top-k", 500, "--top-p", 0.9],
         ["--repetition-penalty", 1.2, "--presence-penalty", 1, "--frequency-penalty", 1],
         ["--no-repeat-ngram-size", 1],
-        ["--logit-bias", '{"7": 2}', "--min-tokens", 60],
+        ["--logit-bias", '{"7": 2}', "--min-tokens", 10],
     ],
     ids=lambda flags: flags[0],
 )
 def test_sampling_moves_no_row_and_no_history(emulate, tmp_path, flags):
     config = {"model_type": "llama", "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
     model = synthesize(tmp_path, config | {"num_attention_heads": 2, "vocab_size": 8000})
-    log = emulate("--raw", *flags, model=model, temperature=1, tokens=100, trace="all")
+    log = emulate("--raw", *flags, prompt="Hi " * 100, model=model, temperature=1, tokens=12, trace="all")
     events = events_after_the_check(log)
+    events = events[events.index("graph with 0 transfers") :]
+    assert int(re.search(r"(\d+) prompt tokens", log)[1]) >= 100
     assert max(bytes_of(events, "download")) < 1100 < 8000 * 4
     assert max(bytes_of(events, "upload")) < 400
 
@@ -160,15 +163,21 @@ def test_crops_run_together_and_are_dealt_to_ranks(emulate):
     assert len(bytes_of(dealt, "broadcast")) == 2
 
 
-def break_link_of(rank, transfers):
-    return f"[ $rank != {rank} ] || export SHOAL_EMULATED_LINK_FAULT={transfers}"
+SHORT_START = ["--start-timeout", 6]
+
+
+def broken_link(rank, transfers, ranks=2):
+    return {
+        "ranks": ranks,
+        "each_rank": f"[ $rank != {rank} ] || export SHOAL_EMULATED_LINK_FAULT={transfers}",
+    }
 
 
 # The links' trial makes 6 transfers, and the self-check's steps 78.
 @pytest.mark.parametrize("transfers", [0, 90, 140], ids=["at the start", "in the prompt", "in a graph"])
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_broken_link_ends_the_job(emulate, rank, transfers):
-    log = emulate("--tp", 2, "--start-timeout", 6, ranks=2, tokens=9, each_rank=break_link_of(rank, transfers), trace=1, exit_code=75)
+    log = emulate("--tp", 2, *SHORT_START, tokens=9, trace=1, exit_code=75, **broken_link(rank, transfers))
     assert "NCCL: a peer or the network failed" in log
     assert (f"rank {rank} on {HOST}: NCCL" in log) == (transfers > 0 or rank > 0)
     assert f"emulated GPU {rank}: abort" in log
@@ -177,7 +186,7 @@ def test_a_broken_link_ends_the_job(emulate, rank, transfers):
 
 @pytest.mark.parametrize("layout", ["--tp", "--pp"])
 def test_a_link_that_never_moves_is_named_before_the_load(emulate, layout):
-    log = emulate(layout, 2, "--start-timeout", 6, ranks=2, each_rank=break_link_of(1, 0), link_error="none", exit_code=2)
+    log = emulate(layout, 2, *SHORT_START, link_error="none", exit_code=2, **broken_link(1, 0))
     assert log.count("NCCL_P2P_DISABLE=1") == 1
     assert "loaded" not in log
 
@@ -190,14 +199,15 @@ def test_doctor_gives_up_on_such_a_link_too(monkeypatch):
 
 
 def test_a_link_that_stops_later_ends_the_job(emulate):
-    log = emulate("--tp", 2, "--stall-timeout", 0.2, ranks=2, each_rank=break_link_of(1, 90), link_error="none", exit_code=75)
-    assert "a transfer between GPUs has not ended in 3 s" in log
+    flags = ["--tp", 2, "--stall-timeout", 0.6, "--heartbeat-timeout", 3]
+    log = emulate(*flags, link_error="none", exit_code=75, **broken_link(1, 90))
+    assert "a transfer between GPUs has not ended in 9 s" in log
 
 
 @pytest.mark.parametrize("error", ["system", "cuda"])
 def test_a_fault_of_the_set_up_is_no_reason_to_queue_again(emulate, error):
     """Rank 0 only sees its peer fall silent."""
-    log = emulate("--tp", 2, "--start-timeout", 6, ranks=2, each_rank=break_link_of(1, 0), link_error=error, exit_code=2)
+    log = emulate("--tp", 2, *SHORT_START, link_error=error, exit_code=2, **broken_link(1, 0))
     [line] = [line for line in log.splitlines() if "error: " in line]
     for word in [f"rank 1 on {HOST}", "--gpu-memory-utilization", "/dev/shm", "ulimit -l", "NCCL_DEBUG=WARN"]:
         assert word in line
@@ -205,13 +215,14 @@ def test_a_fault_of_the_set_up_is_no_reason_to_queue_again(emulate, error):
 
 def test_both_of_a_ranks_groups_are_aborted_at_once(emulate):
     """Rank 2's all-reduces lie behind a receive that will never end."""
-    log = emulate("--tp", 2, "--pp", 2, "--enforce-eager", ranks=4, tokens=20, each_rank=break_link_of(2, 12), trace=1, exit_code=75)
+    flags = ["--tp", 2, "--pp", 2, "--enforce-eager"]
+    log = emulate(*flags, tokens=20, trace=1, exit_code=75, **broken_link(2, 12, ranks=4))
     assert log.count("emulated GPU 2: abort") == 2
     assert "aborting takes too long" not in log
 
 
 def test_an_abort_that_hangs_is_cut_short(emulate):
-    log = emulate("--tp", 2, ranks=2, each_rank=break_link_of(1, 90), abort_hangs=1, exit_code=75)
+    log = emulate("--tp", 2, abort_hangs=1, exit_code=75, **broken_link(1, 90))
     assert "aborting takes too long" in log
 
 
@@ -219,5 +230,5 @@ def test_a_rank_that_is_stuck_in_a_launch_ends_too(emulate, tmp_path):
     """A step of this many layers overfills the launch queue."""
     config = {"model_type": "llama", "hidden_size": 16, "intermediate_size": 128, "num_hidden_layers": 120}
     model = synthesize(tmp_path, config | {"num_attention_heads": 2, "vocab_size": 300})
-    log = emulate("--raw", "--tp", 2, model=model, ranks=2, each_rank=break_link_of(1, 6), exit_code=75)
+    log = emulate("--raw", "--tp", 2, model=model, exit_code=75, **broken_link(1, 6))
     assert "error: NCCL: a peer or the network failed" in log

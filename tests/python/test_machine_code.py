@@ -84,11 +84,15 @@ def main_loop(instructions):
         if (target := re.search(r"BRA.*?(0x[0-9a-f]+)", branch.text))
     ]
     wanted = [TENSOR_CORE, r"LDG\S*\.128"]
-    return min((loop for loop in loops if all(any(re.search(it, i.text) for i in loop) for it in wanted)), key=len)
+    return min(
+        (loop for loop in loops if all(any(re.search(it, i.text) for i in loop) for it in wanted)), key=len
+    )
 
 
 def test_few_tokens_are_multiplied_while_the_next_weights_load(listings):
-    variants = [(name, code) for name, code in listings if "multiply_few_kernel" in name and "RegisterFeed" in name]
+    variants = [
+        (name, code) for name, code in listings if "multiply_few_kernel" in name and "RegisterFeed" in name
+    ]
     assert variants
     for name, code in variants:
         loop = main_loop(instructions_of(code))
@@ -102,7 +106,11 @@ def test_few_tokens_are_multiplied_while_the_next_weights_load(listings):
 
 
 def test_a_kernel_that_starts_early_writes_nothing_before_its_wait(listings):
-    early = [(name, code) for name, code in listings if re.search("multiply_(few|vector)_kernel", name) and "EF_CUDA_SM90" in code]
+    early = [
+        (name, code)
+        for name, code in listings
+        if re.search("multiply_(few|vector)_kernel", name) and "EF_CUDA_SM90" in code
+    ]
     if not early:
         pytest.skip("built without sm_90")
     for name, code in early:

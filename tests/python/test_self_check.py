@@ -1,4 +1,4 @@
-"""A GPU proves its kernels at every start, and tunes them at the first. The emulation corrupts them in turn."""
+"""A GPU proves its kernels at every start, and tunes them at the first. The emulation corrupts each."""
 
 import json
 import os
@@ -15,8 +15,8 @@ EMULATED = {"program": "shoal-cuda-emulated"}
 SETTINGS = [GREEDY, {"temperature": 5, "top_p": 0.5, "top_k": 0, "seed": 1, "repetition_penalty": 1.2}]
 # These have no plainer twin on a GPU.
 LAST_RESORTS = r"""(?x)
-    <1[,>] | <false> | plain_attention | angles | turn_ | convolve | delta_rule | record_tokens | summarize | adjust
-    | contenders | leads | log_sum_exps | round_sums | sum_squares | normalize_by | add_tiled_rows"""
+    <1[,>] | <false> | plain_attention | angles | turn_ | convolve | delta_rule | record_tokens | summarize
+    | adjust | contenders | leads | log_sum_exps | round_sums | sum_squares | normalize_by | add_tiled_rows"""
 
 
 def has_plainer_path(kernel):
@@ -24,9 +24,22 @@ def has_plainer_path(kernel):
 
 
 def run(model, *flags, images=(), **machine):
-    requests = [{"prompt": "Hi", "images": [*images], "max_tokens": 4, "top_logprobs": 10, "ignore_eos": True} | it for it in SETTINGS]
+    requests = [
+        {"prompt": "Hi", "images": [*images], "max_tokens": 4, "top_logprobs": 10, "ignore_eos": True} | it
+        for it in SETTINGS
+    ]
     return subprocess.run(
-        [BIN / "shoal-cuda-emulated", "generate", "--device", "cuda", "--model", model, "--input", "-", *map(str, flags)],
+        [
+            BIN / "shoal-cuda-emulated",
+            "generate",
+            "--device",
+            "cuda",
+            "--model",
+            model,
+            "--input",
+            "-",
+            *map(str, flags),
+        ],
         input=as_lines(requests),
         env=os.environ | {f"SHOAL_EMULATED_{name.upper()}": value for name, value in machine.items()},
         capture_output=True,
@@ -46,7 +59,9 @@ def assert_same_answers(done, clean):
     """Another kernel rounds otherwise, so only the first step is sure to have the same inputs."""
     for ours, theirs in zip(from_lines(done.stdout), from_lines(clean.stdout), strict=True):
         for step, expected in enumerate(theirs["top_logprobs"]):
-            np.testing.assert_allclose(np.array(ours["top_logprobs"][step])[:, 1], np.array(expected)[:, 1], atol=0.15)
+            np.testing.assert_allclose(
+                np.array(ours["top_logprobs"][step])[:, 1], np.array(expected)[:, 1], atol=0.15
+            )
             if ours["token_ids"][step] != theirs["token_ids"][step]:
                 break
 
@@ -54,14 +69,20 @@ def assert_same_answers(done, clean):
 @pytest.fixture(scope="module")
 def small_llama(tmp_path_factory):
     config = {"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
-    return synthesize(tmp_path_factory.mktemp("llama"), config | {"num_attention_heads": 2, "vocab_size": 300})
+    return synthesize(
+        tmp_path_factory.mktemp("llama"), config | {"num_attention_heads": 2, "vocab_size": 300}
+    )
 
 
 CASES = {
     "4 bits": ("llama", ["--raw", "--quantize", "nf4"], None),
     "reproducible": ("llama", ["--raw", "--quantize", "nf4", "--reproducible"], "exact|double|log_sum|round"),
     "f32": ("llama", ["--raw", "--precision", "f32"], "plain"),
-    "recurrent, with an image": (QWEN, ["--max-pixels", 4096, "--max-model-len", 256], "delta|convolve|turn|Activ"),
+    "recurrent, with an image": (
+        QWEN,
+        ["--max-pixels", 4096, "--max-model-len", 256],
+        "delta|convolve|turn|Activ|cublasLt",
+    ),
 }
 
 
@@ -91,7 +112,10 @@ def test_each_kernels_corruption_is_caught(small_llama, case):
     [
         ("multiply_vector", ["multiply_vector"]),
         ("multiply_(vector|few)", ["multiply_vector", "multiply_few"]),
-        ("multiply_(vector|few)|cublas|flash", ["flash_attention", "cuBLAS", "multiply_vector", "multiply_few"]),
+        (
+            "multiply_(vector|few)|cublas|flash",
+            ["flash_attention", "cuBLAS", "multiply_vector", "multiply_few"],
+        ),
         ("graph of 1 kernel", ["a CUDA graph"]),
         ("graph of [0-9]{2}", ["a CUDA graph"]),
     ],
@@ -119,7 +143,9 @@ def test_one_ranks_fallback_or_refusal_is_the_jobs(emulate):
     assert warning.startswith(f"self-check: rank 1 on {HOST}: flash_attention failed")
     log = emulate("--tp", 2, ranks=2, tokens=4, each_rank=on_rank_one("graph of 1 "), trace=1)
     assert "graph" not in log.split("self-check passed")[1]
-    assert f"rank 1 on {HOST}: self-check failed" in emulate("--pp", 2, ranks=2, each_rank=on_rank_one("summarize"), exit_code=2)
+    assert f"rank 1 on {HOST}: self-check failed" in emulate(
+        "--pp", 2, ranks=2, each_rank=on_rank_one("summarize"), exit_code=2
+    )
 
 
 @pytest.mark.parametrize("operation", ["all-reduce", "all-gather", "broadcast", "transfer"])
@@ -133,8 +159,23 @@ def test_collectives_must_give_known_values(emulate, operation):
 def test_the_summary_keeps_a_fallback_through_a_resumed_run(tmp_path, monkeypatch):
     data = tmp_path / "data.jsonl"
     data.write_text(as_lines([{"prompt": "Hi", "answer": "Hello"}]))
-    flags = ["eval", "--model", GEMMA, "--device", "cuda", "--data", data, "--metric", "exact_match", "--max-tokens", 1, "--json"]
-    assert "self_check_fallbacks" not in json.loads(shoal(*flags, "--output", tmp_path / "clean", **EMULATED).stdout)
+    flags = [
+        "eval",
+        "--model",
+        GEMMA,
+        "--device",
+        "cuda",
+        "--data",
+        data,
+        "--metric",
+        "exact_match",
+        "--max-tokens",
+        1,
+        "--json",
+    ]
+    assert "self_check_fallbacks" not in json.loads(
+        shoal(*flags, "--output", tmp_path / "clean", **EMULATED).stdout
+    )
     monkeypatch.setenv("SHOAL_EMULATED_CORRUPT", "flash")
     logged = warnings_in(shoal(*flags, "--output", tmp_path / "run", **EMULATED).stderr)
     monkeypatch.delenv("SHOAL_EMULATED_CORRUPT")
@@ -176,7 +217,9 @@ LAUNCH = "dependent launch, from 8192 x 64"
 def tunable(tmp_path, monkeypatch):
     config = {"model_type": "llama", "hidden_size": 64, "intermediate_size": 4096, "num_hidden_layers": 1}
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return Tunable(synthesize(tmp_path, config | {"num_attention_heads": 2, "vocab_size": 300}), tmp_path / "cache")
+    return Tunable(
+        synthesize(tmp_path, config | {"num_attention_heads": 2, "vocab_size": 300}), tmp_path / "cache"
+    )
 
 
 def test_the_fastest_variant_is_kept_for_this_gpu_and_checked_again(tunable):
@@ -208,6 +251,16 @@ def test_a_variant_that_fails_is_not_timed_and_a_damaged_file_is_tuned_again(tun
     file.write_text(file.read_text()[:100])
     tunable.tune()
     assert (tunable.choices()[MATMUL], tunable.choices()[LAUNCH]) == ("vector", "off")
+
+
+def test_a_variant_that_crashes_stops_only_one_start(tunable):
+    crashed = tunable.run(crash="Pipelined")
+    assert (crashed.returncode, crashed.stdout) == (2, "")
+    assert "start again" in crashed.stderr
+    assert tunable.run(crash="Pipelined").returncode == 0
+    assert re.search(
+        "self-check failed in the .*matmul.*cannot go on", tunable.run(crash="multiply_vector").stderr
+    )
 
 
 def test_an_older_gpu_without_a_cache_folder_tunes_what_it_has(tunable):

@@ -61,7 +61,7 @@ OrderedJson describe_case(const Case& timed, double step_seconds_at_bandwidth) {
     json[figure.key()] =
         figure.value().is_number_integer() ? OrderedJson(std::llround(median)) : OrderedJson(median);
   }
-  const auto pooled = [&](std::vector<double> Round::*seconds) {
+  const auto pooled = [&](std::vector<double> Round::* seconds) {
     std::vector<double> all;
     for (const Round& round : timed.rounds) {
       all.insert(all.end(), (round.*seconds).begin(), (round.*seconds).end());

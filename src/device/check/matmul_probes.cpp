@@ -174,12 +174,12 @@ Probe MatmulUse::probe(int64_t tokens) const {
 std::vector<Probe> MatmulUse::probes() const {
   std::set<int64_t> counts;
   for (const int64_t count :
-       can_be_fused() ? std::vector<int64_t>{1, 7, 16, 19, 65} : std::vector<int64_t>{1, 33})
+       can_be_fused() ? std::vector<int64_t>{1, 7, 16, 29, 64} : std::vector<int64_t>{1, 33})
     counts.insert(std::min(count, max_tokens));
   std::vector<Probe> all;
   all.reserve(counts.size() + 1);
   for (const int64_t count : counts) all.push_back(probe(count));
-  if (can_be_fused() && MatmulVariant::usual(max_tokens).kernel == MatmulVariant::expanded) {
+  if (can_be_fused() && max_tokens > kMaxFusedTokens) {
     all.push_back(probe(9));
     all.back().avoided = {FastPath::multiply_few};
   }

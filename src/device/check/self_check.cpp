@@ -24,6 +24,7 @@ constexpr std::array<PathWords, kFastPathCount> kPathWords = {{
     {"a tuned variant", "the default ones take their place"},
     {"the fused gate", "gates get a kernel of their own"},
     {"the fused rotation", "rotations get a kernel of their own"},
+    {"cuBLASLt", "biases get a kernel of their own"},
     {"multiply_vector", "multiply_few takes its place"},
     {"multiply_few", "weights are dequantized first"},
     {"flash_attention", "plain_attention takes its place"},
@@ -127,7 +128,7 @@ std::optional<std::string> SelfCheck::find_fault(const Probe& probe) {
   try {
     gpu_.reset();
   } catch (const std::logic_error&) {
-    fail("self-check failed in {}, and the GPU cannot go on", where);
+    throw GpuCrash(fmt::format("self-check failed in {}, and the GPU cannot go on", where));
   }
   return where;
 }

@@ -6,11 +6,18 @@
 #include <vector>
 
 #include "device/check/harness.h"
+#include "shoal/error.h"
 
 namespace shoal::check {
 
 // "<path> failed in <where>, so <what takes its place>"
 std::string describe_fallback(FastPath path, const std::string& where);
+
+// A kernel has left the GPU unusable for this process.
+class GpuCrash : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // Runs probes on a GPU and on the CPU's plain kernels, and takes the GPU off the paths that give wrong
 // results.

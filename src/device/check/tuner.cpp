@@ -83,7 +83,15 @@ int64_t Tuner::tune(SelfCheck& check, double seconds) {
   int64_t count = 0;
   for (const Knob& knob : knobs_) {
     if (tuned_.contains(knob.name) || clock.seconds() > seconds) continue;
-    tuned_[knob.name] = time_options(knob, check);
+    try {
+      tuned_[knob.name] = time_options(knob, check);
+    } catch (const GpuCrash& crash) {
+      // Or else every start would end here.
+      for (const Knob& rest : knobs_) tuned_.try_emplace(rest.name, TunedKnob{rest.options.front().name});
+      save();
+      fail("{}; that was a variant being tuned, so start again: {} now has the defaults", crash.what(),
+           file_.string());
+    }
     ++count;
   }
   check.release();

@@ -19,8 +19,12 @@ class Blas {
 
   // output = input * transpose(weights), plus what it held if `adds`. The factors have one dtype.
   void multiply(Tensor weights, Tensor input, Tensor output, bool adds) const;
+  // The same plus `bias`, one row of the output's dtype, in cuBLASLt's epilogue. All must be aligned to 16
+  // bytes. Returns false, and does nothing, if cuBLASLt has no kernel for it.
+  bool multiply_with_bias(Tensor weights, Tensor input, Tensor bias, Tensor output) const;
 
  private:
+  cudaStream_t stream_;
   Memory workspace_;
   Owned<cublasHandle_t, cublasDestroy> handle_;
 };

@@ -90,6 +90,7 @@ class CudaDevice final : public GpuDevice {
   void reset() override {
     stream_.forget_graphs();
     clear_arrivals();
+    finish();
   }
   Memory allocate_briefly(int64_t bytes) override { return allocate_on_gpu(bytes); }
   double time_as_graph(const std::function<void()>& operations, int launches) override {

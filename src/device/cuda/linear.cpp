@@ -167,10 +167,18 @@ class Matmul {
       run_plainly(input, output);
       return;
     }
-    const bool has_bias = bias_ != nullptr;
-    if (has_bias) fill_rows(queue_, bias_, output);
+    Tensor bias;
+    if (bias_ != nullptr && is_packable(input) && queue_.takes(FastPath::fused_bias)) {
+      bias = queue_.take(1, output.cols, output.dtype);
+      fill_rows(queue_, bias_, bias);
+    }
     for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
-      blas_.multiply(weights, input, output.column_range(outputs), has_bias);
+      const Tensor part = output.column_range(outputs);
+      if (!bias.empty() && is_packable(weights) && is_packable(part) &&
+          blas_.multiply_with_bias(weights, input, bias.column_range(outputs), part))
+        return;
+      if (bias_ != nullptr) fill_rows(queue_, bias_ + outputs.begin, part);
+      blas_.multiply(weights, input, part, /*adds=*/bias_ != nullptr);
     });
   }
 

@@ -151,7 +151,7 @@ TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& up
       kTileRows * (form.width / blocks.span) * (blocks.nested ? 1 : int64_t{sizeof(float)});
   // Kernels count in 32 bits.
   expect(tiles * tile_code_bytes < int64_t{16} << 30, "a 4-bit matrix of under 16 GiB");
-  const std::array<std::byte, size_t{kSpareBlocks}* kTileBlockBytes> spare = {};
+  const std::array<std::byte, size_t{kSpareBlocks} * kTileBlockBytes> spare = {};
   const auto headers = std::as_bytes(std::span(list.headers));
   const auto group_scales = std::as_bytes(std::span(list.group_scales));
   memory = uploader.reservation.take((tiles * (tile_code_bytes + tile_scale_bytes)) + std::ssize(spare) +

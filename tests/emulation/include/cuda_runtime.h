@@ -47,6 +47,7 @@ enum cudaError_t {
   cudaErrorECCUncorrectable,
   cudaErrorNvlinkUncorrectable,
   cudaErrorNotReady,
+  cudaErrorIllegalAddress,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeThreadLocal };

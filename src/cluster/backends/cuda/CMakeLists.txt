@@ -4,7 +4,7 @@ endif()
 
 shoal_cuda_module(shoal_cuda)
 target_include_directories(shoal_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
-target_link_libraries(shoal_cuda PRIVATE CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
+target_link_libraries(shoal_cuda PRIVATE CUDA::cudart_static CUDA::cublas CUDA::cublasLt ${NCCL_LIBRARY})
 # CMake 3.25 drops CUDA_STANDARD 20 without a word. Kernels share constexpr code with the host.
 target_compile_options(shoal_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;\
 -lineinfo;-Xfatbin=-compress-all;$<$<BOOL:${SHOAL_WERROR}>:--Werror=all-warnings>>")
