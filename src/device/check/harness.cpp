@@ -63,29 +63,29 @@ void* Harness::upload_bytes(std::span<const std::byte> bytes) {
   return buffer.data();
 }
 
-Tensor Harness::make_tensor(int64_t rows, const Operand& operand,
-                            const std::function<std::span<const float>(int64_t)>& values_of) {
+Tensor Harness::tensor_of(int64_t rows, const Operand& operand,
+                          const std::function<std::span<const float>(int64_t)>& values_of) {
   const DType dtype = is_oracle() && operand.dtype == DType::bf16 ? DType::f32 : operand.dtype;
   const int64_t stride = round_up(operand.cols + 1, kAlignedValues) + (operand.is_aligned ? 0 : 1);
   // With a row to spare, which nothing may write.
-  std::vector<std::byte> bytes((rows + 1) * stride * size_of(dtype), kNanByte);
+  staged_.assign((rows + 1) * stride * size_of(dtype), kNanByte);
   for (int64_t row = 0; row < rows && values_of; ++row)
-    narrow(values_of(row), dtype, &bytes[row * stride * size_of(dtype)]);
-  return {upload_bytes(bytes), rows, operand.cols, stride, dtype};
+    narrow(values_of(row), dtype, &staged_[row * stride * size_of(dtype)]);
+  return {upload_bytes(staged_), rows, operand.cols, stride, dtype};
 }
 
 Tensor Harness::random(int64_t rows, const Operand& operand) {
   const uint64_t key = random_bits(1, random_tensors_++);
-  return make_tensor(rows, operand, [&](int64_t row) {
+  return tensor_of(rows, operand, [&](int64_t row) {
     return random_run(random_bits(key, row), operand.cols, random_pool_);
   });
 }
 
-Tensor Harness::poisoned(int64_t rows, const Operand& operand) { return make_tensor(rows, operand, nullptr); }
+Tensor Harness::poisoned(int64_t rows, const Operand& operand) { return tensor_of(rows, operand, nullptr); }
 
 Tensor Harness::tensor_of(std::span<const float> values, const Operand& operand) {
-  return make_tensor(std::ssize(values) / operand.cols, operand,
-                     [&](int64_t row) { return values.subspan(row * operand.cols, operand.cols); });
+  return tensor_of(std::ssize(values) / operand.cols, operand,
+                   [&](int64_t row) { return values.subspan(row * operand.cols, operand.cols); });
 }
 
 void Harness::run(const std::function<void(int)>& operations) {

@@ -53,6 +53,8 @@ class Harness {
   const float* random_floats(int64_t count) { return random(1, Operand::floats(count)).row(0); }
   Tensor poisoned(int64_t rows, const Operand& operand);
   Tensor tensor_of(std::span<const float> values, const Operand& operand);
+  Tensor tensor_of(int64_t rows, const Operand& operand,
+                   const std::function<std::span<const float>(int64_t row)>& values_of);
   template <typename T>
   T* upload(const std::vector<T>& values) {
     return static_cast<T*>(upload_bytes(std::as_bytes(std::span(values))));
@@ -75,14 +77,13 @@ class Harness {
   Harness(Device& device, GpuDevice* gpu) : device_(device), gpu_(gpu) {}
 
   void* upload_bytes(std::span<const std::byte> bytes);
-  Tensor make_tensor(int64_t rows, const Operand& operand,
-                     const std::function<std::span<const float>(int64_t row)>& values_of);
 
   Device& device_;
   GpuDevice* gpu_;
   Mode mode_ = Mode::eager;
   std::vector<Memory> buffers_;  // used again by the next probe, since allocating is slow
   size_t used_buffers_ = 0;
+  std::vector<std::byte> staged_;  // likewise
   uint64_t random_tensors_ = 0;
   std::vector<float> random_pool_;
   Readings readings_;

@@ -82,16 +82,18 @@ std::vector<Knob> knobs_of(const Survey& survey, const GpuDevice& gpu) {
     if (use.can_be_fused() && is_large(use) && shapes.emplace(use.output.cols, use.input.cols).second)
       fused.push_back(use);
   }
+  // Those for decoding come first, in case the time runs out.
   std::vector<Knob> knobs;
-  int64_t fewer = 0;
-  for (const int64_t tokens : kTokenClasses) {
-    for (const MatmulUse& use : fused) {
-      if (use.max_tokens > fewer) knobs.push_back(matmul_knob(use, tokens, gpu));
-    }
-    fewer = tokens;
-  }
-  if (!survey.cached_attentions().empty()) knobs.push_back(attention_knob(survey.cached_attentions().back()));
+  knobs.reserve(fused.size());
+  for (const MatmulUse& use : fused) knobs.push_back(matmul_knob(use, 1, gpu));
   if (!fused.empty() && gpu.offers(FastPath::dependent_launch)) knobs.push_back(launch_knob(fused));
+  if (!survey.cached_attentions().empty()) knobs.push_back(attention_knob(survey.cached_attentions().back()));
+  for (size_t i = 1; i < kTokenClasses.size(); ++i) {
+    for (const MatmulUse& use : fused) {
+      if (use.max_tokens > kTokenClasses.at(i - 1))
+        knobs.push_back(matmul_knob(use, kTokenClasses.at(i), gpu));
+    }
+  }
   return knobs;
 }
 

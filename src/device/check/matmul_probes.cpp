@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "base/random.h"
@@ -26,6 +27,22 @@ std::vector<float> base_input(int index, int64_t count) {
   std::vector<float> signs(count);
   for (int64_t i = 0; i < count; ++i) signs[i] = random_bits(random_bits(2, index), i) % 2 == 0 ? 1 : -1;
   return signs;
+}
+
+std::array<std::vector<float>, kBaseInputs> base_inputs(int64_t count) {
+  return {base_input(0, count), base_input(1, count), base_input(2, count)};
+}
+
+// In lanes, which the compiler can turn into independent vector sums.
+float dot(std::span<const float> a, std::span<const float> b) {
+  constexpr size_t kLanes = 32;
+  std::array<float, kLanes> sums = {};
+  const size_t whole = a.size() - (a.size() % kLanes);
+  for (size_t first = 0; first < whole; first += kLanes) {
+    for (size_t lane = 0; lane < kLanes; ++lane) sums[lane] += a[first + lane] * b[first + lane];
+  }
+  for (size_t i = whole; i < a.size(); ++i) sums[i - whole] += a[i] * b[i];
+  return std::reduce(sums.begin(), sums.end());
 }
 
 // A token's input is a base times this. No two within 42 are alike, so that a kernel cannot mix them up
@@ -83,15 +100,13 @@ Readings expected_products(const MatmulUse& use, int64_t tokens) {
 
 void run_products(const MatmulUse& use, int64_t tokens, Harness& harness) {
   const MatrixFacts& facts = *use.facts;
-  std::vector<float> inputs;
-  const std::array bases = {base_input(0, use.input.cols), base_input(1, use.input.cols),
-                            base_input(2, use.input.cols)};
-  for (int64_t token = 0; token < tokens; ++token) {
-    const float factor = factor_of(token);
-    for (const float sign : bases.at(token % kBaseInputs)) inputs.push_back(factor * sign);
-  }
-  const Tensor input =
-      inputs.empty() ? harness.poisoned(tokens, use.input) : harness.tensor_of(inputs, use.input);
+  const std::array bases = base_inputs(use.input.cols);
+  std::vector<float> row(use.input.cols);
+  const Tensor input = harness.tensor_of(tokens, use.input, [&](int64_t token) {
+    std::ranges::transform(bases.at(token % kBaseInputs), row.begin(),
+                           [factor = factor_of(token)](float sign) { return factor * sign; });
+    return std::span<const float>(row);
+  });
   const float* bias = use.has_bias ? harness.upload(biases_for(facts)) : nullptr;
   const Tensor output = harness.poisoned(tokens, use.output);
   const Tensor rounded = use.segment > 0 ? harness.poisoned(tokens, Operand::floats(output.cols)) : output;
@@ -114,33 +129,19 @@ void run_products(const MatmulUse& use, int64_t tokens, Harness& harness) {
 
 MatrixFacts::MatrixFacts(const Matrix& matrix, int threads) : form(form_of(matrix)), lengths(matrix.outputs) {
   products.fill(lengths);
-  const std::array bases = {base_input(0, matrix.inputs), base_input(1, matrix.inputs),
-                            base_input(2, matrix.inputs)};
+  const std::array bases = base_inputs(matrix.inputs);
   for (const MatrixPiece& piece : matrix.pieces) {
     can_be_fused = can_be_fused && piece.quantized && piece.quantized->span == kBlockValues;
 #pragma omp parallel for num_threads(threads)
     for (int part = 0; part < threads; ++part) {
       std::vector<float> decoded(piece.width);
-      const float* row = decoded.data() + piece.lead;
       const Range own = deal(piece.rows, threads, part);
       for (int64_t index = own.begin; index < own.end; ++index) {
         decode_row(piece, index, decoded.data());
-        float first = 0;
-        float second = 0;
-        float third = 0;
-        float squares = 0;
-#pragma omp simd reduction(+ : first, second, third, squares)
-        for (int64_t i = 0; i < matrix.inputs; ++i) {
-          first += row[i] * bases[0][i];
-          second += row[i] * bases[1][i];
-          third += row[i] * bases[2][i];
-          squares += row[i] * row[i];
-        }
+        const std::span row = std::span(decoded).subspan(piece.lead, matrix.inputs);
         const int64_t output = piece.output_of(index);
-        products[0][output] = first;
-        products[1][output] = second;
-        products[2][output] = third;
-        lengths[output] = std::sqrt(squares);
+        for (int base = 0; base < kBaseInputs; ++base) products.at(base)[output] = dot(row, bases.at(base));
+        lengths[output] = std::sqrt(dot(row, row));
       }
     }
     for (const int64_t index : {int64_t{0}, piece.rows / 2, piece.rows - 1}) {

@@ -84,7 +84,7 @@ std::string describe_fallback(FastPath path, const std::string& where) {
 SelfCheck::SelfCheck(GpuDevice& gpu, std::vector<Probe> probes)
     : gpu_(gpu),
       probes_(std::move(probes)),
-      oracle_(make_cpu_device({Precision::f32}, cpu::plain_kernels())),
+      oracle_(make_cpu_device({Precision::f32})),
       on_oracle_(Harness::of_oracle(*oracle_)) {}
 
 Readings SelfCheck::run_on_gpu(const Probe& probe, Harness::Mode mode) {

@@ -19,7 +19,7 @@ class GpuCrash : public InputError {
   using InputError::InputError;
 };
 
-// Runs probes on a GPU and on the CPU's plain kernels, and takes the GPU off the paths that give wrong
+// Runs probes on a GPU and on the CPU in float32, and takes the GPU off the paths that give wrong
 // results.
 class SelfCheck {
  public:
