@@ -57,8 +57,9 @@ void measure(const Session& session, Coordinator& coordinator) {
   fmt::print("tok/s in all, {}; medians of {}, with up to {} and {} tokens in a step\n",
              is_whole ? counted(layers, "layer") : fmt::format("ONLY {} OF {} LAYERS", layers, kTargetLayers),
              counted(rounds, "round"), counted(limits.max_sequences, "request"), limits.max_step_tokens);
-  for (const Workload& it : workloads)
+  for (const Workload& it : workloads) {
     print_row(it.label, it.rates, is_whole && it.target > 0 ? std::optional(it.target) : std::nullopt);
+  }
   if (is_whole) return;
   fmt::print(
       "an estimate for {} layers, which is low, since it repeats the head and the sampling with the "
@@ -76,8 +77,9 @@ void print_tuning(const check::TuningTable& table) {
              table.empty() ? ": nothing was tuned" : "");
   for (const auto& [name, knob] : table) {
     fmt::print("{:<28}", name);
-    for (const auto& [option, time] : knob.microseconds)
+    for (const auto& [option, time] : knob.microseconds) {
       fmt::print("  {}{}: {}", option == knob.choice ? "*" : "", option, figure(time, 1));
+    }
     fmt::print("\n");
   }
   std::fflush(stdout);

@@ -103,8 +103,9 @@ void check_tensor_group(GpuDevice& gpu, Communicator& group, int64_t row_values,
   }
   const std::vector<std::byte> mine = message_of(group.rank(), row_values);
   std::vector<std::byte> all;
-  for (int rank = 0; rank < group.size(); ++rank)
+  for (int rank = 0; rank < group.size(); ++rank) {
     std::ranges::copy(message_of(rank, row_values), std::back_inserter(all));
+  }
   gpu.upload(mine, buffer.data());
   group.all_gather(buffer.data(), std::ssize(mine), buffer.data() + mine.size());
   require_values(gpu, buffer.data() + mine.size(), all, "all-gather");

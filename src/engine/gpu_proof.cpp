@@ -59,8 +59,9 @@ void GpuProof::check_kernels(Worker& worker) {
     check::Survey survey(gpu_, catalog_);
     worker.rehearse_on(survey);
     if (const Sampler* sampler = worker.sampler(); sampler != nullptr && !sampler->logits(1).empty()) {
-      for (check::Probe& probe : check::sampling_probes(sampler->logits(1).cols, sampler->segment()))
+      for (check::Probe& probe : check::sampling_probes(sampler->logits(1).cols, sampler->segment())) {
         survey.add(std::move(probe));
+      }
     }
     check_ = std::make_unique<check::SelfCheck>(gpu_, survey.probes());
     check::Tuner tuner(gpu_, gpu_.is_reproducible() ? std::vector<check::Knob>() : knobs_of(survey, gpu_),
@@ -74,9 +75,10 @@ void GpuProof::check_kernels(Worker& worker) {
     const Stopwatch tuning;
     if (const int64_t count = can_time ? tuner.tune(*check_, kMaxTuningSeconds) : 0; count > 0) {
       check_->run();
-      if (job_.rank() == 0)
+      if (job_.rank() == 0) {
         log_info("tuned {} in {:.1f} s; the results are kept in {}", counted(count, "kernel choice"),
                  tuning.seconds(), tuner.file().string());
+      }
     }
     report_ = {check_->fallbacks(), tuner.table()};
     // One broken kernel fails at every size.
@@ -104,9 +106,10 @@ bool GpuProof::do_steps_agree(Worker& worker) {
 void GpuProof::give_up(FastPath path) {
   gpu_.choices().banned.set(path);
   gpu_.reset();
-  if (job_.rank() == 0)
+  if (job_.rank() == 0) {
     report_.fallbacks.push_back(
         check::describe_fallback(path, "a whole step (its outputs differ from an eager one's)"));
+  }
 }
 
 void GpuProof::check_steps(Worker& worker) {

@@ -74,14 +74,16 @@ struct Sampler::RowReport {
     std::erase_if(candidates, [](const Candidate& candidate) { return candidate.token == kNoToken; });
     Candidate chosen = std::ranges::min(candidates, is_better);
     if (choice) chosen = {choice->chosen().raw_logit, choice->chosen().adjusted.token};
-    if (!sample.is_sampled)
+    if (!sample.is_sampled) {
       chosen = {std::ranges::max(summaries, {}, &LogitSummary::known_logit).known_logit, request.known_token};
+    }
     sample.token = {chosen.token, chosen.logit - log_sum_exp};
 
     const int64_t wanted = std::min<int64_t>(request.sampling.top_logprobs, std::ssize(candidates));
     if (wanted > 0) std::ranges::partial_sort(candidates, candidates.begin() + wanted, is_better);
-    for (const Candidate& best : std::span(candidates).first(wanted))
+    for (const Candidate& best : std::span(candidates).first(wanted)) {
       sample.top_logprobs.push_back({best.token, best.logit - log_sum_exp});
+    }
     return sample;
   }
 
@@ -117,8 +119,9 @@ StepResult Sampler::sample(Runtime& runtime, const Step& step, const DeviceStep&
   for (const SampleRequest& request : requests) {
     layout.contenders =
         std::max<int64_t>(layout.contenders, draws.emplace_back(draw_of(step, request)).count);
-    if (!needs_whole_row(request))
+    if (!needs_whole_row(request)) {
       layout.candidates = std::max<int64_t>(layout.candidates, request.sampling.top_logprobs);
+    }
   }
   const Tensor adjusted =
       std::ranges::any_of(requests, LogitAdjuster::is_needed_by)
@@ -151,8 +154,9 @@ void Sampler::make_report(Device& device, const ReportLayout& layout, std::span<
                           std::span<const Draw> draws, Tensor adjusted) {
   // In one upload: the draws, and then the known tokens.
   std::vector<std::byte> queries(std::as_bytes(draws).begin(), std::as_bytes(draws).end());
-  for (const SampleRequest& request : requests)
+  for (const SampleRequest& request : requests) {
     std::ranges::copy(std::as_bytes(std::span(&request.known_token, 1)), std::back_inserter(queries));
+  }
   device.upload(queries, queries_.data());
 
   const Tensor raw = logits(layout.rows);
@@ -166,9 +170,10 @@ void Sampler::make_report(Device& device, const ReportLayout& layout, std::span<
     device.list_contenders(raw, adjusted, first_token, queries_.data<Draw>(), layout.contenders,
                            reinterpret_cast<Contender*>(report + layout.first_contender()));
   }
-  if (segments_ > 0)
+  if (segments_ > 0) {
     device.log_sum_exps(raw, vocabulary_.segment_size(),
                         {report + layout.first_segment(), layout.rows, segments_, segments_});
+  }
 }
 
 std::vector<std::byte> Sampler::exchange(Runtime& runtime, int64_t bytes, bool is_read_by_all) {

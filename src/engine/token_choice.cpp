@@ -84,8 +84,9 @@ void TokenChoice::choose_among_best(uint64_t noise_key) {
   size_t kept = 0;
   for (double lead = 0; kept < contenders_.size(); ++kept) {
     Contender& next = contenders_[kept];
-    if (kept > 0 && ((sampling_.top_p < 1 && lead >= total * sampling_.top_p) || !passes_min_p(next, peak)))
+    if (kept > 0 && ((sampling_.top_p < 1 && lead >= total * sampling_.top_p) || !passes_min_p(next, peak))) {
       break;
+    }
     next.score = (next.adjusted.logit * inverse) + gumbel_noise(noise_key, next.adjusted.token);
     lead += weight_of(next);
   }
@@ -98,8 +99,9 @@ void TokenChoice::join_chains() {
   for (const Contender& contender : contenders_) {
     if (chain.empty() || is_better(by_score(contender), by_score(chain.back()))) chain.push_back(contender);
   }
-  if (std::ssize(chain) > kMaxChainLength)
+  if (std::ssize(chain) > kMaxChainLength) {
     chain.erase(chain.begin() + 1, chain.end() - (kMaxChainLength - 1));
+  }
   contenders_.assign(chain.rbegin(), chain.rend());
 }
 

@@ -58,7 +58,7 @@ void Worker::rehearse_on(Device& stand_in) {
 }
 
 std::vector<float> Worker::run_trial_steps(bool may_use_graphs) {
-  const int64_t first_rows = std::min<int64_t>({2, limits_.logit_rows(), limits_.max_step_tokens});
+  const int64_t first_rows = std::min({int64_t{2}, limits_.logit_rows(), limits_.max_step_tokens});
   std::vector<float> outputs;
   for (const Range positions : {Range{0, first_rows}, Range{first_rows, first_rows + 1}}) {
     Workspace::Frame frame(runtime_.workspace);

@@ -42,8 +42,9 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
   std::ranges::for_each(step.sequences, append_sequence);
   for (const int32_t row : padding) append_sequence({.first_row = row, .token_count = 1});
   int64_t sequence_count = std::ssize(step.sequences) + std::ssize(padding);
-  for (; is_for_graph && sequence_count < rows; ++sequence_count)
+  for (; is_for_graph && sequence_count < rows; ++sequence_count) {
     append_sequence({.first_row = static_cast<int32_t>(rows)});
+  }
 
   const int64_t first_page = std::ssize(words);
   words.insert(words.end(), step.pages.begin(), step.pages.end());

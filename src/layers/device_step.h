@@ -30,8 +30,9 @@ struct DeviceStep {
 // Makes a step's copies within `slots` of so many bytes each.
 inline void copy_slots(Device& device, const std::vector<CacheCopy>& copies, const Memory& slots,
                        int64_t bytes) {
-  for (const CacheCopy copy : copies)
+  for (const CacheCopy copy : copies) {
     device.copy(slots.data() + (copy.from * bytes), bytes, slots.data() + (copy.to * bytes));
+  }
 }
 
 }  // namespace shoal

@@ -138,8 +138,9 @@ Floats multiply_and_gate(Rig& rig, const Matrix& matrix, const Floats& input, Ac
                     rig.upload_activations(input), both);
   const Floats all = rig.download(both);
   Floats gated(all.rows, all.cols / 2);
-  for (int64_t row = 0; row < all.rows; ++row)
+  for (int64_t row = 0; row < all.rows; ++row) {
     std::copy_n(&all.values[row * all.cols], gated.cols, &gated.values[row * gated.cols]);
+  }
   return gated;
 }
 
@@ -162,8 +163,9 @@ TEST_P(OnEveryDevice, AGatedLinearMatchesThePlainTwin) {
   two_pieces.append(random_matrix(21, 256, nf4, 2));
   for (const Matrix& matrix : {random_matrix(800, 128, nf4, 1), two_pieces, random_matrix(42, 256, nf4, 1),
                                random_matrix(64, 64, {DType::bf16}, 1)}) {
-    for (const int64_t tokens : {1, 5, 66, 130})
+    for (const int64_t tokens : {1, 5, 66, 130}) {
       expect_gates_like_the_oracle(rig, is_exact(), matrix, tokens);
+    }
   }
   for (const Activation activation :
        {Activation::gelu, Activation::gelu_tanh, Activation::quick_gelu, Activation::sigmoid}) {
@@ -175,8 +177,9 @@ TEST_P(OnEveryDevice, AGatedLinearMatchesThePlainTwin) {
 TEST_P(OnFastGpus, EveryVariantOfLinearMatchesThePlainTwin) {
   KernelChoices& choices = rig.gpu().choices();
   std::vector<MatmulVariant> variants = {{MatmulVariant::expanded}, {MatmulVariant::few, 4}};
-  if (rig.gpu().offers(FastPath::pipelined_weights))
+  if (rig.gpu().offers(FastPath::pipelined_weights)) {
     variants.insert(variants.end(), {{MatmulVariant::pipelined}, {MatmulVariant::pipelined, 4}});
+  }
   for (const MatmulVariant& variant : variants) {
     choices.launches_early = variant.waves > 1 && rig.gpu().offers(FastPath::dependent_launch);
     for (const auto& [outputs, inputs, is_nested] :

@@ -72,8 +72,9 @@ std::vector<float> adjusted(Rig& rig, const std::vector<float>& logits, Adjustme
   std::vector<int32_t> ids(kPageTokens - 1, 7);
   ids.insert(ids.end(), history.begin(), history.end());
   std::vector<int32_t> slots;
-  while (slots.size() < ids.size())
+  while (slots.size() < ids.size()) {
     slots.push_back(static_cast<int32_t>((slots.size() + kPageTokens) % (2 * kPageTokens)));
+  }
   int32_t* tokens = rig.upload(std::vector<int32_t>(2 * kPageTokens, kFirstToken));
   rig->record_tokens(rig.upload(ids), rig.upload(slots), std::ssize(ids), tokens);
   adjustment.bias_count = static_cast<int32_t>(biases.size());
@@ -134,8 +135,10 @@ TEST_P(OnEveryDevice, ContendersKeepTheirRawLogits) {
 TEST_P(OnEveryDevice, AChainHasEachTokenThatOutscoresAllBetterOnes) {
   const Floats logits = coarse_logits(3000);
   std::vector<Candidate> sorted;
-  for (const float logit : logits.values)
+  sorted.reserve(logits.values.size());
+  for (const float logit : logits.values) {
     sorted.push_back({logit, kFirstToken + static_cast<int32_t>(sorted.size())});
+  }
   std::ranges::sort(sorted, is_better);
   for (uint64_t key = 0; key < 10; ++key) {
     std::vector<int32_t> expected;
@@ -147,8 +150,9 @@ TEST_P(OnEveryDevice, AChainHasEachTokenThatOutscoresAllBetterOnes) {
     }
     const auto tokens_with = [&](int32_t count) {
       std::vector<int32_t> tokens;
-      for (const Contender& contender : contenders_of(rig, logits, logits, {key, 2, count}))
+      for (const Contender& contender : contenders_of(rig, logits, logits, {key, 2, count})) {
         tokens.push_back(contender.adjusted.token);
+      }
       return tokens;
     };
     EXPECT_EQ(tokens_with(64), expected);

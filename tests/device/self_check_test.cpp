@@ -53,8 +53,9 @@ TEST_F(SelfCheckOfMatmuls, NoticesOneLostBlockOf462) {
 TEST_F(SelfCheckOfMatmuls, PassesRowsOfAnySizeAndACheckpointsOwnNans) {
   const Matrix matrix = nf4(2000, 2 * kBlockValues);
   for (int64_t row = 0; row < matrix.outputs; ++row) {
-    for (int64_t block = 0; block < 2; ++block)
+    for (int64_t block = 0; block < 2; ++block) {
       scales_of(matrix)[(2 * row) + block] *= std::ldexp(1.0F, static_cast<int>(row % 120) - 90);
+    }
   }
   scales_of(matrix)[0] = NAN;
   scales_of(matrix)[2] = INFINITY;

@@ -152,10 +152,12 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
   const bool is_pointer = attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER;
   if (bytes != (is_pointer ? sizeof(void*) : sizeof(int32_t))) return CUBLAS_STATUS_INVALID_VALUE;
   if (is_pointer) matmul->bias = *static_cast<const void* const*>(value);
-  if (attribute == CUBLASLT_MATMUL_DESC_TRANSA)
+  if (attribute == CUBLASLT_MATMUL_DESC_TRANSA) {
     matmul->transposes_a = *static_cast<const int32_t*>(value) == CUBLAS_OP_T;
-  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE)
+  }
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) {
     matmul->adds_bias = *static_cast<const uint32_t*>(value) == CUBLASLT_EPILOGUE_BIAS;
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -201,8 +203,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   };
   const bool do_sizes_agree = a_layout->height == b_layout->height && a_layout->count == d_layout->height &&
                               b_layout->count == d_layout->count;
-  if (!do_sizes_agree || a_layout->type != b_layout->type || !is_on_gpu(workspace, workspace_bytes))
+  if (!do_sizes_agree || a_layout->type != b_layout->type || !is_on_gpu(workspace, workspace_bytes)) {
     return CUBLAS_STATUS_INVALID_VALUE;
+  }
   stream->enqueue_kernel(
       "cublasLtMatmul",
       std::bind_front(multiply, *static_cast<const float*>(alpha), tensor_of(a, *a_layout),

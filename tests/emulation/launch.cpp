@@ -26,8 +26,9 @@ std::string kernel_name(std::string_view caller) {
   const size_t start = caller.find(" = ") + 3;
   std::string name(caller.substr(start, caller.find_first_of(";]", start) - start));
   for (const std::string_view scope : {"shoal::", "cuda::", "{anonymous}::", "<unnamed>::"}) {
-    for (size_t at = name.find(scope); at != std::string::npos; at = name.find(scope))
+    for (size_t at = name.find(scope); at != std::string::npos; at = name.find(scope)) {
       name.erase(at, scope.size());
+    }
   }
   return name;
 }

@@ -183,8 +183,9 @@ struct ncclComm {
       return ncclInvalidArgument;
     }
     const char* registers = std::getenv("NCCL_GRAPH_REGISTER");
-    if (stream->is_capturing() && (registers == nullptr || std::string_view(registers) != "0"))
+    if (stream->is_capturing() && (registers == nullptr || std::string_view(registers) != "0")) {
       trace("registration");
+    }
     return begin(
         [=, this, call = std::move(call)] { stream->enqueue({Transfer(network, rank, call), graph_count}); });
   }

@@ -136,8 +136,9 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  if (event->is_timed)
+  if (event->is_timed) {
     stream->enqueue_work([stream, time = event->microseconds] { *time = stream->microseconds(); });
+  }
   event->stream = stream;
   event->count = stream->enqueued();
   return cudaSuccess;

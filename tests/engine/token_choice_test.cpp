@@ -61,8 +61,9 @@ int32_t choose_by_definition(const std::vector<float>& logits, const Sampling& s
   double lead = 0;
   for (const Candidate& candidate : row) {
     if (lead > 0 &&
-        ((sampling.top_p < 1 && lead >= total * sampling.top_p) || weight_of(candidate) < sampling.min_p))
+        ((sampling.top_p < 1 && lead >= total * sampling.top_p) || weight_of(candidate) < sampling.min_p)) {
       break;
+    }
     lead += weight_of(candidate);
     const Candidate scored = {
         (candidate.logit / sampling.temperature) + gumbel_noise(noise_key, candidate.token), candidate.token};

@@ -102,8 +102,9 @@ OrderedJson describe_results(const Session& session, std::span<const Case> cases
                       {"load_seconds", load_seconds},
                       {"memory_gb_per_s", bandwidth / 1e9},
                       {"ranks", std::move(ranks)}};
-  if (const auto& fallbacks = session.kernel_report().fallbacks; !fallbacks.empty())
+  if (const auto& fallbacks = session.kernel_report().fallbacks; !fallbacks.empty()) {
     json["self_check_fallbacks"] = fallbacks;
+  }
   for (const Case& timed : cases) {
     json["cases"].push_back(describe_case(timed, bytes_per_step(plan) / bandwidth));
   }

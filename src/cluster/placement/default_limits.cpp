@@ -27,8 +27,9 @@ DefaultLimits::DefaultLimits(const PlannedModel& model, bool has_gpus, const Eng
     : model_(model), has_gpus_(has_gpus), options_(options) {
   const int64_t positions = model.description.max_positions;
   context_ = options.max_model_len.value_or(std::min(positions, options.kv_cache_tokens.value_or(positions)));
-  if (context_ > options.kv_cache_tokens.value_or(context_))
+  if (context_ > options.kv_cache_tokens.value_or(context_)) {
     fail("--kv-cache-tokens must be at least --max-model-len, which is {}", context_);
+  }
   if (context_ > positions) {
     fail("--max-model-len {} is beyond the model's {} positions (max_position_embeddings in config.json)",
          context_, positions);

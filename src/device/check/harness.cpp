@@ -18,8 +18,9 @@ constexpr int kTimedLaunches = 3;
 // A run of one list, so that a large tensor costs no more than its copy.
 std::span<const float> random_run(uint64_t key, int64_t count, std::vector<float>& pool) {
   constexpr int64_t kStarts = 1 << 16;
-  while (std::ssize(pool) < kStarts + count)
+  while (std::ssize(pool) < kStarts + count) {
     pool.push_back(static_cast<float>(static_cast<int8_t>(random_bits(0, pool.size()))) / 128);
+  }
   return std::span(pool).subspan(key % kStarts, count);
 }
 
@@ -69,8 +70,9 @@ Tensor Harness::tensor_of(int64_t rows, const Operand& operand,
   const int64_t stride = round_up(operand.cols + 1, kAlignedValues) + (operand.is_aligned ? 0 : 1);
   // With a row to spare, which nothing may write.
   staged_.assign((rows + 1) * stride * size_of(dtype), kNanByte);
-  for (int64_t row = 0; row < rows && values_of; ++row)
+  for (int64_t row = 0; row < rows && values_of; ++row) {
     narrow(values_of(row), dtype, &staged_[row * stride * size_of(dtype)]);
+  }
   return {upload_bytes(staged_), rows, operand.cols, stride, dtype};
 }
 
@@ -117,9 +119,10 @@ void Harness::read(const Tensor& tensor, double tolerance, int64_t compared_rows
     widen(tensor.dtype, stored.data(), added);
     if (!is_oracle()) continue;
     const double usual = root_mean_square(added);
-    for (const float value : added)
+    for (const float value : added) {
       readings_.tolerances.push_back(
           std::isfinite(value) ? static_cast<float>(tolerance * (std::abs(value) + usual)) : 0);
+    }
   }
 }
 

@@ -79,8 +79,9 @@ std::vector<Knob> knobs_of(const Survey& survey, const GpuDevice& gpu) {
   std::vector<MatmulUse> fused;
   std::set<std::pair<int64_t, int64_t>> shapes;
   for (const MatmulUse& use : survey.matmuls()) {
-    if (use.can_be_fused() && is_large(use) && shapes.emplace(use.output.cols, use.input.cols).second)
+    if (use.can_be_fused() && is_large(use) && shapes.emplace(use.output.cols, use.input.cols).second) {
       fused.push_back(use);
+    }
   }
   // Those for decoding come first, in case the time runs out.
   std::vector<Knob> knobs;
@@ -90,8 +91,9 @@ std::vector<Knob> knobs_of(const Survey& survey, const GpuDevice& gpu) {
   if (!survey.cached_attentions().empty()) knobs.push_back(attention_knob(survey.cached_attentions().back()));
   for (size_t i = 1; i < kTokenClasses.size(); ++i) {
     for (const MatmulUse& use : fused) {
-      if (use.max_tokens > kTokenClasses.at(i - 1))
+      if (use.max_tokens > kTokenClasses.at(i - 1)) {
         knobs.push_back(matmul_knob(use, kTokenClasses.at(i), gpu));
+      }
     }
   }
   return knobs;

@@ -175,8 +175,9 @@ Probe MatmulUse::probe(int64_t tokens) const {
 std::vector<Probe> MatmulUse::probes() const {
   std::set<int64_t> counts;
   for (const int64_t count :
-       can_be_fused() ? std::vector<int64_t>{1, 7, 16, 29, 64} : std::vector<int64_t>{1, 33})
+       can_be_fused() ? std::vector<int64_t>{1, 7, 16, 29, 64} : std::vector<int64_t>{1, 33}) {
     counts.insert(std::min(count, max_tokens));
+  }
   std::vector<Probe> all;
   all.reserve(counts.size() + 1);
   for (const int64_t count : counts) all.push_back(probe(count));
@@ -200,8 +201,9 @@ Probe embedding_probe(const MatrixFacts& table, DType activations, const Operand
   const auto expected = [&table, activations, output] {
     Readings readings = {std::vector<float>(2 * output.cols), std::vector<float>(2 * output.cols)};
     for (const auto& [index, row] : table.rows) {
-      for (const float value : row)
+      for (const float value : row) {
         readings.add(2 * value, (std::abs(value) * (activations == DType::f32 ? 1e-6 : 0x1p-6)) + 1e-30);
+      }
     }
     return readings;
   };

@@ -36,8 +36,9 @@ void summarize(Harness& harness, const Operand& operand) {
     harness.readings().add(summary.log_sum_exp, 10 * kScoreTolerance);  // the oracle adds in one long chain
     harness.readings().add(summary.known_logit);
   }
-  for (const Candidate& candidate : harness.download(best, kRows * kCount))
+  for (const Candidate& candidate : harness.download(best, kRows * kCount)) {
     read_candidate(candidate, harness.readings());
+  }
 }
 
 void adjust(Harness& harness, const Operand& operand) {
@@ -45,8 +46,9 @@ void adjust(Harness& harness, const Operand& operand) {
   const Tensor logits = harness.random(kRows, operand);
   const Tensor adjusted = harness.poisoned(kRows, operand);
   std::vector<int32_t> tokens(2 * kPageTokens);
-  for (size_t i = 0; i < tokens.size(); ++i)
+  for (size_t i = 0; i < tokens.size(); ++i) {
     tokens[i] = kFirstToken - 1 + static_cast<int32_t>(random_bits(5, i) % 6 * (operand.cols / 4));
+  }
   std::vector<TokenBias> biases = {{kFirstToken, 3}};
   if (operand.cols > 1) biases.push_back({kFirstToken + static_cast<int32_t>(operand.cols) - 1, -2});
   const auto count = static_cast<int32_t>(biases.size());
@@ -105,9 +107,10 @@ std::vector<Probe> sampling_probes(int64_t logits, int64_t segment) {
       {"biases and penalties", [=](Harness& harness) { adjust(harness, operand); }},
       {"draw of tokens", [=](Harness& harness) { list_contenders(harness, operand); }},
       {"weight of a nucleus", [=](Harness& harness) { measure_leads(harness, operand); }}};
-  if (segment > 0)
+  if (segment > 0) {
     probes.push_back(
         {"log-sum-exps of segments", [=](Harness& harness) { log_sum_exps(harness, operand, segment); }});
+  }
   return probes;
 }
 

@@ -41,8 +41,9 @@ std::optional<std::string> compare(const Readings& actual, const Readings& expec
     const float theirs = expected.values[i];
     // A checkpoint's own NaNs and infinities are not the GPU's fault.
     if (std::abs(ours - theirs) <= expected.tolerances[i] || ours == theirs || std::isnan(theirs) ||
-        !std::isfinite(expected.tolerances[i]))
+        !std::isfinite(expected.tolerances[i])) {
       continue;
+    }
     return fmt::format("value {} is {:.6g} for {:.6g}", i, ours, theirs);
   }
   return std::nullopt;
@@ -124,7 +125,7 @@ std::optional<std::string> SelfCheck::find_fault(const Probe& probe) {
   }
   used_paths_.add(gpu_.take_used_paths());
   if (!fault) return fault;
-  const std::string where = fmt::format("the {} ({})", probe.name, *fault);
+  std::string where = fmt::format("the {} ({})", probe.name, *fault);
   try {
     gpu_.reset();
   } catch (const std::logic_error&) {
@@ -145,8 +146,9 @@ bool SelfCheck::mend(const Probe& probe) {
   std::vector<FastPath> suspects;
   for (std::optional<std::string> fault = first_fault; fault; fault = find_fault(probe)) {
     const std::optional<FastPath> suspect = most_special_of(used_paths_);
-    if (!suspect)
+    if (!suspect) {
       fail("self-check failed in {}, and there is no plainer kernel; --device cpu needs none", *fault);
+    }
     banned.set(suspects.emplace_back(*suspect));
   }
   // Only the last is known to be needed.
@@ -176,9 +178,10 @@ void SelfCheck::sample() {
     fault.reset();  // NCCL has taken the spare memory, which is no reason to stop
   }
   release();
-  if (fault)
+  if (fault) {
     throw Interruption(fmt::format(
         "self-check failed during the run, in the {} ({}); distrust this GPU's results", probe.name, *fault));
+  }
 }
 
 }  // namespace shoal::check

@@ -39,15 +39,17 @@ void Survey::add_row_probe(const std::string& name, const Tensors& tensors, RowS
   if (tensors.back().empty()) return;
   std::string full_name = name;
   std::vector<Operand> operands;
-  for (const Tensor& tensor : tensors)
+  for (const Tensor& tensor : tensors) {
     full_name += ", " + operands.emplace_back(Operand::of(tensor)).describe();
+  }
   add({full_name, [operands, results, set_up = std::move(set_up)](Harness& harness) {
          Tensors own;
          for (const Operand& operand : operands) own.push_back(harness.random(kProbeRows, operand));
          const std::function<void()> operation = set_up(harness, own);
          harness.run([&](int) { operation(); });
-         for (size_t i = own.size() - results; i < own.size(); ++i)
+         for (size_t i = own.size() - results; i < own.size(); ++i) {
            harness.read(own[i], operands[i].tolerance());
+         }
        }});
 }
 
@@ -152,8 +154,9 @@ void Survey::soft_cap(float /*limit*/, Tensor values) {
 void Survey::rotary_angles(const RotaryTable& /*table*/, const RotaryPosition* /*positions*/, Tensor angles) {
   add_row_probe("rotary angles", {angles}, [](Harness& on, const Tensors& own) {
     std::vector<int32_t> axes(own[0].cols / 2);
-    for (size_t i = 0; i < axes.size(); ++i)
+    for (size_t i = 0; i < axes.size(); ++i) {
       axes[i] = static_cast<int32_t>(i % std::tuple_size_v<RotaryPosition>);
+    }
     const RotaryTable table = {on.random_floats(std::ssize(axes)), on.upload(axes), 1.5F};
     return [&, table, positions = on.upload<RotaryPosition>({{0, 1, 2}, {31, 7, 500}, {30000, 30001, 9}})] {
       on->rotary_angles(table, positions, own[0]);
@@ -178,8 +181,9 @@ void Survey::cache_and_attend(const Heads& heads, int64_t window, const PagedBat
                             Operand::of(output),
                             Operand::of(tokens.angles),
                             window > 0};
-  if (output.empty() || std::ranges::count(cached_attentions_, use.describe(), &AttentionUse::describe) > 0)
+  if (output.empty() || std::ranges::count(cached_attentions_, use.describe(), &AttentionUse::describe) > 0) {
     return;
+  }
   cached_attentions_.push_back(use);
   for (Probe& probe : use.cached_probes()) add(std::move(probe));
 }
@@ -195,8 +199,9 @@ void Survey::attend(const Heads& heads, int64_t groups, Tensor queries, Tensor k
 
 void Survey::convolve(const Convolution& convolution, const PagedBatch& /*batch*/, Tensor states,
                       Tensor input, Tensor output) {
-  if (!output.empty())
+  if (!output.empty()) {
     add(convolution_probe(convolution.taps, Operand::of(states), Operand::of(input), Operand::of(output)));
+  }
 }
 
 void Survey::delta_rule(const DeltaHeads& heads, const PagedBatch& /*batch*/, Tensor /*states*/,

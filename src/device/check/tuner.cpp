@@ -24,8 +24,9 @@ std::map<std::string, TunedKnob> read_tuning(const Path& file) try {
     TunedKnob& knob = tuned[name];
     knob.choice = knobs.object(name).required<std::string>("choice");
     const JsonObject times = knobs.object(name).object("microseconds");
-    for (const std::string& option : times.keys())
+    for (const std::string& option : times.keys()) {
       knob.microseconds.emplace_back(option, times.required<double>(option));
+    }
   }
   return tuned;
 } catch (const InputError&) {

@@ -26,8 +26,9 @@ void add_biases(const LogitRow& row, std::span<const TokenBias> biases, float ot
 void penalize(const LogitRow& row, const Penalties& penalties, std::span<const int32_t> history) {
   std::unordered_map<int32_t, float> output_counts;
   for (int64_t position = 0; position < std::ssize(history); ++position) {
-    if (row.has(history[position]))
+    if (row.has(history[position])) {
       output_counts[history[position]] += position < penalties.prompt_length ? 0 : 1;
+    }
   }
   for (const auto& [token, count] : output_counts) {
     float& logit = row.logits[token - row.first_token];
@@ -91,8 +92,9 @@ void adjust_row(const LogitRow& row, const Adjustment& adjustment, const Adjuste
     history[position] = all.tokens[(page * kPageTokens) + (position % kPageTokens)];
   }
   penalize(row, adjustment.penalties, history);
-  if (const int32_t size = adjustment.penalties.no_repeat_ngram_size; size > 0)
+  if (const int32_t size = adjustment.penalties.no_repeat_ngram_size; size > 0) {
     ban_repeated_ngrams(row, size, history);
+  }
 }
 
 void list_contenders(const LogitRow& raw, const LogitRow& adjusted, const Draw& draw,
@@ -122,8 +124,9 @@ Lead measure_lead(const LogitRow& row, const LeadQuery& query) {
     if (!is_better(row.at(i), query.bound)) continue;
     ++lead.count;
     const float exponent = (row.logits[i] - query.peak) * query.inverse_temperature;
-    if (query.inverse_temperature > 0 && exponent > kLeastExponent)
+    if (query.inverse_temperature > 0 && exponent > kLeastExponent) {
       lead.weight += static_cast<int64_t>(std::exp(exponent) / kLeadWeightUnit);
+    }
   }
   return lead;
 }

@@ -33,7 +33,8 @@ auto describe_matmul(const void* bias) {
   check_blas(cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> owned(matmul);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
-    check_blas(cublasLtMatmulDescSetAttribute(matmul, attribute, &value, sizeof(value)));
+    check_blas(
+        cublasLtMatmulDescSetAttribute(matmul, attribute, static_cast<const void*>(&value), sizeof(value)));
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
   set(CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});

@@ -81,8 +81,9 @@ class CudaDevice final : public GpuDevice {
   }
   bool offers(FastPath path) const override {
     if (path == FastPath::dependent_launch) return has_dependent_launch();
-    if (path == FastPath::pipelined_weights)
+    if (path == FastPath::pipelined_weights) {
       return pipelined_shared_bytes() <= gpu_.properties.sharedMemPerBlockOptin;
+    }
     return path != FastPath::cuda_graphs || options_.captures_graphs;
   }
   KernelChoices& choices() override { return choices_; }

@@ -21,8 +21,9 @@ std::optional<Gate> fusable_gate(std::optional<Activation> activation) {
   constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
   if (activation == Activation::silu) return Gate{1};
   if (activation == Activation::quick_gelu) return Gate{1.702F};
-  if (activation == Activation::gelu_tanh)
+  if (activation == Activation::gelu_tanh) {
     return Gate{kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
+  }
   return std::nullopt;
 }
 
@@ -60,22 +61,25 @@ class Matmul {
     constexpr MatmulVariant kExpanded = {MatmulVariant::expanded};
     const auto has_whole_blocks = [](const TiledMatrix& part) { return part.scales_per_block == 1; };
     if (dtype_ != DType::bf16 || !weight_.dense().empty() ||
-        !std::ranges::all_of(weight_.tiled(), has_whole_blocks))
+        !std::ranges::all_of(weight_.tiled(), has_whole_blocks)) {
       return kExpanded;
+    }
     MatmulVariant variant = MatmulVariant::usual(tokens);
     if (const auto* token_class = std::ranges::lower_bound(kTokenClasses, tokens);
         token_class != kTokenClasses.end()) {
       const auto tuned = queue_.choices->matmuls.find({weight_.outputs(), weight_.inputs(), *token_class});
       if (tuned != queue_.choices->matmuls.end() && tuned->second != variant &&
-          queue_.takes(FastPath::tuned_variants))
+          queue_.takes(FastPath::tuned_variants)) {
         variant = tuned->second;
+      }
     }
     // What replaces cuBLAS is far slower than any number of fused passes.
     if (variant == kExpanded && !queue_.choices->banned.has(FastPath::cublas)) return variant;
     if (variant.kernel == MatmulVariant::vector && queue_.takes(FastPath::multiply_vector)) return variant;
     if (!queue_.takes(FastPath::multiply_few)) return kExpanded;
-    if (variant.kernel == MatmulVariant::pipelined && queue_.takes(FastPath::pipelined_weights))
+    if (variant.kernel == MatmulVariant::pipelined && queue_.takes(FastPath::pipelined_weights)) {
       return variant;
+    }
     return {MatmulVariant::few, variant.waves};
   }
 
@@ -116,8 +120,9 @@ class Matmul {
       multiply_exactly(queue_, {.rows = output.cols}, bias_, segment_, input, output);
       return;
     }
-    if (!weight_.dense().empty() || !std::ranges::all_of(weight_.tiled(), is_fused))
+    if (!weight_.dense().empty() || !std::ranges::all_of(weight_.tiled(), is_fused)) {
       Matmul(*this).run_plainly(input, output);
+    }
     for (const TiledMatrix& matrix : weight_.tiled()) {
       for (int64_t pass = 0; is_fused(matrix) && pass < ceil_div(input.rows, kMaxExactTokens); ++pass) {
         const Range rows = nth_run(pass, kMaxExactTokens, input.rows);
@@ -175,8 +180,9 @@ class Matmul {
     for_dense_runs(input.cols, [&](Tensor weights, Range outputs) {
       const Tensor part = output.column_range(outputs);
       if (!bias.empty() && is_packable(weights) && is_packable(part) &&
-          blas_.multiply_with_bias(weights, input, bias.column_range(outputs), part))
+          blas_.multiply_with_bias(weights, input, bias.column_range(outputs), part)) {
         return;
+      }
       if (bias_ != nullptr) fill_rows(queue_, bias_ + outputs.begin, part);
       blas_.multiply(weights, input, part, /*adds=*/bias_ != nullptr);
     });

@@ -107,8 +107,9 @@ class VisionEncoder final : public ImageEncoder {
     const std::vector<int32_t> places = rows_within_crops(crops.size(), passes_.crop_rows);
     std::vector<int32_t> sources;
     sources.reserve(places.size());
-    for (int32_t last_patch = 0; const int32_t place : places)
+    for (int32_t last_patch = 0; const int32_t place : places) {
       sources.push_back(place == 0 ? 0 : ++last_patch);
+    }
     device.zero(hidden);
     device.add_rows(embedded, frame.upload(sources), 1, hidden);
     device.add_rows(Tensor::of(position_embedding_.data<float>(), passes_.crop_rows, hidden.cols),

@@ -17,8 +17,9 @@ constexpr std::chrono::milliseconds kWatchPeriod{250};
 bool is_failure(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
 
 std::string describe(ncclResult_t result) {
-  if (result == ncclInProgress)
+  if (result == ncclInProgress) {
     return fmt::format("NCCL: a call has not returned in {} s", kCallPatience.count());
+  }
   const std::string_view detail = ncclGetLastError(nullptr);
   return fmt::format("NCCL: {}{}{}", ncclGetErrorString(result), detail.empty() ? "" : ": ", detail);
 }

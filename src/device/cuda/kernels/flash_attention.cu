@@ -334,8 +334,9 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
   warp.finish(attention, partial, splits > 1);
 
   if (splits == 1 ||
-      !is_last_to_arrive(partial.arrivals + (blockIdx.x * gridDim.y) + kv, splits, shared.is_last_split))
+      !is_last_to_arrive(&partial.arrivals[(blockIdx.x * gridDim.y) + kv], splits, shared.is_last_split)) {
     return;
+  }
   const auto fours = static_cast<int>(attention.heads.size / 4);
   for (int i = thread_index(); i < (end_query - first_query) * fours; i += kThreads) {
     const Query query = query_at(first_query + (i / fours));

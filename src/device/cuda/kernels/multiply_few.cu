@@ -235,8 +235,9 @@ __global__ void __launch_bounds__(kThreads, resident_blocks<Total>(kGroups))
                             end_block);
   }
   if constexpr (!kIsExact) totals = sums;
-  if (gridDim.y == 1 || join_splits<kGroups>(splits, shared.is_last_split, totals))
+  if (gridDim.y == 1 || join_splits<kGroups>(splits, shared.is_last_split, totals)) {
     store_sums<kGroups, Total>(tiles, totals, epilogue);
+  }
 }
 
 struct FewLaunch {
@@ -251,8 +252,9 @@ struct FewLaunch {
                   matrix.blocks / kLeastSplitBlocks, queue.scratch_bytes / (split_sums * size_of(dtype))});
     if (count == 0 || row_blocks > kArrivalCounters) count = 1;
     Splits<Total> splits;
-    if (count > 1)
+    if (count > 1) {
       splits = {static_cast<FourOf<Total>*>(queue.take(count, split_sums, dtype).data), queue.arrivals};
+    }
     launch<multiply_few_kernel<kGroups, Total, Feed>, Shared<kGroups, Feed>>(
         queue, {.x = row_blocks, .y = count, .may_start_early = true}, kThreads, matrix, term_blocks, input,
         splits, epilogue);

@@ -60,8 +60,9 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = thread_index(); i < count; i += thread_count()) words[i] = 0;
   __syncthreads();
 
-  for (int i = thread_index(); i < row.bias_count; i += thread_count())
+  for (int i = thread_index(); i < row.bias_count; i += thread_count()) {
     atomicOr(words + (biases[i].token - first_token), kHasBias);
+  }
   const History history = {all.tokens, all.pages + row.first_page, row.length};
   for (int position = thread_index(); position < row.length; position += thread_count()) {
     const int index = history.at(position) - first_token;
@@ -79,10 +80,12 @@ __global__ void __launch_bounds__(kThreads)
     const unsigned outputs = marks / kOneOutput;
     float logit = raw[i] + ((marks & kHasBias) != 0 ? bias_of(biases, row.bias_count, first_token + i)
                                                     : row.other_bias);
-    if ((marks & kIsSeen) != 0)
+    if ((marks & kIsSeen) != 0) {
       logit = logit < 0 ? __fmul_rn(logit, penalties.repetition) : logit / penalties.repetition;
-    if (outputs > 0)
+    }
+    if (outputs > 0) {
       logit -= penalties.presence + __fmul_rn(penalties.frequency, static_cast<float>(outputs));
+    }
     words[i] = __float_as_uint((marks & kIsBanned) != 0 ? float{kNoLogit} : logit);
   }
 }
