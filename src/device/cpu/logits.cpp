@@ -66,6 +66,15 @@ Candidate highest_score(const LogitRow& row, const Draw& draw, const Candidate& 
   return best;
 }
 
+// Of equal logits the earlier token is better. Without that test in them, both loops are vectorized.
+uint64_t count_better(const LogitRow& row, const Candidate& bound) {
+  const int64_t earlier = std::clamp<int64_t>(bound.token - row.first_token, 0, std::ssize(row.logits));
+  uint32_t count = 0;
+  for (const float logit : row.logits.first(earlier)) count += logit >= bound.logit ? 1 : 0;
+  for (const float logit : row.logits.subspan(earlier)) count += logit > bound.logit ? 1 : 0;
+  return count;
+}
+
 }  // namespace
 
 void find_best(const LogitRow& row, std::span<Candidate> best) {
@@ -119,12 +128,11 @@ void list_contenders(const LogitRow& raw, const LogitRow& adjusted, const Draw& 
 
 Lead measure_lead(const LogitRow& row, const LeadQuery& query) {
   constexpr float kLeastExponent = -28;  // below which a weight is less than one unit
-  Lead lead;
+  Lead lead = {.count = count_better(row, query.bound)};
+  if (query.inverse_temperature == 0) return lead;
   for (size_t i = 0; i < row.logits.size(); ++i) {
-    if (!is_better(row.at(i), query.bound)) continue;
-    ++lead.count;
     const float exponent = (row.logits[i] - query.peak) * query.inverse_temperature;
-    if (query.inverse_temperature > 0 && exponent > kLeastExponent) {
+    if (exponent > kLeastExponent && is_better(row.at(i), query.bound)) {
       lead.weight += static_cast<int64_t>(std::exp(exponent) / kLeadWeightUnit);
     }
   }
