@@ -19,7 +19,8 @@ std::string_view category_of(const WorkClock::Activity& activity) {
   constexpr std::array kByState = {"wait", "compute", "collective"};
   const std::string_view name = activity.name;
   if (name == "receive") return "wait";
-  return name == "load" ? name : kByState.at(static_cast<size_t>(activity.state));
+  if (name == "load" || name == "self-check") return "load";
+  return kByState.at(static_cast<size_t>(activity.state));
 }
 
 }  // namespace

@@ -31,6 +31,10 @@ class TimedCommunicator final : public Communicator {
 
  private:
   void timed(const char* name, int64_t bytes, auto call, auto... arguments) {
+    if (!clock_.is_computing()) {
+      (*group_.*call)(arguments...);
+      return;
+    }
     if (finish_) finish_();
     const WorkClock::Span span(clock_, {WorkClock::State::waiting, name, "bytes", bytes});
     (*group_.*call)(arguments...);
@@ -61,6 +65,11 @@ WorkTimes WorkClock::read() const {
         .count();
   };
   return {total(State::idle), total(State::computing), total(State::waiting)};
+}
+
+bool WorkClock::is_computing() const {
+  const std::lock_guard lock(mutex_);
+  return current_.activity.state == State::computing;
 }
 
 void WorkClock::keep_marks(size_t count) {

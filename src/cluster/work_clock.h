@@ -53,6 +53,7 @@ class WorkClock {
   };
 
   WorkTimes read() const;
+  bool is_computing() const;
 
   // Keeps the next `count` changes of activity, until they are taken.
   void keep_marks(size_t count);
@@ -68,8 +69,8 @@ class WorkClock {
   size_t max_marks_ = 0;
 };
 
-// The same group, whose calls count as waiting. A GPU's only enqueue, so its waits count as computing, unless
-// there is a `finish` to call before and after each.
+// The same group, whose calls within a step count as waiting. A GPU's only enqueue, so its waits count as
+// computing, unless there is a `finish` to call before and after each.
 std::unique_ptr<Communicator> with_timed_waits(std::unique_ptr<Communicator> group, WorkClock& clock,
                                                std::function<void()> finish = nullptr);
 
