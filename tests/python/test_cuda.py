@@ -37,8 +37,15 @@ def assert_like_the_cpu(program, model, requests, *flags, precision="f32", **lay
     for ours, theirs in zip(results, expected, strict=True):
         if precision == "f32":
             assert ours["token_ids"] == theirs["token_ids"]
-            for key in {"top_logprobs", "prompt_logprobs"} & theirs.keys():
-                np.testing.assert_allclose(ours[key], theirs[key], atol=1e-4)
+            np.testing.assert_allclose(
+                ours.get("prompt_logprobs", []), theirs.get("prompt_logprobs", []), atol=1e-4
+            )
+            # By token, since the last bit decides the order of two that are all but equal.
+            for best, wanted in zip(
+                ours.get("top_logprobs", []), theirs.get("top_logprobs", []), strict=True
+            ):
+                assert dict(best) == pytest.approx(dict(wanted), abs=1e-4)
+                assert [value for _, value in best] == pytest.approx([value for _, value in wanted], abs=1e-4)
         else:
             assert (
                 np.abs(

@@ -10,13 +10,13 @@ from harness import DATA, IMAGE, report, shoal, synthesize
 # The kernel's own peak of resident memory, which the proportional set size never exceeds.
 MEASURE = """
 import os, resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+assert subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode == int(sys.argv[1])
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
 sys.stdout.write(f"{os.environ['OMPI_COMM_WORLD_RANK']} {peak}\\n")
 """
 
 
-def assert_within_budget(model, flags, request, **launch):
+def assert_within_budget(model, flags, request, rank_exit_code=0, **launch):
     flags = ["--model", model, "--max-model-len", 1024, "--max-num-seqs", 1, *flags]
     shares = report("plan", *flags)["ranks"]
     done = shoal(
@@ -26,7 +26,7 @@ def assert_within_budget(model, flags, request, **launch):
         "--max-tokens",
         2,
         ranks=len(shares),
-        wrapper=[sys.executable, "-c", MEASURE],
+        wrapper=[sys.executable, "-c", MEASURE, str(rank_exit_code)],
         **launch,
     )
     peaks = dict(map(int, line.split()) for line in done.stdout.splitlines())
@@ -34,6 +34,7 @@ def assert_within_budget(model, flags, request, **launch):
         budget = 1.15 * share["weight_bytes"] + share["kv_bytes"] + 150e6
         print(f"weights {share['weight_bytes']:,}, peak {peaks[share['rank']]:,}, budget {budget:,.0f}")
         assert peaks[share["rank"]] <= budget
+    return done.stderr
 
 
 def shortened(tmp_path_factory, family, **changes):
@@ -63,7 +64,14 @@ def test_stored_in_16_bits(gemma, flags):
     assert_within_budget(gemma, ["--tp", 2, *flags], ["--prompt", "word " * 60])
 
 
-def test_a_gpu_leaves_no_second_copy_on_the_host(molmo):
-    """The emulated GPU's memory is the host's, so one copy is counted."""
+def test_a_gpu_leaves_no_second_copy_on_the_host(molmo, monkeypatch):
+    """The emulated GPU's memory is the host's, so one copy is counted.
+
+    Emulating the self-check at this width would take many minutes, so its first kernel ends the job.
+    """
+    monkeypatch.setenv("SHOAL_EMULATED_CRASH", ".")
     flags = ["--tp", 4, "--device", "cuda"]
-    assert_within_budget(molmo, flags, ["--input", "/dev/null"], program="shoal-cuda-emulated")
+    log = assert_within_budget(
+        molmo, flags, ["--input", "/dev/null"], rank_exit_code=2, program="shoal-cuda-emulated"
+    )
+    assert log.index("shoal: loaded") < log.index("self-check failed")
