@@ -84,7 +84,9 @@ class ReplicaTimer {
 
   bool is_last(int stage) const { return stage == replica_.division.pp() - 1; }
 
+  // The model for CPUs has been held to measurements without this term.
   double cache_seconds(int stage, int64_t tokens) const {
+    if (!cluster_.has_gpus) return 0;
     double slowest = 0;
     for (int place = stage * tp_; place < (stage + 1) * tp_; ++place) {
       const int64_t bytes = replica_.footprints[place].page_bytes * tokens / kPageTokens;
