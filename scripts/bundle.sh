@@ -37,7 +37,7 @@ cp -r scripts/gpu-check.sh scripts/gpu-check "$bundle/scripts"
 cp scripts/run-bundled.sh "$bundle/run"
 cp bench/bitsandbytes_peer.py "$bundle/bench"
 # There is no room for the other families, which the check takes from a checkout.
-cp -r tests/data/{molmo,gemma3,qwen3_5} build/generated-references "$bundle/tests/data"
+cp -r tests/data/{molmo,gemma3} build/generated-references "$bundle/tests/data"
 cp -r tests/data/full-size/molmo "$bundle/tests/data/full-size"
 {
   build/bin/shoal --version
