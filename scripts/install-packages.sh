@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing, as root or through sudo. With --list, it only names them all.
-# Usage: scripts/install-packages.sh [--list] [build] [python] [tests] [cluster] [bundle] [fuzz] [neon] [lint]
+# Usage: scripts/install-packages.sh [--list] [build] [python] [tests] [cluster] [bundle] [fuzz] [neon] [avx512] [lint]
 # Example: scripts/install-packages.sh build tests
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -16,6 +16,7 @@ declare -A packages=(
   [bundle]="binutils xz-utils"
   [fuzz]="clang-19 libclang-rt-19-dev libomp-19-dev"
   [neon]="g++-aarch64-linux-gnu qemu-user"
+  [avx512]="busybox-static cpio debian-archive-keyring isolinux syslinux-common xorriso"
   [lint]="clang-format-19 clang-tidy-19 git libomp-19-dev shellcheck"
 )
 
