@@ -60,8 +60,8 @@ shoal_test(loading SOURCES slicing_test.cpp LIBRARIES shoal_loading shoal_placem
 shoal_test(models SOURCES cogwam_test.cpp dry_run_test.cpp grid_test.cpp molmo_test.cpp otsl_test.cpp tables_test.cpp
   LIBRARIES shoal_models)
 shoal_test(engine
-  SOURCES bucket_test.cpp coordinator_test.cpp options_test.cpp prompt_lookup_test.cpp completion_test.cpp scheduler_test.cpp
-          token_choice_test.cpp
+  SOURCES bucket_test.cpp coordinator_test.cpp draft_scheduler_test.cpp options_test.cpp prompt_lookup_test.cpp
+          completion_test.cpp scheduler_test.cpp step_times_test.cpp token_choice_test.cpp
   LIBRARIES shoal_cpu shoal_engine Boost::headers)
 shoal_test(runs SOURCES journal_test.cpp LIBRARIES shoal_runs)
 shoal_test(eval SOURCES dataset_test.cpp metric_test.cpp LIBRARIES shoal_eval)

@@ -36,7 +36,7 @@ struct EngineOptions {
   bool enforce_eager = false;            // no CUDA graphs
   bool enable_prefix_caching = true;
   bool reproducible = false;         // the same bits whatever the layout, threads, batch and cache
-  int64_t speculate = 0;             // the most tokens to draft in a step, by prompt lookup
+  int64_t speculate = 0;             // the most tokens to draft in a step; see `draft_model`
   std::optional<std::string> trace;  // a file for the ranks' timeline
 
   // Those left out are planned.
@@ -59,6 +59,11 @@ struct EngineOptions {
   std::optional<std::string> chat_template;  // a Jinja file, or the template itself
   // Options of one family that have no field here, by name and as their flags take them.
   std::map<std::string, std::string> family_options;
+
+  // A small model with the same tokenizer, named like `model`. It drafts in place of prompt lookup, and then
+  // a `speculate` of 0 means the default.
+  std::optional<std::string> draft_model;
+  bool fixed_draft_length = false;  // it then always drafts `speculate` tokens
 };
 
 }  // namespace shoal

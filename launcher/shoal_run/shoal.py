@@ -94,6 +94,7 @@ class Invocation:
         reads_weights = self.words[0] not in ("plan", "synth")
         # A policy cannot be examined without the first two.
         wanted = {"base-vlm": False, "dino": True, "model": reads_weights, "tokenizer": False}
+        wanted["draft-model"] = reads_weights
         for flag, needs_weights in wanted.items():
             name = self.setting(flag)
             chosen = self.setting("revision") if flag == "model" else None

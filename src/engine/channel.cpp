@@ -38,6 +38,16 @@ Channel::Channel(Job& job, const Plan& plan)
   for (const RankPlan& rank : std::span(plan.ranks).subspan(1)) {
     Replica& replica = replicas_[rank.replica];
     (rank.stage.is_first ? replica.first_stage : replica.later_stages).push_back(rank.rank);
+    if (rank.draft) replica.draft_rank = rank.rank;
+  }
+}
+
+void Channel::send_to(int rank, Step step) {
+  if (rank == rank_) {
+    local_steps_.push(std::move(step));
+  } else {
+    steps_->post(
+        std::make_shared<const Mailbox::Message>(encode_step(std::move(step), /*with_images=*/false)), rank);
   }
 }
 
@@ -55,7 +65,11 @@ void Channel::broadcast(int replica, std::optional<Step> step) {
 void Channel::send_step(int replica, Step step) {
   ++replicas_[replica].steps_in_flight;
   result_wait_ = Backoff();
-  broadcast(replica, std::move(step));
+  if (step.is_for_draft_model) {
+    send_to(replicas_[replica].draft_rank, std::move(step));
+  } else {
+    broadcast(replica, std::move(step));
+  }
 }
 
 // MPI moves a message only while someone polls, so this thread may sleep on the queue only once all have
@@ -101,8 +115,8 @@ std::optional<Step> Channel::await_step() {
   }
 }
 
-void Channel::send_result(StepResult result) {
-  ReplicaResult labelled = {own_replica_, std::move(result)};
+void Channel::send_result(StepResult result, bool is_of_draft_model) {
+  ReplicaResult labelled = {own_replica_, std::move(result), is_of_draft_model};
   if (rank_ == 0) {
     local_results_.push(std::move(labelled));
   } else {

@@ -18,13 +18,14 @@ namespace shoal {
 
 // Carries steps from the coordinator to the workers of a replica, and results back from the first rank of its
 // last stage. Sending never blocks, since a blocking send could close a cycle with the pipeline's own;
-// waiting sleeps. Between rank 0's two threads it is a queue.
+// waiting sleeps. Between rank 0's two threads it is a queue. The steps of a draft model go to the rank that
+// holds it, which also answers them.
 class Channel {
  public:
   // Collective.
   Channel(Job& job, const Plan& plan);
 
-  // For the coordinator's thread. A replica's results come in the order of its steps.
+  // For the coordinator's thread. The results of each model of a replica come in the order of its steps.
   void send_step(int replica, Step step);
   int64_t steps_in_flight(int replica) const { return replicas_[replica].steps_in_flight; }
   // Absent if none comes in time.
@@ -34,7 +35,7 @@ class Channel {
 
   // For a rank's worker thread. No step means stop.
   std::optional<Step> await_step();
-  void send_result(StepResult result);
+  void send_result(StepResult result, bool is_of_draft_model);
 
  private:
   template <typename T>
@@ -54,9 +55,11 @@ class Channel {
   struct Replica {
     std::vector<int> first_stage;
     std::vector<int> later_stages;
+    int draft_rank = 0;  // this one may be rank 0
     int64_t steps_in_flight = 0;
   };
 
+  void send_to(int rank, Step step);
   void broadcast(int replica, std::optional<Step> step);
   std::optional<ReplicaResult> poll_result(std::chrono::milliseconds patience);
 

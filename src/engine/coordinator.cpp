@@ -74,6 +74,11 @@ void Coordinator::send_steps() {
     while (channel_.steps_in_flight(replica) < max_steps_in_flight_) {
       std::optional<Step> step = replicas_[replica].scheduler.next_step();
       if (!step) break;
+      if (step->is_for_draft_model) {
+        replicas_[replica].draft_step_clock = {};
+      } else {
+        replicas_[replica].step_clocks.emplace_back();
+      }
       channel_.send_step(replica, *std::move(step));
     }
   }
@@ -82,14 +87,23 @@ void Coordinator::send_steps() {
 void Coordinator::advance(std::chrono::milliseconds patience) {
   send_steps();
   expect(has_steps_in_flight(), "a step to wait for");
-  if (const std::optional<ReplicaResult> result = channel_.await_result(patience)) {
-    ++finished_steps_;
-    for (const Sample& sample : result->samples) accept(sample);
-  }
+  if (const std::optional<ReplicaResult> result = channel_.await_result(patience)) accept(*result);
 }
 
 void Coordinator::finish() {
   while (!is_idle()) advance();
+}
+
+void Coordinator::accept(const ReplicaResult& result) {
+  Replica& replica = replicas_[result.replica];
+  if (result.is_of_draft_model) {
+    replica.scheduler.finish_draft_step(result.samples, replica.draft_step_clock.seconds());
+    return;
+  }
+  ++finished_steps_;
+  replica.scheduler.finish_step(replica.step_clocks.front().seconds());
+  replica.step_clocks.pop_front();
+  for (const Sample& sample : result.samples) accept(sample);
 }
 
 void Coordinator::accept(const Sample& sample) {

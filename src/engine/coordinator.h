@@ -2,11 +2,13 @@
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <string_view>
 #include <vector>
 
+#include "base/units.h"
 #include "engine/channel.h"
 #include "engine/frontend.h"
 #include "engine/scheduler.h"
@@ -60,6 +62,9 @@ class Coordinator {
   struct Replica {
     Scheduler scheduler;
     uint64_t last_context = 0;  // of the last request that it was given
+    // Since the steps that are out were sent.
+    std::deque<Stopwatch> step_clocks;
+    Stopwatch draft_step_clock;
   };
   struct Active {
     Scheduler* scheduler;
@@ -69,6 +74,7 @@ class Coordinator {
 
   bool has_steps_in_flight() const;
   Replica& choose_replica(uint64_t context);
+  void accept(const ReplicaResult& result);
   void accept(const Sample& sample);
 
   Channel& channel_;

@@ -52,13 +52,15 @@ void GpuProof::note(const Matrix& matrix, const Weight& weight) {
   seconds_ += clock.seconds();
 }
 
-void GpuProof::check_kernels(Worker& worker) {
+void GpuProof::check_kernels(const RankWorkers& workers) {
   job_.together([&] {
     const ExpectProgress checking("checking the GPU's kernels");
     const Stopwatch clock;
     check::Survey survey(gpu_, catalog_);
-    worker.rehearse_on(survey);
-    if (const Sampler* sampler = worker.sampler(); sampler != nullptr && !sampler->logits(1).empty()) {
+    for (Worker* worker : workers.all()) {
+      worker->rehearse_on(survey);
+      const Sampler* sampler = worker->sampler();
+      if (sampler == nullptr || sampler->logits(1).empty()) continue;
       for (check::Probe& probe : check::sampling_probes(sampler->logits(1).cols, sampler->segment())) {
         survey.add(std::move(probe));
       }
@@ -99,8 +101,14 @@ bool GpuProof::do_steps_agree(Worker& worker) {
   // A graph is captured at its second use.
   const bool is_eager_right = are_close(worker.run_trial_steps(/*may_use_graphs=*/true), reference);
   const bool is_captured_right = are_close(worker.run_trial_steps(/*may_use_graphs=*/true), reference);
+  return is_eager_right && is_captured_right;
+}
+
+bool GpuProof::do_all_steps_agree(const RankWorkers& workers) {
+  bool agree = true;
+  for (Worker* worker : workers.all()) agree = do_steps_agree(*worker) && agree;
   job_.wait_for_all();
-  return !any_rank(!is_eager_right || !is_captured_right);
+  return !any_rank(!agree);
 }
 
 void GpuProof::give_up(FastPath path) {
@@ -112,12 +120,12 @@ void GpuProof::give_up(FastPath path) {
   }
 }
 
-void GpuProof::check_steps(Worker& worker) {
+void GpuProof::check_steps(const RankWorkers& workers) {
   const Stopwatch clock;
   KernelChoices& choices = gpu_.choices();
   // A graph pads its step, so all ranks must agree on it.
   choices.banned.set(FastPath::cuda_graphs, any_rank(choices.banned.has(FastPath::cuda_graphs)));
-  while (!do_steps_agree(worker)) {
+  while (!do_all_steps_agree(workers)) {
     if (any_rank(choices.launches_early && !choices.banned.has(FastPath::dependent_launch))) {
       give_up(FastPath::dependent_launch);
     } else if (gpu_.captures_graphs()) {

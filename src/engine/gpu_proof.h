@@ -6,7 +6,7 @@
 
 #include "cluster/hardware.h"
 #include "device/check/tuner.h"
-#include "engine/worker.h"
+#include "engine/rank_workers.h"
 
 namespace shoal {
 
@@ -25,10 +25,10 @@ class GpuProof {
   // For each matrix that is loaded.
   void note(const Matrix& matrix, const Weight& weight);
   // Collective. Throws on all ranks if one has no right way to run some operation.
-  void check_kernels(Worker& worker);
+  void check_kernels(const RankWorkers& workers);
   // Collective. Compares whole steps in CUDA graphs with eager ones. The other ranks do not learn of an
   // exception.
-  void check_steps(Worker& worker);
+  void check_steps(const RankWorkers& workers);
   // Collective. Logs the outcome.
   KernelReport conclude();
 
@@ -38,6 +38,7 @@ class GpuProof {
  private:
   bool any_rank(bool holds);
   bool do_steps_agree(Worker& worker);
+  bool do_all_steps_agree(const RankWorkers& workers);
   void give_up(FastPath path);
 
   Job& job_;

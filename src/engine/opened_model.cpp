@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cluster/placement/planner.h"
+#include "engine/opened_draft_model.h"
 #include "models/interface/dry_run.h"
 #include "weights/inventory.h"
 
@@ -22,6 +23,7 @@ OpenedModel::OpenedModel(const EngineOptions& given, bool is_served)
            (checkpoint.folder() / kSplitManifestFile).string(), layers, model->description().layer_count());
     }
   }
+  draft = open_draft_model(*this);
 }
 
 Plan OpenedModel::place_on(const ClusterSpec& cluster, const EngineOptions& flags,
@@ -30,6 +32,11 @@ Plan OpenedModel::place_on(const ClusterSpec& cluster, const EngineOptions& flag
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     planned.division = split->division;
     planned.is_for_pre_split_files = true;
+  }
+  std::optional<PlannedModel> planned_draft;
+  if (draft != nullptr) {
+    planned.draft = &planned_draft.emplace(
+        PlannedModel{draft->model->description(), draft->storage, dry_run_of(*draft->model)});
   }
   return make_plan(planned, cluster, flags, request);
 }

@@ -19,7 +19,8 @@ struct OpenedModel : DescribedModel {
   RankShard share_of(const RankPlan& rank) const;
 
   std::vector<Storage> storage;
-  std::vector<std::string> unused_tensors;  // see surprising_tensors
+  std::vector<std::string> unused_tensors;   // see surprising_tensors
+  std::unique_ptr<const OpenedModel> draft;  // null without --draft-model
 };
 
 }  // namespace shoal

@@ -100,6 +100,7 @@ void PagePool::grow(PageTable& table) {
   }
   hold(page);
   unlist(page);
+  pages_[page].is_read_by_draft_model = false;
   table.pages.push_back(page);
 }
 

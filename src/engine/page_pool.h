@@ -54,6 +54,10 @@ class PagePool {
   // Copies come first in a step, so only after this can they read what was published.
   void end_step() { ++step_; }
 
+  // Whether a draft model's KV cache, which has the same page numbers, holds all of a page's tokens too.
+  bool is_read_by_draft_model(int32_t page) const { return pages_[page].is_read_by_draft_model; }
+  void mark_read_by_draft_model(int32_t page) { pages_[page].is_read_by_draft_model = true; }
+
  private:
   // A key is the digest of the pages before, then the page's symbols. In order of keys, the page that shares
   // most with a sequence is a neighbour.
@@ -64,6 +68,7 @@ class PagePool {
     std::optional<Index::iterator> entry;
     int64_t published_in_step = 0;
     std::list<int32_t>::iterator place_among_idle;
+    bool is_read_by_draft_model = false;
   };
 
   void match_in_part(const std::string& key, Match& match) const;

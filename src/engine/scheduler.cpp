@@ -22,45 +22,15 @@ std::vector<Symbol> symbols_of(const Prompt& prompt) {
   return symbols;
 }
 
-void add_tokens(const Prompt& prompt, const PageTable& table, Range positions, Step& step) {
-  for (int64_t position = positions.begin; position < positions.end; ++position) {
-    if (prompt.vision_tokens.contains(position)) {
-      step.vision_rows.push_back(static_cast<int32_t>(step.token_ids.size()));
-    }
-    step.token_ids.push_back(prompt.token_ids[position]);
-    step.positions.push_back(static_cast<int32_t>(position));
-    step.rotary_positions.push_back(prompt.rotary_position(position));
-    const int64_t page = table.pages[position / kPageTokens];
-    step.cache_slots.push_back(static_cast<int32_t>((page * kPageTokens) + (position % kPageTokens)));
-  }
-}
-
-void add_samples(int64_t id, const SequenceRequest& request, int64_t prompt_length, bool returns_hidden_state,
-                 Range positions, int64_t row_shift, Step& step) {
-  const std::vector<int32_t>& tokens = request.prompt.token_ids;
-  for (int64_t position = positions.begin; position < positions.end; ++position) {
-    SampleRequest& sample =
-        step.samples.emplace_back(SampleRequest{.sequence = id,
-                                                .row = static_cast<int32_t>(position + row_shift),
-                                                .returns_hidden_state = returns_hidden_state});
-    if (returns_hidden_state) continue;
-    if (position + 1 < std::ssize(tokens)) {
-      sample.known_token = tokens[position + 1];
-      sample.sampling.top_logprobs = request.sampling.top_logprobs;
-      continue;
-    }
-    sample.sampling = request.sampling;
-    request.rules.apply(tokens, prompt_length, sample);
-  }
-}
-
 }  // namespace
 
 Scheduler::Scheduler(const Limits& limits, int64_t max_idle_pages)
     : limits_(limits),
       pool_(limits.kv_pages, max_idle_pages),
       states_(limits.state_slots, max_idle_pages > 0),
-      reuses_prefixes_(max_idle_pages > 0) {}
+      reuses_prefixes_(max_idle_pages > 0) {
+  if (limits.draft_model_len > 0) drafter_.emplace(limits);
+}
 
 int64_t Scheduler::prompt_backlog() const {
   int64_t tokens = 0;
@@ -80,7 +50,8 @@ void Scheduler::add(int64_t id, SequenceRequest request) {
          "a request that asks for something and fits the context");
   Sequence sequence = {.symbols = symbols_of(request.prompt),
                        .next_sampled = length - 1 - request.scored_tokens,
-                       .prompt_length = length};
+                       .prompt_length = length,
+                       .acceptance = {.is_greedy = request.sampling.temperature == 0}};
   if (request.max_tokens == 0) sequence.symbols.pop_back();
   sequence.request = std::move(request);
   sequence.scheduled = cut_to_snapshot(sequence, find_pages(sequence)).length;
@@ -88,20 +59,37 @@ void Scheduler::add(int64_t id, SequenceRequest request) {
 }
 
 std::optional<Step> Scheduler::next_step() {
+  if (drafter_) {
+    if (drafter_->is_waiting()) return std::nullopt;
+    if (std::optional<Step> step = drafter_->next_step(sequences_, pool_)) return step;
+  }
   Step step;
   if (!tasks_.empty()) {
     step.task = std::move(tasks_.front());
     tasks_.pop_front();
+    if (drafter_) drafter_->note_target_step({});
     return step;
   }
   schedule_decodes(step);
+  DecodeShape decodes = {std::ssize(step.sequences), std::ssize(step.token_ids)};
   const std::vector<Sequence*> paused = schedule_prompts(step);
   pool_.end_step();
   if (step.token_ids.empty()) return std::nullopt;
   step.state_copies = states_.take_copies();
   // Copies come first in a step, so the next one makes these.
   for (Sequence* sequence : paused) save_state(*sequence);
+  decodes.has_prompts = std::ssize(step.token_ids) > decodes.rows;
+  if (drafter_) drafter_->note_target_step(decodes);
   return step;
+}
+
+void Scheduler::finish_step(double seconds) {
+  if (drafter_) drafter_->finish_target_step(seconds);
+}
+
+void Scheduler::finish_draft_step(const StepResult& samples, double seconds) {
+  expect(drafter_.has_value(), "a draft model");
+  drafter_->finish_step(sequences_, samples, seconds);
 }
 
 // Decode tokens come first, spread over as many steps as there are stages to keep busy.
@@ -115,25 +103,34 @@ void Scheduler::schedule_decodes(Step& step) {
     const int64_t count = std::min(sequence.unscheduled(), room);
     if (!sequence.is_decoding || count == 0 || !grow_to(std::ssize(sequence.symbols), sequence)) continue;
     schedule(id, sequence, count, step);
-    if (count == 1) spare_rows -= add_draft_tokens(id, sequence, std::min(spare_rows, room - 1), step);
+    const std::vector<int32_t> draft_tokens = take_draft(sequence, count, std::min(spare_rows, room - count));
+    if (!draft_tokens.empty()) add_draft_tokens(id, sequence, draft_tokens, step);
+    spare_rows -= std::ssize(draft_tokens);
   }
 }
 
-// To the token that was just scheduled. Returns how many.
-int64_t Scheduler::add_draft_tokens(int64_t id, Sequence& sequence, int64_t most, Step& step) {
-  SequenceRequest& request = sequence.request;
-  std::vector<int32_t>& tokens = request.prompt.token_ids;
-  std::vector<int32_t>& pages = sequence.table.pages;
-  const int64_t length = std::ssize(tokens);
-  most = std::min({most, limits_.max_draft_tokens, sequence.prompt_length + request.max_tokens - length - 1,
-                   ((std::ssize(pages) + pool_.free_pages()) * kPageTokens) - length});
-  if (most <= 0 || request.may_rewind) return 0;
-  const std::vector<int32_t> draft_tokens = propose_draft(tokens, most);
-  if (draft_tokens.empty()) return 0;
+// To follow the `run_tokens` that were just scheduled.
+std::vector<int32_t> Scheduler::take_draft(Sequence& sequence, int64_t run_tokens, int64_t most) const {
+  most =
+      std::min({most, limits_.max_draft_tokens, sequence.tokens_left() - 1,
+                ((std::ssize(sequence.table.pages) + pool_.free_pages()) * kPageTokens) - sequence.length()});
+  if (most <= 0 || sequence.request.may_rewind) return {};
+  if (!drafter_)
+    return run_tokens == 1 ? propose_draft(sequence.request.prompt.token_ids, most) : std::vector<int32_t>();
+  std::vector<int32_t> tokens(std::min(most, sequence.draft.offered));
+  for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = sequence.draft.proposals[i].token;
+  return tokens;
+}
 
+void Scheduler::add_draft_tokens(int64_t id, Sequence& sequence, const std::vector<int32_t>& draft_tokens,
+                                 Step& step) {
+  std::vector<int32_t>& tokens = sequence.request.prompt.token_ids;
+  const std::vector<int32_t>& pages = sequence.table.pages;
+  const int64_t length = sequence.length();
   const int64_t end = length + std::ssize(draft_tokens);
   grow_to(end, sequence);
   StepSequence& run = step.sequences.back();
+  sequence.draft_start = length - run.token_count;
   run.token_count += static_cast<int32_t>(draft_tokens.size());
   run.context_length = static_cast<int32_t>(end);
   step.pages.insert(step.pages.end(), pages.begin() + ceil_div(length, kPageTokens),
@@ -141,20 +138,19 @@ int64_t Scheduler::add_draft_tokens(int64_t id, Sequence& sequence, int64_t most
   for (const int32_t draft_token : draft_tokens) {
     const Range position = Range{0, 1}.shifted(std::ssize(tokens));
     tokens.push_back(draft_token);
-    add_samples(id, request, sequence.prompt_length, /*returns_hidden_state=*/false, position,
-                std::ssize(step.token_ids) - position.begin, step);
-    add_tokens(request.prompt, sequence.table, position, step);
+    sequence.add_samples(id, position, std::ssize(step.token_ids) - position.begin, step);
+    sequence.add_tokens(position, step);
   }
   tokens.resize(length);
   sequence.draft_tokens.assign(draft_tokens.rbegin(), draft_tokens.rend());
   if (limits_.state_slots > 0) sequence.state_before_draft = states_.duplicate(sequence.state);
-  sequence.draft_start = length - 1;
   draft_tokens_ += end - length;
-  return end - length;
 }
 
-void Scheduler::verify_draft_token(Sequence& sequence, int32_t token) {
-  if (token == sequence.draft_tokens.back()) {
+// Returns whether it is accepted.
+bool Scheduler::verify_draft_token(Sequence& sequence, int32_t token) {
+  const bool is_accepted = token == sequence.draft_tokens.back();
+  if (is_accepted) {
     sequence.draft_tokens.pop_back();
     ++accepted_tokens_;
     ++sequence.next_sampled;
@@ -167,8 +163,10 @@ void Scheduler::verify_draft_token(Sequence& sequence, int32_t token) {
       sequence.scheduled = sequence.draft_start;
     }
   }
-  if (!sequence.draft_tokens.empty()) return;
-  if (const auto slot = std::exchange(sequence.state_before_draft, std::nullopt)) states_.release(*slot);
+  if (sequence.draft_tokens.empty()) {
+    if (const auto slot = std::exchange(sequence.state_before_draft, std::nullopt)) states_.release(*slot);
+  }
+  return is_accepted;
 }
 
 // Prompts follow strictly in order. At most one is thus ever in the middle of an image, and one held image
@@ -276,25 +274,15 @@ void Scheduler::stop(Sequence& sequence) {
   }
   sequence.scheduled = 0;
   sequence.is_decoding = false;
+  sequence.draft = {};
   --running_;
 }
 
 void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& step) {
   const Range positions = {sequence.scheduled, sequence.scheduled + count};
-  const int64_t first_row = std::ssize(step.token_ids);
-  const std::vector<int32_t>& pages = sequence.table.pages;
-  step.sequences.push_back({.first_row = static_cast<int32_t>(first_row),
-                            .token_count = static_cast<int32_t>(count),
-                            .context_length = static_cast<int32_t>(positions.end),
-                            .first_page = static_cast<int32_t>(step.pages.size()),
-                            .state = sequence.state});
-  step.pages.insert(step.pages.end(), pages.begin(), pages.begin() + ceil_div(positions.end, kPageTokens));
-  add_tokens(sequence.request.prompt, sequence.table, positions, step);
-
-  const int64_t row_shift = first_row - positions.begin;
+  const int64_t row_shift = sequence.add_run(positions, step);
   add_images(sequence.request.prompt.images, positions, row_shift, step);
-  add_samples(id, sequence.request, sequence.prompt_length, sequence.is_rewound,
-              {sequence.next_sampled, positions.end}, row_shift, step);
+  sequence.add_samples(id, {sequence.next_sampled, positions.end}, row_shift, step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
   if (!sequence.is_decoding || sequence.settled() / kPageTokens > sequence.table.sealed) {
@@ -341,7 +329,8 @@ void Scheduler::obey(int64_t id, SequenceCommand command) {
 }
 
 void Scheduler::extend(Sequence& sequence, int32_t token) {
-  if (!sequence.draft_tokens.empty()) verify_draft_token(sequence, token);
+  const bool is_accepted = !sequence.draft_tokens.empty() && verify_draft_token(sequence, token);
+  if (drafter_) drafter_->note_token(sequence, token, is_accepted);
   sequence.request.prompt.token_ids.push_back(token);
   sequence.symbols.push_back(token);
 }
@@ -369,7 +358,9 @@ void Scheduler::rewind(Sequence& sequence, const command::Rewind& command) {
 }
 
 void Scheduler::remove(int64_t id) {
-  if (Sequence& sequence = sequences_.at(id); sequence.is_running()) stop(sequence);
+  Sequence& sequence = sequences_.at(id);
+  if (drafter_) drafter_->note_end(sequence);
+  if (sequence.is_running()) stop(sequence);
   sequences_.erase(id);
   std::erase_if(tasks_, [&](const auto& task) { return task->sequence == id; });
   pool_.end_step();  // what it has just published was written by earlier steps

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <optional>
 #include <vector>
 
 #include "cluster/placement/plan.h"
+#include "engine/draft_scheduler.h"
 #include "engine/page_pool.h"
+#include "engine/scheduled_sequence.h"
 #include "engine/state_pool.h"
 #include "layers/step.h"
 #include "models/interface/sequence.h"
@@ -24,7 +24,7 @@ namespace shoal {
 //
 // A decoded token may be followed by draft tokens, whose rows are all sampled. Those samples count for as
 // long as they equal the draft. The noise of a sample depends only on seed and position, so the output stays
-// the same.
+// the same. The draft tokens come from prompt lookup, or from a draft model, whose steps it also makes.
 class Scheduler {
  public:
   // See PagePool for `max_idle_pages`.
@@ -47,6 +47,10 @@ class Scheduler {
   void add(int64_t id, SequenceRequest request);
   // Absent if every sequence waits for a result or for pages.
   std::optional<Step> next_step();
+  // For each step of the target model, in order and before its samples: the time from sending to its result.
+  void finish_step(double seconds);
+  // Likewise for a step of the draft model.
+  void finish_draft_step(const StepResult& samples, double seconds);
   // To be asked once of each sample that comes: whether it follows a rejected draft token, and is to be
   // dropped.
   bool discards_sample(int64_t id);
@@ -56,39 +60,15 @@ class Scheduler {
   void remove(int64_t id);
 
  private:
-  struct Sequence {
-    SequenceRequest request;      // its token ids grow with the completion
-    std::vector<Symbol> symbols;  // of the positions that must run
-    int64_t next_sampled = 0;     // the first position whose sample has not been asked for
-    int64_t scheduled = 0;        // positions that are cached or in a step; until it starts, an estimate
-    PageTable table;              // empty unless it runs
-    std::optional<int64_t> first_match;
-    bool is_decoding = false;  // all that it started with has been scheduled
-    int64_t prompt_length = 0;
-    bool is_rewound = false;
-    std::vector<int32_t> draft_tokens;  // that are in a step and not yet checked, the last first
-    int64_t void_samples = 0;
-
-    // Of a recurrent model, while it runs.
-    int32_t state = 0;
-    std::optional<int32_t> prompt_state;        // to return to
-    std::optional<int32_t> state_before_draft;  // from before the step with draft tokens, at `draft_start`
-    int64_t draft_start = 0;
-    int64_t branch = 0;  // up to here it repeats an earlier sequence that left no snapshot
-
-    bool is_running() const { return !table.pages.empty(); }
-    int64_t unscheduled() const { return std::ssize(symbols) - scheduled; }
-    std::span<const Symbol> prefix(int64_t length) const { return std::span(symbols).first(length); }
-    // What may yet be replaced is shared with no other.
-    int64_t settled() const { return request.may_rewind ? std::min(scheduled, prompt_length) : scheduled; }
-  };
+  using Sequence = ScheduledSequence;
 
   void extend(Sequence& sequence, int32_t token);
   void rewind(Sequence& sequence, const command::Rewind& command);
   int64_t prompt_backlog() const;
   void schedule_decodes(Step& step);
-  int64_t add_draft_tokens(int64_t id, Sequence& sequence, int64_t most, Step& step);
-  void verify_draft_token(Sequence& sequence, int32_t token);
+  std::vector<int32_t> take_draft(Sequence& sequence, int64_t run_tokens, int64_t most) const;
+  void add_draft_tokens(int64_t id, Sequence& sequence, const std::vector<int32_t>& draft_tokens, Step& step);
+  bool verify_draft_token(Sequence& sequence, int32_t token);
   std::vector<Sequence*> schedule_prompts(Step& step);
   PagePool::Match find_pages(const Sequence& sequence) const;
   PagePool::Match cut_to_snapshot(const Sequence& sequence, PagePool::Match match) const;
@@ -104,7 +84,8 @@ class Scheduler {
   PagePool pool_;
   StatePool states_;
   std::deque<std::shared_ptr<const FamilyTask>> tasks_;
-  std::map<int64_t, Sequence> sequences_;  // those that run are the oldest
+  ScheduledSequences sequences_;
+  std::optional<DraftScheduler> drafter_;  // if there is a draft model
   int64_t running_ = 0;
   int64_t preemptions_ = 0;
   int64_t draft_tokens_ = 0;

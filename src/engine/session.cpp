@@ -11,7 +11,7 @@
 #include "cluster/link_trial.h"
 #include "cluster/placement/footprint.h"
 #include "cluster/trace.h"
-#include "engine/load_progress.h"
+#include "engine/opened_draft_model.h"
 #include "engine/options.h"
 #include "engine/validation.h"
 #include "weights/fingerprint.h"
@@ -26,8 +26,18 @@ constexpr const char* kOriginalWeights = "original";
 // Collective.
 EngineOptions agreed(Job& job, const EngineOptions& options) {
   job.together([&] { validate(options); });
-  require_agreement(job, settings_that_ranks_share(engine_options(), options), kSameFlagsFix);
+  std::map<std::string, std::string> settings = settings_that_ranks_share(engine_options(), options);
+  // Its path may differ, so its files are compared later.
+  settings["--draft-model"] = options.draft_model ? "on" : "off";
+  require_agreement(job, settings, kSameFlagsFix);
   return options;
+}
+
+// What the rank that holds a draft model has of it.
+RankPlan whole_of(const OpenedModel& draft, const RankPlan& holder) {
+  RankPlan whole = {.stage = {{0, draft.model->description().layer_count()}}};
+  whole.arena_bytes = holder.draft.value_or(DraftFootprint()).arena_bytes;
+  return whole;
 }
 
 }  // namespace
@@ -40,9 +50,10 @@ Session::Session(Job& job, const EngineOptions& options, bool is_served)
     opened_ = std::make_unique<const OpenedModel>(options, is_served);
     // Missing weights are the better message than too little memory for them.
     if (!checkpoint().split()) checkpoint().require_weights();
+    if (job.rank() == 0) require_same_tokens(*opened_);
+    if (opened_->draft != nullptr) opened_->draft->checkpoint.require_weights();
     plan_ = opened_->place_on(hardware_.cluster, options);
-    slices_ = open_slices(checkpoint(), opened_->share_of(mine()), mine().place(), hardware_.threads);
-    watch_ = std::make_unique<const WeightWatch>(slices_->files());
+    open_weight_files();
     if (job.rank() != 0) return;
     weight_stamp_ = stamp_of_weights(checkpoint());
     frontend_ = std::make_unique<const Frontend>(*opened_, plan_.limits.max_model_len, is_context_shrunk());
@@ -53,12 +64,29 @@ Session::Session(Job& job, const EngineOptions& options, bool is_served)
 
 Session::~Session() { job_.before_ending(nullptr); }
 
+void Session::open_weight_files() {
+  slices_ = open_slices(checkpoint(), opened_->share_of(mine()), mine().place(), hardware_.threads);
+  std::vector<const File*> files = slices_->files();
+  if (mine().draft) {
+    const OpenedModel& draft = *opened_->draft;
+    draft_slices_ =
+        open_slices(draft.checkpoint, draft.share_of(whole_of(draft, mine())), 0, hardware_.threads);
+    std::ranges::copy(draft_slices_->files(), std::back_inserter(files));
+  }
+  watch_ = std::make_unique<const WeightWatch>(files);
+}
+
 void Session::require_agreement_on_model() {
   if (job_.size() == 1) return;
   Fingerprint fingerprint;
   job_.together([&] { fingerprint = take_fingerprint(checkpoint(), mine().files); });
   require_agreement(job_, fingerprint,
                     fmt::format("every node needs the same checkpoint as {}", options_.model));
+  if (const OpenedModel* draft = opened_->draft.get()) {
+    job_.together([&] { fingerprint = take_fingerprint(draft->checkpoint, {}); });
+    require_agreement(job_, fingerprint,
+                      fmt::format("every node needs the same draft model as {}", draft->options.model));
+  }
 
   const auto [tp, pp, dp] = plan_.layout;
   const Limits& limits = plan_.limits;
@@ -85,6 +113,10 @@ void Session::log_start() const {
   if (is_context_shrunk()) {
     log_warning("memory allows a context of {} tokens, of the model's {}", plan_.limits.max_model_len,
                 model().max_positions);
+  }
+  if (const int64_t length = plan_.limits.draft_model_len;
+      length > 0 && length < plan_.limits.max_model_len) {
+    log_info("the draft model's context has {} tokens, so longer sequences get no draft tokens", length);
   }
   if (const std::vector<std::string>& unused = opened_->unused_tensors; !unused.empty()) {
     log_warning(
@@ -134,13 +166,13 @@ void Session::digest_weights() {
   gather_digests(sum);
 }
 
-std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups, GpuProof* proof,
-                                      bool digests_weights) {
+RankWorkers Session::load(Device& device, const RankGroups& groups, GpuProof* proof, bool digests_weights) {
   const TensorTable& table = slices_->share().table;
   const std::vector<Storage> held =
       held_storage(opened_->storage, hardware_.cluster.has_gpus, options_.precision);
   LoadProgress progress(mine().weight_bytes);
   std::unique_ptr<Worker> worker;
+  std::unique_ptr<Worker> draft_worker;
   BlockSum sum;
   job_.together([&] {
     const ExpectProgress progressing("loading", options_.model);
@@ -151,10 +183,11 @@ std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups, 
       read_ahead.note_loaded(id);
       if (job_.rank() == 0) progress.add(slice_bytes(table[id], held[id], mine().shard));
     };
-    Loader loader(*slices_, device, on_read,
-                  proof != nullptr ? std::bind_front(&GpuProof::note, proof) : Loader::OnPlace());
+    const auto on_place = proof != nullptr ? std::bind_front(&GpuProof::note, proof) : Loader::OnPlace();
+    Loader loader(*slices_, device, on_read, on_place);
     worker = std::make_unique<Worker>(*opened_->model, mine(), plan_.limits, loader, device, groups,
-                                      has_gpus() ? nullptr : watch_.get());
+                                      has_gpus() ? nullptr : watch_.get(), Worker::Role::target);
+    if (draft_slices_ != nullptr) draft_worker = load_draft_model(device, on_place, progress);
     device.finish();
     if (digests_weights) sum = read_ahead.finish_digest();
     watch_->require_unchanged();
@@ -169,6 +202,24 @@ std::unique_ptr<Worker> Session::load(Device& device, const RankGroups& groups, 
     log_info("rank 0's GPU has {} in use; its plan is {}", format_bytes(measure_gpu_use()),
              format_bytes(mine().total_bytes()));
   });
+  return {device, std::move(worker), std::move(draft_worker)};
+}
+
+std::unique_ptr<Worker> Session::load_draft_model(Device& device, const Loader::OnPlace& on_place,
+                                                  LoadProgress& progress) {
+  const OpenedModel& draft = *opened_->draft;
+  const std::vector<Storage> held = held_storage(draft.storage, has_gpus(), options_.precision);
+  ReadAhead read_ahead(*draft_slices_, /*digests=*/false);
+  const auto on_read = [&](TensorId id) {
+    read_ahead.note_loaded(id);
+    if (job_.rank() == 0) progress.add(slice_bytes(draft_slices_->share().table[id], held[id], Shard()));
+  };
+  Loader loader(*draft_slices_, device, on_read, on_place);
+  // The target model's worker watches the files of both, before any token counts.
+  auto worker = std::make_unique<Worker>(*draft.model, whole_of(draft, mine()), plan_.limits.of_draft_model(),
+                                         loader, device, alone_, /*watch=*/nullptr, Worker::Role::draft);
+  // Its first steps are timed, and must not include the page faults of mapped weights.
+  if (!has_gpus()) worker->run_trial_steps(/*may_use_graphs=*/false);
   return worker;
 }
 
@@ -191,7 +242,7 @@ std::pair<std::unique_ptr<Device>, GpuDevice*> Session::make_device() {
     const DeviceOptions wanted = {.precision = options_.precision,
                                   .threads = hardware_.threads,
                                   .is_reproducible = options_.reproducible,
-                                  .decode_tokens = options_.speculate + 1,
+                                  .decode_tokens = plan_.limits.max_draft_tokens + 1,
                                   .scratch_bytes = mine().kernel_bytes,
                                   .planned_bytes = mine().total_bytes(),
                                   // A trace cannot see into a CUDA graph.
@@ -204,11 +255,11 @@ std::pair<std::unique_ptr<Device>, GpuDevice*> Session::make_device() {
   return {std::move(device), gpu};
 }
 
-void Session::prove(GpuProof& proof, Worker& worker) {
+void Session::prove(GpuProof& proof, const RankWorkers& workers) {
   const WorkClock::Span checking(job_.clock(), {.name = "self-check"});
-  proof.check_kernels(worker);
+  proof.check_kernels(workers);
   try {
-    proof.check_steps(worker);
+    proof.check_steps(workers);
   } catch (const std::exception& error) {
     abort(error);
   }
@@ -226,8 +277,8 @@ void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_w
   const std::unique_ptr<GpuProof> proof =
       gpu != nullptr ? std::make_unique<GpuProof>(job_, hardware_, *gpu, groups, model().hidden_size)
                      : nullptr;
-  const std::unique_ptr<Worker> worker = load(*device, groups, proof.get(), digests_weights);
-  if (proof != nullptr) prove(*proof, *worker);
+  RankWorkers workers = load(*device, groups, proof.get(), digests_weights);
+  if (proof != nullptr) prove(*proof, workers);
 
   Channel channel(job_, plan_);
   std::exception_ptr drive_error;
@@ -237,7 +288,7 @@ void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_w
       try {
         Coordinator coordinator(channel, plan_, max_idle_pages());
         drive(coordinator);
-        if (const Coordinator::Load load = coordinator.load(); options_.speculate > 0) {
+        if (const Coordinator::Load load = coordinator.load(); plan_.limits.max_draft_tokens > 0) {
           log_info("{} of {} draft tokens were accepted", load.accepted_tokens, load.draft_tokens);
         }
       } catch (const std::exception&) {
@@ -247,7 +298,7 @@ void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_w
     });
   }
   try {
-    worker->serve(channel, job_.clock(), [&] {
+    workers.serve(channel, job_.clock(), [&] {
       if (proof != nullptr) proof->after_step();
     });
     stats_.at_end = ProcessUsage::now();

@@ -10,9 +10,10 @@
 #include "engine/coordinator.h"
 #include "engine/frontend.h"
 #include "engine/gpu_proof.h"
+#include "engine/load_progress.h"
 #include "engine/opened_model.h"
+#include "engine/rank_workers.h"
 #include "engine/weight_watch.h"
-#include "engine/worker.h"
 #include "shoal/options.h"
 
 namespace shoal {
@@ -66,6 +67,7 @@ class Session {
   bool is_context_shrunk() const {
     return plan_.limits.max_model_len < options_.max_model_len.value_or(model().max_positions);
   }
+  void open_weight_files();
   void require_agreement_on_model();
   int64_t measure_gpu_use() const;
   int64_t max_idle_pages() const;
@@ -73,9 +75,10 @@ class Session {
   // The GPU is the same device, or null.
   std::pair<std::unique_ptr<Device>, GpuDevice*> make_device();
   RankGroups connect_groups(Device& device);
-  std::unique_ptr<Worker> load(Device& device, const RankGroups& groups, GpuProof* proof,
-                               bool digests_weights);
-  void prove(GpuProof& proof, Worker& worker);
+  RankWorkers load(Device& device, const RankGroups& groups, GpuProof* proof, bool digests_weights);
+  std::unique_ptr<Worker> load_draft_model(Device& device, const Loader::OnPlace& on_place,
+                                           LoadProgress& progress);
+  void prove(GpuProof& proof, const RankWorkers& workers);
   void gather_digests(const BlockSum& mine);
   // For a failure that the other ranks cannot be told of.
   [[noreturn]] void abort(const std::exception& error);
@@ -91,6 +94,8 @@ class Session {
   std::unique_ptr<const OpenedModel> opened_;
   Plan plan_;
   std::unique_ptr<const SliceSource> slices_;
+  std::unique_ptr<const SliceSource> draft_slices_;  // null unless this rank holds a draft model
+  RankGroups alone_ = RankGroups::alone();           // for that model
   std::unique_ptr<const WeightWatch> watch_;
   std::string weight_stamp_;
   std::map<std::string, std::string> weight_digests_;

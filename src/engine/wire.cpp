@@ -27,7 +27,8 @@ void fields(auto& stream, Is<Sample> auto& sample) {
 }
 void fields(auto& stream, Is<Step> auto& step) {
   stream(step.token_ids, step.positions, step.rotary_positions, step.vision_rows, step.cache_slots,
-         step.sequences, step.pages, step.copies, step.state_copies, step.samples, step.task);
+         step.sequences, step.pages, step.copies, step.state_copies, step.samples, step.task,
+         step.is_for_draft_model);
 }
 
 class Writer {
@@ -137,14 +138,14 @@ std::optional<Step> decode_step(const Mailbox::Message& message) {
 
 Mailbox::Message encode_result(const ReplicaResult& result) {
   Writer write;
-  write(result.replica, result.samples);
+  write(result.replica, result.samples, result.is_of_draft_model);
   return write.take();
 }
 
 ReplicaResult decode_result(const Mailbox::Message& message) {
   ReplicaResult result;
   Reader read(message);
-  read(result.replica, result.samples);
+  read(result.replica, result.samples, result.is_of_draft_model);
   return result;
 }
 

@@ -17,6 +17,7 @@ std::optional<Step> decode_step(const Mailbox::Message& message);
 struct ReplicaResult {
   int replica = 0;
   StepResult samples;
+  bool is_of_draft_model = false;
 };
 
 Mailbox::Message encode_result(const ReplicaResult& result);

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <iterator>
 
-#include "base/stall.h"
+#include "cluster/collectives/solo.h"
 #include "engine/bucket.h"
 #include "layers/rehearsal.h"
 
@@ -32,9 +32,14 @@ Step trial_step(Range positions) {
 
 }  // namespace
 
+RankGroups RankGroups::alone() {
+  return {std::make_unique<SoloCommunicator>(), std::make_unique<SoloCommunicator>()};
+}
+
 Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, Loader& loader, Device& device,
-               const RankGroups& groups, const WeightWatch* watch)
+               const RankGroups& groups, const WeightWatch* watch, Role role)
     : watch_(watch),
+      role_(role),
       stage_(plan.stage),
       limits_(limits),
       hidden_size_(model.description().hidden_size),
@@ -72,20 +77,6 @@ std::vector<float> Worker::run_trial_steps(bool may_use_graphs) {
   return outputs;
 }
 
-void Worker::serve(Channel& channel, WorkClock& clock, const std::function<void()>& after_step) {
-  const ExpectProgress working("running the model");
-  const bool reports_results = stage_.is_last && runtime_.tensor_group.rank() == 0;
-  while (const std::optional<Step> step = channel.await_step()) {
-    const WorkClock::Span busy(
-        clock, {WorkClock::State::computing, "compute", "tokens", std::ssize(step->token_ids)});
-    StepResult result = run(*step);
-    if (reports_results) channel.send_result(std::move(result));
-    // A rank that downloads nothing would otherwise never learn that its device or a link has failed.
-    runtime_.device.finish();
-    after_step();
-  }
-}
-
 StepResult Worker::run(const Step& step) {
   if (step.task != nullptr) return run_task(*step.task);
   decoder_.make_copies(runtime_.device, step);
@@ -117,7 +108,8 @@ Tensor Worker::decode(const DeviceStep& step, Workspace::Frame& frame, bool may_
     if (stage_.is_last) decoder_.compute_logits(runtime_, hidden, sampler_->logits(step.rows));
   };
   if (may_use_graphs) {
-    runtime_.device.repeat(step.rows, operations);
+    // The two models share the device, and so its keys.
+    runtime_.device.repeat(role_ == Role::draft ? -step.rows : step.rows, operations);
   } else {
     operations();
   }

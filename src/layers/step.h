@@ -69,6 +69,7 @@ struct Step {
   std::vector<ImageUse> images;
   std::vector<SampleRequest> samples;      // in order of rows
   std::shared_ptr<const FamilyTask> task;  // a step with one has nothing else
+  bool is_for_draft_model = false;         // then only the rank that holds that model runs it
 };
 
 }  // namespace shoal

@@ -3,12 +3,9 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
-#include <deque>
-#include <map>
 #include <numeric>
 
-#include "engine/fake_replica.h"
-#include "engine/wire.h"
+#include "engine/simulation.h"
 
 namespace shoal::testing {
 namespace {
@@ -50,97 +47,6 @@ SequenceRequest any_request() {
   return request;
 }
 
-// Plays the coordinator, and checks every sample against a run of its sequence alone.
-class Simulation {
- public:
-  Simulation(const Limits& limits, int64_t max_idle_pages)
-      : scheduler(limits, max_idle_pages), replica(limits), stages_(limits.stage_count) {}
-
-  void add(const SequenceRequest& request) {
-    const int64_t length = std::ssize(request.prompt.token_ids);
-    open[next_id_] = {request.prompt, states_of(request.prompt), length - 1 - request.scored_tokens,
-                      request.scored_tokens + request.max_tokens, request.may_rewind};
-    scheduler.add(next_id_++, request);
-  }
-
-  void cancel(int64_t id) {
-    scheduler.remove(id);
-    open.erase(id);
-  }
-
-  // Sends a step, or else takes in a result.
-  void advance() {
-    // Steps take the way that they take to another rank.
-    const std::optional<Step> sent = std::ssize(in_flight_) < stages_
-                                         ? decode_step(encode_step(scheduler.next_step(), true))
-                                         : std::nullopt;
-    if (sent) {
-      rows += std::ssize(sent->token_ids);
-      in_flight_.emplace_back(sent->samples, replica.run(*sent));
-      return;
-    }
-    RC_ASSERT(!in_flight_.empty());
-    const auto [samples, states] = in_flight_.front();
-    in_flight_.pop_front();
-    for (const SampleRequest& sample : samples) {
-      if (open.contains(sample.sequence) && !scheduler.discards_sample(sample.sequence)) {
-        accept(sample, states[sample.row]);
-      }
-    }
-  }
-
-  void finish() {
-    while (!open.empty()) advance();
-  }
-
-  struct Expected {
-    Prompt prompt;
-    std::vector<uint64_t> states;
-    int64_t position = 0;  // of its next sample
-    int64_t samples_left = 0;
-    bool is_to_be_rewound = false;
-  };
-
-  Scheduler scheduler;
-  FakeReplica replica;
-  std::map<int64_t, Expected> open;
-  int64_t rows = 0;
-
- private:
-  void accept(const SampleRequest& sample, uint64_t state) {
-    Expected& expected = open.at(sample.sequence);
-    RC_ASSERT(state == expected.states.at(expected.position++));
-    const std::vector<int32_t>& tokens = expected.prompt.token_ids;
-    RC_ASSERT(sample.returns_hidden_state ||
-              sample.known_token ==
-                  (expected.position < std::ssize(tokens) ? tokens[expected.position] : -1));
-    if (--expected.samples_left == 0 && std::exchange(expected.is_to_be_rewound, false)) {
-      rewind(sample.sequence, state, expected);
-    } else if (expected.samples_left == 0) {
-      cancel(sample.sequence);
-    } else if (sample.known_token < 0 && !sample.returns_hidden_state) {
-      expected.states.push_back(next_state(state, token_after(state), 0, 0));
-      scheduler.obey(sample.sequence, command::Extend{token_after(state)});
-    }
-  }
-
-  // With up to 40 tokens, of which the later half are sampled.
-  void rewind(int64_t id, uint64_t state, Expected& expected) {
-    std::vector<int32_t>& all = expected.prompt.token_ids;
-    const std::vector<int32_t> tokens(std::min<int64_t>(1 + (state % 40), kContext - std::ssize(all)),
-                                      token_after(state));
-    all.insert(all.end(), tokens.begin(), tokens.end());
-    expected.states = states_of(expected.prompt);
-    expected.samples_left = ceil_div(std::ssize(tokens), 2);
-    expected.position = std::ssize(all) - expected.samples_left;
-    scheduler.obey(id, command::Rewind{tokens, expected.samples_left});
-  }
-
-  int stages_;
-  int64_t next_id_ = 0;
-  std::deque<std::pair<std::vector<SampleRequest>, std::vector<uint64_t>>> in_flight_;
-};
-
 Limits any_limits() {
   const int64_t sequences = any_from(1, 6);
   return {kContext,
@@ -152,9 +58,7 @@ Limits any_limits() {
           /*max_draft_tokens=*/any_from(0, 1) * any_from(1, 40)};
 }
 
-RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
-  const Limits limits = any_limits();
-  Simulation run(limits, any_from(0, 12));
+void run_any_requests(const Limits& limits, Simulation& run) {
   for (int64_t count = any_from(1, 14); count > 0; --count) {
     run.add(any_request());
     for (int64_t steps = any_from(0, 1) * any_from(0, 40); steps > 0 && !run.open.empty(); --steps) {
@@ -169,7 +73,23 @@ RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
   RC_CLASSIFY(run.scheduler.accepted_tokens() > 0, "with right guesses");
   RC_ASSERT(run.scheduler.free_pages() == limits.kv_pages);
   RC_ASSERT(run.scheduler.free_states() == limits.state_slots);
+}
+
+RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
+  const Limits limits = any_limits();
+  Simulation run(limits, any_from(0, 12));
+  run_any_requests(limits, run);
   RC_ASSERT(!run.scheduler.next_step());
+}
+
+RC_GTEST_PROP(Scheduler, GivesADraftModelTheSameContextsInTheSamePages, ()) {
+  Limits limits = any_limits();
+  limits.max_draft_tokens = any_from(1, 40);
+  limits.draft_model_len = any_from(0, 2) == 0 ? any_from(2, kContext) : kContext;
+  limits.has_fixed_draft_length = any_from(0, 1) == 1;
+  Simulation run(limits, any_from(0, 12));
+  run.not_finite = 0.05;
+  run_any_requests(limits, run);
 }
 
 RC_GTEST_PROP(Scheduler, StarvesNoRequestHoweverManyFollow, ()) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -71,6 +72,13 @@ def generate(model, requests, *flags, tp=1, pp=1, precision="f32", verb="generat
     results = from_lines(done.stdout)
     assert len(results) == len(requests)
     return results
+
+
+def speculate(model, requests, *flags, **options):
+    """The results, and how many draft tokens were accepted and how many proposed."""
+    done = shoal("generate", "--model", model, "--input", "-", *flags, stdin=as_lines(requests), **options)
+    counts = re.search(r"(\d+) of (\d+) draft tokens", done.stderr)
+    return from_lines(done.stdout), *map(int, counts.groups() if counts else (0, 0))
 
 
 def act(model, requests, *flags, **options):

@@ -221,6 +221,13 @@ def test_a_hub_model_is_downloaded_once_before_the_ranks_start(fake, tmp_path):
         assert "cannot be downloaded" in log
 
 
+def test_a_draft_model_is_downloaded_too(fake, tmp_path):
+    snapshot = tmp_path / "hub/models--some--draft/snapshots/abc"
+    fake("hf", f'[ "$1" = version ] && echo 1.10.0 && exit; mkdir -p {snapshot}; cp {GEMMA}/* {snapshot}')
+    words = ["plan", "--model", GEMMA, "--speculative-model", "some/draft"]
+    assert "holds the draft model" in shoal_run(*words, HF_HUB_CACHE=str(tmp_path / "hub")).stdout
+
+
 @pytest.mark.usefixtures("real_model")
 def test_an_old_hub_client_is_passed_over_with_notice(fake, tmp_path):
     fake("hf", "echo 'huggingface_hub version: 0.36.0'")

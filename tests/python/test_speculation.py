@@ -1,9 +1,7 @@
 """--speculate saves steps and changes no output."""
 
-import re
-
 import pytest
-from harness import DATA, GEMMA, GREEDY, QWEN, as_lines, from_lines, shoal
+from harness import DATA, GEMMA, GREEDY, QWEN, speculate
 from references import FAMILIES, assert_matches_upstream, requests_of
 
 PASSAGE = (
@@ -12,19 +10,14 @@ PASSAGE = (
 )
 
 
-def run(model, requests, *flags, **options):
-    """The results, and how many draft tokens were accepted and how many proposed."""
-    done = shoal("generate", "--model", model, "--input", "-", *flags, stdin=as_lines(requests), **options)
-    counts = re.search(r"(\d+) of (\d+) draft tokens", done.stderr)
-    return from_lines(done.stdout), *map(int, counts.groups() if counts else (0, 0))
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_references(family):
     """The references hardly repeat themselves, so a looping request shares their steps."""
     loop = {"input_ids": [7, 8, 9] * 5, "max_tokens": 30, "logit_bias": {"7": 100}, **GREEDY}
     requests = [loop, *requests_of(family)]
-    results, accepted, _ = run(DATA / family / "model", requests, "--speculate", 3, "--precision", "f32")
+    results, accepted, _ = speculate(
+        DATA / family / "model", requests, "--speculate", 3, "--precision", "f32"
+    )
     assert_matches_upstream(family, results[1:])
     assert results[0]["token_ids"] == [7] * 30
     assert accepted > 10
@@ -43,8 +36,8 @@ def test_greedy_and_sampled_outputs_stay_the_same(model, layout):
     ]
     common = {"input_ids": [7, 8, 9] * 5, "max_tokens": 200, "seed": 3, "ignore_eos": True}
     requests = [common | chosen for chosen in settings]
-    expected, _, _ = run(model, requests, "--reproducible")
-    results, right, made = run(
+    expected, _, _ = speculate(model, requests, "--reproducible")
+    results, right, made = speculate(
         model, requests, "--reproducible", "--speculate", 5, *layout, ranks=4 if layout else 1
     )
     assert results == expected
@@ -56,7 +49,7 @@ def test_a_copy_is_mostly_drafted_and_ends_where_it_would(real_model, flags):
     request = {"prompt": f"{PASSAGE}\n{PASSAGE}\nThe ferry", "raw": True, "top_logprobs": 1, **GREEDY}
     requests = [request | {"max_tokens": 25}, request | {"stop": ["islands"]}]
     flags = [*flags, "--max-num-seqs", 1, "--no-enable-prefix-caching"]
-    expected, _, _ = run(real_model, requests, *flags)
-    results, right, _ = run(real_model, requests, *flags, "--speculate", 8)
+    expected, _, _ = speculate(real_model, requests, *flags)
+    results, right, _ = speculate(real_model, requests, *flags, "--speculate", 8)
     assert results == expected
     assert right > 0.7 * sum(len(result["token_ids"]) for result in results)

@@ -25,6 +25,12 @@ def settings(line):
         ("""--limit-mm-per-prompt '{"image": 2, "video": 0}'""", {"max-images": "2"}),
         ("--limit-mm-per-prompt video=0,image=3", {"max-images": "3"}),
         ("""--mm-processor-kwargs '{"max_pixels": 50176}'""", {"max-pixels": "50176"}),
+        (
+            """--speculative-config '{"model": "a/b", "num_speculative_tokens": 5}'""",
+            {"draft-model": "a/b", "speculate": "5"},
+        ),
+        ("""--speculative-config '{"method": "ngram", "num_speculative_tokens": 3}'""", {"speculate": "3"}),
+        ("--speculative-model a/b --num-speculative-tokens 5", {"draft-model": "a/b", "speculate": "5"}),
         ("--api-key --max_tokens --top_k -1", {"api-key": "--max_tokens", "top-k": "-1"}),
     ],
 )
@@ -48,6 +54,8 @@ def test_values_mean_what_they_do_in_vllm(tmp_path):
         ("--kv-cache-dtype fp8", "--kv-cache-dtype fp8 is not supported"),
         ("--quantization awq", "must be nf4 or fp4, not 'awq'"),
         ("""--mm-processor-kwargs '{"port": 1}'""", "port is not supported"),
+        ("""--speculative-config '{"method": "eagle"}'""", "method must be draft_model or ngram"),
+        ("""--speculative-config '{"model": "a/b", "revision": "x"}'""", "revision is not supported"),
         ("--served-model-name two words", "'words' belongs to no flag"),
     ],
 )

@@ -97,11 +97,12 @@ OrderedJson describe_results(const Session& session, std::span<const Case> cases
                       {"dp", plan.layout.dp},
                       {"oversubscribed", is_oversubscribed(session.hardware(), ranks)},
                       {"reproducible", options.reproducible},
-                      {"speculate", options.speculate},
+                      {"speculate", plan.limits.max_draft_tokens},
                       {"prefix_caching", options.enable_prefix_caching},
                       {"load_seconds", load_seconds},
                       {"memory_gb_per_s", bandwidth / 1e9},
                       {"ranks", std::move(ranks)}};
+  if (options.draft_model) json["draft_model"] = *options.draft_model;
   if (const auto& fallbacks = session.kernel_report().fallbacks; !fallbacks.empty()) {
     json["self_check_fallbacks"] = fallbacks;
   }

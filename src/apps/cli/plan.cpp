@@ -9,6 +9,7 @@
 #include "apps/cli/plan_drawing.h"
 #include "apps/cli/table.h"
 #include "base/units.h"
+#include "engine/opened_draft_model.h"
 #include "engine/opened_model.h"
 
 namespace shoal::cli {
@@ -81,11 +82,27 @@ std::string list_alternatives(const Plan& plan) {
                      plan.request.prompt_tokens, plan.request.decode_tokens, format_table(table));
 }
 
+// Empty without one.
+std::string describe_draft_model(const Plan& plan) {
+  const auto holder =
+      std::ranges::find_if(plan.ranks, [](const RankPlan& it) { return it.draft.has_value(); });
+  if (holder == plan.ranks.end()) return "";
+  const DraftFootprint draft = holder->draft.value_or(DraftFootprint());
+  return fmt::format(
+      "\nThe first rank of each replica also holds the draft model: weights {}, KV cache {}, workspace {}.\n"
+      "The sizes above include it. The speeds do not, since its gain depends on how many draft tokens are "
+      "accepted.\n"
+      "By itself it is predicted to decode {} tok/s, so a draft token costs {:.0f}% of a step.\n",
+      format_bytes(draft.weight_bytes), format_bytes(plan.limits.kv_pages * draft.page_bytes),
+      format_bytes(draft.workspace_bytes), three_digits(plan.prediction.draft_rate),
+      100 * plan.prediction.decode_rate / plan.prediction.draft_rate);
+}
+
 std::string as_text(const ModelDescription& model, const ClusterSpec& cluster, const Plan& plan) {
   return fmt::format("{}, for {}\ncontext of {} tokens, KV cache for {}, up to {} at once\n\n{}\n{}",
                      headline(model, cluster, plan), name_of(plan.objective), plan.limits.max_model_len,
                      plan.limits.kv_pages * kPageTokens, counted(plan.limits.max_sequences, "request"),
-                     list_ranks(cluster, plan), list_alternatives(plan));
+                     list_ranks(cluster, plan), list_alternatives(plan) + describe_draft_model(plan));
 }
 
 OrderedJson summarize(const Alternative& it) {
@@ -110,6 +127,8 @@ std::string as_json(const ClusterSpec& cluster, const Plan& plan) {
                       {"input_len", plan.request.prompt_tokens},
                       {"output_len", plan.request.decode_tokens}};
   json.update(summarize(plan));
+  if (plan.prediction.draft_rate > 0)
+    json["predicted"]["draft_tokens_per_second"] = plan.prediction.draft_rate;
   for (const Alternative& it : plan.alternatives) json["alternatives"].push_back(summarize(it));
   const auto half_open = [](Range range) { return OrderedJson{{"begin", range.begin}, {"end", range.end}}; };
   for (const RankPlan& rank : plan.ranks) {
@@ -125,6 +144,10 @@ std::string as_json(const ClusterSpec& cluster, const Plan& plan) {
                              {"workspace_bytes", rank.workspace_bytes},
                              {"total_bytes", rank.total_bytes()},
                              {"files", rank.files}});
+    if (!rank.draft) continue;
+    json["ranks"].back()["draft_model"] = {{"weight_bytes", rank.draft->weight_bytes},
+                                           {"kv_bytes", plan.limits.kv_pages * rank.draft->page_bytes},
+                                           {"workspace_bytes", rank.draft->workspace_bytes}};
   }
   return to_text(json, 2) + "\n";
 }
@@ -149,6 +172,7 @@ int ShowPlan::run(Job& job) const {
   if (job.size() > 1 && cluster.empty()) own_ranks = Hardware::choose(job, engine).cluster;
   job.on_rank_zero([&] {
     const OpenedModel opened(engine);
+    require_same_tokens(opened);
     const ModelDescription& model = opened.model->description();
     const ClusterSpec target = own_ranks ? *own_ranks : describe_cluster(*this, opened.checkpoint);
     const Plan plan = opened.place_on(target, engine, request);

@@ -98,6 +98,8 @@ class Respeller {
       respelled_.push_back("--" + negated->name + "=false");
     } else if (name == "mm-processor-kwargs") {
       read_processor_kwargs(JsonObject::parse(take_value(), typed));
+    } else if (name == "speculative-config" && find_flag(flags_, "draft-model") != nullptr) {
+      read_speculative_config(JsonObject::parse(take_value(), typed));
     } else if (name == "limit-mm-per-prompt" && find_flag(flags_, "max-images") != nullptr) {
       read_image_limit(take_value(), typed);
     } else if (const auto idle = idle_flags().find(name); idle != idle_flags().end() && is_serving()) {
@@ -124,6 +126,26 @@ class Respeller {
         respelled_.push_back(
             fmt::format("--{}={}", flag->name, flag->type.to_text(flag->type.read(kwargs, key))));
       }
+    }
+  }
+
+  void read_speculative_config(const JsonObject& config) {
+    const auto method = config.get<std::string>("method", "draft_model");
+    if (method != "draft_model" && method != "ngram") {
+      config.reject("method", "must be draft_model or ngram, as for --draft-model and --speculate");
+    }
+    if (method == "draft_model") {
+      respelled_.push_back("--draft-model=" + config.required<std::string>("model"));
+    }
+    if (method == "ngram" || config.optional<int64_t>("num_speculative_tokens")) {
+      respelled_.push_back(fmt::format("--speculate={}", config.required<int64_t>("num_speculative_tokens")));
+    }
+    // Shoal chooses the length of a match and the draft model's place by itself.
+    constexpr auto kKnownKeys =
+        std::to_array<std::string_view>({"method", "model", "num_speculative_tokens", "prompt_lookup_min",
+                                         "prompt_lookup_max", "draft_tensor_parallel_size"});
+    for (const std::string& key : config.keys()) {
+      if (std::ranges::count(kKnownKeys, key) == 0) config.reject(key, "is not supported; leave it out");
     }
   }
 

@@ -49,9 +49,11 @@ Limits DefaultLimits::usual(int stage_count) const {
        .max_step_tokens =
            options_.max_num_batched_tokens.value_or(has_gpus_ ? kGpuStepTokens : cpu_step_tokens),
        .stage_count = stage_count,
-       .max_draft_tokens = options_.speculate,
+       .max_draft_tokens = max_draft_tokens(options_),
        .is_reproducible = options_.reproducible,
-       .activations = has_gpus_ && options_.precision == Precision::fast ? DType::bf16 : DType::f32},
+       .activations = has_gpus_ && options_.precision == Precision::fast ? DType::bf16 : DType::f32,
+       .draft_model_len = model_.draft != nullptr ? model_.draft->description.max_positions : 0,
+       .has_fixed_draft_length = options_.fixed_draft_length},
       options_.max_num_seqs.value_or(kSequencesPerStage * stage_count));
 }
 
@@ -62,7 +64,8 @@ int64_t DefaultLimits::ample_pages(const Limits& limits) const {
 
 Limits DefaultLimits::with_sequences(Limits limits, int64_t sequences) const {
   // A sequence keeps a second state to return to if it may be rewound, or has draft tokens.
-  const int64_t states_per_sequence = model_.description.rewinds_sequences || options_.speculate > 0 ? 2 : 1;
+  const int64_t states_per_sequence =
+      model_.description.rewinds_sequences || limits.max_draft_tokens > 0 ? 2 : 1;
   const int64_t snapshots = options_.enable_prefix_caching ? kLeastSnapshots : 0;
   limits.max_sequences = sequences;
   limits.state_slots = model_.description.is_recurrent() ? (sequences * states_per_sequence) + snapshots : 0;

@@ -98,7 +98,9 @@ MemoryModel::MemoryModel(const PlannedModel& model, bool has_gpus, Precision pre
       dry_run_(model.dry_run),
       is_pre_split_(model.division.has_value()),
       has_gpus_(has_gpus),
-      precision_(precision) {
+      precision_(precision),
+      draft_(model.draft != nullptr ? std::make_unique<const MemoryModel>(*model.draft, has_gpus, precision)
+                                    : nullptr) {
   std::map<std::vector<int64_t>, size_t> known;
   for (TensorId id = 0; id < std::ssize(model_.tensors); ++id) {
     const Site site = model_.tensors[id].site;
@@ -123,7 +125,28 @@ Footprint MemoryModel::measure(const Stage& stage, const Shard& shard, const Lim
     footprint.workspace_bytes += float_bytes(memory.held, shard);
   }
   add_workspace(stage, shard, limits, footprint);
+  if (draft_ != nullptr && holds_draft_model(stage, shard)) add_draft_model(limits, footprint);
   return footprint;
+}
+
+void MemoryModel::add_draft_model(const Limits& limits, Footprint& footprint) const {
+  const int64_t layers = draft_->model_.layer_count();
+  const Footprint own = draft_->measure({{0, layers}}, Shard(), limits.of_draft_model());
+  // The two models take turns on one device, so they share its scratch memory.
+  const int64_t shared_bytes = std::min(own.kernel_bytes, footprint.kernel_bytes);
+  footprint.draft = {.weight_bytes = own.weight_bytes,
+                     .page_bytes = own.page_bytes,
+                     .arena_bytes = own.arena_bytes,
+                     .workspace_bytes = own.workspace_bytes - shared_bytes,
+                     .layers = layers,
+                     .streamed_bytes = own.streamed_bytes,
+                     .parameters = own.layer_parameters + own.head_parameters};
+  footprint.weight_bytes += own.weight_bytes;
+  footprint.mapped_bytes += own.mapped_bytes;
+  footprint.page_bytes += own.page_bytes;
+  footprint.record_bytes += own.record_bytes;
+  footprint.kernel_bytes += own.kernel_bytes - shared_bytes;
+  footprint.workspace_bytes += own.workspace_bytes - shared_bytes;
 }
 
 void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard& shard,

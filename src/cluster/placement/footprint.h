@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,8 @@ class MemoryModel {
  public:
   MemoryModel(const PlannedModel& model, bool has_gpus, Precision precision);
 
-  // Its time does not grow with the number of tensors, so that thousands of placements can be tried.
+  // With the draft model, if the rank holds that. Its time does not grow with the number of tensors, so that
+  // thousands of placements can be tried.
   Footprint measure(const Stage& stage, const Shard& shard, const Limits& limits) const;
   // Of each layer alone. The first and last carry what lies before and after them.
   std::vector<Footprint> layer_footprints() const;
@@ -37,6 +39,7 @@ class MemoryModel {
   void add_weights(const Kind& kind, const Stage& stage, const Shard& shard, Footprint& footprint) const;
   void add_workspace(const Stage& stage, const Shard& shard, const Limits& limits,
                      Footprint& footprint) const;
+  void add_draft_model(const Limits& limits, Footprint& footprint) const;
 
   const ModelDescription& model_;
   std::vector<Storage> storage_;
@@ -45,6 +48,7 @@ class MemoryModel {
   bool has_gpus_;
   Precision precision_;
   std::vector<Kind> kinds_;
+  std::unique_ptr<const MemoryModel> draft_;  // null without a draft model
 };
 
 }  // namespace shoal

@@ -158,9 +158,12 @@ Placer::SharedReplica Placer::squeeze(SharedReplica replica, int first_seat, con
     room[place] = static_cast<double>(std::max<int64_t>(processor_at(first_seat + place).memory, 1));
     spare += room[place] - static_cast<double>(replica->footprints[place].bytes_with(bounds_.least_pages));
   }
-  if (spare < 0 || std::ranges::min(room) == std::ranges::max(room)) return replica;
-
   std::vector<double> sizes = room;
+  if (const std::optional<DraftFootprint>& draft = replica->footprints.front().draft) {
+    sizes.front() = std::max(room.front() - static_cast<double>(draft->bytes_with(bounds_.least_pages)), 1.0);
+  }
+  if (spare < 0 || std::ranges::min(sizes) == std::ranges::max(sizes)) return replica;
+
   for (int round = 0; round < kRounds; ++round) {
     const SharedReplica tried = divide(replica->division.tp(), as_weights(sizes), limits, layer_bytes_);
     if (worst_shortage(*tried, first_seat).bytes <= 0) return tried;

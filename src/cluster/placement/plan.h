@@ -20,6 +20,13 @@ namespace shoal {
 // Unless --max-num-seqs is given. A GPU gets more if its cache has room.
 inline constexpr int64_t kSequencesPerStage = 16;
 
+// The most draft tokens of one completion in a step. With a draft model, the default fills a CUDA graph of 8
+// rows.
+inline int64_t max_draft_tokens(const EngineOptions& options) {
+  constexpr int64_t kDraftModelDefault = 7;
+  return options.speculate == 0 && options.draft_model ? kDraftModelDefault : options.speculate;
+}
+
 // Replicas of pp stages of tp ranks.
 struct Layout {
   int tp = 1;
@@ -38,7 +45,9 @@ struct Limits {
   int64_t max_draft_tokens = 0;  // of one completion in a step
   bool is_reproducible = false;
   DType activations = DType::f32;
-  bool deals_crops = false;  // as in Shard
+  bool deals_crops = false;     // as in Shard
+  int64_t draft_model_len = 0;  // the draft model's context, or 0 if there is none
+  bool has_fixed_draft_length = false;
 
   // The most completions in a step, since each stage gets a step of its own.
   int64_t max_decodes() const { return ceil_div(max_sequences, stage_count); }
@@ -60,6 +69,37 @@ struct Limits {
   int64_t max_encoder_rows() const { return 4 * max_step_tokens; }
   // The most entries in a step's page table. Sequences may share pages, so this can exceed `kv_pages`.
   int64_t table_pages() const { return max_sequences * ceil_div(max_model_len, kPageTokens); }
+
+  // For the draft model's own steps. It has one stage, and as many pages as the target model.
+  Limits of_draft_model() const {
+    return {.max_model_len = std::min(max_model_len, draft_model_len),
+            .max_sequences = std::min(max_sequences, max_rows_with_drafts()),
+            .max_step_tokens = max_step_tokens,
+            .kv_pages = kv_pages,
+            .max_draft_tokens = max_draft_tokens,
+            .is_reproducible = is_reproducible,
+            .activations = activations};
+  }
+};
+
+// The first rank of each replica holds all of a draft model, which therefore needs no collectives.
+inline bool holds_draft_model(const Stage& stage, const Shard& shard) {
+  return stage.is_first && shard.index == 0;
+}
+
+// A draft model's part of a Footprint.
+struct DraftFootprint {
+  int64_t bytes_with(int64_t pages) const { return weight_bytes + (pages * page_bytes) + workspace_bytes; }
+
+  int64_t weight_bytes = 0;
+  int64_t page_bytes = 0;
+  int64_t arena_bytes = 0;
+  int64_t workspace_bytes = 0;
+
+  // What each of its steps goes through. The Footprint's figures for that are the target model's alone.
+  int64_t layers = 0;
+  int64_t streamed_bytes = 0;
+  int64_t parameters = 0;
 };
 
 // What a rank's slices cost it.
@@ -76,6 +116,8 @@ struct Footprint {
   int64_t arena_bytes = 0;      // for the layers' activations
   int64_t kernel_bytes = 0;     // for the device's own use
   int64_t workspace_bytes = 0;  // those two, the buffers of images and sampling, and a GPU's padding
+
+  std::optional<DraftFootprint> draft;  // on a rank that holds a draft model
 
   int64_t bytes_with(int64_t pages) const {
     return weight_bytes + (pages * (page_bytes + record_bytes)) + state_bytes + workspace_bytes;
@@ -108,6 +150,7 @@ struct Prediction {
   double first_token_seconds = 0;  // of a lone request, on the slowest replica
   double decode_rate = 0;          // its tokens per second
   double throughput = 0;           // generated tokens per second of all replicas under full load
+  double draft_rate = 0;  // tokens per second of a draft model alone. The other figures are without it
 };
 
 // A layout that the model fits in.
@@ -148,6 +191,7 @@ struct PlannedModel {
   std::optional<Division> division;  // if it is pre-split
   // Then rank = place, since users copy those files to nodes by rank, and all tensors are shared out.
   bool is_for_pre_split_files = false;
+  const PlannedModel* draft = nullptr;  // its draft model, if any
 };
 
 }  // namespace shoal

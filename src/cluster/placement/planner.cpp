@@ -228,6 +228,11 @@ class Planner {
     return fmt::format("not even {} ranks {} would do", std::max(kMaxSuggestedRanks, cluster_.size()), size);
   }
 
+  static std::string advise_on_draft_model(const Footprint& needs, int64_t pages) {
+    if (!needs.draft) return "";
+    return fmt::format("; --draft-model takes {} of that rank", format_bytes(needs.draft->bytes_with(pages)));
+  }
+
   std::string advise_on_images(const Footprint& needs, const Shortage& shortage) const {
     const std::string& flag = model_.description.image_limit_flag;
     return flag.empty() || needs.workspace_bytes < shortage.bytes
@@ -277,7 +282,7 @@ class Planner {
         counted(cluster_.size(), "rank"), range, placer_.rank_at(shortage.seat), format_bytes(shortage.bytes),
         format_bytes(needs.bytes_with(pages)), format_bytes(needs.weight_bytes),
         format_bytes((pages * needs.page_bytes) + needs.state_bytes), pages * kPageTokens,
-        format_bytes(needs.workspace_bytes), advice);
+        format_bytes(needs.workspace_bytes), advice + advise_on_draft_model(needs, pages));
   }
 
   const PlannedModel& model_;

@@ -60,15 +60,26 @@ class ReplicaTimer {
     StepTime time;
     for (int stage = 0; stage < replica_.division.pp(); ++stage) {
       const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
-      const double seconds = (layers * (cluster_.has_gpus ? kGpuLayerSeconds : kCpuLayerSeconds)) +
-                             cache_seconds(stage, cached) + compute_seconds(stage, tokens, sampled) +
+      const double seconds = (layers * layer_seconds()) + cache_seconds(stage, cached) +
+                             compute_seconds(stage, tokens, sampled) +
                              transfer_seconds(stage, tokens, sampled);
       time = {time.through + seconds, std::max(time.slowest_stage, seconds)};
     }
     return time;
   }
 
+  // Tokens per second of the draft model, or 0 if there is none.
+  double draft_rate() const {
+    const std::optional<DraftFootprint>& draft = replica_.footprints.front().draft;
+    if (!draft) return 0;
+    const double arithmetic = static_cast<double>(draft->parameters) *
+                              seconds_per_parameter(processor(0), 1, long_step_rows(cluster_.has_gpus));
+    const double reading = static_cast<double>(draft->streamed_bytes) / processor(0).bytes_per_second;
+    return 1 / ((static_cast<double>(draft->layers) * layer_seconds()) + std::max(arithmetic, reading));
+  }
+
  private:
+  double layer_seconds() const { return cluster_.has_gpus ? kGpuLayerSeconds : kCpuLayerSeconds; }
   const Processor& processor(int place) const { return placer_.processor_at(first_seat_ + place); }
 
   bool is_one_node(int first_place, int count) const {
@@ -89,7 +100,9 @@ class ReplicaTimer {
     if (!cluster_.has_gpus) return 0;
     double slowest = 0;
     for (int place = stage * tp_; place < (stage + 1) * tp_; ++place) {
-      const int64_t bytes = replica_.footprints[place].page_bytes * tokens / kPageTokens;
+      const Footprint& held = replica_.footprints[place];
+      const int64_t bytes =
+          (held.page_bytes - (held.draft ? held.draft->page_bytes : 0)) * tokens / kPageTokens;
       slowest = std::max(slowest, static_cast<double>(bytes) / processor(place).bytes_per_second);
     }
     return slowest;
@@ -167,7 +180,8 @@ Prediction predict_replica(const ReplicaTimer& timer, int stages, const Limits& 
                                                        round_seconds / static_cast<double>(sequences));
   return {.first_token_seconds = chunk.through + (static_cast<double>(chunks - 1) * chunk.slowest_stage),
           .decode_rate = 1 / timer.time_step(1, 1, context).through,
-          .throughput = static_cast<double>(request.decode_tokens) / seconds_per_request};
+          .throughput = static_cast<double>(request.decode_tokens) / seconds_per_request,
+          .draft_rate = timer.draft_rate()};
 }
 
 }  // namespace
@@ -183,7 +197,8 @@ void predict_speed(const ModelDescription& model, const ClusterSpec& cluster, co
                              replica * layout.tp * layout.pp, alternative);
     const Prediction one = predict_replica(timer, layout.pp, alternative.limits, request, max_sequences);
     all = {std::max(all.first_token_seconds, one.first_token_seconds),
-           std::min(all.decode_rate, one.decode_rate), all.throughput + one.throughput};
+           std::min(all.decode_rate, one.decode_rate), all.throughput + one.throughput,
+           replica == 0 ? one.draft_rate : std::min(all.draft_rate, one.draft_rate)};
     if (!timer.has_tensor_groups_inside_nodes()) alternative.has_tensor_groups_inside_nodes = false;
   }
 }

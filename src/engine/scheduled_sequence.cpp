@@ -1,0 +1,50 @@
+#include "engine/scheduled_sequence.h"
+
+namespace shoal {
+
+int64_t ScheduledSequence::add_run(Range positions, Step& step) const {
+  const int64_t first_row = std::ssize(step.token_ids);
+  step.sequences.push_back({.first_row = static_cast<int32_t>(first_row),
+                            .token_count = static_cast<int32_t>(positions.size()),
+                            .context_length = static_cast<int32_t>(positions.end),
+                            .first_page = static_cast<int32_t>(step.pages.size()),
+                            .state = state});
+  step.pages.insert(step.pages.end(), table.pages.begin(),
+                    table.pages.begin() + ceil_div(positions.end, kPageTokens));
+  add_tokens(positions, step);
+  return first_row - positions.begin;
+}
+
+void ScheduledSequence::add_tokens(Range positions, Step& step) const {
+  const Prompt& prompt = request.prompt;
+  for (int64_t position = positions.begin; position < positions.end; ++position) {
+    if (prompt.vision_tokens.contains(position)) {
+      step.vision_rows.push_back(static_cast<int32_t>(step.token_ids.size()));
+    }
+    step.token_ids.push_back(prompt.token_ids[position]);
+    step.positions.push_back(static_cast<int32_t>(position));
+    step.rotary_positions.push_back(prompt.rotary_position(position));
+    const int64_t page = table.pages[position / kPageTokens];
+    step.cache_slots.push_back(static_cast<int32_t>((page * kPageTokens) + (position % kPageTokens)));
+  }
+}
+
+void ScheduledSequence::add_samples(int64_t id, Range positions, int64_t row_shift, Step& step) const {
+  const std::vector<int32_t>& tokens = request.prompt.token_ids;
+  for (int64_t position = positions.begin; position < positions.end; ++position) {
+    SampleRequest& sample =
+        step.samples.emplace_back(SampleRequest{.sequence = id,
+                                                .row = static_cast<int32_t>(position + row_shift),
+                                                .returns_hidden_state = is_rewound});
+    if (is_rewound) continue;
+    if (position + 1 < std::ssize(tokens)) {
+      sample.known_token = tokens[position + 1];
+      sample.sampling.top_logprobs = request.sampling.top_logprobs;
+      continue;
+    }
+    sample.sampling = request.sampling;
+    request.rules.apply(tokens, prompt_length, sample);
+  }
+}
+
+}  // namespace shoal
