@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <cmath>
 
@@ -15,6 +16,17 @@ std::vector<Storage> every_storage() {
           {.quantization = Quantization{QuantType::fp4, /*nested=*/false}},
           {.quantization = Quantization{QuantType::nf4, /*nested=*/false, /*block_size=*/32}},
           {.quantization = Quantization{QuantType::fp4, /*nested=*/true, /*block_size=*/32}}};
+}
+
+// Reading past its end is a segmentation fault.
+Memory copy_before_a_hole(const Memory& memory) {
+  constexpr int64_t kPageBytes = 1 << 16;  // or a multiple of them
+  const int64_t end = round_up(memory.size(), kPageBytes);
+  const Memory pages = Memory::reserve(end + kPageBytes);
+  EXPECT_EQ(mprotect(pages.data() + end, kPageBytes, PROT_NONE), 0);
+  const Memory copy = pages.part({end - memory.size(), end});
+  std::ranges::copy(memory.bytes(), copy.data());
+  return copy;
 }
 
 // One side is float32 and the other is activations, as in a layer; which is which goes with the bias.
@@ -245,6 +257,47 @@ TEST_P(OnEveryDevice, LinearKeepsZerosAndNansToTheirTokens) {
       EXPECT_THAT(row(0), ::testing::Each(0));
       EXPECT_THAT(row(1), ::testing::Each(::testing::IsNan()));
       EXPECT_THAT(row(2), ::testing::Each(::testing::Not(::testing::IsNan())));
+    }
+  }
+}
+
+// Trained models have inputs that are hundreds of times the others. These meet weights of zero, so that the
+// others alone make the sums.
+TEST_P(OnEveryDevice, AnOutlierLeavesItsNeighboursTheirPrecision) {
+  constexpr int64_t kInputs = 1024;
+  constexpr int64_t kRunInputs = 4;  // that may share a scale with it
+  for (const int64_t block_size : {32, 64}) {
+    const Matrix matrix =
+        random_matrix(40, kInputs, {.quantization = Quantization{.block_size = block_size}}, 1);
+    for (const int64_t tokens : {1, 2, 20}) {
+      Floats input = Floats::random(tokens, kInputs, 2);
+      for (int64_t column = 40; column < kInputs; column += 200) {
+        constexpr uint8_t kTwoZeros = 0x77;  // in nf4
+        for (int64_t row = 0; row < matrix.outputs; ++row) {
+          matrix.pieces.front().values.data<uint8_t>()[((row * kInputs) + column) / 2] = kTwoZeros;
+        }
+        for (int64_t token = 0; token < tokens; ++token) {
+          std::fill_n(&input.values[(token * kInputs) + column], kRunInputs, 0);
+          input.values[(token * kInputs) + column] = 500;
+        }
+      }
+      expect_like_the_oracle(rig, is_exact(), matrix, input, /*has_bias=*/false);
+    }
+  }
+}
+
+// Weights are mapped from files, so the page after them may not exist.
+TEST_P(OnEveryDevice, LinearReadsNothingAfterItsWeights) {
+  for (const Storage& storage : every_storage()) {
+    for (const auto& [outputs, inputs] : {std::pair{32, 64}, {33, 67}, {64, 330}}) {
+      Matrix matrix = random_matrix(outputs, inputs, storage, 1);
+      MatrixPiece& piece = matrix.pieces.front();
+      piece.values = copy_before_a_hole(piece.values);
+      if (piece.quantized) piece.quantized->scales = copy_before_a_hole(piece.quantized->scales);
+      for (const int64_t tokens : {1, 30}) {
+        expect_like_the_oracle(rig, is_exact(), matrix, Floats::random(tokens, inputs, 2),
+                               /*has_bias=*/false);
+      }
     }
   }
 }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <iterator>
 
 #include "device/rig.h"
 
@@ -43,6 +44,7 @@ std::vector<double> exact_sums(Rig& rig, const Matrix& matrix, const float* bias
 
 std::vector<Storage> storages_to_sum() {
   return {{DType::f32},
+          {DType::f16},
           {DType::bf16},
           {.quantization = Quantization{.nested = true}},
           {.quantization = Quantization{QuantType::fp4, /*nested=*/false, /*block_size=*/32}}};
@@ -86,18 +88,42 @@ TEST_P(Reproducibly, SlicesOfInputsAddUpToTheSameBitsAndToTheProduct) {
   }
 }
 
+// Some kernels treat outliers apart.
+Floats with_outliers(Floats values) {
+  for (size_t i = 0; i < values.values.size(); i += 97) values.values[i] *= 40;
+  return values;
+}
+
+// Every count of tokens that has loops of its own, and some beyond.
+constexpr std::array<Range, 10> kBatches = {
+    {{0, 1}, {1, 3}, {3, 6}, {6, 10}, {10, 15}, {15, 21}, {21, 28}, {28, 36}, {36, 45}, {45, 70}}};
+
 TEST_P(Reproducibly, ATokensProductIsTheSameAmongAnyOthers) {
   for (const Storage& storage : storages_to_sum()) {
     const std::unique_ptr<Weight> weight = rig->place(random_matrix(37, 1000, storage, 1));
-    const Tensor input = rig.upload_activations(Floats::random(70, weight->inputs(), 2));
+    const Tensor input = rig.upload_activations(with_outliers(Floats::random(70, weight->inputs(), 2)));
     const Tensor together = rig.upload(Floats(input.rows, weight->outputs()));
     const Tensor apart = rig.upload(Floats(input.rows, weight->outputs()));
     rig->linear(*weight, nullptr, input, together);
-    for (const Range rows : {Range{0, 1}, {1, 3}, {3, 6}, {6, 15}, {15, 32}, {32, 70}}) {
+    for (const Range rows : kBatches)
       rig->linear(*weight, nullptr, input.row_range(rows), apart.row_range(rows));
-    }
     EXPECT_EQ(rig.download(apart).values, rig.download(together).values);
     EXPECT_THAT(rig.download(apart).values, ::testing::Each(::testing::Ne(0)));
+  }
+}
+
+TEST_P(Reproducibly, ATokensExactSumsAreTheSameAmongAnyOthers) {
+  for (const Storage& storage : storages_to_sum()) {
+    for (const int64_t segment : {72, 576}) {
+      const Matrix matrix = random_matrix(37, 1152, storage, 1, /*lead=*/segment % 64);
+      const Tensor input = rig.upload_activations(with_outliers(Floats::random(70, matrix.inputs, 2)));
+      std::vector<double> apart;
+      for (const Range rows : kBatches) {
+        std::ranges::copy(exact_sums(rig, matrix, nullptr, segment, input.row_range(rows)),
+                          std::back_inserter(apart));
+      }
+      EXPECT_EQ(apart, exact_sums(rig, matrix, nullptr, segment, input));
+    }
   }
 }
 

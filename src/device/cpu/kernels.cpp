@@ -7,6 +7,12 @@
 
 #include "device/cpu/simd/install.h"
 
+#if HWY_ARCH_X86
+#include <cpuid.h>
+#else
+#include <sys/auxv.h>
+#endif
+
 namespace shoal::cpu {
 namespace {
 
@@ -16,27 +22,32 @@ std::vector<int64_t> vector_targets() {
   return targets;
 }
 
-// Highway's own target for VNNI is of no use: Debian's version compiles it to encodings that Ice Lake and Zen
-// 4 lack.
-bool has_vnni() {
+// Whether this CPU has dot products of bytes for the target's vectors.
+bool has_dot([[maybe_unused]] int64_t target) {
 #if HWY_ARCH_X86
-  return __builtin_cpu_supports("avx512vnni");
+  if (target == HWY_AVX3) return __builtin_cpu_supports("avx512vnni");
+  std::array<unsigned, 4> registers = {};
+  auto& [eax, ebx, ecx, edx] = registers;
+  return target == HWY_AVX2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 &&
+         (eax & bit_AVXVNNI) != 0;
+#elif HWY_ARCH_ARM_A64
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #else
   return false;
 #endif
 }
 
 // For Highway's current choice.
-Kernels chosen_kernels(bool may_use_vnni) {
+Kernels chosen_kernels(bool may_use_dot) {
   Kernels kernels = plain_kernels();
   const std::vector<int64_t> targets = vector_targets();
   if (targets.empty()) return kernels;
   kernels.instruction_set = targets.front() == HWY_AVX3 ? "AVX-512" : hwy::TargetName(targets.front());
-  kernels.uses_vnni = may_use_vnni && targets.front() == HWY_AVX3;
-  if (kernels.uses_vnni) kernels.instruction_set += "-VNNI";
+  kernels.uses_dot = may_use_dot && has_dot(targets.front());
+  if (kernels.uses_dot) kernels.instruction_set += HWY_ARCH_X86 ? "-VNNI" : "-DotProd";
   for (const auto install :
-       {install_narrow_quantized, install_batch_quantized, install_narrow_dense, install_wide,
-        install_attention, install_wide_attention, install_delta_rule, install_rows}) {
+       {install_dot_matmul, install_fours_matmul, install_short_matmul, install_float_matmul,
+        install_narrow_dense, install_attention, install_wide_attention, install_delta_rule, install_rows}) {
     install(kernels);
   }
   return kernels;
@@ -66,14 +77,14 @@ ByteCodebook ByteCodebook::nearest_to(const Codebook& codebook) {
   return nearest;
 }
 
-Kernels best_kernels() { return chosen_kernels(has_vnni()); }
+Kernels best_kernels() { return chosen_kernels(/*may_use_dot=*/true); }
 
 std::vector<Kernels> all_vector_kernels() {
   std::vector<Kernels> all;
   for (const int64_t target : vector_targets()) {
     hwy::SetSupportedTargetsForTest(target);
     all.push_back(best_kernels());
-    if (all.back().uses_vnni) all.push_back(chosen_kernels(/*may_use_vnni=*/false));
+    if (all.back().uses_dot) all.push_back(chosen_kernels(/*may_use_dot=*/false));
   }
   hwy::SetSupportedTargetsForTest(0);
   return all;

@@ -58,14 +58,31 @@ struct Matmul {
 
 inline constexpr int64_t kMaxMatmulTokens = 256;
 
+// Rows that are best multiplied in one call, since they share the tokens while those are cached.
+inline constexpr int64_t kTaskRows = 96;
+
+struct Packing {
+  int64_t bytes = 0;
+  int64_t tasks = 0;
+};
+
+// The instructions that some fixed number of weights take, counted in the source. Loads and stores count
+// where they are the limit.
+struct MatmulCost {
+  double fixed = 0;
+  double per_token = 0;
+
+  constexpr double of(int64_t tokens) const { return fixed + (per_token * static_cast<double>(tokens)); }
+};
+
 struct MatmulKernel {
-  // Packing is optional. It works on groups of `pack_group` tokens, and does not depend on the weights.
-  int64_t pack_group = 1;
-  int64_t (*packed_bytes)(const Matmul&) = nullptr;
-  void (*pack)(const Matmul&, Range tokens) = nullptr;
+  // Packing is optional, and depends only on the piece's form and codebook.
+  Packing (*packing)(const Matmul&) = nullptr;
+  void (*pack)(const Matmul&, int64_t task) = nullptr;
 
   int64_t row_multiple = 1;  // row ranges of such sizes waste nothing
   void (*multiply)(const Matmul&, Range rows) = nullptr;
+  MatmulCost cost;  // unless only for 4-bit weights, of a vector of 16-bit ones
 };
 
 // The pages of one key/value head. Its part of a page is the values as [token][size], then the keys as
@@ -123,16 +140,13 @@ struct DeltaRun {
 
 struct Kernels {
   std::string instruction_set;
-  bool uses_vnni = false;  // AVX-512's multiply-and-add of 16-bit integers
+  bool uses_dot = false;  // VNNI, or ARM's dot product
 
-  // Narrow matmuls have few tokens and run at the speed of memory; wide ones at the speed of arithmetic.
-  // Only the narrow ones can be exact, and treat each token alike however many there are.
-  int64_t max_narrow_tokens = 5;  // for 4-bit weights; beyond it the others are faster
-  MatmulKernel narrow_quantized;  // 4-bit weights with a scale per whole block, integer activations
-  MatmulKernel batch_quantized;   // the same for more tokens
-  MatmulKernel narrow_dense;      // any weights, float32 arithmetic; slow to decode 4-bit ones
-  MatmulKernel wide_integer;      // any weights, 16-bit integer arithmetic
-  MatmulKernel wide_float;        // any weights, float32 arithmetic
+  // Each treats a token alike however many there are.
+  MatmulKernel quantized;     // 4-bit weights, 8-bit integer arithmetic
+  MatmulKernel dense;         // other weights, 16-bit integer arithmetic
+  MatmulKernel in_float32;    // any weights
+  MatmulKernel narrow_dense;  // for a few tokens, in float32: not for 4-bit weights, and never exact
 
   void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key,
                           const float* value) = nullptr;

@@ -9,24 +9,21 @@ namespace shoal::cpu {
 namespace {
 
 const MatmulKernel& kernel_for(const Context& context, const MatrixPiece& piece, int64_t tokens) {
-  constexpr int64_t kMaxNarrowDense = 12;
-  // Beyond this, 8-bit arithmetic gains too little on 16-bit to be worth its rounding.
-  constexpr int64_t kMaxByteTokens = 64;
   const Kernels& kernels = context.kernels;
   const bool is_fast = context.precision == Precision::fast;
-  const bool takes_bytes = is_fast && piece.quantized && piece.quantized->span == kBlockValues;
-  if (context.is_reproducible) return takes_bytes ? kernels.narrow_quantized : kernels.narrow_dense;
+  if (piece.quantized) return is_fast ? kernels.quantized : kernels.in_float32;
+  const MatmulKernel& general = is_fast ? kernels.dense : kernels.in_float32;
+  if (context.is_reproducible) return general;
   // Draft tokens must not change the arithmetic of the completion that they speed up.
-  const auto is_within = [&](int64_t most) { return tokens <= std::max(most, context.decode_tokens); };
-  if (!piece.quantized && is_within(kMaxNarrowDense)) return kernels.narrow_dense;
-  if (takes_bytes && is_within(kernels.max_narrow_tokens)) return kernels.narrow_quantized;
-  if (takes_bytes && tokens <= kMaxByteTokens) return kernels.batch_quantized;
-  return is_fast ? kernels.wide_integer : kernels.wide_float;
+  const bool is_narrow =
+      tokens <= context.decode_tokens || kernels.narrow_dense.cost.of(tokens) <= general.cost.of(tokens);
+  return is_narrow ? kernels.narrow_dense : general;
 }
 
 bool take_the_same_input(const MatrixPiece& a, const MatrixPiece& b) {
-  const auto span_of = [](const MatrixPiece& piece) { return piece.quantized ? piece.quantized->span : 0; };
-  return a.lead == b.lead && a.width == b.width && span_of(a) == span_of(b);
+  if (a.lead != b.lead || a.width != b.width) return false;
+  if (!a.quantized || !b.quantized) return !a.quantized && !b.quantized;
+  return a.quantized->span == b.quantized->span && a.quantized->codebook == b.quantized->codebook;
 }
 
 Tensor padded_for(const MatrixPiece& piece, Tensor input, ScratchMemory& scratch) {
@@ -43,18 +40,18 @@ Tensor padded_for(const MatrixPiece& piece, Tensor input, ScratchMemory& scratch
 void pack_input(Context& context, const MatmulKernel& kernel, Matmul& matmul) {
   matmul.input = padded_for(*matmul.piece, matmul.input, context.padded_input);
   if (kernel.pack == nullptr) return;
-  matmul.packed = context.packed_input.at_least<std::byte>(kernel.packed_bytes(matmul));
-  const int64_t tokens = matmul.input.rows;
-  context.for_each(ceil_div(tokens, kernel.pack_group), tokens * matmul.input.cols,
-                   [&](int64_t group) { kernel.pack(matmul, nth_run(group, kernel.pack_group, tokens)); });
+  const Packing packing = kernel.packing(matmul);
+  matmul.packed = context.packed_input.at_least<std::byte>(packing.bytes);
+  context.for_each(packing.tasks, matmul.input.rows * matmul.input.cols,
+                   [&](int64_t task) { kernel.pack(matmul, task); });
 }
 
-// Enough rows to stream well, few enough to stay cached for a second pass and to keep all threads busy.
+// Enough rows to stream well, and few enough to keep all threads busy.
 int64_t rows_per_task(const Context& context, const MatmulKernel& kernel, const MatrixPiece& piece,
                       int64_t rows) {
   constexpr int64_t kTaskBytes = int64_t{256} << 10;
-  const int64_t wanted =
-      std::min(ceil_div(kTaskBytes, piece.row_bytes()), ceil_div(rows, int64_t{2} * context.threads));
+  const int64_t wanted = std::min(round_up(ceil_div(kTaskBytes, piece.row_bytes()), kTaskRows),
+                                  ceil_div(rows, int64_t{2} * context.threads));
   return round_up(wanted, kernel.row_multiple);
 }
 
@@ -62,6 +59,7 @@ int64_t rows_per_task(const Context& context, const MatmulKernel& kernel, const 
 void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Matmul matmul) {
   const std::span pieces = std::span(weight.pieces).subspan(run.begin, run.size());
   matmul.piece = &pieces.front();
+  matmul.byte_codebook = &weight.byte_codebook[run.begin];
   const MatmulKernel& kernel = kernel_for(context, pieces.front(), matmul.input.rows);
   pack_input(context, kernel, matmul);
 
@@ -77,7 +75,6 @@ void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Matmu
     }
     Matmul part = matmul;
     part.piece = &weight.pieces[index];
-    part.byte_codebook = &weight.byte_codebook[index];
     kernel.multiply(part, nth_run(task, task_rows, part.piece->rows));
   });
 }
@@ -118,7 +115,7 @@ void linear(Context& context, const CpuWeight& weight, const float* bias, int64_
     return;
   }
   const int64_t passes = ceil_div(input.rows, kMaxMatmulTokens);
-  const int64_t pass_tokens = round_up(ceil_div(input.rows, passes), context.kernels.wide_float.pack_group);
+  const int64_t pass_tokens = ceil_div(input.rows, passes);
   for (int64_t pass = 0; pass < ceil_div(input.rows, pass_tokens); ++pass) {
     const Range tokens = nth_run(pass, pass_tokens, input.rows);
     matmul.input = input.row_range(tokens);

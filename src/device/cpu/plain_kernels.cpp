@@ -150,11 +150,10 @@ void activate(Activation activation, const float* input, const float* factor, fl
 Kernels plain_kernels() {
   const MatmulKernel matmul = {.multiply = multiply};
   return {.instruction_set = "plain",
-          .narrow_quantized = matmul,
-          .batch_quantized = matmul,
+          .quantized = matmul,
+          .dense = matmul,
+          .in_float32 = matmul,
           .narrow_dense = matmul,
-          .wide_integer = matmul,
-          .wide_float = matmul,
           .store_key_value = store_key_value,
           .attend = attend,
           .attend_wide = attend,

@@ -6,65 +6,117 @@
 #define SHOAL_SIMD_BYTES_INL_H
 #endif
 
-#include "device/cpu/simd/common-inl.h"
+#include "device/cpu/simd/panel_matmul-inl.h"
+#include "device/cpu/simd/products-inl.h"
+#include "device/cpu/simd/scales-inl.h"
 
 #if SHOAL_HAS_VECTORS
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
 
-using ShortTag = hn::Repartition<int16_t, CodeTag>;
-using IntTag = hn::Repartition<int32_t, CodeTag>;
-using SumTag = hn::Repartition<float, CodeTag>;
-using Shorts = hn::Vec<ShortTag>;
-using Ints = hn::Vec<IntTag>;
-using Sums = hn::Vec<SumTag>;
-inline constexpr ShortTag kShorts;
-inline constexpr IntTag kInts;
-inline constexpr SumTag kSums;
-inline constexpr int64_t kSumLanes = hn::MaxLanes(kSums);
-inline constexpr int64_t kBlockBytes = kBlockValues / 2;
+// x86 multiplies unsigned bytes by signed ones, so levels are raised by this. A sum starts at the excess's
+// negative.
+inline constexpr int kLevelOffset = HWY_ARCH_X86 ? 128 : 0;
 
-#if HWY_ARCH_X86
-// x86 multiplies unsigned bytes by signed ones, so levels are raised by this and the excess is taken off
-// later.
-inline constexpr int kLevelOffset = 128;
+inline constexpr int64_t kByteChunkValues = 512;
+// A block is two groups, each as long as the shortest span of a scale.
+inline constexpr int64_t kGroupValues = kBlockValues / 2;
+// A 32-bit word of codes has eight inputs. Its high nibbles become a word of the even ones' levels, and its
+// low nibbles a word of the odd ones'.
+inline constexpr int64_t kGroupWords = kGroupValues / 8;
+inline constexpr int64_t kBlockWords = 2 * kGroupWords;
 
-HWY_INLINE Shorts multiply_pairs(Codes codebook, Codes activations) {
-#if HWY_TARGET == HWY_SSE4
-  return Shorts{_mm_maddubs_epi16(codebook.raw, activations.raw)};
-#else
-  return Shorts{_mm256_maddubs_epi16(codebook.raw, activations.raw)};
-#endif
+// Activations as signed bytes, in the order of the levels: [odd][word].
+template <int64_t kWords>
+using ByteWords = Grid<int32_t, 2, kWords>;
+
+template <typename Tag>
+class LevelTable {
+ public:
+  explicit HWY_INLINE LevelTable(const ByteCodebook& codebook)
+      : table_(hn::Add(hn::LoadDup128(kBytes, reinterpret_cast<const uint8_t*>(codebook.integers.data())),
+                       hn::Set(kBytes, kLevelOffset))) {}
+
+  HWY_INLINE hn::Vec<Tag> even(hn::Vec<Tag> codes) const { return odd(hn::ShiftRight<4>(codes)); }
+  HWY_INLINE hn::Vec<Tag> odd(hn::Vec<Tag> codes) const {
+    const auto nibbles = hn::And(hn::BitCast(kBytes, codes), hn::Set(kBytes, 15));
+    return hn::BitCast(Tag(), hn::TableLookupBytes(table_, nibbles));
+  }
+
+ private:
+  using ByteTag = hn::Repartition<uint8_t, Tag>;
+  static constexpr ByteTag kBytes = {};
+
+  hn::Vec<ByteTag> table_;
+};
+
+struct LevelPanel {
+  HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored,
+                         Prefetcher& prefetcher) {
+    span = matmul.piece->block_scales().span;
+    read_scales(*matmul.piece, rows, columns, scales.data());
+    const LevelTable<IntTag> table(*matmul.byte_codebook);
+    for (int64_t v = 0; v < kRowVectors; ++v) {
+      for_each_word(stored, v, prefetcher, [&](int64_t word, Ints codes) HWY_ATTR {
+        levels[word][0].store(v, table.even(codes));
+        levels[word][1].store(v, table.odd(codes));
+      });
+    }
+  }
+
+  Grid<Column<int32_t>, kByteChunkValues / 8, 2> levels;  // [word][odd]
+  std::array<RowFloats<kPanelRows>, kByteChunkValues / kGroupValues> scales;
+  int64_t span;
+};
+
+HWY_INLINE void add_scaled(const std::array<Ints, kRowVectors>& integers, const RowFloats<kPanelRows>& scales,
+                           float step, Column<float>& sums) {
+  SHOAL_UNROLL
+  for (int64_t v = 0; v < kRowVectors; ++v) {
+    sums.store(v, add_scaled(kFloats, integers[v], load_floats(&scales[v * kLanes]), step, sums.load(v)));
+  }
 }
-#else
-inline constexpr int kLevelOffset = 0;
 
-HWY_INLINE Shorts multiply_pairs(Codes codebook, Codes activations) {
-  const int8x16_t a = vreinterpretq_s8_u8(codebook.raw);
-  const int8x16_t b = vreinterpretq_s8_u8(activations.raw);
-  return Shorts(vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
-}
-#endif
+using FourTag = hn::CappedTag<float, kGroupValues / 4>;
+using FourIntTag = hn::RebindToSigned<FourTag>;
+inline constexpr FourTag kFours;
+inline constexpr FourIntTag kFourInts;
+inline constexpr int64_t kFourLanes = hn::MaxLanes(kFours);
+// Lane i of the four vectors is a run of four inputs.
+using Fours = std::array<hn::Vec<FourTag>, 4>;
 
-HWY_INLINE Codes level_table(const ByteCodebook& codebook) {
-  const Codes table = hn::LoadDup128(kCodes, reinterpret_cast<const uint8_t*>(codebook.integers.data()));
-  return hn::Add(table, hn::Set(kCodes, kLevelOffset));
-}
-
-// The levels of the high nibbles (even inputs), and of the low ones.
-HWY_INLINE std::array<Codes, 2> look_up_levels(Codes table, const uint8_t* codes) {
-  const Codes both = hn::LoadU(kCodes, codes);
-  return {hn::TableLookupBytes(table, hn::ShiftRight<4>(both)),
-          hn::TableLookupBytes(table, hn::And(both, hn::Set(kCodes, 15)))};
+HWY_INLINE Fours load_fours(const float* values) {
+  Fours x;
+  hn::LoadInterleaved4(kFours, values, x[0], x[1], x[2], x[3]);
+  return x;
 }
 
-HWY_INLINE void store_shorts(Ints values, int16_t* shorts) {
-  const hn::Rebind<int16_t, IntTag> narrow;
-  hn::StoreU(hn::DemoteTo(narrow, values), narrow, shorts);
+// A 16-bit half of a word for each run.
+HWY_INLINE void store_halves(hn::Vec<FourIntTag> values, int32_t* words) {
+  const hn::Rebind<int16_t, FourTag> halves;
+  const hn::Repartition<int32_t, decltype(halves)> whole;
+  hn::StoreU(hn::BitCast(whole, hn::DemoteTo(halves, values)), whole, words);
 }
 
-HWY_INLINE void store_byte_pairs(Ints first, Ints second, int16_t* pairs) {
-  store_shorts(hn::Or(hn::ShiftLeft<8>(second), hn::And(first, hn::Set(kInts, 0xFF))), pairs);
+// Rounds x * factor into `bytes`, from word `first` on. Returns each run's sum.
+template <typename Words>
+HWY_INLINE hn::Vec<FourIntTag> round_fours(const Fours& x, hn::Vec<FourTag> factor, int64_t first,
+                                           Words& bytes) {
+  auto sum = hn::Zero(kFourInts);
+  SHOAL_UNROLL
+  for (size_t odd = 0; odd < 2; ++odd) {
+    const auto low = hn::NearestInt(hn::Mul(x[odd], factor));
+    const auto high = hn::NearestInt(hn::Mul(x[odd + 2], factor));
+    store_halves(hn::Or(hn::ShiftLeft<8>(high), hn::And(low, hn::Set(kFourInts, 0xFF))), &bytes[odd][first]);
+    sum = hn::Add(sum, hn::Add(low, high));
+  }
+  return sum;
+}
+
+// What undoes kLevelOffset, for activations with these sums. The raised levels may take a total past 32 bits
+// on the way, which wrapping undoes too.
+HWY_INLINE int32_t correction_for(hn::Vec<FourIntTag> sums) {
+  return static_cast<int32_t>(-int64_t{kLevelOffset} * hn::GetLane(hn::SumOfLanes(kFourInts, sums)));
 }
 
 }  // namespace shoal::cpu::HWY_NAMESPACE

@@ -34,12 +34,6 @@ using Floats = hn::Vec<FloatTag>;
 inline constexpr FloatTag kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
-// 4-bit codes are unpacked at most one block at a time, which is 256 bits.
-using CodeTag = hn::CappedTag<uint8_t, kBlockValues / 2>;
-using Codes = hn::Vec<CodeTag>;
-inline constexpr CodeTag kCodes;
-inline constexpr int64_t kCodeBytes = hn::MaxLanes(kCodes);
-
 inline constexpr int64_t kCacheLineBytes = 64;
 
 template <typename T, size_t Rows, size_t Columns>
@@ -63,43 +57,21 @@ HWY_INLINE float sum_of(Tag tag, Vector vector) {
 
 HWY_INLINE float max_of(Floats vector) { return hn::GetLane(hn::MaxOfLanes(kFloats, vector)); }
 
-// sum += the products of `a` and `b`, which hold 16-bit integers, added in pairs. Only for CPUs with VNNI.
-template <typename Ints, typename Shorts>
-HWY_INLINE void add_pairs_by_vnni([[maybe_unused]] Shorts a, [[maybe_unused]] Shorts b,
-                                  [[maybe_unused]] Ints& sum) {
-#if HWY_TARGET == HWY_AVX3
-  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#endif
-}
-inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3;
-
-// An exact sum (device/exact_sum.h) whose terms come as vectors of floats.
-template <typename Tag>
-class ExactSum {
- public:
-  // `= {}` would not do: Highway's NEON vectors have a constructor, which leaves them unset.
-  HWY_INLINE ExactSum() : sums_(hn::Zero(kDoubles)) {}
-
-  HWY_INLINE void add(hn::Vec<Tag> terms, double factor) {
-    const auto pairs = hn::Add(hn::LowerHalf(terms), hn::UpperHalf(hn::Half<Tag>(), terms));
-    const auto shift = hn::Set(kDoubles, kGridShift);
-    const auto shifted = hn::MulAdd(hn::PromoteTo(kDoubles, pairs), hn::Set(kDoubles, factor), shift);
-    sums_ = hn::Add(sums_, hn::Sub(shifted, shift));
-  }
-  HWY_INLINE double total() const { return hn::GetLane(hn::SumOfLanes(kDoubles, sums_)); }
-
- private:
-  using DoubleTag = hn::Repartition<double, Tag>;
-  static constexpr DoubleTag kDoubles = {};
-
-  hn::Vec<DoubleTag> sums_;
-};
-
 // T is float, hwy::float16_t or hwy::bfloat16_t.
 template <typename T>
 HWY_INLINE Floats load_floats(const T* stored) {
   if constexpr (std::is_same_v<T, float>) {
     return hn::LoadU(kFloats, stored);
+  } else if constexpr (std::is_same_v<T, hwy::bfloat16_t> && HWY_TARGET == HWY_AVX2) {
+    // One shuffle, where widening and shifting are two instructions. An index of 0x80 gives a zero.
+    alignas(32) static constexpr std::array<uint32_t, 8> kPlaces = {
+        0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
+    const hn::Repartition<uint8_t, FloatTag> bytes;
+    Floats widened = hn::BitCast(kFloats, hn::LoadDup128(bytes, reinterpret_cast<const uint8_t*>(stored)));
+    asm("vpshufb %1, %0, %0"
+        : "+x"(widened.raw)
+        : "m"(kPlaces));  // from memory, since a tile has no register left
+    return widened;
   } else {
     return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, FloatTag>(), stored));
   }
@@ -124,13 +96,16 @@ HWY_INLINE void store_some(Floats vector, float* destination, int64_t count) {
   std::copy_n(lanes.begin(), count, destination);
 }
 
-// Calls `visit` with a dense row as a pointer to float, hwy::float16_t or hwy::bfloat16_t.
+// Calls `visit` with a value of the type that `load_floats` takes for dense weights of this dtype.
 template <typename Visit>
-HWY_INLINE auto visit_row(const MatrixPiece& piece, int64_t row, Visit visit) {
-  const uint8_t* data = piece.row_data(row);
-  if (piece.dtype == DType::f16) return visit(reinterpret_cast<const hwy::float16_t*>(data));
-  if (piece.dtype == DType::bf16) return visit(reinterpret_cast<const hwy::bfloat16_t*>(data));
-  return visit(reinterpret_cast<const float*>(data));
+HWY_INLINE void visit_dtype(DType dtype, const Visit& visit) {
+  if (dtype == DType::bf16) {
+    visit(hwy::bfloat16_t());
+  } else if (dtype == DType::f16) {
+    visit(hwy::float16_t());
+  } else {
+    visit(float());
+  }
 }
 
 // e^x for x <= 0, passing NaN on. Results that could turn subnormal in a product, and slow it, are zero.
@@ -182,30 +157,6 @@ HWY_INLINE Magnitudes magnitudes_of(const T* values, int64_t count) {
 
 // 1 / step, or 0 where that would not be finite: such values round to zero.
 HWY_INLINE float inverse_of(float step) { return step >= std::numeric_limits<float>::min() ? 1 / step : 0; }
-
-// Some scales of a 4-bit row. Returns the piece's own scales if they are floats, else fills `buffer`.
-HWY_INLINE const float* row_scales(const MatrixPiece& piece, const BlockScales& blocks, int64_t row,
-                                   Range wanted, float* HWY_RESTRICT buffer) {
-  const int64_t per_row =
-      blocks.span == kBlockValues ? piece.width / kBlockValues : piece.width / (kBlockValues / 2);
-  const int64_t start = (row * per_row) + wanted.begin;
-  if (!blocks.nested) return blocks.scales.data<float>() + start;
-
-  const NestedScales& nested = *blocks.nested;
-  const uint8_t* codes = blocks.scales.data<uint8_t>() + start;
-  const float* codebook = nested.codebook.data<float>();
-  const int64_t first_index = nested.first_index + (row * nested.row_step) + wanted.begin;
-  const float* group_scale = nested.group_scales.data<float>() + (first_index / nested.group_size);
-  int64_t group_end = nested.group_size - (first_index % nested.group_size);
-  for (int64_t i = 0; i < wanted.size(); group_end += nested.group_size) {
-    const float scale = *group_scale++;
-    const float offset = nested.offset;
-    for (const int64_t end = std::min(group_end, wanted.size()); i < end; ++i) {
-      buffer[i] = (codebook[codes[i]] * scale) + offset;
-    }
-  }
-  return buffer;
-}
 
 }  // namespace shoal::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,6 +1,6 @@
-// Any weights times a few tokens, in float32.
+// 16- and 32-bit weights times a few tokens, in float32 and straight from the checkpoint's own layout.
 
-#include <vector>
+#include <utility>
 
 #include "device/cpu/simd/install.h"
 
@@ -15,8 +15,9 @@ namespace shoal::cpu::HWY_NAMESPACE {
 namespace {
 #if SHOAL_HAS_VECTORS
 
-constexpr int64_t kTileRows = 4;
-constexpr int64_t kTileTokens = HWY_TARGET == HWY_AVX3 ? 4 : 2;  // as the registers allow
+// As the registers allow.
+constexpr int64_t kTileRows = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 3 : 4;
+constexpr int64_t kTileTokens = kTileRows == 3 ? 4 : 6;
 
 template <typename T>
 struct TileRows {
@@ -25,104 +26,88 @@ struct TileRows {
 };
 
 template <typename T, int64_t Tokens>
-HWY_INLINE std::array<Floats, kTileRows * Tokens> sum_over(const TileRows<T>& rows, const Tensor& input,
-                                                           Range columns) {
+HWY_NOINLINE void multiply_tile(const Matmul& matmul, const TileRows<T>& rows, int64_t first_token) {
   constexpr int64_t kLineValues = kCacheLineBytes / sizeof(T);
   constexpr int64_t kPrefetchValues = 1024 / sizeof(T);
+  const std::array<const T*, kTileRows> stored = rows.weights;
   std::array<const float*, Tokens> inputs;
-  for (int64_t t = 0; t < Tokens; ++t) inputs[t] = input.row(t);
-  std::array<Floats, kTileRows * Tokens> totals;
+  Grid<Floats, Tokens, kTileRows> totals;
   SHOAL_UNROLL
-  for (int64_t i = 0; i < kTileRows * Tokens; ++i) totals[i] = hn::Zero(kFloats);
+  for (int64_t t = 0; t < Tokens; ++t) {
+    inputs[t] = matmul.input.row(first_token + t);
+    totals[t].fill(hn::Zero(kFloats));
+  }
 
-  const auto accumulate = [&](int64_t i, int64_t count) HWY_ATTR __attribute__((always_inline)) {
-    std::array<Floats, Tokens> values;
+  const auto accumulate = [&](int64_t i, const auto& load) HWY_ATTR __attribute__((always_inline)) {
+    std::array<Floats, kTileRows> weights;
     SHOAL_UNROLL
-    for (int64_t t = 0; t < Tokens; ++t) values[t] = load_some(inputs[t] + i, count);
+    for (int64_t r = 0; r < kTileRows; ++r) weights[r] = load(stored[r] + i);
     SHOAL_UNROLL
-    for (int64_t r = 0; r < kTileRows; ++r) {
-      const Floats weight = load_some(rows.weights[r] + i, count);
+    for (int64_t t = 0; t < Tokens; ++t) {
+      Floats values = load(inputs[t] + i);
+      pin_to_register(values);
       SHOAL_UNROLL
-      for (int64_t t = 0; t < Tokens; ++t) {
-        totals[(r * Tokens) + t] = hn::MulAdd(weight, values[t], totals[(r * Tokens) + t]);
+      for (int64_t r = 0; r < kTileRows; ++r) {
+        totals[t][r] = hn::MulAdd(weights[r], values, totals[t][r]);
+        pin_to_register(totals[t][r]);
       }
     }
   };
-  int64_t i = columns.begin;
-  for (; i + kLineValues <= columns.end; i += kLineValues) {
-    for (const T* row : rows.weights) __builtin_prefetch(row + i + kPrefetchValues);
+  const int64_t count = matmul.input.cols;
+  int64_t i = 0;
+  for (; i + kLineValues <= count; i += kLineValues) {
     SHOAL_UNROLL
-    for (int64_t within = 0; within < kLineValues; within += kLanes) accumulate(i + within, kLanes);
+    for (const T* row : stored) __builtin_prefetch(row + i + kPrefetchValues);
+    SHOAL_UNROLL
+    for (int64_t within = 0; within < kLineValues; within += kLanes) {
+      accumulate(i + within, [](const auto* values) HWY_ATTR { return load_floats(values); });
+    }
   }
-  for (; i < columns.end; i += kLanes) accumulate(i, columns.end - i);
-  return totals;
+  for (; i < count; i += kLanes)
+    accumulate(i, [&](const auto* values) HWY_ATTR { return load_some(values, count - i); });
+
+  SHOAL_UNROLL
+  for (int64_t t = 0; t < Tokens; ++t) {
+    SHOAL_UNROLL
+    for (int64_t r = 0; r < kTileRows; ++r)
+      matmul.store(first_token + t, rows.numbers[r], sum_of(kFloats, totals[t][r]));
+  }
 }
 
-template <typename T, int64_t Tokens>
-HWY_NOINLINE void multiply_tile(const Matmul& matmul, const TileRows<T>& rows, int64_t first_token) {
-  const Tensor input = matmul.input.row_range(Range{0, Tokens}.shifted(first_token));
-  std::array<ExactSum<FloatTag>, kTileRows * Tokens> sums = {};
-  for (int64_t index = 0; index < matmul.segment_count; ++index) {
-    const auto totals = sum_over<T, Tokens>(rows, input, matmul.segment(index));
-    if (!matmul.is_exact()) {
-      SHOAL_UNROLL
-      for (int64_t i = 0; i < kTileRows * Tokens; ++i) {
-        matmul.store(first_token + (i % Tokens), rows.numbers[i / Tokens], sum_of(kFloats, totals[i]));
-      }
-      return;
-    }
-    SHOAL_UNROLL
-    for (int64_t i = 0; i < kTileRows * Tokens; ++i) sums[i].add(totals[i], 1);
-  }
-  for (int64_t i = 0; i < kTileRows * Tokens; ++i) {
-    matmul.store_exact(first_token + (i % Tokens), rows.numbers[i / Tokens], sums[i].total());
-  }
+template <typename T, size_t... Fewer>
+constexpr auto by_token_count(std::index_sequence<Fewer...> /*counts*/) {
+  return std::array{multiply_tile<T, Fewer + 1>...};
 }
 
 // A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher.
-// `weights_of(row, place)` gives the row that has this place in a tile.
-template <typename T, typename WeightsOf>
-HWY_INLINE void multiply_rows(const Matmul& matmul, Range rows, const WeightsOf& weights_of) {
+template <typename T>
+void multiply_stored(const Matmul& matmul, Range rows) {
+  static constexpr auto kMultipliers = by_token_count<T>(std::make_index_sequence<kTileTokens>());
   const int64_t gap = ceil_div(rows.size(), kTileRows);
+  const int64_t tile_tokens = ceil_div(matmul.input.rows, ceil_div(matmul.input.rows, kTileTokens));
   for (int64_t first = rows.begin; first < rows.begin + gap; ++first) {
     TileRows<T> tile;
     for (int64_t r = 0; r < kTileRows; ++r) {
       tile.numbers[r] = std::min(first + (r * gap), rows.end - 1);
-      tile.weights[r] = weights_of(tile.numbers[r], r);
+      tile.weights[r] = matmul.piece->values.data<T>() + (tile.numbers[r] * matmul.piece->width);
     }
-    int64_t token = 0;
-    const int64_t tokens = matmul.input.rows;
-    for (; token + kTileTokens <= tokens; token += kTileTokens)
-      multiply_tile<T, kTileTokens>(matmul, tile, token);
-    for (; token + 2 <= tokens; token += 2) multiply_tile<T, 2>(matmul, tile, token);
-    if (token < tokens) multiply_tile<T, 1>(matmul, tile, token);
+    for (int64_t token = 0; token < matmul.input.rows; token += tile_tokens) {
+      kMultipliers[std::min(tile_tokens, matmul.input.rows - token) - 1](matmul, tile, token);
+    }
   }
-}
-
-template <typename T>
-void multiply_stored(const Matmul& matmul, Range rows) {
-  const auto* first = matmul.piece->values.data<T>();
-  multiply_rows<T>(matmul, rows,
-                   [&](int64_t row, int64_t /*place*/) { return first + (row * matmul.piece->width); });
 }
 
 void multiply(const Matmul& matmul, Range rows) {
-  const MatrixPiece& piece = *matmul.piece;
-  if (piece.quantized) {
-    thread_local std::vector<float> decoded;
-    decoded.resize(kTileRows * piece.width);
-    multiply_rows<float>(matmul, rows, [&](int64_t row, int64_t place) {
-      decode_row(piece, row, &decoded[place * piece.width]);
-      return &decoded[place * piece.width];
-    });
-    return;
-  }
-  if (piece.dtype == DType::f32) multiply_stored<float>(matmul, rows);
-  if (piece.dtype == DType::f16) multiply_stored<hwy::float16_t>(matmul, rows);
-  if (piece.dtype == DType::bf16) multiply_stored<hwy::bfloat16_t>(matmul, rows);
+  visit_dtype(matmul.piece->dtype,
+              [&]<typename T>(T /*type*/) HWY_ATTR { multiply_stored<T>(matmul, rows); });
 }
 
-void install(Kernels& kernels) { kernels.narrow_dense = {.row_multiple = kTileRows, .multiply = multiply}; }
+void install(Kernels& kernels) {
+  // Two vectors of floats for each token, with a tile's share of loading those and of loading and widening
+  // the weights.
+  constexpr MatmulCost kCost = {0, 2 + (2.0 / kTileRows) + (4.0 / kTileTokens)};
+  kernels.narrow_dense = {.row_multiple = kTileRows, .multiply = multiply, .cost = kCost};
+}
 
 #else
 void install(Kernels& /*kernels*/) {}

@@ -1,0 +1,220 @@
+// 4-bit weights on CPUs that add four products of bytes into 32 bits: x86 with VNNI, and ARM.
+//
+// Each group of 32 activations is bytes under one scale. That alone would move a trained model's perplexity
+// by a percent, because a few outliers leave their groups no precision. So a group with an outlier is
+// multiplied once more, with what its rounding has left over. In SmolLM2, that is one group in nine.
+
+#include "device/cpu/simd/install.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "device/cpu/simd/dot_matmul.cpp"
+#include <hwy/foreach_target.h>
+// The headers below must follow foreach_target.h.
+#include "device/cpu/simd/narrow_levels-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace shoal::cpu::HWY_NAMESPACE {
+namespace {
+#if SHOAL_HAS_VECTORS && HWY_TARGET != HWY_SSE4
+
+template <bool kByDot>
+class RefinedBytes : public LevelArithmetic {
+ public:
+  static constexpr int64_t kTileTokens = HWY_TARGET == HWY_AVX3 ? 8 : 6;  // as the registers allow
+  static constexpr MatmulCost kPanelCost = panel_cost(kByDot ? 3 : 9);
+  static constexpr MatmulCost kNarrowCost = narrow_cost(kByDot ? 4.5 : 10.5);
+
+  // A tile is the blocks as [block][token], the number of leftovers, and the leftovers.
+  static int64_t tile_bytes(int64_t values, int64_t tokens) {
+    return int64_t{sizeof(int32_t)} +
+           (values / kBlockValues * tokens * int64_t{sizeof(Block) + (2 * sizeof(Leftover))});
+  }
+
+  static void pack(const Matmul& matmul, const float* values, int64_t count, TilePlace place,
+                   std::byte* tile) {
+    auto* blocks = reinterpret_cast<Block*>(tile);
+    auto* leftover_count = reinterpret_cast<int32_t*>(blocks + (count / kBlockValues * place.tokens));
+    if (place.index == 0) *leftover_count = 0;
+    const float level_step = matmul.byte_codebook->step;
+    const float mean = magnitudes_of(values, count).sum / static_cast<float>(count);
+    for (int64_t group = 0; group < count / kGroupValues; ++group, values += kGroupValues) {
+      Block& block = blocks[(group / 2 * place.tokens) + place.index];
+      const float step = pack_group(values, group % 2, level_step, block);
+      if (std::isnan(mean)) {
+        block.steps[group % 2] = mean;
+      } else if (kMaxByte * step > kOutlierRatio * mean) {
+        Leftover& leftover = reinterpret_cast<Leftover*>(leftover_count + 1)[(*leftover_count)++];
+        leftover.token = static_cast<int16_t>(place.index);
+        leftover.group = static_cast<int16_t>(group);
+        pack_group(rounding_errors(values, step).data(), 0, level_step, leftover.errors);
+      }
+    }
+  }
+
+  template <int64_t Tokens>
+  static void multiply(const Panel& panel, const std::byte* tile, int64_t count,
+                       Column<float>* HWY_RESTRICT sums, Prefetcher& prefetcher) {
+    const auto* blocks = reinterpret_cast<const Block*>(tile);
+    for (int64_t group = 0; group < count / kGroupValues; ++group) {
+      prefetcher.fetch_rows(1);
+      add_group<Tokens>(panel, group, blocks + ((group >> 1) * Tokens), group & 1, sums);
+    }
+    for (const Leftover& leftover : leftovers_after(blocks + (count / kBlockValues * Tokens))) {
+      add_group<1>(panel, leftover.group, &leftover.errors, 0, sums + leftover.token);
+    }
+  }
+
+  template <int64_t Tokens, typename Rows>
+  static HWY_INLINE void multiply_narrow(Rows& rows, Range columns, const std::byte* tile,
+                                         std::array<RowSums, Tokens>& sums) {
+    const int64_t count = columns.size();
+    rows.seek(columns.begin);
+    const auto* blocks = reinterpret_cast<const Block*>(tile);
+    std::array<RowSums, kChunkValues / kGroupValues> scales;  // of each group
+    const auto products = [&](int64_t index, int64_t t, int64_t word, Codes even, Codes odd) HWY_ATTR {
+      const auto& bytes = blocks[(index * Tokens) + t].bytes;
+      return dot(even, hn::LoadU(kCodes, &bytes[0][word]), odd, hn::LoadU(kCodes, &bytes[1][word]));
+    };
+    const auto finish = [&](int64_t index, const Grid<RowInts, Tokens, 2>& groups) HWY_ATTR {
+      const RowSums first = rows.scales(rows.has_long_spans() ? index : 2 * index);
+      const std::array<RowSums, 2> both = {first,
+                                           rows.has_long_spans() ? first : rows.scales((2 * index) + 1)};
+      SHOAL_UNROLL
+      for (int64_t half = 0; half < 2; ++half) {
+        scales[(2 * index) + half] = both[half];
+        SHOAL_UNROLL
+        for (int64_t t = 0; t < Tokens; ++t) {
+          const Block& block = blocks[(index * Tokens) + t];
+          const RowInts total = hn::Add(groups[t][half], hn::Set(kRowInts, block.correction(half)));
+          sums[t] = add_scaled(kRowSums, total, both[half], block.steps[half], sums[t]);
+        }
+      }
+    };
+    rows.template sum_blocks<Tokens>(count / kBlockValues, products, finish);
+    for (const Leftover& leftover : leftovers_after(blocks + (count / kBlockValues * Tokens))) {
+      const Groups<1>& errors = leftover.errors;
+      const RowInts raised = rows.sum_group(leftover.group, [&](Codes even, Codes odd) HWY_ATTR {
+        return dot(even, hn::LoadDup128(kCodes, errors.bytes[0].data()), odd,
+                   hn::LoadDup128(kCodes, errors.bytes[1].data()));
+      });
+      const RowInts total = hn::Add(raised, hn::Set(kRowInts, errors.correction(0)));
+      SHOAL_UNROLL
+      for (int64_t t = 0; t < Tokens; ++t) {
+        if (t == leftover.token)
+          sums[t] = add_scaled(kRowSums, total, scales[leftover.group], errors.steps[0], sums[t]);
+      }
+    }
+  }
+
+ private:
+  static constexpr float kMaxByte = 127;
+  // To the mean magnitude in its chunk. For normally distributed values, this is eight deviations.
+  static constexpr float kOutlierRatio = 10;
+
+  template <int64_t kCount>
+  struct Groups {
+    HWY_INLINE int32_t correction(int64_t index) const { return kLevelOffset != 0 ? corrections[index] : 0; }
+
+    ByteWords<kCount * kGroupWords> bytes;
+    std::array<int32_t, kCount> corrections;
+    std::array<float, kCount> steps;
+  };
+  using Block = Groups<2>;
+
+  struct Leftover {
+    Groups<1> errors;
+    int16_t token;
+    int16_t group;  // in the chunk
+  };
+
+  static HWY_INLINE std::span<const Leftover> leftovers_after(const Block* end) {
+    const auto* count = reinterpret_cast<const int32_t*>(end);
+    return {reinterpret_cast<const Leftover*>(count + 1), static_cast<size_t>(*count)};
+  }
+
+  // Returns the activations' step.
+  template <int64_t kCount>
+  static HWY_INLINE float pack_group(const float* values, int64_t index, float level_step,
+                                     Groups<kCount>& groups) {
+    Floats largest = hn::Zero(kFloats);
+    SHOAL_UNROLL
+    for (int64_t i = 0; i < kGroupValues; i += kLanes)
+      largest = hn::Max(largest, hn::Abs(load_floats(values + i)));
+    const float step = max_of(largest) * (1 / kMaxByte);
+    const auto inverse = hn::Set(kFours, inverse_of(step));
+    auto total = hn::Zero(kFourInts);
+    SHOAL_UNROLL
+    for (int64_t i = 0; i < kGroupValues; i += 4 * kFourLanes) {
+      total = hn::Add(
+          total, round_fours(load_fours(values + i), inverse, (index * kGroupWords) + (i / 8), groups.bytes));
+    }
+    groups.corrections[index] = correction_for(total);
+    groups.steps[index] = step * level_step;
+    return step;
+  }
+
+  static HWY_INLINE std::array<float, kGroupValues> rounding_errors(const float* values, float step) {
+    std::array<float, kGroupValues> errors;
+    SHOAL_UNROLL
+    for (int64_t i = 0; i < kGroupValues; i += kLanes) {
+      const Floats x = load_floats(values + i);
+      const Floats rounded = hn::Round(hn::Mul(x, hn::Set(kFloats, inverse_of(step))));
+      hn::StoreU(hn::NegMulAdd(rounded, hn::Set(kFloats, step), x), kFloats, &errors[i]);
+    }
+    return errors;
+  }
+
+  static HWY_INLINE Codes dot(Codes even, Codes even_activations, Codes odd, Codes odd_activations) {
+    Codes sum = hn::Zero(kCodes);
+    add_byte_fours<kByDot>(even, even_activations, sum);
+    add_byte_fours<kByDot>(odd, odd_activations, sum);
+    return sum;
+  }
+
+  // One `group` of the panel, times group `index` of each token's.
+  template <int64_t Tokens, int64_t kCount>
+  static HWY_INLINE void add_group(const Panel& panel, int64_t group, const Groups<kCount>* tokens,
+                                   int64_t index, Column<float>* HWY_RESTRICT sums) {
+    Grid<Ints, Tokens, kRowVectors> totals;
+    SHOAL_UNROLL
+    for (int64_t t = 0; t < Tokens; ++t) totals[t].fill(hn::Set(kInts, tokens[t].correction(index)));
+    const auto* levels = &panel.levels[group * kGroupWords];
+    SHOAL_UNROLL
+    for (int64_t i = 0; i < 2 * kGroupWords; ++i) {
+      std::array<Ints, kRowVectors> weights;
+      SHOAL_UNROLL
+      for (int64_t v = 0; v < kRowVectors; ++v) weights[v] = levels[i / 2][i % 2].load(v);
+      SHOAL_UNROLL
+      for (int64_t t = 0; t < Tokens; ++t) {
+        const Ints activations = hn::Set(kInts, (&tokens[t].bytes[i % 2][index * kGroupWords])[i / 2]);
+        SHOAL_UNROLL
+        for (int64_t v = 0; v < kRowVectors; ++v)
+          add_byte_fours<kByDot>(weights[v], activations, totals[t][v]);
+      }
+    }
+    const auto& scales = panel.scales[panel.span == kBlockValues ? group >> 1 : group];
+    SHOAL_UNROLL
+    for (int64_t t = 0; t < Tokens; ++t) add_scaled(totals[t], scales, tokens[t].steps[index], sums[t]);
+  }
+};
+
+void install(Kernels& kernels) {
+  if (kernels.uses_dot) kernels.quantized = NarrowOrPanel<RefinedBytes<true>>::kernel();
+#if HWY_TARGET == HWY_NEON
+  if (!kernels.uses_dot) kernels.quantized = NarrowOrPanel<RefinedBytes<false>>::kernel();
+#endif
+}
+
+#else
+void install(Kernels& /*kernels*/) {}
+#endif
+}  // namespace
+}  // namespace shoal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shoal::cpu {
+HWY_EXPORT(install);
+void install_dot_matmul(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
+}  // namespace shoal::cpu
+#endif
