@@ -1,14 +1,17 @@
-"""llama.cpp through PyPI's llama-cpp-python, on random weights of any Llama-like shape."""
+"""llama.cpp and its fork ik_llama.cpp, through their packages on PyPI.
+
+Their libraries have the same names and symbols, so a process may use only one: see peer_process.py.
+"""
 
 import ctypes
+import importlib
+import importlib.metadata
 import re
 import sys
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-import gguf
-import llama_cpp as llama
 import numpy as np
 
 # From /proc/cpuinfo's names to those of llama.cpp's system_info.
@@ -26,121 +29,65 @@ VECTOR_INSTRUCTIONS = {
     "asimddp": "DOTPROD",
     "i8mm": "MATMUL_INT8",
 }
-# A block's scale, such that weights are about 0.01.
-BLOCK_SCALES = {"Q4_0": 0.002, "IQ4_NL": 0.00015}
-MAX_STEP_TOKENS = 512  # its default
+MAX_STEP_TOKENS = 512  # the default of both
 
 
-def require_native_build() -> str:
-    """Returns what the peer says of itself. One that lacks this CPU's instructions is many times slower."""
-    said: str = llama.llama_print_system_info().decode()
-    flags = Path("/proc/cpuinfo").read_text().split()
-    missing = [
-        name
-        for flag, name in VECTOR_INSTRUCTIONS.items()
-        if flag in flags and not re.search(rf"\b{name} = 1", said)
-    ]
-    if missing:
-        sys.exit(
-            f"{llama.__file__}: was built without this CPU's {', '.join(missing)}; build it here with "
-            "`pip install --force-reinstall --no-cache-dir --no-binary llama-cpp-python llama-cpp-python`"
-        )
-    return f"llama-cpp-python {llama.__version__}, {said}"
+class Peer(ABC):
+    """An engine with its default settings and one model, whose weights it repacks. It draws greedily."""
 
+    name: str
+    package: str
+    unreported: tuple[str, ...] = ()  # instructions that its system_info never names
 
-@dataclass
-class Shape:
-    layers: int
-    width: int
-    heads: int
-    kv_heads: int
-    mlp: int
-    vocabulary: int
-    is_tied: bool
+    def __init__(self, api: Any) -> None:
+        self.api = api
 
-    @staticmethod
-    def of(config: dict[str, Any]) -> "Shape":
-        keys = ["num_hidden_layers", "hidden_size", "num_attention_heads", "num_key_value_heads"]
-        layers, width, heads, kv_heads = (config[key] for key in keys)
-        mlp = config["intermediate_size"] // (
-            2 if config["model_type"] == "molmo" else 1
-        )  # Molmo counts the gate too
-        return Shape(layers, width, heads, kv_heads, mlp, config["vocab_size"], config["tie_word_embeddings"])
+    @abstractmethod
+    def _load_model(self, file: Path) -> Any: ...
 
+    @abstractmethod
+    def _forget_from(self, position: int) -> None: ...
 
-def random_matrix(outputs: int, inputs: int, kind: str) -> Any:
-    """As bytes. The speed of a product does not depend on its values."""
-    dice = np.random.default_rng(outputs + inputs)
-    if kind not in BLOCK_SCALES:
-        values = 0.01 * dice.standard_normal((outputs, inputs), np.float32)
-        return gguf.quantize(values, gguf.GGMLQuantizationType[kind]).view(np.uint8)
-    blocks = np.frombuffer(dice.bytes(outputs * inputs // 32 * 18), np.uint8).reshape(-1, 18).copy()
-    blocks[:, :2] = np.array([BLOCK_SCALES[kind]], np.float16).view(np.uint8)
-    return blocks.reshape(outputs, -1)
+    @abstractmethod
+    def save_cache(self) -> bytes:
+        """Of the first sequence."""
 
+    @abstractmethod
+    def _restore_cache(self, state: Any) -> int: ...
 
-def write_gguf(file: Path, shape: Shape, kind: str) -> None:
-    """As with bitsandbytes, the embedding and the head keep 16 bits."""
-    writer = gguf.GGUFWriter(file, "llama")
-    writer.add_block_count(shape.layers)
-    writer.add_context_length(8192)
-    writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.mlp)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(shape.vocabulary)
-    writer.add_tokenizer_model("none")
-    width, keys = shape.width, shape.width // shape.heads * shape.kv_heads
-    sizes = {
-        "attn_q": (width, width),
-        "attn_k": (keys, width),
-        "attn_v": (keys, width),
-        "attn_output": (width, width),
-    }
-    sizes |= {"ffn_gate": (shape.mlp, width), "ffn_up": (shape.mlp, width), "ffn_down": (width, shape.mlp)}
-    for name, size in sizes.items():
-        matrix = random_matrix(*size, kind)
-        for layer in range(shape.layers):
-            writer.add_tensor(f"blk.{layer}.{name}.weight", matrix, raw_dtype=gguf.GGMLQuantizationType[kind])
-    plain = "F16" if kind in BLOCK_SCALES else kind
-    for name in ["token_embd"] if shape.is_tied else ["token_embd", "output"]:
-        writer.add_tensor(
-            f"{name}.weight",
-            random_matrix(shape.vocabulary, width, plain),
-            raw_dtype=gguf.GGMLQuantizationType[plain],
-        )
-    for name in [
-        "output",
-        *(f"blk.{layer}.{part}" for layer in range(shape.layers) for part in ("attn", "ffn")),
-    ]:
-        writer.add_tensor(f"{name}_norm.weight", np.ones(width, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    def _context_settings(self, sequences: int) -> Any:
+        return self.api.llama_context_default_params()
 
+    def require_native_build(self) -> str:
+        """Returns what it says of itself. One that lacks this CPU's instructions is many times slower."""
+        said: str = self.api.llama_print_system_info().decode()
+        flags = Path("/proc/cpuinfo").read_text().split()
+        missing = [
+            name
+            for flag, name in VECTOR_INSTRUCTIONS.items()
+            if flag in flags and name not in self.unreported and not re.search(rf"\b{name} = 1", said)
+        ]
+        if missing:
+            sys.exit(
+                f"{self.api.__file__}: was built without this CPU's {', '.join(missing)}; build it here with "
+                f"`pip install --force-reinstall --no-cache-dir --no-binary {self.package} {self.package}`"
+            )
+        return f"{self.package} {importlib.metadata.version(self.package)}, {said}"
 
-class Peer:
-    """One model with llama.cpp's default settings, which repack weights for the CPU. It draws greedily."""
-
-    def __init__(self, file: Path, threads: int, context_tokens: int, sequences: int = 1) -> None:
-        llama._logger.set_verbose(False)
-        llama.llama_backend_init()
-        self.model = llama.llama_model_load_from_file(bytes(file), llama.llama_model_default_params())
-        if not self.model:
-            sys.exit(f"{file}: llama.cpp cannot load it")
-        settings = llama.llama_context_default_params()
+    def load(self, file: Path, threads: int, context_tokens: int, sequences: int) -> None:
+        """The model stays until the process ends."""
+        self.api.llama_backend_init()
+        model = self._load_model(file)
+        if not model:
+            sys.exit(f"{file}: {self.name} cannot load it")
+        settings = self._context_settings(sequences)
         settings.n_ctx, settings.n_seq_max = context_tokens * sequences, sequences
         settings.n_threads = settings.n_threads_batch = threads
-        self.context = llama.llama_init_from_model(self.model, settings)
-        self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.model))
-        self.batch = llama.llama_batch_init(MAX_STEP_TOKENS, 0, 1)
-
-    def close(self) -> None:
-        llama.llama_batch_free(self.batch)
-        llama.llama_free(self.context)
-        llama.llama_model_free(self.model)
+        self.context = self.api.llama_init_from_model(model, settings)
+        if not self.context:
+            sys.exit(f"{file}: {self.name} cannot make a context for {sequences} sequences")
+        self.vocabulary = self.api.llama_vocab_n_tokens(self.api.llama_model_get_vocab(model))
+        self.batch = self.api.llama_batch_init(MAX_STEP_TOKENS, 0, 1)
 
     def _step(self, rows: list[tuple[int, int, int]], sampled: int) -> list[int]:
         """Rows are sequence, position and token. Returns the tokens that follow the last `sampled`."""
@@ -149,15 +96,12 @@ class Peer:
         for row, (sequence, position, token) in enumerate(rows):
             batch.seq_id[row][0], batch.pos[row], batch.token[row] = sequence, position, token
             batch.n_seq_id[row], batch.logits[row] = 1, row >= len(rows) - sampled
-        if status := llama.llama_decode(self.context, batch):
-            sys.exit(f"llama_decode failed with {status}")
-        logits = np.ctypeslib.as_array(llama.llama_get_logits(self.context), (sampled, self.vocabulary))
+        if status := self.api.llama_decode(self.context, batch):
+            sys.exit(f"{self.name}: llama_decode failed with {status}")
+        logits = np.ctypeslib.as_array(self.api.llama_get_logits(self.context), (sampled, self.vocabulary))
         if not np.isfinite(logits[:, 0]).all():
-            sys.exit("llama.cpp's logits are not finite")
+            sys.exit(f"{self.name}'s logits are not finite")
         return [int(token) for token in logits.argmax(axis=1)]
-
-    def _forget_from(self, position: int) -> None:
-        llama.llama_memory_seq_rm(llama.llama_get_memory(self.context), -1, position, -1)
 
     def prefill(self, ids: list[int]) -> None:
         self._forget_from(0)
@@ -174,9 +118,85 @@ class Peer:
                 [(sequence, position, token) for sequence, token in enumerate(tokens)], sequences
             )
 
-    def copy_cache_of(self, other: "Peer") -> None:
-        size = llama.llama_state_seq_get_size(other.context, 0)
-        state = (ctypes.c_uint8 * size)()
-        llama.llama_state_seq_get_data(other.context, state, size, 0)
-        if not llama.llama_state_seq_set_data(self.context, state, size, 0):
-            sys.exit("llama.cpp cannot copy a cache")
+    def restore_cache(self, state: bytes) -> None:
+        if not self._restore_cache((ctypes.c_uint8 * len(state)).from_buffer_copy(state)):
+            sys.exit(f"{self.name} cannot restore a cache")
+
+
+class LlamaCpp(Peer):
+    name, package = "llama.cpp", "llama-cpp-python"
+
+    def __init__(self) -> None:
+        super().__init__(importlib.import_module("llama_cpp"))
+        self.api._logger.set_verbose(False)
+
+    def _load_model(self, file: Path) -> Any:
+        return self.api.llama_model_load_from_file(bytes(file), self.api.llama_model_default_params())
+
+    def _forget_from(self, position: int) -> None:
+        self.api.llama_memory_seq_rm(self.api.llama_get_memory(self.context), -1, position, -1)
+
+    def save_cache(self) -> bytes:
+        state = (ctypes.c_uint8 * self.api.llama_state_seq_get_size(self.context, 0))()
+        self.api.llama_state_seq_get_data(self.context, state, len(state), 0)
+        return bytes(state)
+
+    def _restore_cache(self, state: Any) -> int:
+        return int(self.api.llama_state_seq_set_data(self.context, state, len(state), 0))
+
+
+class IkLlamaCpp(Peer):
+    """All sequences share one pool of KV cache."""
+
+    name, package = "ik_llama.cpp", "ik-llama-cpp-python"
+    unreported = ("AMX_INT8", "DOTPROD")
+
+    def __init__(self) -> None:
+        super().__init__(importlib.import_module("ik_llama_cpp._ctypes_api"))
+        pointer, size, integer = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int32
+        logger = ctypes.CFUNCTYPE(None, integer, ctypes.c_char_p, pointer)
+        unbound: dict[str, tuple[Any, ...]] = {
+            "llama_print_system_info": (ctypes.c_char_p,),
+            "llama_log_set": (None, logger, pointer),
+            "llama_get_logits": (ctypes.POINTER(ctypes.c_float), pointer),
+            "llama_kv_cache_seq_rm": (ctypes.c_bool, pointer, integer, integer, integer),
+            "llama_state_seq_get_size": (size, pointer, integer, integer),
+            "llama_state_seq_get_data": (size, pointer, pointer, size, integer, integer),
+            "llama_state_seq_set_data": (size, pointer, pointer, size, integer, integer),
+        }
+        for function, types in unbound.items():
+            setattr(self.api, function, ctypes.CFUNCTYPE(*types)((function, self.api._lib)))
+        self.log = bytearray()
+        self.logger = logger(lambda _level, text, _data: self.log.extend(text))  # kept alive for the library
+        self.api.llama_log_set(self.logger, None)
+
+    def _load_model(self, file: Path) -> Any:
+        settings = self.api.llama_model_default_params()
+        settings.repack_tensors = True
+        model = self.api.llama_model_load_from_file(bytes(file), settings)
+        if not model:
+            sys.stderr.write(self.log.decode(errors="replace"))
+        # Most CPUs have no repacked form of 16-bit weights.
+        elif re.search(rb"type +i?q4", self.log) and not re.search(rb"Repacked \d+ tensors", self.log):
+            sys.exit(f"{file}: {self.name} repacked no tensors, so it would be far from its best")
+        return model
+
+    def _context_settings(self, sequences: int) -> Any:
+        settings = super()._context_settings(sequences)
+        # Its flash attention reads the mask as one sequence's: with several it drops keys, or aborts.
+        settings.flash_attn = sequences == 1
+        return settings
+
+    def _forget_from(self, position: int) -> None:
+        self.api.llama_kv_cache_seq_rm(self.context, -1, position, -1)
+
+    def save_cache(self) -> bytes:
+        state = (ctypes.c_uint8 * self.api.llama_state_seq_get_size(self.context, 0, 0))()
+        self.api.llama_state_seq_get_data(self.context, state, len(state), 0, 0)
+        return bytes(state)
+
+    def _restore_cache(self, state: Any) -> int:
+        return int(self.api.llama_state_seq_set_data(self.context, state, len(state), 0, 0))
+
+
+PEERS: list[type[Peer]] = [LlamaCpp, IkLlamaCpp]

@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[1]
 SHOAL = Path(os.environ.get("SHOAL_PROGRAM", ROOT / "build/bin/shoal"))
@@ -41,6 +43,11 @@ def molmo_layers(folder: Path, count: int = 4) -> Path:
     config = json.loads((MOLMO_72B / "config.json").read_text())
     config |= {"embedding_size": 1024, "vocab_size": 1024, "max_position_embeddings": 8192}
     return synthesize(folder, f"{count}-layers", config, "--layers", count)
+
+
+def cpu_name() -> str:
+    named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return named[1] if named else platform.machine()
 
 
 def seconds_of(action: Callable[[], object]) -> float:
@@ -94,9 +101,12 @@ def loaded(
         yield ask
 
 
-def take_turns(rounds: int, contestants: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
+Name = TypeVar("Name")
+
+
+def take_turns(rounds: int, contestants: Mapping[Name, Callable[[], float]]) -> dict[Name, list[float]]:
     """Each one's figures, after a warm-up. The order reverses each time, which cancels a steady drift."""
-    figures: dict[str, list[float]] = {name: [] for name in contestants}
+    figures: dict[Name, list[float]] = {name: [] for name in contestants}
     for turn in range(rounds + 1):
         for name in list(contestants)[:: -1 if turn % 2 else 1]:
             time.sleep(0.1)  # until the last one's threads have stopped spinning

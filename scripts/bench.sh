@@ -7,7 +7,8 @@ caller=$PWD
 source "$(dirname "$0")/common.sh"
 
 [[ ${1:-} == peer || ${1:-} == sweep ]] || die "usage: scripts/bench.sh peer|sweep [ARGUMENT...]"
-CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" use_python_environment "$1"
+repair="'-DCMAKE_PROJECT_ik_llama_cpp_python_INCLUDE=$PWD/bench/ik_llama.cmake'"
+CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF $repair" use_python_environment "$1"
 script=$PWD/bench/$1.py
 cd "$caller"
 exec python3 "$script" "${@:2}"
