@@ -2,11 +2,40 @@
 
 #include "base/error.h"
 #include "cluster/placement/planner.h"
-#include "engine/opened_draft_model.h"
 #include "models/interface/dry_run.h"
 #include "weights/inventory.h"
 
 namespace shoal {
+namespace {
+
+// Null without --draft-model. Throws unless it is of a kind that can draft for `target`.
+std::unique_ptr<const OpenedModel> open_draft_model(const OpenedModel& target) {
+  const EngineOptions& options = target.options;
+  if (!options.draft_model) {
+    if (options.fixed_draft_length) fail("--fixed-draft-length needs --draft-model");
+    return nullptr;
+  }
+  if (options.draft_model->empty()) fail("--draft-model needs a folder or a model's name");
+  return blaming("--draft-model " + *options.draft_model, [&] {
+    if (const ModelDescription& model = target.model->description(); model.rewinds_sequences) {
+      fail("{} is a policy, whose decoding takes no draft tokens; leave the flag out", model.family);
+    }
+    auto draft = std::make_unique<const OpenedModel>(EngineOptions{
+        .model = *options.draft_model, .quantize = options.quantize, .precision = options.precision});
+    const ModelDescription& model = draft->model->description();
+    if (model.rewinds_sequences) fail("{} is a policy; choose a text model", model.family);
+    if (model.is_recurrent()) {
+      fail(
+          "it has recurrent layers, which cannot take back a rejected token; choose a model with attention "
+          "in every layer");
+    }
+    if (draft->checkpoint.split())
+      fail("it is pre-split, but one rank holds all of a draft model; give the original");
+    return draft;
+  });
+}
+
+}  // namespace
 
 OpenedModel::OpenedModel(const EngineOptions& given, bool is_served)
     : DescribedModel(given, std::nullopt, is_served) {

@@ -11,7 +11,7 @@
 #include "cluster/link_trial.h"
 #include "cluster/placement/footprint.h"
 #include "cluster/trace.h"
-#include "engine/opened_draft_model.h"
+#include "engine/draft_vocabulary.h"
 #include "engine/options.h"
 #include "engine/validation.h"
 #include "weights/fingerprint.h"

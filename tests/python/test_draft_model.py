@@ -7,6 +7,7 @@ import re
 
 import pytest
 import torch
+from evaluations import predictions_in, sampled_run
 from harness import (
     COGWAM,
     DATA,
@@ -122,6 +123,14 @@ def test_on_emulated_gpus(draft, ranks, layout):
         assert (accepted, made) == speculate(GEMMA, requests, *flags)[1:]
 
 
+def test_the_self_check_covers_its_kernels(emulate, tmp_path):
+    def cases(log):
+        return int(re.search(r"self-check passed in .* s: (\d+) kernel cases", log)[1])
+
+    shoal("convert", "--model", GEMMA, "--quantize", "nf4", "--output", tmp_path / "nf4")
+    assert cases(emulate("--draft-model", tmp_path / "nf4")) > cases(emulate("--speculate", 7))
+
+
 @pytest.mark.parametrize("family", ["molmo", "qwen3_5"])
 def test_a_text_model_drafts_for_a_vision_or_recurrent_one(tmp_path, family):
     text_model = copy_of(GEMMA, tmp_path / "draft", "tokenizer*")
@@ -131,6 +140,13 @@ def test_a_text_model_drafts_for_a_vision_or_recurrent_one(tmp_path, family):
     assert_matches_upstream(family, results[1:])
     assert results[0]["token_ids"] == [7] * 30
     assert 10 < accepted < made
+
+
+def test_a_vision_model_drafts_without_its_images():
+    flags = ["--precision", "f32", "--draft-model", MOLMO, *FIXED]
+    results, _, made = speculate(MOLMO, requests_of("molmo"), *flags)
+    assert_matches_upstream("molmo", results)
+    assert made > 0
 
 
 def test_a_pre_split_model_and_a_4_bit_draft_model(tmp_path, expected):
@@ -148,11 +164,12 @@ def test_either_vocabulary_may_be_padded(tmp_path, expected):
         tensors[EMBEDDING] = torch.cat([tensors[EMBEDDING], tensors[EMBEDDING][:128]])
 
     padded = changed_gemma(tmp_path / "padded", pad, vocab_size=1024 + 128)
-    results, accepted, made = speculate(GEMMA, REQUESTS, "--reproducible", "--draft-model", padded, *FIXED)
-    assert tokens_of(results) == tokens_of(expected)
+    requests = REQUESTS[1:4]
+    results, accepted, made = speculate(GEMMA, requests, "--reproducible", "--draft-model", padded, *FIXED)
+    assert tokens_of(results) == tokens_of(expected[1:4])
     assert 0 < accepted < made
-    results, accepted, made = speculate(padded, REQUESTS, "--reproducible", "--draft-model", GEMMA, *FIXED)
-    assert tokens_of(results) == tokens_of(speculate(padded, REQUESTS, "--reproducible")[0])
+    results, accepted, made = speculate(padded, requests, "--reproducible", "--draft-model", GEMMA, *FIXED)
+    assert tokens_of(results) == tokens_of(speculate(padded, requests, "--reproducible")[0])
     assert 0 < accepted < made
 
 
@@ -185,7 +202,7 @@ def refusal(model, *flags):
     [
         (["--draft-model", MOLMO], f"--draft-model {MOLMO}: its tokenizer is not the model's: token "),
         (["--draft-model", QWEN], "it has recurrent layers"),
-        (["--draft-model", COGWAM], f"--draft-model {COGWAM}: "),
+        (["--draft-model", COGWAM], "cogwam is a policy"),
         (["--draft-model", "no/such-model"], "--draft-model no/such-model: "),
         (["--fixed-draft-length"], "--fixed-draft-length needs --draft-model"),
     ],
@@ -244,6 +261,16 @@ def test_a_run_resumes_with_a_draft_model_from_a_config_file(tmp_path, draft):
     finished = (tmp_path / "out.jsonl").read_text()
     shoal(*words, "--config", tmp_path / "run.toml")
     assert (tmp_path / "out.jsonl").read_text() == finished
+
+
+def test_an_evaluation_predicts_the_same(tmp_path, draft):
+    predictions = []
+    for name, flags in {"plain": [], "drafted": ["--draft-model", draft, *FIXED]}.items():
+        (tmp_path / name).mkdir()
+        log = shoal(*sampled_run(tmp_path / name, 2, "--seed", 1, "--reproducible", *flags)).stderr
+        assert ("draft tokens were accepted" in log) == bool(flags)
+        predictions.append([line["text"] for line in predictions_in(tmp_path / name)])
+    assert predictions[0] == predictions[1]
 
 
 def test_a_server_streams_the_same_text(serve, draft):

@@ -9,7 +9,7 @@
 #include "apps/cli/plan_drawing.h"
 #include "apps/cli/table.h"
 #include "base/units.h"
-#include "engine/opened_draft_model.h"
+#include "engine/draft_vocabulary.h"
 #include "engine/opened_model.h"
 
 namespace shoal::cli {

@@ -1,6 +1,7 @@
 #include "cluster/placement/default_limits.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 
@@ -19,6 +20,10 @@ constexpr int64_t kLeastSnapshots = 8;  // of recurrent state, for the prefix ca
 
 // They double, because 4-bit weights are multiplied with up to 64 tokens at a time.
 constexpr int64_t kMaxGpuSequencesPerStage = 128;
+// Beyond this, a CPU's step takes as much longer as it has more rows.
+constexpr int64_t kMaxCpuSequencesPerStage = 64;
+// For a step's logits, which must fit into a CPU rank's margin of memory twice.
+constexpr int64_t kMaxCpuLogitBytes = 40'000'000;
 constexpr int64_t kUsualSequenceTokens = 1024;
 
 }  // namespace
@@ -72,8 +77,17 @@ Limits DefaultLimits::with_sequences(Limits limits, int64_t sequences) const {
   return limits;
 }
 
+int64_t DefaultLimits::most_decodes(const Layout& layout, const Limits& limits) const {
+  if (has_gpus_) return std::min(kMaxGpuSequencesPerStage, limits.max_step_tokens);
+  // On CPUs, each further sequence slows all others, which only a run for throughput accepts.
+  if (options_.optimize != Objective::throughput) return kSequencesPerStage;
+  const int64_t row_bytes = ceil_div(model_.description.vocabulary_size, layout.tp) * size_of(DType::f32);
+  const auto rows = static_cast<int64_t>(std::bit_floor<uint64_t>(kMaxCpuLogitBytes / row_bytes));
+  // Half of a step is left to prompts.
+  return std::min({kMaxCpuSequencesPerStage, rows, limits.max_step_tokens / 2});
+}
+
 Limits DefaultLimits::grown(const Layout& layout, Limits limits, const PagesWith& pages_with) const {
-  if (!has_gpus_) return limits;
   int64_t pages = pages_with(limits);
   const int64_t context_pages = ceil_div(context_, kPageTokens);
   const auto adopt_if_room = [&](const Limits& larger, int64_t least_pages) {
@@ -89,11 +103,11 @@ Limits DefaultLimits::grown(const Layout& layout, Limits limits, const PagesWith
 
   // A context that memory has cut already may lose a little more to this.
   const int64_t kept_context = pages >= context_pages ? context_pages : pages - (pages / 50);
-  while (!options_.max_num_seqs &&
-         limits.max_decodes() < std::min(kMaxGpuSequencesPerStage, limits.max_step_tokens)) {
+  while (!options_.max_num_seqs && limits.max_decodes() < most_decodes(layout, limits)) {
     const int64_t doubled = 2 * limits.max_sequences;
     if (!adopt_if_room(with_sequences(limits, doubled), std::max(pages_for(doubled), kept_context))) break;
   }
+  if (!has_gpus_) return limits;
 
   // Each of these may take a tenth of the cache, but none of the context.
   const auto kept_pages = [&] { return std::max(pages - (pages / 10), context_pages); };

@@ -6,7 +6,7 @@
 
 namespace shoal {
 
-// The limits that the flags leave open. Memory may shrink them, or on GPUs let them grow.
+// The limits that the flags leave open. Memory may shrink them, or let them grow.
 class DefaultLimits {
  public:
   // Throws an InputError if the flags contradict each other or the model. The arguments must outlive it.
@@ -20,11 +20,12 @@ class DefaultLimits {
 
   // The most pages that a placement with these limits would have room for, or 0 if they do not fit.
   using PagesWith = std::function<int64_t(const Limits&)>;
-  // Spends a GPU's spare memory on speed: on more sequences, on a whole encoder of crops for each rank, and
-  // on longer steps.
+  // Spends spare memory on speed: on more sequences, and for GPUs on a whole encoder of crops for each rank
+  // and on longer steps.
   Limits grown(const Layout& layout, Limits limits, const PagesWith& pages_with) const;
 
  private:
+  int64_t most_decodes(const Layout& layout, const Limits& limits) const;
   Limits with_sequences(Limits limits, int64_t sequences) const;
 
   const PlannedModel& model_;

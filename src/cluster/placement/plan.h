@@ -17,7 +17,7 @@
 
 namespace shoal {
 
-// Unless --max-num-seqs is given. A GPU gets more if its cache has room.
+// Unless --max-num-seqs is given. DefaultLimits makes it more if the cache has room.
 inline constexpr int64_t kSequencesPerStage = 16;
 
 // The most draft tokens of one completion in a step. With a draft model, the default fills a CUDA graph of 8

@@ -117,7 +117,7 @@ class Planner {
 
   Placement place(const Layout& layout) const {
     Placement usual = placer_.place(layout, defaults_.usual(layout.pp));
-    if (!cluster_.has_gpus || placer_.worst_shortage(usual).bytes > 0) return usual;
+    if (placer_.worst_shortage(usual).bytes > 0) return usual;
     return placer_.place(layout, defaults_.grown(layout, usual.limits, [&](const Limits& limits) -> int64_t {
       const Placement tried = placer_.place(layout, limits);
       const bool fits =

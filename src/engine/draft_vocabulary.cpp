@@ -1,4 +1,4 @@
-#include "engine/opened_draft_model.h"
+#include "engine/draft_vocabulary.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -9,8 +9,6 @@
 
 namespace shoal {
 namespace {
-
-std::string draft_flag(const OpenedModel& target) { return "--draft-model " + *target.options.draft_model; }
 
 std::optional<Tokenizer> tokenizer_of(const OpenedModel& opened) {
   return Tokenizer::load_from(opened.tokenizer_folder, opened.model->tokenizer_options());
@@ -34,38 +32,12 @@ void require_same_pieces(const Tokenizer& target, const Tokenizer& draft, int64_
 
 }  // namespace
 
-std::unique_ptr<const OpenedModel> open_draft_model(const OpenedModel& target) {
-  const EngineOptions& options = target.options;
-  if (!options.draft_model) {
-    if (options.fixed_draft_length) fail("--fixed-draft-length needs --draft-model");
-    return nullptr;
-  }
-  if (options.draft_model->empty()) fail("--draft-model needs a folder or a model's name");
-  return blaming(draft_flag(target), [&] {
-    if (const ModelDescription& model = target.model->description(); model.rewinds_sequences) {
-      fail("{} is a policy, whose decoding takes no draft tokens; leave the flag out", model.family);
-    }
-    auto draft = std::make_unique<const OpenedModel>(EngineOptions{
-        .model = *options.draft_model, .quantize = options.quantize, .precision = options.precision});
-    const ModelDescription& model = draft->model->description();
-    if (model.rewinds_sequences) fail("{} is a policy; choose a text model", model.family);
-    if (model.is_recurrent()) {
-      fail(
-          "it has recurrent layers, which cannot take back a rejected token; choose a model with attention "
-          "in every layer");
-    }
-    if (draft->checkpoint.split())
-      fail("it is pre-split, but one rank holds all of a draft model; give the original");
-    return draft;
-  });
-}
-
 void require_same_tokens(const OpenedModel& target) {
   // Models pad their vocabularies to different multiples, by fewer ids than this.
   constexpr int64_t kMaxPadding = 1024;
   if (target.draft == nullptr) return;
   const std::optional<Tokenizer> own = tokenizer_of(target);
-  blaming(draft_flag(target), [&] {
+  blaming("--draft-model " + target.draft->options.model, [&] {
     const int64_t own_size = target.model->description().vocabulary_size;
     const int64_t draft_size = target.draft->model->description().vocabulary_size;
     if (const std::optional<Tokenizer> draft = tokenizer_of(*target.draft); own && draft) {
