@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""What --reproducible costs, and what --speculate gains and costs, in turns with runs without the flag.
+"""What --reproducible costs, and what speculation gains and costs, in turns with runs without the flag.
 
-Usage: bench/modes.py [reproducible] [speculate] [slow-link]. The last takes root, for network namespaces.
+Usage: bench/modes.py [reproducible] [speculate] [draft] [slow-link]. The last takes root, for network
+namespaces.
 """
 
 import sys
@@ -42,6 +43,14 @@ TASKS: dict[str, dict[str, Any]] = {
         "seed": 1,
     },
 }
+LARGER_SMOLLM2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DRAFT_ROUNDS = 3
+QUESTIONS = [
+    "Explain why the sky is blue.",
+    "How do I make a good cup of tea?",
+    "Write a Python function that checks whether a number is prime.",
+    "What were the main causes of the First World War?",
+]
 
 
 def compare(label: str, plain: Ask, flagged: Ask, requests: list[dict[str, Any]], target: str = "") -> None:
@@ -91,12 +100,49 @@ def measure_speculation(name: str, *flags: object, **launch: Any) -> None:
                 sys.exit("the outputs differ")
 
 
+def measure_draft_model() -> None:
+    """No prompt is cached, so the times include both models' prefill. Each case starts the program afresh,
+    since what the draft model saved in one case would pay for its attempts in the next."""
+    print(f"SmolLM2-1.7B with --draft-model {SMOLLM2}, times as fast")
+    noise = TASKS["no repeats"] | {"max_tokens": 48}
+    questions = {text[:46]: [{"prompt": text, "max_tokens": 48}] for text in QUESTIONS}
+    batch = [{"input_ids": [100 + index], "max_tokens": 12} for index in range(16)]
+    cases: list[tuple[dict[str, list[dict[str, Any]]], str]] = [
+        (questions, "1.5"),
+        ({"temperature 1.8": [noise]}, "0.95"),
+        ({"batch of 16": batch}, "0.95"),
+    ]
+    load = partial(loaded, LARGER_SMOLLM2, "--ignore-eos", "--no-enable-prefix-caching")
+    with load() as plain:
+        for tasks, target in cases:
+            with load("--draft-model", SMOLLM2) as drafted:
+                for label, requests in tasks.items():
+                    compare_outputs_and_times(f"  {label}", plain, drafted, requests, target)
+
+
+def compare_outputs_and_times(
+    label: str, plain: Ask, flagged: Ask, requests: list[dict[str, Any]], target: str
+) -> None:
+    outputs: dict[str, list[list[int]]] = {}
+
+    def timed(name: str, ask: Ask) -> float:
+        return seconds_of(lambda: outputs.update({name: [result["token_ids"] for result in ask(requests)]}))
+
+    runs = {"plain": partial(timed, "plain", plain), "flagged": partial(timed, "flagged", flagged)}
+    seconds = take_turns(DRAFT_ROUNDS, runs)
+    show(label, ratios(seconds["plain"], seconds["flagged"]), target)
+    if outputs["plain"] != outputs["flagged"]:
+        print("    the outputs differ, as rounding can make them without --reproducible")
+
+
 def main() -> None:
-    parts = sys.argv[1:] or ["reproducible", "speculate", "slow-link"]
+    parts = sys.argv[1:] or ["reproducible", "speculate", "draft", "slow-link"]
     print("medians and ranges")
     with ExitStack() as stack:
         if "reproducible" in parts:
             measure_reproducible(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=ROOT / "build"))))
+        if "draft" in parts:
+            measure_draft_model()
         if {"speculate", "slow-link"} & set(parts):
             print("SmolLM2 with --speculate 8, times as fast")
         if "speculate" in parts:
