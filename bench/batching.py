@@ -1,20 +1,24 @@
 #!/usr/bin/env python3
-"""Stages, replicas, the prefix cache and long evaluations, each against its target.
+"""Stages, replicas, default limits, the prefix cache and long evaluations, each against its target.
 
-Usage: bench/batching.py [layouts] [prefix] [items]. It needs two idle cores and 3.1 GB under build/.
+Usage: bench/batching.py [layouts] [defaults] [prefix] [items].
+It needs two idle cores and 3.1 GB under build/.
 """
 
 import json
+import pydoc_data.topics
 import random
 import re
 import shutil
+import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import ROOT, SHOAL, SHOAL_RUN, molmo_layers, run, show, synthesize
+from measuring import ROOT, SHOAL, SHOAL_RUN, molmo_layers, ratios, run, seconds_of, show, synthesize
 
 ROUNDS = 3
 IMAGES = ROOT / "tests/data/molmo/images"
@@ -42,6 +46,31 @@ def measure_layouts(folder: Path, prompt_tokens: int, output_tokens: int) -> Non
     show("  one rank, s", alone)
     for name, theirs in seconds.items():
         show(f"  {name}, times as fast", [one / two for one, two in zip(alone, theirs, strict=True)], "1.7")
+
+
+def measure_defaults(folder: Path) -> None:
+    """Each item has a passage of its own, so the prefix cache saves only the system prompt."""
+    words = " ".join(pydoc_data.topics.topics.values()).split()
+    items = [{"prompt": "Explain this: " + " ".join(words[i * 300 :][: 8 + i % 16])} for i in range(128)]
+    flags = ["--model", "HuggingFaceTB/SmolLM2-360M-Instruct", "--device", "cpu", "--max-tokens", 32]
+
+    def evaluate(*limits: object) -> float:
+        data = write_items(folder, items)
+        return seconds_of(partial(run, SHOAL, "eval", *flags, *limits, "--data", data, "--output", folder / "out"))
+
+    settings = {"defaults": partial(evaluate)} | {
+        f"{sequences} sequences, steps of {tokens}": partial(
+            evaluate, "--max-num-seqs", sequences, "--max-num-batched-tokens", tokens
+        )
+        for sequences, tokens in [(16, 256), (32, 128), (64, 512), (128, 256), (128, 1024)]
+    }
+    rounds = [{name: measure() for name, measure in settings.items()} for _ in range(ROUNDS)]
+    seconds = {name: [times[name] for times in rounds] for name in settings}
+    print(f"eval of {len(items)} items on SmolLM2-360M")
+    for name, times in seconds.items():
+        show(f"  {name}, s", times)
+    best = min(seconds.values(), key=statistics.median)
+    show("  the defaults' rate / the best setting's", ratios(best, seconds["defaults"]), "0.9")
 
 
 def measure_prefix(folder: Path) -> None:
@@ -99,12 +128,14 @@ def measure_items(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["layouts", "prefix", "items"]
+    parts = sys.argv[1:] or ["layouts", "defaults", "prefix", "items"]
     print("medians and ranges")
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as scratch:
         if "layouts" in parts:
             measure_layouts(Path(scratch), prompt_tokens=4, output_tokens=24)
             measure_layouts(Path(scratch), prompt_tokens=24, output_tokens=8)
+        if "defaults" in parts:
+            measure_defaults(Path(scratch))
         if "prefix" in parts:
             measure_prefix(Path(scratch))
         if "items" in parts:

@@ -73,6 +73,19 @@ TEST(Molmo72B, GpusGetAsManySequencesAsTheirCacheHolds) {
   EXPECT_EQ(plan_molmo(cpus(1)).limits.max_sequences, 16);
 }
 
+TEST(Molmo72B, CpusGetMoreSequencesForThroughputIfTheirCacheHoldsThem) {
+  const auto sequences = [](const ClusterSpec& cluster, EngineOptions options) {
+    options.optimize = Objective::throughput;
+    return plan_molmo(cluster, options).limits.max_sequences;
+  };
+  EXPECT_EQ(sequences(cpus(1), {}), 64);
+  EXPECT_EQ(sequences(cpus(2), {.pp = 2}), 2 * 32);
+  EXPECT_EQ(sequences(cpus(1), {.max_num_batched_tokens = 64}), 32);
+  EXPECT_EQ(sequences(cpus(1), {.kv_cache_tokens = 40'000}), 32);
+  EXPECT_EQ(sequences(cpus(2, 24 * kGibibyte), {.tp = 2}), 16);
+  EXPECT_EQ(sequences(cpus(1), {.max_num_seqs = 5}), 5);
+}
+
 TEST(Molmo72B, OnlyGpusWithMemoryToSpareDealCropsAndTakeLongerSteps) {
   const EngineOptions batch = {.tp = 2, .optimize = Objective::throughput};
   const Plan roomy = plan_molmo(cards(2, 80), batch);
