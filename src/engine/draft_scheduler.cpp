@@ -188,7 +188,7 @@ Step DraftScheduler::make_pass(ScheduledSequences& sequences, PagePool& pool) {
 }
 
 void DraftScheduler::finish_step(ScheduledSequences& sequences, const StepResult& samples, double seconds) {
-  const SentStep sent = *std::exchange(sent_, std::nullopt);
+  const SentStep sent = std::exchange(sent_, {});
   policy_.record_draft_step(sent.rows, !samples.empty(),
                             seconds * static_cast<double>(1 + sent.delayed_steps));
   for (const Sample& sample : samples) {
@@ -211,8 +211,9 @@ void DraftScheduler::offer_proposals(ScheduledSequences& sequences) const {
   std::vector<std::pair<double, int64_t>> owners;
   for (const int64_t id : round_.plan.members) {
     if (!sequences.contains(id)) continue;
-    for (const Proposal& proposal : sequences.at(id).draft.proposals)
+    for (const Proposal& proposal : sequences.at(id).draft.proposals) {
       owners.emplace_back(proposal.chance, id);
+    }
   }
   if (!limits_.has_fixed_draft_length) {
     std::ranges::sort(owners, std::greater());

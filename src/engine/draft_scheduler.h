@@ -23,7 +23,7 @@ class DraftScheduler {
   explicit DraftScheduler(const Limits& limits) : limits_(limits) {}
 
   // Whether a step of the draft model is out. No other step may be made meanwhile.
-  bool is_waiting() const { return sent_.has_value(); }
+  bool is_waiting() const { return sent_.rows > 0; }
   // Absent once the round is over, when each sequence's DraftProgress says what to verify.
   std::optional<Step> next_step(ScheduledSequences& sequences, PagePool& pool);
   void finish_step(ScheduledSequences& sequences, const StepResult& samples, double seconds);
@@ -59,7 +59,7 @@ class DraftScheduler {
   AcceptanceModel acceptance_;
   DraftPolicy policy_;
   Round round_;
-  std::optional<SentStep> sent_;
+  SentStep sent_;                         // has no rows unless one is out
   std::deque<DecodeShape> target_steps_;  // that are out
   double usual_output_tokens_ = 128;      // a guess, until sequences have ended
 };

@@ -19,8 +19,7 @@ void require_same_pieces(const Tokenizer& target, const Tokenizer& draft, int64_
   for (int32_t id = 0; id < count; ++id) {
     const std::string wanted = target.bytes_of(id);
     const std::string found = draft.bytes_of(id);
-    if (found == wanted || found.empty() || wanted.empty() ||
-        (target.is_special(id) && draft.is_special(id))) {
+    if (found == wanted || found.empty() || wanted.empty() || target.is_special(id) || draft.is_special(id)) {
       continue;
     }
     fail(

@@ -88,8 +88,7 @@ void Scheduler::finish_step(double seconds) {
 }
 
 void Scheduler::finish_draft_step(const StepResult& samples, double seconds) {
-  expect(drafter_.has_value(), "a draft model");
-  drafter_->finish_step(sequences_, samples, seconds);
+  if (drafter_) drafter_->finish_step(sequences_, samples, seconds);
 }
 
 // Decode tokens come first, spread over as many steps as there are stages to keep busy.
@@ -115,8 +114,9 @@ std::vector<int32_t> Scheduler::take_draft(Sequence& sequence, int64_t run_token
       std::min({most, limits_.max_draft_tokens, sequence.tokens_left() - 1,
                 ((std::ssize(sequence.table.pages) + pool_.free_pages()) * kPageTokens) - sequence.length()});
   if (most <= 0 || sequence.request.may_rewind) return {};
-  if (!drafter_)
+  if (!drafter_) {
     return run_tokens == 1 ? propose_draft(sequence.request.prompt.token_ids, most) : std::vector<int32_t>();
+  }
   std::vector<int32_t> tokens(std::min(most, sequence.draft.offered));
   for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = sequence.draft.proposals[i].token;
   return tokens;

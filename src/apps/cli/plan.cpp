@@ -127,8 +127,9 @@ std::string as_json(const ClusterSpec& cluster, const Plan& plan) {
                       {"input_len", plan.request.prompt_tokens},
                       {"output_len", plan.request.decode_tokens}};
   json.update(summarize(plan));
-  if (plan.prediction.draft_rate > 0)
+  if (plan.prediction.draft_rate > 0) {
     json["predicted"]["draft_tokens_per_second"] = plan.prediction.draft_rate;
+  }
   for (const Alternative& it : plan.alternatives) json["alternatives"].push_back(summarize(it));
   const auto half_open = [](Range range) { return OrderedJson{{"begin", range.begin}, {"end", range.end}}; };
   for (const RankPlan& rank : plan.ranks) {
