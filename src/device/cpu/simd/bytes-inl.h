@@ -51,13 +51,12 @@ class LevelTable {
 };
 
 struct LevelPanel {
-  HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored,
-                         Prefetcher& prefetcher) {
+  HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored) {
     span = matmul.piece->block_scales().span;
     read_scales(*matmul.piece, rows, columns, scales.data());
     const LevelTable<IntTag> table(*matmul.byte_codebook);
     for (int64_t v = 0; v < kRowVectors; ++v) {
-      for_each_word(stored, v, prefetcher, [&](int64_t word, Ints codes) HWY_ATTR {
+      for_each_word(stored, v, [&](int64_t word, Ints codes) HWY_ATTR {
         levels[word][0].store(v, table.even(codes));
         levels[word][1].store(v, table.odd(codes));
       });

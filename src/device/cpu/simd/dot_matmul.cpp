@@ -4,6 +4,8 @@
 // by a percent, because a few outliers leave their groups no precision. So a group with an outlier is
 // multiplied once more, with what its rounding has left over. In SmolLM2, that is one group in nine.
 
+#include <span>
+
 #include "device/cpu/simd/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -55,11 +57,12 @@ class RefinedBytes : public LevelArithmetic {
   static void multiply(const Panel& panel, const std::byte* tile, int64_t count,
                        Column<float>* HWY_RESTRICT sums, Prefetcher& prefetcher) {
     const auto* blocks = reinterpret_cast<const Block*>(tile);
-    for (int64_t group = 0; group < count / kGroupValues; ++group) {
-      prefetcher.fetch_rows(1);
-      add_group<Tokens>(panel, group, blocks + ((group >> 1) * Tokens), group & 1, sums);
+    for (int64_t group = 0; group < count / kGroupValues; group += 2, blocks += Tokens) {
+      prefetcher.fetch_rows(kPanelRows / 8);
+      add_group<Tokens>(panel, group, blocks, 0, sums);
+      add_group<Tokens>(panel, group + 1, blocks, 1, sums);
     }
-    for (const Leftover& leftover : leftovers_after(blocks + (count / kBlockValues * Tokens))) {
+    for (const Leftover& leftover : leftovers_after(blocks)) {
       add_group<1>(panel, leftover.group, &leftover.errors, 0, sums + leftover.token);
     }
   }

@@ -29,21 +29,20 @@ HWY_INLINE Floats look_up(const Codebook& codebook, Ints codes) {
 struct FloatPanel {
   static constexpr int64_t kValues = 128;
 
-  HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored,
-                         Prefetcher& prefetcher) {
+  HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored) {
     const MatrixPiece& piece = *matmul.piece;
     if (piece.quantized) {
-      decode_codes(piece, rows, columns, stored, prefetcher);
+      decode_codes(piece, rows, columns, stored);
       return;
     }
     for (int64_t v = 0; v < kRowVectors; ++v) {
-      visit_dtype(piece.dtype, [&]<typename T>(T /*type*/) HWY_ATTR { widen<T>(stored, v, prefetcher); });
+      visit_dtype(piece.dtype, [&]<typename T>(T /*type*/) HWY_ATTR { widen<T>(stored, v); });
     }
   }
 
   template <typename T>
-  HWY_INLINE void widen(StoredRows stored, int64_t v, Prefetcher& prefetcher) {
-    for_each_word(stored, v, prefetcher, [&](int64_t word, Ints bits) HWY_ATTR {
+  HWY_INLINE void widen(StoredRows stored, int64_t v) {
+    for_each_word(stored, v, [&](int64_t word, Ints bits) HWY_ATTR {
       if constexpr (std::is_same_v<T, float>) {
         values[word].store(v, hn::BitCast(kFloats, bits));
       } else {
@@ -54,8 +53,7 @@ struct FloatPanel {
     });
   }
 
-  HWY_INLINE void decode_codes(const MatrixPiece& piece, Range rows, Range columns, StoredRows stored,
-                               Prefetcher& prefetcher) {
+  HWY_INLINE void decode_codes(const MatrixPiece& piece, Range rows, Range columns, StoredRows stored) {
     const BlockScales& blocks = piece.block_scales();
     const Codebook codebook = blocks.codebook;
     const int span_bits = std::countr_zero<uint64_t>(blocks.span);
@@ -63,8 +61,7 @@ struct FloatPanel {
     read_scales(piece, rows, columns, scales.data());
     std::array<Column<int32_t>, kValues / 8> words;
     for (int64_t v = 0; v < kRowVectors; ++v) {
-      for_each_word(stored, v, prefetcher,
-                    [&](int64_t word, Ints codes) HWY_ATTR { words[word].store(v, codes); });
+      for_each_word(stored, v, [&](int64_t word, Ints codes) HWY_ATTR { words[word].store(v, codes); });
       for (int64_t first = 0; first < columns.size(); first += 8) {
         const Floats scale = load_floats(&scales[first >> span_bits][v * kLanes]);
         Ints codes = words[first / 8].load(v);
@@ -106,7 +103,7 @@ struct FloatArithmetic {
     SHOAL_UNROLL
     for (int64_t t = 0; t < Tokens; ++t) totals[t].fill(hn::Zero(kFloats));
     for (int64_t i = 0; i < count; ++i, inputs += Tokens) {
-      if (i % 8 == 0) prefetcher.fetch_rows(1);
+      if (i % (kChunkValues / kPanelRows) == 0) prefetcher.fetch_rows(1);
       std::array<Floats, kRowVectors> weights;
       SHOAL_UNROLL
       for (int64_t v = 0; v < kRowVectors; ++v) weights[v] = panel.values[i].load(v);

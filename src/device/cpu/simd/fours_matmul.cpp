@@ -51,7 +51,7 @@ class BoundedFours : public LevelArithmetic {
     const auto* scales = panel.scales.data();
     const int64_t span_words = panel.span / 8;
     for (const auto* end = levels + (count / 8); levels != end; blocks += Tokens) {
-      prefetcher.fetch_rows(kLanes / 8);
+      prefetcher.fetch_rows(kPanelRows / 8);
       for (int64_t word = 0, span = 0; word < kBlockWords; ++span, ++scales) {
         Grid<Ints, Tokens, kRowVectors> totals;
         SHOAL_UNROLL

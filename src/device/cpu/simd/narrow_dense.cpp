@@ -1,7 +1,5 @@
 // 16- and 32-bit weights times a few tokens, in float32 and straight from the checkpoint's own layout.
 
-#include <utility>
-
 #include "device/cpu/simd/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -15,18 +13,23 @@ namespace shoal::cpu::HWY_NAMESPACE {
 namespace {
 #if SHOAL_HAS_VECTORS
 
-// As the registers allow.
-constexpr int64_t kTileRows = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 3 : 4;
-constexpr int64_t kTileTokens = kTileRows == 3 ? 4 : 6;
+constexpr int64_t kRegisters = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 16 : 32;
+constexpr int64_t kBestTileTokens = kRegisters == 16 ? 4 : 6;
+// One tile with fewer rows is faster than two with few tokens.
+constexpr int64_t kMaxTileTokens = kBestTileTokens + 1;
 
-template <typename T>
+// As many as the registers allow, which hold the sums, a weight of each row and one activation.
+constexpr int64_t tile_rows(int64_t tokens) { return std::min<int64_t>((kRegisters - 1) / (tokens + 1), 4); }
+
+template <typename T, int64_t kTileRows>
 struct TileRows {
   std::array<int64_t, kTileRows> numbers;
   std::array<const T*, kTileRows> weights;
 };
 
-template <typename T, int64_t Tokens>
-HWY_NOINLINE void multiply_tile(const Matmul& matmul, const TileRows<T>& rows, int64_t first_token) {
+template <int64_t Tokens, typename T, int64_t kTileRows>
+HWY_NOINLINE void multiply_tile(const Matmul& matmul, const TileRows<T, kTileRows>& rows,
+                                int64_t first_token) {
   constexpr int64_t kLineValues = kCacheLineBytes / sizeof(T);
   constexpr int64_t kPrefetchValues = 1024 / sizeof(T);
   const std::array<const T*, kTileRows> stored = rows.weights;
@@ -74,39 +77,46 @@ HWY_NOINLINE void multiply_tile(const Matmul& matmul, const TileRows<T>& rows, i
   }
 }
 
-template <typename T, size_t... Fewer>
-constexpr auto by_token_count(std::index_sequence<Fewer...> /*counts*/) {
-  return std::array{multiply_tile<T, Fewer + 1>...};
-}
-
-// A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher.
-template <typename T>
-void multiply_stored(const Matmul& matmul, Range rows) {
-  static constexpr auto kMultipliers = by_token_count<T>(std::make_index_sequence<kTileTokens>());
+// In `tile_count` tiles of so many tokens, or of one fewer. A tile's rows lie far apart, so that each is part
+// of one long stream for the memory prefetcher.
+template <typename T, int64_t Tokens = kMaxTileTokens>
+void multiply_stored(const Matmul& matmul, Range rows, int64_t tile_count) {
+  const int64_t tokens = matmul.input.rows;
+  if constexpr (Tokens > 1) {
+    if (tokens <= tile_count * (Tokens - 1)) {
+      multiply_stored<T, Tokens - 1>(matmul, rows, tile_count);
+      return;
+    }
+  }
+  constexpr int64_t kTileRows = tile_rows(Tokens);
+  const int64_t in_full_tiles = (tokens - (tile_count * (Tokens - 1))) * Tokens;
   const int64_t gap = ceil_div(rows.size(), kTileRows);
-  const int64_t tile_tokens = ceil_div(matmul.input.rows, ceil_div(matmul.input.rows, kTileTokens));
   for (int64_t first = rows.begin; first < rows.begin + gap; ++first) {
-    TileRows<T> tile;
+    TileRows<T, kTileRows> tile;
     for (int64_t r = 0; r < kTileRows; ++r) {
       tile.numbers[r] = std::min(first + (r * gap), rows.end - 1);
       tile.weights[r] = matmul.piece->values.data<T>() + (tile.numbers[r] * matmul.piece->width);
     }
-    for (int64_t token = 0; token < matmul.input.rows; token += tile_tokens) {
-      kMultipliers[std::min(tile_tokens, matmul.input.rows - token) - 1](matmul, tile, token);
+    int64_t token = 0;
+    for (; token < in_full_tiles; token += Tokens) multiply_tile<Tokens>(matmul, tile, token);
+    if constexpr (Tokens > 3 && Tokens <= kBestTileTokens) {
+      for (; token < tokens; token += Tokens - 1) multiply_tile<Tokens - 1>(matmul, tile, token);
     }
   }
 }
 
 void multiply(const Matmul& matmul, Range rows) {
+  const int64_t tile_count =
+      matmul.input.rows <= kMaxTileTokens ? 1 : ceil_div(matmul.input.rows, kBestTileTokens);
   visit_dtype(matmul.piece->dtype,
-              [&]<typename T>(T /*type*/) HWY_ATTR { multiply_stored<T>(matmul, rows); });
+              [&]<typename T>(T /*type*/) HWY_ATTR { multiply_stored<T>(matmul, rows, tile_count); });
 }
 
 void install(Kernels& kernels) {
-  // Two vectors of floats for each token, with a tile's share of loading those and of loading and widening
+  // Two vectors of floats for each token, with a tile's share of loading those, and of loading and widening
   // the weights.
-  constexpr MatmulCost kCost = {0, 2 + (2.0 / kTileRows) + (4.0 / kTileTokens)};
-  kernels.narrow_dense = {.row_multiple = kTileRows, .multiply = multiply, .cost = kCost};
+  constexpr MatmulCost kCost = {0, 2 + (2.0 / tile_rows(kBestTileTokens)) + (4.0 / kBestTileTokens)};
+  kernels.narrow_dense = {.row_multiple = 12, .multiply = multiply, .cost = kCost};  // of any tile's rows
 }
 
 #else

@@ -33,6 +33,7 @@ class PackedTokens {
       : matmul_(matmul),
         alignment_(matmul.piece->quantized ? kBlockValues : 1),
         tile_count_(ceil_div(matmul.input.rows, kTileTokens)),
+        least_tokens_(matmul.input.rows / tile_count_),
         segment_chunks_(ceil_div(widest_segment(), kChunkValues)),
         tile_bytes_(round_up(Arithmetic::tile_bytes(std::min(widest_segment(), kChunkValues),
                                                     std::min(matmul.input.rows, kTileTokens)),
@@ -52,6 +53,12 @@ class PackedTokens {
   HWY_INLINE int64_t tile_count() const { return tile_count_; }
   HWY_INLINE std::byte* tile(int64_t chunk, int64_t index) const {
     return matmul_.packed + (((chunk * tile_count_) + index) * tile_bytes_);
+  }
+  // They are dealt evenly, since a tile of few tokens is slow.
+  HWY_INLINE Range tokens_of(int64_t index) const {
+    const int64_t larger_tiles = matmul_.input.rows - (least_tokens_ * tile_count_);
+    const auto start = [&](int64_t tile) { return (tile * least_tokens_) + std::min(tile, larger_tiles); };
+    return {start(index), start(index + 1)};
   }
   // In stored columns. May be empty.
   HWY_INLINE Range columns_of(int64_t chunk) const {
@@ -80,7 +87,7 @@ class PackedTokens {
     if (columns.empty()) return;
     const Range segment = matmul_.segment(segment_of(chunk));
     const Range own = {std::max(columns.begin, segment.begin), std::min(columns.end, segment.end)};
-    const Range tokens = nth_run(index, kTileTokens, matmul_.input.rows);
+    const Range tokens = tokens_of(index);
     std::array<float, kChunkValues> padded;
     if (own != columns) padded = {};
     for (int64_t token = tokens.begin; token < tokens.end; ++token) {
@@ -97,6 +104,7 @@ class PackedTokens {
   const Matmul& matmul_;
   int64_t alignment_;
   int64_t tile_count_;
+  int64_t least_tokens_;  // of a tile
   int64_t segment_chunks_;
   int64_t tile_bytes_;
 };

@@ -143,11 +143,9 @@ HWY_INLINE void transpose(const uint8_t* first, int64_t stride, const Use& use) 
 
 // Calls use(word, values) for the 32-bit words of one vector of rows, and for up to kLanes - 1 more.
 template <typename Use>
-HWY_INLINE HWY_FLATTEN void for_each_word(StoredRows rows, int64_t vector, Prefetcher& prefetcher,
-                                          const Use& use) {
+HWY_INLINE HWY_FLATTEN void for_each_word(StoredRows rows, int64_t vector, const Use& use) {
   const uint8_t* first = rows.first + (vector * kLanes * rows.stride);
   for (int64_t word = 0; 4 * word < rows.bytes; word += kLanes) {
-    if (word % 32 == 0) prefetcher.fetch_rows(kLanes / 4);
     transpose(first + (4 * word), rows.stride, [&](int64_t i, Ints words) HWY_ATTR { use(word + i, words); });
   }
 }

@@ -6,7 +6,7 @@
 //
 // Besides what PackedTokens needs, an `Arithmetic` has:
 //   kPanelCost
-//   Panel::decode(matmul, rows, columns, stored, prefetcher)
+//   Panel::decode(matmul, rows, columns, stored)
 //   multiply<Tokens>(panel, tile, count, sums, prefetcher)    adds to a column of sums for each token
 #if defined(SHOAL_SIMD_PANEL_MATMUL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHOAL_SIMD_PANEL_MATMUL_INL_H
@@ -16,7 +16,6 @@
 #endif
 
 #include <bit>
-#include <span>
 #include <utility>
 
 #include "device/cpu/simd/packed_tokens-inl.h"
@@ -49,7 +48,7 @@ class PanelMatmul {
   static constexpr int64_t kTileTokens = Arithmetic::kTileTokens;
   // Up to this many tokens, memory is the limit, and one panel after another reads it in order. More tokens
   // would not stay cached, so a block of panels shares each chunk of them.
-  static constexpr int64_t kMaxStreamedTokens = 16;
+  static constexpr int64_t kMaxStreamedTokens = 32;
 
   static HWY_INLINE StoredRows stored_rows(const MatrixPiece& piece, int64_t bits, int64_t row,
                                            Range columns) {
@@ -60,6 +59,11 @@ class PanelMatmul {
 
   // What to fetch while `now` is multiplied.
   static HWY_INLINE StoredRows coming_after(StoredRows now, int64_t row_start, Range block, int64_t row) {
+    // A panel of long rows would not stay cached beside the next, but each of its rows is a stream.
+    constexpr int64_t kMaxCachedBytes = int64_t{128} << 10;
+    if (block.size() <= kPanelRows && kPanelRows * now.stride > kMaxCachedBytes) {
+      return {now.first + (2 * now.bytes), now.stride, now.bytes};
+    }
     if (block.size() <= kPanelRows) {
       // As large a share of the next panel, whose rows lie together.
       return {now.first - row_start + (kPanelRows * (now.stride + row_start)), now.bytes, now.bytes};
@@ -71,7 +75,7 @@ class PanelMatmul {
 
   // Through a copy, where whole vectors of whole panels would reach past the piece, or a pair past the chunk.
   static HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored,
-                                Prefetcher& prefetcher, Panel& panel) {
+                                Panel& panel) {
     const Memory& values = matmul.piece->values;
     const int64_t readable = (stored.bytes + kVectorBytes - 1) & -kVectorBytes;
     HWY_ALIGN std::array<uint8_t, kPanelRows * kChunkValues * sizeof(float)> copy;
@@ -84,7 +88,7 @@ class PanelMatmul {
       }
       stored = {copy.data(), readable, stored.bytes};
     }
-    panel.decode(matmul, rows, columns, stored, prefetcher);
+    panel.decode(matmul, rows, columns, stored);
   }
 
   // A share of the scales of the panel at `row`, which lie together.
@@ -106,12 +110,12 @@ class PanelMatmul {
 
   template <typename Sums>
   static HWY_INLINE void multiply_panel(const Panel& panel, const Packed& packed, int64_t chunk,
-                                        int64_t count, Prefetcher& prefetcher, std::span<Sums> all_sums) {
+                                        int64_t count, Prefetcher& prefetcher, Sums* all_sums) {
     static constexpr auto kMultipliers = by_token_count(std::make_index_sequence<kTileTokens>());
     for (int64_t index = 0; index < packed.tile_count(); ++index) {
       const std::byte* tile = packed.tile(chunk, index);
-      const int64_t tokens = nth_run(index, kTileTokens, std::ssize(all_sums)).size();
-      Sums* sums = &all_sums[index * kTileTokens];
+      const int64_t tokens = packed.tokens_of(index).size();
+      Sums* sums = all_sums + packed.tokens_of(index).begin;
       if constexpr (std::is_same_v<Sums, ExactColumn>) {
         std::array<Column<float>, kTileTokens> terms;
         SHOAL_UNROLL
@@ -170,9 +174,9 @@ class PanelMatmul {
           const StoredRows stored = stored_rows(piece, bits, row, columns);
           Prefetcher prefetcher(coming_after(stored, (columns.begin * bits) >> 3, block, row));
           prefetch_scales(piece, row + block_rows, columns);
-          decode(matmul, {row, std::min(row + kPanelRows, block.end)}, columns, stored, prefetcher, panel);
+          decode(matmul, {row, std::min(row + kPanelRows, block.end)}, columns, stored, panel);
           multiply_panel(panel, packed, chunk, columns.size(), prefetcher,
-                         std::span<Sums>(&sums[(row - block.begin) / kPanelRows * tokens], tokens));
+                         &sums[(row - block.begin) / kPanelRows * tokens]);
           prefetcher.fetch_rows(kPanelRows);
         }
       }

@@ -61,52 +61,7 @@ struct ScaleTables {
   int64_t row_step = 0;
 };
 
-// Calls use(i) for each i below `count`, mostly without a loop's cost.
-template <typename Use>
-HWY_INLINE void for_each_index(int64_t count, const Use& use) {
-  int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    SHOAL_UNROLL
-    for (int64_t j = 0; j < 8; ++j) use(i + j);
-  }
-  _Pragma("GCC unroll 1") for (; i < count; ++i) use(i);
-}
-
-// Writes an element for each scale that some whole blocks of `columns` have. If there are too few `rows`, the
-// last is repeated.
-template <size_t kRows>
-HWY_INLINE void read_scales(const MatrixPiece& piece, Range rows, Range columns,
-                            std::array<float, kRows>* HWY_RESTRICT scales) {
-  const ScaleTables tables(piece);
-  const int64_t first = columns.begin >> tables.span_bits;
-  const int64_t count = columns.size() >> tables.span_bits;
-  RowFloats<kRows> factors;
-  _Pragma("GCC unroll 1") for (int64_t r = 0; r < int64_t{kRows}; ++r) {
-    const int64_t row = std::min(rows.begin + r, rows.end - 1);
-    if (!tables.is_nested()) {
-      const float* stored = tables.of_row<float>(row) + first;
-      for_each_index(count, [&](int64_t i) { scales[i][r] = stored[i]; });
-      continue;
-    }
-    const uint8_t* codes = tables.of_row<uint8_t>(row) + first;
-    const bool has_one_group = first + count <= tables.group_end(row, first);
-    factors[r] = has_one_group ? tables.group_scale(row, first) : 1;
-    for_each_index(count, [&](int64_t i) { scales[i][r] = tables.codebook[codes[i]]; });
-    if (HWY_LIKELY(has_one_group)) continue;
-    for (int64_t i = 0; i < count; ++i) scales[i][r] *= tables.group_scale(row, first + i);
-  }
-  if (!tables.is_nested()) return;
-  const Floats offset = hn::Set(kFloats, tables.offset);
-  for (size_t r = 0; r < kRows; r += kLanes) {
-    const Floats factor = load_floats(&factors[r]);
-    for_each_index(count, [&](int64_t i) HWY_ATTR {
-      hn::StoreU(hn::Add(hn::Mul(load_floats(&scales[i][r]), factor), offset), kFloats, &scales[i][r]);
-    });
-  }
-}
-
-// The same values for four rows, one scale after another. Reading them between the products takes no time of
-// its own, during which no weights would stream. T is as in ScaleTables.
+// The scales of four rows, as decode_row has them. T is as in ScaleTables.
 template <typename T>
 class FourRowScales {
  public:
@@ -131,7 +86,7 @@ class FourRowScales {
                      offset_);
     }
   }
-  // Before a run of `at` from this index on.
+  // Before a run of `at` from this index on, unless it is the first.
   HWY_INLINE void seek(int64_t index) {
     if (index < valid_.begin) valid_ = {};
     SHOAL_UNROLL
@@ -163,6 +118,27 @@ class FourRowScales {
   std::array<const T*, 4> stored_;
   Range valid_;  // the indices that have these factors
 };
+
+// Writes an element for each scale that some whole blocks of `columns` have. If there are too few `rows`, the
+// last is repeated.
+template <size_t kRows>
+HWY_INLINE void read_scales(const MatrixPiece& piece, Range rows, Range columns,
+                            std::array<float, kRows>* HWY_RESTRICT scales) {
+  const ScaleTables tables(piece);
+  const int64_t first = columns.begin >> tables.span_bits;
+  const int64_t count = columns.size() >> tables.span_bits;
+  const auto read = [&]<typename T>(T /*type*/) HWY_ATTR {
+    _Pragma("GCC unroll 1") for (int64_t r = 0; r < int64_t{kRows}; r += 4) {
+      std::array<int64_t, 4> numbers;
+      for (int64_t i = 0; i < 4; ++i) numbers[i] = std::min(rows.begin + r + i, rows.end - 1);
+      FourRowScales<T> four(tables, numbers);
+      _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; ++i) {
+        hn::StoreU(four.at(first + i), typename FourRowScales<T>::Tag(), &scales[i][r]);
+      }
+    }
+  };
+  tables.is_nested() ? read(uint8_t()) : read(float());
+}
 
 }  // namespace shoal::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -85,25 +85,22 @@ HWY_INLINE std::array<hn::Vec<Tag>, 2> steps_for(Tag tag, Bits largest) {
 }
 
 struct ShortPanel {
-  HWY_INLINE void decode(const Matmul& matmul, Range /*rows*/, Range /*columns*/, StoredRows stored,
-                         Prefetcher& prefetcher) {
+  HWY_INLINE void decode(const Matmul& matmul, Range /*rows*/, Range /*columns*/, StoredRows stored) {
     for (int64_t v = 0; v < kRowVectors; ++v) {
-      visit_dtype(matmul.piece->dtype,
-                  [&]<typename T>(T /*type*/) HWY_ATTR { decode_vector<T>(stored, v, prefetcher); });
+      visit_dtype(matmul.piece->dtype, [&]<typename T>(T /*type*/) HWY_ATTR { decode_vector<T>(stored, v); });
     }
   }
 
   template <typename T>
-  HWY_INLINE void decode_vector(StoredRows stored, int64_t v, Prefetcher& prefetcher) {
+  HWY_INLINE void decode_vector(StoredRows stored, int64_t v) {
     Largest<T> largest;
     const int64_t whole = stored.bytes & -kVectorBytes;
-    for_each_word({stored.first, stored.stride, whole}, v, prefetcher,
-                  [&](int64_t word, Ints values) HWY_ATTR {
-                    words[word].store(v, values);
-                    largest.note(values);
-                  });
+    for_each_word({stored.first, stored.stride, whole}, v, [&](int64_t word, Ints values) HWY_ATTR {
+      words[word].store(v, values);
+      largest.note(values);
+    });
     // What follows the chunk may belong to another segment, and must not change the step.
-    for_each_word({stored.first + whole, stored.stride, stored.bytes - whole}, v, prefetcher,
+    for_each_word({stored.first + whole, stored.stride, stored.bytes - whole}, v,
                   [&](int64_t word, Ints values) HWY_ATTR { words[(whole / 4) + word].store(v, values); });
     for (int64_t word = whole / 4; 4 * word < stored.bytes; ++word) largest.note(words[word].load(v));
 
@@ -178,7 +175,7 @@ class ShortArithmetic {
     for (int64_t i = 0; i < Tokens * kRowVectors; ++i) totals[i / kRowVectors][i % kRowVectors].clear();
     const Column<int32_t>* column = panel.words.data();
     for (const auto* end = column + word_count(count); column != end; words += (Tokens - 1) * kLanes) {
-      prefetcher.fetch_rows(1);
+      prefetcher.fetch_rows(kPanelRows * kLanes / kChunkWords);
       _Pragma("GCC unroll 2") for (int64_t lane = 0; lane < kLanes; ++lane, ++column, ++words) {
         std::array<Ints, kRowVectors> weights;
         SHOAL_UNROLL
