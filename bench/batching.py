@@ -56,7 +56,9 @@ def measure_defaults(folder: Path) -> None:
 
     def evaluate(*limits: object) -> float:
         data = write_items(folder, items)
-        return seconds_of(partial(run, SHOAL, "eval", *flags, *limits, "--data", data, "--output", folder / "out"))
+        return seconds_of(
+            partial(run, SHOAL, "eval", *flags, *limits, "--data", data, "--output", folder / "out")
+        )
 
     settings = {"defaults": partial(evaluate)} | {
         f"{sequences} sequences, steps of {tokens}": partial(

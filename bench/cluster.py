@@ -5,6 +5,7 @@ Usage: bench/cluster.py [FOLDER], where FOLDER (default: build) is on the disk t
 """
 
 import json
+import mmap
 import os
 import signal
 import subprocess
@@ -21,10 +22,13 @@ from measuring import MOLMO_72B, ROOT, SHOAL, SHOAL_RUN, TINY, run, seconds_of, 
 ROUNDS = 5
 
 
-def evict(model: Path) -> None:
-    for file in model.glob("*.safetensors"):
-        with file.open("rb") as opened:
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def evict(model: Path, touched_bytes: int = 0) -> None:
+    """A virtual machine may get memory from its host only at the first touch, and slowly. A plain read reuses
+    what is evicted, but ranks that copy need more, so `touched_bytes` are freed along with it."""
+    with mmap.mmap(-1, max(touched_bytes, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        for file in model.glob("*.safetensors"):
+            with file.open("rb") as opened:
+                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def read_plainly(model: Path) -> None:
@@ -43,20 +47,20 @@ def load(model: Path, tp: int, pp: int) -> list[dict[str, Any]]:
     return ranks
 
 
-def measure_load(label: str, model: Path, tp: int, pp: int) -> None:
+def measure_load(label: str, model: Path, tp: int, pp: int, touched_bytes: int = 0) -> None:
     """Rounds alternate with plain reading, because a shared disk's speed drifts."""
     size = sum(file.stat().st_size for file in model.glob("*.safetensors"))
     plain, loaded, excess = [], [], []
     for _ in range(ROUNDS):
-        evict(model)
+        evict(model, touched_bytes)
         plain.append(size / 1e9 / seconds_of(lambda: read_plainly(model)))
-        evict(model)
+        evict(model, touched_bytes)
         ranks = load(model, tp, pp)
         loaded.append(size / 1e9 / max(rank["load_seconds"] for rank in ranks))
         excess.append(max(rank["load_disk_bytes"] / rank["planned_weight_bytes"] for rank in ranks))
     show(f"{label}: plain reading, GB/s", plain)
     show(f"{label}: cold load, GB/s", loaded)
-    show(f"{label}: load / reading", [a / b for a, b in zip(loaded, plain, strict=True)], ">= 0.8")
+    show(f"{label}: load / reading", [a / b for a, b in zip(loaded, plain, strict=True)], ">= 0.9")
     if (model / "shoal-split.json").exists():
         show(f"{label}: most that a rank reads / its share", excess, "<= 1.05")
 
@@ -122,6 +126,8 @@ def main() -> None:
         run(SHOAL, "convert", "--model", whole, "--tp", 2, "--output", split)
         for tp, pp in [(1, 1), (2, 1), (4, 1), (1, 2)]:
             measure_load(f"tp {tp}, pp {pp}", whole, tp, pp)
+        for tp in (2, 4):
+            measure_load(f"tp {tp}, touched memory", whole, tp, 1, touched_bytes=4 << 30)
         measure_load("pre-split, tp 2", split, 2, 1)
     measure_planning()
     measure_failures()

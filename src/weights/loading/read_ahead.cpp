@@ -1,10 +1,22 @@
 #include "weights/loading/read_ahead.h"
 
+#include <algorithm>
+
+#include "base/error.h"
+
 namespace shoal {
 namespace {
 
-constexpr int64_t kRunBytes = int64_t{32} << 20;
+constexpr int64_t kRunBytes = int64_t{16} << 20;
 constexpr int64_t kMaxLeadBytes = int64_t{1} << 30;
+
+// Filling a mapping reads in huge pages, and several times as far ahead as `prefetch`. That then finds
+// nothing to do, except on kernels before 5.14.
+void read_into_cache(const FileRun& run) try {
+  Memory::map(*run.file, run.bytes);
+  run.file->prefetch(run.bytes.begin, run.bytes.size());
+} catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the loader meets it too, and reports it
+}
 
 }  // namespace
 
@@ -18,6 +30,9 @@ ReadAhead::ReadAhead(const SliceSource& source, bool digests)
         runs_[id].push_back({file, nth_run(run, kRunBytes, bytes.size()).shifted(bytes.begin)});
       }
     }
+    // Ranks that slice columns need the same bytes. Each starts elsewhere, or all would wait for one read.
+    const int64_t first = deal(std::ssize(runs_[id]), share.shard.count, share.shard.index).begin;
+    std::ranges::rotate(runs_[id], runs_[id].begin() + first);
   }
   std::packaged_task<BlockSum(std::stop_token)> task(
       [this](const std::stop_token& stop) { return read(stop); });
@@ -51,7 +66,7 @@ BlockSum ReadAhead::read(const std::stop_token& stop) {
       if (stop.stop_requested()) return sum;
       lead_ += run.bytes.size();
       lock.unlock();
-      run.file->prefetch(run.bytes.begin, run.bytes.size());
+      read_into_cache(run);
     }
     if (digests_) sum += source_.digest(id);
   }
