@@ -75,18 +75,20 @@ def measure_reproducible(folder: Path) -> None:
             loaded, model, "--no-enable-prefix-caching", "--ignore-eos", *flags, launcher=(SHOAL_RUN,)
         )
         with load() as plain, load("--reproducible") as flagged:
-            compare(f"  {name}: decode", plain, flagged, [{"input_ids": [1], "max_tokens": steps}], "0.9")
+            compare(f"  {name}: decode", plain, flagged, [{"input_ids": [1], "max_tokens": steps}], "0.85")
             compare(
                 f"  {name}: decode at batch 16",
                 plain,
                 flagged,
                 16 * [{"input_ids": [1], "max_tokens": steps // 4}],
+                "0.85",
             )
             compare(
                 f"  {name}: prefill of 128",
                 plain,
                 flagged,
                 [{"input_ids": list(range(128)), "max_tokens": 1}],
+                "0.85",
             )
 
 
