@@ -97,7 +97,7 @@ def test_fast_moves_perplexity_by_under_half_a_percent(tokenizer, original):
     passages = [tokenizer.encode(pydoc_data.topics.topics[topic][:4000])[:384] for topic in topics]
     expected = np.concatenate([logprobs_of(model, ids)[np.arange(len(ids) - 1), ids[1:]] for ids in passages])
     requests = [{"input_ids": ids, "max_tokens": 1, "prompt_logprobs": True} for ids in passages]
-    # Short steps take the kernels that decode does, in a batch and alone.
+    # Steps of these sizes take the panel loops and the narrow ones.
     for step_tokens in (256, 16, 1):
         results = generate(
             REAL_MODEL, requests, *flags, "--max-num-batched-tokens", step_tokens, precision="fast"

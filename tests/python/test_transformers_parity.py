@@ -116,6 +116,24 @@ def test_awkward_shape(tmp_path, shape, form):
     assert_equal_logits(model, tmp_path, [(ranks, 1) for ranks in rank_counts], *flags)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_8_bit_arithmetic_on_an_awkward_shape(tmp_path, shape):
+    """Matrices this small get it only with --reproducible. Each product is then off by about 0.6%, and a
+    token passes through a dozen of them on its way to logits that spread over several units."""
+    sizes, rank_counts = SHAPES[shape]
+    model = random_model("qwen2", **sizes)
+    save(model, tmp_path)
+    quantize_in_place(model, "nf4")
+    prompt = random.Random(1).choices(range(VOCABULARY), k=70)
+    request = {"input_ids": prompt, "max_tokens": 1, "prompt_logprobs": True}
+    flags = ["--quantize", "nf4", "--reproducible"]
+    [result] = generate(tmp_path, [request], *flags, tp=rank_counts[-1], precision="fast")
+    errors = np.abs(result["prompt_logprobs"] - logprobs_of(model, prompt)[np.arange(69), prompt[1:]])
+    print(f"{shape}: mean error {errors.mean():.3f}, largest {errors.max():.3f}")
+    assert errors.mean() < 0.04
+    assert errors.max() < 0.2
+
+
 def test_fp4_at_load(tmp_path):
     model = random_model("llama")
     save(model, tmp_path)

@@ -77,13 +77,18 @@ ByteCodebook ByteCodebook::nearest_to(const Codebook& codebook) {
   return nearest;
 }
 
-Kernels best_kernels() { return chosen_kernels(/*may_use_dot=*/true); }
+Kernels best_kernels() {
+  Kernels kernels = chosen_kernels(/*may_use_dot=*/true);
+  // Rounding to 8 bits would save such a matrix only microseconds.
+  kernels.max_unrounded_weights = int64_t{1} << 16;
+  return kernels;
+}
 
 std::vector<Kernels> all_vector_kernels() {
   std::vector<Kernels> all;
   for (const int64_t target : vector_targets()) {
     hwy::SetSupportedTargetsForTest(target);
-    all.push_back(best_kernels());
+    all.push_back(chosen_kernels(/*may_use_dot=*/true));
     if (all.back().uses_dot) all.push_back(chosen_kernels(/*may_use_dot=*/false));
   }
   hwy::SetSupportedTargetsForTest(0);

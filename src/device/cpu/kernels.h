@@ -147,6 +147,8 @@ struct Kernels {
   MatmulKernel dense;         // other weights, 16-bit integer arithmetic
   MatmulKernel in_float32;    // any weights
   MatmulKernel narrow_dense;  // for a few tokens, in float32: not for 4-bit weights, and never exact
+  // A 4-bit matrix of no more weights takes `in_float32`, unless bits must not depend on the shard.
+  int64_t max_unrounded_weights = 0;
 
   void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key,
                           const float* value) = nullptr;

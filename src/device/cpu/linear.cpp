@@ -8,10 +8,14 @@
 namespace shoal::cpu {
 namespace {
 
-const MatmulKernel& kernel_for(const Context& context, const MatrixPiece& piece, int64_t tokens) {
+const MatmulKernel& kernel_for(const Context& context, const Weight& weight, const MatrixPiece& piece,
+                               int64_t tokens) {
   const Kernels& kernels = context.kernels;
   const bool is_fast = context.precision == Precision::fast;
-  if (piece.quantized) return is_fast ? kernels.quantized : kernels.in_float32;
+  if (piece.quantized) {
+    const bool is_tiny = weight.outputs() * weight.inputs() <= kernels.max_unrounded_weights;
+    return is_fast && (context.is_reproducible || !is_tiny) ? kernels.quantized : kernels.in_float32;
+  }
   const MatmulKernel& general = is_fast ? kernels.dense : kernels.in_float32;
   if (context.is_reproducible) return general;
   // Draft tokens must not change the arithmetic of the completion that they speed up.
@@ -60,7 +64,7 @@ void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Matmu
   const std::span pieces = std::span(weight.pieces).subspan(run.begin, run.size());
   matmul.piece = &pieces.front();
   matmul.byte_codebook = &weight.byte_codebook[run.begin];
-  const MatmulKernel& kernel = kernel_for(context, pieces.front(), matmul.input.rows);
+  const MatmulKernel& kernel = kernel_for(context, weight, pieces.front(), matmul.input.rows);
   pack_input(context, kernel, matmul);
 
   int64_t rows = 0;
