@@ -105,8 +105,9 @@ TEST_P(Reproducibly, ATokensProductIsTheSameAmongAnyOthers) {
     const Tensor together = rig.upload(Floats(input.rows, weight->outputs()));
     const Tensor apart = rig.upload(Floats(input.rows, weight->outputs()));
     rig->linear(*weight, nullptr, input, together);
-    for (const Range rows : kBatches)
+    for (const Range rows : kBatches) {
       rig->linear(*weight, nullptr, input.row_range(rows), apart.row_range(rows));
+    }
     EXPECT_EQ(rig.download(apart).values, rig.download(together).values);
     EXPECT_THAT(rig.download(apart).values, ::testing::Each(::testing::Ne(0)));
   }
