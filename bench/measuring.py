@@ -121,7 +121,7 @@ def ratios(ours: list[float], theirs: list[float]) -> list[float]:
 def show(label: str, values: list[float], target: str = "") -> None:
     spread = f"({min(values):.3g} to {max(values):.3g})"
     print(
-        f"{label:<52}{statistics.median(values):<8.3g}{spread:<20}{target and 'target ' + target}", flush=True
+        f"{label:<52}{statistics.median(values):<9.3g}{spread:<21}{target and 'target ' + target}", flush=True
     )
 
 
