@@ -118,8 +118,8 @@ def test_awkward_shape(tmp_path, shape, form):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_8_bit_arithmetic_on_an_awkward_shape(tmp_path, shape):
-    """Matrices this small get it only with --reproducible. Each product is then off by about 0.6%, and a
-    token passes through a dozen of them on its way to logits that spread over several units."""
+    """With --reproducible, even the tiniest shards get it. Each product is then off by an estimated 0.6%,
+    and a token passes through a dozen of them on its way to logits that spread over several units."""
     sizes, rank_counts = SHAPES[shape]
     model = random_model("qwen2", **sizes)
     save(model, tmp_path)
