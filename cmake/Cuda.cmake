@@ -36,7 +36,7 @@ if(SHOAL_CUDA)
 endif()
 
 set(SHOAL_KERNEL_SOURCES
-  convolution delta_rule elementwise expand flash_attention logits multiply_exactly multiply_few multiply_vector norm
+  convolution delta_rule elementwise expand flash_attention logits lora multiply_exactly multiply_few multiply_vector norm
   penalties plain_attention rotary)
 list(TRANSFORM SHOAL_KERNEL_SOURCES REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/device/cuda/kernels/\\0.cu")
 

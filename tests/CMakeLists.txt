@@ -51,7 +51,7 @@ shoal_test(weights SOURCES files_test.cpp)
 shoal_test(text SOURCES chat_template_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)
 shoal_test(planner SOURCES plan_test.cpp LIBRARIES shoal_models shoal_placement)
 shoal_test(cluster SOURCES cluster_test.cpp deadline_test.cpp LIBRARIES shoal_cluster)
-shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp recurrence_test.cpp reproducible_test.cpp rig.cpp
+shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp lora_test.cpp recurrence_test.cpp reproducible_test.cpp rig.cpp
   rows_test.cpp sampling_test.cpp self_check_test.cpp LIBRARIES shoal_check shoal_cpu)
 shoal_test(collectives GPU RANKS 2 5 SOURCES collectives_test.cpp LIBRARIES shoal_cluster)
 shoal_test(emulation SOURCES emulation_test.cpp LIBRARIES shoal_emulation)

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "shoal/precision.h"
 
@@ -64,6 +65,11 @@ struct EngineOptions {
   // a `speculate` of 0 means the default.
   std::optional<std::string> draft_model;
   bool fixed_draft_length = false;  // it then always drafts `speculate` tokens
+
+  // LoRA adapters as peft saves them: one for all requests, and others as NAME=PATH for requests to name.
+  std::optional<std::string> lora;
+  std::vector<std::string> lora_modules;
+  std::optional<std::string> weight_format;  // a quant_method, which the checkpoint must have
 };
 
 }  // namespace shoal

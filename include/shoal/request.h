@@ -47,6 +47,8 @@ struct GenerationOptions {
 
   // Options of one family that have no field here, by name and as their flags take them.
   std::map<std::string, std::string> family_options;
+
+  std::optional<std::string> lora;  // the name of one of the engine's `lora_modules`
 };
 
 struct Message {

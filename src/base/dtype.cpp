@@ -44,6 +44,11 @@ std::string_view name_of(DType dtype) {
   return dtype == DType::f16 ? "F16" : "BF16";
 }
 
+std::string_view torch_name(DType dtype) {
+  if (dtype == DType::f32) return "float32";
+  return dtype == DType::f16 ? "float16" : "bfloat16";
+}
+
 float f16_to_float(uint16_t bits) {
   const uint32_t magnitude = bits & ~kF16Sign;
   const uint32_t moved = magnitude << kExtraMantissaBits;

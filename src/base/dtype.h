@@ -15,6 +15,8 @@ constexpr int64_t size_of(DType dtype) {
 }
 // As safetensors spells it.
 std::string_view name_of(DType dtype);
+// As PyTorch does.
+std::string_view torch_name(DType dtype);
 
 float f16_to_float(uint16_t bits);
 float bf16_to_float(uint16_t bits);

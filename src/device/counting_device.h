@@ -38,6 +38,11 @@ class CountingDevice : public Device {
   void linear_exactly(const Weight& /*weight*/, const float* /*bias*/, int64_t /*segment*/, Tensor /*input*/,
                       Tensor /*sums*/) override {}
   void round_sums(Tensor /*sums*/, Tensor /*output*/) override {}
+  void lora_shrink(const LoraTable& /*table*/, const RowAdapters& /*adapters*/, int64_t /*segment*/,
+                   Tensor /*input*/, Tensor /*inner*/) override {}
+  void lora_expand(const LoraTable& /*table*/, const RowAdapters& /*adapters*/, Tensor /*inner*/,
+                   Tensor /*output*/) override {}
+  void gather_columns(Tensor /*input*/, const int32_t* /*columns*/, Tensor /*output*/) override {}
   void add_embeddings(const Weight& /*table*/, int64_t /*first_id*/, const int32_t* /*ids*/, float /*scale*/,
                       Tensor /*output*/) override {}
   void zero(Tensor /*tensor*/) override {}

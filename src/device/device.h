@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/memory.h"
+#include "device/lora.h"
 #include "device/matrix.h"
 #include "device/operands.h"
 #include "device/sampling.h"
@@ -73,6 +74,15 @@ class Device {
                               Tensor sums) = 0;
   // From float64 to float32.
   virtual void round_sums(Tensor sums, Tensor output) = 0;
+  // inner = A x for each row's adapter; the rest of `inner` is left alone. `inner` is float32, or with a
+  // positive `segment` float64, as for `linear_exactly`.
+  virtual void lora_shrink(const LoraTable& table, const RowAdapters& adapters, int64_t segment, Tensor input,
+                           Tensor inner) = 0;
+  // output += B inner. The bits of these two depend on no other row, and on no other output.
+  virtual void lora_expand(const LoraTable& table, const RowAdapters& adapters, Tensor inner,
+                           Tensor output) = 0;
+  // Column i of `output` becomes column columns[i] of `input`, or zeros if that is negative.
+  virtual void gather_columns(Tensor input, const int32_t* columns, Tensor output) = 0;
   // Adds scale * table[id - first_id] to each row whose id is in this part of the table.
   virtual void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
                               Tensor output) = 0;

@@ -40,12 +40,12 @@ class FastPaths {
   std::bitset<kFastPathCount> bits_;
 };
 
-// The most tokens that one launch multiplies with 4-bit weights as they are.
+// The most tokens that one launch multiplies with quantized weights as they are.
 inline constexpr int kMaxFusedTokens = 64;
 // Token counts up to each of these share a variant. Beyond the last, weights are always expanded.
 inline constexpr std::array<int64_t, 10> kTokenClasses = {1, 8, 16, 32, 64, 128, 192, 256, 384, 512};
 
-// A way to multiply a 4-bit matrix.
+// A way to multiply a quantized matrix.
 struct MatmulVariant {
   enum Kernel : uint8_t {
     vector,

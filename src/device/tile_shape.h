@@ -1,6 +1,6 @@
 #pragma once
 
-// The tiles in which a GPU holds 4-bit weights, as far as the plan must know them to count their bytes.
+// The tiles in which a GPU holds quantized weights, as far as the plan must know them to count their bytes.
 
 namespace shoal {
 

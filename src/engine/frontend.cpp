@@ -25,6 +25,7 @@ std::optional<ChatTemplate::Source> given_template(const EngineOptions& options)
 
 Frontend::Frontend(const DescribedModel& described, int64_t max_model_len, bool is_context_shrunk)
     : model_(described.model->description()),
+      adapters_(described.adapters),
       max_model_len_(max_model_len),
       is_context_shrunk_(is_context_shrunk),
       tokenizer_(Tokenizer::load_from(described.tokenizer_folder, described.model->tokenizer_options())),
@@ -34,6 +35,9 @@ Frontend::Frontend(const DescribedModel& described, int64_t max_model_len, bool 
       format_(described.model->prompt_format(text_)),
       policy_(described.model->policy(described.checkpoint, text_, described.options.precision)),
       generation_(described, text_, format_->stop_ids()) {
+  if (policy_ != nullptr && !described.options.lora_modules.empty()) {
+    fail("--lora-modules does not apply to a policy, whose requests name no adapter; use --lora");
+  }
   if (text_.chat_template && (policy_ != nullptr || !format_->takes_chat_template())) {
     fail("--chat-template does not apply to this {} model, whose prompt format is fixed; leave it out",
          model_.family);
@@ -90,6 +94,7 @@ void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool sa
 
 Prompt Frontend::format_prompt(const Request& request) const {
   validate(request);
+  adapters_.id_of(request.options.lora);
   if ((request.min_pixels || request.max_pixels) && !request.images.empty() &&
       !format_->takes_pixel_limits()) {
     const char* key = request.min_pixels ? "min_pixels" : "max_pixels";
@@ -136,7 +141,8 @@ PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options
            .sampling = decoding.sampling,
            .max_tokens = max_tokens,
            .scored_tokens = scored_tokens,
-           .rules = std::move(decoding.rules)},
+           .rules = std::move(decoding.rules),
+           .adapter = adapters_.id_of(options.lora)},
           std::move(completion),
           context};
 }
@@ -149,6 +155,7 @@ std::vector<PreparedRequest> Frontend::prepare_samples(const Request& request, i
   std::vector<PreparedRequest> samples;
   if (policy_ != nullptr) {
     samples.push_back(policy_->prepare(request));
+    samples.back().sequence.adapter = adapters_.id_of(std::nullopt);
     return samples;
   }
   const Prompt prompt = make_prompt(request);

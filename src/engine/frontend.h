@@ -59,6 +59,7 @@ class Frontend {
   void check_prompt(const Prompt& prompt, int64_t scored_tokens, bool samples_tokens) const;
 
   const ModelDescription& model_;
+  const AdapterSet& adapters_;
   int64_t max_model_len_;
   bool is_context_shrunk_;
   std::optional<Tokenizer> tokenizer_;

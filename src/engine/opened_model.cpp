@@ -29,11 +29,19 @@ std::unique_ptr<const OpenedModel> open_draft_model(const OpenedModel& target) {
           "it has recurrent layers, which cannot take back a rejected token; choose a model with attention "
           "in every layer");
     }
+    if (!draft->adapters.all().empty())
+      fail("it has an adapter, which a draft model cannot take; merge it first");
     if (draft->checkpoint.split()) {
       fail("it is pre-split, but one rank holds all of a draft model; give the original");
     }
     return draft;
   });
+}
+
+void require_format(const std::string& wanted, const WeightFormat& format, const Checkpoint& checkpoint) {
+  if (wanted == format.name()) return;
+  fail("{}: is not stored in {}, and Shoal quantizes only to nf4 or fp4 as it loads; leave the flag out",
+       checkpoint.folder().string(), wanted);
 }
 
 }  // namespace
@@ -45,7 +53,9 @@ OpenedModel::OpenedModel(const EngineOptions& given, bool is_served)
   if (!inventory.missing.empty() && checkpoint.has_weight_files()) checkpoint.require_weights();
   require_complete(checkpoint, inventory);
   unused_tensors = surprising_tensors(inventory);
+  if (options.weight_format) require_format(*options.weight_format, *inventory.format, checkpoint);
   storage = std::move(inventory.storage);
+  adapters.add_to(storage, options.precision == Precision::f32 ? DType::f32 : DType::bf16);
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     const int64_t layers = split->division.stages.back().layers.end;
     if (layers != model->description().layer_count()) {
@@ -58,7 +68,7 @@ OpenedModel::OpenedModel(const EngineOptions& given, bool is_served)
 
 Plan OpenedModel::place_on(const ClusterSpec& cluster, const EngineOptions& flags,
                            const TypicalRequest& request) const {
-  PlannedModel planned = {model->description(), storage, dry_run_of(*model)};
+  PlannedModel planned = {model->description(), storage, dry_run_of(*model, storage)};
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     planned.division = split->division;
     planned.is_for_pre_split_files = true;
@@ -66,13 +76,13 @@ Plan OpenedModel::place_on(const ClusterSpec& cluster, const EngineOptions& flag
   std::optional<PlannedModel> planned_draft;
   if (draft != nullptr) {
     planned.draft = &planned_draft.emplace(
-        PlannedModel{draft->model->description(), draft->storage, dry_run_of(*draft->model)});
+        PlannedModel{draft->model->description(), draft->storage, dry_run_of(*draft->model, draft->storage)});
   }
   return make_plan(planned, cluster, flags, request);
 }
 
 RankShard OpenedModel::share_of(const RankPlan& rank) const {
-  return {model->description().tensors, storage, rank.stage, rank.shard};
+  return {model->description().tensors, storage, rank.stage, rank.shard, &adapters};
 }
 
 }  // namespace shoal

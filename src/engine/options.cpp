@@ -27,6 +27,11 @@ OptionTable<EngineOptions> common_engine_options() {
        "A Jinja chat template to use in place of the checkpoint's", kKeepsResults | kPerRank | kNotPlanned},
       {"name_map", &E::name_map, takes::text("FILE"),
        "A JSON object that maps the stored tensor names to the usual ones", kLocalPath},
+      {"lora", &E::lora, takes::text("DIR|org/name"), "Apply this LoRA adapter to all requests", kLocalPath},
+      {"lora_modules", &E::lora_modules, takes::texts("NAME=DIR..."),
+       "Load these LoRA adapters, of which a request may name one", kLocalPath},
+      {"weight_format", &E::weight_format, takes::text("NAME"),
+       "Refuse a checkpoint that is not stored in this format, such as awq or fp8", kKeepsResults},
       {"quantize",
        &E::quantize,
        takes::choice<QuantType>(
@@ -140,6 +145,7 @@ OptionTable<GenerationOptions> common_generation_options() {
        "Generate at least this many tokens before stopping",
        0,
        {"min_new_tokens"}},
+      {"lora", &G::lora, takes::text("NAME"), "The adapter to apply, among those of --lora-modules", kNoFlag},
       {"do_sample", &G::do_sample, takes::truth(), "Whether to sample, or to decode greedily", kNoFlag},
       {"temperature", &G::temperature, takes::real(0, 1e6),
        "The sampling temperature; 0 is greedy (default: the checkpoint's)"},
@@ -194,7 +200,7 @@ OptionTable<GenerationOptions> common_generation_options() {
 }
 
 template <typename Target>
-OptionTable<Target> with_those_of_families(OptionTable<Target> table, OptionTable<Target> Family::* own) {
+OptionTable<Target> with_those_of_families(OptionTable<Target> table, OptionTable<Target> Family::*own) {
   for (const Family& family : families()) {
     table.insert(table.end(), (family.*own).begin(), (family.*own).end());
   }

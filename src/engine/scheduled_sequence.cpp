@@ -21,6 +21,10 @@ void ScheduledSequence::add_tokens(Range positions, Step& step) const {
     if (prompt.vision_tokens.contains(position)) {
       step.vision_rows.push_back(static_cast<int32_t>(step.token_ids.size()));
     }
+    if (request.adapter != kNoAdapter) {
+      step.adapters.resize(step.token_ids.size(), kNoAdapter);
+      step.adapters.push_back(request.adapter);
+    }
     step.token_ids.push_back(prompt.token_ids[position]);
     step.positions.push_back(static_cast<int32_t>(position));
     step.rotary_positions.push_back(prompt.rotary_position(position));

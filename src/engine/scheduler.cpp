@@ -10,7 +10,7 @@
 namespace shoal {
 namespace {
 
-std::vector<Symbol> symbols_of(const Prompt& prompt) {
+std::vector<Symbol> symbols_of(const Prompt& prompt, int32_t adapter) {
   constexpr Symbol kNoTokenBit = Symbol{1} << 63;
   std::vector<Symbol> symbols(prompt.token_ids.begin(), prompt.token_ids.end());
   for (const PromptImage& image : prompt.images) {
@@ -19,6 +19,8 @@ std::vector<Symbol> symbols_of(const Prompt& prompt) {
       symbol = random_bits(random_bits(image.content, image.features[slot]), symbol) | kNoTokenBit;
     }
   }
+  // All that follows is cached under the first symbol.
+  if (adapter != kNoAdapter) symbols.front() = random_bits(symbols.front(), adapter) | kNoTokenBit;
   return symbols;
 }
 
@@ -48,7 +50,7 @@ void Scheduler::add(int64_t id, SequenceRequest request) {
   expect(request.scored_tokens < length && request.scored_tokens + request.max_tokens > 0 &&
              length + request.max_tokens <= limits_.max_model_len,
          "a request that asks for something and fits the context");
-  Sequence sequence = {.symbols = symbols_of(request.prompt),
+  Sequence sequence = {.symbols = symbols_of(request.prompt, request.adapter),
                        .next_sampled = length - 1 - request.scored_tokens,
                        .prompt_length = length,
                        .acceptance = {.is_greedy = request.sampling.temperature == 0}};
@@ -281,7 +283,7 @@ void Scheduler::stop(Sequence& sequence) {
 void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& step) {
   const Range positions = {sequence.scheduled, sequence.scheduled + count};
   const int64_t row_shift = sequence.add_run(positions, step);
-  add_images(sequence.request.prompt.images, positions, row_shift, step);
+  add_images(sequence.request, positions, row_shift, step);
   sequence.add_samples(id, {sequence.next_sampled, positions.end}, row_shift, step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
@@ -292,19 +294,20 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
 }
 
 // `row_shift` turns a position into a row of the step.
-void Scheduler::add_images(std::vector<PromptImage>& images, Range positions, int64_t row_shift, Step& step) {
-  for (PromptImage& image : images) {
+void Scheduler::add_images(SequenceRequest& request, Range positions, int64_t row_shift, Step& step) {
+  for (PromptImage& image : request.prompt.images) {
     if (image.positions.front() >= positions.end) break;
     const std::shared_ptr<const ImageInput> input = std::move(image.input);
     const auto first = std::ranges::lower_bound(image.positions, positions.begin);
-    ImageUse use;
+    ImageUse use = {.adapter = request.adapter};
     for (auto slot = first; slot != image.positions.end() && *slot < positions.end; ++slot) {
       use.rows.push_back(static_cast<int32_t>(*slot + row_shift));
       if (image.replaces_tokens) step.token_ids[use.rows.back()] = blanked(step.token_ids[use.rows.back()]);
       use.features.push_back(image.features[slot - image.positions.begin()]);
     }
     if (use.rows.empty()) continue;
-    const bool is_held = std::exchange(held_image_, image.content) == image.content &&
+    const std::pair encoding(image.content, request.adapter);
+    const bool is_held = std::exchange(held_image_, encoding) == encoding &&
                          (reuses_prefixes_ || first != image.positions.begin());
     if (!is_held) use.image = input != nullptr ? input : image.remake_input();
     step.images.push_back(std::move(use));

@@ -78,7 +78,7 @@ class Scheduler {
   bool grow_to(int64_t positions, Sequence& sequence);
   void stop(Sequence& sequence);
   void schedule(int64_t id, Sequence& sequence, int64_t count, Step& step);
-  void add_images(std::vector<PromptImage>& images, Range positions, int64_t row_shift, Step& step);
+  void add_images(SequenceRequest& request, Range positions, int64_t row_shift, Step& step);
 
   Limits limits_;
   PagePool pool_;
@@ -91,7 +91,8 @@ class Scheduler {
   int64_t draft_tokens_ = 0;
   int64_t accepted_tokens_ = 0;
   bool reuses_prefixes_;
-  std::optional<uint64_t> held_image_;  // whose features the first stage has, once it has run all steps
+  // The image and the adapter whose features the first stage has, once it has run all steps.
+  std::optional<std::pair<uint64_t, int32_t>> held_image_;
 };
 
 }  // namespace shoal

@@ -82,6 +82,11 @@ void Session::require_agreement_on_model() {
   job_.together([&] { fingerprint = take_fingerprint(checkpoint(), mine().files); });
   require_agreement(job_, fingerprint,
                     fmt::format("every node needs the same checkpoint as {}", options_.model));
+  job_.together([&] { fingerprint = take_fingerprint(opened_->adapters); });
+  // Their order counts too, since steps name them by their place.
+  std::string& names = fingerprint["their adapters"];
+  for (const Adapter& adapter : opened_->adapters.all()) names += as_json_string(adapter.name());
+  require_agreement(job_, fingerprint, "every rank needs the same adapters, in the same order");
   if (const OpenedModel* draft = opened_->draft.get()) {
     job_.together([&] { fingerprint = take_fingerprint(draft->checkpoint, {}); });
     require_agreement(job_, fingerprint,
@@ -109,6 +114,11 @@ void Session::log_start() const {
   const auto [tp, pp, dp] = plan_.layout;
   log_info("{} on {} (tp {}, pp {}{}); rank 0 is {}", model().family, counted(job_.size(), "rank"), tp, pp,
            dp > 1 ? fmt::format(", dp {}", dp) : "", device_description_);
+  for (const Adapter& adapter : opened_->adapters.all()) {
+    log_info(
+        "the LoRA adapter {} is {}", adapter.folder().string(),
+        adapter.name().empty() ? "applied to " + checkpoint().folder().string() : "named " + adapter.name());
+  }
   if (plan_.is_paged) log_warning("the weights exceed the memory, so every step reads them from disk again");
   if (is_context_shrunk()) {
     log_warning("memory allows a context of {} tokens, of the model's {}", plan_.limits.max_model_len,
@@ -125,10 +135,11 @@ void Session::log_start() const {
         counted(std::ssize(unused), "tensor"), unused.front());
   }
   const auto differs_from_flag = [&](const Storage& storage) {
-    return options_.quantize && storage.quantization && storage.quantization->type != *options_.quantize;
+    return options_.quantize && storage.quantization &&
+           (!storage.quantization->has_codebook() || storage.quantization->type != *options_.quantize);
   };
   if (std::ranges::any_of(opened_->storage, differs_from_flag)) {
-    log_warning("the checkpoint is already 4-bit in another format, which --quantize leaves as it is");
+    log_warning("the checkpoint is already quantized in another format, which --quantize leaves as it is");
   }
 }
 

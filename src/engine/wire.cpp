@@ -16,7 +16,7 @@ void fields(auto& stream, Is<ImageInput> auto& image) {
   stream(image.crop_count, image.patches, image.coverage, image.grid);
 }
 void fields(auto& stream, Is<FamilyTask> auto& task) { stream(task.sequence, task.inputs); }
-void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features); }
+void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features, use.adapter); }
 void fields(auto& stream, Is<SampleRequest> auto& request) {
   stream(request.sequence, request.row, request.known_token, request.sampling, request.penalties,
          request.biases, request.allowed_tokens, request.returns_hidden_state);
@@ -27,7 +27,7 @@ void fields(auto& stream, Is<Sample> auto& sample) {
 }
 void fields(auto& stream, Is<Step> auto& step) {
   stream(step.token_ids, step.positions, step.rotary_positions, step.vision_rows, step.cache_slots,
-         step.sequences, step.pages, step.copies, step.state_copies, step.samples, step.task,
+         step.adapters, step.sequences, step.pages, step.copies, step.state_copies, step.samples, step.task,
          step.is_for_draft_model);
 }
 

@@ -44,7 +44,11 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       limits_(limits),
       hidden_size_(model.description().hidden_size),
       pipeline_(*groups.pipeline),
-      runtime_{device, *groups.tensor, Workspace(device, plan.arena_bytes), limits.max_encoder_rows()},
+      runtime_{device,
+               *groups.tensor,
+               Workspace(device, plan.arena_bytes),
+               limits.max_encoder_rows(),
+               {.of_all = loader.usual_adapter()}},
       decoder_(model.decoder(), stage_, loader, {limits.kv_pages, limits.state_slots},
                stage_.is_first ? model.load_image_encoder(loader) : nullptr),
       task_runner_(model.load_task_runner(loader, stage_)) {
@@ -105,7 +109,8 @@ Tensor Worker::decode(const DeviceStep& step, Workspace::Frame& frame, bool may_
   const Tensor hidden = frame.floats(step.rows, hidden_size_);
   const auto operations = [&] {
     run_stage(step, {}, hidden);
-    if (stage_.is_last) decoder_.compute_logits(runtime_, hidden, sampler_->logits(step.rows));
+    if (stage_.is_last)
+      decoder_.compute_logits(runtime_, step.sampled_adapters, hidden, sampler_->logits(step.rows));
   };
   if (may_use_graphs) {
     // The two models share the device, and so its keys.
@@ -143,7 +148,8 @@ StepResult Worker::sample(const Step& step, const DeviceStep& uploaded, Tensor h
     }
     const auto requests = std::span(step.samples).subspan(rows.begin, rows.size());
     if (!returns_hidden_state) {
-      decoder_.compute_logits(runtime_, hidden.row_range(rows), sampler_->logits(rows.size()));
+      decoder_.compute_logits(runtime_, uploaded.sampled_adapters.from(rows.begin), hidden.row_range(rows),
+                              sampler_->logits(rows.size()));
     }
     require_same_weights();
     std::ranges::move(returns_hidden_state ? report_hidden(requests, hidden.row_range(rows))

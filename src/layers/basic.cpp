@@ -1,50 +1,6 @@
 #include "layers/basic.h"
 
-#include <algorithm>
-#include <iterator>
-
-#include "device/exact_sum.h"
-
 namespace shoal {
-
-Linear::Linear(const LinearSpec& spec, Loader& loader)
-    : weight_(loader.matrix(spec.weights)),
-      is_reduced_(spec.splits_inputs && loader.shard_of(spec.weights.front()).count > 1),
-      segment_(spec.splits_inputs && loader.device().is_reproducible()
-                   ? loader.spec(spec.weights.front()).columns.segment_size()
-                   : 0) {
-  // A bias on partial sums must be added once, not by every rank.
-  if (spec.biases.empty() || (is_reduced_ && loader.shard().index != 0)) return;
-  std::vector<float> biases;
-  for (size_t part = 0; part < spec.weights.size(); ++part) {
-    if (spec.biases[part] == kNoBias) {
-      biases.resize(biases.size() + slice_of(loader.spec(spec.weights[part]), loader.shard()).row_count());
-    } else {
-      std::ranges::copy(loader.read_floats(spec.biases[part]), std::back_inserter(biases));
-    }
-  }
-  bias_ = loader.upload(biases);
-}
-
-void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
-  if (segment_ > 0) {
-    apply_exactly(runtime, input, output);
-    return;
-  }
-  runtime.device.linear(*weight_, bias_.data<float>(), input, output);
-  if (is_reduced_) runtime.tensor_group.all_reduce(output);
-}
-
-void Linear::apply_exactly(Runtime& runtime, Tensor input, Tensor output) const {
-  for (int64_t pass = 0; pass < ceil_div(input.rows, kExactRows); ++pass) {
-    const Range rows = nth_run(pass, kExactRows, input.rows);
-    Workspace::Frame frame(runtime.workspace);
-    const Tensor sums = frame.tensor(rows.size(), output.cols, DType::f64);
-    runtime.device.linear_exactly(*weight_, bias_.data<float>(), segment_, input.row_range(rows), sums);
-    if (is_reduced_) runtime.tensor_group.all_reduce(sums);
-    runtime.device.round_sums(sums, output.row_range(rows));
-  }
-}
 
 Norm::Norm(const NormSpec& spec, Loader& loader)
     : weight_(loader.floats(spec.weight, spec.weight_offset)),

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "layers/linear.h"
 #include "layers/specs.h"
 #include "layers/workspace.h"
 #include "weights/loading/loader.h"
@@ -18,29 +19,6 @@ struct HeldActivations {
 
   Memory memory;
   Tensor tensor;
-};
-
-// Split by outputs, it gives the rank's shard of them. Split by inputs, it takes the rank's shard of those
-// and gives the whole result on every rank.
-class Linear {
- public:
-  Linear(const LinearSpec& spec, Loader& loader);
-
-  int64_t outputs() const { return weight_->outputs(); }
-  bool is_reduced() const { return is_reduced_; }
-  void apply(Runtime& runtime, Tensor input, Tensor output) const;
-  // As Device::gated_linear. It must be split by outputs.
-  void apply_gated(Runtime& runtime, Activation activation, Tensor input, Tensor output) const {
-    runtime.device.gated_linear(*weight_, bias_.data<float>(), activation, input, output);
-  }
-
- private:
-  void apply_exactly(Runtime& runtime, Tensor input, Tensor output) const;
-
-  std::shared_ptr<const Weight> weight_;
-  Memory bias_;
-  bool is_reduced_;  // over the tensor group
-  int64_t segment_;  // of the inputs, if partial sums are to be exact; else 0
 };
 
 class Norm {

@@ -115,6 +115,7 @@ void DecoderStage::embed(Runtime& runtime, const DeviceStep& step, const std::ve
   embedding_->apply(runtime, step.token_ids, hidden);
   for (const ImageUse& use : images) {
     expect(image_encoder_ != nullptr, "images only for a model that reads them");
+    const WithAdapters of_image(runtime, {.of_all = use.adapter});
     if (use.image != nullptr) image_encoder_->encode(runtime, *use.image);
     Workspace::Frame frame(runtime.workspace);
     const Tensor features = frame.floats(std::ssize(use.features), hidden.cols);
@@ -127,6 +128,7 @@ void DecoderStage::embed(Runtime& runtime, const DeviceStep& step, const std::ve
 
 Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const {
   Workspace::Frame step_frame(runtime.workspace);
+  const WithAdapters of_step(runtime, step.adapters);
   std::vector<Tensor> angles;
   angles.reserve(rotaries_.size());
   for (const Rotary& rotary : rotaries_) {
@@ -149,6 +151,7 @@ Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor
       hidden = hidden.row_range({0, step.sample_count});
       runtime.device.zero(hidden);
       runtime.device.add(sampled, hidden);
+      runtime.adapters = step.sampled_adapters;
     }
     layer.finish(runtime, drops_rows ? step.sampled_types : step.types, attended, hidden, next,
                  normed.row_range({0, hidden.rows}));
@@ -156,7 +159,9 @@ Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor
   return hidden;
 }
 
-void DecoderStage::compute_logits(Runtime& runtime, Tensor hidden, Tensor logits) const {
+void DecoderStage::compute_logits(Runtime& runtime, const RowAdapters& adapters, Tensor hidden,
+                                  Tensor logits) const {
+  const WithAdapters of_rows(runtime, adapters);
   Workspace::Frame frame(runtime.workspace);
   const Tensor normed = frame.activations(hidden.rows, hidden.cols);
   head_->norm.apply(runtime, hidden, normed);

@@ -58,7 +58,7 @@ class DecoderStage {
   Tensor run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const;
   // These two on the last stage only. The logits are the rank's shard of the vocabulary.
   void apply_final_norm(Runtime& runtime, Tensor hidden) const { head_->norm.apply(runtime, hidden, hidden); }
-  void compute_logits(Runtime& runtime, Tensor hidden, Tensor logits) const;
+  void compute_logits(Runtime& runtime, const RowAdapters& adapters, Tensor hidden, Tensor logits) const;
 
  private:
   struct Head {

@@ -46,6 +46,17 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
     append_sequence({.first_row = static_cast<int32_t>(rows)});
   }
 
+  // A CUDA graph must serve any adapters, and so has them even if this step has none.
+  const bool has_adapters = is_for_graph || !step.adapters.empty();
+  const int64_t first_adapter = std::ssize(words);
+  const auto adapter_of = [&](int64_t row) {
+    return row < std::ssize(step.adapters) ? step.adapters[row] : kNoAdapter;
+  };
+  if (has_adapters) {
+    for (int64_t row = 0; row < rows; ++row) words.push_back(adapter_of(row));
+    for (int64_t i = first_sample; i < first_sequence; ++i) words.push_back(adapter_of(words[i]));
+  }
+
   const int64_t first_page = std::ssize(words);
   words.insert(words.end(), step.pages.begin(), step.pages.end());
 
@@ -59,7 +70,9 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
           .sample_count = first_sequence - first_sample,
           .sampled_rows = copy + first_sample,
           .types = TokenTypes::upload(rows, step.vision_rows, frame),
-          .sampled_types = TokenTypes::upload(std::ssize(step.samples), sampled_vision_rows, frame)};
+          .sampled_types = TokenTypes::upload(std::ssize(step.samples), sampled_vision_rows, frame),
+          .adapters = {has_adapters ? copy + first_adapter : nullptr},
+          .sampled_adapters = {has_adapters ? copy + first_adapter + rows : nullptr}};
 }
 
 }  // namespace shoal

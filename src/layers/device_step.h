@@ -25,6 +25,8 @@ struct DeviceStep {
   const int32_t* sampled_rows = nullptr;
   TokenTypes types;
   TokenTypes sampled_types;  // of the sampled rows alone
+  RowAdapters adapters;
+  RowAdapters sampled_adapters;
 };
 
 // Makes a step's copies within `slots` of so many bytes each.

@@ -21,13 +21,14 @@ class SilentGroup final : public Communicator {
   int size_;
 };
 
-// Every row is a sequence of its own and a vision token. All but one are sampled, which makes the last layer
-// gather them.
+// Every row is a sequence of its own and a vision token, and takes an adapter. All but one are sampled, which
+// makes the last layer gather them.
 Step longest_step(int64_t rows) {
   Step step = {.token_ids = std::vector<int32_t>(rows),
                .rotary_positions = std::vector<RotaryPosition>(rows),
                .vision_rows = std::vector<int32_t>(rows),
                .cache_slots = std::vector<int32_t>(rows),
+               .adapters = std::vector<int32_t>(rows),
                .sequences = std::vector<StepSequence>(rows),
                .samples = std::vector<SampleRequest>(rows - 1)};
   std::iota(step.vision_rows.begin(), step.vision_rows.end(), 0);
@@ -39,7 +40,7 @@ Step longest_step(int64_t rows) {
 WorkspaceSize rehearse(Device& device, int tp, const Limits& limits, int64_t hidden_size,
                        DecoderStage& decoder, const TaskRunner* runner) {
   SilentGroup group(tp);
-  Runtime runtime = {device, group, Workspace::for_dry_run(device), limits.max_encoder_rows()};
+  Runtime runtime = {device, group, Workspace::for_dry_run(device), limits.max_encoder_rows(), {.of_all = 0}};
   SilentGroup pipeline(1);
   if (runner != nullptr) runner->run(runtime, pipeline, runner->largest_task());
 
@@ -47,8 +48,8 @@ WorkspaceSize rehearse(Device& device, int tp, const Limits& limits, int64_t hid
   const int64_t rows = limits.max_step_tokens + 1;
   Step step = longest_step(rows);
   if (const ImageEncoder* encoder = decoder.image_encoder()) {
-    step.images = {
-        {std::make_shared<const ImageInput>(encoder->largest_input()), step.vision_rows, step.token_ids}};
+    step.images = {{std::make_shared<const ImageInput>(encoder->largest_input()), step.vision_rows,
+                    step.token_ids, /*adapter=*/0}};
   }
   Workspace::Frame frame(runtime.workspace);
   const DeviceStep uploaded = DeviceStep::upload(step, rows, /*max_pages=*/0, /*is_for_graph=*/false, frame);
@@ -57,7 +58,7 @@ WorkspaceSize rehearse(Device& device, int tp, const Limits& limits, int64_t hid
   const Tensor output = decoder.run_layers(runtime, uploaded, hidden);
   if (const int64_t columns = decoder.logit_count(); columns > 0) {
     const int64_t sampled = std::min(limits.logit_rows(), output.rows);
-    decoder.compute_logits(runtime, output.row_range({0, sampled}),
+    decoder.compute_logits(runtime, uploaded.sampled_adapters, output.row_range({0, sampled}),
                            Tensor::of(hidden.row(0), sampled, columns));
   }
   return {runtime.workspace.peak_bytes(), runtime.workspace.widest_bytes()};

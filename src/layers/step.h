@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "device/lora.h"
 #include "device/paged_batch.h"
 #include "device/sampling.h"
 #include "image/image_input.h"
@@ -20,6 +21,7 @@ struct ImageUse {
   std::shared_ptr<const ImageInput> image;
   std::vector<int32_t> rows;
   std::vector<int32_t> features;  // one per row
+  int32_t adapter = kNoAdapter;
 };
 
 struct Sampling {
@@ -62,6 +64,7 @@ struct Step {
   std::vector<RotaryPosition> rotary_positions;
   std::vector<int32_t> vision_rows;  // ascending; see Prompt::vision_tokens
   std::vector<int32_t> cache_slots;  // page * kPageTokens + offset
+  std::vector<int32_t> adapters;     // rows past its end take none
   std::vector<StepSequence> sequences;
   std::vector<int32_t> pages;
   std::vector<CacheCopy> copies;        // of pages; made in order, before anything else

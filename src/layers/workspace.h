@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "cluster/collectives/communicator.h"
@@ -80,6 +81,21 @@ struct Runtime {
   Communicator& tensor_group;
   Workspace workspace;
   int64_t max_encoder_rows = 0;  // as in Limits
+  RowAdapters adapters;          // of the rows that a layer is given
+};
+
+// Gives the runtime other adapters until the end of its scope.
+class WithAdapters {
+ public:
+  WithAdapters(Runtime& runtime, const RowAdapters& adapters)
+      : runtime_(runtime), earlier_(std::exchange(runtime.adapters, adapters)) {}
+  WithAdapters(const WithAdapters&) = delete;
+  WithAdapters& operator=(const WithAdapters&) = delete;
+  ~WithAdapters() { runtime_.adapters = earlier_; }
+
+ private:
+  Runtime& runtime_;
+  RowAdapters earlier_;
 };
 
 }  // namespace shoal

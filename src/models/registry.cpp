@@ -29,6 +29,10 @@ std::string model_type_of(const JsonObject& config) {
   return config.get<std::string>("model_type", "missing");
 }
 
+bool holds_tokenizer(const Path& folder) {
+  return path_exists(folder / "tokenizer.json") || path_exists(folder / "tokenizer.model");
+}
+
 }  // namespace
 
 std::span<const Family> families() {
@@ -77,8 +81,8 @@ std::unique_ptr<Model> describe_model(const ModelSource& source) {
 }
 
 std::string find_model_type(const EngineOptions& options) try {
-  return model_type_of(
-      load_config(resolve_model_folder(options.model, options.revision), folder_conventions()));
+  const ModelName base = AdapterSet({options.model, options.revision}, {}, {}).base();
+  return model_type_of(load_config(resolve_model_folder(base.model, base.revision), folder_conventions()));
 } catch (const InputError&) {
   return {};
 }
@@ -86,16 +90,27 @@ std::string find_model_type(const EngineOptions& options) try {
 // A dump of weights that needs a map of its names may come without any other file.
 DescribedModel::DescribedModel(EngineOptions given, const std::optional<Path>& tensor_list, bool is_served)
     : options(std::move(given)),
-      checkpoint(options.model, {options.revision, options.name_map ? options.tokenizer : std::nullopt,
-                                 folder_conventions()}),
+      adapters({options.model, options.revision}, options.lora, options.lora_modules),
+      checkpoint(adapters.base().model,
+                 {adapters.base().revision, options.name_map ? options.tokenizer : std::nullopt,
+                  folder_conventions()}),
       family(family_of(checkpoint.config())) {
   if (is_served && family.prepare_serving != nullptr) family.prepare_serving(options);
   if (tensor_list) checkpoint.use_list(*tensor_list);
   if (options.name_map) checkpoint.apply_name_map(*options.name_map);
-  model = describe_model({checkpoint.config(), checkpoint.config_folder(), options, &checkpoint});
+  const auto describe = [&] {
+    return describe_model({checkpoint.config(), checkpoint.config_folder(), options, &checkpoint});
+  };
+  model = describe();
   if (!checkpoint.split()) model->prepare(checkpoint);
+  if (adapters.replace_tensors(checkpoint, model->description().tensors)) model = describe();
+  adapters.bind(checkpoint, model->description().tensors);
   const std::string companion = model->text_companion();
   tokenizer_folder = companion.empty() ? checkpoint.config_folder() : model->companions().at(companion);
+  // A fine-tune may have added tokens, or a chat template.
+  if (const Adapter* adapter = adapters.usual(); adapter != nullptr && holds_tokenizer(adapter->folder())) {
+    tokenizer_folder = adapter->folder();
+  }
   if (options.tokenizer) tokenizer_folder = resolve_model_folder(*options.tokenizer);
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "models/interface/family.h"
+#include "weights/adapters/adapter_set.h"
 
 namespace shoal {
 
@@ -30,7 +31,8 @@ struct DescribedModel {
                           bool is_served = false);
 
   EngineOptions options;
-  Checkpoint checkpoint;
+  AdapterSet adapters;
+  Checkpoint checkpoint;  // of the base, if there are adapters
   const Family& family;
   std::unique_ptr<const Model> model;
   Path tokenizer_folder;

@@ -1,5 +1,7 @@
 #include "weights/checkpoint.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -9,6 +11,8 @@
 
 namespace shoal {
 namespace {
+
+constexpr std::string_view kAdapterShards = "adapter/";  // in front of their names
 
 std::string describe_missing(const Path& path) {
   std::error_code is_no_link;
@@ -30,7 +34,6 @@ Path find_config(const Path& folder, const FolderConventions& conventions) {
 }  // namespace
 
 JsonObject load_config(const Path& folder, const FolderConventions& conventions) {
-  refuse_adapter(folder);
   const Path file = find_config(folder, conventions);
   if (file.empty()) {
     if (std::filesystem::is_symlink(folder / kConfigFile)) {
@@ -49,7 +52,6 @@ Checkpoint::Checkpoint(const std::string& model, const CheckpointLookup& lookup)
                          ? resolve_model_folder(*lookup.other_folder)
                          : folder_),
       config_(load_config(config_folder_, lookup.conventions)) {
-  refuse_adapter(folder_);
   if (path_exists(folder_ / kSplitManifestFile)) {
     split_ = SplitManifest::load(folder_ / kSplitManifestFile);
     for (const std::string_view list : lookup.conventions.tensor_lists) {
@@ -111,6 +113,32 @@ void Checkpoint::attach(const std::string& name, const Path& folder) {
     tensor_files_[prefix + tensor] = prefix + file;
     stored_names_[prefix + tensor] = tensor;
   }
+}
+
+void Checkpoint::replace(const std::string& tensor, const Path& file, const std::string& stored_name) {
+  const std::string shard = std::string(kAdapterShards) + file.filename().string();
+  if (!shards_.contains(shard)) shards_[shard] = {.contents = SafetensorsFile(file), .exists = true};
+  if (tensor.ends_with(".weight")) {
+    // With whatever quantized it.
+    const std::string module = tensor.substr(0, tensor.rfind('.') + 1);
+    std::erase_if(tensor_files_, [&](const auto& entry) {
+      return entry.first.starts_with(module) && entry.first != module + "bias";
+    });
+  }
+  tensor_files_[tensor] = shard;
+  stored_names_[tensor] = stored_name;
+  replaced_.insert(tensor);
+}
+
+void Checkpoint::add_alias(const std::string& alias, const std::string& tensor) {
+  tensor_files_[alias] = tensor_files_.at(tensor);
+  stored_names_[alias] = stored_names_.contains(tensor) ? stored_names_.at(tensor) : tensor;
+}
+
+void Checkpoint::resize_vocabulary(int64_t size) {
+  Json changed = config_.json();
+  (config_.has("text_config") ? changed["text_config"] : changed)["vocab_size"] = size;
+  config_ = JsonObject::of(std::move(changed), config_.origin());
 }
 
 const Checkpoint::Companion* Checkpoint::companion_of(const std::string& tensor) const {
@@ -176,7 +204,8 @@ std::vector<std::string> Checkpoint::shard_names() const {
 
 bool Checkpoint::has_weight_files() const {
   return std::ranges::any_of(shards_, [&](const auto& shard) {
-    return shard.second.exists && companion_of(shard.first) == nullptr;
+    return shard.second.exists && companion_of(shard.first) == nullptr &&
+           !shard.first.starts_with(kAdapterShards);
   });
 }
 
@@ -210,7 +239,8 @@ std::optional<StoredTensor> Checkpoint::find(const std::string& tensor) const {
   const auto renamed = stored_names_.find(tensor);
   StoredTensor stored = {tensor, &contents->file(),
                          contents->tensors().at(renamed == stored_names_.end() ? tensor : renamed->second)};
-  stored.is_transposed = stored.header.shape.size() == 2 && transposed_.contains(tensor);
+  stored.is_transposed =
+      stored.header.shape.size() == 2 && transposed_.contains(tensor) && !replaced_.contains(tensor);
   if (stored.is_transposed) std::ranges::reverse(stored.header.shape);
   return stored;
 }

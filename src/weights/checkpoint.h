@@ -55,6 +55,11 @@ class Checkpoint {
   // Takes in the tensors and shards of another folder, with "<name>/" in front of their names.
   void attach(const std::string& name, const Path& folder);
 
+  // These three are for an adapter that brings whole tensors. The first reads one from the adapter's file.
+  void replace(const std::string& tensor, const Path& file, const std::string& stored_name);
+  void add_alias(const std::string& alias, const std::string& tensor);
+  void resize_vocabulary(int64_t size);
+
   const Path& folder() const { return folder_; }
   const Path& config_folder() const { return config_folder_; }
   const JsonObject& config() const { return config_; }
@@ -108,6 +113,7 @@ class Checkpoint {
   bool has_list_ = false;
   std::map<std::string, std::string> stored_names_;  // where they differ
   std::set<std::string> transposed_;
+  std::set<std::string> replaced_;
   Path list_file_;
   TensorList list_;
   std::map<std::string, Companion> companions_;

@@ -44,6 +44,16 @@ Fingerprint take_fingerprint(const Checkpoint& checkpoint, std::span<const std::
   return parts;
 }
 
+Fingerprint take_fingerprint(const AdapterSet& adapters) {
+  Fingerprint parts;
+  for (const Adapter& adapter : adapters.all()) {
+    parts[adapter.name().empty() ? "the adapter" : "the adapter " + adapter.name()] =
+        digest_of(digest_of_file(adapter.folder() / kAdapterConfigFile) +
+                  digest_of_file(adapter.folder() / kAdapterWeightsFile));
+  }
+  return parts;
+}
+
 std::string digest_of_weights(const Checkpoint& checkpoint) {
   if (const std::optional<SplitManifest>& split = checkpoint.split()) {
     return split->original.value_or(split->id);

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "weights/adapters/adapter_set.h"
 #include "weights/checkpoint.h"
 
 namespace shoal {
@@ -22,6 +23,9 @@ std::string digest_of_weights(const Checkpoint& checkpoint);
 
 // A digest of the status of the weight files that are on this node.
 std::string stamp_of_weights(const Checkpoint& checkpoint);
+
+// Of each adapter's settings and all of its weights.
+Fingerprint take_fingerprint(const AdapterSet& adapters);
 
 // One digest of all parts.
 std::string digest_of(const Fingerprint& fingerprint);

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "weights/bitsandbytes.h"
-#include "weights/other_quantization.h"
+#include "weights/formats/module_names.h"
+#include "weights/formats/registry.h"
 
 namespace shoal {
 namespace {
@@ -25,62 +25,99 @@ std::optional<std::string> shape_problem(const std::string& place, const Shape& 
                      describe(tensor.shape));
 }
 
-// What is wrong with the stored tensor's header, if anything.
-std::optional<std::string> header_problem(const StoredTensor& stored, const TensorSpec& tensor,
-                                          bool is_quantized) {
-  const TensorHeader& header = stored.header;
-  if (is_quantized) {
-    if (tensor.is_held_as_floats()) {
-      return fmt::format("{} is 4-bit, but only matrices may be", stored.place());
+// What is wrong with the headers of a tensor's parts, if anything.
+std::optional<std::string> header_problem(const Checkpoint& checkpoint, const TensorSpec& tensor,
+                                          const Storage& storage) {
+  const std::optional<StoredTensor> stored = checkpoint.find(tensor.name);
+  if (storage.format != nullptr) {
+    if (stored && tensor.is_held_as_floats())
+      return fmt::format("{} is 4-bit, but only matrices may be", stored->place());
+    try {
+      storage.format->check_headers(checkpoint, tensor, storage.quantized());
+    } catch (const InputError& error) {
+      return error.what();
     }
-    const int64_t needed = ceil_div(element_count(tensor.shape), 2);
-    if (header.bytes.size() == needed) return std::nullopt;
-    return fmt::format("{} has {} bytes of 4-bit codes, but config.json implies {}, which needs {}",
-                       stored.place(), header.bytes.size(), describe(tensor.shape), needed);
+    return std::nullopt;
   }
-  if (!header.float_dtype()) {
-    return fmt::format("{} is {} and has no bitsandbytes 4-bit state; F32, F16 or BF16 is needed",
-                       stored.place(), header.dtype);
+  if (!stored) {
+    const std::optional<Shape> listed = checkpoint.shape_of(tensor.name);
+    if (!listed || !checkpoint.lists(tensor.name)) return std::nullopt;
+    return shape_problem(fmt::format("{}: {}", checkpoint.list_file().string(), tensor.name), *listed,
+                         tensor);
   }
-  return shape_problem(stored.place(), header.shape, tensor);
+  if (!stored->header.float_dtype()) {
+    return fmt::format("{} is {} and has no scales or bitsandbytes 4-bit state; F32, F16 or BF16 is needed",
+                       stored->place(), stored->header.dtype);
+  }
+  return shape_problem(stored->place(), stored->header.shape, tensor);
 }
 
-std::vector<std::string> stored_names(const TensorSpec& tensor, const Storage& storage) {
-  std::vector<std::string> names;
-  if (storage.quantization) names = SideTensorNames(tensor.name, *storage.quantization).all();
-  names.insert(names.begin(), tensor.name);
-  return names;
+Storage storage_in(const Checkpoint& checkpoint, const TensorSpec& tensor,
+                   const std::optional<Quantization>& quantization,
+                   const std::shared_ptr<const WeightFormat>& format) {
+  return {.dtype = configured_dtype(checkpoint.config_for(tensor.name)),
+          .quantization = quantization,
+          .format = quantization ? format : nullptr};
 }
 
 // Notes what is wrong in `inventory`. Nothing is, with a tensor that is never read.
 Storage look_up(const Checkpoint& checkpoint, const TensorSpec& tensor, Inventory& inventory) {
   const bool is_used = tensor.site.kind != Site::unused;
-  Storage storage = {configured_dtype(checkpoint.config_for(tensor.name)),
-                     find_quantization(checkpoint, tensor)};
-  for (const std::string& name : stored_names(tensor, storage)) {
-    const auto file = checkpoint.tensor_files().find(name);
+  Storage storage =
+      storage_in(checkpoint, tensor, inventory.format->find(checkpoint, tensor), inventory.format);
+  for (const StoredPart& part : stored_parts(checkpoint, tensor, storage)) {
+    const auto file = checkpoint.tensor_files().find(part.name);
     if (file == checkpoint.tensor_files().end()) {
-      if (is_used) inventory.missing.push_back(name);
+      if (is_used) inventory.missing.push_back(part.name);
     } else if (std::ranges::count(storage.files, file->second) == 0) {
       storage.files.push_back(file->second);
     }
   }
-  std::optional<std::string> problem;
   if (const std::optional<StoredTensor> stored = checkpoint.find(tensor.name)) {
     storage.dtype = stored->header.float_dtype().value_or(storage.dtype);
-    problem = header_problem(*stored, tensor, storage.quantization.has_value());
-  } else if (const std::optional<Shape> listed = checkpoint.shape_of(tensor.name);
-             listed && checkpoint.lists(tensor.name)) {
-    problem =
-        shape_problem(fmt::format("{}: {}", checkpoint.list_file().string(), tensor.name), *listed, tensor);
   }
+  std::optional<std::string> problem = header_problem(checkpoint, tensor, storage);
   if (problem && is_used) inventory.misshapen.push_back(*std::move(problem));
   return storage;
 }
 
+// What quantizers store beside a matrix in vain: scales of activations and of the KV cache, which keep
+// Shoal's precision, and zeros for a bias or zero points that it does not have.
+bool is_left_by_quantizer(const std::string& name, const std::set<std::string>& quantized_modules) {
+  static const std::set<std::string> scales = {
+      "input_scale",  "input_scale_ub", "input_zero_point", "k_scale", "kv_scale",
+      "output_scale", "prob_scale",     "q_scale",          "v_scale", "activation_scale"};
+  const std::string last = name.substr(name.rfind('.') + 1);
+  return scales.contains(last) ||
+         ((last == "bias" || last == "weight_zero_point" || last == "weight_g_idx") &&
+          quantized_modules.contains(module_of(name)));
+}
+
+void note_unexpected(const Checkpoint& checkpoint, const TensorTable& table, Inventory& inventory) {
+  std::set<std::string> expected;
+  std::set<std::string> modules;
+  std::set<std::string> quantized_modules;
+  for (size_t id = 0; id < table.size(); ++id) {
+    const Storage& storage = inventory.storage[id];
+    for (const StoredPart& part : stored_parts(checkpoint, table[id], storage)) expected.insert(part.name);
+    modules.insert(module_of(table[id].name));
+    if (storage.format != nullptr && !storage.quantized().has_codebook())
+      quantized_modules.insert(module_of(table[id].name));
+  }
+  for (const auto& [name, file] : checkpoint.tensor_files()) {
+    if (expected.contains(name) || is_left_by_quantizer(name, quantized_modules)) continue;
+    // A part of the model that does not run may be quantized like the rest.
+    if (quantized_modules.empty() || modules.contains(module_of(name)) ||
+        name.find(".lora_") != std::string::npos) {
+      refuse_foreign_tensor(checkpoint, name);
+    }
+    inventory.unexpected.push_back(name);
+  }
+}
+
 Inventory take_split_inventory(const Checkpoint& checkpoint, const SplitManifest& split,
                                const TensorTable& table, std::optional<QuantType> quantize) {
-  Inventory inventory;
+  Inventory inventory = {.format = weight_format_of(checkpoint)};
   for (const TensorSpec& tensor : table) {
     const auto entry = split.storage.find(tensor.name);
     if (entry == split.storage.end()) inventory.missing.push_back(tensor.name);
@@ -103,30 +140,37 @@ DType configured_dtype(const JsonObject& config) {
   return name == "float16" ? DType::f16 : DType::bf16;
 }
 
-Storage configured_storage(const Checkpoint& checkpoint, const TensorSpec& tensor) {
-  const JsonObject& config = checkpoint.config_for(tensor.name);
-  return {configured_dtype(config), configured_quantization(config, tensor)};
+std::vector<StoredPart> stored_parts(const Checkpoint& checkpoint, const TensorSpec& tensor,
+                                     const Storage& storage) {
+  if (storage.format == nullptr) return {{tensor.name, StoredPart::by_outputs}};
+  return storage.format->parts(checkpoint, tensor, storage.quantized());
+}
+
+std::vector<Storage> configured_storage(const Checkpoint& checkpoint, const TensorTable& table) {
+  const std::shared_ptr<const WeightFormat> format = weight_format_of(checkpoint);
+  std::vector<Storage> storage;
+  storage.reserve(table.size());
+  for (const TensorSpec& tensor : table) {
+    storage.push_back(storage_in(checkpoint, tensor, format->configured(checkpoint, tensor), format));
+  }
+  return storage;
 }
 
 Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
                          std::optional<QuantType> quantize) {
-  refuse_other_quantization(checkpoint);
   if (const auto& split = checkpoint.split()) {
     return take_split_inventory(checkpoint, *split, table, quantize);
   }
-
-  Inventory inventory;
-  std::set<std::string> expected;
+  Inventory inventory = {.format = weight_format_of(checkpoint)};
   for (const TensorSpec& tensor : table) {
-    Storage storage = checkpoint.has_list_for(tensor.name) ? look_up(checkpoint, tensor, inventory)
-                                                           : configured_storage(checkpoint, tensor);
-    for (const std::string& name : stored_names(tensor, storage)) expected.insert(name);
+    Storage storage = checkpoint.has_list_for(tensor.name)
+                          ? look_up(checkpoint, tensor, inventory)
+                          : storage_in(checkpoint, tensor, inventory.format->configured(checkpoint, tensor),
+                                       inventory.format);
     apply_quantize_flag(tensor, quantize, storage);
     inventory.storage.push_back(std::move(storage));
   }
-  for (const auto& [name, file] : checkpoint.tensor_files()) {
-    if (!expected.contains(name)) inventory.unexpected.push_back(name);
-  }
+  note_unexpected(checkpoint, table, inventory);
   return inventory;
 }
 

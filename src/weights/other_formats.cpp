@@ -47,14 +47,4 @@ void refuse_other_weight_files(const Path& folder) {
   }
 }
 
-void refuse_adapter(const Path& folder) {
-  for (const char* name : {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"}) {
-    if (!path_exists(folder / name)) continue;
-    fail(
-        "{}: adapters such as LoRA are not supported; merge it into its base with peft's merge_and_unload, "
-        "or move the adapter's files out of the folder to run the base alone",
-        (folder / name).string());
-  }
-}
-
 }  // namespace shoal

@@ -9,7 +9,5 @@ namespace shoal {
 void refuse_other_format(const File& file);
 // For a folder in which no usable weights were found.
 void refuse_other_weight_files(const Path& folder);
-// Files of peft, which transformers would apply to the weights beside them.
-void refuse_adapter(const Path& folder);
 
 }  // namespace shoal

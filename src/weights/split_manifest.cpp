@@ -13,7 +13,8 @@
 namespace shoal {
 namespace {
 
-constexpr int64_t kFormatVersion = 1;
+// The second added integer and FP8 weights. A folder without them is written as the first.
+constexpr int64_t kFormatVersion = 2;
 constexpr int64_t kMaxWeight = 1 << 16;
 
 Division read_division(const JsonObject& manifest) {
@@ -34,19 +35,35 @@ Division read_division(const JsonObject& manifest) {
   return division;
 }
 
-Storage read_storage(const JsonObject& tensor) {
-  const std::optional<DType> dtype = TensorHeader{tensor.required<std::string>("dtype")}.float_dtype();
-  if (!dtype) tensor.reject("dtype", "must be F32, F16 or BF16");
-  Storage storage = {*dtype};
-  if (const std::optional<std::string> type = tensor.optional<std::string>("quant_type")) {
-    if (type != "nf4" && type != "fp4") tensor.reject("quant_type", "must be nf4 or fp4");
-    const int64_t block_size = tensor.count("block_size");
-    if (!std::has_single_bit<uint64_t>(block_size) || block_size < kBlockValues / 2) {
-      tensor.reject("block_size", "must be a power of two from 32");
-    }
-    storage.quantization = {type == "nf4" ? QuantType::nf4 : QuantType::fp4, tensor.required<bool>("nested"),
-                            block_size};
+DType read_dtype(const JsonObject& tensor, std::string_view key) {
+  const std::optional<DType> dtype = TensorHeader{tensor.required<std::string>(key)}.float_dtype();
+  if (!dtype) tensor.reject(key, "must be F32, F16 or BF16");
+  return *dtype;
+}
+
+Quantization read_quantization(const JsonObject& tensor, const std::string& type) {
+  const int64_t block_size = tensor.count("block_size", std::nullopt, kWholeRow);
+  if (!std::has_single_bit<uint64_t>(block_size) || block_size < kBlockValues / 2) {
+    tensor.reject("block_size", "must be a power of two from 32");
   }
+  if (type == "nf4" || type == "fp4") {
+    return {type == "nf4" ? QuantType::nf4 : QuantType::fp4, tensor.required<bool>("nested"), block_size};
+  }
+  for (const CodeType codes : {CodeType::int4, CodeType::int8, CodeType::e4m3}) {
+    if (type != name_of(codes)) continue;
+    return {.block_size = block_size,
+            .codes = codes,
+            .scale_dtype = read_dtype(tensor, "scale_dtype"),
+            .has_zero_points = tensor.required<bool>("zero_points"),
+            .is_reordered = tensor.required<bool>("reordered")};
+  }
+  tensor.reject("quant_type", "must be nf4, fp4, int4, int8 or fp8");
+}
+
+Storage read_storage(const JsonObject& tensor) {
+  Storage storage = {read_dtype(tensor, "dtype")};
+  if (const auto type = tensor.optional<std::string>("quant_type"))
+    storage.quantization = read_quantization(tensor, *type);
   return storage;
 }
 
@@ -68,7 +85,7 @@ SplitManifest SplitManifest::load(const Path& path) {
 }
 
 std::string SplitManifest::to_json() const {
-  Json json = {{"format_version", kFormatVersion}, {"id", id}};
+  Json json = {{"format_version", 1}, {"id", id}};
   if (original_bytes) json["original_bytes"] = *original_bytes;
   if (original) json["original"] = *original;
   if (division.has_whole_segments) json["reproducible"] = true;
@@ -77,10 +94,18 @@ std::string SplitManifest::to_json() const {
   }
   for (const auto& [name, stored] : storage) {
     Json& tensor = json["tensors"][name] = {{"dtype", name_of(stored.dtype)}};
-    if (const std::optional<Quantization>& quantization = stored.quantization) {
+    const std::optional<Quantization>& quantization = stored.quantization;
+    if (quantization && quantization->has_codebook()) {
       tensor.update({{"quant_type", name_of(quantization->type)},
                      {"nested", quantization->nested},
                      {"block_size", quantization->block_size}});
+    } else if (quantization) {
+      json["format_version"] = kFormatVersion;
+      tensor.update({{"quant_type", name_of(quantization->codes)},
+                     {"block_size", quantization->block_size},
+                     {"scale_dtype", name_of(quantization->scale_dtype)},
+                     {"zero_points", quantization->has_zero_points},
+                     {"reordered", quantization->is_reordered}});
     }
   }
   return json.dump(1) + "\n";

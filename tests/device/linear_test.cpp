@@ -15,7 +15,13 @@ std::vector<Storage> every_storage() {
           {.quantization = Quantization{QuantType::nf4, /*nested=*/true}},
           {.quantization = Quantization{QuantType::fp4, /*nested=*/false}},
           {.quantization = Quantization{QuantType::nf4, /*nested=*/false, /*block_size=*/32}},
-          {.quantization = Quantization{QuantType::fp4, /*nested=*/true, /*block_size=*/32}}};
+          {.quantization = Quantization{QuantType::fp4, /*nested=*/true, /*block_size=*/32}},
+          grouped(CodeType::int4, 128, DType::f16, /*has_zero_points=*/true),
+          grouped(CodeType::int4, 32, DType::bf16, /*has_zero_points=*/true),
+          grouped(CodeType::int4, kWholeRow, DType::f32),
+          grouped(CodeType::int8, 32, DType::f16, /*has_zero_points=*/true),
+          grouped(CodeType::e4m3, 128, DType::f32),
+          grouped(CodeType::e4m3, kWholeRow, DType::bf16)};
 }
 
 // Reading past its end is a segmentation fault.
@@ -214,6 +220,19 @@ TEST_P(OnFastGpus, EveryVariantOfLinearMatchesThePlainTwin) {
   }
 }
 
+TEST_P(OnFastGpus, IntegerAndFp8WeightsTakeTheFusedKernels) {
+  for (const Storage& storage : every_storage()) {
+    if (!storage.quantization || storage.quantization->has_codebook()) continue;
+    const Matrix matrix = random_matrix(96, 1216, storage, 1);
+    for (const int64_t tokens : {1, 9}) {
+      expect_gates_like_the_oracle(rig, /*is_exact=*/false, matrix, tokens);
+      const FastPaths used = rig.gpu().take_used_paths();
+      EXPECT_TRUE(used.has(tokens == 1 ? FastPath::multiply_vector : FastPath::multiply_few));
+      EXPECT_TRUE(used.has(FastPath::fused_gate));
+    }
+  }
+}
+
 TEST_P(OnFastGpus, WeightsAreNotExpandedForOneTokenMoreThanAKernelTakes) {
   const Matrix matrix = random_matrix(16, 64, {.quantization = Quantization()}, 1);
   for (const auto& [tokens, is_expanded] : {std::pair{65, false}, {128, false}, {129, true}}) {
@@ -293,13 +312,31 @@ TEST_P(OnEveryDevice, LinearReadsNothingAfterItsWeights) {
       Matrix matrix = random_matrix(outputs, inputs, storage, 1);
       MatrixPiece& piece = matrix.pieces.front();
       piece.values = copy_before_a_hole(piece.values);
-      if (piece.quantized) piece.quantized->scales = copy_before_a_hole(piece.quantized->scales);
+      if (piece.quantized) {
+        piece.quantized->scales = copy_before_a_hole(piece.quantized->scales);
+        piece.quantized->zero_points = copy_before_a_hole(piece.quantized->zero_points);
+      }
       for (const int64_t tokens : {1, 30}) {
         expect_like_the_oracle(rig, is_exact(), matrix, Floats::random(tokens, inputs, 2),
                                /*has_bias=*/false);
       }
     }
   }
+}
+
+TEST(Levels, AreThoseOfTheFormats) {
+  EXPECT_EQ(level_of(CodeType::int8, 0), -128);
+  EXPECT_EQ(level_of(CodeType::e4m3, 0x01), 0x1p-9F);
+  EXPECT_EQ(level_of(CodeType::e4m3, 0x38), 1);
+  EXPECT_EQ(level_of(CodeType::e4m3, 0xFE), -448);
+}
+
+TEST_P(OnEveryDevice, ColumnsAreGathered) {
+  Floats input(2, 3);
+  input.values = {1, 2, 3, 4, 5, 6};
+  const Tensor output = rig.upload_activations(Floats::random(2, 4, 1));
+  rig->gather_columns(rig.upload_activations(input), rig.upload<int32_t>({2, -1, 0, 2}), output);
+  EXPECT_THAT(rig.download(output).values, ::testing::ElementsAre(3, 0, 1, 3, 6, 0, 4, 6));
 }
 
 // A rank may hold no input of a small matrix.

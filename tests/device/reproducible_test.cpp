@@ -13,20 +13,24 @@ Matrix columns_of(const Matrix& whole, Range columns) {
   MatrixPiece piece = whole.pieces.front();
   const int64_t unit = piece.quantized ? kBlockValues : 1;
   const Range stored = {(piece.lead + columns.begin) / unit * unit, round_up(piece.lead + columns.end, unit)};
-  const auto cut = [&](const Memory& memory) {
+  const auto cut = [&](const Memory& memory, Range kept, int64_t count) {
     const int64_t row_bytes = memory.size() / piece.rows;
-    const int64_t bytes = stored.size() * row_bytes / piece.width;
+    const int64_t bytes = kept.size() * row_bytes / count;
     Memory part = Memory::allocate(piece.rows * bytes);
     for (int64_t row = 0; row < piece.rows; ++row) {
-      std::copy_n(memory.data() + (row * row_bytes) + (stored.begin * row_bytes / piece.width), bytes,
+      std::copy_n(memory.data() + (row * row_bytes) + (kept.begin * row_bytes / count), bytes,
                   part.data() + (row * bytes));
     }
     return part;
   };
-  piece.values = cut(piece.values);
+  piece.values = cut(piece.values, stored, piece.width);
   if (piece.quantized) {
     BlockScales& blocks = *piece.quantized;
-    blocks.scales = cut(blocks.scales);
+    const int64_t all = blocks.spans_in(piece.width);
+    const Range spans = {(blocks.phase + stored.begin) / blocks.span, blocks.spans_in(stored.end)};
+    blocks.scales = cut(blocks.scales, spans, all);
+    blocks.zero_points = cut(blocks.zero_points, spans, all);
+    blocks.phase = (blocks.phase + stored.begin) % blocks.span;
     if (blocks.nested) blocks.nested->first_index += stored.begin / blocks.span;
   }
   piece.lead += columns.begin - stored.begin;
@@ -47,7 +51,10 @@ std::vector<Storage> storages_to_sum() {
           {DType::f16},
           {DType::bf16},
           {.quantization = Quantization{.nested = true}},
-          {.quantization = Quantization{QuantType::fp4, /*nested=*/false, /*block_size=*/32}}};
+          {.quantization = Quantization{QuantType::fp4, /*nested=*/false, /*block_size=*/32}},
+          grouped(CodeType::int4, 128, DType::f16, /*has_zero_points=*/true),
+          grouped(CodeType::int8, 64, DType::bf16, /*has_zero_points=*/true),
+          grouped(CodeType::e4m3, kWholeRow, DType::f32)};
 }
 
 TEST_P(Reproducibly, SlicesOfInputsAddUpToTheSameBitsAndToTheProduct) {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "fuzz/target.h"
-#include "weights/bitsandbytes.h"
+#include "weights/inventory.h"
 
 namespace shoal::fuzzing {
 
@@ -22,16 +22,20 @@ void try_input(std::string_view input) {
   const Checkpoint checkpoint(scratch_file("config.json", "{}").parent_path());
   checkpoint.require_weights();
 
-  const TensorSpec tensor = {.name = "w", .shape = {4, 64}, .role = TensorRole::decoder_matrix};
-  const std::optional<Quantization> quantization = find_quantization(checkpoint, tensor);
-  if (!quantization) fail("not quantized");
-  const QuantizedTensor opened = open_quantized(checkpoint, tensor, *quantization);
-  const int64_t scales = element_count(opened.scales.header.shape);
-  expect(scales * opened.block_size >= element_count(tensor.shape), "a scale for every block");
-  if (opened.nesting) {
-    expect(std::ssize(opened.nesting->group_scales.read_floats()) * opened.nesting->group_size >= scales,
+  const TensorSpec tensor = {
+      .name = "w", .shape = {4, 64}, .role = TensorRole::decoder_matrix, .columns = Partition::whole(64)};
+  const Inventory inventory = take_inventory(checkpoint, {tensor});
+  require_complete(checkpoint, inventory);
+  const Storage& storage = inventory.storage.front();
+  if (storage.format == nullptr) fail("not quantized");
+  const MatrixPiece piece = storage.format->open(checkpoint, tensor, storage.quantized(), 1)({0, 64, 4, 64});
+  const BlockScales& blocks = piece.block_scales();
+  const int64_t scales = blocks.scales.size() / blocks.scale_bytes();
+  expect(scales * blocks.span == element_count(tensor.shape), "a scale for every block");
+  if (blocks.nested) {
+    expect(blocks.nested->group_scales.size() / size_of(DType::f32) * blocks.nested->group_size >= scales,
            "a scale for every group");
-    expect(std::isfinite(opened.nesting->offset), "a finite offset");
+    expect(std::isfinite(blocks.nested->offset), "a finite offset");
   }
 }
 

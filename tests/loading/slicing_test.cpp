@@ -7,7 +7,7 @@
 
 #include "cluster/placement/footprint.h"
 #include "support/files.h"
-#include "weights/bitsandbytes.h"
+#include "weights/formats/bitsandbytes.h"
 #include "weights/inventory.h"
 #include "weights/loading/loader.h"
 #include "weights/loading/rank_file.h"
@@ -173,14 +173,17 @@ INSTANTIATE_TEST_SUITE_P(Large, Bitsandbytes, ::testing::Values("fp4_nested_b128
 // Large enough to be mapped rather than copied, with each side tensor in a shard of its own.
 TEST(Slicing, MappedSlicesAgreeWithTheWholeAndWithThePlan) {
   TensorSpec tensor = matrix_spec("w", {512, 1024});
+  const auto bitsandbytes = [](const Quantization& quantization) {
+    return Storage{.quantization = quantization, .format = make_bitsandbytes()};
+  };
   for (const Storage& storage :
-       {Storage{DType::bf16}, Storage{DType::f32},
-        Storage{.quantization = Quantization{QuantType::nf4, /*nested=*/true}},
-        Storage{.quantization = Quantization{QuantType::fp4, false, /*block_size=*/32}},
-        Storage{.quantization = Quantization{QuantType::nf4, true, /*block_size=*/4096}}}) {
+       {Storage{DType::bf16}, Storage{DType::f32}, bitsandbytes({QuantType::nf4, /*nested=*/true}),
+        bitsandbytes({QuantType::fp4, false, /*block_size=*/32}),
+        bitsandbytes({QuantType::nf4, true, /*block_size=*/4096})}) {
     const ScratchFolder folder;
     folder.write("config.json", "{}");
-    write_shards(folder.path(), random_tensors({tensor}, {storage}, 1), /*max_shard_bytes=*/1);
+    write_shards(folder.path(), random_tensors(Checkpoint(folder.path()), {tensor}, {storage}, 1),
+                 /*max_shard_bytes=*/1);
     const Checkpoint checkpoint(folder.path());
     const std::vector<float> whole =
         decode(read_matrix(checkpoint, tensor, storage, {{{0, 512}}, {0, 1024}}, 1));
@@ -195,6 +198,71 @@ TEST(Slicing, MappedSlicesAgreeWithTheWholeAndWithThePlan) {
     }
   }
 }
+
+// A made-up matrix in a format of integers or FP8. What its values should be, the makers' own files test.
+class GroupedFormats : public ::testing::TestWithParam<std::string> {
+ protected:
+  void write(const Shape& shape) {
+    table = {matrix_spec("layer.weight", shape)};
+    folder.write("config.json", R"({"quantization_config": {)" + GetParam() + "}}");
+    const Checkpoint empty(folder.path());
+    write_shards(folder.path(), random_tensors(empty, table, configured_storage(empty, table), 1),
+                 /*max_shard_bytes=*/1);
+    checkpoint = std::make_unique<Checkpoint>(folder.path());
+    Inventory inventory = take_inventory(*checkpoint, table);
+    require_complete(*checkpoint, inventory);
+    storage = std::move(inventory.storage);
+  }
+  Matrix read(const Slice& slice) const { return read_matrix(*checkpoint, table[0], storage[0], slice, 2); }
+
+  ScratchFolder folder;
+  TensorTable table;
+  std::unique_ptr<Checkpoint> checkpoint;
+  std::vector<Storage> storage;
+};
+
+// Neither side is a whole number of words, blocks or groups.
+TEST_P(GroupedFormats, EverySliceIsCutFromTheWhole) {
+  write({45, 330});
+  const std::vector<float> whole = decode(read({{{0, 45}}, {0, 330}}));
+  for (const Slice& slice : every_slice(table[0])) ASSERT_EQ(decode(read(slice)), cut(whole, 330, slice));
+}
+
+TEST_P(GroupedFormats, ARankHoldsWhatThePlanSaysAndItsFileGivesThatBack) {
+  write({1100, 2240});
+  const std::vector<float> whole = decode(read({{{0, 1100}}, {0, 2240}}));
+  const SplitManifest manifest = {"id", {{{{0, 1}, {1, 3, 2}}}}};
+  for (const bool by_rows : {true, false}) {
+    table[0].row_parts = {by_rows ? Partition::singly(1100) : Partition::whole(1100)};
+    table[0].columns = by_rows ? Partition::whole(2240) : Partition::heads(40, 56);
+    for (int place = 0; place < 3; ++place) {
+      const RankShard share = {table, storage, {}, manifest.division.shard_of(place)};
+      write_safetensors(folder.path() / manifest.division.file_of(place),
+                        rank_file_tensors(*checkpoint, share, 1), manifest.marks_of(place), [](int64_t) {});
+      const Matrix matrix = open_rank_file(folder.path(), manifest, share, place)->matrix(0);
+      EXPECT_TRUE(decode(matrix) == cut(whole, 2240, share.slice(0)));
+      const int64_t order_bytes = storage[0].is_reordered() ? 4 * matrix.inputs : 0;
+      EXPECT_EQ(matrix.bytes() + order_bytes, slice_bytes(table[0], storage[0], share.shard));
+    }
+  }
+}
+
+std::string compressed_tensors(const std::string& format, const std::string& weights) {
+  return R"("quant_method": "compressed-tensors", "format": ")" + format +
+         R"(", "config_groups": {"all": {"targets": ["Linear"], "weights": {)" + weights + "}}}";
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    All, GroupedFormats,
+    ::testing::Values(
+        R"("quant_method": "awq", "group_size": 32)",
+        R"("quant_method": "gptq", "bits": 4, "desc_act": true)",
+        R"("quant_method": "gptq", "bits": 8, "group_size": -1)", R"("quant_method": "fp8")",
+        R"("quant_method": "fp8", "weight_block_size": [16, 128])",
+        compressed_tensors("pack-quantized", R"("num_bits": 4, "group_size": 64, "symmetric": false)"),
+        compressed_tensors("pack-quantized", R"("num_bits": 4, "group_size": 32, "actorder": "group")"),
+        compressed_tensors("pack-quantized", R"("num_bits": 8, "group_size": 128)"),
+        compressed_tensors("float-quantized", R"("strategy": "channel")")));
 
 }  // namespace
 }  // namespace shoal::testing

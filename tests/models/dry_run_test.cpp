@@ -31,7 +31,8 @@ Model model_with_mlps(const std::vector<int64_t>& widths) {
 
 int64_t arena_of(const std::vector<int64_t>& widths, const Shard& shard = {}) {
   const Model model = model_with_mlps(widths);
-  return dry_run_of(model)(shard, /*is_first_stage=*/true, {.max_step_tokens = kTokens}).arena;
+  const std::vector<Storage> storage(model.description().tensors.size());
+  return dry_run_of(model, storage)(shard, /*is_first_stage=*/true, {.max_step_tokens = kTokens}).arena;
 }
 
 TEST(DryRun, SizesTheWorkspaceForTheWidestLayerWhereverItLies) {

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "support/described.h"
-#include "weights/bitsandbytes.h"
 
 namespace shoal::testing {
 namespace {
@@ -14,12 +13,11 @@ using ::testing::IsEmpty;
 std::set<std::string> implied_names(const Checkpoint& checkpoint) {
   const std::unique_ptr<Model> model = describe_model({checkpoint.config(), checkpoint.folder()});
   std::set<std::string> names;
-  for (const TensorSpec& tensor : model->description().tensors) {
-    if (!companion_in(tensor.name).empty()) continue;
-    names.insert(tensor.name);
-    if (const auto quantization = configured_quantization(checkpoint.config(), tensor)) {
-      for (const std::string& side : SideTensorNames(tensor.name, *quantization).all()) names.insert(side);
-    }
+  const TensorTable& table = model->description().tensors;
+  const std::vector<Storage> storage = configured_storage(checkpoint, table);
+  for (size_t id = 0; id < table.size(); ++id) {
+    if (!companion_in(table[id].name).empty()) continue;
+    for (const StoredPart& part : stored_parts(checkpoint, table[id], storage[id])) names.insert(part.name);
   }
   return names;
 }

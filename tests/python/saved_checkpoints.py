@@ -75,5 +75,7 @@ def assert_as_in_transformers(folder, family, image=None, tp=1):
     np.testing.assert_allclose(found, exact_logprobs_of(model, ids, **inputs)[-1], atol=1e-4)
 
 
-def refusal(folder, *flags, verb="plan"):
-    return only_line(shoal(verb, "--model", folder, *flags, exit_code=2).stderr)
+def refusal(folder, *flags, verb="plan", last=False):
+    """The only line of the log, or for a fault that shows during the load, the last."""
+    log = shoal(verb, "--model", folder, *flags, exit_code=2).stderr
+    return log.splitlines()[-1] if last else only_line(log)

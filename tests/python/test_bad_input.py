@@ -72,7 +72,7 @@ def test_damage_that_only_the_last_stage_reads(molmo_copy):
         ({"hidden_size": "wide"}, "config.json: hidden_size must be"),
         ({"hidden_size": 512}, "but config.json implies"),
         ({"num_hidden_layers": 5}, "blocks.4."),
-        ({"quantization_config": {"quant_method": "gptq"}}, "gptq, which is not supported"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "hqq, which is not supported"),
     ],
 )
 def test_a_wrong_configuration(molmo_copy, changes, cause):

@@ -134,7 +134,7 @@ def test_a_pickle_beside_safetensors_does_no_harm(molmo_copy):
     assert generate(molmo_copy, REQUESTS) == generate(MOLMO, REQUESTS)
 
 
-@pytest.mark.parametrize("method", ["gptq", "awq"])
+@pytest.mark.parametrize("method", ["hqq", "aqlm"])
 def test_another_quantization(molmo_copy, method):
     edit_json(molmo_copy / "config.json", quantization_config={"quant_method": method, "bits": 4})
     assert_refused(molmo_copy, "config.json", f"{method}, which is not supported", "--quantize nf4")

@@ -26,6 +26,7 @@ HOT_KERNELS = {
     "norm_kernelILi8": [WIDE_LOAD, WIDE_STORE],
     "rotate_kernelILi8": [WIDE_LOAD, WIDE_STORE],
     "combine_kernelILi8": [WIDE_LOAD, WIDE_STORE],
+    "lora_shrink_kernelILi4EfLb1": [WIDE_LOAD],
     "summarize_kernel": [],
     "contenders_kernel": [],
     "adjust_kernel": [],

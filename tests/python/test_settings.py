@@ -45,7 +45,7 @@ REFUSED = {
     "kv_sharing_modes": ["reuse"],
     "per_layer_config": {"1": {"sliding_window": 4}},
     "transformers_weights": "other.safetensors",
-    "quantization_config": {"quant_method": "awq"},
+    "quantization_config": {"quant_method": "hqq"},
 }
 INERT = {
     "attention_dropout": 0.5,

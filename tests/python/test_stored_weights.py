@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from harness import GEMMA, copy_of, edit_json, report, shoal
-from safetensors.torch import load_file, save_file
+from quantizers import rewrite_tensors
 from saved_checkpoints import assert_as_in_transformers, changed, refusal, saver_in
 from test_transformers_parity import USUAL
 from test_vision_parity import MODELS
@@ -15,15 +15,6 @@ from test_vision_parity import MODELS
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     return saver_in(tmp_path_factory)
-
-
-def rewrite_tensors(folder, change):
-    tensors = change(load_file(folder / "model.safetensors"))
-    save_file(
-        {name: tensor.clone() for name, tensor in tensors.items()},
-        folder / "model.safetensors",
-        {"format": "pt"},
-    )
 
 
 def without(tensors, ending):
@@ -60,10 +51,10 @@ def test_a_model_that_was_saved_without_its_head(saved, tmp_path):
     ("file", "keys", "named"),
     [
         ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}, "NVFP4"),
-        ("quantize_config.json", {"bits": 4}, "GPTQ"),
-        ("config.json", {"quantization_config": {"quant_algo": "FP8"}}, "FP8"),
+        ("quantize_config.json", {"bits": 3}, "bits is 3"),
+        ("config.json", {"quantization_config": {"quant_algo": "INT4_AWQ"}}, "INT4_AWQ"),
         ("config.json", {"quantization": {"bits": 4, "group_size": 64}}, "MLX"),
-        ("config.json", {"compression_config": {"quant_method": "compressed-tensors"}}, "compressed-tensors"),
+        ("config.json", {"compression_config": {"quant_method": "sparseml"}}, "sparseml"),
         ("config.json", {"quantization_config": {"_load_in_8bit": True}}, "LLM.int8"),
         ("model.safetensors.index.json", {"weight_map": {"a.weight_scale_inv": "a.safetensors"}}, "FP8"),
         ("model.safetensors.index.json", {"weight_map": {"a.lora_A.weight": "a.safetensors"}}, "adapter"),
@@ -77,7 +68,7 @@ def test_a_plan_refuses_weights_that_cannot_load(tmp_path, file, keys, named):
 
 
 @pytest.mark.parametrize("left_out", [[], ["config.json", "*.safetensors"]], ids=["beside its base", "alone"])
-def test_an_adapter_is_refused_by_every_command(tmp_path, left_out):
+def test_an_adapter_without_weights_is_refused_by_every_command(tmp_path, left_out):
     folder = copy_of(GEMMA, tmp_path / "model", *left_out)
     (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
     for verb, *flags in (
@@ -85,7 +76,7 @@ def test_an_adapter_is_refused_by_every_command(tmp_path, left_out):
         ["generate", "--prompt", "Hi"],
         ["convert", "--quantize", "nf4", "--output", tmp_path / "out"],
     ):
-        assert "adapter_config.json: adapters" in refusal(folder, *flags, verb=verb)
+        assert "the adapter's weights are missing" in refusal(folder, *flags, verb=verb)
 
 
 def test_a_tensor_that_nothing_uses_is_named(tmp_path):

@@ -14,7 +14,7 @@ struct Described : DescribedModel {
         inventory(take_inventory(checkpoint, model->description().tensors)) {}
 
   Inventory inventory;
-  DryRun dry_run = dry_run_of(*model);
+  DryRun dry_run = dry_run_of(*model, inventory.storage);
 };
 
 }  // namespace shoal::testing

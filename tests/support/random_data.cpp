@@ -20,7 +20,26 @@ Memory random_values(int64_t count, DType dtype, uint64_t seed) {
   return memory;
 }
 
+// As in a slice, long spans start before the piece.
+BlockScales random_grouped_scales(const MatrixPiece& piece, const Quantization& quantization, uint64_t seed) {
+  BlockScales blocks = quantization.form();
+  blocks.phase = static_cast<int64_t>(seed % 3) * kBlockValues % blocks.span;
+  const int64_t count = piece.rows * blocks.spans_in(piece.width);
+  const int middle = 1 << (bits_of(blocks.codes) - 1);
+  std::vector<float> scales = Floats::random(1, count, seed).values;
+  for (float& scale : scales) scale /= static_cast<float>(blocks.codes == CodeType::e4m3 ? 256 : middle);
+  blocks.scales = Memory::allocate(count * blocks.scale_bytes());
+  narrow(scales, blocks.scale_dtype, blocks.scales.data());
+  if (!quantization.has_zero_points) return blocks;
+  blocks.zero_points = random_bytes(count, seed + 1);
+  for (int8_t& zero_point : std::span(blocks.zero_points.data<int8_t>(), count)) {
+    zero_point = static_cast<int8_t>((zero_point & ((2 * middle) - 1)) - middle);
+  }
+  return blocks;
+}
+
 BlockScales random_scales(const MatrixPiece& piece, const Quantization& quantization, uint64_t seed) {
+  if (!quantization.has_codebook()) return random_grouped_scales(piece, quantization, seed);
   const int64_t per_row = piece.width / quantization.block_size;
   const int64_t count = piece.rows * per_row;
   BlockScales blocks = {
@@ -53,12 +72,20 @@ Floats Floats::random(int64_t rows, int64_t cols, uint64_t seed) {
   return made;
 }
 
+Storage grouped(CodeType codes, int64_t group_size, DType scale_dtype, bool has_zero_points) {
+  return {.quantization = Quantization{.block_size = group_size,
+                                       .codes = codes,
+                                       .scale_dtype = scale_dtype,
+                                       .has_zero_points = has_zero_points}};
+}
+
 Matrix random_matrix(int64_t outputs, int64_t inputs, const Storage& storage, uint64_t seed, int64_t lead) {
   MatrixPiece piece = {.rows = outputs, .width = inputs, .dtype = storage.dtype};
   if (storage.quantization) {
     piece.lead = lead;
     piece.width = round_up(lead + inputs, kBlockValues);
-    piece.values = random_bytes(outputs * piece.width / 2, seed);
+    piece.dtype = DType::f32;
+    piece.values = random_bytes(outputs * piece.width * bits_of(storage.quantization->codes) / 8, seed);
     piece.quantized = random_scales(piece, *storage.quantization, seed + 1);
   } else {
     piece.values = random_values(outputs * inputs, storage.dtype, seed);

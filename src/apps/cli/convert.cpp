@@ -10,8 +10,8 @@
 #include "cluster/placement/planner.h"
 #include "engine/opened_model.h"
 #include "models/interface/dry_run.h"
-#include "weights/bitsandbytes_writer.h"
 #include "weights/fingerprint.h"
+#include "weights/formats/bitsandbytes_writer.h"
 #include "weights/inventory.h"
 #include "weights/loading/rank_file.h"
 #include "weights/quantize.h"
@@ -39,6 +39,18 @@ void copy_all_but_weights(const Path& from, const Path& to) {
   }
 }
 
+// With its tokenizer, if it has one.
+void copy_adapter(const Path& from, const Path& to) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+    const std::string name = entry.path().filename();
+    const bool is_of_text = name.find("token") != std::string::npos || name.starts_with("chat_template");
+    if (entry.is_regular_file() &&
+        (name == kAdapterConfigFile || name == kAdapterWeightsFile || is_of_text)) {
+      write_file(to / name, read_file(entry.path()));
+    }
+  }
+}
+
 class Conversion {
  public:
   Conversion(Job& job, const Convert& command)
@@ -52,9 +64,14 @@ class Conversion {
       fail("{}: is pre-split already; convert the original", command.engine.model);
     }
     source_.checkpoint.require_weights();
-    const auto is_four_bit = [](const Storage& it) { return it.quantization && !it.is_quantized_at_load; };
-    if (command.engine.quantize && std::ranges::any_of(source_.storage, is_four_bit)) {
-      fail("{}: is 4-bit already; --quantize needs the 16-bit original", command.engine.model);
+    const auto stored =
+        std::ranges::find_if(source_.storage, [](const Storage& it) { return it.format != nullptr; });
+    if (command.engine.quantize && stored != source_.storage.end()) {
+      fail("{}: is {}-bit already; --quantize needs the 16-bit original", command.engine.model,
+           bits_of(stored->quantized().codes));
+    }
+    if (!command.engine.lora_modules.empty()) {
+      fail("convert copies only one adapter; leave --lora-modules out here, and give it to the run");
     }
   }
 
@@ -77,9 +94,16 @@ class Conversion {
   }
 
   void split() const {
+    if (const Adapter* adapter = source_.adapters.usual();
+        adapter != nullptr && adapter->has_whole_tensors()) {
+      fail(
+          "{}: replaces tensors of its base, which a pre-split checkpoint cannot take; run it on the "
+          "original",
+          adapter->folder().string());
+    }
     const Plan plan = make_plan({source_.model->description(),
                                  source_.storage,
-                                 dry_run_of(*source_.model),
+                                 dry_run_of(*source_.model, source_.storage),
                                  {},
                                  /*is_for_pre_split_files=*/true},
                                 command_.cluster.describe(command_.engine), command_.engine);
@@ -115,6 +139,8 @@ class Conversion {
   void copy_other_files(const Path& to) const {
     copy_all_but_weights(source_.checkpoint.config_folder(), to);
     for (const auto& [name, from] : source_.model->companions()) copy_all_but_weights(from, to / name);
+    // Beside its base, it is applied.
+    if (const Adapter* adapter = source_.adapters.usual()) copy_adapter(adapter->folder(), to);
   }
 
   // As stored, which is not always as a GPU holds it.

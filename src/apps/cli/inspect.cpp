@@ -1,16 +1,16 @@
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <map>
+#include <set>
 
 #include "apps/cli/commands.h"
 #include "apps/cli/table.h"
 #include "base/error.h"
 #include "base/units.h"
 #include "models/registry.h"
-#include "weights/bitsandbytes.h"
 #include "weights/inventory.h"
 #include "weights/other_formats.h"
-#include "weights/quantize.h"
 
 namespace shoal::cli {
 namespace {
@@ -22,28 +22,36 @@ struct FormatTotals {
 
 std::string format_of(const Storage& storage) {
   if (!storage.quantization) return std::string(name_of(storage.dtype));
-  return fmt::format("{}{}, blocks of {}", name_of(storage.quantization->type),
-                     storage.quantization->nested ? ", nested" : "", storage.quantization->block_size);
+  const bool names_maker = storage.format != nullptr && !storage.quantization->has_codebook();
+  return (names_maker ? fmt::format("{}: ", storage.format->name()) : "") + storage.quantization->describe();
 }
 
-// Headers cannot show a 4-bit matrix's shape or whether its side tensors agree with it; its state does.
-void check_quantized_states(const Checkpoint& checkpoint, const TensorTable& table, Inventory& inventory) {
-  for (const TensorSpec& tensor : table) {
-    const std::optional<Quantization> quantization = find_quantization(checkpoint, tensor);
-    if (!quantization) continue;
-    const std::optional<StoredTensor> codes = checkpoint.find(tensor.name);
-    const auto is_readable = [&](const std::string& name) { return checkpoint.find(name).has_value(); };
-    // Anything else has been reported already.
-    if (!codes || codes->header.bytes.size() != ceil_div(element_count(tensor.shape), 2) ||
-        !std::ranges::all_of(SideTensorNames(tensor.name, *quantization).all(), is_readable)) {
+// What headers cannot show, the small parts of a quantized matrix do.
+void check_small_parts(const Checkpoint& checkpoint, const TensorTable& table, Inventory& inventory) {
+  for (size_t id = 0; id < table.size(); ++id) {
+    const Storage& storage = inventory.storage[id];
+    const auto is_readable = [&](const StoredPart& part) { return checkpoint.find(part.name).has_value(); };
+    if (storage.format == nullptr ||
+        !std::ranges::all_of(stored_parts(checkpoint, table[id], storage), is_readable))
       continue;
-    }
     try {
-      open_quantized(checkpoint, tensor, *quantization);
+      storage.format->check_headers(checkpoint, table[id], storage.quantized());
+      storage.format->open(checkpoint, table[id], storage.quantized(), /*threads=*/1);
     } catch (const InputError& error) {
-      inventory.misshapen.emplace_back(error.what());
+      if (std::ranges::count(inventory.misshapen, error.what()) == 0)
+        inventory.misshapen.emplace_back(error.what());
     }
   }
+}
+
+// In a line.
+std::string describe_adapter(const Adapter& adapter) {
+  std::set<int64_t> ranks;
+  for (const auto& [id, lora] : adapter.factors()) ranks.insert(lora.rank());
+  return fmt::format("{}{}: LoRA of rank {} on {}{}", adapter.name().empty() ? "" : adapter.name() + "=",
+                     adapter.folder().string(), fmt::join(ranks, ", "),
+                     counted(std::ssize(adapter.factors()), "layer"),
+                     adapter.has_whole_tensors() ? ", and whole tensors" : "");
 }
 
 std::string describe_list(const Path& file, bool as_json) {
@@ -72,7 +80,8 @@ class Report {
       : checkpoint_(described.checkpoint),
         model_(described.model.get()),
         inventory_(take_inventory(checkpoint_, table())) {
-    check_quantized_states(checkpoint_, table(), inventory_);
+    for (const Adapter& adapter : described.adapters.all()) adapters_.push_back(describe_adapter(adapter));
+    check_small_parts(checkpoint_, table(), inventory_);
     if (const auto& split = checkpoint_.split()) check_rank_files(split->division);
     for (size_t id = 0; id < table().size(); ++id) {
       if (!companion_in(table()[id].name).empty()) continue;
@@ -113,6 +122,7 @@ class Report {
                         {"missing", inventory_.missing},
                         {"unexpected", inventory_.unexpected},
                         {"misshapen", inventory_.misshapen}};
+    if (!adapters_.empty()) json["adapters"] = adapters_;
     for (const auto& [name, folder] : model_->companions()) json["companions"][name] = folder.string();
     if (const auto& split = checkpoint_.split()) {
       json["pre_split"] = {
@@ -138,6 +148,7 @@ class Report {
                                     counted(totals.tensors, "tensor")));
     }
     add_list(rows, "formats", formats);
+    if (!adapters_.empty()) add_list(rows, "adapters", adapters_);
     for (const auto& [name, folder] : model_->companions()) rows.push_back({name, folder.string()});
     if (const auto& split = checkpoint_.split()) {
       rows.push_back(
@@ -203,6 +214,7 @@ class Report {
   Inventory inventory_;
   std::map<std::string, FormatTotals> formats_;
   int64_t parameters_ = 0;
+  std::vector<std::string> adapters_;
   std::vector<std::string> rank_files_;  // those present, if it is pre-split
 };
 

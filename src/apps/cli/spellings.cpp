@@ -14,7 +14,8 @@ namespace {
 // vLLM's switches that ask for what Shoal does anyway, or that concern only vLLM's workings.
 constexpr auto kIdleSwitches = std::to_array<std::string_view>(
     {"async-scheduling", "disable-custom-all-reduce", "disable-log-requests", "disable-log-stats",
-     "disable-uvicorn-access-log", "enable-chunked-prefill", "enable-log-requests", "trust-remote-code"});
+     "disable-uvicorn-access-log", "enable-chunked-prefill", "enable-log-requests", "enable-lora",
+     "fully-sharded-loras", "trust-remote-code"});
 
 // Likewise its flags with a value. Where values are listed, any other asks for something that Shoal lacks.
 const std::map<std::string_view, std::vector<std::string_view>>& idle_flags() {
@@ -26,7 +27,11 @@ const std::map<std::string_view, std::vector<std::string_view>>& idle_flags() {
       {"generation-config", {"auto"}},
       {"kv-cache-dtype", {"auto"}},
       {"load-format", {"auto", "safetensors", "bitsandbytes"}},
+      {"lora-dtype", {"auto"}},
+      {"max-cpu-loras", {}},
       {"max-log-len", {}},
+      {"max-lora-rank", {}},
+      {"max-loras", {}},
       {"max-seq-len-to-capture", {}},
       {"runner", {"auto", "generate"}},
       {"swap-space", {}},
@@ -89,7 +94,12 @@ class Respeller {
     };
     const std::string affirmed = name.starts_with("no-") ? name.substr(3) : name;
     const Flag* negated = find_flag(flags_, affirmed);
-    if (const Flag* flag = find_flag(flags_, name)) {
+    const Flag* flag = find_flag(flags_, name);
+    if (flag != nullptr && flag->name == "lora-modules") {
+      read_adapters(take_value());
+    } else if (flag != nullptr && flag->name == "quantize" && find_flag(flags_, "weight-format") != nullptr) {
+      read_quantization(take_value());
+    } else if (flag != nullptr) {
       respelled_.push_back("--" + flag->name + attached);
       const std::string& placeholder = flag->type.placeholder;
       if (placeholder.empty() || !attached.empty() || unread_.empty()) return;
@@ -113,6 +123,24 @@ class Respeller {
 
   // Elsewhere, --task or --runner is more likely a mistake than a line of vLLM's.
   bool is_serving() const { return find_flag(flags_, "port") != nullptr; }
+
+  // A model's name may follow them.
+  void read_adapters(const std::string& first) {
+    respelled_.push_back("--lora-modules=" + first);
+    while (!unread_.empty() && !looks_like_flag(unread_.front()) &&
+           unread_.front().find_first_of("={") != std::string::npos) {
+      respelled_.push_back("--lora-modules=" + take());
+    }
+  }
+
+  // vLLM's flag also names the format that a checkpoint has already, and the kernels for it.
+  void read_quantization(const std::string& value) {
+    constexpr auto kStoredFormats = std::to_array<std::string_view>(
+        {"awq", "compressed-tensors", "fbgemm_fp8", "fp8", "gptq", "modelopt"});
+    const std::string format = value.substr(0, value.find("_marlin"));
+    respelled_.push_back(std::ranges::count(kStoredFormats, format) > 0 ? "--weight-format=" + format
+                                                                        : "--quantize=" + value);
+  }
 
   // transformers nests some, as in {"size": {"longest_edge": 1024}}.
   void read_processor_kwargs(const JsonObject& kwargs) {

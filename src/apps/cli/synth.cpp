@@ -7,11 +7,10 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "models/registry.h"
-#include "weights/bitsandbytes.h"
-#include "weights/bitsandbytes_writer.h"
+#include "weights/formats/bitsandbytes_writer.h"
+#include "weights/formats/registry.h"
 #include "weights/hub.h"
 #include "weights/inventory.h"
-#include "weights/other_quantization.h"
 #include "weights/synthetic.h"
 
 namespace shoal::cli {
@@ -44,6 +43,8 @@ JsonObject adjusted_config(const Synth& command, JsonObject config, const Model&
 
 void write_settings(const Synth& command, const Path& folder) {
   const EngineOptions& options = command.engine;
+  if (options.lora || !options.lora_modules.empty())
+    fail("synth makes no adapters; leave --lora and --lora-modules out");
   const bool is_file = fs::is_regular_file(options.model);
   const Path source = is_file ? fs::absolute(options.model).parent_path()
                               : resolve_model_folder(options.model, options.revision);
@@ -51,11 +52,14 @@ void write_settings(const Synth& command, const Path& folder) {
       is_file ? nullptr
               : std::make_unique<Checkpoint>(source, CheckpointLookup{.conventions = folder_conventions()});
   const JsonObject config = is_file ? JsonObject::load(command.engine.model) : checkpoint->config();
-  refuse_other_quantization(config);
+  weight_format_of(config, source);  // for its refusals
   const std::unique_ptr<Model> model = describe_model({config, source, command.engine, checkpoint.get()});
 
   const Family& family = family_of(config);
   copy_settings(family, source, folder);
+  for (const std::string_view name : kQuantizationFiles) {
+    if (!options.quantize && path_exists(source / name)) write_file(folder / name, read_file(source / name));
+  }
   for (const auto& [name, companion] : model->companions()) copy_settings(family, companion, folder / name);
   // JSON is YAML too.
   write_file(folder / family.config_file,
@@ -73,12 +77,9 @@ void synthesize(Job& job, const Synth& command) {
   const DescribedModel described({.model = folder.path()});
   const ModelDescription& model = described.model->description();
   described.model->write_stand_in_files(folder.path());  // now with the layers that are left
-  std::vector<Storage> storage;
-  storage.reserve(model.tensors.size());
-  for (const TensorSpec& tensor : model.tensors) {
-    storage.push_back(configured_storage(described.checkpoint, tensor));
-  }
-  std::vector<TensorGroup> tensors = random_tensors(model.tensors, storage, command.seed);
+  std::vector<TensorGroup> tensors =
+      random_tensors(described.checkpoint, model.tensors,
+                     configured_storage(described.checkpoint, model.tensors), command.seed);
   described.model->adjust_stand_in_weights(tensors);
   folder.expect_bytes(byte_count(tensors));
   log_info("writing {} of random {} weights to {}", format_bytes(byte_count(tensors)), model.family,

@@ -48,6 +48,7 @@ Origin origin_of(const Session& session, const GenerationOptions& generation) {
   if (const auto& chat = session.frontend().text().chat_template) {
     origin.digests["the --chat-template"] = digest_of(chat->text);
   }
+  origin.digests.merge(take_fingerprint(session.described().adapters));
   if (engine.name_map) origin.digests["the name map"] = digest_of_file(*engine.name_map);
   return origin;
 }

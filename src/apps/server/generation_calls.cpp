@@ -88,7 +88,7 @@ class GenerationCall final : public Call {
     return fmt::format(R"("id":"{}-{:016x}","object":"{}","created":{},"model":{})",
                        is_chat() ? "chatcmpl" : "cmpl", seed_for({}),
                        is_chat() ? chat_object : "text_completion", std::time(nullptr),
-                       as_json_string(model_.name));
+                       as_json_string(request_.options.lora.value_or(model_.name)));
   }
 
   // A prompt counts once, however many completions it gets.

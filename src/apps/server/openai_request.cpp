@@ -245,6 +245,10 @@ OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, cons
   }
   read_logprobs(endpoint, body, request);
   GenerationOptions& options = request.options;
+  if (const auto named = body.get<std::string>("model", ""); model.is_adapter(named)) {
+    if (options.lora.value_or(named) != named) body.reject("lora", "names another adapter than model does");
+    options.lora = named;
+  }
   check_rule_sizes(body, options);
   options.max_tokens = std::nullopt;
   validate(options);

@@ -17,8 +17,10 @@ struct ServedModel {
 
   // Throws an UnknownModel unless a client may call it this.
   void require_name(const std::string& given) const;
-  // Its entry in /v1/models.
-  std::string describe() const;
+  bool is_adapter(const std::string& given) const { return session.described().adapters.has(given); }
+  // The entry in /v1/models of the model, or of an adapter by that name; and those of all, with commas.
+  std::string describe(const std::string& given) const;
+  std::string describe_all() const;
 
   const Session& session;
   const ServerOptions& options;

@@ -85,10 +85,10 @@ Response Service::answer_get(const std::string& path) const try {
     return {.body = metrics_.render(job_), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   }
   if (path == "/v1/models") {
-    return {.body = fmt::format(R"({{"object":"list","data":[{}]}})", model_.describe())};
+    return {.body = fmt::format(R"({{"object":"list","data":[{}]}})", model_.describe_all())};
   }
   model_.require_name(path.substr(kOneModel.size()));
-  return {.body = model_.describe()};
+  return {.body = model_.describe(path.substr(kOneModel.size()))};
 } catch (const InputError& error) {
   return Refusal::of(error).to_json();
 }

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "device/lora.h"
 #include "device/sampling.h"
 #include "device/tile_shape.h"
 
@@ -20,7 +21,7 @@ int64_t gpu_kernel_bytes(const Limits& limits) {
   return std::clamp<int64_t>(limits.max_step_tokens, 512, 2048) * kBytesPerToken;
 }
 
-// A GPU pads a 4-bit slice of `bytes` to whole tiles, and adds a header to each and tables to the whole.
+// A GPU pads a quantized slice of `bytes` to whole tiles, and adds a header to each and tables to the whole.
 int64_t gpu_tiling_bytes(const Slice& slice, int64_t bytes) {
   constexpr int64_t kTableBytes = 8 << 10;
   int64_t rows = 0;
@@ -35,6 +36,30 @@ int64_t float_bytes(const std::vector<Partition>& buffers, const Shard& shard) {
   return count * kFloatBytes;
 }
 
+int64_t lora_rank_sum(const Storage& storage) {
+  return std::reduce(storage.lora_ranks.begin(), storage.lora_ranks.end());
+}
+int64_t lora_rank_max(const Storage& storage) {
+  return storage.lora_ranks.empty() ? 0 : std::ranges::max(storage.lora_ranks);
+}
+
+int64_t lora_bytes(const Slice& slice, int64_t rank, DType dtype) {
+  return slice.empty()
+             ? 0
+             : rank * (slice.columns.size() + round_up(slice.row_count(), kLoraTileOutputs)) * size_of(dtype);
+}
+
+// Of integer or FP8 weights, whose rows are padded to whole blocks.
+int64_t grouped_bytes(const Slice& slice, const Quantization& quantization) {
+  const Range held = {slice.columns.begin / kBlockValues * kBlockValues,
+                      round_up(slice.columns.end, kBlockValues)};
+  const int64_t spans = ceil_div(held.end, quantization.block_size) - (held.begin / quantization.block_size);
+  const int64_t span_bytes = quantization.scale_bytes() + (quantization.has_zero_points ? 1 : 0);
+  const int64_t order_bytes = quantization.is_reordered ? slice.columns.size() * int64_t{sizeof(int32_t)} : 0;
+  return (slice.row_count() * ((held.size() * bits_of(quantization.codes) / 8) + (spans * span_bytes))) +
+         order_bytes;
+}
+
 // Equal for tensors whose slices cost the same on any rank.
 std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& storage) {
   const Quantization quantization = storage.quantization.value_or(Quantization{.block_size = 0});
@@ -43,6 +68,13 @@ std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& stora
                                     size_of(storage.dtype),
                                     quantization.block_size,
                                     quantization.nested ? 1 : 0,
+                                    static_cast<int64_t>(quantization.codes),
+                                    quantization.scale_bytes(),
+                                    quantization.has_zero_points ? 1 : 0,
+                                    quantization.is_reordered ? 1 : 0,
+                                    quantization.is_repacked ? 1 : 0,
+                                    lora_rank_sum(storage),
+                                    lora_rank_max(storage),
                                     storage.is_quantized_at_load ? 1 : 0,
                                     tensor.site.is_occasional ? 1 : 0,
                                     tensor.site.is_per_crop ? 1 : 0};
@@ -71,6 +103,7 @@ int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shar
     const int64_t element = tensor.is_held_as_floats() ? kFloatBytes : size_of(storage.dtype);
     return slice.row_count() * slice.columns.size() * element;
   }
+  if (!storage.quantization->has_codebook()) return grouped_bytes(slice, *storage.quantization);
   // Rows are padded to whole blocks. Where blocks straddle rows, some rows reach into one more.
   const int64_t blocks =
       tensor.columns.size % kBlockValues == 0
@@ -157,11 +190,17 @@ void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard&
   if (count == 0) return;
   const Slice slice = slice_of(tensor, shard);
   const int64_t bytes = slice_bytes(tensor, storage, shard);
-  footprint.weight_bytes += count * bytes;
+  footprint.weight_bytes += count * (bytes + lora_bytes(slice, lora_rank_sum(storage), storage.lora_dtype));
+  if (storage.is_reordered() && tensor.columns.unit > 0 && shard_of(tensor, shard).count > 1 &&
+      tensor.site.kind == Site::layer) {
+    footprint.input_gathers += count;
+    footprint.gathered_inputs += count * tensor.columns.size;
+  }
   if (slice.empty() || tensor.is_held_as_floats()) return;
 
   const bool is_one_run = slice.columns.size() == tensor.columns.size && !storage.is_quantized_at_load &&
-                          (!storage.quantization || tensor.columns.size % kBlockValues == 0);
+                          (!storage.quantization ||
+                           (tensor.columns.size % kBlockValues == 0 && !storage.quantization->is_repacked));
   if (has_gpus_) {
     if (storage.quantization) footprint.workspace_bytes += count * gpu_tiling_bytes(slice, bytes);
   } else if (is_pre_split_ || is_one_run) {
@@ -169,7 +208,8 @@ void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard&
   }
   const bool is_in_layer = tensor.site.kind == Site::layer;
   if (!tensor.site.is_occasional && (is_in_layer || (stage.is_last && tensor.site.kind != Site::input))) {
-    footprint.streamed_bytes += count * bytes;
+    footprint.streamed_bytes +=
+        count * (bytes + lora_bytes(slice, lora_rank_max(storage), storage.lora_dtype));
     (is_in_layer ? footprint.layer_parameters : footprint.head_parameters) +=
         count * slice.row_count() * slice.columns.size();
   }

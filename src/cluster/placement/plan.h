@@ -109,6 +109,9 @@ struct Footprint {
   int64_t streamed_bytes = 0;  // of those, what every step reads
   int64_t layer_parameters = 0;
   int64_t head_parameters = 0;
+  // The all-reduces that reordered matrices add to a step, and their widths together.
+  int64_t input_gathers = 0;
+  int64_t gathered_inputs = 0;
 
   int64_t page_bytes = 0;       // of the KV cache
   int64_t record_bytes = 0;     // for each page: its tokens, which penalties read

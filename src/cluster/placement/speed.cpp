@@ -133,11 +133,20 @@ class ReplicaTimer {
     const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
     const double bytes = static_cast<double>(tokens) * row_bytes_;
     const double last_bytes = is_last(stage) ? static_cast<double>(sampled) * row_bytes_ : bytes;
-    const double in_layers = 2 * (((layers - 1) * all_reduce_seconds(stage, reduced_part_ * bytes)) +
-                                  all_reduce_seconds(stage, reduced_part_ * last_bytes));
+    const double in_layers = (2 * (((layers - 1) * all_reduce_seconds(stage, reduced_part_ * bytes)) +
+                                   all_reduce_seconds(stage, reduced_part_ * last_bytes))) +
+                             gather_seconds(stage, tokens);
     if (stage == 0) return in_layers + all_reduce_seconds(stage, bytes);
     const LinkSpeed& link = link_among((stage - 1) * tp_, 2 * tp_);
     return in_layers + link.latency_seconds + (tp_ * bytes / link.bytes_per_second);
+  }
+
+  double gather_seconds(int stage, int64_t tokens) const {
+    const Footprint& held = replica_.footprints[static_cast<size_t>(stage) * tp_];
+    if (held.input_gathers == 0) return 0;
+    const auto count = static_cast<double>(held.input_gathers);
+    const auto bytes = static_cast<double>(tokens * held.gathered_inputs * int64_t{sizeof(float)});
+    return count * all_reduce_seconds(stage, reduced_part_ * bytes / count);
   }
 
   // A tree's latency, and a ring's traffic.

@@ -17,8 +17,12 @@ namespace {
 std::string form_of(const Matrix& matrix) {
   std::string form = fmt::format("{} x {}", matrix.outputs, matrix.inputs);
   for (const MatrixPiece& piece : matrix.pieces) {
-    form += fmt::format(", {} {} {} {}", piece.rows, piece.lead, piece.quantized ? piece.quantized->span : 0,
-                        piece.quantized && piece.quantized->nested ? "nested" : name_of(piece.dtype));
+    form += fmt::format(", {} {} {}", piece.rows, piece.lead, name_of(piece.dtype));
+    if (const std::optional<BlockScales>& blocks = piece.quantized) {
+      form += fmt::format(" {} {} {} {} {}", static_cast<int>(blocks->codes), blocks->span, blocks->phase,
+                          blocks->nested ? "nested" : name_of(blocks->scale_dtype),
+                          blocks->zero_points.size() > 0);
+    }
   }
   return form;
 }
@@ -131,7 +135,9 @@ MatrixFacts::MatrixFacts(const Matrix& matrix, int threads) : form(form_of(matri
   products.fill(lengths);
   const std::array bases = base_inputs(matrix.inputs);
   for (const MatrixPiece& piece : matrix.pieces) {
-    can_be_fused = can_be_fused && piece.quantized && piece.quantized->span == kBlockValues;
+    can_be_fused = can_be_fused && piece.quantized &&
+                   (piece.quantized->codes != CodeType::codebook4 || piece.quantized->span == kBlockValues);
+    bits = piece.bits();
 #pragma omp parallel for num_threads(threads)
     for (int part = 0; part < threads; ++part) {
       std::vector<float> decoded(piece.width);
@@ -162,7 +168,7 @@ void MatrixCatalog::note(const Matrix& matrix, const Weight& weight) {
 
 std::string MatmulUse::describe() const {
   return fmt::format("{}matmul of {} by {} into {}{}", gate ? "gated " : "", input.describe(),
-                     facts->can_be_fused ? "4 bits" : "weights", output.describe(),
+                     facts->can_be_fused ? fmt::format("{} bits", facts->bits) : "weights", output.describe(),
                      has_bias ? " with a bias" : "");
 }
 

@@ -20,7 +20,8 @@ struct MatrixFacts {
   const Weight& weight() const { return *weights.front(); }
 
   std::string form;
-  bool can_be_fused = true;                              // it is all 4-bit, with a scale for each whole block
+  bool can_be_fused = true;                              // as in TiledMatrix, all of it
+  int64_t bits = 0;                                      // of its last piece
   std::array<std::vector<float>, kBaseInputs> products;  // with vectors of random signs
   std::vector<float> lengths;                  // of the rows, which bound what rounding does to a product
   std::map<int32_t, std::vector<float>> rows;  // a few

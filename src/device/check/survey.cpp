@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "device/check/lora_probes.h"
+
 namespace shoal::check {
 namespace {
 
@@ -78,6 +80,28 @@ void Survey::gated_linear(const Weight& weight, const float* bias, Activation ac
 void Survey::linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
                             Tensor sums) {
   add_matmul(weight, {.has_bias = bias != nullptr, .segment = segment}, input, sums);
+}
+
+void Survey::lora_shrink(const LoraTable& table, const RowAdapters& /*adapters*/, int64_t segment,
+                         Tensor input, Tensor /*inner*/) {
+  if (input.empty()) return;
+  // Few tokens and many have a kernel each.
+  for (const int64_t tokens : {3, 19}) add(lora_shrink_probe(table, segment, Operand::of(input), tokens));
+}
+
+void Survey::lora_expand(const LoraTable& table, const RowAdapters& /*adapters*/, Tensor /*inner*/,
+                         Tensor output) {
+  if (!output.empty()) add(lora_expand_probe(table, Operand::of(output)));
+}
+
+void Survey::gather_columns(Tensor input, const int32_t* /*columns*/, Tensor output) {
+  if (input.empty()) return;
+  add_row_probe("gathering of columns", {input, output}, [](Harness& on, const Tensors& own) {
+    std::vector<int32_t> columns(own[1].cols);
+    for (int64_t i = 0; i < own[1].cols; ++i)
+      columns[i] = static_cast<int32_t>(7 * i % (own[0].cols + 1)) - 1;
+    return [&, uploaded = on.upload(columns)] { on->gather_columns(own[0], uploaded, own[1]); };
+  });
 }
 
 void Survey::add_embeddings(const Weight& table, int64_t /*first_id*/, const int32_t* /*ids*/,

@@ -10,6 +10,7 @@
 #include "device/cpu/context.h"
 #include "device/cpu/linear.h"
 #include "device/cpu/logits.h"
+#include "device/cpu/lora.h"
 #include "device/cpu/recurrence.h"
 
 namespace shoal::cpu {
@@ -57,6 +58,20 @@ class CpuDevice final : public Device {
       const auto* exact = static_cast<const double*>(sums.address(row, 0));
       std::transform(exact, exact + sums.cols, output.row(row),
                      [](double sum) { return static_cast<float>(sum); });
+    });
+  }
+  void lora_shrink(const LoraTable& table, const RowAdapters& adapters, int64_t segment, Tensor input,
+                   Tensor inner) override {
+    cpu::lora_shrink(context_, table, adapters, segment, input, inner);
+  }
+  void lora_expand(const LoraTable& table, const RowAdapters& adapters, Tensor inner,
+                   Tensor output) override {
+    cpu::lora_expand(context_, table, adapters, inner, output);
+  }
+  void gather_columns(Tensor input, const int32_t* columns, Tensor output) override {
+    for_each_row(output, [&](int64_t row) {
+      std::transform(columns, columns + output.cols, output.row(row),
+                     [values = input.row(row)](int32_t column) { return column < 0 ? 0 : values[column]; });
     });
   }
   void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "device/exact_sum.h"
+#include "device/lora.h"
 #include "device/matrix.h"
 #include "device/operands.h"
 
@@ -21,7 +22,7 @@ struct ByteCodebook {
   static ByteCodebook nearest_to(const Codebook& codebook);
 
   std::array<int8_t, 16> integers = {};
-  float step = 0;
+  float step = 1;  // int4 has no other use for this table
 };
 
 // output = input * transpose(piece) + bias, for the piece's outputs.
@@ -143,12 +144,17 @@ struct Kernels {
   bool uses_dot = false;  // VNNI, or ARM's dot product
 
   // Each treats a token alike however many there are.
-  MatmulKernel quantized;     // 4-bit weights, 8-bit integer arithmetic
-  MatmulKernel dense;         // other weights, 16-bit integer arithmetic
-  MatmulKernel in_float32;    // any weights
-  MatmulKernel narrow_dense;  // for a few tokens, in float32: not for 4-bit weights, and never exact
+  MatmulKernel quantized;   // 4-bit weights, 8-bit integer arithmetic
+  MatmulKernel dense;       // other weights, 16-bit integer arithmetic
+  MatmulKernel in_float32;  // any weights
+  // These two are for a few tokens, in float32, and never exact.
+  MatmulKernel narrow_dense;  // 16- and 32-bit weights
+  MatmulKernel narrow_bytes;  // 8-bit weights
   // A 4-bit matrix of no more weights takes `in_float32`, unless bits must not depend on the shard.
   int64_t max_unrounded_weights = 0;
+
+  // output += inner * b, where `b` is whole tiles as in LoraFactors, and `inner` as wide as the rank.
+  void (*add_lora)(const Tensor& b, const Tensor& inner, const Tensor& output) = nullptr;
 
   void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key,
                           const float* value) = nullptr;

@@ -12,22 +12,24 @@ const MatmulKernel& kernel_for(const Context& context, const Weight& weight, con
                                int64_t tokens) {
   const Kernels& kernels = context.kernels;
   const bool is_fast = context.precision == Precision::fast;
-  if (piece.quantized) {
+  if (piece.bits() == 4) {
     const bool is_tiny = weight.outputs() * weight.inputs() <= kernels.max_unrounded_weights;
     return is_fast && (context.is_reproducible || !is_tiny) ? kernels.quantized : kernels.in_float32;
   }
   const MatmulKernel& general = is_fast ? kernels.dense : kernels.in_float32;
   if (context.is_reproducible) return general;
+  const MatmulKernel& narrow = piece.quantized ? kernels.narrow_bytes : kernels.narrow_dense;
   // Draft tokens must not change the arithmetic of the completion that they speed up.
-  const bool is_narrow =
-      tokens <= context.decode_tokens || kernels.narrow_dense.cost.of(tokens) <= general.cost.of(tokens);
-  return is_narrow ? kernels.narrow_dense : general;
+  const bool is_narrow = tokens <= context.decode_tokens || narrow.cost.of(tokens) <= general.cost.of(tokens);
+  return is_narrow ? narrow : general;
 }
 
 bool take_the_same_input(const MatrixPiece& a, const MatrixPiece& b) {
   if (a.lead != b.lead || a.width != b.width) return false;
   if (!a.quantized || !b.quantized) return !a.quantized && !b.quantized;
-  return a.quantized->span == b.quantized->span && a.quantized->codebook == b.quantized->codebook;
+  return a.quantized->codes == b.quantized->codes &&
+         span_of(a.quantized->span) == span_of(b.quantized->span) &&
+         a.quantized->codebook == b.quantized->codebook;
 }
 
 Tensor padded_for(const MatrixPiece& piece, Tensor input, ScratchMemory& scratch) {
@@ -98,8 +100,8 @@ void fill_with_bias(const Matmul& matmul) {
 
 CpuWeight::CpuWeight(Matrix matrix) : Weight(matrix), pieces(std::move(matrix.pieces)) {
   for (const MatrixPiece& piece : pieces) {
-    byte_codebook.push_back(piece.quantized ? ByteCodebook::nearest_to(piece.quantized->codebook)
-                                            : ByteCodebook());
+    const bool has_table = piece.quantized && piece.quantized->codes == CodeType::codebook4;
+    byte_codebook.push_back(has_table ? ByteCodebook::nearest_to(piece.quantized->codebook) : ByteCodebook());
   }
 }
 

@@ -32,6 +32,21 @@ void multiply(const Matmul& matmul, Range rows) {
   }
 }
 
+void add_lora(const Tensor& b, const Tensor& inner, const Tensor& output) {
+  for (int64_t token = 0; token < output.rows; ++token) {
+    for (int64_t column = 0; column < output.cols; ++column) {
+      double sum = 0;
+      for (int64_t r = 0; r < inner.cols; ++r) {
+        float factor = 0;
+        widen(b.dtype, b.address((column / kLoraTileOutputs * inner.cols) + r, column % kLoraTileOutputs),
+              {&factor, 1});
+        sum += double{factor} * inner.row(token)[r];
+      }
+      output.row(token)[column] += static_cast<float>(sum);
+    }
+  }
+}
+
 std::byte* value_address(const HeadPages& head, int64_t slot, int64_t i) {
   const int64_t element = (slot % kPageTokens * head.size) + i;
   return head.values<std::byte>(slot / kPageTokens) + (element * size_of(head.dtype));
@@ -154,6 +169,8 @@ Kernels plain_kernels() {
           .dense = matmul,
           .in_float32 = matmul,
           .narrow_dense = matmul,
+          .narrow_bytes = matmul,
+          .add_lora = add_lora,
           .store_key_value = store_key_value,
           .attend = attend,
           .attend_wide = attend,

@@ -122,6 +122,17 @@ class CudaDevice final : public GpuDevice {
     run({static_cast<const CudaWeight&>(weight), bias, std::nullopt, segment}, input, sums);
   }
   void round_sums(Tensor sums, Tensor output) override { cuda::round_sums(queue_, sums, output); }
+  void lora_shrink(const LoraTable& table, const RowAdapters& adapters, int64_t segment, Tensor input,
+                   Tensor inner) override {
+    cuda::lora_shrink(queue_, table, adapters, segment, input, inner);
+  }
+  void lora_expand(const LoraTable& table, const RowAdapters& adapters, Tensor inner,
+                   Tensor output) override {
+    cuda::lora_expand(queue_, table, adapters, inner, output);
+  }
+  void gather_columns(Tensor input, const int32_t* columns, Tensor output) override {
+    cuda::gather_columns(queue_, input, columns, output);
+  }
   void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
                       Tensor output) override {
     const auto& weight = static_cast<const CudaWeight&>(table);

@@ -59,9 +59,8 @@ class Matmul {
  private:
   MatmulVariant choose_variant(int64_t tokens) const {
     constexpr MatmulVariant kExpanded = {MatmulVariant::expanded};
-    const auto has_whole_blocks = [](const TiledMatrix& part) { return part.scales_per_block == 1; };
     if (dtype_ != DType::bf16 || !weight_.dense().empty() ||
-        !std::ranges::all_of(weight_.tiled(), has_whole_blocks)) {
+        !std::ranges::all_of(weight_.tiled(), &TiledMatrix::can_be_fused)) {
       return kExpanded;
     }
     MatmulVariant variant = MatmulVariant::usual(tokens);
@@ -77,7 +76,10 @@ class Matmul {
     if (variant == kExpanded && !queue_.choices->banned.has(FastPath::cublas)) return variant;
     if (variant.kernel == MatmulVariant::vector && queue_.takes(FastPath::multiply_vector)) return variant;
     if (!queue_.takes(FastPath::multiply_few)) return kExpanded;
-    if (variant.kernel == MatmulVariant::pipelined && queue_.takes(FastPath::pipelined_weights)) {
+    const bool has_pipelined_kernel =
+        std::ranges::count(weight_.tiled(), ScaleForm::grouped, &TiledMatrix::form) == 0;
+    if (variant.kernel == MatmulVariant::pipelined && has_pipelined_kernel &&
+        queue_.takes(FastPath::pipelined_weights)) {
       return variant;
     }
     return {MatmulVariant::few, variant.waves};
@@ -113,7 +115,7 @@ class Matmul {
   void run_exactly(Tensor input, Tensor output) const {
     const auto is_fused = [&](const TiledMatrix& part) {
       const bool has_whole_blocks = segment_ % kBlockValues == 0 && (segment_ == 0 || part.lead == 0);
-      return dtype_ == DType::bf16 && part.scales_per_block == 1 && has_whole_blocks &&
+      return dtype_ == DType::bf16 && part.can_be_fused() && has_whole_blocks &&
              queue_.takes(FastPath::multiply_few);
     };
     if (input.cols == 0) {
@@ -140,7 +142,7 @@ class Matmul {
 
   void run_fused(const MatmulVariant& variant, const TiledMatrix& matrix, Tensor input,
                  const Epilogue& epilogue) {
-    const int64_t width = matrix.blocks * kBlockValues;
+    const int64_t width = matrix.width();
     if (input.dtype != dtype_ || input.cols != width || !is_packable(input)) {
       const Tensor padded = queue_.take(input.rows, width, dtype_);
       if (input.cols != width) fill_rows(queue_, nullptr, padded);

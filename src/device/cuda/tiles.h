@@ -6,12 +6,14 @@
 #include "device/matrix.h"
 #include "device/tile_shape.h"
 
-// How 4-bit weights lie in GPU memory: the stored codes and scales, reordered so that a warp reads 512
+// How quantized weights lie in GPU memory: the stored codes and scales, reordered so that a warp reads 512
 // adjacent bytes and each lane gets its own tensor-core fragment.
 //
 // A tile is 16 rows. For one block of 64 values, lane 4 * g + t has four words of eight codes each:
 //   row g,     values 8t to 8t + 7;   row g,     values 32 + 8t to 32 + 8t + 7;
 //   row g + 8, values 8t to 8t + 7;   row g + 8, values 32 + 8t to 32 + 8t + 7.
+// With 8-bit codes, a tile's block has only 32 values, and the lane has two words for each row:
+//   row g, values 8t to 8t + 7;   row g + 8, values 8t to 8t + 7.
 // The order of terms in a sum is free, so a kernel only has to fetch its inputs to match.
 
 namespace shoal::cuda {
@@ -39,22 +41,38 @@ struct CodeBook {
   bool operator==(const CodeBook&) const = default;
 
   Codebook codebook = {};
-  std::array<float, kScaleCodebookSize> scale_codebook = {};  // if nested
+  std::array<float, kScaleCodebookSize> bytes = {};  // the levels of nested scales, or of 8-bit codes
+};
+
+enum class ScaleForm : uint8_t {
+  plain,    // float32
+  nested,   // bytes, under group scales
+  grouped,  // of any dtype and span, with zero points
 };
 
 // Pieces of one form, which one launch can multiply. Pointers are to device memory.
 struct TiledMatrix {
-  constexpr bool is_nested() const { return group_scales != nullptr; }
+  constexpr bool has_bytes() const { return block_values < kBlockValues; }
+  constexpr int width() const { return blocks * block_values; }
+  constexpr bool has_half_spans() const { return 1 << span_shift < block_values; }
+  constexpr bool can_be_fused() const { return form == ScaleForm::grouped || !has_half_spans(); }
 
-  const void* codes = nullptr;   // [tile][block][lane][16 bytes]
-  const void* scales = nullptr;  // [tile][scale of a row][g][row g, row g + 8]: float, or uint8 if nested
+  const void* codes = nullptr;        // [tile][block][lane][16 bytes]
+  const void* scales = nullptr;       // [tile][span][g][row g, row g + 8]
+  const void* zero_points = nullptr;  // likewise, if they are grouped
   const TileHeader* headers = nullptr;
   const CodeBook* book = nullptr;
   const float* group_scales = nullptr;
   int group_shift = 0;  // log2 of the scales in a group
   int tiles = 0;
   int blocks = 0;
-  int scales_per_block = 1;
+  int block_values = kBlockValues;
+  int spans = 0;  // of a row
+  int span_shift = 0;
+  int phase = 0;
+  ScaleForm form = ScaleForm::plain;
+  DType scale_dtype = DType::f32;
+  uint32_t zero_point_mask = 0;  // if it is 0, they point at anything that can be read
   int lead = 0;
   bool has_paired_tiles = false;  // tile 2i + 1 has the outputs that lie half of all after those of tile 2i
 };

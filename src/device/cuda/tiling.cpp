@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -30,7 +31,10 @@ struct TileList {
 CodeBook book_of(const BlockScales& blocks) {
   CodeBook book = {blocks.codebook};
   if (blocks.nested) {
-    std::memcpy(book.scale_codebook.data(), blocks.nested->codebook.data(), sizeof(book.scale_codebook));
+    std::memcpy(book.bytes.data(), blocks.nested->codebook.data(), sizeof(book.bytes));
+  } else if (bits_of(blocks.codes) == 8) {
+    for (size_t code = 0; code < book.bytes.size(); ++code)
+      book.bytes[code] = level_of(blocks.codes, static_cast<uint8_t>(code));
   }
   return book;
 }
@@ -119,43 +123,81 @@ void write_codes(const TileSource& source, std::byte* tile) {
   }
 }
 
-template <typename Scale>
-void write_scales(const TileSource& source, std::byte* tile) {
-  const BlockScales& blocks = source.piece->block_scales();
-  const int64_t per_row = source.piece->width / blocks.span;
+void write_byte_codes(const TileSource& source, std::byte* tile) {
+  constexpr int64_t kLaneBytes = 8;  // of each of its rows
   for (int row = 0; row < kTileRows; ++row) {
-    const Scale* stored = blocks.scales.data<Scale>() + (source.row(row) * per_row);
-    Scale* column = reinterpret_cast<Scale*>(tile) + (2 * (row % kHalfTile)) + (row / kHalfTile);
+    const uint8_t* stored = source.piece->row_data(source.row(row));
+    std::byte* quad = tile + (int64_t{row % kHalfTile} * 4 * sizeof(Words)) + (row / kHalfTile * kLaneBytes);
+    for (int64_t i = 0; i < source.piece->width / kLaneBytes; ++i) {
+      std::memcpy(quad + (i / 4 * kTileBlockBytes) + (i % 4 * sizeof(Words)), stored + (i * kLaneBytes),
+                  kLaneBytes);
+    }
+  }
+}
+
+// Scales or zero points, whose bits are T's.
+template <typename T, Memory BlockScales::*kArray>
+void write_spans(const TileSource& source, std::byte* tile) {
+  const BlockScales& blocks = source.piece->block_scales();
+  const int64_t per_row = blocks.spans_in(source.piece->width);
+  for (int row = 0; row < kTileRows; ++row) {
+    const T* stored = (blocks.*kArray).template data<T>() + (source.row(row) * per_row);
+    T* column = reinterpret_cast<T*>(tile) + (2 * (row % kHalfTile)) + (row / kHalfTile);
     for (int64_t i = 0; i < per_row; ++i) column[i * kTileRows] = stored[i];
   }
+}
+
+auto scale_writer(int64_t bytes) {
+  if (bytes == 1) return write_spans<uint8_t, &BlockScales::scales>;
+  return bytes == 2 ? write_spans<uint16_t, &BlockScales::scales> : write_spans<float, &BlockScales::scales>;
+}
+
+// Without its addresses.
+TiledMatrix form_of(const MatrixPiece& piece) {
+  const BlockScales& blocks = piece.block_scales();
+  const int64_t block_values = kBlockValues * 4 / piece.bits();
+  const ScaleForm of_codebook = blocks.nested ? ScaleForm::nested : ScaleForm::plain;
+  return {.blocks = static_cast<int>(piece.width / block_values),
+          .block_values = static_cast<int>(block_values),
+          .spans = static_cast<int>(blocks.spans_in(piece.width)),
+          .span_shift = std::countr_zero<uint64_t>(blocks.span),
+          .phase = static_cast<int>(blocks.phase),
+          .form = blocks.codes == CodeType::codebook4 ? of_codebook : ScaleForm::grouped,
+          .scale_dtype = blocks.scale_dtype,
+          .zero_point_mask = blocks.zero_points.size() > 0 ? ~0U : 0,
+          .lead = static_cast<int>(piece.lead)};
 }
 
 }  // namespace
 
 bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b) {
-  return a.quantized && b.quantized && a.lead == b.lead && a.width == b.width &&
-         a.quantized->span == b.quantized->span &&
-         group_size_of(*a.quantized) == group_size_of(*b.quantized) &&
-         book_of(*a.quantized) == book_of(*b.quantized);
+  const auto traits_of = [](const MatrixPiece& piece) {
+    const BlockScales& blocks = piece.block_scales();
+    return std::tuple(piece.lead, piece.width, blocks.codes, blocks.span, blocks.phase, blocks.scale_dtype,
+                      blocks.zero_points.size() > 0, group_size_of(blocks), book_of(blocks));
+  };
+  return a.quantized && b.quantized && traits_of(a) == traits_of(b);
 }
 
 TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& uploader, Memory& memory) {
   const MatrixPiece& form = pieces.front();
   const BlockScales& blocks = form.block_scales();
   TileList list = list_tiles(pieces);
-  const bool has_paired_tiles = pair_halves(list);
+  TiledMatrix matrix = form_of(form);
+  matrix.has_paired_tiles = pair_halves(list);
   const CodeBook book = book_of(blocks);
   const int64_t tiles = std::ssize(list.sources);
   const int64_t tile_code_bytes = kTileRows * form.row_bytes();
-  const int64_t tile_scale_bytes =
-      kTileRows * (form.width / blocks.span) * (blocks.nested ? 1 : int64_t{sizeof(float)});
+  const int64_t tile_scale_bytes = int64_t{kTileRows} * matrix.spans * blocks.scale_bytes();
+  const int64_t tile_zero_point_bytes = matrix.zero_point_mask != 0 ? kTileRows * matrix.spans : 0;
   // Kernels count in 32 bits.
-  expect(tiles * tile_code_bytes < int64_t{16} << 30, "a 4-bit matrix of under 16 GiB");
-  const std::array<std::byte, size_t{kSpareBlocks} * kTileBlockBytes> spare = {};
+  expect(tiles * tile_code_bytes < int64_t{16} << 30, "a quantized matrix of under 16 GiB");
+  const std::array<std::byte, size_t{kSpareBlocks}* kTileBlockBytes> spare = {};
   const auto headers = std::as_bytes(std::span(list.headers));
   const auto group_scales = std::as_bytes(std::span(list.group_scales));
-  memory = uploader.reservation.take((tiles * (tile_code_bytes + tile_scale_bytes)) + std::ssize(spare) +
-                                     std::ssize(headers) + int64_t{sizeof(book)} + std::ssize(group_scales));
+  memory = uploader.reservation.take((tiles * (tile_code_bytes + tile_scale_bytes + tile_zero_point_bytes)) +
+                                     std::ssize(spare) + std::ssize(headers) + int64_t{sizeof(book)} +
+                                     std::ssize(group_scales));
 
   // The sections follow each other in order of falling alignment.
   std::byte* next = memory.data();
@@ -170,14 +212,14 @@ TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& up
     });
     return std::exchange(next, next + (tiles * tile_bytes));
   };
-  TiledMatrix matrix = {.tiles = static_cast<int>(tiles),
-                        .blocks = static_cast<int>(form.width / kBlockValues),
-                        .scales_per_block = static_cast<int>(kBlockValues / blocks.span),
-                        .lead = static_cast<int>(form.lead),
-                        .has_paired_tiles = has_paired_tiles};
-  matrix.codes = append_tiles(tile_code_bytes, write_codes);
+  matrix.tiles = static_cast<int>(tiles);
+  matrix.codes = append_tiles(tile_code_bytes, matrix.has_bytes() ? write_byte_codes : write_codes);
   append(spare);
-  matrix.scales = append_tiles(tile_scale_bytes, blocks.nested ? write_scales<uint8_t> : write_scales<float>);
+  matrix.scales = append_tiles(tile_scale_bytes, scale_writer(blocks.scale_bytes()));
+  matrix.zero_points =
+      tile_zero_point_bytes > 0
+          ? append_tiles(tile_zero_point_bytes, write_spans<int8_t, &BlockScales::zero_points>)
+          : matrix.scales;
   matrix.headers = static_cast<const TileHeader*>(append(headers));
   matrix.book = static_cast<const CodeBook*>(append(std::as_bytes(std::span(&book, 1))));
   if (blocks.nested) {

@@ -15,7 +15,7 @@ struct Uploader {
   int threads;
 };
 
-// Whether both pieces are 4-bit and differ only in what a TileHeader holds.
+// Whether both pieces are quantized and differ only in what a TileHeader holds.
 bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b);
 
 // Reorders the pieces on their way through the pinned buffers. `memory` receives all that the result points

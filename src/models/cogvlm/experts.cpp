@@ -26,7 +26,11 @@ class ByTokenType final : public RowModule {
     const Tensor sorted = frame.gather(input, types.order, input.rows);
     const Tensor results = frame.tensor(output.rows, output.cols, output.dtype);
     const Range vision = {input.rows - types.vision_count, input.rows};
+    RowAdapters adapters = runtime.adapters;
+    adapters.order = types.order;
+    const WithAdapters of_sorted(runtime, adapters);
     text_.apply(runtime, sorted.row_range({0, vision.begin}), results.row_range({0, vision.begin}));
+    runtime.adapters = adapters.from(vision.begin);
     vision_.apply(runtime, sorted.row_range(vision), results.row_range(vision));
     runtime.device.zero(output);
     runtime.device.add_rows(results, types.places, 1, output);

@@ -20,6 +20,10 @@ class HollowSlices final : public SliceSource {
     return {.outputs = slice.row_count(), .inputs = slice.columns.size()};
   }
 
+  std::vector<int32_t> input_order(TensorId id) const override {
+    return std::vector<int32_t>(share().slice(id).columns.size());
+  }
+
   // No two tensors are equal, so that nothing is shared which real weights might keep apart.
   std::vector<float> floats(TensorId id) const override {
     const Slice slice = share().slice(id);
@@ -34,12 +38,16 @@ class HollowSlices final : public SliceSource {
 };
 
 // The decoder with one layer of each kind, and its last, which also gathers the sampled rows. Layers are of a
-// kind if their shapes and rotary embeddings agree.
-DecoderSpec with_distinct_layers(const Model& model) {
+// kind if their shapes, adapters, orders of inputs and rotary embeddings agree.
+DecoderSpec with_distinct_layers(const Model& model, std::span<const Storage> storage) {
   DecoderSpec decoder = model.decoder();
   std::vector<std::vector<Shape>> shapes(decoder.layers.size());
-  for (const TensorSpec& tensor : model.description().tensors) {
-    if (tensor.site.kind == Site::layer) shapes[tensor.site.layer_index].push_back(tensor.shape);
+  for (size_t id = 0; id < storage.size(); ++id) {
+    const TensorSpec& tensor = model.description().tensors[id];
+    if (tensor.site.kind != Site::layer) continue;
+    Shape& shape = shapes[tensor.site.layer_index].emplace_back(tensor.shape);
+    shape.push_back(storage[id].is_reordered() ? -1 : -2);
+    shape.insert(shape.end(), storage[id].lora_ranks.begin(), storage[id].lora_ranks.end());
   }
   std::set<std::pair<size_t, std::vector<Shape>>> kinds;
   decoder.layers.clear();
@@ -74,8 +82,11 @@ std::vector<Partition> distinct_axes(const ModelDescription& model) {
 
 class WorkspaceMeter {
  public:
-  explicit WorkspaceMeter(const Model& model)
-      : model_(model), decoder_(with_distinct_layers(model)), axes_(distinct_axes(model.description())) {}
+  WorkspaceMeter(const Model& model, std::span<const Storage> storage)
+      : model_(model),
+        storage_(storage),
+        decoder_(with_distinct_layers(model, storage)),
+        axes_(distinct_axes(model.description())) {}
 
   WorkspaceSize operator()(const Shard& shard, bool is_first_stage, const Limits& limits) {
     std::vector<int64_t> key = {
@@ -96,7 +107,7 @@ class WorkspaceMeter {
   WorkspaceSize run(const Shard& shard, bool is_first_stage, const Limits& limits) const {
     const ModelDescription& description = model_.description();
     const Stage whole = {{0, description.layer_count()}, is_first_stage};
-    const HollowSlices slices({description.tensors, {}, whole, shard});
+    const HollowSlices slices({description.tensors, storage_, whole, shard});
     CountingDevice device(limits.activations, limits.is_reproducible);
     Loader loader(slices, device, [](TensorId /*id*/) {});
     std::unique_ptr<ImageEncoder> encoder = is_first_stage ? model_.load_image_encoder(loader) : nullptr;
@@ -112,6 +123,7 @@ class WorkspaceMeter {
   }
 
   const Model& model_;
+  std::span<const Storage> storage_;
   DecoderSpec decoder_;
   std::vector<Partition> axes_;
   std::map<std::vector<int64_t>, WorkspaceSize> sizes_;
@@ -119,9 +131,9 @@ class WorkspaceMeter {
 
 }  // namespace
 
-DryRun dry_run_of(const Model& model) {
-  return [meter = std::make_shared<WorkspaceMeter>(model)](const Shard& shard, bool is_first_stage,
-                                                           const Limits& limits) {
+DryRun dry_run_of(const Model& model, std::span<const Storage> storage) {
+  return [meter = std::make_shared<WorkspaceMeter>(model, storage)](const Shard& shard, bool is_first_stage,
+                                                                    const Limits& limits) {
     return (*meter)(shard, is_first_stage, limits);
   };
 }

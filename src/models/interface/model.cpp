@@ -3,13 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "models/interface/chat_format.h"
+#include "weights/formats/registry.h"
 
 namespace shoal {
 
 std::optional<bool> ModelSource::stores(const std::string& tensor) const {
   if (checkpoint == nullptr) return std::nullopt;
   if (const std::optional<SplitManifest>& split = checkpoint->split()) return split->storage.contains(tensor);
-  return checkpoint->has_list_for(tensor) ? std::optional(checkpoint->lists(tensor)) : std::nullopt;
+  return checkpoint->has_list_for(tensor) ? std::optional(lists_in_any_format(*checkpoint, tensor))
+                                          : std::nullopt;
 }
 
 std::optional<Shape> ModelSource::shape_of(const std::string& tensor) const {

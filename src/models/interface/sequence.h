@@ -21,6 +21,7 @@ struct SequenceRequest {
   int64_t scored_tokens = 0;  // the prompt's last so many get a log-probability
   bool may_rewind = false;
   LogitRules rules;
+  int32_t adapter = kNoAdapter;
 };
 
 // How a sequence goes on after a sample.

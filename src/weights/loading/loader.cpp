@@ -1,5 +1,6 @@
 #include "weights/loading/loader.h"
 
+#include "weights/adapters/adapter_set.h"
 #include "weights/loading/rank_file.h"
 
 namespace shoal {
@@ -21,13 +22,23 @@ std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
   if (weight == nullptr) {
     Matrix fused;
     for (const TensorId id : ids) {
-      fused.append(source_.matrix(id));
+      fused.append(with_trained_tokens(source_.share(), id, source_.matrix(id)));
       on_read_(id);
     }
     weight = device_.place(fused);
     if (on_place_) on_place_(fused, *weight);
   }
   return weight;
+}
+
+std::vector<int32_t> Loader::input_order(TensorId id) const {
+  if (!storage(id).is_reordered() || source_.share().slice(id).empty()) return {};
+  return source_.input_order(id);
+}
+
+int32_t Loader::usual_adapter() const {
+  const AdapterSet* adapters = source_.share().adapters;
+  return adapters != nullptr ? adapters->id_of(std::nullopt) : kNoAdapter;
 }
 
 Memory Loader::floats(TensorId id, float offset) {

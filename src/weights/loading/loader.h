@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/device.h"
+#include "weights/loading/adapter_loading.h"
 #include "weights/loading/source.h"
 
 namespace shoal {
@@ -30,9 +31,17 @@ class Loader {
   const Shard& shard() const { return source_.share().shard; }
   Shard shard_of(TensorId id) const { return shoal::shard_of(spec(id), shard()); }
   const TensorSpec& spec(TensorId id) const { return source_.share().table.at(id); }
+  const Storage& storage(TensorId id) const { return source_.share().storage[id]; }
 
   // Asking again gives the same weight, so a head tied to the embedding costs nothing.
   std::shared_ptr<const Weight> matrix(const std::vector<TensorId>& ids);
+  // The input that each column of the slice multiplies; empty if that is its own.
+  std::vector<int32_t> input_order(TensorId id) const;
+  std::optional<LoraWeights> lora(const std::vector<TensorId>& ids) {
+    return load_lora(source_.share(), ids, device_);
+  }
+  // The one that work takes which belongs to no request.
+  int32_t usual_adapter() const;
   // As float32, with `offset` added.
   Memory floats(TensorId id, float offset = 0);
   // On the host.

@@ -1,9 +1,10 @@
 #include "weights/loading/rank_file.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "base/error.h"
-#include "weights/bitsandbytes.h"
+#include "weights/formats/bitsandbytes.h"
 #include "weights/loading/slicing.h"
 
 namespace shoal {
@@ -19,10 +20,15 @@ struct MatrixEntries {
       const std::string prefix = fmt::format("{}.{}.", name, values.size());
       const Window& window = piece.window;
       if (const std::optional<Quantization>& quantization = storage.quantization) {
-        values.push_back({prefix + "codes", "U8", {window.rows, window.width / 2}});
+        const Shape spans = {
+            window.rows,
+            quantization->form().for_window(window.first, window.stride, {}).spans_in(window.width)};
+        values.push_back(
+            {prefix + "codes", "U8", {window.rows, window.width * bits_of(quantization->codes) / 8}});
         scales.push_back({prefix + "scales",
-                          quantization->nested ? "U8" : "F32",
-                          {window.rows, window.width / span_of(quantization->block_size)}});
+                          quantization->nested ? "U8" : std::string(name_of(quantization->scale_dtype)),
+                          spans});
+        if (quantization->has_zero_points) zero_points.push_back({prefix + "zero_points", "I8", spans});
       } else {
         values.push_back(
             {prefix + "values", std::string(name_of(storage.dtype)), {window.rows, window.width}});
@@ -39,8 +45,13 @@ struct MatrixEntries {
   std::string name;
   std::vector<PieceCut> pieces;
   std::vector<TensorEntry> values;  // by piece
-  std::vector<TensorEntry> scales;  // by piece, if 4-bit
+  std::vector<TensorEntry> scales;  // these two by piece, if it has any
+  std::vector<TensorEntry> zero_points;
 };
+
+TensorEntry order_entry(const RankShard& share, TensorId id) {
+  return {share.table[id].name + ".input_order", "I32", {share.slice(id).columns.size()}};
+}
 
 TensorEntry floats_entry(const RankShard& share, TensorId id) {
   const Slice slice = share.slice(id);
@@ -65,6 +76,7 @@ void write_pieces(const MatrixEntries& entries, const PieceReader& read, const T
       const MatrixPiece part = read(window.row_range(rows));
       write(entries.values[index], part.values);
       if (part.quantized) write(entries.scales[index], part.quantized->scales);
+      if (!entries.zero_points.empty()) write(entries.zero_points[index], part.block_scales().zero_points);
     }
   }
 }
@@ -76,9 +88,15 @@ void add_matrix(const Checkpoint& checkpoint, const RankShard& share, TensorId i
   TensorGroup& pieces = groups.emplace_back(
       TensorGroup{entries.values, [=](const TensorSink& sink) { write_pieces(entries, read, sink); }});
   pieces.entries.insert(pieces.entries.end(), entries.scales.begin(), entries.scales.end());
+  pieces.entries.insert(pieces.entries.end(), entries.zero_points.begin(), entries.zero_points.end());
+  if (share.storage[id].is_reordered()) {
+    const std::vector<int32_t> order =
+        read_input_order(checkpoint, share.table[id], share.storage[id], share.slice(id));
+    groups.push_back(TensorGroup::from_bytes(order_entry(share, id), std::as_bytes(std::span(order))));
+  }
 
   const MatrixPiece first_row = read(entries.pieces.front().window.row_range({0, 1}));
-  if (!first_row.quantized) return;
+  if (!first_row.quantized || first_row.quantized->codes != CodeType::codebook4) return;
   groups.push_back(TensorGroup::from_bytes(entries.codebook(), bytes_of(first_row.quantized->codebook)));
   if (const std::optional<NestedScales>& nested = first_row.quantized->nested) {
     const int64_t count = nested->group_scales.size() / size_of(DType::f32);
@@ -115,14 +133,28 @@ class RankFile final : public SliceSource {
     const std::optional<BlockScales> tables = read_tables(entries, id);
     for (size_t index = 0; index < entries.pieces.size(); ++index) {
       const PieceCut& cut = entries.pieces[index];
-      MatrixPiece piece = {.values = read(entries.values[index]), .dtype = share().storage[id].dtype};
+      MatrixPiece piece = {.values = read(entries.values[index])};
       if (tables) {
         piece.quantized =
             tables->for_window(cut.window.first, cut.window.stride, read(entries.scales[index]));
+        if (!entries.zero_points.empty()) piece.quantized->zero_points = read(entries.zero_points[index]);
+      } else {
+        piece.dtype = share().storage[id].dtype;
       }
       matrix.pieces.push_back(cut.shape(std::move(piece)));
     }
     return matrix;
+  }
+
+  std::vector<int32_t> input_order(TensorId id) const override {
+    const StoredTensor stored = find(order_entry(share(), id));
+    std::vector<int32_t> order(stored.header.shape.front());
+    stored.read_at(0, std::as_writable_bytes(std::span(order)));
+    const Range inputs = {0, share().table[id].columns.size};
+    if (!std::ranges::all_of(order, [&](int32_t input) { return inputs.contains(input); })) {
+      fail("{} names an input that the matrix lacks; convert the original again", stored.place());
+    }
+    return order;
   }
 
   std::vector<float> floats(TensorId id) const override {
@@ -132,7 +164,7 @@ class RankFile final : public SliceSource {
   std::vector<FileRun> runs(TensorId id) const override {
     const MatrixEntries entries(share(), id);
     std::vector<FileRun> runs;
-    for (const std::vector<TensorEntry>* part : {&entries.values, &entries.scales}) {
+    for (const std::vector<TensorEntry>* part : {&entries.values, &entries.scales, &entries.zero_points}) {
       for (const TensorEntry& entry : *part) runs.push_back({&file_.file(), find(entry).header.bytes});
     }
     return runs;
@@ -170,8 +202,8 @@ class RankFile final : public SliceSource {
   std::optional<BlockScales> read_tables(const MatrixEntries& entries, TensorId id) const {
     const std::optional<Quantization>& quantization = share().storage[id].quantization;
     if (!quantization) return std::nullopt;
-    BlockScales tables = {.codebook = read_codebook(find(entries.codebook())),
-                          .span = span_of(quantization->block_size)};
+    BlockScales tables = quantization->form();
+    if (quantization->has_codebook()) tables.codebook = read_codebook(find(entries.codebook()));
     if (!quantization->nested) return tables;
     const int64_t group_size = *read(entries.group_size()).data<int64_t>();
     if (!std::has_single_bit<uint64_t>(group_size) || group_size > (int64_t{1} << 32)) {

@@ -3,56 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "weights/bitsandbytes.h"
 #include "weights/quantize.h"
 
 namespace shoal {
 namespace {
-
-Memory copy_of(const std::vector<float>& values) {
-  Memory memory = Memory::allocate(std::ssize(values) * int64_t{sizeof(float)});
-  std::ranges::copy(values, memory.data<float>());
-  return memory;
-}
-
-// One scale for every kBlockValues values, from a tensor whose blocks are longer.
-Memory read_repeated_scales(const QuantizedTensor& tensor, const Window& values, int64_t element_bytes) {
-  const Window blocks = values.over(kBlockValues);
-  const int64_t repeats = tensor.block_size / kBlockValues;
-  const Range stored = {blocks.first / repeats, ceil_div(blocks.end(), repeats)};
-  const Memory source =
-      read_window(tensor.scales, {stored.begin, stored.size(), 1, stored.size()}, element_bytes);
-  Memory scales = Memory::allocate(blocks.rows * blocks.width * element_bytes);
-  std::byte* next = scales.data();
-  for (int64_t row = 0; row < blocks.rows; ++row) {
-    for (int64_t i = 0; i < blocks.width; ++i) {
-      const int64_t index = ((blocks.first + (row * blocks.stride) + i) / repeats) - stored.begin;
-      next = std::copy_n(source.data() + (index * element_bytes), element_bytes, next);
-    }
-  }
-  return scales;
-}
-
-PieceReader quantized_reader(const QuantizedTensor& tensor) {
-  BlockScales tables = {.codebook = tensor.codebook, .span = span_of(tensor.block_size)};
-  if (tensor.nesting) {
-    // Groups cannot be sliced, but they are tiny. The spare one serves the padding after the last value.
-    std::vector<float> group_scales = tensor.nesting->group_scales.read_floats();
-    group_scales.push_back(0);
-    tables.nested = {.codebook = copy_of(tensor.nesting->codebook.read_floats()),
-                     .group_scales = copy_of(group_scales),
-                     .offset = tensor.nesting->offset,
-                     .group_size = tensor.nesting->group_size * (tensor.block_size / tables.span)};
-  }
-  return [=](const Window& values) {
-    const int64_t scale_bytes = tables.nested ? 1 : sizeof(float);
-    const Memory scales = tensor.block_size == tables.span
-                              ? read_window(tensor.scales, values.over(tables.span), scale_bytes)
-                              : read_repeated_scales(tensor, values, scale_bytes);
-    return MatrixPiece{.values = read_window(tensor.codes, values.over(2), 1),
-                       .quantized = tables.for_window(values.first, values.stride, scales)};
-  };
-}
 
 PieceReader quantizing_reader(const StoredTensor& tensor, DType dtype, QuantType type, int threads) {
   return [=, quantizer = Quantizer(type)](const Window& values) {
@@ -79,9 +33,8 @@ PieceReader quantizing_reader(const StoredTensor& tensor, DType dtype, QuantType
 
 PieceReader piece_reader(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
                          int threads) {
-  if (const std::optional<Quantization> stored = find_quantization(checkpoint, tensor)) {
-    return quantized_reader(open_quantized(checkpoint, tensor, *stored));
-  }
+  if (storage.format != nullptr)
+    return storage.format->open(checkpoint, tensor, storage.quantized(), threads);
   if (storage.quantization) {
     return quantizing_reader(checkpoint.at(tensor.name).upright(), storage.dtype, storage.quantization->type,
                              threads);
@@ -100,11 +53,12 @@ MatrixPiece PieceCut::shape(MatrixPiece piece) const {
   return piece;
 }
 
-// A 4-bit window must start and end at block borders. Rows `period` apart start at the same place within a
-// block, so each of those classes is one window.
+// A quantized window must start and end at block borders. Rows `period` apart start at the same place within
+// a block, so each of those classes is one window.
 std::vector<PieceCut> cut_into_pieces(const TensorSpec& tensor, const Storage& storage, const Slice& slice) {
   const int64_t alignment = storage.quantization ? kBlockValues : 1;
-  const int64_t row_length = tensor.columns.size;
+  const int64_t row_length =
+      storage.quantization ? storage.quantization->row_length(tensor.columns.size) : tensor.columns.size;
   const int64_t period = alignment / std::gcd(row_length, alignment);
   std::vector<PieceCut> cuts;
   int64_t outputs = 0;
@@ -132,6 +86,12 @@ Matrix read_matrix(const Checkpoint& checkpoint, const TensorSpec& tensor, const
     matrix.pieces.push_back(cut.shape(read(cut.window)));
   }
   return matrix;
+}
+
+std::vector<int32_t> read_input_order(const Checkpoint& checkpoint, const TensorSpec& tensor,
+                                      const Storage& storage, const Slice& slice) {
+  const std::vector<int32_t> order = storage.format->input_order(checkpoint, tensor, storage.quantized());
+  return {order.begin() + slice.columns.begin, order.begin() + slice.columns.end};
 }
 
 std::vector<float> read_floats(const Checkpoint& checkpoint, const TensorSpec& tensor, const Slice& slice) {

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "device/matrix.h"
 #include "weights/checkpoint.h"
-#include "weights/loading/window.h"
+#include "weights/formats/format.h"
 #include "weights/storage.h"
 #include "weights/tensor_table.h"
 
@@ -25,8 +24,6 @@ struct PieceCut {
 // Pre-split checkpoints store these pieces, so the cuts are part of their format.
 std::vector<PieceCut> cut_into_pieces(const TensorSpec& tensor, const Storage& storage, const Slice& slice);
 
-// Gives the contents of a window, or of any of its rows.
-using PieceReader = std::function<MatrixPiece(const Window&)>;
 PieceReader piece_reader(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
                          int threads);
 
@@ -34,6 +31,10 @@ PieceReader piece_reader(const Checkpoint& checkpoint, const TensorSpec& tensor,
 // 4-bit and the file's is not, it is quantized on `threads` threads, to the same codes whatever the slice.
 Matrix read_matrix(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
                    const Slice& slice, int threads);
+
+// For a reordered matrix: the input that each column of the slice multiplies.
+std::vector<int32_t> read_input_order(const Checkpoint& checkpoint, const TensorSpec& tensor,
+                                      const Storage& storage, const Slice& slice);
 
 std::vector<float> read_floats(const Checkpoint& checkpoint, const TensorSpec& tensor, const Slice& slice);
 

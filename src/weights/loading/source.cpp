@@ -4,17 +4,25 @@
 #include <set>
 
 #include "base/random.h"
-#include "weights/bitsandbytes.h"
+#include "weights/inventory.h"
 #include "weights/loading/slicing.h"
 
 namespace shoal {
 namespace {
 
-std::vector<int> holders_of(int64_t row, const std::vector<Slice>& slices) {
+// Of the byte at `offset` in a part of `bytes`.
+std::vector<int> holders_of(const TensorSpec& tensor, StoredPart::Order order, int64_t offset, int64_t bytes,
+                            const std::vector<Slice>& slices) {
   std::vector<int> holders;
   for (int index = 0; index < std::ssize(slices); ++index) {
-    const auto has_row = [&](const Range& rows) { return rows.contains(row); };
-    if (!slices[index].empty() && std::ranges::any_of(slices[index].rows, has_row)) holders.push_back(index);
+    const Slice& slice = slices[index];
+    const auto has_row = [&](const Range& rows) {
+      return rows.contains(offset * tensor.row_count() / bytes);
+    };
+    const bool holds_it = order == StoredPart::by_inputs
+                              ? slice.columns.contains(offset * tensor.columns.size / bytes)
+                              : std::ranges::any_of(slice.rows, has_row);
+    if (!slice.empty() && holds_it) holders.push_back(index);
   }
   return holders;
 }
@@ -31,25 +39,33 @@ class ShardSource final : public SliceSource {
     return read_matrix(checkpoint_, share().table[id], share().storage[id], share().slice(id), threads_);
   }
 
+  std::vector<int32_t> input_order(TensorId id) const override {
+    return read_input_order(checkpoint_, share().table[id], share().storage[id], share().slice(id));
+  }
+
   std::vector<float> floats(TensorId id) const override {
     return read_floats(checkpoint_, share().table[id], share().slice(id));
   }
 
-  // Whole rows, since a slice of columns touches nearly every page of them.
+  // Whole stored rows, since a slice of them touches nearly every page.
   std::vector<FileRun> runs(TensorId id) const override {
     const TensorSpec& tensor = share().table[id];
-    std::vector<std::string> names = {tensor.name};
-    if (const std::optional<Quantization> stored = find_quantization(checkpoint_, tensor)) {
-      names.push_back(SideTensorNames(tensor.name, *stored).scales);
-    }
+    const Slice slice = share().slice(id);
     std::vector<FileRun> runs;
-    for (const std::string& name : names) {
-      const StoredTensor stored = checkpoint_.at(name);
+    for (const StoredPart& part : parts_of(id)) {
+      const StoredTensor stored = checkpoint_.at(part.name);
       const Range all = stored.header.bytes;
-      if (stored.is_transposed) return {{stored.file, all}};
-      const auto start_of = [&](int64_t row) { return all.begin + (all.size() * row / tensor.row_count()); };
-      for (const Range& rows : share().slice(id).rows) {
-        runs.push_back({stored.file, {start_of(rows.begin), start_of(rows.end)}});
+      const auto add = [&](Range own, int64_t count) {
+        runs.push_back(
+            {stored.file,
+             Range{all.size() * own.begin / count, all.size() * own.end / count}.shifted(all.begin)});
+      };
+      if (stored.is_transposed || part.order == StoredPart::read_whole) {
+        if (part.name == parts_of(id).front().name) add({0, 1}, 1);
+      } else if (part.order == StoredPart::by_inputs) {
+        add(slice.columns, tensor.columns.size);
+      } else {
+        for (const Range& rows : slice.rows) add(rows, tensor.row_count());
       }
     }
     return runs;
@@ -59,12 +75,12 @@ class ShardSource final : public SliceSource {
     std::set<const File*> found;
     for (TensorId id = 0; id < std::ssize(share().table); ++id) {
       if (!share().holds(id)) continue;
-      for (const std::string& name : names_of(id)) found.insert(checkpoint_.at(name).file);
+      for (const StoredPart& part : parts_of(id)) found.insert(checkpoint_.at(part.name).file);
     }
     return {found.begin(), found.end()};
   }
 
-  // A block falls to the ranks that hold its first row, in turn.
+  // A block falls to the ranks that hold its start, in turn.
   BlockSum digest(TensorId id) const override {
     const TensorSpec& tensor = share().table[id];
     const bool is_in_several_stages =
@@ -75,11 +91,11 @@ class ShardSource final : public SliceSource {
       slices.push_back(slice_of(tensor, share().shard.peer(static_cast<int>(slices.size()))));
     }
     BlockSum sum;
-    for (const std::string& name : names_of(id)) {
-      const StoredTensor stored = checkpoint_.at(name);
+    for (const StoredPart& part : parts_of(id)) {
+      const StoredTensor stored = checkpoint_.at(part.name);
       sum += digest_blocks(stored, [&](int64_t index, int64_t offset) {
         const std::vector<int> holders =
-            holders_of(offset * tensor.row_count() / stored.header.bytes.size(), slices);
+            holders_of(tensor, part.order, offset, stored.header.bytes.size(), slices);
         return holders.at(index % holders.size()) == share().shard.index;
       });
     }
@@ -87,14 +103,8 @@ class ShardSource final : public SliceSource {
   }
 
  private:
-  // The tensor's own, and those of its side tensors.
-  std::vector<std::string> names_of(TensorId id) const {
-    const TensorSpec& tensor = share().table[id];
-    const std::optional<Quantization> stored = find_quantization(checkpoint_, tensor);
-    std::vector<std::string> names =
-        stored ? SideTensorNames(tensor.name, *stored).all() : std::vector<std::string>();
-    names.push_back(tensor.name);
-    return names;
+  std::vector<StoredPart> parts_of(TensorId id) const {
+    return stored_parts(checkpoint_, share().table[id], share().storage[id]);
   }
 
   const Checkpoint& checkpoint_;

@@ -13,12 +13,15 @@
 
 namespace shoal {
 
+class AdapterSet;
+
 // What one rank holds of a table's tensors.
 struct RankShard {
   const TensorTable& table;
   std::span<const Storage> storage;
   Stage stage;
   Shard shard;
+  const AdapterSet* adapters = nullptr;
 
   Slice slice(TensorId id) const { return slice_of(table[id], shard); }
   bool holds(TensorId id) const { return table[id].site.is_in(stage) && !slice(id).empty(); }
@@ -38,6 +41,8 @@ class SliceSource {
   const RankShard& share() const { return share_; }
 
   virtual Matrix matrix(TensorId id) const = 0;
+  // Only of a reordered matrix whose slice is not empty: the input that each of its columns multiplies.
+  virtual std::vector<int32_t> input_order(TensorId id) const = 0;
   virtual std::vector<float> floats(TensorId id) const = 0;
   // The bulk of what `matrix` will read.
   virtual std::vector<FileRun> runs(TensorId id) const = 0;

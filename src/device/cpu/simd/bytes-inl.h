@@ -17,6 +17,8 @@ namespace shoal::cpu::HWY_NAMESPACE {
 // x86 multiplies unsigned bytes by signed ones, so levels are raised by this. A sum starts at the excess's
 // negative.
 inline constexpr int kLevelOffset = HWY_ARCH_X86 ? 128 : 0;
+// A correction is the sum of the activations, times minus two to the power of this.
+inline constexpr int kCorrectionShift = 7;
 
 inline constexpr int64_t kByteChunkValues = 512;
 // A block is two groups, each as long as the shortest span of a scale.
@@ -52,13 +54,49 @@ class LevelTable {
 
 struct LevelPanel {
   HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored) {
-    span = matmul.piece->block_scales().span;
+    const BlockScales& blocks = matmul.piece->block_scales();
+    span = span_of(blocks.span);
+    if (blocks.codes == CodeType::int4) {
+      decode_integers(*matmul.piece, rows, columns, stored);
+      return;
+    }
     read_scales(*matmul.piece, rows, columns, scales.data());
     const LevelTable<IntTag> table(*matmul.byte_codebook);
     for (int64_t v = 0; v < kRowVectors; ++v) {
       for_each_word(stored, v, [&](int64_t word, Ints codes) HWY_ATTR {
         levels[word][0].store(v, table.even(codes));
         levels[word][1].store(v, table.odd(codes));
+      });
+    }
+  }
+
+  // A row's zero point goes into its levels.
+  HWY_INLINE void decode_integers(const MatrixPiece& piece, Range rows, Range columns, StoredRows stored) {
+    const SpanReader reader(piece);
+    ChunkSpans<kPanelRows> chunk;
+    chunk.read(reader, rows, columns);
+    const auto index_of = [&](int64_t column) {
+      return reader.index_of(columns.begin + column) - chunk.spans.begin;
+    };
+    for (int64_t i = 0; i * span < columns.size(); ++i) scales[i] = chunk.scales[index_of(i * span)];
+    const hn::Repartition<uint8_t, IntTag> bytes;
+    for (int64_t v = 0; v < kRowVectors; ++v) {
+      // The level of code 0, in each byte. The transposition may go past the chunk's last.
+      std::array<Ints, kByteChunkValues / kGroupValues> lowest;
+      for (int64_t group = 0; group < std::ssize(lowest); ++group) {
+        const int64_t index = std::min(index_of(group * kGroupValues), chunk.spans.size() - 1);
+        const Ints zero_points = hn::ConvertTo(kInts, load_floats(&chunk.zero_points[index][v * kLanes]));
+        const Ints level =
+            hn::And(hn::Sub(hn::Set(kInts, kLevelOffset - 8), zero_points), hn::Set(kInts, 0xFF));
+        lowest[group] = hn::Mul(level, hn::Set(kInts, 0x01010101));
+      }
+      for_each_word(stored, v, [&](int64_t word, Ints codes) HWY_ATTR {
+        const auto raised = [&](Ints nibbles) HWY_ATTR {
+          return hn::BitCast(kInts, hn::Add(hn::And(hn::BitCast(bytes, nibbles), hn::Set(bytes, 15)),
+                                            hn::BitCast(bytes, lowest[word >> 2])));
+        };
+        levels[word][0].store(v, raised(hn::ShiftRight<4>(codes)));
+        levels[word][1].store(v, raised(codes));
       });
     }
   }
@@ -112,10 +150,11 @@ HWY_INLINE hn::Vec<FourIntTag> round_fours(const Fours& x, hn::Vec<FourTag> fact
   return sum;
 }
 
-// What undoes kLevelOffset, for activations with these sums. The raised levels may take a total past 32 bits
-// on the way, which wrapping undoes too.
+// What undoes x86's kLevelOffset, for activations with these sums. The raised levels may take a total past 32
+// bits on the way, which wrapping undoes too.
 HWY_INLINE int32_t correction_for(hn::Vec<FourIntTag> sums) {
-  return static_cast<int32_t>(-int64_t{kLevelOffset} * hn::GetLane(hn::SumOfLanes(kFourInts, sums)));
+  return static_cast<int32_t>(-(int64_t{1} << kCorrectionShift) *
+                              hn::GetLane(hn::SumOfLanes(kFourInts, sums)));
 }
 
 }  // namespace shoal::cpu::HWY_NAMESPACE

@@ -71,15 +71,16 @@ class RefinedBytes : public LevelArithmetic {
   static HWY_INLINE void multiply_narrow(Rows& rows, Range columns, const std::byte* tile,
                                          std::array<RowSums, Tokens>& sums) {
     const int64_t count = columns.size();
-    rows.seek(columns.begin);
+    rows.move_to(columns);
     const auto* blocks = reinterpret_cast<const Block*>(tile);
     std::array<RowSums, kChunkValues / kGroupValues> scales;  // of each group
     const auto products = [&](int64_t index, int64_t t, int64_t word, Codes even, Codes odd) HWY_ATTR {
       const auto& bytes = blocks[(index * Tokens) + t].bytes;
       return dot(even, hn::LoadU(kCodes, &bytes[0][word]), odd, hn::LoadU(kCodes, &bytes[1][word]));
     };
+    const auto span_at = [&](int64_t group) { return rows.has_long_spans() ? group >> 1 : group; };
     const auto finish = [&](int64_t index, const Grid<RowInts, Tokens, 2>& groups) HWY_ATTR {
-      const RowSums first = rows.scales(rows.has_long_spans() ? index : 2 * index);
+      const RowSums first = rows.scales(span_at(2 * index));
       const std::array<RowSums, 2> both = {first,
                                            rows.has_long_spans() ? first : rows.scales((2 * index) + 1)};
       SHOAL_UNROLL
@@ -88,7 +89,8 @@ class RefinedBytes : public LevelArithmetic {
         SHOAL_UNROLL
         for (int64_t t = 0; t < Tokens; ++t) {
           const Block& block = blocks[(index * Tokens) + t];
-          const RowInts total = hn::Add(groups[t][half], hn::Set(kRowInts, block.correction(half)));
+          const RowInts total =
+              rows.corrected(groups[t][half], span_at((2 * index) + half), block.corrections[half]);
           sums[t] = add_scaled(kRowSums, total, both[half], block.steps[half], sums[t]);
         }
       }
@@ -100,7 +102,7 @@ class RefinedBytes : public LevelArithmetic {
         return dot(even, hn::LoadDup128(kCodes, errors.bytes[0].data()), odd,
                    hn::LoadDup128(kCodes, errors.bytes[1].data()));
       });
-      const RowInts total = hn::Add(raised, hn::Set(kRowInts, errors.correction(0)));
+      const RowInts total = rows.corrected(raised, span_at(leftover.group), errors.corrections[0]);
       SHOAL_UNROLL
       for (int64_t t = 0; t < Tokens; ++t) {
         if (t == leftover.token)

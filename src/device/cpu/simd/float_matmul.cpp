@@ -31,7 +31,7 @@ struct FloatPanel {
 
   HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored) {
     const MatrixPiece& piece = *matmul.piece;
-    if (piece.quantized) {
+    if (piece.bits() == 4) {
       decode_codes(piece, rows, columns, stored);
       return;
     }
@@ -56,20 +56,28 @@ struct FloatPanel {
   HWY_INLINE void decode_codes(const MatrixPiece& piece, Range rows, Range columns, StoredRows stored) {
     const BlockScales& blocks = piece.block_scales();
     const Codebook codebook = blocks.codebook;
-    const int span_bits = std::countr_zero<uint64_t>(blocks.span);
-    std::array<RowFloats<kPanelRows>, 8> scales;
-    read_scales(piece, rows, columns, scales.data());
+    const SpanReader reader(piece);
+    ChunkSpans<kPanelRows> chunk;
+    if (blocks.codes == CodeType::int4) {
+      chunk.read(reader, rows, columns);
+    } else {
+      chunk.spans = reader.spans_of(columns);
+      read_scales(piece, rows, columns, chunk.scales.data());
+      std::fill_n(chunk.zero_points.begin(), chunk.spans.size(), RowFloats<kPanelRows>());
+    }
     std::array<Column<int32_t>, kValues / 8> words;
     for (int64_t v = 0; v < kRowVectors; ++v) {
       for_each_word(stored, v, [&](int64_t word, Ints codes) HWY_ATTR { words[word].store(v, codes); });
       for (int64_t first = 0; first < columns.size(); first += 8) {
-        const Floats scale = load_floats(&scales[first >> span_bits][v * kLanes]);
+        const int64_t span = reader.index_of(columns.begin + first) - chunk.spans.begin;
+        const Floats scale = load_floats(&chunk.scales[span][v * kLanes]);
+        const Floats zero_point = load_floats(&chunk.zero_points[span][v * kLanes]);
         Ints codes = words[first / 8].load(v);
         SHOAL_UNROLL
         for (int64_t nibble = 0; nibble < 8; ++nibble, codes = hn::ShiftRight<4>(codes)) {
           // A byte's low nibble is its second value.
-          values[first + (nibble ^ 1)].store(
-              v, hn::Mul(look_up(codebook, hn::And(codes, hn::Set(kInts, 15))), scale));
+          const Floats level = look_up(codebook, hn::And(codes, hn::Set(kInts, 15)));
+          values[first + (nibble ^ 1)].store(v, hn::Mul(hn::Sub(level, zero_point), scale));
         }
       }
     }

@@ -31,7 +31,7 @@ class BoundedFours : public LevelArithmetic {
 
   static void pack(const Matmul& matmul, const float* values, int64_t count, TilePlace place,
                    std::byte* tile) {
-    const bool has_long_spans = matmul.piece->block_scales().span == kBlockValues;
+    const bool has_long_spans = matmul.piece->block_scales().span >= kBlockValues;
     const float level_step = matmul.byte_codebook->step;
     Block* block = reinterpret_cast<Block*>(tile) + place.index;
     for (const float* end = values + count; values != end; values += kBlockValues, block += place.tokens) {
@@ -70,7 +70,7 @@ class BoundedFours : public LevelArithmetic {
   static HWY_INLINE void multiply_narrow(Rows& rows, Range columns, const std::byte* tile,
                                          std::array<RowSums, Tokens>& sums) {
     const int64_t count = columns.size();
-    rows.seek(columns.begin);
+    rows.move_to(columns);
     const auto* blocks = reinterpret_cast<const Block*>(tile);
     const auto products = [&](int64_t index, int64_t t, int64_t word, Codes even, Codes odd) HWY_ATTR {
       const Block& block = blocks[(index * Tokens) + t];
@@ -79,22 +79,22 @@ class BoundedFours : public LevelArithmetic {
       return multiply_short_pairs(hn::BitCast(kCodes, runs), hn::LoadU(kCodes, &block.multipliers[word]));
     };
     const auto finish = [&](int64_t index, const Grid<RowInts, Tokens, 2>& groups) HWY_ATTR {
-      const auto add_span = [&](RowSums scales, int64_t span, const auto& total_of) HWY_ATTR {
+      const auto add_span = [&](int64_t span, int64_t half, const auto& total_of) HWY_ATTR {
+        const RowSums scales = rows.scales(span);
         SHOAL_UNROLL
         for (int64_t t = 0; t < Tokens; ++t) {
           const Block& block = blocks[(index * Tokens) + t];
-          const RowInts total = hn::Add(total_of(groups[t]), hn::Set(kRowInts, block.corrections[span]));
-          sums[t] = add_scaled(kRowSums, total, scales, block.steps[span], sums[t]);
+          const RowInts total = rows.corrected(total_of(groups[t]), span, block.corrections[half]);
+          sums[t] = add_scaled(kRowSums, total, scales, block.steps[half], sums[t]);
         }
       };
       if (HWY_LIKELY(rows.has_long_spans())) {
-        add_span(rows.scales(index), 0, [](const auto& both) HWY_ATTR { return hn::Add(both[0], both[1]); });
+        add_span(index, 0, [](const auto& both) HWY_ATTR { return hn::Add(both[0], both[1]); });
         return;
       }
       SHOAL_UNROLL
       for (int64_t half = 0; half < 2; ++half) {
-        add_span(rows.scales((2 * index) + half), half,
-                 [&](const auto& both) HWY_ATTR { return both[half]; });
+        add_span((2 * index) + half, half, [&](const auto& both) HWY_ATTR { return both[half]; });
       }
     };
     rows.template sum_blocks<Tokens>(count / kBlockValues, products, finish);

@@ -11,6 +11,8 @@ void install_fours_matmul(Kernels& kernels);
 void install_short_matmul(Kernels& kernels);
 void install_float_matmul(Kernels& kernels);
 void install_narrow_dense(Kernels& kernels);
+void install_narrow_bytes(Kernels& kernels);
+void install_lora(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_wide_attention(Kernels& kernels);
 void install_delta_rule(Kernels& kernels);

@@ -19,26 +19,91 @@ using Codes = hn::Vec<CodeTag>;
 inline constexpr CodeTag kCodes;
 inline constexpr int64_t kCodeWords = hn::MaxLanes(kCodes);
 
-// Four rows, and a place in them from which blocks and groups are counted. `Scale` is as they are stored.
+// These two classes give the levels and scales of four rows. Spans are at most a block here, and are counted
+// from the last `seek`. `corrected` turns a sum of products with what `even` and `odd` give into the true
+// one.
+
+// `Scale` is as they are stored.
 template <typename Scale>
-class NarrowRows {
+class CodebookLevels : public LevelTable<CodeTag> {
  public:
-  HWY_INLINE NarrowRows(const Matmul& matmul, const ScaleTables& tables, const RowNumbers& rows)
-      : table_(*matmul.byte_codebook), scales_(tables, rows), span_bits_(tables.span_bits) {
+  HWY_INLINE CodebookLevels(const Matmul& matmul, const ScaleTables& tables, const RowNumbers& rows)
+      : LevelTable(*matmul.byte_codebook), scales_(tables, rows), span_bits_(tables.span_bits) {}
+
+  HWY_INLINE void seek(Range columns) {
+    first_scale_ = columns.begin >> span_bits_;
+    scales_.seek(first_scale_);
+  }
+  HWY_INLINE bool has_long_spans() const { return int64_t{1} << span_bits_ == kBlockValues; }
+  // In rising order.
+  HWY_INLINE RowSums scales(int64_t span) { return scales_.at(first_scale_ + span); }
+  static HWY_INLINE RowInts corrected(RowInts sums, int64_t /*span*/, int32_t correction) {
+    return kLevelOffset != 0 ? hn::Add(sums, hn::Set(kRowInts, correction)) : sums;
+  }
+
+ private:
+  FourRowScales<Scale> scales_;
+  int span_bits_;
+  int64_t first_scale_ = 0;
+};
+
+// Multiplies the codes as they are, and takes the zero points out of the sums.
+class IntegerLevels {
+ public:
+  HWY_INLINE IntegerLevels(const Matmul& matmul, const SpanReader& reader, const RowNumbers& rows)
+      : reader_(reader),
+        rows_(rows),
+        has_long_spans_(matmul.piece->block_scales().span >= kBlockValues),
+        repeat_bits_(std::countr_zero<uint64_t>(ceil_div(matmul.piece->block_scales().span, kBlockValues))) {}
+
+  static HWY_INLINE Codes even(Codes codes) { return odd(hn::ShiftRight<4>(codes)); }
+  static HWY_INLINE Codes odd(Codes codes) { return hn::And(codes, hn::Set(kCodes, 0x0F0F0F0F)); }
+
+  HWY_INLINE void seek(Range columns) {
+    chunk_.read(reader_, rows_, columns, /*lane=*/0);
+    skipped_ = (columns.begin - reader_.end_of(chunk_.spans.begin - 1)) / kBlockValues;
+    for (int64_t i = 0; i < chunk_.spans.size(); ++i) {
+      const RowInts zero_points = hn::ConvertTo(kRowInts, hn::LoadU(kRowSums, chunk_.zero_points[i].data()));
+      zero_codes_[i] = hn::Add(zero_points, hn::Set(kRowInts, 8));
+    }
+  }
+  HWY_INLINE bool has_long_spans() const { return has_long_spans_; }
+  HWY_INLINE RowSums scales(int64_t span) const {
+    return hn::LoadU(kRowSums, chunk_.scales[index_of(span)].data());
+  }
+  HWY_INLINE RowInts corrected(RowInts sums, int64_t span, int32_t correction) const {
+    const RowInts negated_sum = hn::ShiftRight<kCorrectionShift>(hn::Set(kRowInts, correction));
+    return hn::Add(sums, hn::Mul(zero_codes_[index_of(span)], negated_sum));
+  }
+
+ private:
+  HWY_INLINE int64_t index_of(int64_t span) const { return (skipped_ + span) >> repeat_bits_; }
+
+  const SpanReader& reader_;
+  const RowNumbers& rows_;
+  bool has_long_spans_;
+  int repeat_bits_;      // log2 of the blocks that share a scale
+  int64_t skipped_ = 0;  // those of the first that lie before the columns
+  ChunkSpans<kNarrowRows> chunk_;
+  std::array<RowInts, kMaxChunkSpans> zero_codes_;
+};
+
+// Four rows, and a place in them from which blocks and groups are counted.
+template <typename Levels>
+class NarrowRows : public Levels {
+ public:
+  template <typename Tables>
+  HWY_INLINE NarrowRows(const Matmul& matmul, const Tables& tables, const RowNumbers& rows)
+      : Levels(matmul, tables, rows) {
     SHOAL_UNROLL
     for (int64_t r = 0; r < kNarrowRows; ++r)
       codes_[r] = matmul.piece->values.data<uint8_t>() + (rows[r] * matmul.piece->width / 2);
   }
 
-  HWY_INLINE void seek(int64_t column) {
-    first_byte_ = column >> 1;
-    first_scale_ = column >> span_bits_;
-    scales_.seek(first_scale_);
+  HWY_INLINE void move_to(Range columns) {
+    first_byte_ = columns.begin >> 1;
+    this->seek(columns);
   }
-
-  HWY_INLINE bool has_long_spans() const { return int64_t{1} << span_bits_ == kBlockValues; }
-  // Of each span, in rising order.
-  HWY_INLINE RowSums scales(int64_t span) { return scales_.at(first_scale_ + span); }
 
   // Calls finish(block, sums) with each token's sums over the two groups of each block.
   // `products(block, token, word, even, odd)` multiplies a vector of levels, from that word of the block on.
@@ -115,8 +180,8 @@ class NarrowRows {
     for (int64_t r = 0; r < kNarrowRows; r += 2) {
       const Codes first = hn::BitCast(kCodes, load(codes_[r]));
       const Codes second = hn::BitCast(kCodes, load(codes_[r + 1]));
-      const std::array<Codes, 4> levels = {table_.even(first), table_.odd(first), table_.even(second),
-                                           table_.odd(second)};
+      const std::array<Codes, 4> levels = {this->even(first), this->odd(first), this->even(second),
+                                           this->odd(second)};
       SHOAL_UNROLL
       for (int64_t t = 0; t < Tokens; ++t) {
         const Codes pair =
@@ -128,12 +193,8 @@ class NarrowRows {
     return sums;
   }
 
-  LevelTable<CodeTag> table_;
-  FourRowScales<Scale> scales_;
   std::array<const uint8_t*, kNarrowRows> codes_;
-  int span_bits_;
   int64_t first_byte_ = 0;
-  int64_t first_scale_ = 0;
 };
 
 // What the arithmetics for 4-bit weights have in common.
@@ -158,11 +219,18 @@ struct LevelArithmetic {
 
   template <typename Use>
   static HWY_INLINE void with_rows(const Matmul& matmul, const Use& use) {
+    if (matmul.piece->block_scales().codes == CodeType::int4) {
+      const SpanReader reader(*matmul.piece);
+      use([&](const RowNumbers& rows) HWY_ATTR { return NarrowRows<IntegerLevels>(matmul, reader, rows); });
+      return;
+    }
     const ScaleTables tables(*matmul.piece);
     if (tables.is_nested()) {
-      use([&](const RowNumbers& rows) HWY_ATTR { return NarrowRows<uint8_t>(matmul, tables, rows); });
+      use([&](const RowNumbers& rows)
+              HWY_ATTR { return NarrowRows<CodebookLevels<uint8_t>>(matmul, tables, rows); });
     } else {
-      use([&](const RowNumbers& rows) HWY_ATTR { return NarrowRows<float>(matmul, tables, rows); });
+      use([&](const RowNumbers& rows)
+              HWY_ATTR { return NarrowRows<CodebookLevels<float>>(matmul, tables, rows); });
     }
   }
 };

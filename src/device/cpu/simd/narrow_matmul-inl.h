@@ -117,7 +117,7 @@ class NarrowOrPanel {
   static void multiply(const Matmul& matmul, Range rows) {
     if constexpr (Tokens == 0) {
       PanelMatmul<Arithmetic>::multiply(matmul, rows);
-    } else if (matmul.input.rows != Tokens) {
+    } else if (matmul.input.rows != Tokens || matmul.piece->bits() == 8) {  // only a panel widens those
       multiply<Tokens - 1>(matmul, rows);
     } else {
       Arithmetic::with_rows(

@@ -24,7 +24,7 @@ struct TilePlace {
   int64_t tokens = 0;
 };
 
-// The tiles lie as [chunk][tile]. No chunk crosses a segment, and a 4-bit block that two segments share is in
+// The tiles lie as [chunk][tile]. No chunk crosses a segment, and a block that two segments share is in
 // a chunk of each.
 template <typename Arithmetic>
 class PackedTokens {

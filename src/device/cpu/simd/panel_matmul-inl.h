@@ -18,6 +18,7 @@
 #include <bit>
 #include <utility>
 
+#include "device/cpu/simd/byte_codes-inl.h"
 #include "device/cpu/simd/packed_tokens-inl.h"
 #include "device/cpu/simd/panel-inl.h"
 
@@ -74,14 +75,19 @@ class PanelMatmul {
   }
 
   // Through a copy, where whole vectors of whole panels would reach past the piece, or a pair past the chunk.
+  // 8-bit weights take that way too, and become float32 on it.
   static HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored,
                                 Panel& panel) {
     const Memory& values = matmul.piece->values;
     const int64_t readable = (stored.bytes + kVectorBytes - 1) & -kVectorBytes;
     HWY_ALIGN std::array<uint8_t, kPanelRows * kChunkValues * sizeof(float)> copy;
-    if (HWY_UNLIKELY(columns.size() % 2 != 0 ||
-                     stored.first - values.data<uint8_t>() + ((kPanelRows - 1) * stored.stride) + readable >
-                         values.size())) {
+    if (matmul.piece->bits() == 8) {
+      widen_bytes<kPanelRows>(*matmul.piece, rows, columns, reinterpret_cast<float*>(copy.data()));
+      const int64_t bytes = columns.size() * int64_t{sizeof(float)};
+      stored = {copy.data(), bytes, bytes};
+    } else if (HWY_UNLIKELY(columns.size() % 2 != 0 || stored.first - values.data<uint8_t>() +
+                                                               ((kPanelRows - 1) * stored.stride) + readable >
+                                                           values.size())) {
       std::fill_n(copy.begin(), kPanelRows * readable, 0);
       for (int64_t row = 0; row < rows.size(); ++row) {
         std::copy_n(stored.first + (row * stored.stride), stored.bytes, &copy[row * readable]);
@@ -95,12 +101,17 @@ class PanelMatmul {
   static HWY_INLINE void prefetch_scales(const MatrixPiece& piece, int64_t row, Range columns) {
     if (!piece.quantized) return;
     const BlockScales& blocks = *piece.quantized;
-    const int bits = std::countr_zero<uint64_t>(blocks.span) - (blocks.nested ? 0 : 2);
-    const uint8_t* first =
-        blocks.scales.data<uint8_t>() + (((row * piece.width) + (kPanelRows * columns.begin)) >> bits);
-    for (int64_t byte = 0; byte < (kPanelRows * columns.size()) >> bits; byte += kCacheLineBytes) {
-      __builtin_prefetch(first + byte, 0, 2);
-    }
+    const int span_bits = std::countr_zero<uint64_t>(blocks.span);
+    const int64_t per_row = ((blocks.phase + piece.width - 1) >> span_bits) + 1;
+    const Range share = {(row * per_row) + ((kPanelRows * columns.begin) >> span_bits),
+                         (row * per_row) + ((kPanelRows * columns.end) >> span_bits) + 1};
+    const auto fetch = [&](const Memory& memory, int64_t bytes) {
+      for (int64_t byte = share.begin * bytes; byte < share.end * bytes; byte += kCacheLineBytes) {
+        __builtin_prefetch(memory.data() + byte, 0, 2);
+      }
+    };
+    fetch(blocks.scales, blocks.scale_bytes());
+    if (blocks.zero_points.size() > 0) fetch(blocks.zero_points, 1);
   }
 
   template <size_t... Fewer>
@@ -159,7 +170,7 @@ class PanelMatmul {
   static HWY_NOINLINE void multiply_into(const Matmul& matmul, Range rows) {
     const Packed packed(matmul);
     const MatrixPiece& piece = *matmul.piece;
-    const int64_t bits = piece.quantized ? 4 : 8 * size_of(piece.dtype);
+    const int64_t bits = piece.bits();
     const int64_t tokens = matmul.input.rows;
     const int64_t block_rows = tokens <= kMaxStreamedTokens ? kPanelRows : kTaskRows;
     HWY_ALIGN std::array<Sums, kTaskRows / kPanelRows * kMaxMatmulTokens> sums;

@@ -1,4 +1,4 @@
-// Reads the scales of a few 4-bit rows side by side. Included once per instruction set.
+// Reads the scales of a few rows of codebook4 side by side. Included once per instruction set.
 #if defined(SHOAL_SIMD_SCALES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHOAL_SIMD_SCALES_INL_H
 #undef SHOAL_SIMD_SCALES_INL_H
@@ -8,15 +8,11 @@
 
 #include <bit>
 
-#include "device/cpu/simd/common-inl.h"
+#include "device/cpu/simd/spans-inl.h"
 
 #if SHOAL_HAS_VECTORS
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
-
-// A float for each of some rows.
-template <int64_t kRows>
-using RowFloats = std::array<float, kRows>;
 
 // Where a piece's scales are. Spans and groups are powers of two.
 struct ScaleTables {
@@ -129,8 +125,7 @@ HWY_INLINE void read_scales(const MatrixPiece& piece, Range rows, Range columns,
   const int64_t count = columns.size() >> tables.span_bits;
   const auto read = [&]<typename T>(T /*type*/) HWY_ATTR {
     _Pragma("GCC unroll 1") for (int64_t r = 0; r < int64_t{kRows}; r += 4) {
-      std::array<int64_t, 4> numbers;
-      for (int64_t i = 0; i < 4; ++i) numbers[i] = std::min(rows.begin + r + i, rows.end - 1);
+      const std::array<int64_t, 4> numbers = four_of(rows, r);
       FourRowScales<T> four(tables, numbers);
       _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; ++i) {
         hn::StoreU(four.at(first + i), typename FourRowScales<T>::Tag(), &scales[i][r]);

@@ -14,10 +14,49 @@ __device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int
   return static_cast<const uint4*>(matrix.codes) + ((((tile * matrix.blocks) + block) * kWarpLanes) + lane);
 }
 
+// What a fused kernel is compiled for.
+template <ScaleForm kScaleForm, int kValuesOfBlock = kBlockValues, int kSpansOfBlock = 1>
+struct Form {
+  static constexpr ScaleForm kScales = kScaleForm;
+  static constexpr int kValues = kValuesOfBlock;
+  static constexpr int kSpans = kSpansOfBlock;
+  static constexpr int kPacks = kValues / kPackValues;
+  static constexpr int kFragments = kValues / 16;
+  static constexpr bool kHasBytes = kValues < kBlockValues;
+  static constexpr bool kHasZeroPoints = kScales == ScaleForm::grouped;
+};
+
+// Calls `visit` with the Form of a matrix that can be fused.
+template <typename Visit>
+void visit_form(const TiledMatrix& matrix, const Visit& visit) {
+  if (matrix.form == ScaleForm::plain) {
+    visit(Form<ScaleForm::plain>());
+  } else if (matrix.form == ScaleForm::nested) {
+    visit(Form<ScaleForm::nested>());
+  } else if (matrix.has_bytes()) {
+    visit(Form<ScaleForm::grouped, kBlockValues / 2>());
+  } else if (matrix.has_half_spans()) {
+    visit(Form<ScaleForm::grouped, kBlockValues, 2>());
+  } else {
+    visit(Form<ScaleForm::grouped>());
+  }
+}
+
+__device__ inline int span_at(const TiledMatrix& matrix, int column) {
+  return (matrix.phase + column) >> matrix.span_shift;
+}
+
+// Among a row's, the number of one of a block's spans.
+template <typename Form>
+__device__ int span_at(const TiledMatrix& matrix, int block, int span) {
+  if constexpr (Form::kScales != ScaleForm::grouped) return block;
+  return span_at(matrix, (block * Form::kValues) + (span * Form::kValues / Form::kSpans));
+}
+
 // A scale each of rows g and g + 8, as loaded. Decoding is a step of its own, so that loads can run ahead.
 struct StoredScales {
-  float2 values;   // the scales or, if nested, those of their groups
-  uint32_t codes;  // of two quads; widening half of the word at once would wait for the load
+  float2 values;   // the scales, those of their groups if nested, or twice the word of two 16-bit ones
+  uint32_t bytes;  // nested codes or zero points, of two quads; widening half at once would wait for the load
 };
 
 // Where they lie.
@@ -31,63 +70,99 @@ __device__ inline ScalePlaces scale_places(const TiledMatrix& matrix, const Tile
                                            int index, int g) {
   const uint32_t upper = header.first_index + (g * header.row_step) + index;
   const uint32_t lower = upper + (kHalfTile * header.row_step);
-  return {(((tile * matrix.blocks * matrix.scales_per_block) + index) * kHalfTile) + g,
-          upper >> matrix.group_shift, lower >> matrix.group_shift};
+  return {(((tile * matrix.spans) + index) * kHalfTile) + g, upper >> matrix.group_shift,
+          lower >> matrix.group_shift};
 }
 
-// In a hot loop `is_nested` must be a constant. A branch makes the compiler wait for all loads in flight.
-__device__ inline StoredScales load_scales(const TiledMatrix& matrix, bool is_nested,
+// In a hot loop `form` must be a constant. A branch makes the compiler wait for all loads in flight.
+__device__ inline StoredScales load_scales(const TiledMatrix& matrix, ScaleForm form,
                                            const TileHeader& header, int tile, int index,
                                            int g = quad_index()) {
   const ScalePlaces places = scale_places(matrix, header, tile, index, g);
-  if (!is_nested) return {__ldg(static_cast<const float2*>(matrix.scales) + places.pair), 0};
-  return {{__ldg(matrix.group_scales + places.upper), __ldg(matrix.group_scales + places.lower)},
-          __ldg(static_cast<const uint32_t*>(matrix.scales) + (places.pair >> 1))};
+  if (form == ScaleForm::plain) return {__ldg(static_cast<const float2*>(matrix.scales) + places.pair), 0};
+  if (form == ScaleForm::nested) {
+    return {{__ldg(matrix.group_scales + places.upper), __ldg(matrix.group_scales + places.lower)},
+            __ldg(static_cast<const uint32_t*>(matrix.scales) + (places.pair >> 1))};
+  }
+  const int is_wide = matrix.scale_dtype == DType::f32 ? 1 : 0;
+  const float* words = static_cast<const float*>(matrix.scales) + (places.pair << is_wide);
+  return {{__ldg(words), __ldg(words + is_wide)},
+          __ldg(static_cast<const uint32_t*>(matrix.zero_points) + (places.pair >> 1))};
 }
 
-// `book` may be a copy in shared memory. The product is rounded on its own, as bitsandbytes does.
-__device__ inline float2 decode_scales(bool is_nested, const CodeBook& book, float offset,
-                                       const StoredScales& stored, int g = quad_index()) {
-  if (!is_nested) return stored.values;
-  const uint32_t codes = stored.codes >> ((g & 1) * 16);
-  return {__fmul_rn(book.scale_codebook[codes & 0xFF], stored.values.x) + offset,
-          __fmul_rn(book.scale_codebook[(codes >> 8) & 0xFF], stored.values.y) + offset};
+// Of rows g and g + 8.
+struct RowScales {
+  float2 scales;
+  float2 zero_points;
+};
+
+// `book` may be a copy in shared memory. A nested product is rounded on its own, as bitsandbytes does.
+__device__ inline RowScales decode_scales(const TiledMatrix& matrix, ScaleForm form, const CodeBook& book,
+                                          float offset, const StoredScales& stored, int g = quad_index()) {
+  if (form == ScaleForm::plain) return {stored.values, {}};
+  const uint32_t bytes = stored.bytes >> ((g & 1) * 16);
+  if (form == ScaleForm::nested) {
+    return {{__fmul_rn(book.bytes[bytes & 0xFF], stored.values.x) + offset,
+             __fmul_rn(book.bytes[(bytes >> 8) & 0xFF], stored.values.y) + offset},
+            {}};
+  }
+  const uint32_t pair = __float_as_uint(stored.values.x);
+  const float2 widened = {widen(matrix.scale_dtype, pair), widen(matrix.scale_dtype, pair >> 16)};
+  const uint32_t zero_points = bytes & matrix.zero_point_mask;
+  return {matrix.scale_dtype == DType::f32 ? stored.values : widened,
+          {static_cast<float>(static_cast<int8_t>(zero_points)),
+           static_cast<float>(static_cast<int8_t>(zero_points >> 8))}};
 }
 
 // Called by the whole block, with a barrier to follow.
 __device__ inline void copy_book(const CodeBook& book, CodeBook& shared) {
-  for (int i = thread_index(); i < static_cast<int>(book.scale_codebook.size()); i += thread_count()) {
-    shared.scale_codebook[i] = book.scale_codebook[i];
+  for (int i = thread_index(); i < static_cast<int>(book.bytes.size()); i += thread_count()) {
+    shared.bytes[i] = book.bytes[i];
     if (i < static_cast<int>(book.codebook.size())) shared.codebook[i] = book.codebook[i];
   }
 }
 
-// A block of 16 rows, unscaled, as the left factors of four tensor-core matmuls.
-using BlockFragments = std::array<uint4, 4>;
+// A block of 16 rows, unscaled, as the left factors of tensor-core matmuls.
+template <typename Form>
+using BlockFragments = std::array<uint4, Form::kFragments>;
 
-// A lane's 16 inputs of one block, at the same places as its codes.
-struct BlockInputs {
-  uint4 low;
-  uint4 high;
-};
+// A lane's inputs of one block, at the same places as its codes.
+template <typename Form>
+using BlockInputs = std::array<uint4, Form::kFragments / 2>;
 
-// Turns a byte of codes into two bfloat16 levels by one load from shared memory. Each lane has a copy of the
+// `packs` is the lane's first.
+template <typename Form>
+__device__ BlockInputs<Form> load_block_inputs(const uint4* packs) {
+  if constexpr (Form::kHasBytes) {
+    return {packs[0]};
+  } else {
+    return {packs[0], packs[4]};
+  }
+}
+
+// Turns a byte of codes into its bfloat16 levels by one load from shared memory. Each lane has a copy of the
 // table in a bank of its own, so that no loads collide.
-class PairTable {
+template <typename Form>
+class LevelTable {
  public:
   // Called by the whole block, with a barrier to follow.
   __device__ void fill(const CodeBook& book) {
     constexpr int kStoresPerEntry = kWarpLanes / 4;
     for (int i = thread_index(); i < kEntries * kStoresPerEntry; i += thread_count()) {
       const int byte = i / kStoresPerEntry;
-      const uint32_t pair = pack_bf16(book.codebook[byte >> 4], book.codebook[byte & 15]);
-      words_[i] = {pair, pair, pair, pair};
+      const uint32_t levels = Form::kHasBytes ? pack_bf16(book.bytes[byte], 0)
+                                              : pack_bf16(book.codebook[byte >> 4], book.codebook[byte & 15]);
+      words_[i] = {levels, levels, levels, levels};
     }
   }
 
-  __device__ BlockFragments decode(const uint4& codes) const {
-    return {fragment(codes.x, codes.z, 0), fragment(codes.x, codes.z, 2), fragment(codes.y, codes.w, 0),
-            fragment(codes.y, codes.w, 2)};
+  __device__ BlockFragments<Form> decode(const uint4& codes) const {
+    if constexpr (Form::kHasBytes) {
+      return {fragment(codes.x, codes.z, 0), fragment(codes.y, codes.w, 0)};
+    } else {
+      return {fragment(codes.x, codes.z, 0), fragment(codes.x, codes.z, 2), fragment(codes.y, codes.w, 0),
+              fragment(codes.y, codes.w, 2)};
+    }
   }
 
  private:
@@ -99,20 +174,29 @@ class PairTable {
     // One dot product of bytes picks the code, scales it to an entry and adds the bank.
     return load_shared(__dp4a(word, kEntryBytes << (8 * byte), bank));
   }
-  __device__ uint4 fragment(uint32_t upper, uint32_t lower, int byte) const {
-    return {look_up(upper, byte), look_up(lower, byte), look_up(upper, byte + 1), look_up(lower, byte + 1)};
+  __device__ uint32_t pair_at(uint32_t word, int index) const {
+    if constexpr (Form::kHasBytes) return look_up(word, 2 * index) + (look_up(word, (2 * index) + 1) << 16);
+    return look_up(word, index);
+  }
+  __device__ uint4 fragment(uint32_t upper, uint32_t lower, int pair) const {
+    return {pair_at(upper, pair), pair_at(lower, pair), pair_at(upper, pair + 1), pair_at(lower, pair + 1)};
   }
 
   std::array<uint4, size_t{kEntries} * kEntryBytes / sizeof(uint4)> words_;
 };
 
-// The unscaled sums of one block: 16 rows by the inputs of the 8 quads.
-__device__ inline float4 multiply_block(const BlockFragments& weights, const BlockInputs& inputs) {
+// The unscaled sums of one span of a block: 16 rows by the inputs of the 8 quads.
+template <typename Form>
+__device__ float4 multiply_span(const BlockFragments<Form>& weights, const BlockInputs<Form>& inputs,
+                                int span) {
+  constexpr int kSpanPacks = Form::kFragments / 2 / Form::kSpans;
   float4 sums = {};
-  multiply_add(weights[0], {inputs.low.x, inputs.low.y}, sums);
-  multiply_add(weights[1], {inputs.low.z, inputs.low.w}, sums);
-  multiply_add(weights[2], {inputs.high.x, inputs.high.y}, sums);
-  multiply_add(weights[3], {inputs.high.z, inputs.high.w}, sums);
+#pragma unroll
+  for (int i = 0; i < kSpanPacks; ++i) {
+    const size_t pack = (span * kSpanPacks) + i;
+    multiply_add(weights[2 * pack], {inputs[pack].x, inputs[pack].y}, sums);
+    multiply_add(weights[(2 * pack) + 1], {inputs[pack].z, inputs[pack].w}, sums);
+  }
   return sums;
 }
 

@@ -1,4 +1,4 @@
-// Operations in which each value of the output depends on values at the same column.
+// Operations in which each value of the output depends on values of one column.
 
 #include "device/cuda/kernels/packs.cuh"
 
@@ -93,7 +93,20 @@ struct SoftCap : RowByRow {
   float limit;
 };
 
+__global__ void __launch_bounds__(kThreads)
+    gather_columns_kernel(Tensor input, const int32_t* columns, Tensor output) {
+  const int64_t column = (int64_t{blockIdx.y} * kThreads) + thread_index();
+  if (column >= output.cols) return;
+  const int32_t source = columns[column];
+  store(output, blockIdx.x, column, source < 0 ? 0 : load(input, blockIdx.x, source));
+}
+
 }  // namespace
+
+void gather_columns(const Queue& queue, Tensor input, const int32_t* columns, Tensor output) {
+  launch<gather_columns_kernel>(queue, {output.rows, ceil_div(output.cols, kThreads)}, kThreads, input,
+                                columns, output);
+}
 
 void fill_rows(const Queue& queue, const float* values, Tensor output) {
   combine(queue, Copy(), repeated(values, output.cols), output);

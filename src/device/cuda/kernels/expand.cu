@@ -1,4 +1,4 @@
-// 4-bit weights as plain values, which are exactly decode_row's before any rounding to bfloat16.
+// Quantized weights as plain values, which are exactly decode_row's before any rounding to bfloat16.
 
 #include "device/cuda/kernels/decode.cuh"
 
@@ -10,24 +10,26 @@ constexpr int kThreads = kWarps * kWarpLanes;
 constexpr int kWarpBlocks = 4;  // loaded together
 constexpr int kHalfBlock = kBlockValues / 2;
 
-// The first of two codes is in a byte's high nibble.
-__device__ float level_of(const CodeBook& book, uint32_t word, int index) {
-  return book.codebook[(word >> (4 * (index ^ 1))) & 15];
-}
-
-// The number of the scale for one half of a block.
-__device__ int scale_index(const TiledMatrix& matrix, int block, int half) {
-  return matrix.scales_per_block == 1 ? block : (2 * block) + half;
+// A lane's eight levels of one row, from half of a block of 4-bit codes or from a block of 8-bit ones.
+__device__ Pack<kPackValues> levels_of(const CodeBook& book, bool has_bytes, uint32_t first, uint32_t second,
+                                       int half) {
+  Pack<kPackValues> levels = {};
+#pragma unroll
+  for (int i = 0; i < kPackValues; ++i) {
+    // The first of two 4-bit codes is in a byte's high nibble.
+    levels[i] = has_bytes ? book.bytes[((i < 4 ? first : second) >> (8 * (i % 4))) & 0xFF]
+                          : book.codebook[((half == 0 ? first : second) >> (4 * (i ^ 1))) & 15];
+  }
+  return levels;
 }
 
 // Eight values, of which those outside the tensor are padding.
 template <bool kIsPackable>
-__device__ void store_word(const CodeBook& book, uint32_t word, float scale, const Tensor& expanded,
-                           int64_t row, int column) {
+__device__ void store_levels(Pack<kPackValues> values, float zero_point, float scale, const Tensor& expanded,
+                             int64_t row, int column) {
   if (row < 0) return;
-  Pack<kPackValues> values = {};
 #pragma unroll
-  for (int i = 0; i < kPackValues; ++i) values[i] = level_of(book, word, i) * scale;
+  for (float& value : values) value = (value - zero_point) * scale;
   const auto is_inside = [&](int at) { return at >= 0 && at < expanded.cols; };
   if constexpr (kIsPackable) {
     if (is_inside(column)) store_pack<kPackValues>(expanded, row, column, values);
@@ -56,10 +58,9 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kWarpBlocks; ++i) {
     const int block = std::min(first_block + i, matrix.blocks - 1);
     codes[i] = load_once(codes_at(matrix, tile, block));
-    stored[i][0] = load_scales(matrix, matrix.is_nested(), header, tile, scale_index(matrix, block, 0));
-    if (matrix.scales_per_block == 2) {
-      stored[i][1] = load_scales(matrix, matrix.is_nested(), header, tile, scale_index(matrix, block, 1));
-    }
+    const int span = span_at(matrix, block * matrix.block_values);
+    stored[i][0] = load_scales(matrix, matrix.form, header, tile, span);
+    if (matrix.has_half_spans()) stored[i][1] = load_scales(matrix, matrix.form, header, tile, span + 1);
   }
   auto& book = shared_memory<CodeBook>();
   copy_book(*matrix.book, book);
@@ -73,34 +74,37 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t lower = target_of(quad_index() + kHalfTile);
 #pragma unroll
   for (int i = 0; i < kWarpBlocks; ++i) {
-    const float2 low = decode_scales(matrix.is_nested(), book, header.offset, stored[i][0]);
-    const float2 high = matrix.scales_per_block == 1
-                            ? low
-                            : decode_scales(matrix.is_nested(), book, header.offset, stored[i][1]);
-    const int column =
-        ((first_block + i) * int{kBlockValues}) + (index_in_quad() * kPackValues) - matrix.lead;
-    store_word<kIsPackable>(book, codes[i].x, low.x, expanded, upper, column);
-    store_word<kIsPackable>(book, codes[i].y, high.x, expanded, upper, column + kHalfBlock);
-    store_word<kIsPackable>(book, codes[i].z, low.y, expanded, lower, column);
-    store_word<kIsPackable>(book, codes[i].w, high.y, expanded, lower, column + kHalfBlock);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (half * kHalfBlock == matrix.block_values) break;
+      const auto [scales, zero_points] =
+          decode_scales(matrix, matrix.form, book, header.offset,
+                        matrix.has_half_spans() ? StoredScales(stored[i][half]) : StoredScales(stored[i][0]));
+      const int column = ((first_block + i) * matrix.block_values) + (half * kHalfBlock) +
+                         (index_in_quad() * kPackValues) - matrix.lead;
+      store_levels<kIsPackable>(levels_of(book, matrix.has_bytes(), codes[i].x, codes[i].y, half),
+                                zero_points.x, scales.x, expanded, upper, column);
+      store_levels<kIsPackable>(levels_of(book, matrix.has_bytes(), codes[i].z, codes[i].w, half),
+                                zero_points.y, scales.y, expanded, lower, column);
+    }
   }
 }
 
 __device__ float value_at(const TiledMatrix& matrix, int tile, int row, int column) {
-  const int block = column / int{kBlockValues};
-  const int half = column / kHalfBlock % 2;
   const int g = row % kHalfTile;
-  const auto* words = reinterpret_cast<const uint32_t*>(
-      codes_at(matrix, tile, block, (4 * g) + (column % kHalfBlock / kPackValues)));
+  const uint4 codes =
+      *codes_at(matrix, tile, column / matrix.block_values, (4 * g) + (column % kHalfBlock / kPackValues));
   const TileHeader& header = matrix.headers[tile];
-  const float2 scales = decode_scales(
-      matrix.is_nested(), *matrix.book, header.offset,
-      load_scales(matrix, matrix.is_nested(), header, tile, scale_index(matrix, block, half), g), g);
-  return level_of(*matrix.book, words[(row / kHalfTile * 2) + half], column % kPackValues) *
-         (row == g ? scales.x : scales.y);
+  const auto [scales, zero_points] =
+      decode_scales(matrix, matrix.form, *matrix.book, header.offset,
+                    load_scales(matrix, matrix.form, header, tile, span_at(matrix, column), g), g);
+  const bool is_upper = row == g;
+  const float level = levels_of(*matrix.book, matrix.has_bytes(), is_upper ? codes.x : codes.z,
+                                is_upper ? codes.y : codes.w, column / kHalfBlock % 2)[column % kPackValues];
+  return is_upper ? (level - zero_points.x) * scales.x : (level - zero_points.y) * scales.y;
 }
 
-// Embeddings are hardly ever 4-bit, so this simply searches all tiles for the row.
+// Embeddings are hardly ever quantized, so this simply searches all tiles for the row.
 __global__ void __launch_bounds__(kThreads)
     add_tiled_rows_kernel(TiledMatrix matrix, const int32_t* ids, int64_t first_id, float scale, Tensor sum) {
   auto& found = shared_memory<int>();

@@ -4,6 +4,7 @@
 
 #include "device/cuda/queue.h"
 #include "device/cuda/tiles.h"
+#include "device/lora.h"
 #include "device/operands.h"
 #include "device/sampling.h"
 
@@ -39,6 +40,13 @@ void scale_columns(const Queue& queue, const float* factors, Tensor values);
 void activate(const Queue& queue, Activation activation, Tensor values);
 void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values);
 void soft_cap(const Queue& queue, float limit, Tensor values);
+void gather_columns(const Queue& queue, Tensor input, const int32_t* columns, Tensor output);
+
+// lora.cu
+void lora_shrink(const Queue& queue, const LoraTable& table, const RowAdapters& adapters, int64_t segment,
+                 Tensor input, Tensor inner);
+void lora_expand(const Queue& queue, const LoraTable& table, const RowAdapters& adapters, Tensor inner,
+                 Tensor output);
 
 // norm.cu. The addend may be empty.
 void add_and_normalize(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm,
@@ -69,7 +77,7 @@ struct Epilogue {
   Gate gate;
 };
 
-// The fused matmuls need one scale per block, and a packable bfloat16 input as wide as the blocks.
+// The fused matmuls need a matrix that `can_be_fused`, and a packable bfloat16 input as wide as the blocks.
 // multiply_vector.cu: one token.
 void multiply_vector(const Queue& queue, const TiledMatrix& matrix, Tensor input, const Epilogue& epilogue);
 // Whether the GPU, and the code that it runs, let a kernel start before the previous one has ended.

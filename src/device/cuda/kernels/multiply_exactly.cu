@@ -12,18 +12,6 @@ constexpr int kThreads = 256;
 constexpr int kThreadTokens = 4;
 constexpr int64_t kLaneValues = 256;  // fewer would not repay the adding up across lanes
 
-// Zeros after `count` values, and past the row's end.
-template <bool kIsPackable>
-__device__ Pack<kPackValues> load_term(const Tensor& tensor, int64_t row, int64_t column, int count) {
-  if constexpr (kIsPackable) return load_pack<kPackValues>(tensor, row, column);
-  Pack<kPackValues> values = {};
-#pragma unroll
-  for (int i = 0; i < kPackValues; ++i) {
-    if (i < count && column + i < tensor.cols) values[i] = load(tensor, row, column + i);
-  }
-  return values;
-}
-
 // Each `lanes` threads share an output. The grid's y counts runs of tokens.
 template <bool kIsPackable>
 __global__ void __launch_bounds__(kThreads)

@@ -1,4 +1,4 @@
-// A 4-bit matrix times a few tokens, on tensor cores. Each weight is used by one warp; inputs, which all
+// A quantized matrix times a few tokens, on tensor cores. Each weight is used by one warp; inputs, which all
 // warps use, pass through shared memory.
 
 #include "device/cuda/kernels/reduce.cuh"
@@ -8,8 +8,6 @@ namespace shoal::cuda {
 namespace {
 
 constexpr int kThreads = kFewThreads;
-constexpr int kBlockPacks = kBlockValues / kPackValues;
-constexpr int kStagePacks = kStageBlocks * kBlockPacks;
 constexpr int kGroupTokens = 8;  // of one tensor-core matmul
 
 // More tokens need more registers.
@@ -19,24 +17,26 @@ constexpr int resident_blocks(int groups) {
 }
 
 // The padding puts two quads' loads in different banks.
-template <int kGroups>
-using StageInputs = std::array<std::array<uint4, kStagePacks + 4>, size_t{kGroups} * kGroupTokens>;
+template <int kGroups, typename Form>
+using StageInputs =
+    std::array<std::array<uint4, (kStageBlocks * Form::kPacks) + 4>, size_t{kGroups} * kGroupTokens>;
 
 template <int kGroups, typename Feed>
 struct Shared {
   using IsOptional = std::is_same<Feed, PipelinedFeed>;
 
-  PairTable table;
-  std::array<StageInputs<kGroups>, Feed::kDepth> inputs;
+  LevelTable<typename Feed::Form> table;
+  std::array<StageInputs<kGroups, typename Feed::Form>, Feed::kDepth> inputs;
   typename Feed::Shared weights;
   CodeBook book;
   bool is_last_split;
 };
 
-// A thread copies the same pack of every 16th token. Absent tokens, and packs past the row's end, are zeros.
-template <typename Stage>
+// A thread copies the same pack of several tokens. Absent tokens, and packs past the row's end, are zeros.
+template <typename Form, typename Stage>
 __device__ void fetch_inputs(const Tensor& input, int stage, Stage& shared) {
   constexpr int kTokens = std::tuple_size_v<Stage>;
+  constexpr int kStagePacks = kStageBlocks * Form::kPacks;
   const auto stride = static_cast<unsigned>(input.stride) / kPackValues;
   const int place = thread_index() % kStagePacks;
   const int pack = (stage * kStagePacks) + place;
@@ -72,35 +72,72 @@ __device__ void move_to_exact(Sums<kGroups>& sums, Sums<kGroups, ExactFour>& exa
   sums = {};
 }
 
-template <int kGroups, typename EndBlock>
-__device__ void multiply_stage(const PairTable& table, const StageWeights& weights, float2 own_scales,
-                               const StageInputs<kGroups>& inputs, Sums<kGroups>& sums, EndBlock end_block) {
+// For rows g and g + 8.
+struct SpanScaling {
+  float2 scales;
+  uint32_t offsets;  // minus the zero points, as bfloat16
+};
+
+template <typename Form>
+using BlockScaling = std::array<SpanScaling, Form::kSpans>;
+
+// Takes a block's scales from the lane that has loaded them, and its zero points out of the levels. The
+// differences are small integers, and so exact.
+template <typename Form>
+__device__ std::array<float2, Form::kSpans> share_scaling(const BlockScaling<Form>& own, int holder,
+                                                          BlockFragments<Form>& levels) {
+  constexpr int kSpanFragments = Form::kFragments / Form::kSpans;
+  std::array<float2, Form::kSpans> scales = {};
+#pragma unroll
+  for (int span = 0; span < Form::kSpans; ++span) {
+    scales[span] = {__shfl_sync(kAllLanes, own[span].scales.x, holder),
+                    __shfl_sync(kAllLanes, own[span].scales.y, holder)};
+    if constexpr (Form::kHasZeroPoints) {
+      const uint32_t offsets = __shfl_sync(kAllLanes, own[span].offsets, holder);
+      const uint32_t upper = (offsets & 0xFFFF) * 0x10001;
+      const uint32_t lower = (offsets >> 16) * 0x10001;
+#pragma unroll
+      for (int i = 0; i < kSpanFragments; ++i) {
+        uint4& pairs = levels[(span * kSpanFragments) + i];
+        pairs = {add_bf16_pairs(pairs.x, upper), add_bf16_pairs(pairs.y, lower),
+                 add_bf16_pairs(pairs.z, upper), add_bf16_pairs(pairs.w, lower)};
+      }
+    }
+  }
+  return scales;
+}
+
+template <int kGroups, typename Form, typename EndBlock>
+__device__ void multiply_stage(const LevelTable<Form>& table, const StageWeights<Form>& weights,
+                               const BlockScaling<Form>& own_scaling,
+                               const StageInputs<kGroups, Form>& inputs, Sums<kGroups>& sums,
+                               EndBlock end_block) {
   // With many tokens, overlapping the blocks would take more registers than there are.
 #pragma unroll(kGroups > 4 ? 1 : kStageBlocks)
   for (int block = 0; block < kStageBlocks; ++block) {
-    std::array<BlockFragments, kWarpTiles> fragments = {};
-    std::array<float2, kWarpTiles> scales = {};
+    std::array<BlockFragments<Form>, kWarpTiles> fragments = {};
+    std::array<std::array<float2, Form::kSpans>, kWarpTiles> scales = {};
 #pragma unroll
     for (int tile = 0; tile < kWarpTiles; ++tile) {
       const auto [first, second] = weights.codes[tile];  // an index would put them in memory
       fragments[tile] = table.decode(block == 0 ? uint4(first) : uint4(second));
-      const int holder = (4 * quad_index()) + (tile * kStageBlocks) + block;
-      scales[tile] = {__shfl_sync(kAllLanes, own_scales.x, holder),
-                      __shfl_sync(kAllLanes, own_scales.y, holder)};
+      scales[tile] = share_scaling<Form>(own_scaling, (4 * quad_index()) + (tile * kStageBlocks) + block,
+                                         fragments[tile]);
     }
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
-      const uint4* packs =
-          &inputs[(group * kGroupTokens) + quad_index()][(block * kBlockPacks) + index_in_quad()];
-      const BlockInputs values = {packs[0], packs[4]};
+      const BlockInputs<Form> values = load_block_inputs<Form>(
+          &inputs[(group * kGroupTokens) + quad_index()][(block * Form::kPacks) + index_in_quad()]);
 #pragma unroll
-      for (int tile = 0; tile < kWarpTiles; ++tile) {
-        const float4 product = multiply_block(fragments[tile], values);
+      for (int i = 0; i < kWarpTiles * Form::kSpans; ++i) {
+        const int tile = i / Form::kSpans;
+        const float4 product = multiply_span<Form>(fragments[tile], values, i % Form::kSpans);
+        const float2 scale = scales[tile][i % Form::kSpans];
         float4& sum = sums[tile][group];
-        sum.x += product.x * scales[tile].x;
-        sum.y += product.y * scales[tile].x;
-        sum.z += product.z * scales[tile].y;
-        sum.w += product.w * scales[tile].y;
+        sum.x += product.x * scale.x;
+        sum.y += product.y * scale.x;
+        sum.z += product.z * scale.y;
+        sum.w += product.w * scale.y;
       }
     }
     end_block(block);
@@ -189,6 +226,7 @@ template <int kGroups, typename Total, typename Feed>
 __global__ void __launch_bounds__(kThreads, resident_blocks<Total>(kGroups))
     multiply_few_kernel(TiledMatrix matrix, int term_blocks, Tensor input, Splits<Total> splits,
                         Epilogue epilogue) {
+  using Form = typename Feed::Form;
   constexpr bool kIsExact = std::is_same_v<Total, double>;
   constexpr int kAhead = Feed::kDepth - 1;
   let_next_kernel_start();
@@ -209,7 +247,7 @@ __global__ void __launch_bounds__(kThreads, resident_blocks<Total>(kGroups))
 #pragma unroll
   for (int ahead = 0; ahead < kAhead; ++ahead) {
     const int stage = first_stage + ahead;
-    if (stage < end_stage) fetch_inputs(input, stage, shared.inputs[stage % Feed::kDepth]);
+    if (stage < end_stage) fetch_inputs<Form>(input, stage, shared.inputs[stage % Feed::kDepth]);
     end_copy_group();
   }
 
@@ -223,15 +261,20 @@ __global__ void __launch_bounds__(kThreads, resident_blocks<Total>(kGroups))
   for (int stage = first_stage; stage < end_stage; ++stage) {
     finish_copy_groups<kAhead - 1>();
     __syncthreads();
-    const StageWeights weights = feed.take(stage, shared.weights);
-    const float2 scales =
-        decode_scales(Feed::is_nested(matrix), shared.book, tiles.header.offset, weights.scales);
+    const StageWeights<Form> weights = feed.take(stage, shared.weights);
+    BlockScaling<Form> scaling = {};
+#pragma unroll
+    for (int span = 0; span < Form::kSpans; ++span) {
+      const auto [scales, zero_points] = decode_scales(matrix, Feed::scale_form(matrix), shared.book,
+                                                       tiles.header.offset, weights.scales[span]);
+      scaling[span] = {scales, pack_bf16(-zero_points.x, -zero_points.y)};
+    }
     if (const int next = stage + kAhead; next < end_stage) {
       feed.fetch(tiles, next, shared.weights);
-      fetch_inputs(input, next, shared.inputs[next % Feed::kDepth]);
+      fetch_inputs<Form>(input, next, shared.inputs[next % Feed::kDepth]);
     }
     end_copy_group();
-    multiply_stage<kGroups>(shared.table, weights, scales, shared.inputs[stage % Feed::kDepth], sums,
+    multiply_stage<kGroups>(shared.table, weights, scaling, shared.inputs[stage % Feed::kDepth], sums,
                             end_block);
   }
   if constexpr (!kIsExact) totals = sums;
@@ -273,11 +316,9 @@ struct FewLaunch {
 
   template <int kMaxTokens, typename Total>
   void with_registers() {
-    if (matrix.is_nested()) {
-      with_fewest_groups<kMaxTokens, Total, RegisterFeed<true>>();
-    } else {
-      with_fewest_groups<kMaxTokens, Total, RegisterFeed<false>>();
-    }
+    visit_form(matrix, [this]<typename Form>(Form /*form*/) {
+      this->with_fewest_groups<kMaxTokens, Total, RegisterFeed<Form>>();
+    });
   }
 
   Queue queue;
@@ -304,7 +345,7 @@ size_t pipelined_shared_bytes() { return sizeof(Shared<kMaxFusedTokens / kGroupT
 
 void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, int64_t segment, Tensor input,
                           const Epilogue& epilogue) {
-  const int term_blocks = segment % (kStageBlocks * kBlockValues) == 0 ? kStageBlocks : 1;
+  const int term_blocks = segment % (int64_t{kStageBlocks} * matrix.block_values) == 0 ? kStageBlocks : 1;
   FewLaunch{queue, matrix, input, epilogue, /*waves=*/1, term_blocks}
       .with_registers<kMaxExactTokens, double>();
 }

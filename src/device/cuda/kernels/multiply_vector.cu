@@ -1,4 +1,4 @@
-// A 4-bit matrix times one token, at the speed of memory.
+// A quantized matrix times one token, at the speed of memory.
 //
 // Decoding leaves no time for a multiplication per weight, so tensor cores do those too. Their eight columns
 // hold eight blocks of the input: of each matmul only the column of its own block counts. A lane thus needs
@@ -16,8 +16,9 @@ constexpr int kChunkBlocks = 8;
 constexpr int kMaxTiles = 32;  // of a thread block
 static_assert(kChunkBlocks <= kSpareBlocks + 1);
 
+template <typename Form>
 struct Shared {
-  PairTable table;
+  LevelTable<Form> table;
   CodeBook book;
   std::array<TileHeader, kMaxTiles> headers;
   // Each warp adds to its own, which needs no barrier and gives the same bits in every run.
@@ -48,24 +49,59 @@ __device__ HalfChunk load_half(const uint4* codes, int half) {
 }
 
 // Zeros past the row's end, which silence the codes that are read there.
-__device__ BlockInputs load_inputs(const Tensor& input, int blocks, int first_block) {
+template <typename Form>
+__device__ BlockInputs<Form> load_inputs(const Tensor& input, int blocks, int first_block) {
   const int block = first_block + quad_index();
   if (block >= blocks) return {};
-  const uint4* values =
-      static_cast<const uint4*>(input.data) + (block * (kBlockValues / kPackValues)) + index_in_quad();
-  return {values[0],
-          values[4]};  // not __ldg, since the previous kernel may have written them during this one
+  // Not by __ldg, since the previous kernel may have written them during this one.
+  return load_block_inputs<Form>(static_cast<const uint4*>(input.data) + (block * Form::kPacks) +
+                                 index_in_quad());
 }
 
-// Lane 4g + t keeps in `own` the sums of blocks 2t and 2t + 1, for row g and then for row g + 8.
-__device__ void multiply_half(const PairTable& table, const HalfChunk& codes, int half,
-                              const BlockInputs& inputs, float4& own) {
+// For each span of a block, lane 4g + t has the sums of blocks 2t and 2t + 1, for row g and then for row g
+// + 8.
+template <typename Form>
+using OwnSums = std::array<float4, Form::kSpans>;
+
+template <typename Form>
+__device__ void multiply_half(const LevelTable<Form>& table, const HalfChunk& codes, int half,
+                              const BlockInputs<Form>& inputs, OwnSums<Form>& own) {
 #pragma unroll
   for (int pair = 0; pair < kChunkBlocks / 4; ++pair) {
-    const float4 even = multiply_block(table.decode(codes[size_t{2} * pair]), inputs);
-    const float4 odd = multiply_block(table.decode(codes[(2 * pair) + 1]), inputs);
-    if ((half * kChunkBlocks / 4) + pair == index_in_quad()) own = {even.x, odd.y, even.z, odd.w};
+    const std::array levels = {table.decode(codes[size_t{2} * pair]), table.decode(codes[(2 * pair) + 1])};
+#pragma unroll
+    for (int span = 0; span < Form::kSpans; ++span) {
+      const float4 even = multiply_span<Form>(levels[0], inputs, span);
+      const float4 odd = multiply_span<Form>(levels[1], inputs, span);
+      if ((half * kChunkBlocks / 4) + pair == index_in_quad()) own[span] = {even.x, odd.y, even.z, odd.w};
+    }
   }
+}
+
+// What zero points are multiplied by: the products of weights that are all 1.
+template <typename Form>
+__device__ OwnSums<Form> sum_inputs(const BlockInputs<Form>& inputs) {
+  constexpr uint32_t kOnes = 0x3F803F80;
+  OwnSums<Form> sums = {};
+  if constexpr (Form::kHasZeroPoints) {
+    BlockFragments<Form> ones = {};
+#pragma unroll
+    for (uint4& fragment : ones) fragment = {kOnes, kOnes, kOnes, kOnes};
+#pragma unroll
+    for (int span = 0; span < Form::kSpans; ++span) sums[span] = multiply_span<Form>(ones, inputs, span);
+  }
+  return sums;
+}
+
+// Of one span of the lane's two blocks, for rows g and g + 8.
+template <typename Form>
+__device__ float2 scale_sums(float4 own, const float4& input_sums, const RowScales& even,
+                             const RowScales& odd) {
+  if constexpr (Form::kHasZeroPoints) {
+    own = {own.x - (even.zero_points.x * input_sums.x), own.y - (odd.zero_points.x * input_sums.y),
+           own.z - (even.zero_points.y * input_sums.x), own.w - (odd.zero_points.y * input_sums.y)};
+  }
+  return {(own.x * even.scales.x) + (own.y * odd.scales.x), (own.z * even.scales.y) + (own.w * odd.scales.y)};
 }
 
 // With a gate, tiles are dealt in pairs.
@@ -73,11 +109,11 @@ constexpr int tiles_per_lot(const Epilogue& epilogue) { return epilogue.gate.is_
 
 // A thread block takes a run of tiles, whose chunks its warps take in turn. Each warp loads its next chunk
 // before it scales the last, and the other fifteen hide the wait.
-template <bool kIsNested>
+template <typename Form>
 __global__ void __launch_bounds__(kThreads, 1)
     multiply_vector_kernel(TiledMatrix matrix, Tensor input, Epilogue epilogue) {
   let_next_kernel_start();
-  auto& shared = shared_memory<Shared>();
+  auto& shared = shared_memory<Shared<Form>>();
   const int lot = tiles_per_lot(epilogue);
   const int first_tile = static_cast<int>(blockIdx.x * (matrix.tiles / lot) / gridDim.x) * lot;
   const int tiles =
@@ -89,9 +125,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   const auto codes_of = [&](const Chunk& chunk) {
     return codes_at(matrix, first_tile + chunk.tile, chunk.first_block);
   };
-  const auto scales_of = [&](const Chunk& chunk, int parity) {
+  const auto scales_of = [&](const Chunk& chunk, int parity, int span) {
     const int block = std::min(chunk.first_block + (2 * index_in_quad()) + parity, matrix.blocks - 1);
-    return load_scales(matrix, kIsNested, shared.headers[chunk.tile], first_tile + chunk.tile, block);
+    return load_scales(matrix, Form::kScales, shared.headers[chunk.tile], first_tile + chunk.tile,
+                       span_at<Form>(matrix, block, span));
   };
 
   Chunk chunk = chunk_at(warp_index());
@@ -108,26 +145,37 @@ __global__ void __launch_bounds__(kThreads, 1)
     shared.sums[tile][warp_index()][lane_index() % kTileRows] = 0;
   }
   wait_for_previous_kernel();
-  BlockInputs inputs = load_inputs(input, matrix.blocks, chunk.first_block);
+  BlockInputs<Form> inputs = load_inputs<Form>(input, matrix.blocks, chunk.first_block);
   __syncthreads();
 
   const Chunk step = chunk_at(kWarps);
   while (chunk.tile < tiles) {
-    const std::array stored = {scales_of(chunk, 0), scales_of(chunk, 1)};
+    std::array<std::array<StoredScales, 2>, Form::kSpans> stored = {};
+#pragma unroll
+    for (int span = 0; span < Form::kSpans; ++span)
+      stored[span] = {scales_of(chunk, 0, span), scales_of(chunk, 1, span)};
     const Chunk next = chunk.after(step, chunks_per_tile * kChunkBlocks);
-    float4 own = {};
+    const OwnSums<Form> input_sums = sum_inputs<Form>(inputs);
+    OwnSums<Form> own = {};
     multiply_half(shared.table, low, 0, inputs, own);
     if (next.tile < tiles) low = load_half(codes_of(next), 0);
     multiply_half(shared.table, high, 1, inputs, own);
     if (next.tile < tiles) {
-      inputs = load_inputs(input, matrix.blocks, next.first_block);
+      inputs = load_inputs<Form>(input, matrix.blocks, next.first_block);
       high = load_half(codes_of(next), 1);
     }
 
-    const float2 even = decode_scales(kIsNested, shared.book, shared.headers[chunk.tile].offset, stored[0]);
-    const float2 odd = decode_scales(kIsNested, shared.book, shared.headers[chunk.tile].offset, stored[1]);
-    const float upper = reduce_lanes<Sum, 4>((own.x * even.x) + (own.y * odd.x));
-    const float lower = reduce_lanes<Sum, 4>((own.z * even.y) + (own.w * odd.y));
+    const auto decoded = [&](const StoredScales& scales) {
+      return decode_scales(matrix, Form::kScales, shared.book, shared.headers[chunk.tile].offset, scales);
+    };
+    float2 scaled = scale_sums<Form>(own[0], input_sums[0], decoded(stored[0][0]), decoded(stored[0][1]));
+    if constexpr (Form::kSpans > 1) {
+      const float2 more =
+          scale_sums<Form>(own[1], input_sums[1], decoded(stored[1][0]), decoded(stored[1][1]));
+      scaled = {scaled.x + more.x, scaled.y + more.y};
+    }
+    const float upper = reduce_lanes<Sum, 4>(scaled.x);
+    const float lower = reduce_lanes<Sum, 4>(scaled.y);
     if (const int half = index_in_quad(); half < 2) {
       shared.sums[chunk.tile][warp_index()][quad_index() + (half * kHalfTile)] += half == 0 ? upper : lower;
     }
@@ -157,18 +205,16 @@ void multiply_vector(const Queue& queue, const TiledMatrix& matrix, Tensor input
   const int64_t blocks = round_up(ceil_div(matrix.tiles, kMaxTiles), queue.multiprocessors);
   const Grid grid = {.x = std::min<int64_t>(blocks, matrix.tiles / tiles_per_lot(epilogue)),
                      .may_start_early = true};
-  if (matrix.is_nested()) {
-    launch<multiply_vector_kernel<true>, Shared>(queue, grid, kThreads, matrix, input, epilogue);
-  } else {
-    launch<multiply_vector_kernel<false>, Shared>(queue, grid, kThreads, matrix, input, epilogue);
-  }
+  visit_form(matrix, [&]<typename Form>(Form /*form*/) {
+    launch<multiply_vector_kernel<Form>, Shared<Form>>(queue, grid, kThreads, matrix, input, epilogue);
+  });
 }
 
 // A newer GPU also runs code that was compiled for an older one, and so without the wait.
 bool has_dependent_launch() {
   constexpr int kFirstInGraphs = 12030;
   cudaFuncAttributes attributes = {};
-  check_launch(cudaFuncGetAttributes(&attributes, multiply_vector_kernel<true>));
+  check_launch(cudaFuncGetAttributes(&attributes, multiply_vector_kernel<Form<ScaleForm::nested>>));
   return CUDART_VERSION >= kFirstInGraphs && attributes.ptxVersion >= 90;
 }
 

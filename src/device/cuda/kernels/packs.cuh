@@ -67,6 +67,18 @@ __device__ Pack<kCount> load_pack(const Tensor& tensor, int64_t row, int64_t col
   }
 }
 
+// Zeros after `count` values, and past the row's end.
+template <bool kIsPackable>
+__device__ Pack<kPackValues> load_term(const Tensor& tensor, int64_t row, int64_t column, int count) {
+  if constexpr (kIsPackable) return load_pack<kPackValues>(tensor, row, column);
+  Pack<kPackValues> values = {};
+#pragma unroll
+  for (int i = 0; i < kPackValues; ++i) {
+    if (i < count && column + i < tensor.cols) values[i] = load(tensor, row, column + i);
+  }
+  return values;
+}
+
 template <int kCount>
 __device__ void store_pack(const Tensor& tensor, int64_t row, int64_t column, const Pack<kCount>& values) {
   if constexpr (kCount == 1) {

@@ -31,6 +31,13 @@ __device__ inline uint32_t pack_bf16(float first, float second) {
   return pair;
 }
 
+// The sums of two pairs of bfloat16. sm_80 has only the fused form, here with factors of 1.
+__device__ inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b) {
+  uint32_t sums;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sums) : "r"(a), "r"(0x3F803F80), "r"(b));
+  return sums;
+}
+
 __device__ inline float widen_f16(uint16_t bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

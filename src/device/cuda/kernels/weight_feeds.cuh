@@ -13,9 +13,10 @@ inline constexpr int kFewThreads = kFewWarps * kWarpLanes;
 inline constexpr int kWarpTiles = 2;
 inline constexpr int kStageBlocks = 2;
 
+template <typename Form>
 struct StageWeights {
   std::array<std::array<uint4, kStageBlocks>, kWarpTiles> codes;
-  StoredScales scales;  // of tile t / 2 and block t % 2
+  std::array<StoredScales, Form::kSpans> scales;  // of tile t / 2 and block t % 2
 };
 
 // A lane's share of its warp's tiles.
@@ -42,13 +43,14 @@ struct WarpTiles {
 };
 
 // From memory straight to registers.
-template <bool kIsNested>
+template <typename MatrixForm>
 class RegisterFeed {
  public:
+  using Form = MatrixForm;
   static constexpr int kDepth = 2;
   struct Shared {};
 
-  __device__ static bool is_nested(const TiledMatrix& /*matrix*/) { return kIsNested; }
+  __device__ static ScaleForm scale_form(const TiledMatrix& /*matrix*/) { return Form::kScales; }
 
   __device__ void fetch(const WarpTiles& tiles, int stage, Shared& /*shared*/) {
 #pragma unroll
@@ -56,17 +58,22 @@ class RegisterFeed {
       next_.codes[i / kStageBlocks][i % kStageBlocks] =
           load_once(tiles.codes(stage, i / kStageBlocks, i % kStageBlocks));
     }
-    next_.scales =
-        load_scales(tiles.matrix, kIsNested, tiles.header, tiles.scaled_tile, tiles.scaled_block(stage));
+#pragma unroll
+    for (int span = 0; span < Form::kSpans; ++span) {
+      next_.scales[span] = load_scales(tiles.matrix, Form::kScales, tiles.header, tiles.scaled_tile,
+                                       span_at<Form>(tiles.matrix, tiles.scaled_block(stage), span));
+    }
   }
-  __device__ StageWeights take(int /*stage*/, const Shared& /*shared*/) const { return next_; }
+  __device__ StageWeights<Form> take(int /*stage*/, const Shared& /*shared*/) const { return next_; }
 
  private:
-  StageWeights next_ = {};
+  StageWeights<Form> next_ = {};
 };
 
 // Through a ring in shared memory, which keeps twice as much in flight. A thread reads only what it copied.
+// It takes plain and nested scales.
 struct PipelinedFeed {
+  using Form = cuda::Form<ScaleForm::nested>;
   static constexpr int kDepth = 3;
   struct Slot {
     std::array<std::array<uint4, kFewThreads>, size_t{kWarpTiles} * kStageBlocks> codes;
@@ -75,7 +82,10 @@ struct PipelinedFeed {
   };
   using Shared = std::array<Slot, kDepth>;
 
-  __device__ static bool is_nested(const TiledMatrix& matrix) { return matrix.is_nested(); }
+  __device__ static bool is_nested(const TiledMatrix& matrix) { return matrix.form == ScaleForm::nested; }
+  __device__ static ScaleForm scale_form(const TiledMatrix& matrix) {
+    return is_nested(matrix) ? ScaleForm::nested : ScaleForm::plain;
+  }
 
   __device__ static void fetch(const WarpTiles& tiles, int stage, Shared& shared) {
     Slot& slot = shared[stage % kDepth];
@@ -90,18 +100,18 @@ struct PipelinedFeed {
     const auto* words = static_cast<const float*>(matrix.scales);
     const float* plain = words + (2 * int64_t{places.pair});
     start_word_copy(&slot.scales[0][thread_index()],
-                    matrix.is_nested() ? matrix.group_scales + places.upper : plain);
+                    is_nested(matrix) ? matrix.group_scales + places.upper : plain);
     start_word_copy(&slot.scales[1][thread_index()],
-                    matrix.is_nested() ? matrix.group_scales + places.lower : plain + 1);
-    if (matrix.is_nested()) start_word_copy(&slot.scales[2][thread_index()], words + (places.pair / 2));
+                    is_nested(matrix) ? matrix.group_scales + places.lower : plain + 1);
+    if (is_nested(matrix)) start_word_copy(&slot.scales[2][thread_index()], words + (places.pair / 2));
   }
 
-  __device__ static StageWeights take(int stage, const Shared& shared) {
+  __device__ static StageWeights<Form> take(int stage, const Shared& shared) {
     const Slot& slot = shared[stage % kDepth];
     const int own = thread_index();
-    return {
-        {{{slot.codes[0][own], slot.codes[1][own]}, {slot.codes[2][own], slot.codes[3][own]}}},
-        {{__uint_as_float(slot.scales[0][own]), __uint_as_float(slot.scales[1][own])}, slot.scales[2][own]}};
+    const StoredScales scales = {{__uint_as_float(slot.scales[0][own]), __uint_as_float(slot.scales[1][own])},
+                                 slot.scales[2][own]};
+    return {{{{slot.codes[0][own], slot.codes[1][own]}, {slot.codes[2][own], slot.codes[3][own]}}}, {scales}};
   }
 };
 

@@ -1,4 +1,4 @@
-#include "weights/bitsandbytes_writer.h"
+#include "weights/formats/bitsandbytes_writer.h"
 
 #include <nlohmann/json.hpp>
 
@@ -8,17 +8,13 @@
 #include <set>
 
 #include "base/error.h"
-#include "weights/bitsandbytes.h"
+#include "weights/formats/bitsandbytes.h"
+#include "weights/formats/module_names.h"
 #include "weights/inventory.h"
 #include "weights/quantize.h"
 
 namespace shoal {
 namespace {
-
-std::string_view torch_name(DType dtype) {
-  if (dtype == DType::f32) return "float32";
-  return dtype == DType::f16 ? "float16" : "bfloat16";
-}
 
 template <typename Values>
 void write_whole(const TensorSink& sink, const std::string& name, const Values& values) {
@@ -122,39 +118,7 @@ TensorGroup exact_copy(const StoredTensor& stored) {
                                });
 }
 
-std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
-
 }  // namespace
-
-// Seven decades, each with twice the steps of the one below.
-const std::vector<float>& nested_codebook() {
-  static const std::vector<float> table = [] {
-    std::vector<float> codebook = {0, 1};
-    for (int decade = 0; decade < 7; ++decade) {
-      const int steps = 1 << decade;
-      for (int step = 0; step < steps; ++step) {
-        const auto level =
-            static_cast<float>(std::pow(10, decade - 6) * (0.1 + (0.9 * (step + 0.5) / steps)));
-        codebook.insert(codebook.end(), {level, -level});
-      }
-    }
-    std::ranges::sort(codebook);
-    return codebook;
-  }();
-  return table;
-}
-
-std::string describe_state(const Shape& shape, DType dtype, const Quantization& quantization,
-                           float nested_offset) {
-  std::string text =
-      fmt::format(R"({{"quant_type": "{}", "blocksize": {}, "dtype": "{}", "shape": {})",
-                  name_of(quantization.type), quantization.block_size, torch_name(dtype), describe(shape));
-  if (quantization.nested) {
-    text += fmt::format(R"(, "nested_blocksize": {}, "nested_dtype": "float32", "nested_offset": {:.16e})",
-                        kNestedGroupSize, double{nested_offset});
-  }
-  return text + "}";
-}
 
 std::vector<TensorGroup> quantize_tensors(const Checkpoint& checkpoint, const TensorTable& table,
                                           const Quantization& quantization, int threads) {

@@ -1,4 +1,4 @@
-#include "weights/loading/window.h"
+#include "weights/window.h"
 
 #include <algorithm>
 

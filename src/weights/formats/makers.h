@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "weights/formats/format.h"
+
+// The formats of integer and FP8 weights, each from its quantization_config. They throw for a setting that
+// Shoal does not implement.
+
+namespace shoal {
+
+std::shared_ptr<const WeightFormat> make_awq(const JsonObject& settings);
+std::shared_ptr<const WeightFormat> make_gptq(const JsonObject& settings);
+std::shared_ptr<const WeightFormat> make_compressed_tensors(const JsonObject& settings);
+// Also for fbgemm_fp8.
+std::shared_ptr<const WeightFormat> make_fp8(const JsonObject& settings);
+std::shared_ptr<const WeightFormat> make_modelopt(const JsonObject& settings);
+
+}  // namespace shoal
