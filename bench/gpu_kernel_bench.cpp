@@ -40,6 +40,9 @@ class Bench {
     linear("output", kHidden, kHidden);
     linear("up and gate", 2 * kInner, kHidden);
     linear("down", kHidden, kInner);
+    linear("down, AWQ", kHidden, kInner,
+           testing::grouped(CodeType::int4, 128, DType::f16, /*has_zero_points=*/true));
+    linear("down, FP8", kHidden, kInner, testing::grouped(CodeType::e4m3, 128, DType::f32));
     print("\n{:<48}{:>10}{:>8}{:>9}\n", "other operations", "time", "GB/s", "TFLOP/s");
     for (const auto& [sequences, tokens, context] :
          {std::array<int64_t, 3>{1, 1, 256}, {1, 1, 4096}, {16, 1, 1024}, {1, 2048, 2048}}) {
@@ -117,11 +120,11 @@ class Bench {
     return copies;
   }
 
-  void linear(std::string_view name, int64_t full_outputs, int64_t full_inputs) {
+  void linear(std::string_view name, int64_t full_outputs, int64_t full_inputs,
+              const Storage& storage = {.quantization = Quantization{.nested = true}}) {
     const int64_t outputs = shrunk(full_outputs);
     const int64_t inputs = shrunk(full_inputs);
-    const Matrix matrix =
-        testing::random_matrix(outputs, inputs, {.quantization = Quantization{.nested = true}}, 1);
+    const Matrix matrix = testing::random_matrix(outputs, inputs, storage, 1);
     const Copies quantized = place(matrix);
     const Copies dense = place(testing::random_matrix(outputs, inputs, {DType::bf16}, 1));
     for (const int64_t tokens : std::vector<int64_t>{1, 2, 16, 32, 64, 65, shrunk(256), shrunk(2048)}) {

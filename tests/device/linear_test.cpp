@@ -26,6 +26,7 @@ std::vector<Storage> every_storage() {
 
 // Reading past its end is a segmentation fault.
 Memory copy_before_a_hole(const Memory& memory) {
+  if (memory.size() == 0) return memory;
   constexpr int64_t kPageBytes = 1 << 16;  // or a multiple of them
   const int64_t end = round_up(memory.size(), kPageBytes);
   const Memory pages = Memory::reserve(end + kPageBytes);

@@ -48,9 +48,13 @@ TEST(Options, CoverEveryFieldOfThePublicStructs) {
 }
 
 TEST(Options, HaveNamesOfTheirOwn) {
-  std::set<std::string_view> names;
+  std::set<std::string_view> flags;
   const auto add_all = [&](const auto& table) {
-    for (const auto& option : table) EXPECT_TRUE(names.insert(option.name).second) << option.name;
+    std::set<std::string_view> keys;
+    for (const auto& option : table) {
+      EXPECT_TRUE(keys.insert(option.name).second) << option.name;
+      EXPECT_TRUE(option.has(kNoFlag) || flags.insert(option.name).second) << option.name;
+    }
   };
   add_all(engine_options());
   add_all(generation_options());

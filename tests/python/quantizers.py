@@ -1,5 +1,5 @@
-"""Quantized checkpoints as their makers' libraries pack them. Each function saves a float32 model, and leaves it
-with the weights that the checkpoint stands for."""
+"""Quantized checkpoints as their makers' libraries pack them. Each function saves a float32 model, and
+leaves it with the weights that the checkpoint stands for."""
 
 import copy
 import json
@@ -58,7 +58,9 @@ def pack_with_gptqmodel(kind, name, linear, bits, group_size, sym, desc_act):
     groups = torch.arange(inputs, dtype=torch.int32) // (inputs if group_size == -1 else group_size)
     if desc_act:
         # Matrices with the same inputs have the same order in real checkpoints, but nothing requires that.
-        groups = groups[torch.randperm(inputs, generator=torch.Generator().manual_seed("v_proj" in name))]
+        groups = groups[
+            torch.randperm(inputs, generator=torch.Generator().manual_seed(int("v_proj" in name)))
+        ]
     linear.weight.data, scales, zeros = round_to_groups(linear.weight.data, groups, bits, sym)
     packed = kind(bits, group_size, sym, desc_act, inputs, linear.out_features)
     getattr(packed, "pack_original", packed.pack)(
@@ -153,15 +155,16 @@ def compressed_tensors(model, folder, ignore=("lm_head",), others=None, **weight
 
 
 def fp8(model, folder, block=(128, 128)):
-    """By transformers, which leaves a matrix alone unless it is whole blocks. Without blocks, it has one scale."""
+    """By transformers, which quantizes only matrices of whole blocks. Without blocks, there is one scale."""
     from transformers.integrations.finegrained_fp8 import Fp8Quantize
 
-    config = transformers.FineGrainedFP8Config(weight_block_size=block)
+    config = transformers.FineGrainedFP8Config(weight_block_size=block, modules_to_not_convert=[])
     quantizer = Fp8Quantize(SimpleNamespace(quantization_config=config))
     parts = {}
     for name, linear in linears_of(model).items():
         stored = quantizer.convert({"it.weight": linear.weight.data})
         if len(stored) == 1:
+            config.modules_to_not_convert.append(name)
             continue
         codes, scales = stored["it.weight"], stored["it.weight_scale_inv"]
         spread = torch.kron(scales, torch.ones(block or codes.shape))

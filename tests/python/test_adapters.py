@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 import shutil
+import sys
 
 import numpy as np
 import peft
@@ -14,17 +15,24 @@ import transformers
 from bitsandbytes.functional import QuantState
 from harness import COGVLM, GREEDY, IMAGE, MOLMO, as_lines, copy_of, edit_json, generate, report, shoal
 from originals import dequantize, logprobs_of, quantize_in_place
-from PIL import Image
 from quantizers import compressed_tensors, rewrite_tensors
 from safetensors.torch import load_file, save_file
 from saved_checkpoints import IDS, refusal, saver_in
 from servers import COMPLETIONS
 from test_transformers_parity import VOCABULARY, random_model
-from test_vision_parity import END, PROCESSORS, SLOT, START
+from test_vision_parity import END, PROCESSORS, SLOT, START, preprocess
 
 WEIGHTS = "adapter_model.safetensors"
 SCORING = {"input_ids": IDS, "max_tokens": 3, "prompt_logprobs": True, "logprobs": True, **GREEDY}
 SIZES = {"num_attention_heads": 6, "head_dim": 24, "intermediate_size": 448}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _without_gptqmodel():
+    """Where peft finds it, it demands optimum."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "gptqmodel", None)
+        yield
 
 
 def adapt(model, folder, seed=1, **settings):
@@ -204,7 +212,7 @@ def test_a_vision_encoder_under_the_names_of_transformers(tmp_path_factory, tmp_
     # The second must not take the features of the first.
     results = generate(folder, [request, request | {"lora": "a"}], "--lora-modules", f"a={tmp_path}", tp=2)
     ids = results[0]["prompt_token_ids"]
-    inputs = PROCESSORS["qwen3_5"][0].from_pretrained(folder)([Image.open(IMAGE)], return_tensors="pt")
+    inputs = preprocess(PROCESSORS["qwen3_5"][0].from_pretrained(folder), "qwen3_5", [IMAGE])
     inputs["mm_token_type_ids"] = (torch.tensor([ids]) == SLOT).int()
     for model, result in zip((base, adapted), results, strict=True):
         found = [logprob for _, logprob in sorted(result["top_logprobs"][0])]
@@ -289,8 +297,8 @@ OBEYED = """peft_type base_model_name_or_path revision r lora_alpha use_rslora r
     ensure_weight_tying"""
 # These concern training, or layers that no family has.
 INERT = """task_type auto_mapping peft_version inference_mode lora_dropout fan_in_fan_out megatron_config
-    megatron_core loftq_config eva_config corda_config astra_config lora_ga_config velora_config runtime_config
-    qalora_group_size"""
+    megatron_core loftq_config eva_config corda_config astra_config lora_ga_config velora_config
+    runtime_config qalora_group_size"""
 REFUSED = {
     "use_dora": True,
     "use_qalora": True,

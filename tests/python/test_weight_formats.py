@@ -1,4 +1,4 @@
-"""AWQ, GPTQ, compressed-tensors and FP8 checkpoints from their makers, against transformers on the same weights."""
+"""AWQ, GPTQ, compressed-tensors and FP8 checkpoints from their makers, against transformers."""
 
 import json
 import math
@@ -298,7 +298,7 @@ def test_a_trained_model_keeps_its_perplexity(real_model, tmp_path, name):
         for it in ("f32", "fast")
     )
     print(
-        f"{name}: {original:.4f} unquantized, {expected:.4f} in transformers, {exact:.4f} in f32, {fast:.4f} in fast"
+        f"{name}: {original:.4f} unquantized, transformers {expected:.4f}, f32 {exact:.4f}, fast {fast:.4f}"
     )
     assert exact == pytest.approx(expected, rel=1e-4)
     assert fast == pytest.approx(expected, rel=5e-3)

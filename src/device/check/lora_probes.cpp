@@ -48,8 +48,9 @@ Probe lora_shrink_probe(const LoraTable& table, int64_t segment, const Operand& 
     const Tensor sums = {harness.upload(std::vector<double>(zeros.size())), tokens, inner.cols, inner.cols,
                          DType::f64};
     harness.run([&](int) {
-      harness->lora_shrink(random, adapters, segment, values, segment > 0 ? sums : inner);
-      if (segment > 0) harness->round_sums(sums, inner);
+      const bool is_exact = segment > 0 && !harness.is_oracle();
+      harness->lora_shrink(random, adapters, is_exact ? segment : 0, values, is_exact ? sums : inner);
+      if (is_exact) harness->round_sums(sums, inner);
     });
     harness.read(inner, Operand().tolerance());
   };
