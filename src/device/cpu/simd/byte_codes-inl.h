@@ -16,6 +16,7 @@ namespace shoal::cpu::HWY_NAMESPACE {
 class Int8Codes {
  public:
   static constexpr float kStep = 1;
+  static constexpr float kInputScale = 1;
 
   HWY_INLINE void load(const uint8_t* codes) { codes_ = codes; }
   HWY_INLINE Floats half(int64_t index, Floats zero_point) const {
@@ -33,6 +34,7 @@ class Int8Codes {
 class E4m3Codes {
  public:
   static constexpr float kStep = 256;
+  static constexpr float kInputScale = 1;
 
   HWY_INLINE void load(const uint8_t* codes) {
     const auto bytes = hn::LoadU(hn::Rebind<int8_t, Shorts>(), reinterpret_cast<const int8_t*>(codes));

@@ -14,57 +14,98 @@ namespace {
 #if SHOAL_HAS_VECTORS
 
 constexpr int64_t kRows = 4;
-constexpr int64_t kTileTokens =
-    HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 3 : 5;  // as the registers allow
+constexpr int64_t kRegisters = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 16 : 32;
+constexpr int64_t kTileTokens = 4;
 constexpr int64_t kLeastSpan = kBlockValues / 2;
 
 using RowNumbers = std::array<int64_t, kRows>;
 
-// Adds the products of a run of columns in one span, unscaled.
-template <typename Codes, int64_t Tokens>
-HWY_INLINE void add_products(const std::array<const uint8_t*, kRows>& stored,
-                             const RowFloats<kRows>& zero_points,
-                             const std::array<const float*, Tokens>& inputs, Range columns,
-                             Grid<Floats, Tokens, kRows>& sums) {
+template <int64_t Tokens>
+struct Tile {
+  std::array<const uint8_t*, kRows> stored;
+  std::array<const float*, Tokens> inputs;
+  Grid<Floats, Tokens, kRows> totals;
+};
+
+#if HWY_TARGET == HWY_AVX2
+// A code's bits, moved to their places in a float32. Small levels become subnormal, which is slow on Intel's
+// CPUs. AMD's do not mind, and are slow to convert float16 instead.
+class ShiftedE4m3Codes : public E4m3Codes {
+ public:
+  static constexpr float kStep = 0x1p120F;
+  static constexpr float kInputScale = 0x1p64F;  // so that no product is subnormal
+
+  HWY_INLINE void load(const uint8_t* codes) { codes_ = reinterpret_cast<const int8_t*>(codes); }
+  HWY_INLINE Floats half(int64_t index, Floats /*zero_point*/) const {
+    const hn::RebindToSigned<FloatTag> words;
+    const auto codes =
+        hn::PromoteTo(words, hn::LoadU(hn::Rebind<int8_t, FloatTag>(), codes_ + (index * kLanes)));
+    return hn::BitCast(kFloats, hn::And(hn::ShiftLeft<20>(codes), hn::Set(words, ~0x78000000)));
+  }
+
+ private:
+  const int8_t* codes_;
+};
+#endif
+
+// Adds the products of a run of columns in one span, for as many rows from `First` as the registers allow.
+template <typename Codes, int64_t First = 0, int64_t Tokens>
+HWY_INLINE void add_span(Tile<Tokens>& tile, const RowFloats<kRows>& scales,
+                         const RowFloats<kRows>& zero_points, Range columns) {
   constexpr int64_t kPrefetchBytes = 768;
-  std::array<Floats, kRows> prepared;
+  constexpr int64_t kAtOnce = 2 * Tokens * kRows <= kRegisters ? kRows : kRows / 2;
+  std::array<Floats, kAtOnce> prepared;
+  Grid<Floats, kAtOnce, Tokens> sums;
   SHOAL_UNROLL
-  for (int64_t r = 0; r < kRows; ++r) prepared[r] = Codes::prepare(zero_points[r]);
+  for (int64_t r = 0; r < kAtOnce; ++r) {
+    prepared[r] = Codes::prepare(zero_points[First + r]);
+    SHOAL_UNROLL
+    for (int64_t t = 0; t < Tokens; ++t) sums[r][t] = hn::Zero(kFloats);
+  }
   for (int64_t first = columns.begin; first < columns.end; first += kLeastSpan) {
     SHOAL_UNROLL
-    for (const uint8_t* row : stored) __builtin_prefetch(row + first + kPrefetchBytes);
+    for (int64_t r = 0; r < kAtOnce; ++r) __builtin_prefetch(tile.stored[First + r] + first + kPrefetchBytes);
     SHOAL_UNROLL
     for (int64_t within = 0; within < kLeastSpan; within += 2 * kLanes) {
       SHOAL_UNROLL
-      for (int64_t r = 0; r < kRows; ++r) {
+      for (int64_t r = 0; r < kAtOnce; ++r) {
         Codes codes;
-        codes.load(stored[r] + first + within);
+        codes.load(tile.stored[First + r] + first + within);
         SHOAL_UNROLL
         for (int64_t half = 0; half < 2; ++half) {
           const Floats weights = codes.half(half, prepared[r]);
           SHOAL_UNROLL
           for (int64_t t = 0; t < Tokens; ++t) {
-            sums[t][r] =
-                hn::MulAdd(weights, load_floats(inputs[t] + first + within + (half * kLanes)), sums[t][r]);
-            pin_to_register(sums[t][r]);
+            Floats inputs = load_floats(tile.inputs[t] + first + within + (half * kLanes));
+            if constexpr (Codes::kInputScale != 1)
+              inputs = hn::Mul(inputs, hn::Set(kFloats, Codes::kInputScale));
+            sums[r][t] = hn::MulAdd(weights, inputs, sums[r][t]);
+            pin_to_register(sums[r][t]);
           }
         }
       }
     }
   }
+  SHOAL_UNROLL
+  for (int64_t r = 0; r < kAtOnce; ++r) {
+    SHOAL_UNROLL
+    for (int64_t t = 0; t < Tokens; ++t) {
+      Floats& total = tile.totals[t][First + r];
+      total = hn::MulAdd(sums[r][t], hn::Set(kFloats, scales[First + r]), total);
+    }
+  }
+  if constexpr (First + kAtOnce < kRows) add_span<Codes, First + kAtOnce>(tile, scales, zero_points, columns);
 }
 
 template <typename Codes, int64_t Tokens>
 HWY_NOINLINE void multiply_tile(const Matmul& matmul, const SpanReader& reader, const RowNumbers& rows,
                                 int64_t first_token) {
   const MatrixPiece& piece = *matmul.piece;
-  std::array<const uint8_t*, kRows> stored;
-  for (int64_t r = 0; r < kRows; ++r) stored[r] = piece.values.data<uint8_t>() + (rows[r] * piece.width);
-  std::array<const float*, Tokens> inputs;
-  Grid<Floats, Tokens, kRows> totals;
+  Tile<Tokens> tile;
+  for (int64_t r = 0; r < kRows; ++r) tile.stored[r] = piece.values.data<uint8_t>() + (rows[r] * piece.width);
   for (int64_t t = 0; t < Tokens; ++t) {
-    inputs[t] = matmul.input.row(first_token + t);
-    totals[t].fill(hn::Zero(kFloats));
+    tile.inputs[t] = matmul.input.row(first_token + t);
+    tile.totals[t].fill(hn::Zero(kFloats));
   }
   ChunkSpans<kRows> chunk;
   for (int64_t column = 0; column < piece.width;) {
@@ -73,49 +114,54 @@ HWY_NOINLINE void multiply_tile(const Matmul& matmul, const SpanReader& reader, 
     chunk.read(reader, rows, {column, chunk_end}, /*lane=*/0);
     for (int64_t i = 0; i < chunk.spans.size(); ++i) {
       const int64_t end = std::min(reader.end_of(chunk.spans.begin + i), chunk_end);
-      Grid<Floats, Tokens, kRows> sums;
-      SHOAL_UNROLL
-      for (auto& of_token : sums) of_token.fill(hn::Zero(kFloats));
-      add_products<Codes, Tokens>(stored, chunk.zero_points[i], inputs, {column, end}, sums);
-      SHOAL_UNROLL
-      for (int64_t k = 0; k < Tokens * kRows; ++k) {
-        Floats& total = totals[k / kRows][k % kRows];
-        total = hn::MulAdd(sums[k / kRows][k % kRows], hn::Set(kFloats, chunk.scales[i][k % kRows]), total);
-      }
+      add_span<Codes>(tile, chunk.scales[i], chunk.zero_points[i], {column, end});
       column = end;
     }
   }
   for (int64_t k = 0; k < Tokens * kRows; ++k) {
     matmul.store(first_token + (k / kRows), rows[k % kRows],
-                 Codes::kStep * sum_of(kFloats, totals[k / kRows][k % kRows]));
+                 Codes::kStep / Codes::kInputScale * sum_of(kFloats, tile.totals[k / kRows][k % kRows]));
   }
 }
 
-template <typename Codes, size_t... Fewer>
-constexpr auto tiles_by_token_count(std::index_sequence<Fewer...> /*counts*/) {
-  return std::array{&multiply_tile<Codes, Fewer + 1>...};
+using TilesByTokenCount = std::array<decltype(&multiply_tile<Int8Codes, 1>), kTileTokens>;
+
+template <typename Codes>
+constexpr TilesByTokenCount tiles_of() {
+  return {&multiply_tile<Codes, 1>, &multiply_tile<Codes, 2>, &multiply_tile<Codes, 3>,
+          &multiply_tile<Codes, 4>};
+}
+
+TilesByTokenCount tiles_for(const MatrixPiece& piece) {
+  if (piece.block_scales().codes == CodeType::int8) return tiles_of<Int8Codes>();
+#if HWY_TARGET == HWY_AVX2
+  if (__builtin_cpu_is("amd")) {
+    TilesByTokenCount tiles = tiles_of<E4m3Codes>();
+    tiles.front() = &multiply_tile<ShiftedE4m3Codes, 1>;
+    return tiles;
+  }
+#endif
+  return tiles_of<E4m3Codes>();
 }
 
 // A tile's rows lie far apart, so that each is part of one long stream for the memory prefetcher.
 void multiply(const Matmul& matmul, Range rows) {
   const SpanReader reader(*matmul.piece);
   const int64_t gap = ceil_div(rows.size(), kRows);
-  visit_byte_codes(*matmul.piece, [&]<typename Codes>(std::type_identity<Codes> /*type*/) HWY_ATTR {
-    static constexpr auto kTiles = tiles_by_token_count<Codes>(std::make_index_sequence<kTileTokens>());
-    for (int64_t first = rows.begin; first < rows.begin + gap; ++first) {
-      RowNumbers numbers;
-      for (int64_t r = 0; r < kRows; ++r) numbers[r] = std::min(first + (r * gap), rows.end - 1);
-      for (int64_t token = 0; token < matmul.input.rows; token += kTileTokens) {
-        kTiles[std::min(matmul.input.rows - token, kTileTokens) - 1](matmul, reader, numbers, token);
-      }
+  const TilesByTokenCount tiles = tiles_for(*matmul.piece);
+  for (int64_t first = rows.begin; first < rows.begin + gap; ++first) {
+    RowNumbers numbers;
+    for (int64_t r = 0; r < kRows; ++r) numbers[r] = std::min(first + (r * gap), rows.end - 1);
+    for (int64_t token = 0; token < matmul.input.rows; token += kTileTokens) {
+      tiles[std::min(matmul.input.rows - token, kTileTokens) - 1](matmul, reader, numbers, token);
     }
-  });
+  }
 }
 
 void install(Kernels& kernels) {
   // The general kernel widens these weights first, which its own cost leaves out.
-  constexpr double kWidening = 12;
-  constexpr MatmulCost kCost = {-kWidening, 2 + (2.0 / kRows) + (6.0 / kTileTokens)};
+  constexpr double kWidening = 8;
+  constexpr MatmulCost kCost = {-kWidening, 2 + (4.0 / kRows) + (6.0 / kTileTokens)};
   kernels.narrow_bytes = {.row_multiple = kRows, .multiply = multiply, .cost = kCost};
 }
 
