@@ -5,7 +5,6 @@ import dataclasses
 import json
 import math
 import shutil
-import sys
 
 import numpy as np
 import peft
@@ -25,14 +24,6 @@ from test_vision_parity import END, PROCESSORS, SLOT, START, preprocess
 WEIGHTS = "adapter_model.safetensors"
 SCORING = {"input_ids": IDS, "max_tokens": 3, "prompt_logprobs": True, "logprobs": True, **GREEDY}
 SIZES = {"num_attention_heads": 6, "head_dim": 24, "intermediate_size": 448}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _without_gptqmodel():
-    """Where peft finds it, it demands optimum."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "gptqmodel", None)
-        yield
 
 
 def adapt(model, folder, seed=1, **settings):

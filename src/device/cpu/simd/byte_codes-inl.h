@@ -12,19 +12,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
 
-// Each of these two loads 2 * kLanes codes, and gives either half as (level - zero point) / kStep.
+// Each of these two loads 2 * kLanes codes, and gives either half as (level + kOffset) / kStep.
 class Int8Codes {
  public:
   static constexpr float kStep = 1;
+  static constexpr float kOffset = 128;
   static constexpr float kInputScale = 1;
 
   HWY_INLINE void load(const uint8_t* codes) { codes_ = codes; }
-  HWY_INLINE Floats half(int64_t index, Floats zero_point) const {
+  HWY_INLINE Floats half(int64_t index) const {
     const auto codes = hn::LoadU(hn::Rebind<uint8_t, FloatTag>(), codes_ + (index * kLanes));
-    return hn::Sub(hn::ConvertTo(kFloats, hn::PromoteTo(hn::RebindToSigned<FloatTag>(), codes)), zero_point);
+    return hn::ConvertTo(kFloats, hn::PromoteTo(hn::RebindToSigned<FloatTag>(), codes));
   }
-  // What `half` takes.
-  static HWY_INLINE Floats prepare(float zero_point) { return hn::Set(kFloats, 128 + zero_point); }
 
  private:
   const uint8_t* codes_;
@@ -34,6 +33,7 @@ class Int8Codes {
 class E4m3Codes {
  public:
   static constexpr float kStep = 256;
+  static constexpr float kOffset = 0;
   static constexpr float kInputScale = 1;
 
   HWY_INLINE void load(const uint8_t* codes) {
@@ -41,12 +41,11 @@ class E4m3Codes {
     // Widening repeats the sign, which would become the exponent's first bit.
     bits_ = hn::And(hn::ShiftLeft<7>(hn::PromoteTo(Shorts(), bytes)), hn::Set(Shorts(), int16_t{~0x4000}));
   }
-  HWY_INLINE Floats half(int64_t index, Floats /*zero_point*/) const {
+  HWY_INLINE Floats half(int64_t index) const {
     const hn::Half<Shorts> half;
     const auto bits = index == 0 ? hn::LowerHalf(half, bits_) : hn::UpperHalf(half, bits_);
     return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), bits));
   }
-  static HWY_INLINE Floats prepare(float /*zero_point*/) { return hn::Zero(kFloats); }
 
  private:
   using Shorts = hn::Repartition<int16_t, FloatTag>;
@@ -76,12 +75,15 @@ HWY_NOINLINE void widen_bytes(const MatrixPiece& piece, Range rows, Range column
           piece.values.data<uint8_t>() + (std::min(rows.begin + r, rows.end - 1) * piece.width);
       for (int64_t i = 0, column = columns.begin; i < chunk.spans.size(); ++i) {
         const Floats scale = hn::Set(kFloats, Codes::kStep * chunk.scales[i][r]);
-        const Floats zero_point = Codes::prepare(chunk.zero_points[i][r]);
+        const Floats offset = hn::Set(kFloats, Codes::kOffset + chunk.zero_points[i][r]);
+        const auto scaled = [&](Floats stored_levels) HWY_ATTR {
+          return hn::Mul(Codes::kOffset != 0 ? hn::Sub(stored_levels, offset) : stored_levels, scale);
+        };
         const int64_t end = std::min(reader.end_of(chunk.spans.begin + i), columns.end);
         for (Codes codes; column < end; column += 2 * kLanes, values += 2 * kLanes) {
           codes.load(stored + column);
-          hn::StoreU(hn::Mul(codes.half(0, zero_point), scale), kFloats, values);
-          hn::StoreU(hn::Mul(codes.half(1, zero_point), scale), kFloats, values + kLanes);
+          hn::StoreU(scaled(codes.half(0)), kFloats, values);
+          hn::StoreU(scaled(codes.half(1)), kFloats, values + kLanes);
         }
       }
     }

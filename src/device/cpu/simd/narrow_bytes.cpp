@@ -17,6 +17,7 @@ constexpr int64_t kRows = 4;
 constexpr int64_t kRegisters = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 16 : 32;
 constexpr int64_t kTileTokens = 4;
 constexpr int64_t kLeastSpan = kBlockValues / 2;
+constexpr int64_t kLongestRun = 512;  // so that its offsets cost its sum few bits
 
 using RowNumbers = std::array<int64_t, kRows>;
 
@@ -36,7 +37,7 @@ class ShiftedE4m3Codes : public E4m3Codes {
   static constexpr float kInputScale = 0x1p64F;  // so that no product is subnormal
 
   HWY_INLINE void load(const uint8_t* codes) { codes_ = reinterpret_cast<const int8_t*>(codes); }
-  HWY_INLINE Floats half(int64_t index, Floats /*zero_point*/) const {
+  HWY_INLINE Floats half(int64_t index) const {
     const hn::RebindToSigned<FloatTag> words;
     const auto codes =
         hn::PromoteTo(words, hn::LoadU(hn::Rebind<int8_t, FloatTag>(), codes_ + (index * kLanes)));
@@ -48,53 +49,75 @@ class ShiftedE4m3Codes : public E4m3Codes {
 };
 #endif
 
-// Adds the products of a run of columns in one span, for as many rows from `First` as the registers allow.
+// Of a run of columns in one span. Offsets are taken out of the sums, which spares an instruction per weight.
+template <typename Codes, int64_t Tokens, int64_t Rows>
+struct RunSums {
+  HWY_INLINE RunSums() {
+    SHOAL_UNROLL
+    for (int64_t t = 0; t < Tokens; ++t) {
+      inputs[t] = hn::Zero(kFloats);
+      SHOAL_UNROLL
+      for (int64_t r = 0; r < Rows; ++r) products[t][r] = hn::Zero(kFloats);
+    }
+  }
+
+  // Two vectors of columns.
+  HWY_INLINE void add(const uint8_t* const* stored, const std::array<const float*, Tokens>& values,
+                      int64_t column) {
+    std::array<Codes, Rows> codes;
+    SHOAL_UNROLL
+    for (int64_t r = 0; r < Rows; ++r) codes[r].load(stored[r] + column);
+    SHOAL_UNROLL
+    for (int64_t half = 0; half < 2; ++half) {
+      std::array<Floats, Rows> weights;
+      SHOAL_UNROLL
+      for (int64_t r = 0; r < Rows; ++r) weights[r] = codes[r].half(half);
+      SHOAL_UNROLL
+      for (int64_t t = 0; t < Tokens; ++t) {
+        Floats input = load_floats(values[t] + column + (half * kLanes));
+        if constexpr (Codes::kInputScale != 1) input = hn::Mul(input, hn::Set(kFloats, Codes::kInputScale));
+        if constexpr (Codes::kOffset != 0) inputs[t] = hn::Add(inputs[t], input);
+        SHOAL_UNROLL
+        for (int64_t r = 0; r < Rows; ++r) {
+          products[t][r] = hn::MulAdd(weights[r], input, products[t][r]);
+          pin_to_register(products[t][r]);
+        }
+      }
+    }
+  }
+
+  HWY_INLINE Floats corrected(int64_t token, int64_t row, float zero_point) const {
+    if constexpr (Codes::kOffset == 0) return products[token][row];
+    return hn::NegMulAdd(hn::Set(kFloats, Codes::kOffset + zero_point), inputs[token], products[token][row]);
+  }
+
+  Grid<Floats, Tokens, Rows> products;
+  std::array<Floats, Tokens> inputs;
+};
+
+// For as many rows at once, from `First`, as the registers allow.
 template <typename Codes, int64_t First = 0, int64_t Tokens>
-HWY_INLINE void add_span(Tile<Tokens>& tile, const RowFloats<kRows>& scales,
-                         const RowFloats<kRows>& zero_points, Range columns) {
+HWY_INLINE void add_run(Tile<Tokens>& tile, const RowFloats<kRows>& scales,
+                        const RowFloats<kRows>& zero_points, Range columns) {
   constexpr int64_t kPrefetchBytes = 768;
   constexpr int64_t kAtOnce = 2 * Tokens * kRows <= kRegisters ? kRows : kRows / 2;
-  std::array<Floats, kAtOnce> prepared;
-  Grid<Floats, kAtOnce, Tokens> sums;
-  SHOAL_UNROLL
-  for (int64_t r = 0; r < kAtOnce; ++r) {
-    prepared[r] = Codes::prepare(zero_points[First + r]);
-    SHOAL_UNROLL
-    for (int64_t t = 0; t < Tokens; ++t) sums[r][t] = hn::Zero(kFloats);
-  }
+  RunSums<Codes, Tokens, kAtOnce> sums;
   for (int64_t first = columns.begin; first < columns.end; first += kLeastSpan) {
     SHOAL_UNROLL
     for (int64_t r = 0; r < kAtOnce; ++r) __builtin_prefetch(tile.stored[First + r] + first + kPrefetchBytes);
     SHOAL_UNROLL
     for (int64_t within = 0; within < kLeastSpan; within += 2 * kLanes) {
-      SHOAL_UNROLL
-      for (int64_t r = 0; r < kAtOnce; ++r) {
-        Codes codes;
-        codes.load(tile.stored[First + r] + first + within);
-        SHOAL_UNROLL
-        for (int64_t half = 0; half < 2; ++half) {
-          const Floats weights = codes.half(half, prepared[r]);
-          SHOAL_UNROLL
-          for (int64_t t = 0; t < Tokens; ++t) {
-            Floats inputs = load_floats(tile.inputs[t] + first + within + (half * kLanes));
-            if constexpr (Codes::kInputScale != 1)
-              inputs = hn::Mul(inputs, hn::Set(kFloats, Codes::kInputScale));
-            sums[r][t] = hn::MulAdd(weights, inputs, sums[r][t]);
-            pin_to_register(sums[r][t]);
-          }
-        }
-      }
+      sums.add(&tile.stored[First], tile.inputs, first + within);
     }
   }
   SHOAL_UNROLL
-  for (int64_t r = 0; r < kAtOnce; ++r) {
-    SHOAL_UNROLL
-    for (int64_t t = 0; t < Tokens; ++t) {
-      Floats& total = tile.totals[t][First + r];
-      total = hn::MulAdd(sums[r][t], hn::Set(kFloats, scales[First + r]), total);
-    }
+  for (int64_t k = 0; k < Tokens * kAtOnce; ++k) {
+    const int64_t row = First + (k % kAtOnce);
+    Floats& total = tile.totals[k / kAtOnce][row];
+    total = hn::MulAdd(sums.corrected(k / kAtOnce, k % kAtOnce, zero_points[row]),
+                       hn::Set(kFloats, scales[row]), total);
   }
-  if constexpr (First + kAtOnce < kRows) add_span<Codes, First + kAtOnce>(tile, scales, zero_points, columns);
+  if constexpr (First + kAtOnce < kRows) add_run<Codes, First + kAtOnce>(tile, scales, zero_points, columns);
 }
 
 template <typename Codes, int64_t Tokens>
@@ -112,9 +135,11 @@ HWY_NOINLINE void multiply_tile(const Matmul& matmul, const SpanReader& reader, 
     const int64_t chunk_end =
         std::min(reader.end_of(reader.index_of(column) + kMaxChunkSpans - 1), piece.width);
     chunk.read(reader, rows, {column, chunk_end}, /*lane=*/0);
-    for (int64_t i = 0; i < chunk.spans.size(); ++i) {
-      const int64_t end = std::min(reader.end_of(chunk.spans.begin + i), chunk_end);
-      add_span<Codes>(tile, chunk.scales[i], chunk.zero_points[i], {column, end});
+    while (column < chunk_end) {
+      const int64_t span = reader.index_of(column);
+      const int64_t end = std::min({reader.end_of(span), chunk_end, column + kLongestRun});
+      const int64_t place = span - chunk.spans.begin;
+      add_run<Codes>(tile, chunk.scales[place], chunk.zero_points[place], {column, end});
       column = end;
     }
   }

@@ -54,14 +54,19 @@ class IntegerLevels {
       : reader_(reader),
         rows_(rows),
         has_long_spans_(matmul.piece->block_scales().span >= kBlockValues),
-        repeat_bits_(std::countr_zero<uint64_t>(ceil_div(matmul.piece->block_scales().span, kBlockValues))) {}
+        repeat_bits_(std::countr_zero<uint64_t>(ceil_div(matmul.piece->block_scales().span, kBlockValues))) {
+    zero_codes_.fill(hn::Set(kRowInts, 8));
+  }
 
   static HWY_INLINE Codes even(Codes codes) { return odd(hn::ShiftRight<4>(codes)); }
   static HWY_INLINE Codes odd(Codes codes) { return hn::And(codes, hn::Set(kCodes, 0x0F0F0F0F)); }
 
   HWY_INLINE void seek(Range columns) {
-    chunk_.read(reader_, rows_, columns, /*lane=*/0);
+    chunk_.spans = reader_.spans_of(columns);
+    reader_.read_scales(rows_, chunk_.spans, /*lane=*/0, chunk_.scales.data());
     skipped_ = (columns.begin - reader_.end_of(chunk_.spans.begin - 1)) / kBlockValues;
+    if (!reader_.has_zero_points()) return;
+    reader_.read_zero_points(rows_, chunk_.spans, /*lane=*/0, chunk_.zero_points.data());
     for (int64_t i = 0; i < chunk_.spans.size(); ++i) {
       const RowInts zero_points = hn::ConvertTo(kRowInts, hn::LoadU(kRowSums, chunk_.zero_points[i].data()));
       zero_codes_[i] = hn::Add(zero_points, hn::Set(kRowInts, 8));

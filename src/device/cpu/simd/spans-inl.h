@@ -30,6 +30,7 @@ class SpanReader {
         phase_(blocks_.phase),
         per_row_(index_of(piece.width - 1) + 1) {}
 
+  HWY_INLINE bool has_zero_points() const { return blocks_.zero_points.size() > 0; }
   HWY_INLINE int64_t index_of(int64_t column) const { return (phase_ + column) >> bits_; }
   HWY_INLINE int64_t end_of(int64_t index) const { return ((index + 1) << bits_) - phase_; }
   HWY_INLINE Range spans_of(Range columns) const {
@@ -47,7 +48,7 @@ class SpanReader {
   template <size_t kRows>
   HWY_INLINE void read_zero_points(const std::array<int64_t, 4>& rows, Range spans, int64_t lane,
                                    std::array<float, kRows>* zero_points) const {
-    if (blocks_.zero_points.size() > 0) {
+    if (has_zero_points()) {
       read<int8_t>(blocks_.zero_points, rows, spans, lane, zero_points);
     } else {
       for (int64_t i = 0; i < spans.size(); ++i) hn::StoreU(hn::Zero(kFour), kFour, &zero_points[i][lane]);
