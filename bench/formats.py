@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times each weight format beside nf4, and a LoRA adapter beside its base.
 
-Usage: bench/formats.py [formats] [lora], with the tests' Python environment. It takes 20 GB of disk under
+Usage: bench/formats.py [formats] [lora], with the tests' Python environment. It takes 6 GB of disk under
 build/.
 """
 
@@ -13,9 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+import transformers
 from measuring import ROOT, SHOAL, SMOLLM2, Ask, loaded, ratios, run, seconds_of, show, synthesize, take_turns
+from safetensors.torch import save_file
 
 ROUNDS = 5
+RANK = 16
 # Four layers of Molmo-72B's or Qwen2.5-72B's shape.
 LAYERS = {
     "model_type": "qwen2",
@@ -94,26 +98,22 @@ def measure_formats(folder: Path) -> None:
 
 
 def random_adapter(base: object, folder: Path) -> Path:
-    """Of rank 16, on every linear layer but the head."""
-    import peft
-    import torch
-    import transformers
-
+    """On every linear layer but the head."""
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(base))
-    config = peft.LoraConfig(r=16, target_modules="all-linear")
-    adapted = peft.get_peft_model(model, config)
-    factors = {
-        name: 0.01 * torch.randn(weight.shape)
-        for name, weight in adapted.named_parameters()
-        if "lora_" in name
-    }
-    adapted.save_pretrained(folder / "adapter", state_dict=factors, save_embedding_layers=False)
-    return folder / "adapter"
+    factors = {}
+    for name, module in model.named_modules():
+        if name.endswith("_proj"):
+            factors[f"{name}.lora_A.weight"] = 0.01 * torch.randn(RANK, module.in_features)
+            factors[f"{name}.lora_B.weight"] = 0.01 * torch.randn(module.out_features, RANK)
+    folder.mkdir(exist_ok=True)
+    save_file(factors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps({"r": RANK}))
+    return folder
 
 
 def measure_lora(folder: Path) -> None:
-    print("with an adapter of rank 16, times as fast")
+    print(f"with an adapter of rank {RANK}, times as fast")
     layers = synthesize(folder, "nf4", LAYERS | {"quantization_config": NF4})
     setups: dict[str, tuple[object, int, list[str]]] = {
         "four layers, nf4": (layers, 16, []),
@@ -122,7 +122,7 @@ def measure_lora(folder: Path) -> None:
     }
     for name, (base, steps, flags) in setups.items():
         load = partial(loaded, base, *FLAGS, *flags)
-        with load() as plain, load("--lora", random_adapter(base, folder)) as adapted:
+        with load() as plain, load("--lora", random_adapter(base, folder / "adapter")) as adapted:
             compare(name, plain, adapted, steps, "0.9")
 
 

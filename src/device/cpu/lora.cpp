@@ -46,10 +46,14 @@ MatrixPiece as_piece(const Tensor& values) {
 template <typename Work>
 void share_out(const Context& context, const std::vector<LoraRun>& runs, int64_t products, const Work& work) {
   if (runs.empty()) return;
+  constexpr int64_t kLeastSharedProducts = 1 << 16;  // fewer take less time than waking the threads
+  if (products < kLeastSharedProducts) {
+    for (const LoraRun& run : runs) work(run, 0, 1);
+    return;
+  }
   const int64_t shares =
       std::ssize(runs) % context.threads == 0 ? 1 : ceil_div(int64_t{2} * context.threads, std::ssize(runs));
-  // These weights come from memory, so that even a few are worth sharing.
-  context.for_each(std::ssize(runs) * shares, 4 * products,
+  context.for_each(std::ssize(runs) * shares, products,
                    [&](int64_t task) { work(runs[task / shares], task % shares, shares); });
 }
 
