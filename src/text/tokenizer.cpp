@@ -33,11 +33,11 @@ std::optional<Tokenizer> Tokenizer::load_from(const Path& folder, const Tokenize
     added.push_back(JsonObject::of({{"content", token}, {"special", true}}, folder));
   }
   if (path_exists(model) && (options.prefers_sentencepiece || !path_exists(json))) {
-    refuse_tokenizer_settings(JsonObject::parse("{}", model), config);
+    refuse_tokenizer_settings(folder, JsonObject::parse("{}", model), config);
     return Tokenizer(load_sentencepiece(model, config, added));
   }
   bpe::TokenizerFile file = bpe::read_tokenizer_file(json);
-  refuse_tokenizer_settings(file.settings, config);
+  refuse_tokenizer_settings(folder, file.settings, config);
   file.settings = with_prefix_settings(file.settings, config);
   return Tokenizer(std::make_shared<const bpe::Pipeline>(std::move(file), added,
                                                          config.get("split_special_tokens", false)));

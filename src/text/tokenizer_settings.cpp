@@ -81,6 +81,17 @@ void set_metaspace_prefix(Json& stages, bool adds_prefix, bool is_legacy) {
   stages["decoder"] = {{"type", "Sequence"}, {"decoders", decoders}};
 }
 
+// GPTQModel sets fix_mistral_regex in every checkpoint, but transformers heeds it only in these. The fixed
+// pattern tells title case apart.
+bool has_pattern_to_fix(const Path& folder, const JsonObject& stages) {
+  constexpr int64_t kLargestExemptVocabulary = 100000;
+  const JsonObject model = JsonObject::load_if_present(folder / "config.json");
+  return model.get<std::string>("model_type", "").find("istral") != std::string::npos &&
+         model.get<std::string>("transformers_version", "4").starts_with("4") &&
+         model.object("text_config").over(model).get<int64_t>("vocab_size", 0) > kLargestExemptVocabulary &&
+         stages.object("pre_tokenizer").json().dump().find("{Lt}") == std::string::npos;
+}
+
 }  // namespace
 
 NamedTokens read_named_tokens(const Path& folder, const JsonObject& config) {
@@ -134,15 +145,13 @@ JsonObject with_prefix_settings(const JsonObject& stages, const JsonObject& conf
   return JsonObject::of(std::move(changed), stages.origin());
 }
 
-void refuse_tokenizer_settings(const JsonObject& stages, const JsonObject& config) {
+void refuse_tokenizer_settings(const Path& folder, const JsonObject& stages, const JsonObject& config) {
   config.require_neutral("sanitize_control_tokens", "false");
   if (config.get("clean_up_tokenization_spaces", false)) {
     config.require_neutral("clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
                            "false");
   }
-  // The flag asks for an expression that tells title case apart, which a tokenizer that was saved with it
-  // has.
-  if (stages.object("pre_tokenizer").json().dump().find("{Lt}") == std::string::npos) {
+  if (config.get("fix_mistral_regex", false) && has_pattern_to_fix(folder, stages)) {
     config.require_neutral("fix_mistral_regex", "false");
   }
 }

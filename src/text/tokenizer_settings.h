@@ -22,6 +22,6 @@ std::vector<JsonObject> read_added_tokens(const Path& folder, const JsonObject& 
 JsonObject with_prefix_settings(const JsonObject& stages, const JsonObject& config);
 
 // Throws for a key that would change ids or text, and that Shoal does not implement.
-void refuse_tokenizer_settings(const JsonObject& stages, const JsonObject& config);
+void refuse_tokenizer_settings(const Path& folder, const JsonObject& stages, const JsonObject& config);
 
 }  // namespace shoal

@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+import tokenizers
 import transformers
 from harness import COGVLM, GEMMA, IMAGE, QWEN, copy_of, generate, probe
 from saved_checkpoints import changed, refusal
@@ -24,13 +25,13 @@ TOKENIZER_OBEYED = [
     (GEMMA, {"add_bos_token": False, "add_eos_token": True, "clean_up_tokenization_spaces": True}),
     (GEMMA, {"model_max_length": 3, "padding_side": "left", "truncation_side": "left"}),
     (QWEN, {"add_prefix_space": True}),
+    (QWEN, {"fix_mistral_regex": True}),
     (COGVLM, {"legacy": True}),
     (COGVLM, {"legacy": False}),
     (COGVLM, {"add_prefix_space": False}),
 ]
 TOKENIZER_REFUSED = [
     {"sanitize_control_tokens": True},
-    {"fix_mistral_regex": True},
     {
         "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": True,
         "clean_up_tokenization_spaces": True,
@@ -72,6 +73,30 @@ def test_a_tokenizers_setting_is_obeyed(tmp_path, model, keys):
 def test_a_tokenizers_setting_is_refused(tmp_path, keys):
     folder = changed(GEMMA, tmp_path, "tokenizer_config.json", **keys)
     assert next(iter(keys)) in refusal(folder, "--prompt", "Hi", verb="generate")
+
+
+@pytest.mark.parametrize(
+    ("model_type", "version", "added"),
+    [
+        ("mistral", "4.57.3", 100_000),
+        ("mistral", "5.0.0", 100_000),
+        ("mistral", "4.57.3", 0),
+        ("qwen2", "4.57.3", 100_000),
+    ],
+)
+def test_mistrals_fix_is_refused_only_where_transformers_applies_it(tmp_path, model_type, version, added):
+    vocabulary = {f"t{index}": index for index in range(added + 1)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text('{"fix_mistral_regex": true}')
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": model_type, "transformers_version": version, "vocab_size": added + 1})
+    )
+    original = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path)
+    [loaded] = probe({"tokenizer": str(tmp_path)})
+    assert ("fix_mistral_regex" in loaded.get("error", "")) == ("{Lt}" in original.backend_tokenizer.to_str())
 
 
 def prompt_text(folder, request):
