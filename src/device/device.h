@@ -81,6 +81,16 @@ class Device {
   // output += B inner. The bits of these two depend on no other row, and on no other output.
   virtual void lora_expand(const LoraTable& table, const RowAdapters& adapters, Tensor inner,
                            Tensor output) = 0;
+  // `linear`, and then those two by way of `inner`.
+  virtual void adapted_linear(const Weight& weight, const float* bias, const LoraUse& lora, Tensor input,
+                              Tensor output) {
+    linear(weight, bias, input, output);
+    add_lora(lora, input, output);
+  }
+  void add_lora(const LoraUse& lora, Tensor input, Tensor output) {
+    lora_shrink(lora.table, lora.adapters, /*segment=*/0, input, lora.inner);
+    lora_expand(lora.table, lora.adapters, lora.inner, output);
+  }
   // Column i of `output` becomes column columns[i] of `input`, or zeros if that is negative.
   virtual void gather_columns(Tensor input, const int32_t* columns, Tensor output) = 0;
   // Adds scale * table[id - first_id] to each row whose id is in this part of the table.

@@ -54,4 +54,10 @@ struct LoraTable {
   DType dtype = DType::f32;
 };
 
+struct LoraUse {
+  const LoraTable& table;
+  RowAdapters adapters;
+  Tensor inner;  // float32, for the operation's own use
+};
+
 }  // namespace shoal

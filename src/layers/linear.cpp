@@ -78,15 +78,19 @@ void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
     apply_exactly(runtime, input, inputs_of(parts_.front(), runtime, frame, all), output);
     return;
   }
-  for (const Part& part : parts_) {
-    Workspace::Frame of_part(runtime.workspace);
-    runtime.device.linear(*part.weight, bias_of(part), inputs_of(part, runtime, of_part, all),
-                          output.column_range(part.outputs));
+  std::optional<LoraUse> lora;
+  if (const LoraTable* table = lora_for(runtime); table != nullptr && !input.empty()) {
+    lora.emplace(LoraUse{*table, runtime.adapters, frame.floats(input.rows, table->inner_width())});
   }
-  if (const LoraTable* lora = lora_for(runtime); lora != nullptr && !input.empty()) {
-    const Tensor inner = frame.floats(input.rows, lora->inner_width());
-    runtime.device.lora_shrink(*lora, runtime.adapters, /*segment=*/0, input, inner);
-    runtime.device.lora_expand(*lora, runtime.adapters, inner, output);
+  if (const Part& first = parts_.front(); lora && parts_.size() == 1 && first.input_order.size() == 0) {
+    runtime.device.adapted_linear(*first.weight, bias_of(first), *lora, input, output);
+  } else {
+    for (const Part& part : parts_) {
+      Workspace::Frame of_part(runtime.workspace);
+      runtime.device.linear(*part.weight, bias_of(part), inputs_of(part, runtime, of_part, all),
+                            output.column_range(part.outputs));
+    }
+    if (lora) runtime.device.add_lora(*lora, input, output);
   }
   if (is_reduced_) runtime.tensor_group.all_reduce(output);
 }

@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t kMaxRank = 19;
 constexpr std::array<Range, 2> kParts = {{{0, 45}, {45, 115}}};
 constexpr int64_t kOutputs = kParts.back().end;
+constexpr int64_t kWideOutputs = 400;  // of which the adapters leave the last alone
 // By adapter and part.
 constexpr std::array<int64_t, 4> kRanks = {kMaxRank, 0, 4, 16};
 
@@ -91,6 +92,23 @@ TEST_P(OnEveryDevice, EachRowGainsItsOwnAdaptersProduct) {
     rig->lora_expand(table, rows, inner, output);
     adapters.add_to(expected, input, ids);
     EXPECT_LE(largest_difference(rig.download(output), expected), 2e-5 * std::sqrt(inputs));
+  }
+}
+
+// Matrices of few and of many weights, for which CPUs deal the work out differently.
+TEST_P(OnEveryDevice, AnAdaptedMatrixGivesTheBitsOfItsThreeSteps) {
+  for (const auto& [tokens, inputs] : {std::pair{9, 2304}, {9, 16}}) {
+    const auto weight = rig->place(random_matrix(kWideOutputs, inputs, {DType::bf16}, 1));
+    const LoraTable table = Adapters(rig, inputs).place(rig, {0, inputs});
+    const LoraUse lora = {
+        table, {rig.upload(mixed_ids(tokens))}, rig.upload(Floats(tokens, table.inner_width()))};
+    const Tensor input = rig.upload_activations(Floats::random(tokens, inputs, 1));
+    const Tensor apart = rig.upload(Floats(tokens, kWideOutputs));
+    rig->linear(*weight, nullptr, input, apart);
+    rig->add_lora(lora, input, apart);
+    const Tensor together = rig.upload(Floats(tokens, kWideOutputs));
+    rig->adapted_linear(*weight, nullptr, lora, input, together);
+    EXPECT_EQ(rig.download(together).values, rig.download(apart).values);
   }
 }
 

@@ -27,6 +27,7 @@ struct Context : DeviceOptions {
   Kernels kernels;
   ScratchMemory padded_input;
   ScratchMemory packed_input;
+  ScratchMemory lora_products;
 
   // Runs task(0) to task(count - 1) on the threads, unless `work`, in values touched, is too little to share.
   template <typename Task>

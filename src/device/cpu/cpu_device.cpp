@@ -68,6 +68,10 @@ class CpuDevice final : public Device {
                    Tensor output) override {
     cpu::lora_expand(context_, table, adapters, inner, output);
   }
+  void adapted_linear(const Weight& weight, const float* bias, const LoraUse& lora, Tensor input,
+                      Tensor output) override {
+    cpu::adapted_linear(context_, static_cast<const CpuWeight&>(weight), bias, lora, input, output);
+  }
   void gather_columns(Tensor input, const int32_t* columns, Tensor output) override {
     for_each_row(output, [&](int64_t row) {
       std::transform(columns, columns + output.cols, output.row(row),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "base/error.h"
 
@@ -62,7 +63,8 @@ int64_t rows_per_task(const Context& context, const MatmulKernel& kernel, const 
 }
 
 // Multiplies the weight's pieces in `run`, which all take the same input.
-void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Matmul matmul) {
+void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Matmul matmul,
+                     const SideTasks& side) {
   const std::span pieces = std::span(weight.pieces).subspan(run.begin, run.size());
   matmul.piece = &pieces.front();
   matmul.byte_codebook = &weight.byte_codebook[run.begin];
@@ -74,7 +76,12 @@ void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Matmu
   const int64_t task_rows = rows_per_task(context, kernel, pieces.front(), rows);
   int64_t tasks = 0;
   for (const MatrixPiece& piece : pieces) tasks += ceil_div(piece.rows, task_rows);
-  context.for_each(tasks, rows * matmul.input.rows * matmul.input.cols, [&](int64_t task) {
+  context.for_each(side.count + tasks, rows * matmul.input.rows * matmul.input.cols, [&](int64_t task) {
+    if (task < side.count) {
+      side.run(task);
+      return;
+    }
+    task -= side.count;
     int64_t index = run.begin;
     for (; task * task_rows >= weight.pieces[index].rows; ++index) {
       task -= ceil_div(weight.pieces[index].rows, task_rows);
@@ -106,7 +113,7 @@ CpuWeight::CpuWeight(Matrix matrix) : Weight(matrix), pieces(std::move(matrix.pi
 }
 
 void linear(Context& context, const CpuWeight& weight, const float* bias, int64_t segment, Tensor input,
-            Tensor output) {
+            Tensor output, SideTasks side) {
   expect(input.cols == weight.inputs() && output.cols == weight.outputs() && input.rows == output.rows,
          "tensors that fit the matrix");
   expect(segment == 0 || context.is_reproducible,
@@ -131,7 +138,7 @@ void linear(Context& context, const CpuWeight& weight, const float* bias, int64_
       while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end])) {
         ++run.end;
       }
-      multiply_pieces(context, weight, run, matmul);
+      multiply_pieces(context, weight, run, matmul, std::exchange(side, {}));
     }
   }
 }

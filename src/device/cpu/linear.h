@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "device/cpu/context.h"
@@ -15,9 +16,15 @@ struct CpuWeight final : Weight {
   std::vector<ByteCodebook> byte_codebook;  // per piece
 };
 
+// Other work for the threads of a matrix multiplication, which spares waking them again.
+struct SideTasks {
+  int64_t count = 0;
+  std::function<void(int64_t)> run;
+};
+
 // Exact if `segment` is positive.
 void linear(Context& context, const CpuWeight& weight, const float* bias, int64_t segment, Tensor input,
-            Tensor output);
+            Tensor output, SideTasks side = {});
 void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids,
                     float scale, Tensor output);
 

@@ -1,8 +1,8 @@
 #include "device/cpu/lora.h"
 
+#include <algorithm>
+#include <span>
 #include <vector>
-
-#include "device/cpu/linear.h"
 
 namespace shoal::cpu {
 namespace {
@@ -11,6 +11,9 @@ namespace {
 struct LoraRun {
   Tensor own_columns(Tensor inner) const {
     return inner.row_range(rows).column_range(Range{0, factors->rank()}.shifted(first_inner));
+  }
+  std::span<float> outputs_in(const Tensor& tensor, int64_t row) const {
+    return {tensor.row(row) + factors->outputs.begin, static_cast<size_t>(factors->outputs.size())};
   }
 
   Range rows;
@@ -42,19 +45,45 @@ MatrixPiece as_piece(const Tensor& values) {
           .dtype = values.dtype};
 }
 
+// These two do one of `shares` of a run.
+void shrink(const Kernels& kernels, const LoraRun& run, int64_t share, int64_t shares, Tensor input,
+            Tensor inner) {
+  constexpr int64_t kLotRows = 4;  // of the kernel's tile
+  const MatrixPiece a = as_piece(run.factors->a);
+  const Range lots = deal(ceil_div(a.rows, kLotRows), shares, share);
+  if (lots.empty()) return;
+  kernels.narrow_dense.multiply(
+      {.piece = &a, .input = input.row_range(run.rows), .output = run.own_columns(inner)},
+      {lots.begin * kLotRows, std::min(lots.end * kLotRows, a.rows)});
+}
+
+void expand(const Kernels& kernels, const LoraRun& run, int64_t share, int64_t shares, Tensor inner,
+            Tensor output) {
+  const auto& [a, b, outputs] = *run.factors;
+  const Range tiles = deal(ceil_div(outputs.size(), kLoraTileOutputs), shares, share);
+  if (tiles.empty()) return;
+  const Range own = {tiles.begin * kLoraTileOutputs, std::min(tiles.end * kLoraTileOutputs, outputs.size())};
+  kernels.add_lora(b.row_range({tiles.begin * a.rows, tiles.end * a.rows}), run.own_columns(inner),
+                   output.row_range(run.rows).column_range(own.shifted(outputs.begin)));
+}
+
 // Calls work(run, share, shares), with as many shares of each run as keep the threads busy.
 template <typename Work>
 void share_out(const Context& context, const std::vector<LoraRun>& runs, int64_t products, const Work& work) {
   if (runs.empty()) return;
-  constexpr int64_t kLeastSharedProducts = 1 << 16;  // fewer take less time than waking the threads
-  if (products < kLeastSharedProducts) {
-    for (const LoraRun& run : runs) work(run, 0, 1);
-    return;
-  }
   const int64_t shares =
       std::ssize(runs) % context.threads == 0 ? 1 : ceil_div(int64_t{2} * context.threads, std::ssize(runs));
   context.for_each(std::ssize(runs) * shares, products,
                    [&](int64_t task) { work(runs[task / shares], task % shares, shares); });
+}
+
+// Whether a whole run is less than a thread's share of the matrix, and its products are few enough to add on
+// one.
+bool suits_side_tasks(const Context& context, const Weight& weight, const LoraTable& table, int64_t tokens) {
+  constexpr int64_t kMaxProducts = 1 << 16;
+  const int64_t run_weights = table.max_rank * (weight.inputs() + table.max_outputs);
+  return tokens * weight.outputs() <= kMaxProducts &&
+         4 * run_weights * context.threads < weight.inputs() * weight.outputs();
 }
 
 }  // namespace
@@ -69,32 +98,46 @@ void lora_shrink(Context& context, const LoraTable& table, const RowAdapters& ad
     }
     return;
   }
-  constexpr int64_t kLotRows = 4;  // of the kernel's tile
-  const int64_t products = input.rows * input.cols * table.inner_width();
-  share_out(context, runs, products, [&](const LoraRun& run, int64_t share, int64_t shares) {
-    const MatrixPiece a = as_piece(run.factors->a);
-    const Range lots = deal(ceil_div(a.rows, kLotRows), shares, share);
-    if (lots.empty()) return;
-    context.kernels.narrow_dense.multiply(
-        {.piece = &a, .input = input.row_range(run.rows), .output = run.own_columns(inner)},
-        {lots.begin * kLotRows, std::min(lots.end * kLotRows, a.rows)});
-  });
+  share_out(context, runs, input.rows * input.cols * table.inner_width(),
+            [&](const LoraRun& run, int64_t share, int64_t shares) {
+              shrink(context.kernels, run, share, shares, input, inner);
+            });
 }
 
 void lora_expand(const Context& context, const LoraTable& table, const RowAdapters& adapters, Tensor inner,
                  Tensor output) {
-  const int64_t products = output.rows * output.cols * table.max_rank;
-  share_out(context, lora_runs(table, adapters, output.rows), products,
+  share_out(context, lora_runs(table, adapters, output.rows), output.rows * output.cols * table.max_rank,
             [&](const LoraRun& run, int64_t share, int64_t shares) {
-              const auto& [a, b, outputs] = *run.factors;
-              const Range tiles = deal(ceil_div(outputs.size(), kLoraTileOutputs), shares, share);
-              if (tiles.empty()) return;
-              const Range own = {tiles.begin * kLoraTileOutputs,
-                                 std::min(tiles.end * kLoraTileOutputs, outputs.size())};
-              context.kernels.add_lora(b.row_range({tiles.begin * a.rows, tiles.end * a.rows}),
-                                       run.own_columns(inner),
-                                       output.row_range(run.rows).column_range(own.shifted(outputs.begin)));
+              expand(context.kernels, run, share, shares, inner, output);
             });
+}
+
+// Both ways give the same bits.
+void adapted_linear(Context& context, const CpuWeight& weight, const float* bias, const LoraUse& lora,
+                    Tensor input, Tensor output) {
+  if (!suits_side_tasks(context, weight, lora.table, input.rows)) {
+    linear(context, weight, bias, /*segment=*/0, input, output);
+    lora_shrink(context, lora.table, lora.adapters, /*segment=*/0, input, lora.inner);
+    lora_expand(context, lora.table, lora.adapters, lora.inner, output);
+    return;
+  }
+  const std::vector<LoraRun> runs = lora_runs(lora.table, lora.adapters, input.rows);
+  const Tensor products =
+      Tensor::of(context.lora_products.at_least<float>(output.rows * output.cols), output.rows, output.cols);
+  const auto multiply = [&](int64_t index) {
+    const LoraRun& run = runs[index];
+    for (int64_t row = run.rows.begin; row < run.rows.end; ++row)
+      std::ranges::fill(run.outputs_in(products, row), 0);
+    shrink(context.kernels, run, 0, 1, input, lora.inner);
+    expand(context.kernels, run, 0, 1, lora.inner, products);
+  };
+  linear(context, weight, bias, /*segment=*/0, input, output, {std::ssize(runs), std::ref(multiply)});
+  for (const LoraRun& run : runs) {
+    for (int64_t row = run.rows.begin; row < run.rows.end; ++row) {
+      const std::span sums = run.outputs_in(output, row);
+      std::ranges::transform(sums, run.outputs_in(products, row), sums.begin(), std::plus());
+    }
+  }
 }
 
 }  // namespace shoal::cpu

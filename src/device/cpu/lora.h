@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/cpu/context.h"
+#include "device/cpu/linear.h"
 #include "device/lora.h"
 
 namespace shoal::cpu {
@@ -9,5 +9,7 @@ void lora_shrink(Context& context, const LoraTable& table, const RowAdapters& ad
                  Tensor input, Tensor inner);
 void lora_expand(const Context& context, const LoraTable& table, const RowAdapters& adapters, Tensor inner,
                  Tensor output);
+void adapted_linear(Context& context, const CpuWeight& weight, const float* bias, const LoraUse& lora,
+                    Tensor input, Tensor output);
 
 }  // namespace shoal::cpu
