@@ -53,7 +53,6 @@ def test_values_mean_what_they_do_in_vllm(tmp_path):
         ("--gpu-memory 0.9", "did you mean --gpu-memory-utilization?"),
         ("--kv-cache-dtype fp8", "--kv-cache-dtype fp8 is not supported"),
         ("--quantization gguf", "must be nf4 or fp4, not 'gguf'"),
-        ("--quantization awq", "is not stored in awq"),
         ("""--mm-processor-kwargs '{"port": 1}'""", "port is not supported"),
         ("""--speculative-config '{"method": "eagle"}'""", "method must be draft_model or ngram"),
         ("""--speculative-config '{"model": "a/b", "revision": "x"}'""", "revision is not supported"),

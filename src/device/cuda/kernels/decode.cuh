@@ -49,8 +49,8 @@ __device__ inline int span_at(const TiledMatrix& matrix, int column) {
 // Among a row's, the number of one of a block's spans.
 template <typename Form>
 __device__ int span_at(const TiledMatrix& matrix, int block, int span) {
-  if constexpr (Form::kScales != ScaleForm::grouped) return block;
-  return span_at(matrix, (block * Form::kValues) + (span * Form::kValues / Form::kSpans));
+  if constexpr (Form::kScales != ScaleForm::grouped || Form::kSpans > 1) return (block * Form::kSpans) + span;
+  return span_at(matrix, block * Form::kValues);
 }
 
 // A scale each of rows g and g + 8, as loaded. Decoding is a step of its own, so that loads can run ahead.

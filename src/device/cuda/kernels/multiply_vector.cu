@@ -16,15 +16,6 @@ constexpr int kChunkBlocks = 8;
 constexpr int kMaxTiles = 32;  // of a thread block
 static_assert(kChunkBlocks <= kSpareBlocks + 1);
 
-template <typename Form>
-struct Shared {
-  LevelTable<Form> table;
-  CodeBook book;
-  std::array<TileHeader, kMaxTiles> headers;
-  // Each warp adds to its own, which needs no barrier and gives the same bits in every run.
-  std::array<std::array<std::array<float, kTileRows>, kWarps>, kMaxTiles> sums;
-};
-
 // A warp's unit of work: 4 KiB of one tile.
 struct Chunk {
   // The chunk `step` further on, where tiles are `blocks` wide when rounded up to whole chunks.
@@ -35,6 +26,16 @@ struct Chunk {
 
   int tile;  // among the thread block's
   int first_block;
+};
+
+template <typename Form>
+struct Shared {
+  LevelTable<Form> table;
+  CodeBook book;
+  Chunk step;  // of each warp; registers are short
+  std::array<TileHeader, kMaxTiles> headers;
+  // Each warp adds to its own, which needs no barrier and gives the same bits in every run.
+  std::array<std::array<std::array<float, kTileRows>, kWarps>, kMaxTiles> sums;
 };
 
 using HalfChunk = std::array<uint4, kChunkBlocks / 2>;
@@ -64,17 +65,24 @@ template <typename Form>
 using OwnSums = std::array<float4, Form::kSpans>;
 
 template <typename Form>
+__device__ OwnSums<Form> multiply_block(const BlockFragments<Form>& levels, const BlockInputs<Form>& inputs) {
+  OwnSums<Form> sums = {};
+#pragma unroll
+  for (int span = 0; span < Form::kSpans; ++span) sums[span] = multiply_span<Form>(levels, inputs, span);
+  return sums;
+}
+
+template <typename Form>
 __device__ void multiply_half(const LevelTable<Form>& table, const HalfChunk& codes, int half,
                               const BlockInputs<Form>& inputs, OwnSums<Form>& own) {
 #pragma unroll
   for (int pair = 0; pair < kChunkBlocks / 4; ++pair) {
-    const std::array levels = {table.decode(codes[size_t{2} * pair]), table.decode(codes[(2 * pair) + 1])};
+    const OwnSums<Form> even = multiply_block<Form>(table.decode(codes[size_t{2} * pair]), inputs);
+    const OwnSums<Form> odd = multiply_block<Form>(table.decode(codes[(2 * pair) + 1]), inputs);
+    if ((half * kChunkBlocks / 4) + pair != index_in_quad()) continue;
 #pragma unroll
-    for (int span = 0; span < Form::kSpans; ++span) {
-      const float4 even = multiply_span<Form>(levels[0], inputs, span);
-      const float4 odd = multiply_span<Form>(levels[1], inputs, span);
-      if ((half * kChunkBlocks / 4) + pair == index_in_quad()) own[span] = {even.x, odd.y, even.z, odd.w};
-    }
+    for (int span = 0; span < Form::kSpans; ++span)
+      own[span] = {even[span].x, odd[span].y, even[span].z, odd[span].w};
   }
 }
 
@@ -87,8 +95,7 @@ __device__ OwnSums<Form> sum_inputs(const BlockInputs<Form>& inputs) {
     BlockFragments<Form> ones = {};
 #pragma unroll
     for (uint4& fragment : ones) fragment = {kOnes, kOnes, kOnes, kOnes};
-#pragma unroll
-    for (int span = 0; span < Form::kSpans; ++span) sums[span] = multiply_span<Form>(ones, inputs, span);
+    sums = multiply_block<Form>(ones, inputs);
   }
   return sums;
 }
@@ -139,6 +146,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     high = load_half(codes_of(chunk), 1);
   }
   if (thread_index() < tiles) shared.headers[thread_index()] = matrix.headers[first_tile + thread_index()];
+  if (thread_index() == 0) shared.step = chunk_at(kWarps);
   copy_book(*matrix.book, shared.book);
   shared.table.fill(*matrix.book);
   for (int tile = lane_index() / kTileRows; tile < tiles; tile += kWarpLanes / kTileRows) {
@@ -148,22 +156,23 @@ __global__ void __launch_bounds__(kThreads, 1)
   BlockInputs<Form> inputs = load_inputs<Form>(input, matrix.blocks, chunk.first_block);
   __syncthreads();
 
-  const Chunk step = chunk_at(kWarps);
   while (chunk.tile < tiles) {
     std::array<std::array<StoredScales, 2>, Form::kSpans> stored = {};
 #pragma unroll
     for (int span = 0; span < Form::kSpans; ++span)
       stored[span] = {scales_of(chunk, 0, span), scales_of(chunk, 1, span)};
-    const Chunk next = chunk.after(step, chunks_per_tile * kChunkBlocks);
-    const OwnSums<Form> input_sums = sum_inputs<Form>(inputs);
+    const Chunk next = chunk.after(shared.step, chunks_per_tile * kChunkBlocks);
     OwnSums<Form> own = {};
     multiply_half(shared.table, low, 0, inputs, own);
     if (next.tile < tiles) low = load_half(codes_of(next), 0);
     multiply_half(shared.table, high, 1, inputs, own);
-    if (next.tile < tiles) {
+    const OwnSums<Form> input_sums = sum_inputs<Form>(inputs);
+    const auto load_rest = [&] {
+      if (next.tile >= tiles) return;
       inputs = load_inputs<Form>(input, matrix.blocks, next.first_block);
       high = load_half(codes_of(next), 1);
-    }
+    };
+    if constexpr (Form::kSpans == 1) load_rest();
 
     const auto decoded = [&](const StoredScales& scales) {
       return decode_scales(matrix, Form::kScales, shared.book, shared.headers[chunk.tile].offset, scales);
@@ -173,6 +182,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       const float2 more =
           scale_sums<Form>(own[1], input_sums[1], decoded(stored[1][0]), decoded(stored[1][1]));
       scaled = {scaled.x + more.x, scaled.y + more.y};
+      load_rest();  // only now are there registers for it
     }
     const float upper = reduce_lanes<Sum, 4>(scaled.x);
     const float lower = reduce_lanes<Sum, 4>(scaled.y);
