@@ -200,7 +200,7 @@ OptionTable<GenerationOptions> common_generation_options() {
 }
 
 template <typename Target>
-OptionTable<Target> with_those_of_families(OptionTable<Target> table, OptionTable<Target> Family::*own) {
+OptionTable<Target> with_those_of_families(OptionTable<Target> table, OptionTable<Target> Family::* own) {
   for (const Family& family : families()) {
     table.insert(table.end(), (family.*own).begin(), (family.*own).end());
   }

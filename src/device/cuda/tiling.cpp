@@ -136,7 +136,7 @@ void write_byte_codes(const TileSource& source, std::byte* tile) {
 }
 
 // Scales or zero points, whose bits are T's.
-template <typename T, Memory BlockScales::*kArray>
+template <typename T, Memory BlockScales::* kArray>
 void write_spans(const TileSource& source, std::byte* tile) {
   const BlockScales& blocks = source.piece->block_scales();
   const int64_t per_row = blocks.spans_in(source.piece->width);
@@ -192,7 +192,7 @@ TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& up
   const int64_t tile_zero_point_bytes = matrix.zero_point_mask != 0 ? kTileRows * matrix.spans : 0;
   // Kernels count in 32 bits.
   expect(tiles * tile_code_bytes < int64_t{16} << 30, "a quantized matrix of under 16 GiB");
-  const std::array<std::byte, size_t{kSpareBlocks}* kTileBlockBytes> spare = {};
+  const std::array<std::byte, size_t{kSpareBlocks} * kTileBlockBytes> spare = {};
   const auto headers = std::as_bytes(std::span(list.headers));
   const auto group_scales = std::as_bytes(std::span(list.group_scales));
   memory = uploader.reservation.take((tiles * (tile_code_bytes + tile_scale_bytes + tile_zero_point_bytes)) +

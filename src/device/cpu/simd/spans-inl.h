@@ -41,9 +41,8 @@ class SpanReader {
   template <size_t kRows>
   HWY_INLINE void read_scales(const std::array<int64_t, 4>& rows, Range spans, int64_t lane,
                               std::array<float, kRows>* scales) const {
-    visit_dtype(
-        blocks_.scale_dtype, [&]<typename T>(T /*type*/) HWY_ATTR
-        __attribute__((always_inline)) { read<T>(blocks_.scales, rows, spans, lane, scales); });
+    visit_dtype(blocks_.scale_dtype, [&]<typename T>(T /*type*/) HWY_ATTR
+                __attribute__((always_inline)) { read<T>(blocks_.scales, rows, spans, lane, scales); });
   }
   template <size_t kRows>
   HWY_INLINE void read_zero_points(const std::array<int64_t, 4>& rows, Range spans, int64_t lane,
