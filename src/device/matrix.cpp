@@ -80,8 +80,9 @@ void decode_row(const MatrixPiece& piece, int64_t row, float* values) {
     const int64_t begin = std::max<int64_t>((index * blocks.span) - blocks.phase, 0);
     const int64_t end = std::min(((index + 1) * blocks.span) - blocks.phase, piece.width);
     if (piece.bits() == 8) {
-      for (int64_t i = begin; i < end; ++i)
+      for (int64_t i = begin; i < end; ++i) {
         values[i] = (level_of(blocks.codes, stored[i]) - zero_point) * scale;
+      }
       continue;
     }
     for (int64_t i = begin; i < end; i += 2) {

@@ -29,8 +29,9 @@ std::unique_ptr<const OpenedModel> open_draft_model(const OpenedModel& target) {
           "it has recurrent layers, which cannot take back a rejected token; choose a model with attention "
           "in every layer");
     }
-    if (!draft->adapters.all().empty())
+    if (!draft->adapters.all().empty()) {
       fail("it has an adapter, which a draft model cannot take; merge it first");
+    }
     if (draft->checkpoint.split()) {
       fail("it is pre-split, but one rank holds all of a draft model; give the original");
     }

@@ -109,8 +109,9 @@ Tensor Worker::decode(const DeviceStep& step, Workspace::Frame& frame, bool may_
   const Tensor hidden = frame.floats(step.rows, hidden_size_);
   const auto operations = [&] {
     run_stage(step, {}, hidden);
-    if (stage_.is_last)
+    if (stage_.is_last) {
       decoder_.compute_logits(runtime_, step.sampled_adapters, hidden, sampler_->logits(step.rows));
+    }
   };
   if (may_use_graphs) {
     // The two models share the device, and so its keys.

@@ -122,8 +122,9 @@ void Linear::apply_exactly(Runtime& runtime, Tensor input, Tensor ordered, Tenso
     const Tensor sums = all_sums.column_range({0, output.cols});
     device.linear_exactly(*parts_.front().weight, bias_.data<float>(), segment_, ordered.row_range(rows),
                           sums);
-    if (lora != nullptr)
+    if (lora != nullptr) {
       device.lora_shrink(*lora, adapters, segment_, input.row_range(rows), all_sums.column_range(of_lora));
+    }
     if (is_reduced_) runtime.tensor_group.all_reduce(all_sums);
     device.round_sums(sums, output.row_range(rows));
     if (lora == nullptr) continue;

@@ -30,8 +30,9 @@ std::optional<std::string> header_problem(const Checkpoint& checkpoint, const Te
                                           const Storage& storage) {
   const std::optional<StoredTensor> stored = checkpoint.find(tensor.name);
   if (storage.format != nullptr) {
-    if (stored && tensor.is_held_as_floats())
+    if (stored && tensor.is_held_as_floats()) {
       return fmt::format("{} is 4-bit, but only matrices may be", stored->place());
+    }
     try {
       storage.format->check_headers(checkpoint, tensor, storage.quantized());
     } catch (const InputError& error) {
@@ -101,8 +102,9 @@ void note_unexpected(const Checkpoint& checkpoint, const TensorTable& table, Inv
     const Storage& storage = inventory.storage[id];
     for (const StoredPart& part : stored_parts(checkpoint, table[id], storage)) expected.insert(part.name);
     modules.insert(module_of(table[id].name));
-    if (storage.format != nullptr && !storage.quantized().has_codebook())
+    if (storage.format != nullptr && !storage.quantized().has_codebook()) {
       quantized_modules.insert(module_of(table[id].name));
+    }
   }
   for (const auto& [name, file] : checkpoint.tensor_files()) {
     if (expected.contains(name) || is_left_by_quantizer(name, quantized_modules)) continue;

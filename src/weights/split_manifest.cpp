@@ -62,8 +62,9 @@ Quantization read_quantization(const JsonObject& tensor, const std::string& type
 
 Storage read_storage(const JsonObject& tensor) {
   Storage storage = {read_dtype(tensor, "dtype")};
-  if (const auto type = tensor.optional<std::string>("quant_type"))
+  if (const auto type = tensor.optional<std::string>("quant_type")) {
     storage.quantization = read_quantization(tensor, *type);
+  }
   return storage;
 }
 

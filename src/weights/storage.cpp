@@ -21,8 +21,9 @@ BlockScales Quantization::form() const {
 }
 
 std::string Quantization::describe() const {
-  if (has_codebook())
+  if (has_codebook()) {
     return fmt::format("{}{}, blocks of {}", name_of(type), nested ? ", nested" : "", block_size);
+  }
   std::string sharing = fmt::format("groups of {}", block_size);
   if (block_size == kWholeRow) {
     sharing = block_rows == kWholeRow ? "a scale per tensor" : "a scale per channel";

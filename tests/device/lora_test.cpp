@@ -55,11 +55,13 @@ class Adapters {
         const Floats& b = b_[(kParts.size() * ids[token]) + part];
         for (int64_t r = 0; r < a.rows; ++r) {
           double inner = 0;
-          for (int64_t i = 0; i < a.cols; ++i)
+          for (int64_t i = 0; i < a.cols; ++i) {
             inner += double{a.values[(r * a.cols) + i]} * input.values[(token * a.cols) + i];
+          }
           float* sums = output.view().row(token) + kParts.at(part).begin;
-          for (int64_t i = 0; i < b.rows; ++i)
+          for (int64_t i = 0; i < b.rows; ++i) {
             sums[i] += static_cast<float>(inner * b.values[(i * b.cols) + r]);
+          }
         }
       }
     }

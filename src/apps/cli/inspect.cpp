@@ -32,14 +32,16 @@ void check_small_parts(const Checkpoint& checkpoint, const TensorTable& table, I
     const Storage& storage = inventory.storage[id];
     const auto is_readable = [&](const StoredPart& part) { return checkpoint.find(part.name).has_value(); };
     if (storage.format == nullptr ||
-        !std::ranges::all_of(stored_parts(checkpoint, table[id], storage), is_readable))
+        !std::ranges::all_of(stored_parts(checkpoint, table[id], storage), is_readable)) {
       continue;
+    }
     try {
       storage.format->check_headers(checkpoint, table[id], storage.quantized());
       storage.format->open(checkpoint, table[id], storage.quantized(), /*threads=*/1);
     } catch (const InputError& error) {
-      if (std::ranges::count(inventory.misshapen, error.what()) == 0)
+      if (std::ranges::count(inventory.misshapen, error.what()) == 0) {
         inventory.misshapen.emplace_back(error.what());
+      }
     }
   }
 }

@@ -83,6 +83,12 @@ class Respeller {
  private:
   const std::string& take() { return std::exchange(unread_, unread_.subspan(1)).front(); }
 
+  bool is_value_next(const Flag& flag) const {
+    const std::string& placeholder = flag.type.placeholder;
+    if (placeholder.empty() || unread_.empty()) return false;
+    return !placeholder.starts_with('[') || !looks_like_flag(unread_.front());
+  }
+
   void read_flag(const std::string& word) {
     const size_t equals = word.find('=');
     const std::string typed = word.substr(0, equals);
@@ -101,9 +107,7 @@ class Respeller {
       read_quantization(take_value());
     } else if (flag != nullptr) {
       respelled_.push_back("--" + flag->name + attached);
-      const std::string& placeholder = flag->type.placeholder;
-      if (placeholder.empty() || !attached.empty() || unread_.empty()) return;
-      if (!placeholder.starts_with('[') || !looks_like_flag(unread_.front())) respelled_.push_back(take());
+      if (attached.empty() && is_value_next(*flag)) respelled_.push_back(take());
     } else if (negated != nullptr && is_boolean(*negated) && attached.empty()) {
       respelled_.push_back("--" + negated->name + "=false");
     } else if (name == "mm-processor-kwargs") {

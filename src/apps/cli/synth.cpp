@@ -43,8 +43,9 @@ JsonObject adjusted_config(const Synth& command, JsonObject config, const Model&
 
 void write_settings(const Synth& command, const Path& folder) {
   const EngineOptions& options = command.engine;
-  if (options.lora || !options.lora_modules.empty())
+  if (options.lora || !options.lora_modules.empty()) {
     fail("synth makes no adapters; leave --lora and --lora-modules out");
+  }
   const bool is_file = fs::is_regular_file(options.model);
   const Path source = is_file ? fs::absolute(options.model).parent_path()
                               : resolve_model_folder(options.model, options.revision);

@@ -9,8 +9,9 @@ namespace shoal::server {
 
 ServedModel::ServedModel(const Session& served, const ServerOptions& flags)
     : session(served), options(flags), name(flags.served_model_name.value_or(served.options().model)) {
-  if (is_adapter(name))
+  if (is_adapter(name)) {
     fail("--lora-modules gives an adapter the model's own name, {}; choose another", name);
+  }
 }
 
 void ServedModel::require_name(const std::string& given) const {

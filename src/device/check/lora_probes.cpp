@@ -31,8 +31,9 @@ LoraTable random_table(Harness& harness, LoraTable table, int64_t inputs, int64_
 
 RowAdapters mixed_adapters(Harness& harness, int64_t tokens) {
   std::vector<int32_t> ids(tokens);
-  for (int64_t token = 0; token < tokens; ++token)
+  for (int64_t token = 0; token < tokens; ++token) {
     ids[token] = static_cast<int32_t>((token + 1) % (kAdapters + 1)) - 1;
+  }
   return {harness.upload(ids)};
 }
 

@@ -98,8 +98,9 @@ void Survey::gather_columns(Tensor input, const int32_t* /*columns*/, Tensor out
   if (input.empty()) return;
   add_row_probe("gathering of columns", {input, output}, [](Harness& on, const Tensors& own) {
     std::vector<int32_t> columns(own[1].cols);
-    for (int64_t i = 0; i < own[1].cols; ++i)
+    for (int64_t i = 0; i < own[1].cols; ++i) {
       columns[i] = static_cast<int32_t>(7 * i % (own[0].cols + 1)) - 1;
+    }
     return [&, uploaded = on.upload(columns)] { on->gather_columns(own[0], uploaded, own[1]); };
   });
 }

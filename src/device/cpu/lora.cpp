@@ -126,8 +126,9 @@ void adapted_linear(Context& context, const CpuWeight& weight, const float* bias
       Tensor::of(context.lora_products.at_least<float>(output.rows * output.cols), output.rows, output.cols);
   const auto multiply = [&](int64_t index) {
     const LoraRun& run = runs[index];
-    for (int64_t row = run.rows.begin; row < run.rows.end; ++row)
+    for (int64_t row = run.rows.begin; row < run.rows.end; ++row) {
       std::ranges::fill(run.outputs_in(products, row), 0);
+    }
     shrink(context.kernels, run, 0, 1, input, lora.inner);
     expand(context.kernels, run, 0, 1, lora.inner, products);
   };

@@ -33,8 +33,9 @@ CodeBook book_of(const BlockScales& blocks) {
   if (blocks.nested) {
     std::memcpy(book.bytes.data(), blocks.nested->codebook.data(), sizeof(book.bytes));
   } else if (bits_of(blocks.codes) == 8) {
-    for (size_t code = 0; code < book.bytes.size(); ++code)
+    for (size_t code = 0; code < book.bytes.size(); ++code) {
       book.bytes[code] = level_of(blocks.codes, static_cast<uint8_t>(code));
+    }
   }
   return book;
 }

@@ -24,10 +24,12 @@ class Targets {
       ids_[table[id].name] = id;
       if (table[id].site.kind == Site::input_and_output) tied_ = id;
     }
-    for (TensorId id = 0; id < std::ssize(table); ++id)
+    for (TensorId id = 0; id < std::ssize(table); ++id) {
       unnested_ids_.emplace(without_nesting(table[id].name), id);
-    for (const auto& [name, file] : base.tensor_files())
+    }
+    for (const auto& [name, file] : base.tensor_files()) {
       stored_modules_.insert(without_nesting(module_of(name)));
+    }
   }
 
   // The embedding, if it is the head too.
@@ -119,8 +121,9 @@ void Adapter::sort_in(const StoredTensor& stored) {
   std::string name = stored.name.substr(stored.name.starts_with(kPrefix) ? kPrefix.size() : 0);
   if (name.find(".original_module.") != std::string::npos) return;
   // A state that was saved without peft's help keeps the adapter's name and the wrappers.
-  for (const char* wrapping : {".default", ".modules_to_save", ".token_adapter", ".base_layer"})
+  for (const char* wrapping : {".default", ".modules_to_save", ".token_adapter", ".base_layer"}) {
     remove_part(name, wrapping);
+  }
   if (name.ends_with(".lora_A.weight") && remove_part(name, ".lora_A")) {
     a_.emplace(name, stored);
   } else if (name.ends_with(".lora_B.weight") && remove_part(name, ".lora_B")) {
@@ -163,8 +166,9 @@ void Adapter::replace_tensors(Checkpoint& base, const TensorTable& table) {
     }
     has_untied_head_ = true;
   }
-  for (const auto& [tensor, stored] : replacements)
+  for (const auto& [tensor, stored] : replacements) {
     base.replace(tensor, folder_ / kAdapterWeightsFile, stored->name);
+  }
 }
 
 void Adapter::require_base_unchanged(const Checkpoint& base, const TensorTable& table) const {
@@ -187,8 +191,9 @@ void Adapter::require_base_unchanged(const Checkpoint& base, const TensorTable& 
 StoredLora Adapter::checked_factors(const std::string& name, const TensorSpec& tensor) const {
   const std::string module = module_of(name);
   const StoredLora lora = {a_.at(name), b_.at(name), config_.scale_of(module)};
-  if (tensor.is_held_as_floats())
+  if (tensor.is_held_as_floats()) {
     fail("{} adapts {}, which is no linear layer; that is not supported", lora.a.place(), module);
+  }
   const int64_t rank = config_.rank_of(module);
   const std::string reason = fmt::format("rank {} on the base's matrix of {}", rank, describe(tensor.shape));
   Shape of_a = tensor.shape;

@@ -35,8 +35,9 @@ Adapter open_named(const std::string& entry) {
   }
   if (name.empty() || path.empty()) fail("--lora-modules takes NAME=PATH, not '{}'", entry);
   // A shell leaves a tilde alone in the middle of a word.
-  if (const auto home = environment_path("HOME"); home && path.starts_with("~/"))
+  if (const auto home = environment_path("HOME"); home && path.starts_with("~/")) {
     path = *home / path.substr(2);
+  }
   return {name, blaming("--lora-modules " + name, [&] { return resolve_model_folder(path); })};
 }
 
@@ -106,8 +107,9 @@ void AdapterSet::add_to(std::vector<Storage>& storage, DType dtype) const {
       storage[id].lora_dtype = dtype;
     }
     for (const auto& [id, tokens] : adapters_[index].trained_tokens()) {
-      if (storage[id].quantization)
+      if (storage[id].quantization) {
         fail("{} replaces rows of a quantized matrix, which is not supported", tokens.rows.place());
+      }
     }
   }
 }

@@ -9,10 +9,12 @@ namespace {
 class Awq final : public GroupedFormat {
  public:
   explicit Awq(const JsonObject& settings) : left_alone_(settings, "modules_to_not_convert") {
-    for (const char* key : {"version", "format", "checkpoint_format"})
+    for (const char* key : {"version", "format", "checkpoint_format"}) {
       read_supported(settings, key, {"gemm"});
-    if (settings.get<std::string>("backend", "") == "llm-awq")
+    }
+    if (settings.get<std::string>("backend", "") == "llm-awq") {
       settings.reject("backend", "is llm-awq, which is not supported");
+    }
     // quant_config.json has names of its own.
     const char* bits = settings.has("w_bit") ? "w_bit" : "bits";
     const char* group = settings.has("q_group_size") ? "q_group_size" : "group_size";
@@ -44,8 +46,9 @@ class Awq final : public GroupedFormat {
     GroupedLayout stored(tensor, quantization);
     stored.codes.store_transposed(module + ".qweight", PackedArray::interleaved_rows);
     stored.scales.store_transposed(module + ".scales", PackedArray::none);
-    if (stored.zero_points)
+    if (stored.zero_points) {
       stored.zero_points->store_transposed(module + ".qzeros", PackedArray::interleaved_rows);
+    }
     return stored;
   }
 

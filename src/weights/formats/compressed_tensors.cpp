@@ -78,8 +78,9 @@ class CompressedTensors final : public GroupedFormat {
     std::vector<std::pair<int, Quantization>> ranked;
     for (const TargetGroup& group : groups_) {
       Quantization scheme = group.scheme;
-      if (scheme.codes != CodeType::e4m3 && checkpoint.lists(tensor.name + "_zero_point"))
+      if (scheme.codes != CodeType::e4m3 && checkpoint.lists(tensor.name + "_zero_point")) {
         scheme.has_zero_points = true;
+      }
       if (checkpoint.lists(tensor.name + "_g_idx")) scheme.is_reordered = true;
       scheme.scale_dtype = configured_dtype(checkpoint.config());
       const int of_class = group.takes_any_linear ? 1 : 2;

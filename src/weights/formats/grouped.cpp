@@ -174,8 +174,9 @@ std::vector<TensorGroup> GroupedFormat::random_parts(const Checkpoint& checkpoin
 
 CodeType read_integer_type(const JsonObject& settings, std::string_view key) {
   const auto bits = settings.required<int64_t>(key);
-  if (bits != 4 && bits != 8)
+  if (bits != 4 && bits != 8) {
     settings.reject(key, fmt::format("is {}, which is not supported; 4 and 8 are", bits));
+  }
   return bits == 4 ? CodeType::int4 : CodeType::int8;
 }
 
@@ -192,8 +193,9 @@ int64_t checked_group_size(const JsonObject& settings, std::string_view key, int
 
 void read_block_shape(const JsonObject& settings, std::string_view key, Quantization& quantization) {
   const std::vector<int64_t> shape = settings.list<int64_t>(key);
-  if (shape.size() != 2 || shape[0] < 1 || shape[0] > kWholeRow)
+  if (shape.size() != 2 || shape[0] < 1 || shape[0] > kWholeRow) {
     settings.reject(key, "must be two positive numbers");
+  }
   quantization.block_rows = shape[0];
   quantization.block_size = checked_group_size(settings, key, shape[1]);
 }

@@ -33,8 +33,9 @@ PieceReader quantizing_reader(const StoredTensor& tensor, DType dtype, QuantType
 
 PieceReader piece_reader(const Checkpoint& checkpoint, const TensorSpec& tensor, const Storage& storage,
                          int threads) {
-  if (storage.format != nullptr)
+  if (storage.format != nullptr) {
     return storage.format->open(checkpoint, tensor, storage.quantized(), threads);
+  }
   if (storage.quantization) {
     return quantizing_reader(checkpoint.at(tensor.name).upright(), storage.dtype, storage.quantization->type,
                              threads);

@@ -79,8 +79,9 @@ __global__ void __launch_bounds__(kShrinkThreads)
       const int64_t row = first_row + (i % kTile);
       if (adapter_at(t) != adapter || row >= a.rows) continue;
       const Total sum = reduce_block<SumOf<Total>>(sums[t][i % kTile], shared);
-      if (thread_index() == 0)
+      if (thread_index() == 0) {
         store_sum(inner, first_token + t, (blockIdx.z * table.max_rank) + row, nullptr, sum);
+      }
     }
   }
 }
@@ -108,7 +109,7 @@ __global__ void __launch_bounds__(kExpandThreads)
   const LoraFactors factors = table.of(adapter, blockIdx.z);
   const int64_t first = ((int64_t{blockIdx.y} * kExpandThreads) + thread_index()) * kPackValues;
   if (factors.rank() == 0 || first >= factors.outputs.size()) return;
-  const float* values = static_cast<const float*>(inner.address(token, blockIdx.z * table.max_rank));
+  const auto* values = static_cast<const float*>(inner.address(token, blockIdx.z * table.max_rank));
   Pack<kPackValues> sums = {};
 #pragma unroll 4
   for (int64_t r = 0; r < factors.rank(); ++r) {
@@ -132,7 +133,7 @@ void lora_shrink(const Queue& queue, const LoraTable& table, const RowAdapters& 
   if (segment > 0) {
     launch_shrink<1, double>(queue, table, adapters, static_cast<int>(std::gcd(segment, kPackValues)), input,
                              inner);
-  } else if (input.rows <= kManyTokensTile * kManyTokensTile) {
+  } else if (input.rows <= int64_t{kManyTokensTile} * kManyTokensTile) {
     launch_shrink<1, float>(queue, table, adapters, kPackValues, input, inner);
   } else {
     launch_shrink<kManyTokensTile, float>(queue, table, adapters, kPackValues, input, inner);

@@ -81,8 +81,9 @@ __device__ void multiply_half(const LevelTable<Form>& table, const HalfChunk& co
     const OwnSums<Form> odd = multiply_block<Form>(table.decode(codes[(2 * pair) + 1]), inputs);
     if ((half * kChunkBlocks / 4) + pair != index_in_quad()) continue;
 #pragma unroll
-    for (int span = 0; span < Form::kSpans; ++span)
+    for (int span = 0; span < Form::kSpans; ++span) {
       own[span] = {even[span].x, odd[span].y, even[span].z, odd[span].w};
+    }
   }
 }
 
@@ -159,8 +160,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   while (chunk.tile < tiles) {
     std::array<std::array<StoredScales, 2>, Form::kSpans> stored = {};
 #pragma unroll
-    for (int span = 0; span < Form::kSpans; ++span)
+    for (int span = 0; span < Form::kSpans; ++span) {
       stored[span] = {scales_of(chunk, 0, span), scales_of(chunk, 1, span)};
+    }
     const Chunk next = chunk.after(shared.step, chunks_per_tile * kChunkBlocks);
     OwnSums<Form> own = {};
     multiply_half(shared.table, low, 0, inputs, own);
