@@ -27,8 +27,7 @@ from PIL import Image
 from references import assert_matches_upstream, cases_of, requests_of
 from safetensors.torch import load_file, save_file
 
-PADDLE_DUMP = DATA / "paddleocr-vl/model-paddle-names"
-NAME_MAP = PADDLE_DUMP / "name_map.json"
+NAME_MAP = DATA / "paddleocr-vl/name_map.json"
 SEEING = {"cogvlm": COGVLM, "paddleocr-vl": PADDLE, "qwen3_5": QWEN}
 
 
@@ -176,15 +175,25 @@ def test_cogvlm_without_stored_frequencies_uses_the_formula(tmp_path):
     np.testing.assert_allclose(results[0]["top_logprobs"], results[1]["top_logprobs"], atol=1e-4)
 
 
+def paddles_dump():
+    """The weights under Paddle's automatic names, with linear layers as [in, out]."""
+    weights = load_file(PADDLE / "model.safetensors")
+    return {
+        name: weights[usual].T.contiguous() if re.fullmatch(r"linear_\d+\.w_0", name) else weights[usual]
+        for name, usual in json.loads(NAME_MAP.read_text()).items()
+    }
+
+
 @pytest.mark.parametrize("tp", [1, 3])
-def test_weights_under_paddles_names(tp):
+def test_weights_under_paddles_names(tmp_path, tp):
+    save_file(paddles_dump(), tmp_path / "model.safetensors")
     flags = ["--tokenizer", PADDLE, "--name-map", NAME_MAP]
-    assert_matches_upstream("paddleocr-vl", generate(PADDLE_DUMP, requests_of("paddleocr-vl"), *flags, tp=tp))
+    assert_matches_upstream("paddleocr-vl", generate(tmp_path, requests_of("paddleocr-vl"), *flags, tp=tp))
 
 
 def test_paddles_names_need_the_map_and_can_be_converted(tmp_path):
     dump = copy_of(PADDLE, tmp_path / "dump")
-    shutil.copyfile(PADDLE_DUMP / "model.safetensors", dump / "model.safetensors")
+    save_file(paddles_dump(), dump / "model.safetensors")
     assert "--name-map" in shoal("generate", "--model", dump, "--prompt", "Hi", exit_code=2).stderr
     shoal(
         "convert",
@@ -216,9 +225,8 @@ def test_a_map_beside_usual_names_changes_nothing(tmp_path):
 def test_usual_names_in_paddles_orientation(tmp_path):
     model = copy_of(PADDLE, tmp_path / "model")
     names = json.loads(NAME_MAP.read_text())
-    dump = load_file(PADDLE_DUMP / "model.safetensors")
     save_file(
-        {names[name]: tensor for name, tensor in dump.items() if ".head." not in names[name]},
+        {names[name]: tensor for name, tensor in paddles_dump().items() if ".head." not in names[name]},
         model / "model.safetensors",
     )
     assert_matches_upstream("paddleocr-vl", generate(model, requests_of("paddleocr-vl"), tp=2))
