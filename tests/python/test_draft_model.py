@@ -104,9 +104,9 @@ def test_outputs_stay_the_same_whatever_length_it_chooses(draft, expected):
 @pytest.mark.parametrize("flags", [[], ["--quantize", "nf4"]], ids=["bf16", "nf4"])
 def test_a_model_that_drafts_for_itself_is_always_right(flags):
     """This takes the same noise, penalties and biases, and a KV cache that follows the shared pages."""
-    _, accepted, made = speculate(
-        GEMMA, REQUESTS[:4], "--reproducible", "--draft-model", GEMMA, *FIXED, *flags
-    )
+    # Draft tokens after a stop token would count as made, and where one comes varies with the CPU.
+    requests = [request | {"ignore_eos": True} for request in REQUESTS[:4]]
+    _, accepted, made = speculate(GEMMA, requests, "--reproducible", "--draft-model", GEMMA, *FIXED, *flags)
     assert accepted == made > 100
 
 
