@@ -4,11 +4,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/units.h"
 #include "cluster/collectives/solo.h"
 #include "cluster/hardware.h"
+#include "cluster/placement/model_description.h"
 #include "figures.h"
 #include "support/random_data.h"
 
@@ -44,6 +46,8 @@ class Bench {
            testing::grouped(CodeType::int4, 128, DType::f16, /*has_zero_points=*/true));
     linear("down, FP8", kHidden, kInner, testing::grouped(CodeType::e4m3, 128, DType::f32));
     print("\n{:<48}{:>10}{:>8}{:>9}\n", "other operations", "time", "GB/s", "TFLOP/s");
+    experts("nf4", {.quantization = Quantization{.nested = true}});
+    experts("BF16", {DType::bf16});
     for (const auto& [sequences, tokens, context] :
          {std::array<int64_t, 3>{1, 1, 256}, {1, 1, 4096}, {16, 1, 1024}, {1, 2048, 2048}}) {
       attention(sequences, shrunk(tokens), shrunk(context));
@@ -144,6 +148,48 @@ class Bench {
     }
   }
 
+  // A layer of Qwen3-30B-A3B's, from the router's logits to the sum. Each turn has other routes.
+  void experts(std::string_view form, const Storage& storage) {
+    constexpr int64_t kTopK = 8;
+    constexpr int64_t kTurns = 16;
+    const int64_t count = is_rehearsal() ? kTopK : 128;
+    const int64_t hidden = is_rehearsal() ? 64 : 2048;
+    const int64_t width = is_rehearsal() ? 64 : 768;
+    const Matrix up = testing::random_matrix(2 * width, hidden, storage, 1);
+    const Matrix down = testing::random_matrix(hidden, width, storage, 2);
+    Copies weights;
+    const auto stack_of = [&](const Matrix& matrix) {
+      std::vector<ExpertMatrix> matrices(count);
+      for (ExpertMatrix& expert : matrices)
+        expert.weight = weights.emplace_back(device_->place(matrix)).get();
+      return device_->stack(std::move(matrices));
+    };
+    const std::unique_ptr<ExpertStack> ups = stack_of(up);
+    const std::unique_ptr<ExpertStack> downs = stack_of(down);
+    for (const int64_t tokens : std::vector<int64_t>{1, 16, shrunk(256), shrunk(2048)}) {
+      const Tensor logits = random(kTurns * tokens, count, DType::f32);
+      const Routes shape = {tokens, kTopK, count, {0, count}};
+      const Routes routes = shape.in(upload(std::vector<int32_t>(shape.word_count())));
+      ExpertLoad* load = upload<ExpertLoad>({{}});
+      const Tensor input = random(tokens, hidden);
+      const Tensor output = random(tokens, hidden);
+      const Tensor inner = random(routes.max_rows(), 2 * width);
+      const Tensor rows = random(routes.max_rows(), hidden);
+      const double seconds = time([&](int64_t turn) {
+        device_->route({.top_k = kTopK}, logits.row_range(nth_run(turn % kTurns, tokens, logits.rows)),
+                       routes, load);
+        device_->expert_linear({*ups, /*reads_tokens=*/true, Gating()}, routes, input, inner);
+        device_->expert_linear({*downs}, routes, inner.column_range({0, width}), rows);
+        device_->combine_experts(routes, rows, /*accumulates=*/false, output);
+      });
+      const double read =
+          static_cast<double>(count) * ExpertCounts{count, kTopK}.part_chosen_by(static_cast<double>(tokens));
+      print_operation(fmt::format("{} of {} {} experts, {}", kTopK, count, form, counted(tokens, "token")),
+                      seconds, std::llround(read) * (up.bytes() + down.bytes()),
+                      6 * routes.choices() * width * hidden);
+    }
+  }
+
   void attention(int64_t count, int64_t tokens, int64_t context) {
     const int64_t pages_each = ceil_div(context, kPageTokens);
     std::vector<StepSequence> sequences;
@@ -189,7 +235,7 @@ class Bench {
     const Tensor gate = random(tokens, kInner);
     const Tensor values = random(tokens, kInner);
     print_operation(fmt::format("gate, {}", counted(tokens, "token")),
-                    time([&](int64_t) { device_->gate(Activation::silu, gate, values); }),
+                    time([&](int64_t) { device_->gate({Activation::silu}, gate, values); }),
                     3 * tokens * kInner * size_of(DType::bf16));
   }
 

@@ -45,6 +45,27 @@ def molmo_layers(folder: Path, count: int = 4) -> Path:
     return synthesize(folder, f"{count}-layers", config, "--layers", count)
 
 
+def qwen_experts(folder: Path, layers: int, vocabulary: int) -> Path:
+    """The shape of Qwen3-30B-A3B, which has 48 layers and 151,936 tokens, with random weights in nf4."""
+    config = {
+        "model_type": "qwen3_moe",
+        "hidden_size": 2048,
+        "intermediate_size": 6144,
+        "moe_intermediate_size": 768,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "norm_topk_prob": True,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "head_dim": 128,
+        "max_position_embeddings": 40960,
+        "tie_word_embeddings": False,
+        "num_hidden_layers": layers,
+        "vocab_size": vocabulary,
+    }
+    return synthesize(folder, f"{layers}-layers-of-experts", config, "--quantize", "nf4")
+
+
 def cpu_name() -> str:
     named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return named[1] if named else platform.machine()

@@ -28,6 +28,7 @@ from measuring import (
     cpu_name,
     loaded,
     molmo_layers,
+    qwen_experts,
     ratios,
     run,
     seconds_of,
@@ -221,6 +222,37 @@ class Contest:
             title = f"Decoding four layers of Molmo-72B's shape in 4 bits\n{cpu_name()} {device}"
             batch_report.draw(rates, ["Shoal", *ENGINES], title, plot)
 
+    def experts(self) -> None:
+        """Sequences start from different tokens, or they would all take the same experts."""
+        model, stats = qwen_experts(self.folder, layers=4, vocabulary=1024), self.folder / "stats.json"
+        targets = {FASTER: "1.1"}
+        steps, batch = 16, 16
+
+        def decode_batch(ask: Ask) -> None:
+            ask([{"input_ids": [it], "max_tokens": steps, "ignore_eos": True} for it in range(batch)])
+
+        with loaded(model, "--threads", self.threads) as ask, self.peers(model, FOUR_BITS, 512) as peers:
+            self.compare_decode("experts: decode", ask, peers, targets, steps=64)
+            self.compare_prefill("experts: prefill of 512 tokens", ask, peers, 512, targets)
+        with (
+            loaded(model, "--threads", self.threads, "--rank-stats", stats) as ask,
+            self.peers(model, FOUR_BITS, 256, batch) as peers,
+        ):
+            theirs: dict[str, Callable[[], object]] = {
+                name: partial(peer.call, "decode", 0, steps, batch) for name, peer in peers.items()
+            }
+            self.compare(
+                f"experts: batch of {batch}",
+                steps * batch,
+                partial(decode_batch, ask),
+                theirs,
+                dict.fromkeys(ENGINES, "") | targets,
+            )
+        [rank] = json.loads(stats.read_text())["ranks"]
+        print(
+            f"  an expert that Shoal read took {rank['expert_rows'] / rank['expert_reads']:.2f} rows; at random, 1.55"
+        )
+
     def ranks(self) -> None:
         model = molmo_layers(self.folder)
         with (
@@ -289,7 +321,7 @@ def batch_sizes(text: str) -> list[int]:
 
 def main() -> None:
     by_four_layers = ["decode", "prefill", "context"]
-    parts = [*by_four_layers, "batch", "ranks", "small", "image"]
+    parts = [*by_four_layers, "batch", "experts", "ranks", "small", "image"]
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="Example: scripts/bench.sh peer decode small"
     )

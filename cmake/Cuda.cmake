@@ -36,8 +36,8 @@ if(SHOAL_CUDA)
 endif()
 
 set(SHOAL_KERNEL_SOURCES
-  convolution delta_rule elementwise expand flash_attention logits lora multiply_exactly multiply_few multiply_vector norm
-  penalties plain_attention rotary)
+  convolution delta_rule elementwise expand flash_attention logits lora multiply_exactly multiply_experts multiply_few
+  multiply_vector norm penalties plain_attention plain_experts rotary routing)
 list(TRANSFORM SHOAL_KERNEL_SOURCES REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/device/cuda/kernels/\\0.cu")
 
 # shoal_cuda_module(NAME) makes libNAME.so, which is opened at run time. The caller supplies CUDA and NCCL.
@@ -45,8 +45,8 @@ function(shoal_cuda_module name)
   set(sources
     cluster/backends/cuda/cuda_backend cluster/collectives/nccl/nccl_communicator
     cluster/collectives/nccl/nccl_group device/cuda/blas
-    device/cuda/cuda_device device/cuda/linear device/cuda/queue device/cuda/runtime device/cuda/staging
-    device/cuda/stream device/cuda/tiling device/cuda/weight)
+    device/cuda/cuda_device device/cuda/experts device/cuda/linear device/cuda/queue device/cuda/runtime
+    device/cuda/staging device/cuda/stream device/cuda/tiling device/cuda/weight)
   list(TRANSFORM sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
   set(exports ${PROJECT_SOURCE_DIR}/src/cluster/backends/cuda/exports.map)
   add_library(${name} MODULE ${sources} ${SHOAL_KERNEL_SOURCES})

@@ -62,7 +62,7 @@ def terms_in(line: str, terms: set[str]) -> set[str]:
 
 
 def check_names(sources: dict[str, str], families: list[str]) -> Iterator[str]:
-    terms = FAMILY_TERMS | {re.split(r"ocr|[\d_]", family)[0] for family in families}
+    terms = FAMILY_TERMS | {re.split(r"ocr|\d|_moe", family)[0].replace("_", "") for family in families}
     for name, text in sources.items():
         is_strict = name.startswith(STRICT_FOLDERS)
         if name.startswith("models/") and not is_strict:

@@ -70,6 +70,9 @@ struct EngineOptions {
   std::optional<std::string> lora;
   std::vector<std::string> lora_modules;
   std::optional<std::string> weight_format;  // a quant_method, which the checkpoint must have
+
+  // Whether tensor-parallel ranks hold whole experts, or a part of each one's width. Planned if left out.
+  std::optional<bool> enable_expert_parallel;
 };
 
 }  // namespace shoal

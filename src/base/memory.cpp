@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -17,9 +18,7 @@ namespace {
 constexpr int64_t kAlignment = 64;
 constexpr int64_t kSmallBytes = int64_t{64} << 10;  // not worth a mapping of their own
 
-std::shared_ptr<std::byte> own_mapping(void* start, int64_t length, int64_t skipped) {
-  return {static_cast<std::byte*>(start) + skipped, [start, length](std::byte*) { munmap(start, length); }};
-}
+std::atomic<int64_t> file_mappings = 0;
 
 // Page faults alone read a network file system at a few MiB/s, so the kernel is told to read far ahead.
 void read_in(const File& file, int64_t offset, std::byte* mapping, int64_t length) {
@@ -49,7 +48,7 @@ Memory Memory::reserve(int64_t size) {
   void* start =
       mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
-  return {own_mapping(start, size, 0), size};
+  return {{static_cast<std::byte*>(start), [size](std::byte* own) { munmap(own, size); }}, size};
 }
 
 Memory Memory::allocate(int64_t size) {
@@ -64,9 +63,16 @@ Memory Memory::map(const File& file, Range bytes) {
   const int64_t length = bytes.size() + skipped;
   void* start = mmap(nullptr, length, PROT_READ, MAP_SHARED, file.descriptor(), offset);
   if (start == MAP_FAILED) fail("{}: cannot map: {}", file.name(), system_error_text());
-  Memory memory(own_mapping(start, length, skipped), bytes.size());
+  ++file_mappings;
+  const auto unmap = [start, length](std::byte* /*data*/) {
+    munmap(start, length);
+    --file_mappings;
+  };
+  Memory memory({static_cast<std::byte*>(start) + skipped, unmap}, bytes.size());
   read_in(file, offset, static_cast<std::byte*>(start), length);
   return memory;
 }
+
+int64_t Memory::file_mapping_count() { return file_mappings; }
 
 }  // namespace shoal

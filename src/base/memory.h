@@ -22,6 +22,8 @@ class Memory {
   static Memory allocate(int64_t size);
   // Maps part of a file read-only, and reads it in.
   static Memory map(const File& file, Range bytes);
+  // How many of those the process holds.
+  static int64_t file_mapping_count();
 
   int64_t size() const { return size_; }
   std::span<std::byte> bytes() const { return {data_.get(), static_cast<size_t>(size_)}; }

@@ -45,6 +45,12 @@ class CountingDevice : public Device {
   void gather_columns(Tensor /*input*/, const int32_t* /*columns*/, Tensor /*output*/) override {}
   void add_embeddings(const Weight& /*table*/, int64_t /*first_id*/, const int32_t* /*ids*/, float /*scale*/,
                       Tensor /*output*/) override {}
+  void route(const Router& /*router*/, Tensor /*logits*/, const Routes& /*routes*/,
+             ExpertLoad* /*load*/) override {}
+  void expert_linear(const ExpertProjection& /*projection*/, const Routes& /*routes*/, Tensor /*input*/,
+                     Tensor /*output*/) override {}
+  void combine_experts(const Routes& /*routes*/, Tensor /*rows*/, bool /*accumulates*/,
+                       Tensor /*sums*/) override {}
   void zero(Tensor /*tensor*/) override {}
   void add_rows(Tensor /*source*/, const int32_t* /*rows*/, float /*scale*/, Tensor /*sum*/) override {}
   void normalize(const Normalization& /*norm*/, Tensor /*input*/, Tensor /*output*/) override {}
@@ -54,7 +60,8 @@ class CountingDevice : public Device {
   void normalize_by(const Normalization& /*norm*/, Tensor /*squares*/, Tensor /*values*/) override {}
   void scale_columns(const float* /*factors*/, Tensor /*values*/) override {}
   void activate(Activation /*activation*/, Tensor /*values*/) override {}
-  void gate(Activation /*activation*/, Tensor /*gate*/, Tensor /*values*/) override {}
+  void gate(const Gating& /*gating*/, Tensor /*gate*/, Tensor /*values*/) override {}
+  void gate_rows(Tensor /*logits*/, Tensor /*values*/) override {}
   void soft_cap(float /*limit*/, Tensor /*values*/) override {}
   void rotary_angles(const RotaryTable& /*table*/, const RotaryPosition* /*positions*/,
                      Tensor /*angles*/) override {}

@@ -3,10 +3,13 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/memory.h"
+#include "device/experts.h"
 #include "device/lora.h"
 #include "device/matrix.h"
 #include "device/operands.h"
@@ -29,6 +32,36 @@ class Weight {
   int64_t inputs_;
 };
 
+// One matrix of one expert.
+struct ExpertMatrix {
+  const Weight* weight = nullptr;
+  const float* bias = nullptr;           // optional
+  const int32_t* input_order = nullptr;  // optional: the input that each column multiplies
+};
+
+// The same matrix of all experts that a rank holds, in a form in which a device can choose among them.
+class ExpertStack {
+ public:
+  explicit ExpertStack(std::vector<ExpertMatrix> matrices) : matrices_(std::move(matrices)) {}
+  virtual ~ExpertStack() = default;
+
+  const std::vector<ExpertMatrix>& matrices() const { return matrices_; }
+  int64_t outputs() const { return matrices_.front().weight->outputs(); }
+  bool is_reordered() const {
+    return std::ranges::any_of(matrices_, [](const ExpertMatrix& it) { return it.input_order != nullptr; });
+  }
+
+ private:
+  std::vector<ExpertMatrix> matrices_;
+};
+
+struct ExpertProjection {
+  const ExpertStack& stack;
+  bool reads_tokens = false;     // then the input has a row for each token, and not the rows of the routes
+  std::optional<Gating> gating;  // as in `gated_linear`
+  Tensor reordered;              // if the stack is so, room for the inputs of all rows
+};
+
 // The coarse operations that layers are made of. They take effect in the order of the calls, but only
 // `download` and `finish` wait for them. Tensors have one row per token, and may be empty.
 class Device {
@@ -45,6 +78,10 @@ class Device {
 
   virtual Memory allocate(int64_t bytes) = 0;
   virtual std::unique_ptr<Weight> place(Matrix matrix) = 0;
+  // At least one, and all of one shape. What they point to must outlive the result.
+  virtual std::unique_ptr<ExpertStack> stack(std::vector<ExpertMatrix> matrices) {
+    return std::make_unique<ExpertStack>(std::move(matrices));
+  }
   // `source` may be reused once this returns.
   virtual void upload(std::span<const std::byte> source, void* destination) = 0;
   virtual void download(const void* source, std::span<std::byte> destination) = 0;
@@ -65,8 +102,7 @@ class Device {
   virtual void gated_linear(const Weight& weight, const float* bias, Activation activation, Tensor input,
                             Tensor output) {
     linear(weight, bias, input, output);
-    gate(activation, output.column_range({output.cols / 2, output.cols}),
-         output.column_range({0, output.cols / 2}));
+    gate_halves({activation}, output);
   }
   // `linear` as float64, for a matrix that is split by inputs. The bias and each run of `segment` inputs give
   // terms of an exact sum (device/exact_sum.h), which are the same whichever other runs the slice holds.
@@ -97,6 +133,15 @@ class Device {
   virtual void add_embeddings(const Weight& table, int64_t first_id, const int32_t* ids, float scale,
                               Tensor output) = 0;
 
+  // Fills the routes from float32 logits, and adds to `load`. Of equal experts, the first is chosen.
+  virtual void route(const Router& router, Tensor logits, const Routes& routes, ExpertLoad* load) = 0;
+  // `linear` of each row of the routes, by its own expert. The rows that they do not use are left undefined.
+  virtual void expert_linear(const ExpertProjection& projection, const Routes& routes, Tensor input,
+                             Tensor output) = 0;
+  // Each token's row of `sums` becomes the weighted sum of its `rows`, added to what it was if `accumulates`.
+  // In float64, the sum is exact.
+  virtual void combine_experts(const Routes& routes, Tensor rows, bool accumulates, Tensor sums) = 0;
+
   virtual void zero(Tensor tensor) = 0;
   void add(Tensor addend, Tensor sum) { add_rows(addend, nullptr, 1, sum); }
   // sum[i] += scale * source[rows[i]], unless rows[i] is negative. Without `rows`, it is source[i].
@@ -112,8 +157,14 @@ class Device {
   // Each row *= factors.
   virtual void scale_columns(const float* factors, Tensor values) = 0;
   virtual void activate(Activation activation, Tensor values) = 0;
-  // values *= activation(gate)
-  virtual void gate(Activation activation, Tensor gate, Tensor values) = 0;
+  // The values change in place, and the gates may.
+  virtual void gate(const Gating& gating, Tensor gate, Tensor values) = 0;
+  // The first half of each row by its second.
+  void gate_halves(const Gating& gating, Tensor both) {
+    gate(gating, both.column_range({both.cols / 2, both.cols}), both.column_range({0, both.cols / 2}));
+  }
+  // Each row *= the sigmoid of its one logit.
+  virtual void gate_rows(Tensor logits, Tensor values) = 0;
   // values = limit * tanh(values / limit)
   virtual void soft_cap(float limit, Tensor values) = 0;
 

@@ -15,6 +15,7 @@ enum class FastPath : uint8_t {
   fused_gate,
   fused_rotation,
   fused_bias,
+  multiply_experts,
   multiply_vector,
   multiply_few,
   flash_attention,

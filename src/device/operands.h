@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "device/paged_batch.h"
 #include "device/tensor.h"
@@ -23,6 +24,22 @@ struct Normalization {
 
 enum class Activation : uint8_t { silu, gelu, gelu_tanh, quick_gelu, sigmoid };
 
+// What happens to a gate and its value before they meet. NaN passes through.
+struct GateClamp {
+  constexpr bool is_present() const { return limit < std::numeric_limits<float>::infinity() || offset != 0; }
+  constexpr float of_gate(float gate) const { return gate > limit ? limit : gate; }
+  constexpr float of_value(float value) const { return (value < -limit ? -limit : of_gate(value)) + offset; }
+
+  float limit = std::numeric_limits<float>::infinity();
+  float offset = 0;
+};
+
+// value * activation(gate)
+struct Gating {
+  Activation activation = Activation::silu;
+  GateClamp clamp;
+};
+
 // For each pair of values that turns together.
 struct RotaryTable {
   const float* frequencies = nullptr;  // radians per position
@@ -41,6 +58,7 @@ struct Heads {
   int64_t group = 1;           // query heads per key/value head in the whole model
   int64_t first_in_group = 0;  // the rank's shard may start in the middle of a group
   float score_scale = 1;
+  const float* sinks = nullptr;  // optional, with a cache: for each query head, a score that has no value
 
   // The rank's query heads that read its key/value head `kv`.
   constexpr Range readers_of(int64_t kv) const {

@@ -194,6 +194,8 @@ PreparedRequest Frontend::prepare_scoring(const Request& request, const std::str
     context_tokens = std::max<int64_t>(std::ranges::mismatch(ids, joined).in1 - ids.begin(), 1);
     ids = std::move(joined);
   } else {
+    std::ranges::copy(text_.tokenizer().encode(format_->answer_cue()), std::back_inserter(ids));
+    context_tokens = std::ssize(ids);
     std::ranges::copy(text_.tokenizer().encode(format_->as_completion(completion)), std::back_inserter(ids));
   }
   const int64_t scored_tokens = std::ssize(ids) - context_tokens;

@@ -53,7 +53,7 @@ OpenedModel::OpenedModel(const EngineOptions& given, bool is_served)
   // A damaged shard is the better message than the tensors that seem to be missing for it.
   if (!inventory.missing.empty() && checkpoint.has_weight_files()) checkpoint.require_weights();
   require_complete(checkpoint, inventory);
-  unused_tensors = surprising_tensors(inventory);
+  unused_tensors = surprising_tensors(inventory, model->description().spare_parts);
   if (options.weight_format) require_format(*options.weight_format, *inventory.format, checkpoint);
   storage = std::move(inventory.storage);
   adapters.add_to(storage, options.precision == Precision::f32 ? DType::f32 : DType::bf16);

@@ -98,7 +98,7 @@ void Session::require_agreement_on_model() {
   require_agreement(
       job_,
       {{"--trace", options_.trace ? "on" : "off"},
-       {"their layout", fmt::format("{} {} {}", tp, pp, dp)},
+       {"their layout", fmt::format("{} {} {} {}", tp, pp, dp, limits.deals_experts)},
        {"their limits", fmt::format("{} {} {} {} {}", limits.max_model_len, limits.max_sequences,
                                     limits.max_step_tokens, limits.kv_pages, limits.state_slots)}},
       kSameFlagsFix);
@@ -112,8 +112,9 @@ void Session::log_start() const {
   hardware_.log_choice();
   hardware_.warn_of_pinning();
   const auto [tp, pp, dp] = plan_.layout;
-  log_info("{} on {} (tp {}, pp {}{}); rank 0 is {}", model().family, counted(job_.size(), "rank"), tp, pp,
-           dp > 1 ? fmt::format(", dp {}", dp) : "", device_description_);
+  log_info("{} on {} (tp {}, pp {}{}{}); rank 0 is {}", model().family, counted(job_.size(), "rank"), tp, pp,
+           dp > 1 ? fmt::format(", dp {}", dp) : "", plan_.limits.deals_experts ? ", whole experts" : "",
+           device_description_);
   for (const Adapter& adapter : opened_->adapters.all()) {
     log_info(
         "the LoRA adapter {} is {}", adapter.folder().string(),
@@ -136,7 +137,7 @@ void Session::log_start() const {
   }
   const auto differs_from_flag = [&](const Storage& storage) {
     return options_.quantize && storage.quantization &&
-           (!storage.quantization->has_codebook() || storage.quantization->type != *options_.quantize);
+           storage.quantization->code_name() != name_of(*options_.quantize);
   };
   if (std::ranges::any_of(opened_->storage, differs_from_flag)) {
     log_warning("the checkpoint is already quantized in another format, which --quantize leaves as it is");
@@ -309,11 +310,14 @@ void Session::run(const std::function<void(Coordinator&)>& drive, bool digests_w
     });
   }
   try {
+    Worker& target = *workers.all().front();
+    target.take_expert_load();  // that of the self-check
     workers.serve(channel, job_.clock(), [&] {
       if (proof != nullptr) proof->after_step();
     });
     stats_.at_end = ProcessUsage::now();
     stats_.gpu_bytes = measure_gpu_use();
+    stats_.expert_load = target.take_expert_load();
   } catch (const std::exception& error) {
     abort(error);
   }

@@ -24,6 +24,7 @@ struct RankStats {
   int64_t load_disk_bytes = 0;  // read from storage while it opened and loaded the model
   ProcessUsage at_end;
   int64_t gpu_bytes = 0;  // what its GPU gave out, to anyone, from the start to the last step
+  ExpertLoad expert_load;
 };
 
 // A model on all ranks of a job. Both steps are collective, and fail on every rank alike.

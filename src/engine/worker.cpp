@@ -44,11 +44,13 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       limits_(limits),
       hidden_size_(model.description().hidden_size),
       pipeline_(*groups.pipeline),
+      expert_load_(loader.upload<ExpertLoad>({{}})),
       runtime_{device,
                *groups.tensor,
                Workspace(device, plan.arena_bytes),
                limits.max_encoder_rows(),
-               {.of_all = loader.usual_adapter()}},
+               {.of_all = loader.usual_adapter()},
+               expert_load_.data<ExpertLoad>()},
       decoder_(model.decoder(), stage_, loader, {limits.kv_pages, limits.state_slots},
                stage_.is_first ? model.load_image_encoder(loader) : nullptr),
       task_runner_(model.load_task_runner(loader, stage_)) {
@@ -79,6 +81,14 @@ std::vector<float> Worker::run_trial_steps(bool may_use_graphs) {
   }
   runtime_.device.finish();
   return outputs;
+}
+
+ExpertLoad Worker::take_expert_load() {
+  ExpertLoad load;
+  const ExpertLoad none;
+  runtime_.device.download(expert_load_.data(), std::as_writable_bytes(std::span(&load, 1)));
+  runtime_.device.upload(std::as_bytes(std::span(&none, 1)), expert_load_.data());
+  return load;
 }
 
 StepResult Worker::run(const Step& step) {

@@ -35,6 +35,9 @@ class Worker {
   // returns the stage's outputs.
   std::vector<float> run_trial_steps(bool may_use_graphs);
 
+  // Since the last call.
+  ExpertLoad take_expert_load();
+
   // Collective over the replica. The result is whole only on the rank that reports it.
   StepResult run(const Step& step);
   bool reports_results() const { return stage_.is_last && runtime_.tensor_group.rank() == 0; }
@@ -56,6 +59,7 @@ class Worker {
   Limits limits_;
   int64_t hidden_size_;
   Communicator& pipeline_;
+  Memory expert_load_;
   Runtime runtime_;
   DecoderStage decoder_;
   std::unique_ptr<const TaskRunner> task_runner_;  // if the family has one

@@ -12,6 +12,9 @@ CachedAttention::CachedAttention(const AttentionSpec& spec, const RowModules& mo
       page_bytes_(kPageTokens * 2 * heads_.kv_count * heads_.size * size_of(loader.device().cache_dtype())),
       pages_(loader.allocate(pages * page_bytes_)) {
   if (spec.gated_query) gated_query_.emplace(*spec.gated_query, loader);
+  if (!spec.sinks) return;
+  sinks_ = loader.floats(*spec.sinks);
+  heads_.sinks = sinks_.data<float>();
 }
 
 void CachedAttention::apply(Runtime& runtime, const DeviceStep& step, Tensor angles, Tensor input,
@@ -35,7 +38,7 @@ void CachedAttention::apply(Runtime& runtime, const DeviceStep& step, Tensor ang
   attend(runtime, step, angles,
          {queries, fused.column_range({0, fused.cols / 2}), fused.column_range({fused.cols / 2, fused.cols})},
          output);
-  runtime.device.gate(Activation::sigmoid, both.in_rows_of(2 * size).column_range({size, 2 * size}),
+  runtime.device.gate({Activation::sigmoid}, both.in_rows_of(2 * size).column_range({size, 2 * size}),
                       output.in_rows_of(size));
 }
 

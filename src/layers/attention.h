@@ -29,6 +29,7 @@ class CachedAttention final : public Mixer {
   std::optional<Linear> gated_query_;
   std::optional<Norm> query_norm_;
   std::optional<Norm> key_norm_;
+  Memory sinks_;
   int64_t window_;
   int64_t page_bytes_;
   Memory pages_;

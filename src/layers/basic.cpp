@@ -3,7 +3,7 @@
 namespace shoal {
 
 Norm::Norm(const NormSpec& spec, Loader& loader)
-    : weight_(loader.floats(spec.weight, spec.weight_offset)),
+    : weight_(loader.floats(spec.weight, spec.weight_offset, spec.weight_scale)),
       bias_(spec.bias ? loader.floats(*spec.bias) : Memory()),
       norm_{spec.kind, loader.spec(spec.weight).shape.front(), spec.epsilon, weight_.data<float>(),
             bias_.data<float>()} {}

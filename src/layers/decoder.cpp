@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "layers/attention.h"
 #include "layers/delta_rule.h"
+#include "layers/experts.h"
 
 namespace shoal {
 namespace {
@@ -21,6 +22,11 @@ std::unique_ptr<const Mixer> load_mixer(const DecoderLayerSpec& layer, Loader& l
     return std::make_unique<CachedAttention>(*attention, modules_of(layer), loader, cache.pages);
   }
   return std::make_unique<DeltaRule>(std::get<DeltaRuleSpec>(layer.attention), loader, cache.state_slots);
+}
+
+std::unique_ptr<const RowModule> load_feed_forward(const DecoderLayerSpec& layer, Loader& loader) {
+  if (const auto* mlp = std::get_if<MlpSpec>(&layer.mlp)) return modules_of(layer).mlp(*mlp, loader);
+  return std::make_unique<MixtureOfExperts>(std::get<ExpertsSpec>(layer.mlp), loader);
 }
 
 }  // namespace
@@ -42,6 +48,10 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
     } else {
       model.layers.push_back({.state = DeltaRule::state(std::get<DeltaRuleSpec>(layer.attention))});
     }
+    if (const auto* experts = std::get_if<ExpertsSpec>(&layer.mlp)) {
+      model.experts = {std::ssize(experts->routed), experts->router.top_k, experts->routed.front().width};
+      model.layers.back().has_experts = true;
+    }
   }
   return model;
 }
@@ -53,7 +63,7 @@ DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, const C
           std::visit([](const auto& mixer) { return mixer.output; }, spec.attention), loader)),
       attention_output_norm_(Norm::load_if(spec.attention_output_norm, loader)),
       mlp_norm_(spec.mlp_norm, loader),
-      mlp_(modules_of(spec).mlp(spec.mlp, loader)),
+      mlp_(load_feed_forward(spec, loader)),
       mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)),
       is_recurrent_(std::holds_alternative<DeltaRuleSpec>(spec.attention)) {}
 

@@ -60,7 +60,7 @@ void DeltaRule::apply(Runtime& runtime, const DeviceStep& step, Tensor /*angles*
                      .decay_logits = projected.column_range({betas.end, projected.cols})},
                     recalled);
   norm_.apply(runtime, recalled, output);
-  device.gate(Activation::silu, projected.column_range(gates), output);
+  device.gate({Activation::silu}, projected.column_range(gates), output);
 }
 
 }  // namespace shoal

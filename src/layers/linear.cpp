@@ -7,6 +7,18 @@
 
 namespace shoal {
 
+std::vector<float> read_biases(const LinearSpec& spec, Loader& loader) {
+  std::vector<float> biases;
+  for (size_t part = 0; part < spec.weights.size(); ++part) {
+    if (spec.biases[part] == kNoBias) {
+      biases.resize(biases.size() + slice_of(loader.spec(spec.weights[part]), loader.shard()).row_count());
+    } else {
+      std::ranges::copy(loader.read_floats(spec.biases[part]), std::back_inserter(biases));
+    }
+  }
+  return biases;
+}
+
 Linear::Linear(const LinearSpec& spec, Loader& loader)
     : lora_(loader.lora(spec.weights)),
       is_reduced_(spec.splits_inputs && loader.shard_of(spec.weights.front()).count > 1),
@@ -19,7 +31,9 @@ Linear::Linear(const LinearSpec& spec, Loader& loader)
     own_inputs_ = slice_of(loader.spec(id), loader.shard()).columns;
   }
   // A bias on partial sums must be added once, not by every rank.
-  if (!spec.biases.empty() && (!is_reduced_ || loader.shard().index == 0)) load_bias(spec, loader);
+  if (!spec.biases.empty() && (!is_reduced_ || loader.shard().index == 0)) {
+    bias_ = loader.upload(read_biases(spec, loader));
+  }
 }
 
 void Linear::load_parts(const std::vector<TensorId>& ids, Loader& loader) {
@@ -32,18 +46,6 @@ void Linear::load_parts(const std::vector<TensorId>& ids, Loader& loader) {
                       Range{0, weight->outputs()}.shifted(parts_.empty() ? 0 : outputs())});
     first = end;
   }
-}
-
-void Linear::load_bias(const LinearSpec& spec, Loader& loader) {
-  std::vector<float> biases;
-  for (size_t part = 0; part < spec.weights.size(); ++part) {
-    if (spec.biases[part] == kNoBias) {
-      biases.resize(biases.size() + slice_of(loader.spec(spec.weights[part]), loader.shard()).row_count());
-    } else {
-      std::ranges::copy(loader.read_floats(spec.biases[part]), std::back_inserter(biases));
-    }
-  }
-  bias_ = loader.upload(biases);
 }
 
 const LoraTable* Linear::lora_for(const Runtime& runtime) const {
@@ -71,11 +73,11 @@ Tensor Linear::inputs_of(const Part& part, Runtime& runtime, Workspace::Frame& f
   return ordered;
 }
 
-void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
+void Linear::apply(Runtime& runtime, Tensor input, Tensor output, const MoreTerms& more_terms) const {
   Workspace::Frame frame(runtime.workspace);
   const Tensor all = all_inputs(runtime, frame, input);
   if (segment_ > 0) {
-    apply_exactly(runtime, input, inputs_of(parts_.front(), runtime, frame, all), output);
+    apply_exactly(runtime, input, inputs_of(parts_.front(), runtime, frame, all), output, more_terms);
     return;
   }
   std::optional<LoraUse> lora;
@@ -92,14 +94,14 @@ void Linear::apply(Runtime& runtime, Tensor input, Tensor output) const {
     }
     if (lora) runtime.device.add_lora(*lora, input, output);
   }
+  if (more_terms) more_terms({0, output.rows}, output);
   if (is_reduced_) runtime.tensor_group.all_reduce(output);
 }
 
 void Linear::apply_gated(Runtime& runtime, Activation activation, Tensor input, Tensor output) const {
   if (parts_.size() > 1 || lora_for(runtime) != nullptr) {
     apply(runtime, input, output);
-    runtime.device.gate(activation, output.column_range({output.cols / 2, output.cols}),
-                        output.column_range({0, output.cols / 2}));
+    runtime.device.gate_halves({activation}, output);
     return;
   }
   Workspace::Frame frame(runtime.workspace);
@@ -110,7 +112,8 @@ void Linear::apply_gated(Runtime& runtime, Activation activation, Tensor input, 
 
 // B of a rank's partial A x would be rounded differently on each layout. So A x rides along in the
 // all-reduce, and every rank applies B to the total.
-void Linear::apply_exactly(Runtime& runtime, Tensor input, Tensor ordered, Tensor output) const {
+void Linear::apply_exactly(Runtime& runtime, Tensor input, Tensor ordered, Tensor output,
+                           const MoreTerms& more_terms) const {
   Device& device = runtime.device;
   const LoraTable* lora = lora_for(runtime);
   const Range of_lora = Range{0, lora != nullptr ? lora->inner_width() : 0}.shifted(output.cols);
@@ -125,6 +128,7 @@ void Linear::apply_exactly(Runtime& runtime, Tensor input, Tensor ordered, Tenso
     if (lora != nullptr) {
       device.lora_shrink(*lora, adapters, segment_, input.row_range(rows), all_sums.column_range(of_lora));
     }
+    if (more_terms) more_terms(rows, sums);
     if (is_reduced_) runtime.tensor_group.all_reduce(all_sums);
     device.round_sums(sums, output.row_range(rows));
     if (lora == nullptr) continue;

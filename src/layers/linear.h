@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -10,6 +11,12 @@
 
 namespace shoal {
 
+// The rank's part of the biases, with zeros for a matrix that has none.
+std::vector<float> read_biases(const LinearSpec& spec, Loader& loader);
+
+// Adds further terms to the rank's partial sums of these rows. They are float64 if they are to be exact.
+using MoreTerms = std::function<void(Range rows, Tensor sums)>;
+
 // Split by outputs, it gives the rank's shard of them. Split by inputs, it takes the rank's shard of those
 // and gives the whole result on every rank. Rows take the runtime's adapters.
 class Linear {
@@ -18,7 +25,8 @@ class Linear {
 
   int64_t outputs() const { return parts_.back().outputs.end; }
   bool is_reduced() const { return is_reduced_; }
-  void apply(Runtime& runtime, Tensor input, Tensor output) const;
+  // With `more_terms`, which share its all-reduce, it must be split by inputs.
+  void apply(Runtime& runtime, Tensor input, Tensor output, const MoreTerms& more_terms = nullptr) const;
   // As Device::gated_linear. It must be split by outputs.
   void apply_gated(Runtime& runtime, Activation activation, Tensor input, Tensor output) const;
 
@@ -31,13 +39,13 @@ class Linear {
   };
 
   void load_parts(const std::vector<TensorId>& ids, Loader& loader);
-  void load_bias(const LinearSpec& spec, Loader& loader);
   const LoraTable* lora_for(const Runtime& runtime) const;
   const float* bias_of(const Part& part) const;
   // These two are in `frame`, unless they are `input` itself.
   Tensor all_inputs(Runtime& runtime, Workspace::Frame& frame, Tensor input) const;
   static Tensor inputs_of(const Part& part, Runtime& runtime, Workspace::Frame& frame, Tensor all);
-  void apply_exactly(Runtime& runtime, Tensor input, Tensor ordered, Tensor output) const;
+  void apply_exactly(Runtime& runtime, Tensor input, Tensor ordered, Tensor output,
+                     const MoreTerms& more_terms) const;
 
   std::vector<Part> parts_;
   Memory bias_;

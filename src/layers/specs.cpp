@@ -88,6 +88,12 @@ LinearSpec TableScope::patch_embedding(const std::string& module, const Shape& s
   return spec;
 }
 
+LinearSpec TableScope::router(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const {
+  LinearSpec spec = whole_linear(module, outputs, inputs, bias);
+  table_[spec.weights.front()].role = TensorRole::matrix;
+  return spec;
+}
+
 MlpSpec TableScope::plain_mlp(const std::string& up, const std::string& down, int64_t inputs,
                               const Partition& width, int64_t outputs, Activation activation) const {
   return {.width = width,

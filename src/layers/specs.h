@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "cluster/placement/model_description.h"
-#include "device/operands.h"
+#include "device/experts.h"
+#include "weights/stacked_experts.h"
 
 // Layers as plain data. A family fills these in from its configuration, and knows nothing of ranks or
 // devices.
@@ -32,6 +33,7 @@ struct NormSpec {
   TensorId weight = 0;
   std::optional<TensorId> bias;
   float weight_offset = 0;  // added to the stored weight
+  float weight_scale = 1;   // which multiplies that sum
 };
 
 struct HeadsSpec {
@@ -54,8 +56,9 @@ struct AttentionSpec {
   LinearSpec output;
   std::optional<NormSpec> query_norm;  // per head
   std::optional<NormSpec> key_norm;
-  int64_t window = 0;  // 0 is none
-  size_t rotary = 0;   // index into DecoderSpec::rotaries
+  int64_t window = 0;             // 0 is none
+  size_t rotary = 0;              // index into DecoderSpec::rotaries
+  std::optional<TensorId> sinks;  // as in Heads
 };
 
 // Linear attention. Ranks are dealt key heads, each with its value heads.
@@ -85,6 +88,19 @@ struct MlpSpec {
   LinearSpec down;
 };
 
+// A mixture of experts: each token takes a few of the routed MLPs, and the shared one if there is one.
+struct ExpertsSpec {
+  Router router;
+  LinearSpec logits;  // one for each routed expert. The sigmoid of a further one scales the shared expert
+  std::optional<TensorId> correction_bias;
+  std::vector<MlpSpec> routed;  // gated, and all alike
+  GateClamp clamp;              // in those
+  std::optional<MlpSpec> shared;
+  std::vector<StackedExperts> stacks;  // how a checkpoint may store the routed ones
+};
+
+using FeedForwardSpec = std::variant<MlpSpec, ExpertsSpec>;
+
 struct RotarySpec {
   std::vector<float> frequencies;  // radians per position, for each pair of a head's values
   float amplitude = 1;
@@ -101,7 +117,7 @@ struct DecoderLayerSpec {
   std::variant<AttentionSpec, DeltaRuleSpec> attention;
   std::optional<NormSpec> attention_output_norm;
   NormSpec mlp_norm;
-  MlpSpec mlp;
+  FeedForwardSpec mlp;
   std::optional<NormSpec> mlp_output_norm;
   std::shared_ptr<const RowModules> row_modules;  // the plain ones if null
 };
@@ -141,6 +157,10 @@ class TableScope {
   TableScope at(Site site) const { return {table_, prefix_, site}; }
   // For tensors that a step of decoding does not read.
   TableScope occasional() const { return at({site_.kind, site_.layer_index, true}); }
+  TableScope in_expert(int64_t index, int64_t count) const {
+    return at({.kind = site_.kind, .layer_index = site_.layer_index, .expert = index, .expert_count = count});
+  }
+  int64_t layer_index() const { return site_.layer_index; }
   std::string full_name(const std::string& name) const { return prefix_ + name; }
 
   TensorId floats(const std::string& name, const Shape& shape) const;
@@ -155,6 +175,8 @@ class TableScope {
   LinearSpec whole_linear(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const;
   // The same for a convolution that takes each patch once, and so is a matrix with more axes.
   LinearSpec patch_embedding(const std::string& module, const Shape& shape) const;
+  // A `whole_linear` that --quantize leaves alone, since small errors would change its choices.
+  LinearSpec router(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const;
   // Without a gate, and with biases.
   MlpSpec plain_mlp(const std::string& up, const std::string& down, int64_t inputs, const Partition& width,
                     int64_t outputs, Activation activation) const;

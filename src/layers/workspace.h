@@ -80,8 +80,9 @@ struct Runtime {
   Device& device;
   Communicator& tensor_group;
   Workspace workspace;
-  int64_t max_encoder_rows = 0;  // as in Limits
-  RowAdapters adapters;          // of the rows that a layer is given
+  int64_t max_encoder_rows = 0;       // as in Limits
+  RowAdapters adapters;               // of the rows that a layer is given
+  ExpertLoad* expert_load = nullptr;  // on the device
 };
 
 // Gives the runtime other adapters until the end of its scope.

@@ -9,10 +9,16 @@
 #include "models/cogvlm/cogvlm.h"
 #include "models/cogwam/cogwam.h"
 #include "models/gemma3/gemma3.h"
+#include "models/glm4_moe/glm4_moe.h"
+#include "models/gpt_oss/gpt_oss.h"
+#include "models/granite/granite.h"
 #include "models/llama/llama.h"
+#include "models/mixtral/mixtral.h"
 #include "models/molmo/molmo.h"
 #include "models/paddleocr_vl/paddleocr_vl.h"
 #include "models/qwen3_5/qwen3_5.h"
+#include "models/qwen3_5_moe/qwen3_5_moe.h"
+#include "models/qwen_moe/qwen_moe.h"
 #include "models/shared/config_keys.h"
 #include "models/smolvlm/smolvlm.h"
 #include "weights/hub.h"
@@ -37,8 +43,9 @@ bool holds_tokenizer(const Path& folder) {
 
 std::span<const Family> families() {
   static const std::vector<Family> all = {
-      cogvlm_family(), cogwam_family(),       gemma3_family(),  llama_family(),
-      molmo_family(),  paddleocr_vl_family(), qwen3_5_family(), smolvlm_family(),
+      cogvlm_family(),  cogwam_family(),      gemma3_family(),   glm4_moe_family(), gpt_oss_family(),
+      granite_family(), llama_family(),       mixtral_family(),  molmo_family(),    paddleocr_vl_family(),
+      qwen3_5_family(), qwen3_5_moe_family(), qwen_moe_family(), smolvlm_family(),
   };
   return all;
 }

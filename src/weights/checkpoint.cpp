@@ -33,6 +33,26 @@ Path find_config(const Path& folder, const FolderConventions& conventions) {
 
 }  // namespace
 
+StoredTensor StackPart::cut_from(StoredTensor stack) const {
+  Shape& shape = stack.header.shape;
+  Range& bytes = stack.header.bytes;
+  bytes = deal(bytes.size(), shape.front(), expert).shifted(bytes.begin);
+  shape.erase(shape.begin());
+  stack.arrangement.is_transposed = is_transposed;
+  if (is_transposed) std::ranges::reverse(shape);
+  // A lone scale serves all parts.
+  if (count == 1 || shape.empty() || shape.front() == 1) return stack;
+  shape.front() /= count;
+  if (is_interleaved) {
+    stack.arrangement.first_row = index;
+    stack.arrangement.row_step = count;
+  } else {
+    expect(!is_transposed, "parts of a transposed stack that are interleaved");
+    bytes = deal(bytes.size(), count, index).shifted(bytes.begin);
+  }
+  return stack;
+}
+
 JsonObject load_config(const Path& folder, const FolderConventions& conventions) {
   const Path file = find_config(folder, conventions);
   if (file.empty()) {
@@ -101,6 +121,14 @@ void Checkpoint::apply_name_map(const Path& file) {
     tensor_files_.erase(stored);
     stored_names_[usual] = stored;
   }
+}
+
+void Checkpoint::split_stack(const std::string& stack, const std::map<std::string, StackPart>& parts) {
+  for (const auto& [name, part] : parts) {
+    add_alias(name, stack);
+    stack_parts_[name] = part;
+  }
+  tensor_files_.erase(stack);
 }
 
 void Checkpoint::attach(const std::string& name, const Path& folder) {
@@ -239,9 +267,11 @@ std::optional<StoredTensor> Checkpoint::find(const std::string& tensor) const {
   const auto renamed = stored_names_.find(tensor);
   StoredTensor stored = {tensor, &contents->file(),
                          contents->tensors().at(renamed == stored_names_.end() ? tensor : renamed->second)};
-  stored.is_transposed =
-      stored.header.shape.size() == 2 && transposed_.contains(tensor) && !replaced_.contains(tensor);
-  if (stored.is_transposed) std::ranges::reverse(stored.header.shape);
+  if (replaced_.contains(tensor)) return stored;
+  if (const auto part = stack_parts_.find(tensor); part != stack_parts_.end())
+    return part->second.cut_from(stored);
+  stored.arrangement.is_transposed = stored.header.shape.size() == 2 && transposed_.contains(tensor);
+  if (stored.arrangement.is_transposed) std::ranges::reverse(stored.header.shape);
   return stored;
 }
 

@@ -33,6 +33,18 @@ struct CheckpointLookup {
   FolderConventions conventions;
 };
 
+// One expert's part of a tensor whose first axis is the experts. Several parts share out an expert's rows
+// equally.
+struct StackPart {
+  StoredTensor cut_from(StoredTensor stack) const;
+
+  int64_t expert = 0;
+  int64_t index = 0;
+  int64_t count = 1;
+  bool is_interleaved = false;  // they then take its rows in turn
+  bool is_transposed = false;   // an expert's matrix is stored as [inputs, outputs]
+};
+
 // A model folder as downloaded. It may hold weights, only a list of their names, or only configuration.
 // Opening it reads the headers of the shards and none of their data.
 class Checkpoint {
@@ -52,6 +64,8 @@ class Checkpoint {
   void apply_name_map(const Path& file);
   // For a matrix that is stored as [inputs, outputs].
   void mark_transposed(const std::string& tensor) { transposed_.insert(tensor); }
+  // Lists the parts, by these names, in place of the stack.
+  void split_stack(const std::string& stack, const std::map<std::string, StackPart>& parts);
   // Takes in the tensors and shards of another folder, with "<name>/" in front of their names.
   void attach(const std::string& name, const Path& folder);
 
@@ -113,6 +127,7 @@ class Checkpoint {
   bool has_list_ = false;
   std::map<std::string, std::string> stored_names_;  // where they differ
   std::set<std::string> transposed_;
+  std::map<std::string, StackPart> stack_parts_;
   std::set<std::string> replaced_;
   Path list_file_;
   TensorList list_;

@@ -1,7 +1,6 @@
 #include "weights/inventory.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "base/error.h"
@@ -176,14 +175,15 @@ Inventory take_inventory(const Checkpoint& checkpoint, const TensorTable& table,
   return inventory;
 }
 
-std::vector<std::string> surprising_tensors(const Inventory& inventory) {
+std::vector<std::string> surprising_tensors(const Inventory& inventory,
+                                            std::vector<std::string> spare_parts) {
   // Buffers that are computed anyway, heads for speculation, and the vision encoder of a text-only
   // configuration.
-  constexpr std::array kKnownParts = {"inv_freq", "position_ids", "mtp.", "visual."};
+  spare_parts.insert(spare_parts.end(), {"inv_freq", "position_ids", "mtp.", "visual."});
   std::vector<std::string> names;
   for (const std::string& name : inventory.unexpected) {
-    const auto is_part = [&](const char* part) { return name.find(part) != std::string::npos; };
-    if (std::ranges::none_of(kKnownParts, is_part)) names.push_back(name);
+    const auto is_part = [&](const std::string& part) { return name.find(part) != std::string::npos; };
+    if (std::ranges::none_of(spare_parts, is_part)) names.push_back(name);
   }
   return names;
 }

@@ -33,8 +33,10 @@ std::vector<Storage> configured_storage(const Checkpoint& checkpoint, const Tens
 std::vector<StoredPart> stored_parts(const Checkpoint& checkpoint, const TensorSpec& tensor,
                                      const Storage& storage);
 
-// Those of the unexpected tensors that checkpoints are not known to carry in vain.
-std::vector<std::string> surprising_tensors(const Inventory& inventory);
+// Those of the unexpected tensors that checkpoints are not known to carry in vain, and whose names hold none
+// of `spare_parts`.
+std::vector<std::string> surprising_tensors(const Inventory& inventory,
+                                            std::vector<std::string> spare_parts = {});
 
 // Throws the first missing or misshapen tensor.
 void require_complete(const Checkpoint& checkpoint, const Inventory& inventory);

@@ -111,29 +111,38 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(File::open(path)) {
 }
 
 StoredTensor StoredTensor::upright() const {
-  if (!is_transposed) return *this;
-  constexpr int64_t kBandColumns = 32;
+  if (arrangement.is_upright()) return *this;
+  constexpr int64_t kBandLines = 32;
+  const auto [is_transposed, first_row, row_step] = arrangement;
   const int64_t rows = header.shape.front();
-  const int64_t columns = header.shape.back();
-  const int64_t size = element_size(header.dtype);
-  const Memory turned = Memory::allocate(header.bytes.size());
-  std::vector<std::byte> band(kBandColumns * rows * size);
-  for (int64_t index = 0; index < ceil_div(columns, kBandColumns); ++index) {
-    const Range run = nth_run(index, kBandColumns, columns);
-    file->read_at(header.bytes.begin + (run.begin * rows * size),
-                  std::span(band).first(run.size() * rows * size));
-    for (int64_t row = 0; row < rows; ++row) {
-      std::byte* next = turned.data() + (((row * columns) + run.begin) * size);
-      for (int64_t i = 0; i < run.size(); ++i) {
-        next = std::copy_n(&band[((i * rows) + row) * size], size, next);
+  const Memory turned = Memory::allocate(header.bytes.size() / row_step);
+  const int64_t row_bytes = turned.size() / rows;
+  // A line of the file is a column or a step of rows, and so has a run of bytes for each of some rows.
+  const int64_t lines = is_transposed ? header.shape.back() : rows;
+  const int64_t line_bytes = header.bytes.size() / lines;
+  const int64_t run_bytes = is_transposed ? row_bytes / lines : row_bytes;
+  std::vector<std::byte> band(kBandLines * line_bytes);
+  for (int64_t index = 0; index < ceil_div(lines, kBandLines); ++index) {
+    const Range own = nth_run(index, kBandLines, lines);
+    file->read_at(header.bytes.begin + (own.begin * line_bytes),
+                  std::span(band).first(own.size() * line_bytes));
+    for (int64_t row = 0; row < (is_transposed ? rows : 1); ++row) {
+      std::byte* next = turned.data() + (row * row_bytes) + (own.begin * run_bytes);
+      for (int64_t i = 0; i < own.size(); ++i) {
+        next = std::copy_n(&band[(i * line_bytes) + ((first_row + (row * row_step)) * run_bytes)], run_bytes,
+                           next);
       }
     }
   }
-  return {name, file, header, false, turned};
+  return {name,
+          file,
+          {header.dtype, header.shape, Range{0, turned.size()}.shifted(header.bytes.begin)},
+          {},
+          turned};
 }
 
 void StoredTensor::read_at(int64_t offset, std::span<std::byte> bytes) const {
-  expect(!is_transposed, "an upright tensor");
+  expect(arrangement.is_upright(), "an upright tensor");
   if (copy.size() > 0) {
     std::copy_n(copy.data() + offset, bytes.size(), bytes.begin());
   } else {
@@ -142,8 +151,9 @@ void StoredTensor::read_at(int64_t offset, std::span<std::byte> bytes) const {
 }
 
 std::string StoredTensor::read_bytes() const {
-  std::string bytes(header.bytes.size(), '\0');
-  upright().read_at(0, std::as_writable_bytes(std::span(bytes)));
+  const StoredTensor in_order = upright();
+  std::string bytes(in_order.header.bytes.size(), '\0');
+  in_order.read_at(0, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 

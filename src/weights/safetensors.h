@@ -45,18 +45,27 @@ class SafetensorsFile {
   int64_t data_start_ = 0;
 };
 
+// How a file's bytes differ from a tensor's rows, one after another.
+struct Arrangement {
+  bool is_upright() const { return !is_transposed && row_step == 1; }
+
+  bool is_transposed = false;  // the file has this matrix column by column
+  // Another tensor's rows lie between its own.
+  int64_t first_row = 0;
+  int64_t row_step = 1;
+};
+
 // A tensor and the file that holds it.
 struct StoredTensor {
   std::string name;
   const File* file = nullptr;
-  TensorHeader header;
-  bool is_transposed =
-      false;    // the file has this matrix column by column; the header's shape is the true one
+  TensorHeader header;  // its shape is the true one, whatever the arrangement
+  Arrangement arrangement;
   Memory copy;  // if there is one, it is read in place of the file
 
   // "<file>: <name>", to start a message with.
   std::string place() const { return file->name() + ": " + name; }
-  // Itself, with a copy in the usual order if it is transposed.
+  // Itself, with a copy in the usual order if the file has another.
   StoredTensor upright() const;
   // `offset` counts from the tensor's start. It must be upright.
   void read_at(int64_t offset, std::span<std::byte> bytes) const;

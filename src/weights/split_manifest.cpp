@@ -13,12 +13,14 @@
 namespace shoal {
 namespace {
 
-// The second added integer and FP8 weights. A folder without them is written as the first.
-constexpr int64_t kFormatVersion = 2;
+// The second added integer and FP8 weights, and the third whole experts and MXFP4. A folder is written as the
+// earliest that can hold it.
+constexpr int64_t kFormatVersion = 3;
 constexpr int64_t kMaxWeight = 1 << 16;
 
 Division read_division(const JsonObject& manifest) {
-  Division division = {.has_whole_segments = manifest.get("reproducible", false)};
+  Division division = {.has_whole_segments = manifest.get("reproducible", false),
+                       .deals_experts = manifest.get("expert_parallel", false)};
   int64_t first_layer = 0;
   for (const JsonObject& stage : manifest.list<JsonObject>("stages")) {
     const Range layers = {first_layer, first_layer + stage.count("layers")};
@@ -46,6 +48,7 @@ Quantization read_quantization(const JsonObject& tensor, const std::string& type
   if (!std::has_single_bit<uint64_t>(block_size) || block_size < kBlockValues / 2) {
     tensor.reject("block_size", "must be a power of two from 32");
   }
+  if (type == kMxfp4.code_name()) return kMxfp4;
   if (type == "nf4" || type == "fp4") {
     return {type == "nf4" ? QuantType::nf4 : QuantType::fp4, tensor.required<bool>("nested"), block_size};
   }
@@ -57,7 +60,7 @@ Quantization read_quantization(const JsonObject& tensor, const std::string& type
             .has_zero_points = tensor.required<bool>("zero_points"),
             .is_reordered = tensor.required<bool>("reordered")};
   }
-  tensor.reject("quant_type", "must be nf4, fp4, int4, int8 or fp8");
+  tensor.reject("quant_type", "must be nf4, fp4, mxfp4, int4, int8 or fp8");
 }
 
 Storage read_storage(const JsonObject& tensor) {
@@ -86,10 +89,12 @@ SplitManifest SplitManifest::load(const Path& path) {
 }
 
 std::string SplitManifest::to_json() const {
-  Json json = {{"format_version", 1}, {"id", id}};
+  Json json = {{"id", id}};
   if (original_bytes) json["original_bytes"] = *original_bytes;
   if (original) json["original"] = *original;
   if (division.has_whole_segments) json["reproducible"] = true;
+  if (division.deals_experts) json["expert_parallel"] = true;
+  int version = division.deals_experts ? 3 : 1;
   for (const StageShard& stage : division.stages) {
     json["stages"].push_back({{"layers", stage.layers.size()}, {"weights", stage.weights}});
   }
@@ -97,11 +102,12 @@ std::string SplitManifest::to_json() const {
     Json& tensor = json["tensors"][name] = {{"dtype", name_of(stored.dtype)}};
     const std::optional<Quantization>& quantization = stored.quantization;
     if (quantization && quantization->has_codebook()) {
-      tensor.update({{"quant_type", name_of(quantization->type)},
+      if (quantization->is_mxfp4) version = 3;
+      tensor.update({{"quant_type", quantization->code_name()},
                      {"nested", quantization->nested},
                      {"block_size", quantization->block_size}});
     } else if (quantization) {
-      json["format_version"] = kFormatVersion;
+      version = std::max(version, 2);
       tensor.update({{"quant_type", name_of(quantization->codes)},
                      {"block_size", quantization->block_size},
                      {"scale_dtype", name_of(quantization->scale_dtype)},
@@ -109,6 +115,7 @@ std::string SplitManifest::to_json() const {
                      {"reordered", quantization->is_reordered}});
     }
   }
+  json["format_version"] = version;
   return json.dump(1) + "\n";
 }
 

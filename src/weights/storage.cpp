@@ -20,9 +20,14 @@ BlockScales Quantization::form() const {
           .scale_dtype = scale_dtype};
 }
 
+std::string_view Quantization::code_name() const {
+  if (is_mxfp4) return "mxfp4";
+  return has_codebook() ? name_of(type) : name_of(codes);
+}
+
 std::string Quantization::describe() const {
   if (has_codebook()) {
-    return fmt::format("{}{}, blocks of {}", name_of(type), nested ? ", nested" : "", block_size);
+    return fmt::format("{}{}, blocks of {}", code_name(), nested && !is_mxfp4 ? ", nested" : "", block_size);
   }
   std::string sharing = fmt::format("groups of {}", block_size);
   if (block_size == kWholeRow) {

@@ -25,6 +25,8 @@ struct Quantization {
   }
   // Its kernels' form, without any values.
   BlockScales form() const;
+  // Such as "nf4" or "int8".
+  std::string_view code_name() const;
   // For people, such as "int4, groups of 128, zero points".
   std::string describe() const;
 
@@ -37,7 +39,11 @@ struct Quantization {
   bool is_reordered = false;  // a group's inputs are scattered, so ranks hold and split them sorted by group
   int64_t block_rows = 1;     // outputs that share a stored scale, or kWholeRow; ranks hold one for each
   bool is_repacked = false;   // its codes are not stored as kernels read them, and so cannot be mapped
+  bool is_mxfp4 = false;      // a codebook in place of `type`, whose nested scales are powers of two
 };
+
+inline constexpr Quantization kMxfp4 = {
+    .nested = true, .block_size = 32, .is_repacked = true, .is_mxfp4 = true};
 
 std::string_view name_of(CodeType codes);
 

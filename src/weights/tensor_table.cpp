@@ -90,10 +90,15 @@ int64_t Slice::row_count() const {
 }
 
 Shard shard_of(const TensorSpec& tensor, const Shard& shard) {
-  return shard.deals_crops && tensor.site.is_per_crop ? Shard() : shard;
+  const Site& site = tensor.site;
+  const bool is_whole =
+      (shard.deals_crops && site.is_per_crop) || (shard.deals_experts && site.is_in_expert());
+  return is_whole ? Shard() : shard;
 }
 
 Slice slice_of(const TensorSpec& tensor, const Shard& group) {
+  const Site& site = tensor.site;
+  if (site.is_in_expert() && !group.experts_of(site.expert_count).contains(site.expert)) return {};
   const Shard shard = shard_of(tensor, group);
   Slice slice = {.columns = shard.share_of(tensor.columns)};
   int64_t part_start = 0;

@@ -47,9 +47,19 @@ struct Shard {
   int count = 1;
   std::vector<int64_t> weight_before;  // for each rank, and then the sum; empty if all weigh the same
   bool has_whole_segments = false;
-  bool deals_crops = false;  // each rank then holds all of an encoder of crops, and runs it on some of them
+  bool deals_crops = false;    // each rank then holds all of an encoder of crops, and runs it on some of them
+  bool deals_experts = false;  // each rank then holds some experts whole, and not a part of each one's width
 
-  Shard peer(int other) const { return {other, count, weight_before, has_whole_segments, deals_crops}; }
+  Shard peer(int other) const {
+    Shard moved = *this;
+    moved.index = other;
+    return moved;
+  }
+  // Those of which it holds anything.
+  Range experts_of(int64_t expert_count, const Partition& width = Partition::whole(1)) const {
+    if (deals_experts) return share_of(Partition::singly(expert_count));
+    return {0, share_of(width).empty() ? 0 : expert_count};
+  }
   // No rank's shard is larger.
   int64_t widest_shard(const Partition& partition) const;
   // Shards are uneven in general, and may be empty.
@@ -76,6 +86,7 @@ struct Division {
   std::vector<StageShard> stages;
   bool has_whole_segments = false;  // as --reproducible needs
   bool deals_crops = false;         // as in Shard; never in a pre-split checkpoint
+  bool deals_experts = false;       // as in Shard
 
   int tp() const { return static_cast<int>(stages.front().weights.size()); }
   int pp() const { return static_cast<int>(stages.size()); }
@@ -86,6 +97,7 @@ struct Division {
   Shard shard_of(int place) const {
     Shard shard = Shard::weighted(place % tp(), stages[place / tp()].weights, has_whole_segments);
     shard.deals_crops = deals_crops;
+    shard.deals_experts = deals_experts;
     return shard;
   }
 };
@@ -98,10 +110,14 @@ struct Site {
   int64_t layer_index = 0;
   bool is_occasional = false;  // a step of decoding does not read it
   bool is_per_crop = false;    // it works on each crop of an image alone
+  // It belongs to this one of so many routed experts.
+  int64_t expert = 0;
+  int64_t expert_count = 0;
 
   static Site in_crop_encoder() { return {.kind = input, .is_per_crop = true}; }
   static Site in_layer(int64_t index) { return {layer, index}; }
   bool is_in(const Stage& stage) const;
+  bool is_in_expert() const { return expert_count > 0; }
 };
 
 enum class TensorRole : uint8_t {

@@ -45,8 +45,11 @@ Memory read_window(const StoredTensor& tensor, const Window& elements, int64_t e
   constexpr int64_t kLeastMappedBytes = int64_t{64} << 10;
   const Window bytes = elements.times(element_bytes);
   const Range in_file = Range{bytes.first, bytes.end()}.shifted(tensor.header.bytes.begin);
-  if (tensor.copy.size() == 0 && bytes.stride == bytes.width && in_file.size() >= kLeastMappedBytes &&
-      in_file.end <= tensor.header.bytes.end && in_file.begin % element_bytes == 0) {
+  // Linux allows a process 65,530 by default, which a model's experts may exceed. Copies merge into few.
+  constexpr int64_t kMaxMappings = 40'000;
+  if (Memory::file_mapping_count() < kMaxMappings && tensor.copy.size() == 0 && bytes.stride == bytes.width &&
+      in_file.size() >= kLeastMappedBytes && in_file.end <= tensor.header.bytes.end &&
+      in_file.begin % element_bytes == 0) {
     return Memory::map(*tensor.file, in_file);
   }
   Memory memory = Memory::allocate(bytes.rows * bytes.width);

@@ -28,7 +28,7 @@ void attend_by_definition(const Heads& heads, const Inputs& inputs, int64_t row,
     const int64_t start = (row * output.cols) + (head * heads.size);
     const float* query = &inputs.queries.values[start];
     std::vector<double> sum(heads.size);
-    double total = 0;
+    double total = heads.sinks != nullptr ? std::exp(double{heads.sinks[head]}) : 0;
     for (int64_t key_row = key_rows.begin; key_row < key_rows.end; ++key_row) {
       const int64_t at =
           (key_row * inputs.keys.cols) + ((heads.first_in_group + head) / heads.group * heads.size);
@@ -139,15 +139,21 @@ double paged_tolerance(const Rig& rig, bool is_exact) {
 
 void expect_the_definition(Rig& rig, bool is_exact, const RaggedBatch& batch) {
   const int64_t key_rows = std::ssize(batch.slots);
-  for (const Heads& heads : every_head_layout()) {
+  // From no weight at all to more than float32 can hold.
+  const std::vector<float> sinks = {4, -200, 0, 100, 2, 7, -1, 3, 5, 1, 6, 0, -3, 4, 8, 2};
+  for (Heads heads : every_head_layout()) {
     const Inputs inputs(rig, heads, batch.query_rows, key_rows);
     const KvCache cache = batch.fill_cache(rig, heads, no_rotation(key_rows, heads.size), inputs,
                                            rig.upload_activations(Floats(key_rows, inputs.queries.cols)));
-    for (const int64_t window : {0, 1, 32, 45}) {
-      EXPECT_LE(
-          largest_difference(batch.attend(rig, heads, window, cache, rig.upload_activations(inputs.queries)),
-                             batch.by_definition(heads, window, inputs)),
-          paged_tolerance(rig, is_exact))
+    for (const auto& [window, has_sinks] :
+         {std::pair{0, false}, {1, false}, {32, false}, {45, false}, {0, true}}) {
+      Heads on_device = heads;
+      heads.sinks = has_sinks ? sinks.data() : nullptr;
+      on_device.sinks = has_sinks ? rig.upload(sinks) : nullptr;
+      EXPECT_LE(largest_difference(
+                    batch.attend(rig, on_device, window, cache, rig.upload_activations(inputs.queries)),
+                    batch.by_definition(heads, window, inputs)),
+                paged_tolerance(rig, is_exact))
           << fmt::format("heads of {}, window {}", heads.size, window);
     }
   }

@@ -8,22 +8,6 @@
 namespace shoal::testing {
 namespace {
 
-std::vector<Storage> every_storage() {
-  return {{DType::f32},
-          {DType::f16},
-          {DType::bf16},
-          {.quantization = Quantization{QuantType::nf4, /*nested=*/true}},
-          {.quantization = Quantization{QuantType::fp4, /*nested=*/false}},
-          {.quantization = Quantization{QuantType::nf4, /*nested=*/false, /*block_size=*/32}},
-          {.quantization = Quantization{QuantType::fp4, /*nested=*/true, /*block_size=*/32}},
-          grouped(CodeType::int4, 128, DType::f16, /*has_zero_points=*/true),
-          grouped(CodeType::int4, 32, DType::bf16, /*has_zero_points=*/true),
-          grouped(CodeType::int4, kWholeRow, DType::f32),
-          grouped(CodeType::int8, 32, DType::f16, /*has_zero_points=*/true),
-          grouped(CodeType::e4m3, 128, DType::f32),
-          grouped(CodeType::e4m3, kWholeRow, DType::bf16)};
-}
-
 // Reading past its end is a segmentation fault.
 Memory copy_before_a_hole(const Memory& memory) {
   if (memory.size() == 0) return memory;

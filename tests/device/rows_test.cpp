@@ -99,12 +99,28 @@ TEST_P(OnEveryDevice, GatesMatchThePlainTwin) {
       for (float& value : gate.values) value *= 12;
       const auto run = [&](Rig& on) {
         const Tensor values = on.upload_activations(rig.rounded(Floats::random(20, width, 2)));
-        on->gate(activation, on.upload_activations(rig.rounded(gate)), values);
+        on->gate({activation}, on.upload_activations(rig.rounded(gate)), values);
         return on.download(values);
       };
       EXPECT_LE(largest_difference(run(rig), run(oracle)), 1e-5 + rig.rounding_error(12)) << width;
     }
   }
+}
+
+TEST_P(OnEveryDevice, AClampedGateComputesAWorkedExample) {
+  const Tensor values = rig.upload(row_of({-9, 9, 1, 1}));
+  rig->gate({Activation::silu, {.limit = 2, .offset = 1}}, rig.upload(row_of({2, 2, 50, -1})), values);
+  EXPECT_THAT(rig.download(values).values, is_near({-1.761594F, 5.284782F, 3.523188F, -0.537883F}));
+}
+
+TEST_P(OnEveryDevice, EachRowTakesItsOwnGate) {
+  Floats logits(2, 1);
+  Floats rows(2, 2);
+  logits.values = {0, 2};
+  rows.values = {4, -6, 1, 10};
+  const Tensor values = rig.upload(rows);
+  rig->gate_rows(rig.upload(logits), values);
+  EXPECT_THAT(rig.download(values).values, is_near({2, -3, 0.880797F, 8.807971F}));
 }
 
 TEST_P(OnEveryDevice, ASoftCapBoundsLogits) {

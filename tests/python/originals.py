@@ -1,16 +1,27 @@
 """What `transformers` and `bitsandbytes` compute, for comparison."""
 
 import copy
+import re
 
 import torch
 from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 
+ROUTER = r"\.(gate|router|shared_expert_gate)\."
+
+
+def spread_of(name, matrix):
+    """Such that outputs are about as large as inputs. Experts are stacked along the first axis."""
+    return (matrix.shape[-1] if ".experts." in name else matrix[0].numel()) ** -0.5
+
 
 def randomize(model):
     """transformers starts biases at 0 and norms at 1, which would hide their misuse."""
-    for weight in model.parameters():
-        spread = weight[0].numel() ** -0.5 if weight.ndim > 1 else 0.3
+    for name, weight in model.named_parameters():
+        spread = spread_of(name, weight) if weight.ndim > 1 else 0.3
         weight.data = spread * torch.randn_like(weight) + (0 if weight.ndim > 1 else weight.data)
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(std=0.2)
     return model.eval()
 
 
@@ -21,6 +32,35 @@ def save(model, folder, dtype=torch.bfloat16):
     model.save_pretrained(folder)
     for weight in model.parameters():
         weight.data = weight.data.float()
+
+
+class LinearExperts(torch.nn.ModuleList):
+    """A module for each expert, as in transformers 4, which is what quantizers work on."""
+
+    def __init__(self, stacked):
+        super().__init__()
+        for both, down in zip(stacked.gate_up_proj.data, stacked.down_proj.data, strict=True):
+            expert = torch.nn.ModuleDict()
+            for name, weight in zip(
+                ("gate_proj", "up_proj", "down_proj"), (*both.chunk(2), down), strict=True
+            ):
+                expert[name] = torch.nn.Linear(*weight.shape[::-1], bias=False)
+                expert[name].weight.data = weight.clone()
+            self.append(expert)
+
+    def forward(self, tokens, choices, weights):
+        silu = torch.nn.functional.silu
+        outputs = torch.stack(
+            [it.down_proj(silu(it.gate_proj(tokens)) * it.up_proj(tokens)) for it in self], 1
+        )
+        return (outputs[torch.arange(len(tokens))[:, None], choices] * weights[..., None]).sum(1)
+
+
+def with_linear_experts(model):
+    for layer in model.model.layers:
+        if hasattr(layer.mlp, "experts"):
+            layer.mlp.experts = LinearExperts(layer.mlp.experts)
+    return model
 
 
 def dequantize(codes, state):
@@ -34,7 +74,7 @@ def quantize_in_place(model, quant_type, *, nested=False, block_size=64):
     """Rounds the decoder's matrices to 4 bits, and returns the tensors that a checkpoint stores for them."""
     stored = {}
     for name, weight in model.named_parameters():
-        if ".layers." not in name or weight.ndim != 2:
+        if ".layers." not in name or weight.ndim != 2 or re.search(ROUTER, name):
             continue
         codes, state = quantize_4bit(
             weight.data, quant_type=quant_type, compress_statistics=nested, blocksize=block_size
@@ -68,4 +108,6 @@ def exact_logprobs_of(model, token_ids, **inputs):
     """For models whose float32 rounding, which varies with the CPU, would use up most of a tolerance."""
     inputs = {name: value.double() if value.is_floating_point() else value for name, value in inputs.items()}
     with Float64():
-        return logprobs_of(copy.deepcopy(model).double(), token_ids, **inputs)
+        widened = copy.deepcopy(model).double()
+        widened.set_experts_implementation("eager")  # the grouped one has no float64
+        return logprobs_of(widened, token_ids, **inputs)

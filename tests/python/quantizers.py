@@ -58,9 +58,8 @@ def pack_with_gptqmodel(kind, name, linear, bits, group_size, sym, desc_act):
     groups = torch.arange(inputs, dtype=torch.int32) // (inputs if group_size == -1 else group_size)
     if desc_act:
         # Matrices with the same inputs have the same order in real checkpoints, but nothing requires that.
-        groups = groups[
-            torch.randperm(inputs, generator=torch.Generator().manual_seed(int("v_proj" in name)))
-        ]
+        seed = sum(part in name for part in ("v_proj", "experts.1.", "1.mlp.experts.3.up"))
+        groups = groups[torch.randperm(inputs, generator=torch.Generator().manual_seed(seed))]
     linear.weight.data, scales, zeros = round_to_groups(linear.weight.data, groups, bits, sym)
     packed = kind(bits, group_size, sym, desc_act, inputs, linear.out_features)
     getattr(packed, "pack_original", packed.pack)(

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import transformers
 from harness import GREEDY, copy_of, generate, only_line, shoal
+from mixtures import MIXTURES, MULTIPLIERS
 from originals import exact_logprobs_of, randomize, save
 from PIL import Image
 from test_transformers_parity import USUAL, VOCABULARY
@@ -18,6 +19,9 @@ TEXT_FAMILIES = {
     "qwen3": USUAL | {"head_dim": 32},
     "gemma3_text": USUAL | {"head_dim": 32, "sliding_window": 9, "sliding_window_pattern": 2},
     "qwen3_5_text": QWEN_TEXT,
+    "qwen3_5_moe_text": MODELS["qwen3_5_moe"]["text_config"],
+    "granite": USUAL | MULTIPLIERS,
+    **{family: USUAL | sizes for family, sizes in MIXTURES.items()},
 }
 IDS = [(7 * i + 3) % 290 for i in range(70)]
 

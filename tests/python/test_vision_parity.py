@@ -69,9 +69,19 @@ MODELS = {
         },
     },
 }
+MODELS["qwen3_5_moe"] = MODELS["qwen3_5"] | {
+    "text_config": {key: value for key, value in QWEN_TEXT.items() if key != "intermediate_size"}
+    | {
+        "num_experts": 5,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 150,
+        "shared_expert_intermediate_size": 80,
+    }
+}
 PROCESSORS = {
     "paddleocr_vl": (transformers.PaddleOCRVLImageProcessorPil, {"patch_size": 14, "temporal_patch_size": 1}),
     "qwen3_5": (transformers.Qwen2VLImageProcessorPil, {"patch_size": 16}),
+    "qwen3_5_moe": (transformers.Qwen2VLImageProcessorPil, {"patch_size": 16}),
 }
 # Shrunk, enlarged, and so tall that Pillow resizes its height first.
 SIZES = [(211, 330), (45, 23), (30, 3100)]

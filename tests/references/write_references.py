@@ -20,7 +20,7 @@ import transformers
 from PIL import Image
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "python"))
-from originals import logprobs_of, quantize_in_place, save  # noqa: E402
+from originals import logprobs_of, quantize_in_place, save, spread_of, with_linear_experts  # noqa: E402
 
 IMAGE_TOKEN = 300
 TOKENS_PER_TILE = 4
@@ -36,6 +36,7 @@ TEXT = {
 }
 # Floats that no other checkpoint repeats do not compress, so their models are narrower.
 NARROW = TEXT | {"hidden_size": 64, "intermediate_size": 96, "head_dim": 16}
+QWEN_TOKENS = {"image_token_id": IMAGE_TOKEN, "vision_start_token_id": 298, "vision_end_token_id": 299}
 WINDOW = {"sliding_window": 9}
 LINEAR_ATTENTION = NARROW | {
     "layer_types": ["linear_attention", "full_attention"],
@@ -44,6 +45,28 @@ LINEAR_ATTENTION = NARROW | {
     "linear_key_head_dim": 16,
     "linear_value_head_dim": 16,
     "rope_parameters": {"rope_type": "default", "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]},
+}
+EXPERTS = NARROW | {"intermediate_size": 64, "num_experts_per_tok": 2}
+LOCAL_EXPERTS = EXPERTS | {"num_local_experts": 4}
+QWEN_EXPERTS = EXPERTS | {
+    "num_experts": 4,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 32,
+}
+GRANITE = {
+    "embedding_multiplier": 4.0,
+    "residual_multiplier": 0.5,
+    "attention_multiplier": 0.2,
+    "logits_scaling": 1.5,
+}
+GLM_EXPERTS = EXPERTS | {"n_routed_experts": 4, "moe_intermediate_size": 64, "n_group": 2}
+UNUSED_ENCODER = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_heads": 1,
+    "out_hidden_size": 64,
+    "num_position_embeddings": 4,
 }
 VISION = {
     "text_config": TEXT | {"model_type": "llama", "pad_token_id": 0},
@@ -92,11 +115,25 @@ REFERENCES = {
     "llama-fp4-block4096": Reference("llama", TEXT, stored_as=four_bits("fp4", 4096, nested=False)),
     "ministral-nf4-at-load": Reference("ministral", TEXT | WINDOW, quantize_at_load="nf4"),
     "qwen2-fp4-at-load": Reference("qwen2", TEXT, quantize_at_load="fp4"),
+    "granite-bf16": Reference("granite", NARROW | GRANITE),
+    "granitemoe-bf16": Reference("granitemoe", LOCAL_EXPERTS | GRANITE),
+    "mixtral-bf16": Reference("mixtral", LOCAL_EXPERTS),
+    "gpt_oss-bf16": Reference(
+        "gpt_oss", LOCAL_EXPERTS | WINDOW | {"rope_parameters": {"rope_type": "default"}}
+    ),
+    "qwen2_moe-bf16": Reference("qwen2_moe", QWEN_EXPERTS),
+    "qwen3_moe-nf4-nested": Reference("qwen3_moe", QWEN_EXPERTS, stored_as=four_bits("nf4", 64, nested=True)),
+    "glm4_moe-nf4-at-load": Reference("glm4_moe", GLM_EXPERTS, quantize_at_load="nf4"),
+    "qwen3_5_moe_text-bf16": Reference("qwen3_5_moe_text", LINEAR_ATTENTION | QWEN_EXPERTS),
+    "qwen3_5_moe-bf16": Reference(
+        "qwen3_5_moe",
+        {"text_config": LINEAR_ATTENTION | QWEN_EXPERTS, "vision_config": UNUSED_ENCODER, **QWEN_TOKENS},
+    ),
 }
 
 
 def has_images(reference):
-    return "vision_config" in reference.config
+    return reference.model_type in ("smolvlm", "idefics3")
 
 
 def random_model(reference):
@@ -106,7 +143,7 @@ def random_model(reference):
     )
     kind = (
         transformers.AutoModelForImageTextToText
-        if has_images(reference)
+        if "vision_config" in reference.config
         else transformers.AutoModelForCausalLM
     )
     torch.manual_seed(1)
@@ -115,13 +152,18 @@ def random_model(reference):
         torch.manual_seed(zlib.crc32(name.replace("text_model.", "").encode()))
         noise = torch.randn_like(weight)
         # transformers starts biases at 0 and norms at 1, which would hide their misuse.
-        weight.data = noise * weight[0].numel() ** -0.5 if weight.ndim > 1 else weight.data + 0.3 * noise
+        if ".experts." in name:
+            # They are much alike, so that it matters little if rounding sends a token to another.
+            noise = noise[:1] + 0.15 * noise
+        weight.data = noise * spread_of(name, weight) if weight.ndim > 1 else weight.data + 0.3 * noise
     return model.eval()
 
 
 def write_checkpoint(reference, model, folder):
     """Leaves in `model` the values that Shoal must compute with."""
     save(model, folder / "model", reference.dtype)
+    if reference.stored_as or reference.quantize_at_load:
+        with_linear_experts(model)
     if reference.stored_as:
         file = folder / "model/model.safetensors"
         tensors = safetensors.torch.load(file.read_bytes()) | quantize_in_place(model, **reference.stored_as)

@@ -79,6 +79,22 @@ Storage grouped(CodeType codes, int64_t group_size, DType scale_dtype, bool has_
                                        .has_zero_points = has_zero_points}};
 }
 
+std::vector<Storage> every_storage() {
+  return {{DType::f32},
+          {DType::f16},
+          {DType::bf16},
+          {.quantization = Quantization{QuantType::nf4, /*nested=*/true}},
+          {.quantization = Quantization{QuantType::fp4, /*nested=*/false}},
+          {.quantization = Quantization{QuantType::nf4, /*nested=*/false, /*block_size=*/32}},
+          {.quantization = Quantization{QuantType::fp4, /*nested=*/true, /*block_size=*/32}},
+          grouped(CodeType::int4, 128, DType::f16, /*has_zero_points=*/true),
+          grouped(CodeType::int4, 32, DType::bf16, /*has_zero_points=*/true),
+          grouped(CodeType::int4, kWholeRow, DType::f32),
+          grouped(CodeType::int8, 32, DType::f16, /*has_zero_points=*/true),
+          grouped(CodeType::e4m3, 128, DType::f32),
+          grouped(CodeType::e4m3, kWholeRow, DType::bf16)};
+}
+
 Matrix random_matrix(int64_t outputs, int64_t inputs, const Storage& storage, uint64_t seed, int64_t lead) {
   MatrixPiece piece = {.rows = outputs, .width = inputs, .dtype = storage.dtype};
   if (storage.quantization) {

@@ -30,6 +30,9 @@ struct Floats {
 // Of integer or FP8 weights.
 Storage grouped(CodeType codes, int64_t group_size, DType scale_dtype, bool has_zero_points = false);
 
+// One of each form that kernels tell apart.
+std::vector<Storage> every_storage();
+
 // One piece with values of about -1 to 1. If quantized, it is padded to whole blocks after `lead` values.
 Matrix random_matrix(int64_t outputs, int64_t inputs, const Storage& storage, uint64_t seed,
                      int64_t lead = 0);

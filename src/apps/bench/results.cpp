@@ -2,7 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
+#include <map>
 #include <numeric>
 
 #include "base/statistics.h"
@@ -13,11 +16,27 @@ namespace {
 
 constexpr int kBenchFormatVersion = 1;
 
+// What a step of decoding would take at the speed of memory, by its tokens.
+using SecondsAtBandwidth = std::function<double(double tokens)>;
+
 // The bytes of weights that a step reads, on average over the replicas.
-double bytes_per_step(const Plan& plan) {
+double bytes_per_step(const Session& session, double tokens) {
   double bytes = 0;
-  for (const RankPlan& rank : plan.ranks) bytes += static_cast<double>(rank.streamed_bytes);
-  return bytes / plan.layout.dp;
+  for (const RankPlan& rank : session.plan().ranks) bytes += rank.bytes_read(session.model().experts, tokens);
+  return bytes / session.plan().layout.dp;
+}
+
+// The load of the busiest rank's experts over the mean of its tensor-parallel group.
+double expert_imbalance(const Plan& plan, const OrderedJson& ranks) {
+  std::map<std::pair<int, int>, std::vector<double>> groups;
+  for (const RankPlan& rank : plan.ranks)
+    groups[{rank.replica, rank.stage_index}].push_back(ranks[rank.rank]["expert_load"]);
+  double worst = 1;
+  for (const auto& [place, loads] : groups) {
+    const double sum = std::reduce(loads.begin(), loads.end());
+    if (sum > 0) worst = std::max(worst, std::ranges::max(loads) * plan.layout.tp / sum);
+  }
+  return worst;
 }
 
 // Ranks that take turns on a core or a GPU say nothing about scaling.
@@ -31,20 +50,21 @@ bool is_oversubscribed(const Hardware& hardware, const OrderedJson& ranks) {
   return false;
 }
 
-OrderedJson describe_round(const Round& round, double step_seconds_at_bandwidth) {
+OrderedJson describe_round(const Round& round, const SecondsAtBandwidth& step_seconds_at_bandwidth) {
+  const auto steps = static_cast<double>(round.decode_steps);
+  const double step_tokens = static_cast<double>(round.decode_tokens) / std::max(steps, 1.0);
   return {{"prompt_tokens", round.prompt_tokens},
           {"generated_tokens", round.generated_tokens},
           {"seconds", round.prefill_seconds + round.decode_seconds},
           {"prefill_tokens_per_second", round.prefill_rate()},
           {"decode_tokens_per_second", round.decode_rate()},
           {"generated_tokens_per_second", round.total_rate()},
-          {"bandwidth_share",
-           static_cast<double>(round.decode_steps) * step_seconds_at_bandwidth / round.decode_seconds},
+          {"bandwidth_share", steps * step_seconds_at_bandwidth(step_tokens) / round.decode_seconds},
           {"guesses", round.draft_tokens},
           {"right_guesses", round.accepted_tokens}};
 }
 
-OrderedJson describe_case(const Case& timed, double step_seconds_at_bandwidth) {
+OrderedJson describe_case(const Case& timed, const SecondsAtBandwidth& step_seconds_at_bandwidth) {
   const auto or_null = [](std::optional<int64_t> value) {
     return value ? OrderedJson(*value) : OrderedJson();
   };
@@ -102,12 +122,17 @@ OrderedJson describe_results(const Session& session, std::span<const Case> cases
                       {"load_seconds", load_seconds},
                       {"memory_gb_per_s", bandwidth / 1e9},
                       {"ranks", std::move(ranks)}};
+  if (session.model().experts.count > 0) {
+    json["enable_expert_parallel"] = plan.limits.deals_experts;
+    json["expert_imbalance"] = expert_imbalance(plan, json["ranks"]);
+  }
   if (options.draft_model) json["draft_model"] = *options.draft_model;
   if (const auto& fallbacks = session.kernel_report().fallbacks; !fallbacks.empty()) {
     json["self_check_fallbacks"] = fallbacks;
   }
   for (const Case& timed : cases) {
-    json["cases"].push_back(describe_case(timed, bytes_per_step(plan) / bandwidth));
+    json["cases"].push_back(
+        describe_case(timed, [&](double tokens) { return bytes_per_step(session, tokens) / bandwidth; }));
   }
   return json;
 }

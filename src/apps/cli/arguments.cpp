@@ -89,7 +89,7 @@ class CommandFlags final : public Flags {
                    ->allow_extra_args(false);
     } else if (flag.type.kind == OptionType::Kind::toggle) {
       option = command_.add_flag_function(
-          flag.usual == OptionValue(true) ? fmt::format("{},!--no-{}", name, flag.name) : name,
+          flag.usual != OptionValue(false) ? fmt::format("{},!--no-{}", name, flag.name) : name,
           [store_one](int64_t sign) { store_one(sign > 0 ? "true" : "false"); }, help_of(flag));
     } else {
       option = command_.add_option_function<std::string>(name, store_one, help_of(flag));

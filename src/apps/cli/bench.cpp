@@ -131,6 +131,17 @@ std::string list_rank_costs(const OrderedJson& ranks, bool has_gpus) {
   return format_table(table);
 }
 
+// Empty for a model without experts.
+std::string list_expert_loads(const OrderedJson& results) {
+  if (!results.contains("expert_imbalance")) return "";
+  Table table = {{"rank", "rows through experts", "experts read"}};
+  for (const OrderedJson& it : results["ranks"]) {
+    table.push_back({bench_cell(it["rank"]), bench_cell(it["expert_rows"]), bench_cell(it["expert_reads"])});
+  }
+  return fmt::format("\n{}\nThe busiest rank's experts had {:.2f} times the mean load of its group.\n",
+                     format_table(table), results["expert_imbalance"].get<double>());
+}
+
 }  // namespace
 
 int Bench::run(Job& job) const {
@@ -153,7 +164,8 @@ int Bench::run(Job& job) const {
     File::standard_output().write(json ? to_text(results, 2) + "\n"
                                        : fmt::format("Medians and percentiles of {}:\n\n{}\n{}",
                                                      counted(rounds, "round"), list_cases(results["cases"]),
-                                                     list_rank_costs(results["ranks"], session.has_gpus())));
+                                                     list_rank_costs(results["ranks"], session.has_gpus()) +
+                                                         list_expert_loads(results)));
     if (results["oversubscribed"]) {
       log_warning("ranks or threads share a core or a GPU, so these figures say nothing about scaling");
     }

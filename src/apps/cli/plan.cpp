@@ -49,15 +49,21 @@ std::vector<Alternative> listed_alternatives(const Plan& plan) {
   return listed;
 }
 
-std::string list_ranks(const ClusterSpec& cluster, const Plan& plan) {
+std::string list_ranks(const ModelDescription& model, const ClusterSpec& cluster, const Plan& plan) {
   Table table = {{"rank", "node", "replica", "stage", "layers", "heads", "KV heads", "weights", "KV cache",
                   "workspace", "total", "files"}};
+  constexpr int64_t kExpertsColumn = 7;
+  const auto add_experts = [&](std::string cell) {
+    if (model.experts.count > 0) table.back().insert(table.back().begin() + kExpertsColumn, std::move(cell));
+  };
+  add_experts("experts");
   for (const RankPlan& rank : std::span(plan.ranks).first(std::min(plan.ranks.size(), kMaxListedRanks))) {
     table.push_back(
         {std::to_string(rank.rank), cluster.node_of(rank.rank), std::to_string(rank.replica),
          std::to_string(rank.stage_index), first_to_last(rank.stage.layers), first_to_last(rank.query_heads),
          first_to_last(rank.kv_heads), format_bytes(rank.weight_bytes), format_bytes(rank.kv_bytes),
          format_bytes(rank.workspace_bytes), format_bytes(rank.total_bytes()), abbreviate(rank.files)});
+    add_experts(describe_experts(model, rank));
   }
   const size_t unlisted = plan.ranks.size() + 1 - table.size();
   return format_table(table) + (unlisted > 0 ? fmt::format("and {} more; --json lists all\n", unlisted) : "");
@@ -68,6 +74,7 @@ std::string list_alternatives(const Plan& plan) {
   for (const Alternative& it : listed_alternatives(plan)) {
     std::vector<std::string_view> remarks;
     if (table.size() == 1) remarks.emplace_back("chosen");
+    if (it.limits.deals_experts) remarks.emplace_back("whole experts");
     if (!it.has_tensor_groups_inside_nodes) remarks.emplace_back("tensor groups span nodes");
     if (it.is_paged) remarks.emplace_back("paged from disk");
     table.push_back({std::to_string(it.layout.tp), std::to_string(it.layout.pp), std::to_string(it.layout.dp),
@@ -102,13 +109,14 @@ std::string as_text(const ModelDescription& model, const ClusterSpec& cluster, c
   return fmt::format("{}, for {}\ncontext of {} tokens, KV cache for {}, up to {} at once\n\n{}\n{}",
                      headline(model, cluster, plan), name_of(plan.objective), plan.limits.max_model_len,
                      plan.limits.kv_pages * kPageTokens, counted(plan.limits.max_sequences, "request"),
-                     list_ranks(cluster, plan), list_alternatives(plan) + describe_draft_model(plan));
+                     list_ranks(model, cluster, plan), list_alternatives(plan) + describe_draft_model(plan));
 }
 
 OrderedJson summarize(const Alternative& it) {
   return {{"tp", it.layout.tp},
           {"pp", it.layout.pp},
           {"dp", it.layout.dp},
+          {"enable_expert_parallel", it.limits.deals_experts},
           {"max_model_len", it.limits.max_model_len},
           {"max_num_seqs", it.limits.max_sequences},
           {"max_num_batched_tokens", it.limits.max_step_tokens},
@@ -145,6 +153,10 @@ std::string as_json(const ClusterSpec& cluster, const Plan& plan) {
                              {"workspace_bytes", rank.workspace_bytes},
                              {"total_bytes", rank.total_bytes()},
                              {"files", rank.files}});
+    if (!rank.experts.empty()) {
+      json["ranks"].back().update(
+          {{"experts", half_open(rank.experts)}, {"expert_width", half_open(rank.expert_width)}});
+    }
     if (!rank.draft) continue;
     json["ranks"].back()["draft_model"] = {{"weight_bytes", rank.draft->weight_bytes},
                                            {"kv_bytes", plan.limits.kv_pages * rank.draft->page_bytes},

@@ -23,7 +23,6 @@ constexpr size_t kMaxBars = 64;
 constexpr std::array kNodeColors = {"#cfe3f7", "#fde0c2", "#d3eccd", "#e6d7f2", "#f9d3d6", "#f4efbd"};
 constexpr std::array kMemoryColors = {"#3b6ea5", "#74b3a0", "#e0a458"};
 
-// Bytes beyond ASCII pass, as node names come from TOML, which is UTF-8, or are host names.
 struct Box {
   double x = 0;
   double y = 0;
@@ -46,6 +45,7 @@ class Drawing {
     if (plan.layout.dp > kMaxDrawnReplicas) {
       add_line(fmt::format("and {} more replicas", plan.layout.dp - kMaxDrawnReplicas));
     }
+    add_experts();
     drawn.resize(std::min(drawn.size(), kMaxBars));
     add_memory(drawn);
   }
@@ -79,6 +79,10 @@ class Drawing {
     return fmt::format("rank {} on {}", rank.rank, cluster_.node_of(rank.rank));
   }
 
+  const char* color_of(const RankPlan& rank) const {
+    return kNodeColors[cluster_.ranks[rank.rank].node % kNodeColors.size()];
+  }
+
   // The longest of `labels` that fits.
   void label(const Box& box, const std::vector<std::string>& labels) {
     for (const std::string& text : labels) {
@@ -104,10 +108,41 @@ class Drawing {
                        y_ + (height * static_cast<double>(share.begin) / kParts),
                        layer_width * static_cast<double>(rank.stage.layers.size()),
                        height * static_cast<double>(share.size()) / kParts};
-      const std::string full = fmt::format("{}: layers {}, heads {}", name_of(rank),
-                                           first_to_last(rank.stage.layers), first_to_last(rank.query_heads));
-      add_box(box, kNodeColors[cluster_.ranks[rank.rank].node % kNodeColors.size()], full);
-      label(box, {full, name_of(rank), std::to_string(rank.rank)});
+      const std::string dense =
+          fmt::format("{}: layers {}, heads {}", name_of(rank), first_to_last(rank.stage.layers),
+                      first_to_last(rank.query_heads));
+      const std::string full =
+          rank.experts.empty() ? dense : dense + ", experts " + describe_experts(model_, rank);
+      add_box(box, color_of(rank), full);
+      label(box, {full, dense, name_of(rank), std::to_string(rank.rank)});
+    }
+    y_ += height;
+  }
+
+  // The first stage that has any stands for all.
+  void add_experts() {
+    const auto first =
+        std::ranges::find_if(plan_.ranks, [](const RankPlan& it) { return !it.experts.empty(); });
+    if (first == plan_.ranks.end()) return;
+    const ExpertCounts& experts = model_.experts;
+    y_ += kLine / 2;
+    add_line(fmt::format("Experts across, their width down; a token takes {} of a layer's {}", experts.top_k,
+                         experts.count),
+             R"(font-weight="bold")");
+    y_ += kLine / 2;
+    const double height = first->shard.deals_experts ? 45 : std::clamp(22.0 * plan_.layout.tp, 45.0, 480.0);
+    const double across = (kWidth - (2 * kMargin)) / static_cast<double>(experts.count);
+    const double down = height / static_cast<double>(experts.width.size);
+    for (const RankPlan& rank : plan_.ranks) {
+      if (rank.replica != first->replica || rank.stage_index != first->stage_index || rank.experts.empty())
+        continue;
+      const Box box = {kMargin + (across * static_cast<double>(rank.experts.begin)),
+                       y_ + (down * static_cast<double>(rank.expert_width.begin)),
+                       across * static_cast<double>(rank.experts.size()),
+                       down * static_cast<double>(rank.expert_width.size())};
+      const std::string full = fmt::format("rank {}: {}", rank.rank, describe_experts(model_, rank));
+      add_box(box, color_of(rank), full);
+      label(box, {full, std::to_string(rank.rank)});
     }
     y_ += height;
   }
@@ -158,10 +193,15 @@ class Drawing {
 }  // namespace
 
 std::string headline(const ModelDescription& model, const ClusterSpec& cluster, const Plan& plan) {
-  return fmt::format("{} on {} in {}: --tp {} --pp {} --dp {}", model.family,
+  return fmt::format("{} on {} in {}: --tp {} --pp {} --dp {}{}", model.family,
                      counted(cluster.size(), cluster.has_gpus ? "GPU" : "CPU rank"),
                      counted(std::ssize(cluster.nodes), "node"), plan.layout.tp, plan.layout.pp,
-                     plan.layout.dp);
+                     plan.layout.dp, plan.limits.deals_experts ? " --enable-expert-parallel" : "");
+}
+
+std::string describe_experts(const ModelDescription& model, const RankPlan& rank) {
+  const bool is_whole = rank.experts.empty() || rank.expert_width.size() == model.experts.width.size;
+  return is_whole ? first_to_last(rank.experts) : "all, width " + first_to_last(rank.expert_width);
 }
 
 std::string draw_plan(const ModelDescription& model, const ClusterSpec& cluster, const Plan& plan) {

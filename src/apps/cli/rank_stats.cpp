@@ -24,6 +24,13 @@ OrderedJson describe_ranks(Job& job, const Session& session) {
                      {"peak_resident_bytes", stats.at_end.peak_resident_bytes},
                      {"anonymous_bytes", stats.at_end.anonymous_bytes},
                      {"gpu_bytes", stats.gpu_bytes}});
+    if (session.model().experts.count == 0) continue;
+    // A row through a part of an expert is that part of the work.
+    const double part = static_cast<double>(rank.expert_width.size()) /
+                        static_cast<double>(session.model().experts.width.size);
+    ranks.back().update({{"expert_rows", stats.expert_load.rows},
+                         {"expert_reads", stats.expert_load.reads},
+                         {"expert_load", part * static_cast<double>(stats.expert_load.rows)}});
   }
   return ranks;
 }

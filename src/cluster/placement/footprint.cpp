@@ -1,6 +1,8 @@
 #include "cluster/placement/footprint.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <set>
@@ -77,7 +79,8 @@ std::vector<int64_t> signature_of(const TensorSpec& tensor, const Storage& stora
                                     lora_rank_max(storage),
                                     storage.is_quantized_at_load ? 1 : 0,
                                     tensor.site.is_occasional ? 1 : 0,
-                                    tensor.site.is_per_crop ? 1 : 0};
+                                    tensor.site.is_per_crop ? 1 : 0,
+                                    tensor.site.expert_count};
   const auto add = [&](const Partition& part) {
     signature.insert(signature.end(), {part.size, part.unit, part.readers, part.segment_units});
   };
@@ -120,9 +123,13 @@ int64_t slice_bytes(const TensorSpec& tensor, const Storage& storage, const Shar
          nesting_bytes;
 }
 
-int64_t MemoryModel::Kind::count_in(const Stage& stage, const Site& site) const {
-  if (site.kind == Site::layer) return count_before[stage.layers.end] - count_before[stage.layers.begin];
-  return site.is_in(stage) ? count_before.back() : 0;
+int64_t MemoryModel::Kind::count_in(const Stage& stage, const Shard& shard, const Site& site) const {
+  if (site.kind != Site::layer) return site.is_in(stage) ? count_before.back().back() : 0;
+  const Range experts = site.is_in_expert() ? shard.experts_of(site.expert_count) : Range{0, 1};
+  const auto before = [&](int64_t layer) {
+    return count_before[layer][experts.end] - count_before[layer][experts.begin];
+  };
+  return before(stage.layers.end) - before(stage.layers.begin);
 }
 
 MemoryModel::MemoryModel(const PlannedModel& model, bool has_gpus, Precision precision)
@@ -137,13 +144,19 @@ MemoryModel::MemoryModel(const PlannedModel& model, bool has_gpus, Precision pre
   std::map<std::vector<int64_t>, size_t> known;
   for (TensorId id = 0; id < std::ssize(model_.tensors); ++id) {
     const Site site = model_.tensors[id].site;
-    const bool is_in_layer = site.kind == Site::layer;
     const auto [entry, is_new] = known.emplace(signature_of(model_.tensors[id], storage_[id]), kinds_.size());
-    if (is_new) kinds_.push_back({id, std::vector<int64_t>(is_in_layer ? model_.layer_count() + 1 : 1)});
-    ++kinds_[entry->second].count_before[is_in_layer ? site.layer_index + 1 : 0];
+    if (is_new) {
+      const std::vector<int64_t> by_expert(std::max<int64_t>(site.expert_count, 1) + 1);
+      kinds_.push_back({id, std::vector(site.kind == Site::layer ? model_.layer_count() + 1 : 2, by_expert)});
+    }
+    ++kinds_[entry->second]
+          .count_before[site.kind == Site::layer ? site.layer_index + 1 : 1][site.expert + 1];
   }
   for (Kind& kind : kinds_) {
-    std::partial_sum(kind.count_before.begin(), kind.count_before.end(), kind.count_before.begin());
+    for (auto layer = kind.count_before.begin() + 1; layer != kind.count_before.end(); ++layer) {
+      std::partial_sum(layer->begin(), layer->end(), layer->begin());
+      std::ranges::transform(*layer, layer[-1], layer->begin(), std::plus());
+    }
   }
 }
 
@@ -156,6 +169,7 @@ Footprint MemoryModel::measure(const Stage& stage, const Shard& shard, const Lim
     footprint.page_bytes += 2 * kPageTokens * shard.share_of(memory.cached_heads).size() * value_bytes;
     footprint.state_bytes += limits.state_slots * float_bytes(memory.state, shard);
     footprint.workspace_bytes += float_bytes(memory.held, shard);
+    if (memory.has_experts) ++footprint.expert_layers;
   }
   add_workspace(stage, shard, limits, footprint);
   if (draft_ != nullptr && holds_draft_model(stage, shard)) add_draft_model(limits, footprint);
@@ -164,16 +178,19 @@ Footprint MemoryModel::measure(const Stage& stage, const Shard& shard, const Lim
 
 void MemoryModel::add_draft_model(const Limits& limits, Footprint& footprint) const {
   const int64_t layers = draft_->model_.layer_count();
+  const ExpertCounts& experts = draft_->model_.experts;
   const Footprint own = draft_->measure({{0, layers}}, Shard(), limits.of_draft_model());
   // The two models take turns on one device, so they share its scratch memory.
   const int64_t shared_bytes = std::min(own.kernel_bytes, footprint.kernel_bytes);
-  footprint.draft = {.weight_bytes = own.weight_bytes,
-                     .page_bytes = own.page_bytes,
-                     .arena_bytes = own.arena_bytes,
-                     .workspace_bytes = own.workspace_bytes - shared_bytes,
-                     .layers = layers,
-                     .streamed_bytes = own.streamed_bytes,
-                     .parameters = own.layer_parameters + own.head_parameters};
+  footprint.draft = {
+      .weight_bytes = own.weight_bytes,
+      .page_bytes = own.page_bytes,
+      .arena_bytes = own.arena_bytes,
+      .workspace_bytes = own.workspace_bytes - shared_bytes,
+      .layers = layers,
+      .streamed_bytes = std::llround(own.bytes_read(experts, 1)),
+      .parameters = own.layer_parameters + own.head_parameters +
+                    std::llround(experts.part_chosen_by(1) * static_cast<double>(own.expert_parameters))};
   footprint.weight_bytes += own.weight_bytes;
   footprint.mapped_bytes += own.mapped_bytes;
   footprint.page_bytes += own.page_bytes;
@@ -182,16 +199,18 @@ void MemoryModel::add_draft_model(const Limits& limits, Footprint& footprint) co
   footprint.workspace_bytes += own.workspace_bytes - shared_bytes;
 }
 
-void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard& shard,
+void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard& group,
                               Footprint& footprint) const {
   const TensorSpec& tensor = model_.tensors[kind.example];
   const Storage& storage = storage_[kind.example];
-  const int64_t count = kind.count_in(stage, tensor.site);
+  const int64_t count = kind.count_in(stage, group, tensor.site);
   if (count == 0) return;
+  // The example may be another rank's expert.
+  const Shard shard = shard_of(tensor, group);
   const Slice slice = slice_of(tensor, shard);
   const int64_t bytes = slice_bytes(tensor, storage, shard);
   footprint.weight_bytes += count * (bytes + lora_bytes(slice, lora_rank_sum(storage), storage.lora_dtype));
-  if (storage.is_reordered() && tensor.columns.unit > 0 && shard_of(tensor, shard).count > 1 &&
+  if (storage.is_reordered() && tensor.columns.unit > 0 && shard.count > 1 &&
       tensor.site.kind == Site::layer) {
     footprint.input_gathers += count;
     footprint.gathered_inputs += count * tensor.columns.size;
@@ -207,7 +226,11 @@ void MemoryModel::add_weights(const Kind& kind, const Stage& stage, const Shard&
     footprint.mapped_bytes += count * bytes;
   }
   const bool is_in_layer = tensor.site.kind == Site::layer;
-  if (!tensor.site.is_occasional && (is_in_layer || (stage.is_last && tensor.site.kind != Site::input))) {
+  if (tensor.site.is_in_expert()) {
+    footprint.expert_bytes += count * bytes;
+    footprint.expert_parameters += count * slice.row_count() * slice.columns.size();
+  } else if (!tensor.site.is_occasional &&
+             (is_in_layer || (stage.is_last && tensor.site.kind != Site::input))) {
     footprint.streamed_bytes +=
         count * (bytes + lora_bytes(slice, lora_rank_max(storage), storage.lora_dtype));
     (is_in_layer ? footprint.layer_parameters : footprint.head_parameters) +=

@@ -28,15 +28,17 @@ class MemoryModel {
   std::vector<std::string> files_of(const Stage& stage, const Shard& shard) const;
 
  private:
-  // Tensors that differ only in name and layer.
+  // Tensors that differ only in name, layer and expert.
   struct Kind {
     TensorId example = 0;
-    std::vector<int64_t> count_before;  // by layer, if they lie in layers; else one count
+    // [layer][expert]: how many lie before both. Where there are no layers or no experts, all are in the
+    // first.
+    std::vector<std::vector<int64_t>> count_before;
 
-    int64_t count_in(const Stage& stage, const Site& site) const;
+    int64_t count_in(const Stage& stage, const Shard& shard, const Site& site) const;
   };
 
-  void add_weights(const Kind& kind, const Stage& stage, const Shard& shard, Footprint& footprint) const;
+  void add_weights(const Kind& kind, const Stage& stage, const Shard& group, Footprint& footprint) const;
   void add_workspace(const Stage& stage, const Shard& shard, const Limits& limits,
                      Footprint& footprint) const;
   void add_draft_model(const Limits& limits, Footprint& footprint) const;

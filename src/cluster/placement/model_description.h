@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -15,6 +16,20 @@ struct LayerMemory {
   Partition cached_heads;        // of keys, and again of values, for each token
   std::vector<Partition> state;  // floats in each slot of recurrent state
   std::vector<Partition> held;   // floats, whatever the load
+  bool has_experts = false;
+};
+
+// Of each layer that has routed experts.
+struct ExpertCounts {
+  // Of the experts, the part that so many tokens choose, if each chooses at random.
+  double part_chosen_by(double tokens) const {
+    return count == 0 ? 0
+                      : 1 - std::pow(1 - (static_cast<double>(top_k) / static_cast<double>(count)), tokens);
+  }
+
+  int64_t count = 0;
+  int64_t top_k = 0;
+  Partition width;
 };
 
 // All that must be known of a model to place it, derived from its configuration alone.
@@ -28,8 +43,10 @@ struct ModelDescription {
   int64_t max_positions = 0;
   Partition query_heads;
   std::vector<LayerMemory> layers;
-  bool rewinds_sequences = false;  // so each keeps a second recurrent state to return to
-  std::string image_limit_flag;    // that makes images smaller, if any does
+  ExpertCounts experts;
+  bool rewinds_sequences = false;        // so each keeps a second recurrent state to return to
+  std::string image_limit_flag;          // that makes images smaller, if any does
+  std::vector<std::string> spare_parts;  // of names: what its checkpoints are known to store in vain
 
   int64_t layer_count() const { return std::ssize(layers); }
   bool is_recurrent() const {

@@ -62,10 +62,14 @@ std::vector<int> seat_ranks(const ClusterSpec& cluster, const std::vector<int64_
 
 Placer::Placer(const PlannedModel& model, const MemoryModel& memory, const ClusterSpec& cluster,
                const Bounds& bounds)
-    : memory_(memory), fixed_(model.division), cluster_(cluster), bounds_(bounds) {
+    : memory_(memory),
+      experts_(model.description.experts),
+      fixed_(model.division),
+      cluster_(cluster),
+      bounds_(bounds) {
   for (const Footprint& layer : memory.layer_footprints()) {
     layer_bytes_.push_back(layer.weight_bytes + (bounds.least_pages * layer.page_bytes));
-    layer_work_.push_back(layer.streamed_bytes);
+    layer_work_.push_back(std::llround(layer.bytes_read(experts_, 1)));
   }
   const std::vector<int64_t> by_rank = weigh_ranks(cluster);
   seating_ = seat_ranks(cluster, by_rank);
@@ -97,8 +101,7 @@ bool Placer::is_much_faster_and_fits(const Placement& other, const Placement& us
   constexpr double kLeastGain = 1.25;
   const int64_t context_pages = ceil_div(other.limits.max_model_len, kPageTokens);
   const auto load = [&](const Placement& placement, int seat) {
-    return static_cast<double>(placement.footprint(seat).streamed_bytes) /
-           static_cast<double>(weights_[seat]);
+    return placement.footprint(seat).bytes_read(experts_, 1) / static_cast<double>(weights_[seat]);
   };
   double others_load = 0;
   double usual_load = 0;
@@ -128,7 +131,9 @@ Placement Placer::place_by_size(const Layout& layout, const Limits& limits,
 
 Placer::SharedReplica Placer::divide(int tp, std::span<const int64_t> weights, const Limits& limits,
                                      std::span<const int64_t> layer_costs) const {
-  Division division = {.has_whole_segments = limits.is_reproducible, .deals_crops = limits.deals_crops};
+  Division division = {.has_whole_segments = limits.is_reproducible,
+                       .deals_crops = limits.deals_crops,
+                       .deals_experts = limits.deals_experts};
   std::vector<int64_t> capacities;
   for (auto first = weights.begin(); first != weights.end(); first += tp) {
     division.stages.push_back({.weights = {first, first + tp}});

@@ -68,11 +68,12 @@ class Placer {
   Shortage worst_shortage(const Replica& replica, int first_seat) const;
 
   const MemoryModel& memory_;
+  ExpertCounts experts_;
   const std::optional<Division>& fixed_;
   const ClusterSpec& cluster_;
   Bounds bounds_;
   std::vector<int64_t> layer_bytes_;
-  std::vector<int64_t> layer_work_;  // the bytes that every step reads
+  std::vector<int64_t> layer_work_;  // the bytes that a token reads
   std::vector<int> seating_;
   std::vector<int64_t> weights_;  // by seat
 };

@@ -46,6 +46,7 @@ struct Limits {
   bool is_reproducible = false;
   DType activations = DType::f32;
   bool deals_crops = false;     // as in Shard
+  bool deals_experts = false;   // likewise
   int64_t draft_model_len = 0;  // the draft model's context, or 0 if there is none
   bool has_fixed_draft_length = false;
 
@@ -109,6 +110,10 @@ struct Footprint {
   int64_t streamed_bytes = 0;  // of those, what every step reads
   int64_t layer_parameters = 0;
   int64_t head_parameters = 0;
+  // Routed experts count in these three, and not in the last three.
+  int64_t expert_bytes = 0;
+  int64_t expert_parameters = 0;
+  int64_t expert_layers = 0;
   // The all-reduces that reordered matrices add to a step, and their widths together.
   int64_t input_gathers = 0;
   int64_t gathered_inputs = 0;
@@ -122,6 +127,11 @@ struct Footprint {
 
   std::optional<DraftFootprint> draft;  // on a rank that holds a draft model
 
+  // The weights that a step of so many tokens is expected to read.
+  double bytes_read(const ExpertCounts& experts, double tokens) const {
+    return static_cast<double>(streamed_bytes) +
+           (experts.part_chosen_by(tokens) * static_cast<double>(expert_bytes));
+  }
   int64_t bytes_with(int64_t pages) const {
     return weight_bytes + (pages * (page_bytes + record_bytes)) + state_bytes + workspace_bytes;
   }
@@ -135,6 +145,8 @@ struct RankPlan : Footprint {
   Shard shard;
   Range query_heads;
   Range kv_heads;
+  Range experts;  // these two are empty if it holds none
+  Range expert_width;
   int64_t kv_bytes = 0;  // with the recurrent states
   std::vector<std::string> files;
 

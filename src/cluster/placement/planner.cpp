@@ -66,6 +66,37 @@ void adopt_division(const Division& division, int ranks, EngineOptions& flags) {
   flags.pp = division.pp();
 }
 
+// Empty if experts may be split by width.
+std::string_view reason_for_whole_experts(const PlannedModel& model, const EngineOptions& flags) {
+  if (flags.reproducible) return "--reproducible needs them whole";
+  for (size_t id = 0; id < model.storage.size(); ++id) {
+    if (model.storage[id].is_reordered() && model.description.tensors[id].site.is_in_expert()) {
+      return "their weights are in activation order";
+    }
+  }
+  return {};
+}
+
+// Each is whether they are dealt out whole.
+std::vector<bool> ways_to_divide_experts(const PlannedModel& model, const EngineOptions& flags, int tp) {
+  const std::optional<bool> wanted = flags.enable_expert_parallel;
+  if (model.description.experts.count == 0 || tp == 1) return {false};
+  if (model.division) {
+    const bool is_dealt = model.division->deals_experts;
+    if (wanted.value_or(is_dealt) == is_dealt) return {is_dealt};
+    fail(
+        "the checkpoint is pre-split with its experts {}; leave --{}enable-expert-parallel out, or convert "
+        "the original again",
+        is_dealt ? "whole" : "split by width", is_dealt ? "no-" : "");
+  }
+  if (const std::string_view reason = reason_for_whole_experts(model, flags); !reason.empty()) {
+    if (wanted == false)
+      fail("experts cannot be split by width, since {}; leave --no-enable-expert-parallel out", reason);
+    return {true};
+  }
+  return wanted ? std::vector{*wanted} : std::vector{true, false};
+}
+
 class Planner {
  public:
   Planner(const PlannedModel& model, const ClusterSpec& cluster, const EngineOptions& options,
@@ -81,7 +112,9 @@ class Planner {
 
   Plan plan() const {
     std::vector<Placement> placements;
-    for (const Layout& layout : requested_layouts()) placements.push_back(place(layout));
+    for (const Layout& layout : requested_layouts()) {
+      for (const Limits& limits : usual_limits(layout)) placements.push_back(place(layout, limits));
+    }
     std::vector<Candidate> candidates = rate(placements, /*may_page=*/false);
     if (candidates.empty() && options_.allow_paging) candidates = rate(placements, /*may_page=*/true);
     if (candidates.empty()) refuse(placements);
@@ -115,8 +148,17 @@ class Planner {
     return layouts;
   }
 
-  Placement place(const Layout& layout) const {
-    Placement usual = placer_.place(layout, defaults_.usual(layout.pp));
+  // One for each way in which the layout may divide experts.
+  std::vector<Limits> usual_limits(const Layout& layout) const {
+    std::vector<Limits> all;
+    for (const bool deals_experts : ways_to_divide_experts(model_, options_, layout.tp)) {
+      all.emplace_back(defaults_.usual(layout.pp)).deals_experts = deals_experts;
+    }
+    return all;
+  }
+
+  Placement place(const Layout& layout, const Limits& usual_limits) const {
+    Placement usual = placer_.place(layout, usual_limits);
     if (placer_.worst_shortage(usual).bytes > 0) return usual;
     return placer_.place(layout, defaults_.grown(layout, usual.limits, [&](const Limits& limits) -> int64_t {
       const Placement tried = placer_.place(layout, limits);
@@ -204,6 +246,10 @@ class Planner {
       const Partition& heads = model_.description.layers[layer].cached_heads;
       if (heads.size > 0) rank.kv_heads = rank.shard.units_of(heads);
     }
+    if (const ExpertCounts& experts = model_.description.experts; rank.expert_bytes > 0) {
+      rank.experts = rank.shard.experts_of(experts.count);
+      rank.expert_width = (rank.shard.deals_experts ? Shard() : rank.shard).share_of(experts.width);
+    }
     rank.kv_bytes = (limits.kv_pages * rank.page_bytes) + rank.state_bytes;
     rank.workspace_bytes += limits.kv_pages * rank.record_bytes;
     rank.files = model_.division ? std::vector{replica.division.file_of(place)}
@@ -220,7 +266,10 @@ class Planner {
       std::vector<Layout> layouts = possible_layouts(model_.description, ranks, {.dp = 1});
       std::ranges::stable_sort(layouts, {}, [](const Layout& it) { return std::abs(it.tp - kUsualTp); });
       for (const Layout& layout : layouts) {
-        if (placer.worst_shortage(placer.place(layout, defaults_.usual(layout.pp))).bytes > 0) continue;
+        const auto fits = [&](const Limits& it) {
+          return placer.worst_shortage(placer.place(layout, it)).bytes <= 0;
+        };
+        if (std::ranges::none_of(usual_limits(layout), fits)) continue;
         return fmt::format("{} {} would do (--tp {} --pp {})", counted(ranks, "rank"), size, layout.tp,
                            layout.pp);
       }

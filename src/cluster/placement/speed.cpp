@@ -13,6 +13,12 @@ namespace {
 // Starting a layer's threads, or its kernels: four matmuls at 4 us each, and up to seven small ones at 3 us.
 constexpr double kCpuLayerSeconds = 20e-6;
 constexpr double kGpuLayerSeconds = 36e-6;
+// Starting on a chosen expert's three matrices, on a CPU. On a GPU they all start together.
+constexpr double kCpuExpertSeconds = 4e-6;
+// How often a row of the routes goes through memory: gathered, packed, written and summed.
+constexpr double kExpertRowPasses = 4;
+// Of the tokens that a trained router gives each expert, the deviation over the mean. This is assumed.
+constexpr double kPopularityDeviation = 0.5;
 constexpr double kDiskBytesPerSecond = 1e9;
 // Of the last layer, a row that is not sampled needs only the projections into attention.
 constexpr double kUnsampledPartOfLastLayer = 0.125;
@@ -27,6 +33,27 @@ double seconds_per_parameter(const Processor& processor, int64_t rows, int64_t l
                    static_cast<double>(rows - kBatchRows) / static_cast<double>(long_rows - kBatchRows));
 }
 
+// By how many deviations the largest of so many normal variables exceeds their mean; within 0.1 up to 64.
+double expected_lead(int count) { return count == 1 ? 0 : std::sqrt(2 * std::log(count)) - 0.62; }
+
+// What a rank's experts of one layer have to do in a step.
+struct ExpertWork {
+  double reads = 0;
+  double rows = 0;
+};
+
+// The all-reduce waits for the rank that the tokens happen to favour. With a part of each expert, none is.
+ExpertWork expert_work(const ExpertCounts& experts, const Shard& shard, int64_t tokens) {
+  const auto held = static_cast<double>(shard.experts_of(experts.count, experts.width).size());
+  const double chosen = experts.part_chosen_by(static_cast<double>(tokens));
+  const auto choices = static_cast<double>(tokens * experts.top_k);
+  const double rows = choices * held / static_cast<double>(experts.count);
+  const double lead = shard.deals_experts ? expected_lead(shard.count) : 0;
+  const double row_variance = rows + (std::pow(kPopularityDeviation * rows, 2) / std::max(held, 1.0));
+  return {std::min({(held * chosen) + (lead * std::sqrt(held * chosen * (1 - chosen))), held, choices}),
+          std::min({rows + (lead * std::sqrt(row_variance)), held * static_cast<double>(tokens), choices})};
+}
+
 struct StepTime {
   double through = 0;        // all stages, one after another
   double slowest_stage = 0;  // which sets the pace when several steps are in flight
@@ -36,7 +63,8 @@ class ReplicaTimer {
  public:
   ReplicaTimer(const ModelDescription& model, const ClusterSpec& cluster, const Placer& placer,
                const Replica& replica, int first_seat, const Alternative& rated)
-      : row_bytes_(static_cast<double>(model.hidden_size * int64_t{sizeof(float)})),
+      : experts_(model.experts),
+        row_bytes_(static_cast<double>(model.hidden_size * int64_t{sizeof(float)})),
         reduced_part_(rated.limits.is_reproducible || model.is_recurrent() ||
                               rated.limits.activations == DType::f32
                           ? 1
@@ -108,6 +136,24 @@ class ReplicaTimer {
     return slowest;
   }
 
+  double expert_seconds(int place, int64_t tokens) const {
+    const Footprint& held = replica_.footprints[place];
+    if (held.expert_bytes == 0) return 0;
+    const Shard shard = replica_.division.shard_of(place);
+    const auto [reads, rows] = expert_work(experts_, shard, tokens);
+    const auto count = static_cast<double>(shard.experts_of(experts_.count).size());
+    const double rows_each = std::ceil(rows / reads);
+    const double per_row =
+        seconds_per_parameter(processor(place), std::llround(rows_each), long_step_rows(cluster_.has_gpus)) /
+        rows_each;
+    const double arithmetic = static_cast<double>(held.expert_parameters) / count * rows * per_row;
+    const double bandwidth = processor(place).bytes_per_second;
+    const double reading = static_cast<double>(held.expert_bytes) / count * reads / bandwidth;
+    const double in_each_layer = (rows * kExpertRowPasses * row_bytes_ / bandwidth) +
+                                 (cluster_.has_gpus ? 0 : reads * kCpuExpertSeconds);
+    return std::max(arithmetic, reading) + (static_cast<double>(held.expert_layers) * in_each_layer);
+  }
+
   double compute_seconds(int stage, int64_t tokens, int64_t sampled) const {
     const auto layers = static_cast<double>(replica_.division.stages[stage].layers.size());
     const double skipped_part = is_last(stage) ? (1 - kUnsampledPartOfLastLayer) / layers : 0;
@@ -121,8 +167,10 @@ class ReplicaTimer {
       const double arithmetic = (static_cast<double>(held.layer_parameters) *
                                  std::lerp(seconds_of(tokens), seconds_of(sampled), skipped_part)) +
                                 (static_cast<double>(held.head_parameters) * seconds_of(sampled));
-      slowest = std::max({slowest, arithmetic,
-                          static_cast<double>(held.streamed_bytes) / processor(place).bytes_per_second});
+      const double reading = static_cast<double>(held.streamed_bytes) / processor(place).bytes_per_second;
+      const double in_experts = std::lerp(expert_seconds(place, tokens), expert_seconds(place, sampled),
+                                          is_last(stage) ? 1 / layers : 0);
+      slowest = std::max(slowest, std::max(arithmetic, reading) + in_experts);
       if (is_paged_) paging += static_cast<double>(held.mapped_bytes) / kDiskBytesPerSecond;
     }
     return slowest + paging;
@@ -156,6 +204,7 @@ class ReplicaTimer {
     return 2 * ((depth * link.latency_seconds) + (bytes * (tp_ - 1) / tp_ / link.bytes_per_second));
   }
 
+  ExpertCounts experts_;
   double row_bytes_;
   double reduced_part_;  // of those, in a layer's all-reduces
   const ClusterSpec& cluster_;

@@ -55,70 +55,33 @@ float factor_of(int64_t token) {
   return std::ldexp(token / kBaseInputs % 2 == 0 ? 1.0F : -1.0F, static_cast<int>((token + 3) % 7) - 3);
 }
 
-// Of the size of a product.
-std::vector<float> biases_for(const MatrixFacts& facts) {
-  std::vector<float> biases = facts.lengths;
-  for (size_t i = 0; i < biases.size(); ++i) {
-    biases[i] = std::isfinite(biases[i])
-                    ? biases[i] * static_cast<float>(static_cast<int8_t>(random_bits(3, i))) / 128
-                    : 0;
+// Gates the first half of the values by the second, and bounds what becomes of their errors.
+void gate_with_errors(const cpu::Kernels& kernels, const Gating& gating, std::span<float> values,
+                      std::span<float> errors) {
+  const size_t width = values.size() / 2;
+  const std::span gates = values.subspan(width);
+  for (float& gate : gates) gate = gating.clamp.of_gate(gate);
+  kernels.activate(gating.activation, gates.data(), nullptr, gates.data(), std::ssize(gates));
+  for (size_t i = 0; i < width; ++i) {
+    const float value = gating.clamp.of_value(values[i]);
+    const float error = errors[i] + (0x1p-7F * std::abs(gating.clamp.offset));
+    const float gate_error = 1.2F * errors[width + i];  // no activation is steeper
+    errors[i] = ((std::abs(value) + error) * gate_error) + (2 * std::abs(gates[i]) * error);
+    values[i] = value * gates[i];
   }
-  return biases;
-}
-
-// Rounding the weights to bfloat16 moves a product by a random sum, whose deviation is at most 2^-8 of the
-// row's length and usually less than half that. Losing one block of 500 moves it by 4% of that length.
-Readings expected_products(const MatmulUse& use, int64_t tokens) {
-  constexpr float kAbsolute = 1e-5F;
-  const MatrixFacts& facts = *use.facts;
-  const int64_t outputs = facts.weight().outputs();
-  const std::vector<float> biases = use.has_bias ? biases_for(facts) : std::vector<float>(outputs);
-  const float of_length = use.activations == DType::f32 ? 1e-4F : 0x1p-6F;
-  const float of_value = use.output.dtype == DType::bf16 ? 0x1p-7F : 1e-5F;
-  const int64_t width = use.gate ? outputs / 2 : outputs;
-  Readings expected;
-  expected.values.reserve(tokens * width);
-  expected.tolerances.reserve(tokens * width);
-  std::vector<float> values(outputs);
-  std::vector<float> errors(outputs);
-  std::vector<float> gates(width);
-  const cpu::Kernels kernels = cpu::best_kernels();
-  for (int64_t token = 0; token < tokens; ++token) {
-    const float factor = factor_of(token);
-    for (int64_t i = 0; i < outputs; ++i) {
-      values[i] = (factor * facts.products[token % kBaseInputs][i]) + biases[i];
-      errors[i] =
-          (of_length * std::abs(factor) * facts.lengths[i]) + (of_value * std::abs(values[i])) + kAbsolute;
-    }
-    if (use.gate) kernels.activate(*use.gate, &values[width], nullptr, gates.data(), width);
-    for (int64_t i = 0; i < width && use.gate; ++i) {
-      const float gate_error = 1.2F * errors[width + i];  // no activation is steeper
-      errors[i] = ((std::abs(values[i]) + errors[i]) * gate_error) + (2 * std::abs(gates[i]) * errors[i]);
-      values[i] *= gates[i];
-    }
-    expected.values.insert(expected.values.end(), values.begin(), values.begin() + width);
-    expected.tolerances.insert(expected.tolerances.end(), errors.begin(), errors.begin() + width);
-  }
-  return expected;
 }
 
 void run_products(const MatmulUse& use, int64_t tokens, Harness& harness) {
   const MatrixFacts& facts = *use.facts;
-  const std::array bases = base_inputs(use.input.cols);
-  std::vector<float> row(use.input.cols);
-  const Tensor input = harness.tensor_of(tokens, use.input, [&](int64_t token) {
-    std::ranges::transform(bases.at(token % kBaseInputs), row.begin(),
-                           [factor = factor_of(token)](float sign) { return factor * sign; });
-    return std::span<const float>(row);
-  });
-  const float* bias = use.has_bias ? harness.upload(biases_for(facts)) : nullptr;
+  const Tensor input = use.make_input(harness, tokens);
+  const float* bias = use.has_bias ? harness.upload(use.biases()) : nullptr;
   const Tensor output = harness.poisoned(tokens, use.output);
   const Tensor rounded = use.segment > 0 ? harness.poisoned(tokens, Operand::floats(output.cols)) : output;
   harness.run([&](int turn) {
     // Matrices take turns, so that timing finds none in the L2 cache.
     const Weight& weight = *facts.weights[turn % facts.weights.size()];
     if (use.gate) {
-      harness->gated_linear(weight, bias, *use.gate, input, output);
+      harness->gated_linear(weight, bias, use.gate->activation, input, output);
     } else if (use.segment > 0) {
       harness->linear_exactly(weight, bias, use.segment, input, output);
       harness->round_sums(output, rounded);
@@ -172,10 +135,60 @@ std::string MatmulUse::describe() const {
                      has_bias ? " with a bias" : "");
 }
 
+Tensor MatmulUse::make_input(Harness& harness, int64_t tokens) const {
+  const std::array bases = base_inputs(input.cols);
+  std::vector<float> row(input.cols);
+  return harness.tensor_of(tokens, input, [&](int64_t token) {
+    std::ranges::transform(bases.at(token % kBaseInputs), row.begin(),
+                           [factor = factor_of(token)](float sign) { return factor * sign; });
+    return std::span<const float>(row);
+  });
+}
+
+// Of the size of a product.
+std::vector<float> MatmulUse::biases() const {
+  std::vector<float> values(facts->lengths.size());
+  for (size_t i = 0; i < values.size() && has_bias; ++i) {
+    const float length = facts->lengths[i];
+    if (std::isfinite(length))
+      values[i] = length * static_cast<float>(static_cast<int8_t>(random_bits(3, i))) / 128;
+  }
+  return values;
+}
+
+// Rounding the weights to bfloat16 moves a product by a random sum, whose deviation is at most 2^-8 of the
+// row's length and usually less than half that. Losing one block of 500 moves it by 4% of that length.
+Readings MatmulUse::expected(int64_t tokens) const {
+  constexpr float kAbsolute = 1e-5F;
+  const int64_t outputs = facts->weight().outputs();
+  const std::vector<float> bias = biases();
+  const float of_length = activations == DType::f32 ? 1e-4F : 0x1p-6F;
+  const float of_value = output.dtype == DType::bf16 ? 0x1p-7F : 1e-5F;
+  const int64_t width = gate ? outputs / 2 : outputs;
+  Readings readings;
+  readings.values.reserve(tokens * width);
+  readings.tolerances.reserve(tokens * width);
+  std::vector<float> values(outputs);
+  std::vector<float> errors(outputs);
+  const cpu::Kernels kernels = cpu::best_kernels();
+  for (int64_t token = 0; token < tokens; ++token) {
+    const float factor = factor_of(token);
+    for (int64_t i = 0; i < outputs; ++i) {
+      values[i] = (factor * facts->products[token % kBaseInputs][i]) + bias[i];
+      errors[i] =
+          (of_length * std::abs(factor) * facts->lengths[i]) + (of_value * std::abs(values[i])) + kAbsolute;
+    }
+    if (gate) gate_with_errors(kernels, *gate, values, errors);
+    readings.values.insert(readings.values.end(), values.begin(), values.begin() + width);
+    readings.tolerances.insert(readings.tolerances.end(), errors.begin(), errors.begin() + width);
+  }
+  return readings;
+}
+
 Probe MatmulUse::probe(int64_t tokens) const {
   return {fmt::format("{}, {}", describe(), counted(tokens, "token")),
           [*this, tokens](Harness& harness) { run_products(*this, tokens, harness); },
-          [*this, tokens] { return expected_products(*this, tokens); }};
+          [*this, tokens] { return expected(tokens); }};
 }
 
 std::vector<Probe> MatmulUse::probes() const {

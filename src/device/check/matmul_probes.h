@@ -50,12 +50,17 @@ struct MatmulUse {
   // Between them, they take every kernel that up to `max_tokens` may.
   std::vector<Probe> probes() const;
 
+  // The parts of a probe. Without a bias, `biases` are zeros.
+  Tensor make_input(Harness& harness, int64_t tokens) const;
+  std::vector<float> biases() const;
+  Readings expected(int64_t tokens) const;
+
   const MatrixFacts* facts = nullptr;
   DType activations = DType::f32;  // of the device
   Operand input;
   Operand output;
   bool has_bias = false;
-  std::optional<Activation> gate;
+  std::optional<Gating> gate;
   int64_t segment = 0;  // positive for exact sums
   int64_t max_tokens = 0;
 };

@@ -74,7 +74,8 @@ Probe cached_probe(const AttentionUse& use, const std::string& name, const std::
             ProbeStep step(runs);
             const int64_t compared_rows = step.rows();
             if (runs.size() > 1 && !harness.is_oracle()) step.pad();
-            const Heads heads = sharpened(use.heads);
+            Heads heads = sharpened(use.heads);
+            if (heads.sinks != nullptr) heads.sinks = harness.random_floats(heads.query_count);
             const DType dtype = harness->cache_dtype();
             const KvCache cache = {
                 harness.poisoned(step.page_count * kPageTokens, {2 * use.keys.cols, dtype}).data, dtype};
@@ -107,9 +108,9 @@ ProbeStep recurrent_step() { return ProbeStep({{1, 5}, {37, 37}}); }
 }  // namespace
 
 std::string AttentionUse::describe() const {
-  return fmt::format("attention of {} over {} heads of {}{}", heads.query_count, heads.kv_count,
+  return fmt::format("attention of {} over {} heads of {}{}{}", heads.query_count, heads.kv_count,
                      Operand{heads.size, queries.dtype, queries.is_aligned}.describe(),
-                     has_window ? " in a window" : "");
+                     has_window ? " in a window" : "", heads.sinks != nullptr ? " with sinks" : "");
 }
 
 Probe AttentionUse::decode_probe(int32_t context) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "device/check/expert_probes.h"
 #include "device/check/lora_probes.h"
 
 namespace shoal::check {
@@ -74,7 +75,7 @@ void Survey::linear(const Weight& weight, const float* bias, Tensor input, Tenso
 
 void Survey::gated_linear(const Weight& weight, const float* bias, Activation activation, Tensor input,
                           Tensor output) {
-  add_matmul(weight, {.has_bias = bias != nullptr, .gate = activation}, input, output);
+  add_matmul(weight, {.has_bias = bias != nullptr, .gate = Gating{activation}}, input, output);
 }
 
 void Survey::linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
@@ -108,6 +109,34 @@ void Survey::gather_columns(Tensor input, const int32_t* /*columns*/, Tensor out
 void Survey::add_embeddings(const Weight& table, int64_t /*first_id*/, const int32_t* /*ids*/,
                             float /*scale*/, Tensor output) {
   add(embedding_probe(catalog_.facts_of(table), activation_dtype(), Operand::of(output)));
+}
+
+void Survey::route(const Router& router, Tensor logits, const Routes& routes, ExpertLoad* /*load*/) {
+  // One thread block, and several.
+  for (const int64_t tokens : {3, 21}) add(routing_probe(router, Operand::of(logits), routes.held, tokens));
+}
+
+void Survey::expert_linear(const ExpertProjection& projection, const Routes& /*routes*/, Tensor input,
+                           Tensor output) {
+  if (output.empty()) return;
+  std::set<const MatrixFacts*> forms;
+  for (const ExpertMatrix& matrix : projection.stack.matrices()) {
+    const MatrixFacts& facts = catalog_.facts_of(*matrix.weight);
+    if (!forms.insert(&facts).second) continue;
+    const ExpertUse use = {{.facts = &facts,
+                            .activations = activation_dtype(),
+                            .input = Operand::of(input),
+                            .output = Operand::of(output),
+                            .has_bias = matrix.bias != nullptr,
+                            .gate = projection.gating},
+                           projection.reads_tokens,
+                           !projection.reordered.empty()};
+    for (Probe& probe : use.probes()) add(std::move(probe));
+  }
+}
+
+void Survey::combine_experts(const Routes& routes, Tensor rows, bool accumulates, Tensor sums) {
+  if (!sums.empty()) add(combining_probe(routes.top_k, Operand::of(rows), accumulates, Operand::of(sums)));
 }
 
 void Survey::zero(Tensor tensor) {
@@ -164,11 +193,20 @@ void Survey::activate(Activation activation, Tensor values) {
                 });
 }
 
-void Survey::gate(Activation activation, Tensor gate, Tensor values) {
-  add_row_probe(fmt::format("gate {}", static_cast<int>(activation)), {gate, values},
-                [activation](Harness& on, const Tensors& own) {
-                  return [&, activation] { on->gate(activation, own[0], own[1]); };
+void Survey::gate(const Gating& gating, Tensor gate, Tensor values) {
+  // A limit that the random values pass.
+  const Gating tight = {gating.activation,
+                        gating.clamp.is_present() ? GateClamp{0.5F, gating.clamp.offset} : GateClamp()};
+  add_row_probe(fmt::format("{}gate {}", gating.clamp.is_present() ? "clamped " : "",
+                            static_cast<int>(gating.activation)),
+                {gate, values}, [tight](Harness& on, const Tensors& own) {
+                  return [&, tight] { on->gate(tight, own[0], own[1]); };
                 });
+}
+
+void Survey::gate_rows(Tensor logits, Tensor values) {
+  add_row_probe("gate of rows", {logits, values},
+                [](Harness& on, const Tensors& own) { return [&] { on->gate_rows(own[0], own[1]); }; });
 }
 
 void Survey::soft_cap(float /*limit*/, Tensor values) {

@@ -34,9 +34,11 @@ struct HeadQueries {
     AttentionTile made = {.head = head, .pages = pages, .score_scale = heads.score_scale};
     for (int64_t number = numbers.begin; number < numbers.end; ++number) {
       const int64_t token = number / readers.size();
-      const int64_t column = (readers.begin + (number % readers.size())) * heads.size;
-      made.rows[made.row_count++] = {queries.row(token) + column, output.row(token) + column,
-                                     visible_to(token)};
+      const int64_t reader = readers.begin + (number % readers.size());
+      const int64_t column = reader * heads.size;
+      AttentionTile::Row& row = made.rows[made.row_count++];
+      row = {queries.row(token) + column, output.row(token) + column, visible_to(token)};
+      if (heads.sinks != nullptr) row.sink = heads.sinks[reader];
     }
     return made;
   }

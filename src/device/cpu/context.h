@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 
 #include "base/memory.h"
 #include "device/cpu/kernels.h"
@@ -28,6 +29,8 @@ struct Context : DeviceOptions {
   ScratchMemory padded_input;
   ScratchMemory packed_input;
   ScratchMemory lora_products;
+  ScratchMemory expert_inputs;
+  std::map<Codebook, ByteCodebook> byte_codebooks;  // finding one takes longer than loading an expert
 
   // Runs task(0) to task(count - 1) on the threads, unless `work`, in values touched, is too little to share.
   template <typename Task>

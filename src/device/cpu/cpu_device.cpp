@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "device/cpu/attention.h"
 #include "device/cpu/context.h"
+#include "device/cpu/experts.h"
 #include "device/cpu/linear.h"
 #include "device/cpu/logits.h"
 #include "device/cpu/lora.h"
@@ -33,7 +34,7 @@ class CpuDevice final : public Device {
 
   Memory allocate(int64_t bytes) override { return Memory::reserve(bytes); }
   std::unique_ptr<Weight> place(Matrix matrix) override {
-    return std::make_unique<CpuWeight>(std::move(matrix));
+    return std::make_unique<CpuWeight>(context_, std::move(matrix));
   }
   void upload(std::span<const std::byte> source, void* destination) override {
     std::ranges::copy(source, static_cast<std::byte*>(destination));
@@ -83,6 +84,17 @@ class CpuDevice final : public Device {
     cpu::add_embeddings(context_, static_cast<const CpuWeight&>(table), first_id, ids, scale, output);
   }
 
+  void route(const Router& router, Tensor logits, const Routes& routes, ExpertLoad* load) override {
+    cpu::route(context_, router, logits, routes, *load);
+  }
+  void expert_linear(const ExpertProjection& projection, const Routes& routes, Tensor input,
+                     Tensor output) override {
+    cpu::expert_linear(context_, projection, routes, input, output);
+  }
+  void combine_experts(const Routes& routes, Tensor rows, bool accumulates, Tensor sums) override {
+    cpu::combine_experts(context_, routes, rows, accumulates, sums);
+  }
+
   void zero(Tensor tensor) override {
     for_each_row(tensor, [&](int64_t row) { std::fill_n(tensor.row(row), tensor.cols, 0); });
   }
@@ -125,9 +137,15 @@ class CpuDevice final : public Device {
       context_.kernels.activate(activation, values.row(row), nullptr, values.row(row), values.cols);
     });
   }
-  void gate(Activation activation, Tensor gate, Tensor values) override {
+  void gate(const Gating& gating, Tensor gate, Tensor values) override {
     for_each_row(values, [&](int64_t row) {
-      context_.kernels.activate(activation, gate.row(row), values.row(row), values.row(row), values.cols);
+      context_.kernels.gate(gating, gate.row(row), values.row(row), values.cols);
+    });
+  }
+  void gate_rows(Tensor logits, Tensor values) override {
+    for_each_row(values, [&](int64_t row) {
+      const float factor = 1 / (1 + std::exp(-*logits.row(row)));
+      for (float& value : std::span(values.row(row), values.cols)) value *= factor;
     });
   }
   void soft_cap(float limit, Tensor values) override {

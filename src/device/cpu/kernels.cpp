@@ -77,6 +77,15 @@ ByteCodebook ByteCodebook::nearest_to(const Codebook& codebook) {
   return nearest;
 }
 
+void Kernels::gate(const Gating& gating, float* gates, float* values, int64_t count) const {
+  const GateClamp clamp = gating.clamp;
+  for (int64_t i = 0; i < count && clamp.is_present(); ++i) {
+    gates[i] = clamp.of_gate(gates[i]);
+    values[i] = clamp.of_value(values[i]);
+  }
+  activate(gating.activation, gates, values, values, count);
+}
+
 Kernels best_kernels() {
   Kernels kernels = chosen_kernels(/*may_use_dot=*/true);
   // Rounding to 8 bits would save such a matrix only microseconds.

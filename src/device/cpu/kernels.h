@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -115,6 +116,7 @@ struct AttentionTile {
     const float* query = nullptr;
     float* output = nullptr;
     Range visible;  // key positions; never empty, and neither end moves back from row to row
+    float sink = -std::numeric_limits<float>::infinity();  // as in Heads
   };
 
   HeadPages head;
@@ -159,7 +161,7 @@ struct Kernels {
   void (*store_key_value)(const HeadPages& head, int64_t slot, const float* key,
                           const float* value) = nullptr;
   void (*attend)(const AttentionTile& tile) = nullptr;
-  // The same for a full tile of float32 pages, whose rows all see the same keys, from the first.
+  // The same for a full tile of float32 pages, whose rows all see the same keys, from the first, and no sink.
   void (*attend_wide)(const AttentionTile& tile) = nullptr;
   void (*delta_rule)(const DeltaRun& run) = nullptr;
 
@@ -168,6 +170,9 @@ struct Kernels {
   void (*activate)(Activation activation, const float* input, const float* factor, float* output,
                    int64_t count) = nullptr;
   float (*log_sum_exp)(const float* values, int64_t count) = nullptr;
+
+  // As Device::gate, for one row.
+  void gate(const Gating& gating, float* gates, float* values, int64_t count) const;
 };
 
 // The obvious loops: the oracle for the others, and what a CPU without vector instructions runs.

@@ -33,10 +33,23 @@ bool take_the_same_input(const MatrixPiece& a, const MatrixPiece& b) {
          a.quantized->codebook == b.quantized->codebook;
 }
 
-Tensor padded_for(const MatrixPiece& piece, Tensor input, ScratchMemory& scratch) {
+// The pieces from `first` on that take the same input.
+Range run_from(const CpuWeight& weight, int64_t first) {
+  Range run = {first, first + 1};
+  while (run.end < std::ssize(weight.pieces) &&
+         take_the_same_input(weight.pieces[first], weight.pieces[run.end])) {
+    ++run.end;
+  }
+  return run;
+}
+
+int64_t padded_values(const MatrixPiece& piece, Tensor input) {
+  return piece.width == input.cols ? 0 : input.rows * piece.width;
+}
+
+Tensor padded_for(const MatrixPiece& piece, Tensor input, float* buffer) {
   if (piece.width == input.cols) return input;
-  const Tensor padded =
-      Tensor::of(scratch.at_least<float>(input.rows * piece.width), input.rows, piece.width);
+  const Tensor padded = Tensor::of(buffer, input.rows, piece.width);
   for (int64_t token = 0; token < input.rows; ++token) {
     std::fill_n(padded.row(token), piece.width, 0);
     std::copy_n(input.row(token), input.cols, padded.row(token) + piece.lead);
@@ -45,7 +58,8 @@ Tensor padded_for(const MatrixPiece& piece, Tensor input, ScratchMemory& scratch
 }
 
 void pack_input(Context& context, const MatmulKernel& kernel, Matmul& matmul) {
-  matmul.input = padded_for(*matmul.piece, matmul.input, context.padded_input);
+  matmul.input = padded_for(*matmul.piece, matmul.input,
+                            context.padded_input.at_least<float>(padded_values(*matmul.piece, matmul.input)));
   if (kernel.pack == nullptr) return;
   const Packing packing = kernel.packing(matmul);
   matmul.packed = context.packed_input.at_least<std::byte>(packing.bytes);
@@ -92,6 +106,69 @@ void multiply_pieces(Context& context, const CpuWeight& weight, Range run, Matmu
   });
 }
 
+// A run of one product's pieces, among others that are multiplied together.
+struct PendingRun {
+  std::span<const MatrixPiece> pieces;
+  const MatmulKernel* kernel = nullptr;
+  Matmul matmul;
+};
+
+// What one thread packs or multiplies at a time.
+struct PendingTask {
+  const PendingRun* run = nullptr;
+  int64_t index = 0;  // of the packing task, or of the piece
+  Range rows;
+};
+
+void pad_together(Context& context, std::span<PendingRun> runs) {
+  int64_t count = 0;
+  for (const PendingRun& run : runs) count += padded_values(run.pieces.front(), run.matmul.input);
+  auto* next = context.padded_input.at_least<float>(count);
+  for (PendingRun& run : runs) {
+    float* own = std::exchange(next, next + padded_values(run.pieces.front(), run.matmul.input));
+    run.matmul.input = padded_for(run.pieces.front(), run.matmul.input, own);
+  }
+}
+
+void pack_together(Context& context, std::span<PendingRun> runs) {
+  constexpr int64_t kCacheLine = 64;
+  std::vector<PendingTask> tasks;
+  std::vector<int64_t> offsets;
+  int64_t bytes = 0;
+  for (const PendingRun& run : runs) {
+    const Packing packing = run.kernel->pack != nullptr ? run.kernel->packing(run.matmul) : Packing();
+    for (int64_t task = 0; task < packing.tasks; ++task) tasks.push_back({&run, task});
+    offsets.push_back(std::exchange(bytes, bytes + round_up(packing.bytes, kCacheLine)));
+  }
+  auto* packed = context.packed_input.at_least<std::byte>(bytes);
+  for (size_t i = 0; i < runs.size(); ++i) runs[i].matmul.packed = packed + offsets[i];
+  context.for_each(std::ssize(tasks), bytes, [&](int64_t index) {
+    const PendingTask& task = tasks[index];
+    task.run->kernel->pack(task.run->matmul, task.index);
+  });
+}
+
+void multiply_together(const Context& context, std::span<const PendingRun> runs, int64_t all_rows) {
+  std::vector<PendingTask> tasks;
+  int64_t work = 0;
+  for (const PendingRun& run : runs) {
+    const int64_t task_rows = rows_per_task(context, *run.kernel, run.pieces.front(), all_rows);
+    for (int64_t index = 0; index < std::ssize(run.pieces); ++index) {
+      const int64_t rows = run.pieces[index].rows;
+      for (int64_t task = 0; task < ceil_div(rows, task_rows); ++task) {
+        tasks.push_back({&run, index, nth_run(task, task_rows, rows)});
+      }
+      work += rows * run.matmul.input.rows * run.matmul.input.cols;
+    }
+  }
+  context.for_each(std::ssize(tasks), work, [&](int64_t index) {
+    const PendingTask& task = tasks[index];
+    Matmul part = task.run->matmul;
+    part.piece = &task.run->pieces[task.index];
+    task.run->kernel->multiply(part, task.rows);
+  });
+}
+
 void fill_with_bias(const Matmul& matmul) {
   const MatrixPiece in_order;
   Matmul empty = matmul;
@@ -105,10 +182,13 @@ void fill_with_bias(const Matmul& matmul) {
 
 }  // namespace
 
-CpuWeight::CpuWeight(Matrix matrix) : Weight(matrix), pieces(std::move(matrix.pieces)) {
+CpuWeight::CpuWeight(Context& context, Matrix matrix) : Weight(matrix), pieces(std::move(matrix.pieces)) {
   for (const MatrixPiece& piece : pieces) {
-    const bool has_table = piece.quantized && piece.quantized->codes == CodeType::codebook4;
-    byte_codebook.push_back(has_table ? ByteCodebook::nearest_to(piece.quantized->codebook) : ByteCodebook());
+    ByteCodebook& nearest = byte_codebook.emplace_back();
+    if (!piece.quantized || piece.quantized->codes != CodeType::codebook4) continue;
+    const auto [known, is_new] = context.byte_codebooks.try_emplace(piece.quantized->codebook);
+    if (is_new) known->second = ByteCodebook::nearest_to(known->first);
+    nearest = known->second;
   }
 }
 
@@ -133,14 +213,32 @@ void linear(Context& context, const CpuWeight& weight, const float* bias, int64_
     const Range tokens = nth_run(pass, pass_tokens, input.rows);
     matmul.input = input.row_range(tokens);
     matmul.output = output.row_range(tokens);
-    const int64_t count = std::ssize(weight.pieces);
-    for (Range run; run.end < count; run.begin = run.end) {
-      while (run.end < count && take_the_same_input(weight.pieces[run.begin], weight.pieces[run.end])) {
-        ++run.end;
-      }
+    for (Range run; run.end < std::ssize(weight.pieces);) {
+      run = run_from(weight, run.end);
       multiply_pieces(context, weight, run, matmul, std::exchange(side, {}));
     }
   }
+}
+
+void linear_together(Context& context, std::span<const Product> products) {
+  std::vector<PendingRun> runs;
+  for (const auto& [weight, bias, input, output] : products) {
+    for (Range run; run.end < std::ssize(weight->pieces);) {
+      run = run_from(*weight, run.end);
+      const std::span pieces = std::span(weight->pieces).subspan(run.begin, run.size());
+      runs.push_back({pieces,
+                      &kernel_for(context, *weight, pieces.front(), input.rows),
+                      {.piece = pieces.data(),
+                       .byte_codebook = &weight->byte_codebook[run.begin],
+                       .bias = bias,
+                       .input = input,
+                       .output = output,
+                       .input_count = input.cols}});
+    }
+  }
+  pad_together(context, runs);
+  pack_together(context, runs);
+  multiply_together(context, runs, std::ssize(products) * products.front().output.cols);
 }
 
 void add_embeddings(Context& context, const CpuWeight& table, int64_t first_id, const int32_t* ids,

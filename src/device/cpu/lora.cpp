@@ -93,7 +93,7 @@ void lora_shrink(Context& context, const LoraTable& table, const RowAdapters& ad
   const std::vector<LoraRun> runs = lora_runs(table, adapters, input.rows);
   if (segment > 0) {
     for (const LoraRun& run : runs) {
-      const CpuWeight a({run.factors->rank(), input.cols, {as_piece(run.factors->a)}});
+      const CpuWeight a(context, {run.factors->rank(), input.cols, {as_piece(run.factors->a)}});
       linear(context, a, nullptr, segment, input.row_range(run.rows), run.own_columns(inner));
     }
     return;

@@ -90,7 +90,9 @@ void attend_row(const AttentionTile& tile, const AttentionTile::Row& row) {
     for (int64_t i = 0; i < head.size; ++i) score += row.query[i] * load(key_address, position, i);
     weights.push_back(static_cast<float>(score * tile.score_scale));
   }
+  weights.push_back(row.sink);
   const float total = log_sum_exp(weights.data(), std::ssize(weights));
+  weights.pop_back();
   for (float& weight : weights) weight = std::exp(weight - total);
   for (int64_t i = 0; i < head.size; ++i) {
     double sum = 0;

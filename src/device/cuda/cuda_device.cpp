@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/digest.h"
+#include "device/cuda/experts.h"
 #include "device/cuda/linear.h"
 
 namespace shoal::cuda {
@@ -60,6 +61,9 @@ class CudaDevice final : public GpuDevice {
   std::unique_ptr<Weight> place(Matrix matrix) override {
     return std::make_unique<CudaWeight>(matrix, activation_dtype(),
                                         Uploader{staging_, reservation_, options_.threads});
+  }
+  std::unique_ptr<ExpertStack> stack(std::vector<ExpertMatrix> matrices) override {
+    return std::make_unique<CudaExpertStack>(std::move(matrices), staging_);
   }
   void upload(std::span<const std::byte> source, void* destination) override {
     staging_.upload(source, destination);
@@ -115,7 +119,7 @@ class CudaDevice final : public GpuDevice {
   }
   void gated_linear(const Weight& weight, const float* bias, Activation activation, Tensor input,
                     Tensor output) override {
-    run({static_cast<const CudaWeight&>(weight), bias, activation}, input, output);
+    run({static_cast<const CudaWeight&>(weight), bias, Gating{activation}}, input, output);
   }
   void linear_exactly(const Weight& weight, const float* bias, int64_t segment, Tensor input,
                       Tensor sums) override {
@@ -142,6 +146,18 @@ class CudaDevice final : public GpuDevice {
     for (const TiledMatrix& part : weight.tiled()) add_tiled_rows(queue_, part, ids, first_id, scale, output);
   }
 
+  void route(const Router& router, Tensor logits, const Routes& routes, ExpertLoad* load) override {
+    cuda::route(queue_, router, logits, routes, run_rows_of(queue_, routes), load);
+  }
+  void expert_linear(const ExpertProjection& projection, const Routes& routes, Tensor input,
+                     Tensor output) override {
+    if (output.empty()) return;
+    static_cast<const CudaExpertStack&>(projection.stack).multiply(queue_, projection, routes, input, output);
+  }
+  void combine_experts(const Routes& routes, Tensor rows, bool accumulates, Tensor sums) override {
+    cuda::combine_experts(queue_, routes, rows, accumulates, sums);
+  }
+
   void zero(Tensor tensor) override { fill_rows(queue_, nullptr, tensor); }
   void add_rows(Tensor source, const int32_t* rows, float scale, Tensor sum) override {
     cuda::add_rows(queue_, source, rows, 0, scale, sum);
@@ -160,9 +176,10 @@ class CudaDevice final : public GpuDevice {
     cuda::scale_columns(queue_, factors, values);
   }
   void activate(Activation activation, Tensor values) override { cuda::activate(queue_, activation, values); }
-  void gate(Activation activation, Tensor gate, Tensor values) override {
-    cuda::gate(queue_, activation, gate, values);
+  void gate(const Gating& gating, Tensor gate, Tensor values) override {
+    cuda::gate(queue_, gating, gate, values);
   }
+  void gate_rows(Tensor logits, Tensor values) override { cuda::gate_rows(queue_, logits, values); }
   void soft_cap(float limit, Tensor values) override { cuda::soft_cap(queue_, limit, values); }
 
   void rotary_angles(const RotaryTable& table, const RotaryPosition* positions, Tensor angles) override {

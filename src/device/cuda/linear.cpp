@@ -16,17 +16,6 @@ int64_t pass_length(int64_t count, int64_t bytes, int64_t room) {
   return std::min({round_up(ceil_div(count, ceil_div(count, most)), kPreferredMultiple), most, count});
 }
 
-// Of the activations that are a value times a sigmoid.
-std::optional<Gate> fusable_gate(std::optional<Activation> activation) {
-  constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
-  if (activation == Activation::silu) return Gate{1};
-  if (activation == Activation::quick_gelu) return Gate{1.702F};
-  if (activation == Activation::gelu_tanh) {
-    return Gate{kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
-  }
-  return std::nullopt;
-}
-
 // One matmul. Its buffers come out of its own copy of the queue.
 class Matmul {
  public:
@@ -36,7 +25,7 @@ class Matmul {
         dtype_(dtype),
         weight_(projection.weight),
         bias_(projection.bias),
-        activation_(projection.gate),
+        gating_(projection.gate),
         segment_(projection.segment) {}
 
   void run(Tensor input, Tensor output) {
@@ -86,9 +75,7 @@ class Matmul {
   }
 
   void apply_gate(Tensor output) const {
-    if (!activation_) return;
-    gate(queue_, *activation_, output.column_range({output.cols / 2, output.cols}),
-         output.column_range({0, output.cols / 2}));
+    if (gating_) gate_halves(queue_, *gating_, output);
   }
 
   void run_in_passes(const MatmulVariant& variant, Tensor input, Tensor output) const {
@@ -102,7 +89,7 @@ class Matmul {
       }
       return;
     }
-    const std::optional<Gate> fusable = fusable_gate(activation_);
+    const std::optional<Gate> fusable = fusable_gate(gating_);
     const bool fuses_gate = fusable && weight_.tiled().size() == 1 &&
                             weight_.tiled().front().has_paired_tiles && queue_.takes(FastPath::fused_gate);
     for (const TiledMatrix& matrix : weight_.tiled()) {
@@ -224,11 +211,27 @@ class Matmul {
   DType dtype_;
   const CudaWeight& weight_;
   const float* bias_;
-  std::optional<Activation> activation_;
+  std::optional<Gating> gating_;
   int64_t segment_;
 };
 
 }  // namespace
+
+std::optional<Gate> fusable_gate(const std::optional<Gating>& gating) {
+  constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
+  if (!gating) return std::nullopt;
+  const auto [activation, clamp] = *gating;
+  if (activation == Activation::silu) return Gate{1, 0, clamp};
+  if (activation == Activation::quick_gelu) return Gate{1.702F, 0, clamp};
+  if (activation == Activation::gelu_tanh) {
+    return Gate{kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F, clamp};
+  }
+  return std::nullopt;
+}
+
+void gate_halves(const Queue& queue, const Gating& gating, Tensor both) {
+  gate(queue, gating, both.column_range({both.cols / 2, both.cols}), both.column_range({0, both.cols / 2}));
+}
 
 void run_linear(const Queue& queue, const Blas& blas, DType dtype, const Projection& projection, Tensor input,
                 Tensor output) {

@@ -38,8 +38,6 @@ struct TileHeader {
 static_assert(sizeof(TileHeader) == kTileHeaderBytes);
 
 struct CodeBook {
-  bool operator==(const CodeBook&) const = default;
-
   Codebook codebook = {};
   std::array<float, kScaleCodebookSize> bytes = {};  // the levels of nested scales, or of 8-bit codes
 };
@@ -50,8 +48,26 @@ enum class ScaleForm : uint8_t {
   grouped,  // of any dtype and span, with zero points
 };
 
+template <typename T>
+constexpr const T* moved_by(const T* address, int64_t bytes) {
+  return static_cast<const T*>(
+      static_cast<const void*>(static_cast<const char*>(static_cast<const void*>(address)) + bytes));
+}
+
 // Pieces of one form, which one launch can multiply. Pointers are to device memory.
 struct TiledMatrix {
+  bool operator==(const TiledMatrix&) const = default;
+  // The matrix of the same form whose memory lies so much further on.
+  constexpr TiledMatrix moved(int64_t bytes) const {
+    TiledMatrix other = *this;
+    other.codes = moved_by(codes, bytes);
+    other.scales = moved_by(scales, bytes);
+    other.zero_points = moved_by(zero_points, bytes);
+    other.headers = moved_by(headers, bytes);
+    other.book = moved_by(book, bytes);
+    other.group_scales = moved_by(group_scales, bytes);
+    return other;
+  }
   constexpr bool has_bytes() const { return block_values < kBlockValues; }
   constexpr int width() const { return blocks * block_values; }
   constexpr bool has_half_spans() const { return 1 << span_shift < block_values; }
@@ -62,8 +78,8 @@ struct TiledMatrix {
   const void* zero_points = nullptr;  // likewise, if they are grouped
   const TileHeader* headers = nullptr;
   const CodeBook* book = nullptr;
-  const float* group_scales = nullptr;
-  int group_shift = 0;  // log2 of the scales in a group
+  const float* group_scales = nullptr;  // the end of its memory, unless the scales are nested
+  int group_shift = 0;                  // log2 of the scales in a group
   int tiles = 0;
   int blocks = 0;
   int block_values = kBlockValues;

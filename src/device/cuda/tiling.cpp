@@ -174,8 +174,10 @@ TiledMatrix form_of(const MatrixPiece& piece) {
 bool can_tile_together(const MatrixPiece& a, const MatrixPiece& b) {
   const auto traits_of = [](const MatrixPiece& piece) {
     const BlockScales& blocks = piece.block_scales();
+    // A level of NaN must equal itself.
+    const auto book_bits = std::bit_cast<std::array<std::byte, sizeof(CodeBook)>>(book_of(blocks));
     return std::tuple(piece.lead, piece.width, blocks.codes, blocks.span, blocks.phase, blocks.scale_dtype,
-                      blocks.zero_points.size() > 0, group_size_of(blocks), book_of(blocks));
+                      blocks.zero_points.size() > 0, group_size_of(blocks), book_bits);
   };
   return a.quantized && b.quantized && traits_of(a) == traits_of(b);
 }
@@ -223,10 +225,8 @@ TiledMatrix upload_tiles(std::span<const MatrixPiece> pieces, const Uploader& up
           : matrix.scales;
   matrix.headers = static_cast<const TileHeader*>(append(headers));
   matrix.book = static_cast<const CodeBook*>(append(std::as_bytes(std::span(&book, 1))));
-  if (blocks.nested) {
-    matrix.group_scales = static_cast<const float*>(append(group_scales));
-    matrix.group_shift = std::countr_zero<uint64_t>(blocks.nested->group_size);
-  }
+  matrix.group_scales = static_cast<const float*>(append(group_scales));
+  if (blocks.nested) matrix.group_shift = std::countr_zero<uint64_t>(blocks.nested->group_size);
   return matrix;
 }
 

@@ -29,6 +29,14 @@ std::string ModelSource::prefix_of(const std::string& tensor,
 Model::Model(ModelDescription description, DecoderSpec decoder)
     : description_(std::move(description)), decoder_(std::move(decoder)) {}
 
+void Model::prepare(Checkpoint& checkpoint) const {
+  for (const DecoderLayerSpec& layer : decoder_.layers) {
+    if (const auto* experts = std::get_if<ExpertsSpec>(&layer.mlp)) {
+      for (const StackedExperts& stack : experts->stacks) unstack(checkpoint, stack);
+    }
+  }
+}
+
 std::unique_ptr<ImageEncoder> Model::load_image_encoder(Loader& /*loader*/) const { return nullptr; }
 
 std::unique_ptr<TaskRunner> Model::load_task_runner(Loader& /*loader*/, const Stage& /*stage*/) const {

@@ -53,7 +53,7 @@ class Model {
   // Other folders that belong to it, by the subfolder that a self-contained copy has for them.
   virtual std::map<std::string, Path> companions() const { return {}; }
   // Tells the checkpoint what only the family knows of how the weights are stored.
-  virtual void prepare(Checkpoint& /*checkpoint*/) const {}
+  virtual void prepare(Checkpoint& checkpoint) const;
 
   // These two are null if the model has none.
   virtual std::unique_ptr<ImageEncoder> load_image_encoder(Loader& loader) const;

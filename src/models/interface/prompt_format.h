@@ -35,6 +35,8 @@ struct TextFiles {
 struct OutputParser {
   std::function<void(Result&)> parse;  // optional
   bool rewrites_text = false;          // then no text is streamed before the end
+  // Optional. It is told of each token in turn, and says whether that belongs to the output's text.
+  std::function<bool(int32_t)> shows;
 };
 
 // How a family words a request, and what its completions mean.
@@ -52,6 +54,8 @@ class PromptFormat {
   virtual bool takes_pixel_limits() const { return false; }
   // `text` as the model would write it at the start of its turn.
   virtual std::string as_completion(const std::string& text) const { return text; }
+  // What the model writes in its turn before it answers. A scored completion follows it.
+  virtual std::string answer_cue() const { return {}; }
   // Beyond those in the checkpoint's configuration.
   virtual std::vector<int32_t> stop_ids() const { return {}; }
   virtual OutputParser output_parser(const Prompt& /*prompt*/, const GenerationOptions& /*options*/) const {

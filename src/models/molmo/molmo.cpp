@@ -25,9 +25,9 @@ DecoderLayerSpec describe_layer(const TableScope& scope, const Config& config) {
                                          config.query_key_value_bias),
                                      .output = scope.split_inputs("attn_out", hidden, heads.queries())},
           .mlp_norm = scope.rms_norm("ff_norm", hidden, config.epsilon),
-          .mlp = {.width = inner,
-                  .up = scope.split_outputs("ff_proj", {inner, inner}, hidden),
-                  .down = scope.split_inputs("ff_out", hidden, inner)}};
+          .mlp = MlpSpec{.width = inner,
+                         .up = scope.split_outputs("ff_proj", {inner, inner}, hidden),
+                         .down = scope.split_inputs("ff_out", hidden, inner)}};
 }
 
 DecoderSpec describe_transformer(const Config& config, TensorTable& table) {

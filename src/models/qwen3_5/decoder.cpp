@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "layers/rotary.h"
 #include "models/qwen3_5/qwen3_5.h"
 #include "models/shared/config_keys.h"
@@ -17,18 +15,12 @@ RopeSettings rope_of(const JsonObject& text) {
 RotarySpec read_rotary(const JsonObject& text, int64_t head_size) {
   const RopeSettings settings = rope_of(text);
   const JsonObject& rope = settings.block;
-  if (settings.kind() == "proportional") rope.require_neutral(settings.kind_key());
-  const auto width =
-      static_cast<int64_t>(static_cast<double>(head_size) * std::min(settings.rotated_part, 2.0));
-  if (width < 2 || width > head_size || width % 2 != 0) {
-    rope.reject("partial_rotary_factor", "must leave an even number of a head's values");
-  }
+  RotarySpec rotary = partial_rotary(head_size, settings);
   std::vector<int64_t> counts = rope.list<int64_t>("mrope_section");
   if (counts.empty()) counts = {11, 11, 10};
   if (counts.size() != 3) rope.reject("mrope_section", "must be three counts");
 
-  RotarySpec rotary = scaled_rotary(width, settings);
-  for (int32_t pair = 0; pair < width / 2; ++pair) {
+  for (int32_t pair = 0; pair < std::ssize(rotary.frequencies); ++pair) {
     rotary.axes.push_back(pair / 3 < counts[pair % 3] ? pair % 3 : 0);
   }
   return rotary;
@@ -86,7 +78,8 @@ DeltaRuleSpec describe_delta_rule(const TableScope& scope, const JsonObject& tex
 
 int64_t max_positions_of(const JsonObject& text) { return rope_of(text).context(); }
 
-DecoderSpec describe_layers(const JsonObject& text, const TableScope& model) {
+DecoderSpec describe_layers(const JsonObject& text, const TableScope& model,
+                            const FeedForwardMaker& feed_forward) {
   const int64_t hidden = text.count("hidden_size", 4096);
   const double epsilon = text.positive("rms_norm_eps", 1e-6);
   const HeadsSpec heads =
@@ -109,8 +102,10 @@ DecoderSpec describe_layers(const JsonObject& text, const TableScope& model) {
                                            bias_if(text.get("attention_bias", false)), epsilon);
     }
     layer.mlp_norm = scope.rms_norm("post_attention_layernorm", hidden, epsilon, kNormOffset);
-    layer.mlp = standard_mlp(scope.inside("mlp."), hidden, text.count("intermediate_size", 12288),
-                             Activation::silu, Bias::without);
+    layer.mlp = feed_forward
+                    ? feed_forward(scope)
+                    : standard_mlp(scope.inside("mlp."), hidden, text.count("intermediate_size", 12288),
+                                   Activation::silu, Bias::without);
   }
   decoder.final_norm = model.at({Site::output}).rms_norm("norm", hidden, epsilon, kNormOffset);
   return decoder;

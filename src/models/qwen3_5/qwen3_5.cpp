@@ -5,11 +5,13 @@
 
 namespace shoal {
 
-namespace {
+JsonObject qwen3_5::text_config_of(const JsonObject& config) {
+  return config.optional<JsonObject>("text_config").value_or(config);
+}
 
-std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
+std::unique_ptr<Model> qwen3_5::describe_whole(const ModelSource& source, const JsonObject& text,
+                                               const FeedForwardMaker& feed_forward) {
   const JsonObject& config = source.config;
-  const JsonObject text = config.optional<JsonObject>("text_config").value_or(config);
   const bool has_vision = config.has("vision_config");
   // A copy without the vision encoder may keep the longer names, and one without the head lacks their first
   // part.
@@ -21,27 +23,26 @@ std::unique_ptr<Model> describe_qwen3_5(const ModelSource& source) {
 
   TensorTable table;
   const TableScope root(table, "");
-  DecoderSpec decoder = qwen3_5::describe_layers(text, root.inside(prefix));
+  DecoderSpec decoder = qwen3_5::describe_layers(text, root.inside(prefix), feed_forward);
   add_embedding_and_head(source, root, prefix, text.count("vocab_size", 248320),
                          text.count("hidden_size", 4096), may_tie, decoder);
-  if (!has_vision) {
-    return std::make_unique<Model>(describe_decoder(config.required<std::string>("model_type"),
-                                                    std::move(table), decoder, max_positions),
-                                   decoder);
-  }
+  const auto type = config.required<std::string>("model_type");
+  if (!has_vision)
+    return text_model({describe_decoder(type, std::move(table), decoder, max_positions), decoder});
 
   GridModel::Vision vision = qwen3_5::describe_vision(source, root);
 
-  ModelDescription description = describe_decoder("qwen3_5", std::move(table), decoder, max_positions);
+  ModelDescription description = describe_decoder(type, std::move(table), decoder, max_positions);
   vision.plan_for_any_image(source.options, description);
   return std::make_unique<GridModel>(std::move(description), std::move(decoder), std::move(vision));
 }
 
-}  // namespace
-
 Family qwen3_5_family() {
   return {.model_types = {"qwen3_5", "qwen3_5_text"},
-          .describe = describe_qwen3_5,
+          .describe =
+              [](const ModelSource& source) {
+                return qwen3_5::describe_whole(source, qwen3_5::text_config_of(source.config), nullptr);
+              },
           .prepare_serving = leave_room_for_pages};
 }
 

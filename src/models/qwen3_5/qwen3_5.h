@@ -4,6 +4,7 @@
 
 #include "models/interface/family.h"
 #include "models/shared/grid_model.h"
+#include "models/shared/standard_decoder.h"
 
 namespace shoal {
 
@@ -19,10 +20,16 @@ inline constexpr std::string_view kTurnEnd = "<|im_end|>";
 inline constexpr std::string_view kEndOfText = "<|endoftext|>";
 
 int64_t max_positions_of(const JsonObject& text);
-// All but the embedding and the head. `model` is the scope that holds the layers.
-DecoderSpec describe_layers(const JsonObject& text, const TableScope& model);
+// All but the embedding and the head. `model` is the scope that holds the layers. Without `feed_forward`,
+// they have the dense MLP.
+DecoderSpec describe_layers(const JsonObject& text, const TableScope& model,
+                            const FeedForwardMaker& feed_forward = nullptr);
 // All but the encoder's `max_patches`. `source` is that of the whole model.
 GridModel::Vision describe_vision(const ModelSource& source, const TableScope& root);
+// text_config, or else the whole.
+JsonObject text_config_of(const JsonObject& config);
+std::unique_ptr<Model> describe_whole(const ModelSource& source, const JsonObject& text,
+                                      const FeedForwardMaker& feed_forward);
 
 }  // namespace qwen3_5
 }  // namespace shoal

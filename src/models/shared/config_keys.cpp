@@ -1,5 +1,7 @@
 #include "models/shared/config_keys.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace shoal {
@@ -94,6 +96,15 @@ RotarySpec whole_rotary(int64_t head_size, const RopeSettings& rope) {
     fail("{}: partial_rotary_factor must be 1", rope.block.origin());
   }
   return scaled_rotary(head_size, rope);
+}
+
+RotarySpec partial_rotary(int64_t head_size, const RopeSettings& rope) {
+  if (rope.kind() == "proportional") rope.block.require_neutral(rope.kind_key());
+  const auto width = static_cast<int64_t>(static_cast<double>(head_size) * std::min(rope.rotated_part, 2.0));
+  if (width < 2 || width > head_size || width % 2 != 0) {
+    rope.block.reject("partial_rotary_factor", "must leave an even number of a head's values");
+  }
+  return scaled_rotary(width, rope);
 }
 
 double read_grid_theta(const JsonObject& vision) {

@@ -45,6 +45,8 @@ struct RopeDefaults {
 RopeSettings read_rope(const JsonObject& config, const RopeDefaults& defaults);
 // Throws unless all of a head's values turn.
 RotarySpec whole_rotary(int64_t head_size, const RopeSettings& rope);
+// Only the start of a head turns.
+RotarySpec partial_rotary(int64_t head_size, const RopeSettings& rope);
 // Of a vision encoder, whose heads turn by row and column.
 double read_grid_theta(const JsonObject& vision);
 

@@ -15,7 +15,7 @@ namespace {
 
 class SmolVlm final : public Model {
  public:
-  SmolVlm(LlamaDecoder text, VisionSpec vision, int32_t image_id)
+  SmolVlm(TextDecoder text, VisionSpec vision, int32_t image_id)
       : Model(std::move(text.description), std::move(text.decoder)),
         vision_(std::move(vision)),
         image_id_(image_id) {}
@@ -55,7 +55,8 @@ std::unique_ptr<Model> describe(const ModelSource& source) {
   const std::string prefix = source.prefix_of("text_model.norm.weight", {"model.", ""});
   const bool may_tie =
       config.get("tie_word_embeddings", false) || text_config.get("tie_word_embeddings", false);
-  LlamaDecoder text = describe_llama_decoder(source, text_config, text_type, prefix + "text_model.", may_tie);
+  TextDecoder text = describe_standard_decoder(source, text_config, llama_dialect(text_type, text_config),
+                                               prefix + "text_model.", may_tie);
   text.description.family = config.required<std::string>("model_type");
   VisionSpec vision = describe_vision(source, prefix, text.description);
   return std::make_unique<SmolVlm>(std::move(text), std::move(vision),

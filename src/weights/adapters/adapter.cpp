@@ -194,6 +194,12 @@ StoredLora Adapter::checked_factors(const std::string& name, const TensorSpec& t
   if (tensor.is_held_as_floats()) {
     fail("{} adapts {}, which is no linear layer; that is not supported", lora.a.place(), module);
   }
+  if (tensor.site.is_in_expert()) {
+    fail(
+        "{} adapts a routed expert, which is not supported; merge the adapter into its base with peft's "
+        "merge_and_unload",
+        lora.a.place());
+  }
   const int64_t rank = config_.rank_of(module);
   const std::string reason = fmt::format("rank {} on the base's matrix of {}", rank, describe(tensor.shape));
   Shape of_a = tensor.shape;

@@ -4,7 +4,7 @@
 
 #include "weights/formats/format.h"
 
-// The formats of integer and FP8 weights, each from its quantization_config. They throw for a setting that
+// The formats other than bitsandbytes', each from its quantization_config. They throw for a setting that
 // Shoal does not implement.
 
 namespace shoal {
@@ -15,5 +15,6 @@ std::shared_ptr<const WeightFormat> make_compressed_tensors(const JsonObject& se
 // Also for fbgemm_fp8.
 std::shared_ptr<const WeightFormat> make_fp8(const JsonObject& settings);
 std::shared_ptr<const WeightFormat> make_modelopt(const JsonObject& settings);
+std::shared_ptr<const WeightFormat> make_mxfp4(const JsonObject& settings);
 
 }  // namespace shoal

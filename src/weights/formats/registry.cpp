@@ -17,7 +17,8 @@ namespace {
 using Format = std::shared_ptr<const WeightFormat>;
 
 constexpr std::string_view kQuantizationFix =
-    "use a checkpoint in AWQ, GPTQ, compressed-tensors, FP8 or 4-bit bitsandbytes, or a 16-bit one with "
+    "use a checkpoint in AWQ, GPTQ, compressed-tensors, FP8, MXFP4 or 4-bit bitsandbytes, or a 16-bit one "
+    "with "
     "--quantize nf4";
 
 // By quant_method.
@@ -29,7 +30,8 @@ const std::map<std::string, Format (*)(const JsonObject&)>& format_makers() {
       {"fbgemm_fp8", make_fp8},
       {"fp8", make_fp8},
       {"gptq", make_gptq},
-      {"modelopt", make_modelopt}};
+      {"modelopt", make_modelopt},
+      {"mxfp4", make_mxfp4}};
   return makers;
 }
 

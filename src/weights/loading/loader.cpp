@@ -41,9 +41,9 @@ int32_t Loader::usual_adapter() const {
   return adapters != nullptr ? adapters->id_of(std::nullopt) : kNoAdapter;
 }
 
-Memory Loader::floats(TensorId id, float offset) {
+Memory Loader::floats(TensorId id, float offset, float scale) {
   std::vector<float> values = read_floats(id);
-  for (float& value : values) value += offset;
+  for (float& value : values) value = (value + offset) * scale;
   return upload(values);
 }
 

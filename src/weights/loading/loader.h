@@ -42,8 +42,8 @@ class Loader {
   }
   // The one that work takes which belongs to no request.
   int32_t usual_adapter() const;
-  // As float32, with `offset` added.
-  Memory floats(TensorId id, float offset = 0);
+  // As float32, with `offset` added, and then times `scale`.
+  Memory floats(TensorId id, float offset = 0, float scale = 1);
   // On the host.
   std::vector<float> read_floats(TensorId id);
   template <typename T>
@@ -51,6 +51,9 @@ class Loader {
     Memory memory = allocate(std::ssize(values) * int64_t{sizeof(T)});
     device_.upload(std::as_bytes(std::span(values)), memory.data());
     return memory;
+  }
+  std::unique_ptr<const ExpertStack> stack(std::vector<ExpertMatrix> matrices) {
+    return device_.stack(std::move(matrices));
   }
   Memory allocate(int64_t bytes) { return device_.allocate(bytes); }
   const Device& device() const { return device_; }

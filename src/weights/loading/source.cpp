@@ -60,7 +60,7 @@ class ShardSource final : public SliceSource {
             {stored.file,
              Range{all.size() * own.begin / count, all.size() * own.end / count}.shifted(all.begin)});
       };
-      if (stored.is_transposed || part.order == StoredPart::read_whole) {
+      if (!stored.arrangement.is_upright() || part.order == StoredPart::read_whole) {
         if (part.name == parts_of(id).front().name) add({0, 1}, 1);
       } else if (part.order == StoredPart::by_inputs) {
         add(slice.columns, tensor.columns.size);

@@ -143,7 +143,8 @@ void attend_as(const AttentionTile& tile) {
     }
   }
   for (int64_t r = 0; r < tile.row_count; ++r) {
-    const Floats inverse = hn::Set(kFloats, 1 / sum_of(kFloats, softmax[r].weight_sums));
+    const float sink_weight = std::exp(tile.rows[r].sink - (softmax[r].peak * tile.score_scale));
+    const Floats inverse = hn::Set(kFloats, 1 / (sum_of(kFloats, softmax[r].weight_sums) + sink_weight));
     for (int64_t i = 0; i < size; i += kLanes) {
       store_some(hn::Mul(hn::Load(kFloats, &softmax[r].weighted_values[i]), inverse), tile.rows[r].output + i,
                  size - i);

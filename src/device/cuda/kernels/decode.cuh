@@ -114,6 +114,40 @@ __device__ inline RowScales decode_scales(const TiledMatrix& matrix, ScaleForm f
            static_cast<float>(static_cast<int8_t>(zero_points >> 8))}};
 }
 
+inline constexpr int kHalfBlock = kBlockValues / 2;
+
+// A lane's eight levels of one row, from half of a block of 4-bit codes or from a block of 8-bit ones.
+__device__ inline Pack<kPackValues> levels_of(const CodeBook& book, bool has_bytes, uint32_t first,
+                                              uint32_t second, int half) {
+  Pack<kPackValues> levels = {};
+#pragma unroll
+  for (int i = 0; i < kPackValues; ++i) {
+    // The first of two 4-bit codes is in a byte's high nibble.
+    levels[i] = has_bytes ? book.bytes[((i < 4 ? first : second) >> (8 * (i % 4))) & 0xFF]
+                          : book.codebook[((half == 0 ? first : second) >> (4 * (i ^ 1))) & 15];
+  }
+  return levels;
+}
+
+// For any thread, and slow: the pack of a row's stored values that holds this column.
+__device__ inline Pack<kPackValues> pack_at(const TiledMatrix& matrix, int tile, int row, int column) {
+  const int g = row % kHalfTile;
+  const uint4 codes =
+      *codes_at(matrix, tile, column / matrix.block_values, (4 * g) + (column % kHalfBlock / kPackValues));
+  const TileHeader& header = matrix.headers[tile];
+  const auto [scales, zero_points] =
+      decode_scales(matrix, matrix.form, *matrix.book, header.offset,
+                    load_scales(matrix, matrix.form, header, tile, span_at(matrix, column), g), g);
+  const bool is_upper = row == g;
+  Pack<kPackValues> values = levels_of(*matrix.book, matrix.has_bytes(), is_upper ? codes.x : codes.z,
+                                       is_upper ? codes.y : codes.w, column / kHalfBlock % 2);
+#pragma unroll
+  for (float& value : values) {
+    value = is_upper ? (value - zero_points.x) * scales.x : (value - zero_points.y) * scales.y;
+  }
+  return values;
+}
+
 // Called by the whole block, with a barrier to follow.
 __device__ inline void copy_book(const CodeBook& book, CodeBook& shared) {
   for (int i = thread_index(); i < static_cast<int>(book.bytes.size()); i += thread_count()) {
@@ -216,6 +250,8 @@ __device__ inline void store_gated(const Epilogue& epilogue, const TileHeader& h
     value += epilogue.bias[column];
     gate += epilogue.bias[column + (epilogue.output.cols / 2)];
   }
+  value = epilogue.gate.clamp.of_value(value);
+  gate = epilogue.gate.clamp.of_gate(gate);
   const float exponent = -kLog2OfE * gate * (epilogue.gate.slope + (epilogue.gate.cubic * gate * gate));
   store(epilogue.output, token, column, value * __fdividef(gate, 1 + quick_exp2(exponent)));
 }

@@ -82,9 +82,20 @@ struct Activate : RowByRow {
 };
 
 struct ApplyGate : RowByRow {
-  __device__ float operator()(float gate, float target) const { return activation(0, gate) * target; }
+  __device__ float operator()(float gate, float target) const {
+    return activation(0, clamp.of_gate(gate)) * clamp.of_value(target);
+  }
 
   Activate activation;
+  GateClamp clamp;
+};
+
+struct GateRow : RowByRow {
+  __device__ float operator()(float /*source*/, float x) const {
+    return x / (1 + expf(-load(logits, blockIdx.x, 0)));
+  }
+
+  Tensor logits;
 };
 
 struct SoftCap : RowByRow {
@@ -129,8 +140,12 @@ void activate(const Queue& queue, Activation activation, Tensor values) {
   combine(queue, Activate{{}, activation}, Tensor(), values);
 }
 
-void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values) {
-  combine(queue, ApplyGate{{}, {{}, activation}}, gate, values);
+void gate(const Queue& queue, const Gating& gating, Tensor gate, Tensor values) {
+  combine(queue, ApplyGate{{}, {{}, gating.activation}, gating.clamp}, gate, values);
+}
+
+void gate_rows(const Queue& queue, Tensor logits, Tensor values) {
+  combine(queue, GateRow{{}, logits}, Tensor(), values);
 }
 
 void soft_cap(const Queue& queue, float limit, Tensor values) {

@@ -8,20 +8,6 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpLanes;
 constexpr int kWarpBlocks = 4;  // loaded together
-constexpr int kHalfBlock = kBlockValues / 2;
-
-// A lane's eight levels of one row, from half of a block of 4-bit codes or from a block of 8-bit ones.
-__device__ Pack<kPackValues> levels_of(const CodeBook& book, bool has_bytes, uint32_t first, uint32_t second,
-                                       int half) {
-  Pack<kPackValues> levels = {};
-#pragma unroll
-  for (int i = 0; i < kPackValues; ++i) {
-    // The first of two 4-bit codes is in a byte's high nibble.
-    levels[i] = has_bytes ? book.bytes[((i < 4 ? first : second) >> (8 * (i % 4))) & 0xFF]
-                          : book.codebook[((half == 0 ? first : second) >> (4 * (i ^ 1))) & 15];
-  }
-  return levels;
-}
 
 // Eight values, of which those outside the tensor are padding.
 template <bool kIsPackable>
@@ -90,20 +76,6 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-__device__ float value_at(const TiledMatrix& matrix, int tile, int row, int column) {
-  const int g = row % kHalfTile;
-  const uint4 codes =
-      *codes_at(matrix, tile, column / matrix.block_values, (4 * g) + (column % kHalfBlock / kPackValues));
-  const TileHeader& header = matrix.headers[tile];
-  const auto [scales, zero_points] =
-      decode_scales(matrix, matrix.form, *matrix.book, header.offset,
-                    load_scales(matrix, matrix.form, header, tile, span_at(matrix, column), g), g);
-  const bool is_upper = row == g;
-  const float level = levels_of(*matrix.book, matrix.has_bytes(), is_upper ? codes.x : codes.z,
-                                is_upper ? codes.y : codes.w, column / kHalfBlock % 2)[column % kPackValues];
-  return is_upper ? (level - zero_points.x) * scales.x : (level - zero_points.y) * scales.y;
-}
-
 // Embeddings are hardly ever quantized, so this simply searches all tiles for the row.
 __global__ void __launch_bounds__(kThreads)
     add_tiled_rows_kernel(TiledMatrix matrix, const int32_t* ids, int64_t first_id, float scale, Tensor sum) {
@@ -118,7 +90,8 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
   if (found < 0) return;
   for (int column = thread_index(); column < sum.cols; column += kThreads) {
-    const float value = value_at(matrix, found / kTileRows, found % kTileRows, matrix.lead + column);
+    const int place = matrix.lead + column;
+    const float value = pack_at(matrix, found / kTileRows, found % kTileRows, place)[place % kPackValues];
     store(sum, token, column, load(sum, token, column) + (scale * value));
   }
 }

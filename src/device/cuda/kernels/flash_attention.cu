@@ -296,7 +296,10 @@ __global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention att
     const Range heads = attention.heads.readers_of(kv);
     const int head = static_cast<int>(heads.begin) + (number % readers);
     if (number >= end_query || head >= heads.end) return {};
-    return {sequence.first_row + (number / readers), head, visible_to(attention, sequence, number / readers)};
+    // The sink counts as a key that one lane of the first split has seen.
+    const float sink = blockIdx.z == 0 ? sink_of(attention.heads, head) * kLog2OfE : kLowest;
+    return {sequence.first_row + (number / readers), head, visible_to(attention, sequence, number / readers),
+            sink, sink != kLowest && index_in_quad() == 0 ? 1.0F : 0.0F};
   };
   const int first_seen = visible_to(attention, sequence, first_query / readers).begin / kPageKeys;
   const int end_position = visible_to(attention, sequence, (end_query - 1) / readers).end;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "device/cuda/queue.h"
 #include "device/cuda/tiles.h"
+#include "device/experts.h"
 #include "device/lora.h"
 #include "device/operands.h"
 #include "device/sampling.h"
@@ -38,7 +40,8 @@ void add_rows(const Queue& queue, Tensor source, const int32_t* ids, int64_t fir
               Tensor sum);
 void scale_columns(const Queue& queue, const float* factors, Tensor values);
 void activate(const Queue& queue, Activation activation, Tensor values);
-void gate(const Queue& queue, Activation activation, Tensor gate, Tensor values);
+void gate(const Queue& queue, const Gating& gating, Tensor gate, Tensor values);
+void gate_rows(const Queue& queue, Tensor logits, Tensor values);
 void soft_cap(const Queue& queue, float limit, Tensor values);
 void gather_columns(const Queue& queue, Tensor input, const int32_t* columns, Tensor output);
 
@@ -67,6 +70,7 @@ struct Gate {
 
   float slope = 0;
   float cubic = 0;
+  GateClamp clamp;
 };
 
 // What a fused matmul does with its sums. A gate needs paired tiles, and only the output's first half is
@@ -93,6 +97,54 @@ size_t pipelined_shared_bytes();
 inline constexpr int kMaxExactTokens = 32;
 void multiply_few_exactly(const Queue& queue, const TiledMatrix& matrix, int64_t segment, Tensor input,
                           const Epilogue& epilogue);
+
+// routing.cu. No run has more than `run_rows`.
+void route(const Queue& queue, const Router& router, Tensor logits, const Routes& routes, int run_rows,
+           ExpertLoad* load);
+void combine_experts(const Queue& queue, const Routes& routes, Tensor rows, bool accumulates, Tensor sums);
+
+// Rows of a matrix in one form: tiles, or else plain values.
+struct WeightPart {
+  constexpr bool is_tiled() const { return tiled.tiles > 0; }
+
+  TiledMatrix tiled;
+  Tensor dense;
+  int64_t first_output = 0;  // of the plain values
+};
+
+// One expert's matrix.
+struct ExpertEntry {
+  const float* bias = nullptr;
+  const int32_t* input_order = nullptr;
+  const WeightPart* parts = nullptr;
+  int part_count = 0;
+  // Experts of a kind have one part each, and those differ only in where they lie.
+  int kind = 0;
+  int64_t offset = 0;  // in bytes from the kind's first
+};
+inline constexpr int kNoKind = -1;
+
+// The runs of the routes, each by the matrix of its expert.
+struct ExpertMatmul {
+  const ExpertEntry* experts = nullptr;
+  const ExpertRun* runs = nullptr;
+  int64_t max_runs = 0;
+  int run_rows = 0;
+  const int32_t* input_rows = nullptr;  // of each row; null if that is its own
+  Tensor input;
+  Tensor output;
+};
+
+// multiply_experts.cu: the experts of one kind, on tensor cores. The input is packable bfloat16.
+inline constexpr std::array kExpertRunRows = {8, 32, 64};
+void multiply_experts(const Queue& queue, const ExpertMatmul& matmul, int kind, const WeightPart& first,
+                      const Gate& gate);
+// plain_experts.cu: in float32, those without a kind or else all. No expert has more parts, nor a part more
+// rows, with a tile's padding.
+void plain_experts(const Queue& queue, const ExpertMatmul& matmul, bool takes_all, int64_t max_parts,
+                   int64_t max_part_rows);
+// Each output row becomes its input, in its expert's order.
+void reorder_expert_inputs(const Queue& queue, const ExpertMatmul& matmul);
 
 // multiply_exactly.cu
 void multiply_exactly(const Queue& queue, Tensor weights, const float* bias, int64_t segment, Tensor input,

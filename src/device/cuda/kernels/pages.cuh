@@ -70,6 +70,11 @@ __device__ inline Visible visible_to(const Attention& attention, const StepSeque
   return {is_cut ? end - static_cast<int>(attention.window) : 0, end};
 }
 
+// -infinity if the head has none.
+__device__ inline float sink_of(const Heads& heads, int64_t head) {
+  return heads.sinks != nullptr ? heads.sinks[head] : kLowest;
+}
+
 // Padding sees nothing, and gives zeros.
 __device__ inline float softmax_factor(float total) { return total == 0 ? 0 : 1 / total; }
 

@@ -29,8 +29,8 @@ __global__ void __launch_bounds__(kWarpLanes) plain_attention_kernel(Attention a
   }
   __syncthreads();
 
-  float peak = kLowest;
-  float total = 0;
+  float peak = sink_of(heads, blockIdx.y);
+  float total = peak == kLowest ? 0 : 1;
   for (int first = visible.begin / kPageKeys * kPageKeys; first < visible.end; first += kPageKeys) {
     const Page page = page_at(attention, sequence, first / kPageKeys, kv);
     float score = kLowest;

@@ -21,9 +21,9 @@ struct StageWeights {
 
 // A lane's share of its warp's tiles.
 struct WarpTiles {
-  __device__ explicit WarpTiles(const TiledMatrix& whole)
+  __device__ WarpTiles(const TiledMatrix& whole, int row_block)
       : matrix(whole),
-        first(((static_cast<int>(blockIdx.x) * kFewWarps) + warp_index()) * kWarpTiles),
+        first(((row_block * kFewWarps) + warp_index()) * kWarpTiles),
         scaled_tile(tile_at(index_in_quad() / kStageBlocks)),
         header(matrix.headers[scaled_tile]) {}
 
