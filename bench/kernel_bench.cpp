@@ -107,6 +107,8 @@ void run(Job& job, const std::vector<std::string>& words) {
   const std::vector<LinearCase> cases = {
       {"nf4_nested", nested, Precision::fast, 8192, 8192, {1, 2, 4, 5, 8, 12, 16, 32, 128, 256}},
       {"nf4_nested", nested, Precision::fast, 8192, 29568, {1, 8, 16, 64, 128}},
+      {"nf4_nested", nested, Precision::fast, 1536, 2048, {1, 2, 3, 4, 16}},
+      {"nf4_nested", nested, Precision::fast, 2048, 768, {1, 2, 16}},
       {"nf4_nested_exact", nested, Precision::fast, 8192, 29568, {1, 16, 128}, 256},
       {"nf4", {.quantization = Quantization()}, Precision::fast, 8192, 8192, {1}},
       {"nf4", {.quantization = Quantization()}, Precision::fast, 3072, 576, {1, 128}},

@@ -94,8 +94,8 @@ OptionTable<EngineOptions> common_engine_options() {
        "The most requests that a replica runs at once (default: 16 for each stage; on GPUs up to 128)",
        kKeepsResults},
       {"max_num_batched_tokens", &E::max_num_batched_tokens, takes::integer(1, kMaxBatch),
-       "The most tokens in a step (default: 256, or 64 with a pipeline; on GPUs up to 2048, or 8192 for "
-       "throughput)",
+       "The most tokens in a step (default: 256, or 64 with a pipeline, and up to 4 times that with experts; "
+       "on GPUs up to 2048, or 8192 for throughput)",
        kKeepsResults},
       {"kv_cache_tokens", &E::kv_cache_tokens, takes::integer(2, kMaxContext),
        "The size of a replica's KV cache (default: a full context for each request, if that fits)",

@@ -26,6 +26,13 @@ constexpr int64_t kMaxCpuSequencesPerStage = 64;
 constexpr int64_t kMaxCpuLogitBytes = 40'000'000;
 constexpr int64_t kUsualSequenceTokens = 1024;
 
+// An expert sees only a part of a step's tokens, and needs some dozens to repay reading it.
+int64_t step_factor(const ExpertCounts& experts) {
+  return experts.count == 0 ? 1
+                            : static_cast<int64_t>(std::bit_floor<uint64_t>(
+                                  std::clamp<int64_t>(experts.count / experts.top_k / 4, 1, 4)));
+}
+
 }  // namespace
 
 DefaultLimits::DefaultLimits(const PlannedModel& model, bool has_gpus, const EngineOptions& options)
@@ -48,7 +55,8 @@ Placer::Bounds DefaultLimits::bounds() const {
 }
 
 Limits DefaultLimits::usual(int stage_count) const {
-  const int64_t cpu_step_tokens = stage_count > 1 ? kCpuPipelineStepTokens : kLeastDefaultStepTokens;
+  const int64_t cpu_step_tokens = step_factor(model_.description.experts) *
+                                  (stage_count > 1 ? kCpuPipelineStepTokens : kLeastDefaultStepTokens);
   return with_sequences(
       {.max_model_len = context_,
        .max_step_tokens =

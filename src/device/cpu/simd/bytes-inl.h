@@ -8,7 +8,7 @@
 
 #include "device/cpu/simd/panel_matmul-inl.h"
 #include "device/cpu/simd/products-inl.h"
-#include "device/cpu/simd/scales-inl.h"
+#include "device/cpu/simd/wide_scales-inl.h"
 
 #if SHOAL_HAS_VECTORS
 HWY_BEFORE_NAMESPACE();
@@ -52,57 +52,74 @@ class LevelTable {
   hn::Vec<ByteTag> table_;
 };
 
+// Each of some rows' scales, for each span of a chunk.
+template <size_t kRows>
+using ChunkScales = std::array<RowFloats<kRows>, kByteChunkValues / kGroupValues>;
+
+// A row's zero point goes into its levels.
+template <size_t kRows, typename Use>
+HWY_INLINE void read_integer_chunk(const MatrixPiece& piece, Range rows, Range columns,
+                                   ChunkScales<kRows>& scales, const Use& use) {
+  const SpanReader reader(piece);
+  const int64_t span = span_of(piece.block_scales().span);
+  ChunkSpans<kRows> chunk;
+  chunk.read(reader, rows, columns);
+  const auto index_of = [&](int64_t column) {
+    return reader.index_of(columns.begin + column) - chunk.spans.begin;
+  };
+  for (int64_t i = 0; i * span < columns.size(); ++i) scales[i] = chunk.scales[index_of(i * span)];
+  const hn::Repartition<uint8_t, IntTag> bytes;
+  for (int64_t v = 0; v < int64_t{kRows} / kLanes; ++v) {
+    // The level of code 0, in each byte. The transposition may go past the chunk's last.
+    std::array<Ints, kByteChunkValues / kGroupValues> lowest;
+    for (int64_t group = 0; group < std::ssize(lowest); ++group) {
+      const int64_t index = std::min(index_of(group * kGroupValues), chunk.spans.size() - 1);
+      const Ints zero_points = hn::ConvertTo(kInts, load_floats(&chunk.zero_points[index][v * kLanes]));
+      const Ints level =
+          hn::And(hn::Sub(hn::Set(kInts, kLevelOffset - 8), zero_points), hn::Set(kInts, 0xFF));
+      lowest[group] = hn::Mul(level, hn::Set(kInts, 0x01010101));
+    }
+    use(v, [&](int64_t group, Ints codes) HWY_ATTR {
+      const auto raised = [&](Ints nibbles) HWY_ATTR {
+        return hn::BitCast(kInts, hn::Add(hn::And(hn::BitCast(bytes, nibbles), hn::Set(bytes, 15)),
+                                          hn::BitCast(bytes, lowest[group])));
+      };
+      return std::array{raised(hn::ShiftRight<4>(codes)), raised(codes)};
+    });
+  }
+}
+
+// Fills `scales`, and calls use(v, levels_of) for each vector of the rows. levels_of(group, codes) turns a
+// word of each of its rows into their even and their odd levels.
+template <size_t kRows, typename Use>
+HWY_INLINE void read_chunk(const Matmul& matmul, Range rows, Range columns, ChunkScales<kRows>& scales,
+                           const Use& use) {
+  if (matmul.piece->block_scales().codes == CodeType::int4) {
+    read_integer_chunk(*matmul.piece, rows, columns, scales, use);
+    return;
+  }
+  read_row_vectors(*matmul.piece, rows, columns, scales.data());
+  const LevelTable<IntTag> table(*matmul.byte_codebook);
+  for (int64_t v = 0; v < int64_t{kRows} / kLanes; ++v) {
+    use(v, [&](int64_t /*group*/, Ints codes)
+               HWY_ATTR { return std::array{table.even(codes), table.odd(codes)}; });
+  }
+}
+
 struct LevelPanel {
   HWY_INLINE void decode(const Matmul& matmul, Range rows, Range columns, StoredRows stored) {
-    const BlockScales& blocks = matmul.piece->block_scales();
-    span = span_of(blocks.span);
-    if (blocks.codes == CodeType::int4) {
-      decode_integers(*matmul.piece, rows, columns, stored);
-      return;
-    }
-    read_scales(*matmul.piece, rows, columns, scales.data());
-    const LevelTable<IntTag> table(*matmul.byte_codebook);
-    for (int64_t v = 0; v < kRowVectors; ++v) {
+    span = span_of(matmul.piece->block_scales().span);
+    read_chunk(matmul, rows, columns, scales, [&](int64_t v, const auto& levels_of) HWY_ATTR {
       for_each_word(stored, v, [&](int64_t word, Ints codes) HWY_ATTR {
-        levels[word][0].store(v, table.even(codes));
-        levels[word][1].store(v, table.odd(codes));
+        const auto [even, odd] = levels_of(word >> 2, codes);
+        levels[word][0].store(v, even);
+        levels[word][1].store(v, odd);
       });
-    }
-  }
-
-  // A row's zero point goes into its levels.
-  HWY_INLINE void decode_integers(const MatrixPiece& piece, Range rows, Range columns, StoredRows stored) {
-    const SpanReader reader(piece);
-    ChunkSpans<kPanelRows> chunk;
-    chunk.read(reader, rows, columns);
-    const auto index_of = [&](int64_t column) {
-      return reader.index_of(columns.begin + column) - chunk.spans.begin;
-    };
-    for (int64_t i = 0; i * span < columns.size(); ++i) scales[i] = chunk.scales[index_of(i * span)];
-    const hn::Repartition<uint8_t, IntTag> bytes;
-    for (int64_t v = 0; v < kRowVectors; ++v) {
-      // The level of code 0, in each byte. The transposition may go past the chunk's last.
-      std::array<Ints, kByteChunkValues / kGroupValues> lowest;
-      for (int64_t group = 0; group < std::ssize(lowest); ++group) {
-        const int64_t index = std::min(index_of(group * kGroupValues), chunk.spans.size() - 1);
-        const Ints zero_points = hn::ConvertTo(kInts, load_floats(&chunk.zero_points[index][v * kLanes]));
-        const Ints level =
-            hn::And(hn::Sub(hn::Set(kInts, kLevelOffset - 8), zero_points), hn::Set(kInts, 0xFF));
-        lowest[group] = hn::Mul(level, hn::Set(kInts, 0x01010101));
-      }
-      for_each_word(stored, v, [&](int64_t word, Ints codes) HWY_ATTR {
-        const auto raised = [&](Ints nibbles) HWY_ATTR {
-          return hn::BitCast(kInts, hn::Add(hn::And(hn::BitCast(bytes, nibbles), hn::Set(bytes, 15)),
-                                            hn::BitCast(bytes, lowest[word >> 2])));
-        };
-        levels[word][0].store(v, raised(hn::ShiftRight<4>(codes)));
-        levels[word][1].store(v, raised(codes));
-      });
-    }
+    });
   }
 
   Grid<Column<int32_t>, kByteChunkValues / 8, 2> levels;  // [word][odd]
-  std::array<RowFloats<kPanelRows>, kByteChunkValues / kGroupValues> scales;
+  ChunkScales<kPanelRows> scales;
   int64_t span;
 };
 

@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "device/cpu/simd/dot_matmul.cpp"
 #include <hwy/foreach_target.h>
 // The headers below must follow foreach_target.h.
+#include "device/cpu/simd/direct_matmul-inl.h"
 #include "device/cpu/simd/narrow_levels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -111,6 +112,51 @@ class RefinedBytes : public LevelArithmetic {
     }
   }
 
+#if HWY_TARGET == HWY_AVX3
+  template <int64_t Tokens, typename Rows>
+  static HWY_INLINE void multiply_direct(const Rows& rows, const std::byte* tile,
+                                         std::array<Floats, Tokens>& sums) {
+    const auto* blocks = reinterpret_cast<const Block*>(tile);
+    for (int64_t first = 0; first < rows.group_count(); first += kStepGroups) {
+      // Half a step reads on into the room for leftovers, and discards what comes of that.
+      const auto block_of = [&](int64_t group, int64_t t) -> const Block& {
+        return blocks[(((first / 2) + (group / 2)) * Tokens) + t];
+      };
+      Grid<Ints, kStepGroups, Tokens> totals;
+      SHOAL_UNROLL
+      for (int64_t i = 0; i < kStepGroups * Tokens; ++i) {
+        totals[i / Tokens][i % Tokens] =
+            hn::Set(kInts, block_of(i / Tokens, i % Tokens).correction(i / Tokens % 2));
+      }
+      rows.read_step(first, [&](int64_t group, int64_t word, const std::array<Ints, 2>& levels) HWY_ATTR {
+        SHOAL_UNROLL
+        for (int64_t t = 0; t < Tokens; ++t)
+          add_word(levels, block_of(group, t), (group % 2 * kGroupWords) + word, totals[group][t]);
+      });
+      SHOAL_UNROLL
+      for (int64_t group = 0; group < kStepGroups; ++group) {
+        if (group == kStepGroups / 2 && first + group == rows.group_count()) break;
+        const Floats scales = rows.scales_of(first + group);
+        SHOAL_UNROLL
+        for (int64_t t = 0; t < Tokens; ++t)
+          sums[t] =
+              add_scaled(kFloats, totals[group][t], scales, block_of(group, t).steps[group % 2], sums[t]);
+      }
+    }
+    for (const Leftover& leftover : leftovers_after(blocks + (rows.group_count() / 2 * Tokens))) {
+      Ints total = hn::Set(kInts, leftover.errors.correction(0));
+      rows.read_group(leftover.group, [&](int64_t word, const std::array<Ints, 2>& levels)
+                                          HWY_ATTR { add_word(levels, leftover.errors, word, total); });
+      SHOAL_UNROLL
+      for (int64_t t = 0; t < Tokens; ++t) {
+        if (t == leftover.token)
+          sums[t] =
+              add_scaled(kFloats, total, rows.scales_of(leftover.group), leftover.errors.steps[0], sums[t]);
+      }
+    }
+  }
+#endif
+
  private:
   static constexpr float kMaxByte = 127;
   // To the mean magnitude in its chunk. For normally distributed values, this is eight deviations.
@@ -176,6 +222,13 @@ class RefinedBytes : public LevelArithmetic {
     return sum;
   }
 
+  template <int64_t kCount>
+  static HWY_INLINE void add_word(const std::array<Ints, 2>& levels, const Groups<kCount>& token,
+                                  int64_t word, Ints& total) {
+    add_byte_fours<kByDot>(levels[0], hn::Set(kInts, token.bytes[0][word]), total);
+    add_byte_fours<kByDot>(levels[1], hn::Set(kInts, token.bytes[1][word]), total);
+  }
+
   // One `group` of the panel, times group `index` of each token's.
   template <int64_t Tokens, int64_t kCount>
   static HWY_INLINE void add_group(const Panel& panel, int64_t group, const Groups<kCount>* tokens,
@@ -204,7 +257,11 @@ class RefinedBytes : public LevelArithmetic {
 };
 
 void install(Kernels& kernels) {
+#if HWY_TARGET == HWY_AVX3
+  if (kernels.uses_dot) kernels.quantized = DirectMatmul<RefinedBytes<true>>::kernel();
+#else
   if (kernels.uses_dot) kernels.quantized = NarrowOrPanel<RefinedBytes<true>>::kernel();
+#endif
 #if HWY_TARGET == HWY_NEON
   if (!kernels.uses_dot) kernels.quantized = NarrowOrPanel<RefinedBytes<false>>::kernel();
 #endif

@@ -78,12 +78,15 @@ struct Quad {
       pin_to_register(words);  // or it is loaded twice
       return words;
     };
+    return Quad{row(0), row(1), row(2), row(3)}.transposed();
+  }
+
+  HWY_INLINE Quad transposed() const {
     const hn::Repartition<int64_t, IntTag> pairs;
-    const Quad rows = {row(0), row(1), row(2), row(3)};
-    const auto low_ab = hn::BitCast(pairs, hn::InterleaveLower(kInts, rows.a, rows.b));
-    const auto high_ab = hn::BitCast(pairs, hn::InterleaveUpper(kInts, rows.a, rows.b));
-    const auto low_cd = hn::BitCast(pairs, hn::InterleaveLower(kInts, rows.c, rows.d));
-    const auto high_cd = hn::BitCast(pairs, hn::InterleaveUpper(kInts, rows.c, rows.d));
+    const auto low_ab = hn::BitCast(pairs, hn::InterleaveLower(kInts, a, b));
+    const auto high_ab = hn::BitCast(pairs, hn::InterleaveUpper(kInts, a, b));
+    const auto low_cd = hn::BitCast(pairs, hn::InterleaveLower(kInts, c, d));
+    const auto high_cd = hn::BitCast(pairs, hn::InterleaveUpper(kInts, c, d));
     return {hn::BitCast(kInts, hn::InterleaveLower(pairs, low_ab, low_cd)),
             hn::BitCast(kInts, hn::InterleaveUpper(pairs, low_ab, low_cd)),
             hn::BitCast(kInts, hn::InterleaveLower(pairs, high_ab, high_cd)),

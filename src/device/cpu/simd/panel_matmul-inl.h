@@ -26,6 +26,37 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
 
+// A share of the scales of kRows rows from `row` on, which lie together.
+template <int64_t kRows>
+HWY_INLINE void prefetch_scales(const MatrixPiece& piece, int64_t row, Range columns) {
+  if (!piece.quantized) return;
+  const BlockScales& blocks = *piece.quantized;
+  const int span_bits = std::countr_zero<uint64_t>(blocks.span);
+  const int64_t per_row = ((blocks.phase + piece.width - 1) >> span_bits) + 1;
+  const Range share = {(row * per_row) + ((kRows * columns.begin) >> span_bits),
+                       (row * per_row) + ((kRows * columns.end) >> span_bits) + 1};
+  const auto fetch = [&](const Memory& memory, int64_t bytes) {
+    for (int64_t byte = share.begin * bytes; byte < share.end * bytes; byte += kCacheLineBytes) {
+      __builtin_prefetch(memory.data() + byte, 0, 2);
+    }
+  };
+  fetch(blocks.scales, blocks.scale_bytes());
+  if (blocks.zero_points.size() > 0) fetch(blocks.zero_points, 1);
+}
+
+// A token's sums for a whole vector of rows.
+HWY_INLINE void store_rows(const Matmul& matmul, int64_t token, int64_t row, Floats sums) {
+  if (HWY_LIKELY(matmul.piece->output_step == 1)) {
+    const int64_t first = matmul.piece->first_output + row;
+    hn::StoreU(matmul.bias != nullptr ? hn::Add(sums, hn::LoadU(kFloats, matmul.bias + first)) : sums,
+               kFloats, matmul.output.row(token) + first);
+    return;
+  }
+  std::array<float, kLanes> lanes;
+  hn::StoreU(sums, kFloats, lanes.data());
+  for (int64_t i = 0; i < kLanes; ++i) matmul.store(token, row + i, lanes[i]);
+}
+
 template <typename Arithmetic>
 class PanelMatmul {
  public:
@@ -97,23 +128,6 @@ class PanelMatmul {
     panel.decode(matmul, rows, columns, stored);
   }
 
-  // A share of the scales of the panel at `row`, which lie together.
-  static HWY_INLINE void prefetch_scales(const MatrixPiece& piece, int64_t row, Range columns) {
-    if (!piece.quantized) return;
-    const BlockScales& blocks = *piece.quantized;
-    const int span_bits = std::countr_zero<uint64_t>(blocks.span);
-    const int64_t per_row = ((blocks.phase + piece.width - 1) >> span_bits) + 1;
-    const Range share = {(row * per_row) + ((kPanelRows * columns.begin) >> span_bits),
-                         (row * per_row) + ((kPanelRows * columns.end) >> span_bits) + 1};
-    const auto fetch = [&](const Memory& memory, int64_t bytes) {
-      for (int64_t byte = share.begin * bytes; byte < share.end * bytes; byte += kCacheLineBytes) {
-        __builtin_prefetch(memory.data() + byte, 0, 2);
-      }
-    };
-    fetch(blocks.scales, blocks.scale_bytes());
-    if (blocks.zero_points.size() > 0) fetch(blocks.zero_points, 1);
-  }
-
   template <size_t... Fewer>
   static constexpr auto by_token_count(std::index_sequence<Fewer...> /*counts*/) {
     return std::array{&Arithmetic::template multiply<Fewer + 1>...};
@@ -149,15 +163,10 @@ class PanelMatmul {
         const int64_t count = std::min(kPanelRows, block.end - row);
         if constexpr (std::is_same_v<Sums, ExactColumn>) {
           for (int64_t i = 0; i < count; ++i) matmul.store_exact(token, row + i, (*column)[i]);
-        } else if (count == kPanelRows && matmul.piece->output_step == 1) {
-          const int64_t first = matmul.piece->output_of(row);
+        } else if (count == kPanelRows) {
           SHOAL_UNROLL
-          for (int64_t v = 0; v < kRowVectors; ++v) {
-            const int64_t at = first + (v * kLanes);
-            const Floats sum = column->load(v);
-            hn::StoreU(matmul.bias != nullptr ? hn::Add(sum, hn::LoadU(kFloats, matmul.bias + at)) : sum,
-                       kFloats, matmul.output.row(token) + at);
-          }
+          for (int64_t v = 0; v < kRowVectors; ++v)
+            store_rows(matmul, token, row + (v * kLanes), column->load(v));
         } else {
           for (int64_t i = 0; i < count; ++i) matmul.store(token, row + i, column->rows[i]);
         }
@@ -184,7 +193,7 @@ class PanelMatmul {
         for (int64_t row = block.begin; row < block.end; row += kPanelRows) {
           const StoredRows stored = stored_rows(piece, bits, row, columns);
           Prefetcher prefetcher(coming_after(stored, (columns.begin * bits) >> 3, block, row));
-          prefetch_scales(piece, row + block_rows, columns);
+          prefetch_scales<kPanelRows>(piece, row + block_rows, columns);
           decode(matmul, {row, std::min(row + kPanelRows, block.end)}, columns, stored, panel);
           multiply_panel(panel, packed, chunk, columns.size(), prefetcher,
                          &sums[(row - block.begin) / kPanelRows * tokens]);
