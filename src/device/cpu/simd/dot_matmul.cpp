@@ -75,10 +75,13 @@ class RefinedBytes : public LevelArithmetic {
     rows.move_to(columns);
     const auto* blocks = reinterpret_cast<const Block*>(tile);
     std::array<RowSums, kChunkValues / kGroupValues> scales;  // of each group
-    const auto products = [&](int64_t index, int64_t t, int64_t word, Codes even, Codes odd) HWY_ATTR {
-      const auto& bytes = blocks[(index * Tokens) + t].bytes;
-      return dot(even, hn::LoadU(kCodes, &bytes[0][word]), odd, hn::LoadU(kCodes, &bytes[1][word]));
-    };
+    const auto products = [&](int64_t first, int64_t last, int64_t t, int64_t word, Ints even, Ints odd)
+                              HWY_ATTR {
+                                const auto& low = blocks[(first * Tokens) + t].bytes;
+                                const auto& high = blocks[(last * Tokens) + t].bytes;
+                                return dot(even, load_step(&low[0][word], &high[0][word]), odd,
+                                           load_step(&low[1][word], &high[1][word]));
+                              };
     const auto span_at = [&](int64_t group) { return rows.has_long_spans() ? group >> 1 : group; };
     const auto finish = [&](int64_t index, const Grid<RowInts, Tokens, 2>& groups) HWY_ATTR {
       const RowSums first = rows.scales(span_at(2 * index));
@@ -99,9 +102,9 @@ class RefinedBytes : public LevelArithmetic {
     rows.template sum_blocks<Tokens>(count / kBlockValues, products, finish);
     for (const Leftover& leftover : leftovers_after(blocks + (count / kBlockValues * Tokens))) {
       const Groups<1>& errors = leftover.errors;
-      const RowInts raised = rows.sum_group(leftover.group, [&](Codes even, Codes odd) HWY_ATTR {
-        return dot(even, hn::LoadDup128(kCodes, errors.bytes[0].data()), odd,
-                   hn::LoadDup128(kCodes, errors.bytes[1].data()));
+      const RowInts raised = rows.sum_group(leftover.group, [&](Ints even, Ints odd) HWY_ATTR {
+        return dot(even, hn::LoadDup128(kInts, errors.bytes[0].data()), odd,
+                   hn::LoadDup128(kInts, errors.bytes[1].data()));
       });
       const RowInts total = rows.corrected(raised, span_at(leftover.group), errors.corrections[0]);
       SHOAL_UNROLL
@@ -215,8 +218,8 @@ class RefinedBytes : public LevelArithmetic {
     return errors;
   }
 
-  static HWY_INLINE Codes dot(Codes even, Codes even_activations, Codes odd, Codes odd_activations) {
-    Codes sum = hn::Zero(kCodes);
+  static HWY_INLINE Ints dot(Ints even, Ints even_activations, Ints odd, Ints odd_activations) {
+    Ints sum = hn::Zero(kInts);
     add_byte_fours<kByDot>(even, even_activations, sum);
     add_byte_fours<kByDot>(odd, odd_activations, sum);
     return sum;

@@ -72,11 +72,15 @@ class BoundedFours : public LevelArithmetic {
     const int64_t count = columns.size();
     rows.move_to(columns);
     const auto* blocks = reinterpret_cast<const Block*>(tile);
-    const auto products = [&](int64_t index, int64_t t, int64_t word, Codes even, Codes odd) HWY_ATTR {
-      const Block& block = blocks[(index * Tokens) + t];
-      const auto runs = hn::Add(multiply_byte_pairs(even, hn::LoadU(kCodes, &block.bytes[0][word])),
-                                multiply_byte_pairs(odd, hn::LoadU(kCodes, &block.bytes[1][word])));
-      return multiply_short_pairs(hn::BitCast(kCodes, runs), hn::LoadU(kCodes, &block.multipliers[word]));
+    const auto products = [&](int64_t first, int64_t last, int64_t t, int64_t word, Ints even,
+                              Ints odd) HWY_ATTR {
+      const Block& low = blocks[(first * Tokens) + t];
+      const Block& high = blocks[(last * Tokens) + t];
+      const auto runs =
+          hn::Add(multiply_byte_pairs(even, load_step(&low.bytes[0][word], &high.bytes[0][word])),
+                  multiply_byte_pairs(odd, load_step(&low.bytes[1][word], &high.bytes[1][word])));
+      return multiply_short_pairs(hn::BitCast(kInts, runs),
+                                  load_step(&low.multipliers[word], &high.multipliers[word]));
     };
     const auto finish = [&](int64_t index, const Grid<RowInts, Tokens, 2>& groups) HWY_ATTR {
       const auto add_span = [&](int64_t span, int64_t half, const auto& total_of) HWY_ATTR {

@@ -13,11 +13,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
 
-// At most one block of a row's codes.
-using CodeTag = hn::CappedTag<int32_t, kBlockWords>;
-using Codes = hn::Vec<CodeTag>;
-inline constexpr CodeTag kCodes;
-inline constexpr int64_t kCodeWords = hn::MaxLanes(kCodes);
+// A vector of a row's codes is half a block, a whole one or two. A step takes one block, or those two.
+inline constexpr int64_t kStepBlocks = ceil_div(kLanes, kBlockWords);
+inline constexpr int64_t kStepVectors = ceil_div(kBlockWords, kLanes);
+
+// A vector of what goes with a step's codes. If the step has two blocks, `second` is the other's.
+HWY_INLINE Ints load_step(const void* first, [[maybe_unused]] const void* second) {
+#if HWY_TARGET == HWY_AVX3
+  const hn::Repartition<uint8_t, IntTag> bytes;
+  const hn::Half<decltype(bytes)> half;
+  return hn::BitCast(kInts, hn::Combine(bytes, hn::LoadU(half, static_cast<const uint8_t*>(second)),
+                                        hn::LoadU(half, static_cast<const uint8_t*>(first))));
+#else
+  return load_words(first);
+#endif
+}
 
 // These two classes give the levels and scales of four rows. Spans are at most a block here, and are counted
 // from the last `seek`. `corrected` turns a sum of products with what `even` and `odd` give into the true
@@ -25,7 +35,7 @@ inline constexpr int64_t kCodeWords = hn::MaxLanes(kCodes);
 
 // `Scale` is as they are stored.
 template <typename Scale>
-class CodebookLevels : public LevelTable<CodeTag> {
+class CodebookLevels : public LevelTable<IntTag> {
  public:
   HWY_INLINE CodebookLevels(const Matmul& matmul, const ScaleTables& tables, const RowNumbers& rows)
       : LevelTable(*matmul.byte_codebook), scales_(tables, rows), span_bits_(tables.span_bits) {}
@@ -58,8 +68,8 @@ class IntegerLevels {
     zero_codes_.fill(hn::Set(kRowInts, 8));
   }
 
-  static HWY_INLINE Codes even(Codes codes) { return odd(hn::ShiftRight<4>(codes)); }
-  static HWY_INLINE Codes odd(Codes codes) { return hn::And(codes, hn::Set(kCodes, 0x0F0F0F0F)); }
+  static HWY_INLINE Ints even(Ints codes) { return odd(hn::ShiftRight<4>(codes)); }
+  static HWY_INLINE Ints odd(Ints codes) { return hn::And(codes, hn::Set(kInts, 0x0F0F0F0F)); }
 
   HWY_INLINE void seek(Range columns) {
     chunk_.spans = reader_.spans_of(columns);
@@ -111,85 +121,102 @@ class NarrowRows : public Levels {
   }
 
   // Calls finish(block, sums) with each token's sums over the two groups of each block.
-  // `products(block, token, word, even, odd)` multiplies a vector of levels, from that word of the block on.
+  // `products(first, last, token, word, even, odd)` multiplies a vector of levels: those of the step from
+  // block `first` to block `last`, from that word on.
   template <int64_t Tokens, typename Products, typename Finish>
   HWY_INLINE void sum_blocks(int64_t count, const Products& products, const Finish& finish) const {
-    // Finishing waits for a long chain of instructions. A block later, it holds up no others.
-    auto waiting = sum_block<Tokens>(0, products);
-    for (int64_t block = 1; block < count; ++block) {
-      const auto sums = sum_block<Tokens>(block, products);
-      finish(block - 1, as_groups(waiting));
-      waiting = sums;
+    const auto finish_step = [&](int64_t first, const StepSums<Tokens>& sums) HWY_ATTR {
+      finish(first, as_groups<0>(sums));
+      if constexpr (kStepBlocks > 1) finish(first + 1, as_groups<1>(sums));
+    };
+    const int64_t whole = count / kStepBlocks * kStepBlocks;
+    if (kStepBlocks == 1 || whole > 0) {
+      // Finishing waits for a long chain of instructions. A step later, it holds up no others.
+      auto waiting = sum_step<Tokens, kStepBlocks>(0, products);
+      for (int64_t block = kStepBlocks; block < whole; block += kStepBlocks) {
+        const auto sums = sum_step<Tokens, kStepBlocks>(block, products);
+        finish_step(block - kStepBlocks, waiting);
+        waiting = sums;
+      }
+      finish_step(whole - kStepBlocks, waiting);
     }
-    finish(count - 1, as_groups(waiting));
+    if (whole < count) finish(whole, as_groups<0>(sum_step<Tokens, 1>(whole, products)));
   }
 
   // The same for one group and token. `products(even, odd)` gets the group in each 128-bit block.
   template <typename Products>
   HWY_INLINE RowInts sum_group(int64_t group, const Products& products) const {
-    return lowest_block(sum_words<1>(
+    return part_of<0>(sum_words<1>(
         [&](const uint8_t* row)
             HWY_ATTR { return hn::LoadDup128(kBytes, row + first_byte_ + (4 * kGroupWords * group)); },
-        [&](int64_t /*token*/, Codes even, Codes odd) HWY_ATTR { return products(even, odd); })[0]);
+        [&](int64_t /*token*/, Ints even, Ints odd) HWY_ATTR { return products(even, odd); })[0]);
   }
 
  private:
-  static constexpr hn::Repartition<uint8_t, CodeTag> kBytes = {};
+  static constexpr hn::Repartition<uint8_t, IntTag> kBytes = {};
 
   template <size_t Tokens>
-  using BlockSums = Grid<Codes, kBlockWords / kCodeWords, Tokens>;
+  using StepSums = Grid<Ints, kStepVectors, Tokens>;
 
-  static HWY_INLINE RowInts lowest_block(Codes lanes) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-    return hn::LowerHalf(kRowInts, lanes);
+  // Of its 128-bit blocks.
+  template <int kIndex>
+  static HWY_INLINE RowInts part_of(Ints lanes) {
+#if HWY_TARGET == HWY_AVX3
+    return {_mm512_maskz_extracti32x4_epi32(0xF, lanes.raw, kIndex)};
+#elif HWY_TARGET == HWY_AVX2
+    return kIndex == 0 ? hn::LowerHalf(kRowInts, lanes) : hn::UpperHalf(kRowInts, lanes);
 #else
     return lanes;
 #endif
   }
 
-  template <size_t Tokens>
-  static HWY_INLINE Grid<RowInts, Tokens, 2> as_groups(const BlockSums<Tokens>& sums) {
+  template <int kBlock, size_t Tokens>
+  static HWY_INLINE Grid<RowInts, Tokens, 2> as_groups(const StepSums<Tokens>& sums) {
     Grid<RowInts, Tokens, 2> groups;
     SHOAL_UNROLL
     for (size_t t = 0; t < Tokens; ++t) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-      groups[t] = {lowest_block(sums[0][t]), hn::UpperHalf(kRowInts, sums[0][t])};
-#else
-      groups[t] = {sums[0][t], sums[1][t]};
-#endif
+      groups[t] = {part_of<2 * kBlock>(sums.front()[t]), part_of<(2 * kBlock) + 1>(sums.back()[t])};
     }
     return groups;
   }
 
-  template <int64_t Tokens, typename Products>
-  HWY_INLINE BlockSums<Tokens> sum_block(int64_t block, const Products& products) const {
+  // Of kBlocks, which may be half a step.
+  template <int64_t Tokens, int64_t kBlocks, typename Products>
+  HWY_INLINE StepSums<Tokens> sum_step(int64_t block, const Products& products) const {
     constexpr int64_t kPrefetchBytes = 1024;
     const int64_t first_byte = first_byte_ + (4 * kBlockWords * block);
     SHOAL_UNROLL
     for (const uint8_t* row : codes_) __builtin_prefetch(row + first_byte + kPrefetchBytes);
-    BlockSums<Tokens> sums;
+    StepSums<Tokens> sums;
     SHOAL_UNROLL
-    for (int64_t word = 0; word < kBlockWords; word += kCodeWords) {
-      sums[word / kCodeWords] = sum_words<Tokens>(
-          [&](const uint8_t* row) HWY_ATTR { return hn::LoadU(kBytes, row + first_byte + (4 * word)); },
-          [&](int64_t t, Codes even, Codes odd) HWY_ATTR { return products(block, t, word, even, odd); });
+    for (int64_t word = 0; word < kBlockWords; word += kLanes) {
+      sums[word / kLanes] = sum_words<Tokens>(
+          [&](const uint8_t* row) HWY_ATTR {
+            const uint8_t* first = row + first_byte + (4 * word);
+            Ints codes = kBlocks == kStepBlocks ? load_words(first) : load_step(first, first);
+            if constexpr (kStepBlocks > 1)
+              pin_to_register(codes);  // or it is loaded twice, across two cache lines
+            return codes;
+          },
+          [&](int64_t t, Ints even, Ints odd)
+              HWY_ATTR { return products(block, block + kBlocks - 1, t, word, even, odd); });
     }
     return sums;
   }
 
   // Each 128-bit block of a result has the four rows' sums over that block.
   template <int64_t Tokens, typename Load, typename Products>
-  HWY_INLINE std::array<Codes, Tokens> sum_words(const Load& load, const Products& products) const {
-    std::array<Codes, Tokens> sums;
+  HWY_INLINE std::array<Ints, Tokens> sum_words(const Load& load, const Products& products) const {
+    std::array<Ints, Tokens> sums;
     SHOAL_UNROLL
     for (int64_t r = 0; r < kNarrowRows; r += 2) {
-      const Codes first = hn::BitCast(kCodes, load(codes_[r]));
-      const Codes second = hn::BitCast(kCodes, load(codes_[r + 1]));
-      const std::array<Codes, 4> levels = {this->even(first), this->odd(first), this->even(second),
-                                           this->odd(second)};
+      const Ints first = hn::BitCast(kInts, load(codes_[r]));
+      const Ints second = hn::BitCast(kInts, load(codes_[r + 1]));
+      const std::array<Ints, 4> levels = {this->even(first), this->odd(first), this->even(second),
+                                          this->odd(second)};
       SHOAL_UNROLL
       for (int64_t t = 0; t < Tokens; ++t) {
-        const Codes pair =
+        const Ints pair =
             fold<int32_t>(products(t, levels[0], levels[1]), products(t, levels[2], levels[3]), Adding());
         sums[t] = r == 0 ? pair : fold<int64_t>(sums[t], pair, Adding());
         pin_to_register(sums[t]);
@@ -212,7 +239,7 @@ struct LevelArithmetic {
   static constexpr MatmulCost narrow_cost(double products) {
     constexpr double kScale = 3;
     constexpr double kFolding = 2.25;
-    constexpr double kVectors = double{kBlockWords} / kCodeWords;
+    constexpr double kVectors = double{kBlockWords} / kLanes;
     return {kScale + (6 * kVectors), (products + kFolding) * kVectors};
   }
   static constexpr MatmulCost panel_cost(double products) {
