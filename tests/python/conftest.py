@@ -1,12 +1,10 @@
 import shutil
 import signal
-from pathlib import Path
 
-import huggingface_hub
 import pytest
 
 pytest.register_assert_rewrite("evaluations", "harness", "jobs", "references", "saved_checkpoints", "servers")
-from harness import GEMMA, MOLMO, REAL_MODEL, shoal  # noqa: E402
+from harness import GEMMA, MOLMO, REAL_MODEL, downloaded, shoal  # noqa: E402
 from jobs import Job  # noqa: E402
 from nodes import Nodes  # noqa: E402
 from servers import servers_in  # noqa: E402
@@ -19,11 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session")
 def real_model():
-    """The folder of a small trained model, in the Hugging Face cache."""
-    try:
-        return Path(huggingface_hub.snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors"]))
-    except OSError as error:
-        pytest.skip(f"{REAL_MODEL} cannot be fetched: {error}")
+    return downloaded(REAL_MODEL)
 
 
 @pytest.fixture(scope="module")

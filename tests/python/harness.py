@@ -8,6 +8,9 @@ import socket
 import subprocess
 from pathlib import Path
 
+import huggingface_hub
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
 MOLMO = DATA / "molmo/model"
@@ -83,6 +86,14 @@ def speculate(model, requests, *flags, **options):
 
 def act(model, requests, *flags, **options):
     return generate(model, requests, *flags, verb="act", **options)
+
+
+def downloaded(name):
+    """The folder of a trained model, in the Hugging Face cache. Without it, the test is skipped."""
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
+    except OSError as error:
+        pytest.skip(f"{name} cannot be fetched: {error}")
 
 
 def copy_of(model, folder, *left_out):

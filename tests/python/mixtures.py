@@ -5,6 +5,7 @@ import transformers
 from harness import edit_json
 from quantizers import rewrite_tensors
 
+WHOLE, BY_WIDTH = "--enable-expert-parallel", "--no-enable-expert-parallel"
 # No rank count from 2 to 4 divides the experts or their 5 blocks of width.
 ROUTED = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 320}
 LOCAL = {"num_local_experts": 7, "num_experts_per_tok": 2}

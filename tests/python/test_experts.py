@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from harness import GREEDY, copy_of, generate, report, shoal, speculate
-from mixtures import GLM, MIXTURES, MULTIPLIERS, ROUTED, store_in_mxfp4
+from mixtures import BY_WIDTH, GLM, MIXTURES, MULTIPLIERS, ROUTED, WHOLE, store_in_mxfp4
 from originals import quantize_in_place, save, with_linear_experts
 from quantizers import rewrite_tensors
 from safetensors.torch import load_file
@@ -16,7 +16,6 @@ from saved_checkpoints import IDS, changed, refusal
 from test_transformers_parity import random_model
 from test_weight_formats import FORMATS, SCORING, errors_against
 
-WHOLE, BY_WIDTH = "--enable-expert-parallel", "--no-enable-expert-parallel"
 EMULATED = {"program": "shoal-cuda-emulated"}
 VARIANTS = {name: (name, sizes) for name, sizes in MIXTURES.items()} | {
     "qwen3_moe, every other layer": (

@@ -21,6 +21,10 @@ TENSOR_CORE = r"HMMA\.16816\.F32\.BF16"
 HOT_KERNELS = {
     "multiply_vector_kernel": [WIDE_LOAD, TENSOR_CORE],
     "multiply_few_kernel": [WIDE_LOAD, WIDE_COPY, TENSOR_CORE],
+    "multiply_experts_kernel": [WIDE_LOAD, WIDE_COPY, TENSOR_CORE],
+    "multiply_dense_experts_kernel": [WIDE_LOAD, WIDE_COPY, TENSOR_CORE],
+    "combine_experts_kernelILi8": [WIDE_LOAD, WIDE_STORE],
+    "route_kernel": [],
     "flash_attention_kernel": [WIDE_COPY, r"LDSM\.16\.M88\.4", r"LDSM\.16\.MT88\.4", TENSOR_CORE],
     "expand_kernelILb1": [WIDE_LOAD, WIDE_STORE],
     "norm_kernelILi8": [WIDE_LOAD, WIDE_STORE],
@@ -110,7 +114,7 @@ def test_a_kernel_that_starts_early_writes_nothing_before_its_wait(listings):
     early = [
         (name, code)
         for name, code in listings
-        if re.search("multiply_(few|vector)_kernel", name) and "EF_CUDA_SM90" in code
+        if re.search("multiply_(few|vector|experts|dense_experts)_kernel", name) and "EF_CUDA_SM90" in code
     ]
     if not early:
         pytest.skip("built without sm_90")

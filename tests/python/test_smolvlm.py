@@ -2,14 +2,12 @@
 
 import json
 import shutil
-from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
 import transformers
-from harness import GREEDY, generate, only_line, shoal
+from harness import downloaded, GREEDY, generate, only_line, shoal
 from originals import logprobs_of, randomize, save
 from PIL import Image, ImageDraw, ImageFont
 
@@ -19,10 +17,7 @@ SIZES = {"wide": (301, 97), "tall": (45, 170), "square": (64, 64), "tiny": (3, 2
 
 @pytest.fixture(scope="module")
 def trained():
-    try:
-        return Path(huggingface_hub.snapshot_download(TRAINED, allow_patterns=["*.json", "*.safetensors"]))
-    except OSError as error:
-        pytest.skip(f"{TRAINED} cannot be fetched: {error}")
+    return downloaded(TRAINED)
 
 
 @pytest.fixture(scope="module")

@@ -132,7 +132,9 @@ def assert_same_model(one, other):
     np.testing.assert_allclose(one["prompt_logprobs"], other["prompt_logprobs"], atol=1e-5)
 
 
-@pytest.mark.parametrize(("folder", "original", "tp"), [("format-1", "original", 3), ("format-2", "gptq", 2)])
+@pytest.mark.parametrize(
+    ("folder", "original", "tp"), [("format-1", "original", 3), ("format-2", "gptq", 2), ("format-3", "mxfp4", 2)]
+)
 def test_a_pre_split_checkpoint_runs(folder, original, tp):
     split = DATA / "pre-split"
     assert_same_model(*generate(split / folder, SCORING, tp=tp), *generate(split / original, SCORING))
