@@ -40,7 +40,7 @@ def plan(folder, tp, *flags):
 
 def cut_lengths(ranks, key, size):
     """Of the ranks' ranges, which must follow each other from 0 to `size`."""
-    begins, ends = zip(*(rank[key] for rank in ranks), strict=True)
+    begins, ends = zip(*((rank[key]["begin"], rank[key]["end"]) for rank in ranks), strict=True)
     assert (0, *ends) == (*begins, size)
     return [end - begin for begin, end in zip(begins, ends, strict=True)]
 
@@ -54,7 +54,8 @@ def test_either_way_each_weight_of_an_expert_is_held_once(model, tp):
     assert max(widths) - min(widths) <= 64
     unit_bytes = 48 * 3 * 2048 * 2  # of one value of one expert's width
     for one, other, count, width in zip(whole, by_width, counts, widths, strict=True):
-        assert (one["expert_width"], other["experts"]) == ([0, WIDTH], [0, EXPERTS])
+        assert one["expert_width"] == {"begin": 0, "end": WIDTH}
+        assert other["experts"] == {"begin": 0, "end": EXPERTS}
         rest = one["weight_bytes"] - count * WIDTH * unit_bytes
         assert rest == other["weight_bytes"] - EXPERTS * width * unit_bytes
 

@@ -16,7 +16,8 @@ SETTINGS = [GREEDY, {"temperature": 5, "top_p": 0.5, "top_k": 0, "seed": 1, "rep
 # These have no plainer twin on a GPU.
 LAST_RESORTS = r"""(?x)
     <1[,>] | <false> | plain_attention | angles | turn_ | convolve | delta_rule | record_tokens | summarize
-    | adjust | contenders | leads | log_sum_exps | round_sums | sum_squares | normalize_by | add_tiled_rows"""
+    | adjust | contenders | leads | log_sum_exps | round_sums | sum_squares | normalize_by | add_tiled_rows
+    | route | plain_experts | combine_exactly"""
 
 
 def has_plainer_path(kernel):
@@ -66,11 +67,19 @@ def assert_same_answers(done, clean):
                 break
 
 
+SMALL = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
 @pytest.fixture(scope="module")
 def small_llama(tmp_path_factory):
-    config = {"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
+    return synthesize(tmp_path_factory.mktemp("llama"), SMALL | {"model_type": "llama", "vocab_size": 300})
+
+
+@pytest.fixture(scope="module")
+def small_mixtral(tmp_path_factory):
+    experts = {"num_local_experts": 4, "num_experts_per_tok": 2, "num_key_value_heads": 2}
     return synthesize(
-        tmp_path_factory.mktemp("llama"), config | {"num_attention_heads": 2, "vocab_size": 300}
+        tmp_path_factory.mktemp("mixtral"), SMALL | experts | {"model_type": "mixtral", "vocab_size": 300}
     )
 
 
@@ -78,6 +87,9 @@ CASES = {
     "4 bits": ("llama", ["--raw", "--quantize", "nf4"], None),
     "reproducible": ("llama", ["--raw", "--quantize", "nf4", "--reproducible"], "exact|double|log_sum|round"),
     "f32": ("llama", ["--raw", "--precision", "f32"], "plain"),
+    "experts": ("mixtral", ["--raw"], "expert|route"),
+    "experts in 4 bits": ("mixtral", ["--raw", "--quantize", "nf4", "--reproducible"], "expert|combine_exa"),
+    "experts in f32": ("mixtral", ["--raw", "--precision", "f32"], "plain_experts"),
     "recurrent, with an image": (
         QWEN,
         ["--max-pixels", 4096, "--max-model-len", 256],
@@ -87,10 +99,10 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_each_kernels_corruption_is_caught(small_llama, case):
+def test_each_kernels_corruption_is_caught(request, case):
     model, flags, chosen = CASES[case]
-    images = [] if model == "llama" else [str(IMAGE)]
-    model = small_llama if model == "llama" else model
+    images = [str(IMAGE)] if model == QWEN else []
+    model = model if model == QWEN else request.getfixturevalue(f"small_{model}")
     clean = run(model, *flags, images=images, trace="all")
     checking, running = clean.stderr.split("self-check passed in")
     assert kernels_in(running) <= kernels_in(checking)

@@ -32,12 +32,15 @@ SHAPING = """vocab_size hidden_size intermediate_size num_hidden_layers num_atte
     num_key_value_heads head_dim attention_bias mlp_bias use_bias linear_conv_kernel_dim linear_key_head_dim
     linear_value_head_dim depth num_heads linear_num_key_heads linear_num_value_heads in_channels num_channels
     patch_size temporal_patch_size image_size spatial_merge_size out_hidden_size num_position_embeddings
-    text_config vision_config"""
+    text_config vision_config num_experts num_local_experts n_routed_experts moe_intermediate_size
+    shared_expert_intermediate_size n_shared_experts decoder_sparse_step mlp_only_layers first_k_dense_replace
+    use_qk_norm qkv_bias"""
 # The tests below, test_generation_settings.py and the parity tests hold these against transformers.
 OBEYED = """hidden_act hidden_activation rms_norm_eps layer_norm_eps max_position_embeddings rope_parameters
     layer_types sliding_window use_sliding_window max_window_layers tie_word_embeddings query_pre_attn_scalar
     eos_token_id final_logit_softcapping image_token_id vision_start_token_id vision_end_token_id model_type
-    dtype"""
+    dtype num_experts_per_tok norm_topk_prob n_group topk_group routed_scaling_factor swiglu_limit
+    embedding_multiplier residual_multiplier attention_multiplier logits_scaling"""
 REFUSED = {
     "is_causal": False,
     "is_encoder_decoder": True,
@@ -55,6 +58,9 @@ INERT = {
     "video_token_id": 296,
     "initializer_range": 0.5,
     "use_cache": False,
+    "router_aux_loss_coef": 0.5,  # this and the next act only in training
+    "router_jitter_noise": 0.5,
+    "output_router_logits": True,
     "pretraining_tp": 2,
     "chunk_size_feed_forward": 4,
     "output_hidden_states": True,

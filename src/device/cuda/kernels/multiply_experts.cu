@@ -18,6 +18,7 @@ template <typename Inner>
 struct Shared {
   Inner inner;
   std::array<int32_t, kExpertRunRows.back()> input_rows;
+  Epilogue epilogue;  // which the main loop has no registers for
 };
 
 // Calls multiply(offset of the expert, row block, input, row_of, epilogue), unless the run is not this
@@ -33,11 +34,12 @@ __device__ void with_own_run(const KindMatmul& matmul, Shared<Inner>& shared, co
   if (const int row = run.first_row + thread_index(); thread_index() < run.row_count) {
     shared.input_rows[thread_index()] = matmul.input_rows != nullptr ? matmul.input_rows[row] : row;
   }
+  if (thread_index() == 0) shared.epilogue = {matmul.output.row_range(run.rows()), expert.bias, matmul.gate};
   __syncthreads();
   multiply(
       expert.offset, static_cast<int>(blockIdx.x % matmul.row_blocks),
       matmul.input.row_range({0, run.row_count}), [&](int token) { return shared.input_rows[token]; },
-      Epilogue{matmul.output.row_range(run.rows()), expert.bias, matmul.gate});
+      shared.epilogue);
 }
 
 template <int kGroups, typename Form>
