@@ -58,6 +58,7 @@ INERT = {
     "video_token_id": 296,
     "initializer_range": 0.5,
     "use_cache": False,
+    "num_mtp_layers": 2,  # only for speculation with GLM's own drafts
     "router_aux_loss_coef": 0.5,  # this and the next act only in training
     "router_jitter_noise": 0.5,
     "output_router_logits": True,
@@ -71,8 +72,9 @@ INERT = {
     "id2label": {"0": "a"},
     "label2id": {"a": 0},
 }
-# Methods, keys of the Gemma with images, of layers that no family here has, and one that has its own test.
-ELSEWHERE = """get_text_config mm_tokens_per_image number_of_conv_states use_bidirectional_attention"""
+# Methods, keys of the Gemma with images, of layers that no family here has, and those with their own tests.
+ELSEWHERE = """get_text_config mm_tokens_per_image number_of_conv_states use_bidirectional_attention
+    swiglu_alpha"""
 
 
 @pytest.fixture(scope="module")

@@ -95,6 +95,8 @@ Probe routing_probe(const Router& router, const Operand& logits, Range held, int
     ExpertLoad* load = harness.upload<ExpertLoad>({{}});
     harness.run([&](int) { harness->route(own, values, routes, load); });
     read_routes(harness, routes);
+    const ExpertLoad counts = harness.download(load, 1).front();
+    for (const int64_t count : {counts.rows, counts.reads}) harness.readings().add(static_cast<float>(count));
   };
   return {fmt::format("routing to {} of {} experts, {}", router.top_k, logits.cols, counted(tokens, "token")),
           run};

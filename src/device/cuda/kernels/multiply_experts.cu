@@ -43,7 +43,9 @@ __device__ void with_own_run(const KindMatmul& matmul, Shared<Inner>& shared, co
 }
 
 template <int kGroups, typename Form>
-using QuantizedShared = Shared<FewShared<kGroups, RegisterFeed<Form>>>;
+struct QuantizedShared : Shared<FewShared<kGroups, RegisterFeed<Form>>> {
+  TiledMatrix matrix;  // here for the same reason as the epilogue
+};
 
 template <int kGroups, typename Form>
 __global__ void __launch_bounds__(kFewThreads, resident_blocks<float>(kGroups))
@@ -52,7 +54,9 @@ __global__ void __launch_bounds__(kFewThreads, resident_blocks<float>(kGroups))
   with_own_run(
       matmul, shared,
       [&](int64_t offset, int row_block, const Tensor& input, const auto& row_of, const Epilogue& epilogue) {
-        multiply_row_block(first.moved(offset), row_block, /*term_blocks=*/0, input, row_of, matmul.splits,
+        if (thread_index() == 0) shared.matrix = first.moved(offset);
+        __syncthreads();
+        multiply_row_block(shared.matrix, row_block, /*term_blocks=*/0, input, row_of, matmul.splits,
                            epilogue, shared.inner);
       });
 }
