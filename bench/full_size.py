@@ -75,11 +75,23 @@ def main() -> None:
         scratch = Path(name)
         model = qwen_experts(scratch, 48, 151936) if has_experts else write_molmo(scratch / "model")
         index = read_index(model)
-        print(f"{len(index['weight_map'])} tensors, {index['metadata']['total_size'] / 1e9:.2f} GB", flush=True)
+        print(
+            f"{len(index['weight_map'])} tensors, {index['metadata']['total_size'] / 1e9:.2f} GB", flush=True
+        )
         drop_from_page_cache(model)
 
         request = ["--raw"] if has_experts else ["--image", ROOT / "tests/data/molmo/images/wide.png"]
-        request += ["--prompt", "Point to the door.", "--max-tokens", "4", "--ignore-eos", "--temperature", "0", "--top-logprobs", "1"]
+        request += [
+            "--prompt",
+            "Point to the door.",
+            "--max-tokens",
+            "4",
+            "--ignore-eos",
+            "--temperature",
+            "0",
+            "--top-logprobs",
+            "1",
+        ]
         stats = scratch / "stats.json"
         engine = ["--model", model, "--device", "cpu", "--allow-paging", "--rank-stats", stats]
         run(ROOT / "launcher/shoal-run", "-n", 4, "generate", *engine, *request, *words[1:])

@@ -249,9 +249,8 @@ class Contest:
                 dict.fromkeys(ENGINES, "") | targets,
             )
         [rank] = json.loads(stats.read_text())["ranks"]
-        print(
-            f"  an expert that Shoal read took {rank['expert_rows'] / rank['expert_reads']:.2f} rows; at random, 1.55"
-        )
+        rows = rank["expert_rows"] / rank["expert_reads"]
+        print(f"  an expert that Shoal read took {rows:.2f} rows; at random, 1.55")
 
     def ranks(self) -> None:
         model = molmo_layers(self.folder)

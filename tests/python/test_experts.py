@@ -1,4 +1,4 @@
-"""Mixtures of experts against `transformers`: every family, storage and weight format, and both placements."""
+"""Mixtures of experts against `transformers`: every family, storage, weight format and placement."""
 
 import json
 import re

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from harness import downloaded, GREEDY, generate, only_line, shoal
+from harness import GREEDY, downloaded, generate, only_line, shoal
 from originals import logprobs_of, randomize, save
 from PIL import Image, ImageDraw, ImageFont
 

@@ -133,7 +133,8 @@ def assert_same_model(one, other):
 
 
 @pytest.mark.parametrize(
-    ("folder", "original", "tp"), [("format-1", "original", 3), ("format-2", "gptq", 2), ("format-3", "mxfp4", 2)]
+    ("folder", "original", "tp"),
+    [("format-1", "original", 3), ("format-2", "gptq", 2), ("format-3", "mxfp4", 2)],
 )
 def test_a_pre_split_checkpoint_runs(folder, original, tp):
     split = DATA / "pre-split"
