@@ -1,4 +1,4 @@
-// The loops of a matrix multiplication for two or three tokens, with AVX-512. Included once per instruction
+// The loops of a matrix multiplication for up to three tokens, with AVX-512. Included once per instruction
 // set.
 //
 // A vector of rows is transposed as for a panel, but multiplied while it is still in registers, and memory is
@@ -33,12 +33,9 @@ struct DirectRows {
   template <typename Use>
   HWY_INLINE void read_step(int64_t first, const Use& use) const {
     const int64_t byte = first * kGroupValues / 2;
-    // Past a row's end, the next rows take its place.
-    const uint8_t* later =
-        stored.first + byte + ahead + (byte + ahead < bytes_left ? 0 : (kLanes - 1) * stored.stride);
-    SHOAL_UNROLL
-    for (int64_t row = 0; row < kLanes; ++row) __builtin_prefetch(later + (row * stored.stride));
+    const uint8_t* later = coming + (kLanes * byte);
     transpose(stored.first + byte, stored.stride, [&](int64_t word, Ints codes) HWY_ATTR {
+      __builtin_prefetch(later + (word * kCacheLineBytes));
       use(word / kGroupWords, word % kGroupWords, levels_of(first + (word / kGroupWords), codes));
     });
   }
@@ -51,14 +48,13 @@ struct DirectRows {
   }
 
   StoredRows stored;
-  int64_t bytes_left;  // of a row, from the chunk on
-  int64_t ahead;       // of which it prefetches
+  const uint8_t* coming;  // the chunk's share of the next rows, which is fetched in the order of its bytes
   const ChunkScales<kLanes>& scales;
   int group_bits;  // log2 of the groups in a span
   const LevelsOf& levels_of;
 };
 
-// One token is as fast in the narrow loops, and four in a panel, which take whatever this leaves.
+// The narrow loops and the panel take whatever this leaves.
 template <typename Arithmetic>
 class DirectMatmul {
  public:
@@ -69,11 +65,24 @@ class DirectMatmul {
   }
 
  private:
-  static constexpr int64_t kPrefetchBytes = 512;
+  // One token of longer rows is faster in the narrow loops, since two vectors of them no longer fit in L1.
+  static constexpr int64_t kMaxWidthForOneToken = 2048;
+
+  // Nested scales are few, so they go on into L1.
+  static HWY_INLINE void prefetch_next_scales(const MatrixPiece& piece, int64_t row) {
+    if (piece.block_scales().codes != CodeType::codebook4) return;
+    const ScaleTables tables(piece);
+    if (!tables.is_nested()) return;
+    for (int64_t byte = 0; byte < kLanes * tables.per_row; byte += kCacheLineBytes)
+      __builtin_prefetch(tables.of_row<uint8_t>(row + kLanes) + byte);
+    const int64_t group =
+        (tables.first_index + ((row + (4 * kLanes)) * tables.row_step)) >> tables.group_bits;
+    __builtin_prefetch(tables.groups + group + kLanes);
+  }
 
   template <int64_t Tokens>
   static HWY_INLINE void multiply_vector(const Matmul& matmul, const PackedTokens<Arithmetic>& packed,
-                                         int64_t row) {
+                                         int64_t row, const uint8_t* coming) {
     const MatrixPiece& piece = *matmul.piece;
     const int64_t stride = piece.width / 2;
     const int group_bits = piece.block_scales().span >= kBlockValues ? 1 : 0;
@@ -83,20 +92,19 @@ class DirectMatmul {
     if (matmul.is_exact()) exact_sums = {};
     std::array<float, kLanes> terms;
     ChunkScales<kLanes> scales;
+    prefetch_next_scales(piece, row);
     for (int64_t chunk = 0; chunk < packed.chunk_count(); ++chunk) {
       const Range columns = packed.columns_of(chunk);
       if (columns.empty()) continue;
       prefetch_scales<kLanes>(piece, row + (2 * kLanes), columns);
       const StoredRows stored = {piece.values.data<uint8_t>() + (row * stride) + (columns.begin / 2), stride,
                                  columns.size() / 2};
-      read_chunk(
-          matmul, {row, row + kLanes}, columns, scales,
-          [&]<typename LevelsOf>(int64_t /*vector*/, const LevelsOf& levels_of) HWY_ATTR {
-            const DirectRows<LevelsOf> rows = {
-                stored,   stride - (columns.begin / 2), std::min(stride, kPrefetchBytes), scales, group_bits,
-                levels_of};
-            Arithmetic::template multiply_direct<Tokens>(rows, packed.tile(chunk, 0), sums);
-          });
+      read_chunk(matmul, {row, row + kLanes}, columns, scales,
+                 [&]<typename LevelsOf>(int64_t /*vector*/, const LevelsOf& levels_of) HWY_ATTR {
+                   const DirectRows<LevelsOf> rows = {stored, coming + (kLanes * columns.begin / 2), scales,
+                                                      group_bits, levels_of};
+                   Arithmetic::template multiply_direct<Tokens>(rows, packed.tile(chunk, 0), sums);
+                 });
       if (!matmul.is_exact()) continue;
       SHOAL_UNROLL
       for (int64_t t = 0; t < Tokens; ++t) {
@@ -118,18 +126,25 @@ class DirectMatmul {
   static HWY_NOINLINE HWY_FLATTEN void multiply_vectors(const Matmul& shared, Range rows) {
     const Matmul matmul = shared;  // which no store can change
     const PackedTokens<Arithmetic> packed(matmul);
+    const MatrixPiece& piece = *matmul.piece;
+    const auto codes_of = [&](int64_t row) { return piece.values.data<uint8_t>() + (row * piece.width / 2); };
+    prefetch_scales<2 * kLanes>(piece, rows.begin, {0, piece.width});
+    for (int64_t byte = 0; byte < kLanes * piece.width / 2; byte += kCacheLineBytes)
+      __builtin_prefetch(codes_of(rows.begin) + byte);
     for (int64_t row = rows.begin; row < rows.end; row += kLanes)
-      multiply_vector<Tokens>(matmul, packed, row);
+      multiply_vector<Tokens>(matmul, packed, row, codes_of(std::min(row + kLanes, rows.end - kLanes)));
   }
 
   static void multiply(const Matmul& matmul, Range rows) {
     const MatrixPiece& piece = *matmul.piece;
-    if (const int64_t tokens = matmul.input.rows; tokens == 2 || tokens == 3) {
+    constexpr std::array kByTokens = {multiply_vectors<1>, multiply_vectors<2>, multiply_vectors<3>};
+    const int64_t tokens = matmul.input.rows;
+    if (tokens == 1 ? piece.width <= kMaxWidthForOneToken : tokens <= std::ssize(kByTokens)) {
       // A step may read a block past the end of a chunk, which the piece's last row does not have.
       const bool has_whole_steps = !matmul.is_exact() && piece.width % (kStepGroups * kGroupValues) == 0;
       const int64_t end = std::min(rows.end, piece.rows - (has_whole_steps ? 0 : 1));
       const Range direct = {rows.begin, rows.begin + ((end - rows.begin) / kLanes * kLanes)};
-      (tokens == 2 ? multiply_vectors<2> : multiply_vectors<3>)(matmul, direct);
+      if (!direct.empty()) kByTokens[tokens - 1](matmul, direct);
       rows.begin = direct.end;
     }
     if (!rows.empty()) NarrowOrPanel<Arithmetic>::kernel().multiply(matmul, rows);
