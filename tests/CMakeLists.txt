@@ -90,4 +90,4 @@ endforeach()
 set_tests_properties(changing_files checkpoint_forms commands convert drain generation_settings install launcher limits
   lost_ranks machine_code nodes placement prepare_data request_keys resume scoring_rules serve serve_guards
   serve_harness serve_policy settings slurm stalls stored_weights sweep template_parity text text_forms
-  tokenizer_parity tokenizer_settings layout vllm_flags PROPERTIES PROCESSORS 1)
+  tokenizer_parity tokenizer_settings layout vllm_flags expert_placement harmony PROPERTIES PROCESSORS 1)
