@@ -188,7 +188,7 @@ def test_a_pre_split_checkpoint_that_does_not_fit_its_job_is_refused(split, tmp_
     first.write_bytes(original)
     edit_json(split / "config.json", embedding_size=400)
     assert "lacks " in complaint("inspect")
-    edit_json(split / "shoal-split.json", format_version=3)
+    edit_json(split / "shoal-split.json", format_version=4)
     assert "needs a newer Shoal" in complaint("inspect")
 
 
