@@ -100,7 +100,7 @@ def completions(prefix, line):
     [
         ("shoal s", "serve synth"),
         ("shoal generate --top", "--top-p --top-k --top-logprobs"),
-        ("shoal generate --raw --no-e", "--no-enable-prefix-caching"),
+        ("shoal generate --raw --no-e", "--no-enable-prefix-caching --no-enable-expert-parallel"),
         ("shoal eval --quantize ", "nf4 fp4"),
         ("shoal eval --model ", ""),
         ("shoal-run --host", "--hosts --hostfile"),
