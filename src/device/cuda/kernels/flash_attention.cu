@@ -276,9 +276,18 @@ __device__ inline void join_splits(const Attention& attention, const Partial& pa
       pack_bf16(sum.x * factor, sum.y * factor), pack_bf16(sum.z * factor, sum.w * factor)};
 }
 
+// With 0, the compiler chooses. It would spill registers to fit three blocks of heads of 128, for which only
+// Hopper has the shared memory.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+constexpr int kResidentBlocksOf128 = 2;
+#else
+constexpr int kResidentBlocksOf128 = 0;
+#endif
+
 // The grid is (blocks of queries, key/value heads, splits). Heads are padded to kSize.
 template <int kSize>
-__global__ void __launch_bounds__(kThreads) flash_attention_kernel(Attention attention, Partial partial) {
+__global__ void __launch_bounds__(kThreads, kSize == 128 ? kResidentBlocksOf128 : 0)
+    flash_attention_kernel(Attention attention, Partial partial) {
   let_next_kernel_start();
   auto& shared = shared_memory<Shared<kSize>>();
   const auto kv = static_cast<int>(blockIdx.y);

@@ -166,7 +166,11 @@ __global__ void __launch_bounds__(kThreads, 1)
     const Chunk next = chunk.after(shared.step, chunks_per_tile * kChunkBlocks);
     OwnSums<Form> own = {};
     multiply_half(shared.table, low, 0, inputs, own);
-    if (next.tile < tiles) low = load_half(codes_of(next), 0);
+    if constexpr (Form::kSpans > 1) {
+      low = load_half(codes_of(next.tile < tiles ? next : chunk), 0);  // a branch here would spill
+    } else if (next.tile < tiles) {
+      low = load_half(codes_of(next), 0);
+    }
     multiply_half(shared.table, high, 1, inputs, own);
     const OwnSums<Form> input_sums = sum_inputs<Form>(inputs);
     const auto load_rest = [&] {
