@@ -6,8 +6,19 @@ shoal_cuda_module(shoal_cuda)
 target_include_directories(shoal_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 target_link_libraries(shoal_cuda PRIVATE CUDA::cudart_static CUDA::cublas CUDA::cublasLt ${NCCL_LIBRARY})
 # CMake 3.25 drops CUDA_STANDARD 20 without a word. Kernels share constexpr code with the host.
-target_compile_options(shoal_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;\
--lineinfo;-Xfatbin=-compress-all;$<$<BOOL:${SHOAL_WERROR}>:--Werror=all-warnings>>")
+set(nvcc_options -std=c++20 --expt-relaxed-constexpr -Xfatbin=-compress-all)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND nvcc_options --compress-mode=size)
+endif()
+# Source lines for the sanitizer and the profiler double the code, which a bundle has room for only once.
+list(LENGTH CMAKE_CUDA_ARCHITECTURES architecture_count)
+if(architecture_count EQUAL 1)
+  list(APPEND nvcc_options -lineinfo)
+endif()
+if(SHOAL_WERROR)
+  list(APPEND nvcc_options --Werror=all-warnings)
+endif()
+target_compile_options(shoal_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 set_target_properties(shoal_cuda PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED OFF)
 # clang-tidy cannot read nvcc's commands. It sees these sources in the tests' emulation.
 set_target_properties(shoal_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
