@@ -32,7 +32,9 @@ template <typename Form>
 struct Shared {
   LevelTable<Form> table;
   CodeBook book;
-  Chunk step;  // of each warp; registers are short
+  // Registers are short for these two.
+  Chunk step;         // of each warp
+  int padded_blocks;  // of a tile
   std::array<TileHeader, kMaxTiles> headers;
   // Each warp adds to its own, which needs no barrier and gives the same bits in every run.
   std::array<std::array<std::array<float, kTileRows>, kWarps>, kMaxTiles> sums;
@@ -147,7 +149,10 @@ __global__ void __launch_bounds__(kThreads, 1)
     high = load_half(codes_of(chunk), 1);
   }
   if (thread_index() < tiles) shared.headers[thread_index()] = matrix.headers[first_tile + thread_index()];
-  if (thread_index() == 0) shared.step = chunk_at(kWarps);
+  if (thread_index() == 0) {
+    shared.step = chunk_at(kWarps);
+    shared.padded_blocks = chunks_per_tile * kChunkBlocks;
+  }
   copy_book(*matrix.book, shared.book);
   shared.table.fill(*matrix.book);
   for (int tile = lane_index() / kTileRows; tile < tiles; tile += kWarpLanes / kTileRows) {
@@ -163,7 +168,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     for (int span = 0; span < Form::kSpans; ++span) {
       stored[span] = {scales_of(chunk, 0, span), scales_of(chunk, 1, span)};
     }
-    const Chunk next = chunk.after(shared.step, chunks_per_tile * kChunkBlocks);
+    const Chunk next = chunk.after(shared.step, shared.padded_blocks);
     OwnSums<Form> own = {};
     multiply_half(shared.table, low, 0, inputs, own);
     if constexpr (Form::kSpans > 1) {
