@@ -44,7 +44,7 @@ Worker::Worker(const Model& model, const RankPlan& plan, const Limits& limits, L
       limits_(limits),
       hidden_size_(model.description().hidden_size),
       pipeline_(*groups.pipeline),
-      expert_load_(loader.upload<ExpertLoad>({{}})),
+      expert_load_(model.description().experts.count > 0 ? loader.upload<ExpertLoad>({{}}) : Memory()),
       runtime_{device,
                *groups.tensor,
                Workspace(device, plan.arena_bytes),
@@ -85,6 +85,7 @@ std::vector<float> Worker::run_trial_steps(bool may_use_graphs) {
 
 ExpertLoad Worker::take_expert_load() {
   ExpertLoad load;
+  if (expert_load_.size() == 0) return load;
   const ExpertLoad none;
   runtime_.device.download(expert_load_.data(), std::as_writable_bytes(std::span(&load, 1)));
   runtime_.device.upload(std::as_bytes(std::span(&none, 1)), expert_load_.data());

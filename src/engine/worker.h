@@ -59,7 +59,7 @@ class Worker {
   Limits limits_;
   int64_t hidden_size_;
   Communicator& pipeline_;
-  Memory expert_load_;
+  Memory expert_load_;  // empty without experts
   Runtime runtime_;
   DecoderStage decoder_;
   std::unique_ptr<const TaskRunner> task_runner_;  // if the family has one
