@@ -160,8 +160,9 @@ class Bench {
     Copies weights;
     const auto stack_of = [&](const Matrix& matrix) {
       std::vector<ExpertMatrix> matrices(count);
-      for (ExpertMatrix& expert : matrices)
+      for (ExpertMatrix& expert : matrices) {
         expert.weight = weights.emplace_back(device_->place(matrix)).get();
+      }
       return device_->stack(std::move(matrices));
     };
     const std::unique_ptr<ExpertStack> ups = stack_of(up);
@@ -170,7 +171,7 @@ class Bench {
       const Tensor logits = random(kTurns * tokens, count, DType::f32);
       const Routes shape = {tokens, kTopK, count, {0, count}};
       const Routes routes = shape.in(upload(std::vector<int32_t>(shape.word_count())));
-      ExpertLoad* load = upload<ExpertLoad>({{}});
+      auto* load = upload<ExpertLoad>({{}});
       const Tensor input = random(tokens, hidden);
       const Tensor output = random(tokens, hidden);
       const Tensor inner = random(routes.max_rows(), 2 * width);

@@ -57,8 +57,9 @@ std::string Completion::add_sampled(const Sample& sample) {
   const bool is_last = is_stop_id || is_looping || std::ssize(result_.token_ids) == ending_.max_tokens;
 
   std::string text;
-  if (detokenizer_ && !is_stop_id && (!parser_.shows || parser_.shows(token)))
+  if (detokenizer_ && !is_stop_id && (!parser_.shows || parser_.shows(token))) {
     text = detokenizer_->push(token);
+  }
   if (detokenizer_ && is_last) text += detokenizer_->finish();
   if (std::ssize(result_.token_ids) > min_tokens_) text = stop_strings_.push(text);
   if (is_last) text += stop_strings_.finish();

@@ -85,8 +85,9 @@ void MixtureOfExperts::load_routed(const ExpertsSpec& spec, Loader& loader) {
   if (share_inputs) {
     up_.push_back(load(&MlpSpec::up));
   } else {
-    for (const size_t part : {0, 1})
+    for (const size_t part : {0, 1}) {
       up_.push_back(load([&](const MlpSpec& expert) { return part_of(expert.up, part); }));
+    }
   }
   down_ = load(&MlpSpec::down);
 }
@@ -129,8 +130,9 @@ void MixtureOfExperts::apply(Runtime& runtime, const TokenTypes& /*types*/, Tens
   const Tensor values = both.column_range({0, both.cols / 2});
   shared_->up.apply_gated(runtime, shared_->activation, input, both);
   // Before the last projection, so that its partial sums can stay exact.
-  if (logits.cols > expert_count_)
+  if (logits.cols > expert_count_) {
     device.gate_rows(logits.column_range({expert_count_, logits.cols}), values);
+  }
   shared_->down.apply(runtime, values, output, [&](Range tokens, Tensor sums) {
     device.combine_experts(routes.from(tokens.begin), rows, /*accumulates=*/true, sums);
   });

@@ -268,8 +268,9 @@ std::optional<StoredTensor> Checkpoint::find(const std::string& tensor) const {
   StoredTensor stored = {tensor, &contents->file(),
                          contents->tensors().at(renamed == stored_names_.end() ? tensor : renamed->second)};
   if (replaced_.contains(tensor)) return stored;
-  if (const auto part = stack_parts_.find(tensor); part != stack_parts_.end())
+  if (const auto part = stack_parts_.find(tensor); part != stack_parts_.end()) {
     return part->second.cut_from(stored);
+  }
   stored.arrangement.is_transposed = stored.header.shape.size() == 2 && transposed_.contains(tensor);
   if (stored.arrangement.is_transposed) std::ranges::reverse(stored.header.shape);
   return stored;

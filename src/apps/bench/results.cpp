@@ -29,8 +29,9 @@ double bytes_per_step(const Session& session, double tokens) {
 // The load of the busiest rank's experts over the mean of its tensor-parallel group.
 double expert_imbalance(const Plan& plan, const OrderedJson& ranks) {
   std::map<std::pair<int, int>, std::vector<double>> groups;
-  for (const RankPlan& rank : plan.ranks)
+  for (const RankPlan& rank : plan.ranks) {
     groups[{rank.replica, rank.stage_index}].push_back(ranks[rank.rank]["expert_load"]);
+  }
   double worst = 1;
   for (const auto& [place, loads] : groups) {
     const double sum = std::reduce(loads.begin(), loads.end());

@@ -134,8 +134,9 @@ class Drawing {
     const double across = (kWidth - (2 * kMargin)) / static_cast<double>(experts.count);
     const double down = height / static_cast<double>(experts.width.size);
     for (const RankPlan& rank : plan_.ranks) {
-      if (rank.replica != first->replica || rank.stage_index != first->stage_index || rank.experts.empty())
+      if (rank.replica != first->replica || rank.stage_index != first->stage_index || rank.experts.empty()) {
         continue;
+      }
       const Box box = {kMargin + (across * static_cast<double>(rank.experts.begin)),
                        y_ + (down * static_cast<double>(rank.expert_width.begin)),
                        across * static_cast<double>(rank.experts.size()),

@@ -90,8 +90,9 @@ std::vector<bool> ways_to_divide_experts(const PlannedModel& model, const Engine
         is_dealt ? "whole" : "split by width", is_dealt ? "no-" : "");
   }
   if (const std::string_view reason = reason_for_whole_experts(model, flags); !reason.empty()) {
-    if (wanted == false)
+    if (wanted == false) {
       fail("experts cannot be split by width, since {}; leave --no-enable-expert-parallel out", reason);
+    }
     return {true};
   }
   return wanted ? std::vector{*wanted} : std::vector{true, false};

@@ -92,7 +92,7 @@ Probe routing_probe(const Router& router, const Operand& logits, Range held, int
     }
     const Tensor values = harness.tensor_of(distinct_logits(tokens, logits.cols), logits);
     const Routes routes = blank_routes(harness, {tokens, router.top_k, logits.cols, held});
-    ExpertLoad* load = harness.upload<ExpertLoad>({{}});
+    auto* load = harness.upload<ExpertLoad>({{}});
     harness.run([&](int) { harness->route(own, values, routes, load); });
     read_routes(harness, routes);
     const ExpertLoad counts = harness.download(load, 1).front();

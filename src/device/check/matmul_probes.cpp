@@ -150,8 +150,9 @@ std::vector<float> MatmulUse::biases() const {
   std::vector<float> values(facts->lengths.size());
   for (size_t i = 0; i < values.size() && has_bias; ++i) {
     const float length = facts->lengths[i];
-    if (std::isfinite(length))
+    if (std::isfinite(length)) {
       values[i] = length * static_cast<float>(static_cast<int8_t>(random_bits(3, i))) / 128;
+    }
   }
   return values;
 }

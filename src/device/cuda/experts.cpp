@@ -11,8 +11,9 @@ namespace {
 std::vector<WeightPart> parts_of(const CudaWeight& weight) {
   std::vector<WeightPart> parts;
   for (const TiledMatrix& tiled : weight.tiled()) parts.push_back({.tiled = tiled});
-  for (const DenseRows& rows : weight.dense())
+  for (const DenseRows& rows : weight.dense()) {
     parts.push_back({.dense = rows.values, .first_output = rows.first_output});
+  }
   return parts;
 }
 

@@ -50,8 +50,9 @@ enum class ScaleForm : uint8_t {
 
 template <typename T>
 constexpr const T* moved_by(const T* address, int64_t bytes) {
-  return static_cast<const T*>(
-      static_cast<const void*>(static_cast<const char*>(static_cast<const void*>(address)) + bytes));
+  const void* start = address;
+  const void* end = static_cast<const char*>(start) + bytes;
+  return static_cast<const T*>(end);
 }
 
 // Pieces of one form, which one launch can multiply. Pointers are to device memory.

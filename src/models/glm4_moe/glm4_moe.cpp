@@ -28,8 +28,9 @@ RoutedExperts read_glm_experts(const JsonObject& config) {
 
 FeedForwardMaker glm_feed_forward(const JsonObject& config) {
   return [=, routed = read_glm_experts(config)](const TableScope& layer) -> FeedForwardSpec {
-    if (layer.layer_index() < config.get<int64_t>("first_k_dense_replace", 1))
+    if (layer.layer_index() < config.get<int64_t>("first_k_dense_replace", 1)) {
       return dense_mlp(config)(layer);
+    }
     const TableScope block = layer.inside("mlp.");
     ExpertsSpec spec = standard_experts(block, routed);
     spec.correction_bias = block.floats("gate.e_score_correction_bias", {routed.count});

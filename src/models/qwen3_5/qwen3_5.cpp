@@ -27,8 +27,9 @@ std::unique_ptr<Model> qwen3_5::describe_whole(const ModelSource& source, const 
   add_embedding_and_head(source, root, prefix, text.count("vocab_size", 248320),
                          text.count("hidden_size", 4096), may_tie, decoder);
   const auto type = config.required<std::string>("model_type");
-  if (!has_vision)
+  if (!has_vision) {
     return text_model({describe_decoder(type, std::move(table), decoder, max_positions), decoder});
+  }
 
   GridModel::Vision vision = qwen3_5::describe_vision(source, root);
 

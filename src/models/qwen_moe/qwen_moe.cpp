@@ -16,8 +16,9 @@ FeedForwardMaker qwen_feed_forward(const JsonObject& config, bool has_shared_exp
   const int64_t step = config.count("decoder_sparse_step", 1);
   return [=](const TableScope& layer) -> FeedForwardSpec {
     const int64_t index = layer.layer_index();
-    if ((index + 1) % step != 0 || std::ranges::count(dense_layers, index) > 0)
+    if ((index + 1) % step != 0 || std::ranges::count(dense_layers, index) > 0) {
       return dense_mlp(config)(layer);
+    }
     ExpertsSpec spec = standard_experts(layer.inside("mlp."), routed);
     if (has_shared_expert) add_gated_shared_expert(layer.inside("mlp."), config, spec);
     return spec;

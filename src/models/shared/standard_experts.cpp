@@ -11,8 +11,9 @@ RoutedExperts RoutedExperts::of(const JsonObject& config, std::string_view count
       config.count(!config.has(count_key) && config.has(kOtherCountKey) ? kOtherCountKey : count_key,
                    std::nullopt, kMaxExperts);
   const int64_t top_k = config.count("num_experts_per_tok", usual_top_k, kMaxTopK);
-  if (top_k > count)
+  if (top_k > count) {
     config.reject("num_experts_per_tok", fmt::format("is {}, but there are only {} experts", top_k, count));
+  }
   return {.hidden_size = config.count("hidden_size"),
           .count = count,
           .width = config.count(width_key),

@@ -298,8 +298,9 @@ Grid split_grid(Queue queue, int64_t row_blocks, int64_t blocks, int waves, Spli
       std::min({int64_t{waves} * queue.multiprocessors * resident_blocks<Total>(kGroups) / row_blocks,
                 blocks / kLeastSplitBlocks, queue.scratch_bytes / (split_sums * size_of(dtype))});
   if (count == 0 || row_blocks > kArrivalCounters) count = 1;
-  if (count > 1)
+  if (count > 1) {
     splits = {static_cast<FourOf<Total>*>(queue.take(count, split_sums, dtype).data), queue.arrivals};
+  }
   return {.x = row_blocks, .y = count, .may_start_early = true};
 }
 

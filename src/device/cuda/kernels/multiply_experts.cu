@@ -99,8 +99,9 @@ class DenseTiles {
       const int half = i / kStageBlocks % 2;
       const int row = std::min(first_ + (tile * gap_) + (half * kHalfTile) + quad_index(), rows_ - 1);
       const int pack = ((stage * kStageBlocks) + (i % kStageBlocks)) * DenseForm::kPacks;
-      if (pack + index_in_quad() < row_packs_)
+      if (pack + index_in_quad() < row_packs_) {
         loaded[tile][i % kStageBlocks][half] = load_once(packs_ + ((row * row_packs_) + pack));
+      }
     }
     return loaded;
   }

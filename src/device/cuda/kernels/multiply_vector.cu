@@ -23,6 +23,9 @@ struct Chunk {
     const int block = first_block + step.first_block;
     return block < blocks ? Chunk{tile + step.tile, block} : Chunk{tile + step.tile + 1, block - blocks};
   }
+  __device__ Chunk within(int tiles, const Chunk& otherwise) const {
+    return tile < tiles ? *this : otherwise;
+  }
 
   int tile;  // among the thread block's
   int first_block;
@@ -172,7 +175,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     OwnSums<Form> own = {};
     multiply_half(shared.table, low, 0, inputs, own);
     if constexpr (Form::kSpans > 1) {
-      low = load_half(codes_of(next.tile < tiles ? next : chunk), 0);  // a branch here would spill
+      low = load_half(codes_of(next.within(tiles, chunk)), 0);  // a branch here would spill
     } else if (next.tile < tiles) {
       low = load_half(codes_of(next), 0);
     }

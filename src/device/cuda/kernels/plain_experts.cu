@@ -50,8 +50,9 @@ __global__ void __launch_bounds__(kThreads) plain_experts_kernel(ExpertMatmul ma
 #pragma unroll
       for (int i = 0; i < kPackValues; ++i) {
         const int input = column + i - lead;
-        if (input >= 0 && input < matmul.input.cols)
+        if (input >= 0 && input < matmul.input.cols) {
           term = fmaf(weights[i], load(matmul.input, source, input), term);
+        }
       }
       sums[t] += term;
     }

@@ -71,8 +71,9 @@ __device__ void choose(const Router& router, const Tensor& logits, const Routes&
     keys[i] = fmaxf(score_of(keys[i]) + (router.correction_bias != nullptr ? router.correction_bias[i] : 0),
                     kLeastKey);
   }
-  if (router.top_groups < router.groups)
+  if (router.top_groups < router.groups) {
     keep_best_groups(router, experts, keys, shared.group_totals[warp_index()].data());
+  }
 
   int own = -1;
   for (int choice = 0; choice < router.top_k; ++choice) {
@@ -115,12 +116,14 @@ __device__ void write_runs(const Routes& routes, int run_rows, unsigned* counts,
   for (auto expert = static_cast<int>(own.begin); expert < own.end; ++expert) {
     const int end = row + static_cast<int>(counts[expert]);
     counts[expert] = row;
-    for (; row < end; row = std::min(row + run_rows, end))
+    for (; row < end; row = std::min(row + run_rows, end)) {
       routes.runs[run++] = {expert, row, std::min(run_rows, end - row)};
+    }
   }
   const int64_t max_runs = routes.max_runs(run_rows);
-  for (int i = __shfl_sync(kAllLanes, run, kWarpLanes - 1) + lane_index(); i < max_runs; i += kWarpLanes)
+  for (int i = __shfl_sync(kAllLanes, run, kWarpLanes - 1) + lane_index(); i < max_runs; i += kWarpLanes) {
     routes.runs[i] = {};
+  }
   reads = reduce_lanes<Count>(reads);
   if (lane_index() == kWarpLanes - 1) *load = {load->rows + row, load->reads + reads};
 }
