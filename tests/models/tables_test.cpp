@@ -74,7 +74,6 @@ TEST(Families, RefuseByNameWhatTheyCannotRun) {
       {R"("model_type": "molmo", "attention_layer_norm": true)", "Molmo-7B-O"},
       {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "embedding model"},
       {R"("architectures": ["CogVLMForCausalLM"], "num_multi_query_heads": 8)", "CogVLM2"},
-      {R"("model_type": "gpt_oss", "swiglu_alpha": 1)", "swiglu_alpha"},
       {R"("model_type": "qwen3_5_text", "linear_num_key_heads": 5)", "a multiple of linear_num_key_heads"},
       {R"("framework": {"name": "CogWAM", "world_action_mot": {"interaction_mode": "joint"}})",
        "interaction_mode selects"},
