@@ -5,7 +5,6 @@ Usage: bench/cluster.py [FOLDER], where FOLDER (default: build) is on the disk t
 """
 
 import json
-import mmap
 import os
 import signal
 import subprocess
@@ -17,18 +16,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from measuring import MOLMO_72B, ROOT, SHOAL, SHOAL_RUN, TINY, run, seconds_of, show
+from measuring import MOLMO_72B, ROOT, SHOAL, SHOAL_RUN, TINY, evict, run, seconds_of, show
 
 ROUNDS = 5
-
-
-def evict(model: Path, touched_bytes: int = 0) -> None:
-    """A virtual machine may get memory from its host only at the first touch, and slowly. A plain read reuses
-    what is evicted, but ranks that copy need more, so `touched_bytes` are freed along with it."""
-    with mmap.mmap(-1, max(touched_bytes, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
-        for file in model.glob("*.safetensors"):
-            with file.open("rb") as opened:
-                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def read_plainly(model: Path) -> None:

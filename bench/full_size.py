@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from measuring import MOLMO_72B, ROOT, qwen_experts
+from measuring import MOLMO_72B, ROOT, evict, qwen_experts
 
 NEEDED_BYTES = 45e9
 COLUMNS = {
@@ -55,13 +55,6 @@ def write_molmo(model: Path) -> Path:
     return model
 
 
-def drop_from_page_cache(model: Path) -> None:
-    os.sync()
-    for shard in model.glob("*.safetensors"):
-        with shard.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def main() -> None:
     has_experts = sys.argv[1:2] == ["--experts"]
     words = sys.argv[1 + has_experts :]
@@ -78,7 +71,8 @@ def main() -> None:
         print(
             f"{len(index['weight_map'])} tensors, {index['metadata']['total_size'] / 1e9:.2f} GB", flush=True
         )
-        drop_from_page_cache(model)
+        os.sync()  # unwritten pages cannot be evicted
+        evict(model)
 
         request = ["--raw"] if has_experts else ["--image", ROOT / "tests/data/molmo/images/wide.png"]
         request += [

@@ -1,6 +1,7 @@
 """What the benchmark scripts share. As a program, it writes four layers of Molmo-72B under a folder."""
 
 import json
+import mmap
 import os
 import platform
 import re
@@ -69,6 +70,15 @@ def qwen_experts(folder: Path, layers: int, vocabulary: int) -> Path:
 def cpu_name() -> str:
     named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return named[1] if named else platform.machine()
+
+
+def evict(model: Path, touched_bytes: int = 0) -> None:
+    """A virtual machine may get memory from its host only at the first touch, and slowly. A plain read reuses
+    what is evicted, but ranks that copy need more, so `touched_bytes` are freed along with it."""
+    with mmap.mmap(-1, max(touched_bytes, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        for file in model.glob("*.safetensors"):
+            with file.open("rb") as opened:
+                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def seconds_of(action: Callable[[], object]) -> float:
