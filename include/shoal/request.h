@@ -126,6 +126,9 @@ struct Result {
   std::vector<float> prompt_logprobs;                          // for each prompt token after the first
   std::vector<std::vector<TokenLogprob>> top_logprobs;         // for each generated token, best first
   std::vector<std::vector<TokenLogprob>> prompt_top_logprobs;  // likewise, for each of `prompt_logprobs`
+
+  // For each of `points`, the index of its image. Empty if they can lie only in the first.
+  std::vector<int32_t> point_images;
 };
 
 }  // namespace shoal

@@ -173,7 +173,7 @@ JsonObject JsonObject::object(std::string_view key) const {
 JsonObject JsonObject::over(const JsonObject& below) const {
   Json merged = below.json();
   for (const auto& entry : value_->items()) {
-    if (!entry.value().is_null()) merged[entry.key()] = entry.value();
+    if (!entry.value().is_null() || !merged.contains(entry.key())) merged[entry.key()] = entry.value();
   }
   return {std::make_shared<const Json>(std::move(merged)), origin_, key_prefix_};
 }

@@ -176,7 +176,7 @@ class Device {
   // in their slots. The queries change in place, and the keys may.
   virtual void rotate_and_cache(const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                                 const int32_t* slots, const KvCache& cache) = 0;
-  // Causal attention. A token sees `window` positions, its own included; 0 means all.
+  // Causal attention, but for the batch's blocks. A token sees `window` positions up to its own; 0 means all.
   virtual void attend_cached(const Heads& heads, int64_t window, const PagedBatch& batch,
                              const KvCache& cache, Tensor queries, Tensor output) = 0;
   // Those two in turn. The queries and keys are left undefined.

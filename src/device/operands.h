@@ -42,9 +42,15 @@ struct Gating {
 
 // For each pair of values that turns together.
 struct RotaryTable {
+  constexpr float angle_of(int64_t pair, const RotaryPosition& position) const {
+    const bool is_long = long_frequencies != nullptr && position[2] == kInLongSequence;
+    return static_cast<float>(position[axes[pair]]) * (is_long ? long_frequencies : frequencies)[pair];
+  }
+
   const float* frequencies = nullptr;  // radians per position
   const int32_t* axes = nullptr;       // which part of a RotaryPosition it follows
   float amplitude = 1;
+  const float* long_frequencies = nullptr;  // optional
 };
 
 // Which of n values pair up: i with i + n / 2, or 2i with 2i + 1.

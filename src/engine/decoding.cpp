@@ -45,7 +45,8 @@ constexpr auto kOtherRules = std::to_array<Unsupported>({{"encoder_repetition_pe
 JsonObject load_generation_config(const Checkpoint& checkpoint) {
   const Path file = checkpoint.config_folder() / "generation_config.json";
   if (path_exists(file)) return JsonObject::load(file);
-  Json settings = checkpoint.config().over(checkpoint.config().object("text_config")).json();
+  Json settings =
+      checkpoint.config().over(checkpoint.config().object(text_config_key(checkpoint.config()))).json();
   // Older versions wrote all their defaults there, so nobody chose this limit.
   if (settings["max_length"] == 20) settings.erase("max_length");
   return JsonObject::of(std::move(settings), checkpoint.config().origin());
@@ -113,7 +114,7 @@ void GenerationConfig::read_stop_ids(const JsonObject& config) {
   };
   add_all(stop_ids_, ids_in(file_));
   const Tokenizer* tokenizer = text_.loaded;
-  for (const JsonObject& part : {config, config.object("text_config")}) {
+  for (const JsonObject& part : {config, config.object(text_config_key(config))}) {
     for (const int32_t id : ids_in(part)) {
       // An id that generation_config.json has dropped may be left over from another vocabulary.
       if (!file_.has("eos_token_id") || (tokenizer != nullptr && tokenizer->is_special(id))) {

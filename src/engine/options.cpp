@@ -205,7 +205,10 @@ OptionTable<GenerationOptions> common_generation_options() {
 template <typename Target>
 OptionTable<Target> with_those_of_families(OptionTable<Target> table, OptionTable<Target> Family::* own) {
   for (const Family& family : families()) {
-    table.insert(table.end(), (family.*own).begin(), (family.*own).end());
+    // Several families may list the same one.
+    for (const Option<Target>& option : family.*own) {
+      if (std::ranges::count(table, option.name, &Option<Target>::name) == 0) table.push_back(option);
+    }
   }
   return table;
 }

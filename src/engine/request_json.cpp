@@ -49,6 +49,9 @@ void read_part(const JsonObject& part, Message& message, ImagePlaces& places) {
     message.parts.push_back({part.required<std::string>("text")});
     return;
   }
+  if (type.find("video") != std::string::npos) {
+    part.reject("type", fmt::format("is {}, but video is not supported; send its frames as images", type));
+  }
   if (type != "image_url" && type != "image" && type != "input_image") {
     part.reject("type", fmt::format("is {}, but must be text or image_url", type));
   }

@@ -21,6 +21,7 @@ constexpr auto kResultKeys = std::to_array<std::string_view>({"id",
                                                               "finish_reason",
                                                               "usage",
                                                               "points",
+                                                              "point_images",
                                                               "choices",
                                                               "prompt_token_ids",
                                                               "prompt_logprobs",
@@ -73,7 +74,7 @@ OrderedJson sample_fields(const Result& result, bool with_logprobs) {
   line["usage"] = {{"prompt_tokens", result.prompt_tokens},
                    {"completion_tokens", result.token_ids.size()},
                    {"total_tokens", result.prompt_tokens + std::ssize(result.token_ids)}};
-  for (const Point& point : result.points) line["points"].push_back({point.x, point.y});
+  add_points(result, line);
   if (!result.prompt_token_ids.empty()) line["prompt_token_ids"] = result.prompt_token_ids;
   for (const float logprob : result.prompt_logprobs) line["prompt_logprobs"].push_back(shortest(logprob));
   for (const auto& best : result.top_logprobs) line["top_logprobs"].push_back(pairs_of(best));
@@ -117,6 +118,11 @@ std::string write_result(const Label& label, const OrderedJson& fields) {
   const std::string object = to_text(fields);
   return fmt::format(R"({{"id":{},{}{}}})", label.id, std::string_view(object).substr(1, object.size() - 2),
                      label.data);
+}
+
+void add_points(const Result& result, OrderedJson& object) {
+  for (const Point& point : result.points) object["points"].push_back({point.x, point.y});
+  if (!result.point_images.empty()) object["point_images"] = result.point_images;
 }
 
 }  // namespace shoal

@@ -27,5 +27,7 @@ std::string write_result(const Label& label, const OrderedJson& fields);
 std::string_view name_of(FinishReason reason);
 // The double that prints as the float does, rather than with nine more digits.
 double shortest(float value);
+// `points` and `point_images`, if it has them.
+void add_points(const Result& result, OrderedJson& object);
 
 }  // namespace shoal

@@ -2,6 +2,13 @@
 
 namespace shoal {
 
+int64_t ScheduledSequence::with_whole_blocks(int64_t end) const {
+  for (const BidirectionalBlock& block : request.prompt.blocks) {
+    if (block.extent().contains(end - 1)) return block.extent().end;
+  }
+  return end;
+}
+
 int64_t ScheduledSequence::add_run(Range positions, Step& step) const {
   const int64_t first_row = std::ssize(step.token_ids);
   step.sequences.push_back({.first_row = static_cast<int32_t>(first_row),
@@ -13,6 +20,18 @@ int64_t ScheduledSequence::add_run(Range positions, Step& step) const {
                     table.pages.begin() + ceil_div(positions.end, kPageTokens));
   add_tokens(positions, step);
   return first_row - positions.begin;
+}
+
+void ScheduledSequence::add_blocks(Range positions, int64_t row_shift, Step& step) const {
+  for (const BidirectionalBlock& block : request.prompt.blocks) {
+    for (const Range& run : block.runs) {
+      const Range rows =
+          Range{std::max(run.begin, positions.begin), std::min(run.end, positions.end)}.shifted(row_shift);
+      if (rows.begin >= rows.end) continue;
+      step.block_ends.resize(rows.begin);
+      step.block_ends.resize(rows.end, static_cast<int32_t>(block.extent().end));
+    }
+  }
 }
 
 void ScheduledSequence::add_tokens(Range positions, Step& step) const {

@@ -61,10 +61,14 @@ struct ScheduledSequence {
   // What may yet be replaced is shared with no other.
   int64_t settled() const { return request.may_rewind ? std::min(scheduled, prompt_length) : scheduled; }
 
+  // `end`, or the end of the bidirectional block that it would cut.
+  int64_t with_whole_blocks(int64_t end) const;
+
   // Starts its run of rows in a step, and adds the tokens at `positions`. Returns the number that turns a
   // position into a row.
   int64_t add_run(Range positions, Step& step) const;
-  // These two only add to a run that has been started.
+  // These three only add to a run that has been started.
+  void add_blocks(Range positions, int64_t row_shift, Step& step) const;
   void add_tokens(Range positions, Step& step) const;
   void add_samples(int64_t id, Range positions, int64_t row_shift, Step& step) const;
 };

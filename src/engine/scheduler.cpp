@@ -10,8 +10,17 @@
 namespace shoal {
 namespace {
 
+constexpr Symbol kNoTokenBit = Symbol{1} << 63;
+
+// Whatever follows a symbol is cached under it, so this sets all that apart.
+void qualify(Symbol& symbol, uint64_t by) { symbol = random_bits(symbol, by) | kNoTokenBit; }
+
+void lengthen(ScheduledSequence& sequence) {
+  sequence.request.prompt.is_long = true;
+  qualify(sequence.symbols.front(), kNoTokenBit);
+}
+
 std::vector<Symbol> symbols_of(const Prompt& prompt, int32_t adapter) {
-  constexpr Symbol kNoTokenBit = Symbol{1} << 63;
   std::vector<Symbol> symbols(prompt.token_ids.begin(), prompt.token_ids.end());
   for (const PromptImage& image : prompt.images) {
     for (size_t slot = 0; slot < image.positions.size(); ++slot) {
@@ -19,8 +28,12 @@ std::vector<Symbol> symbols_of(const Prompt& prompt, int32_t adapter) {
       symbol = random_bits(random_bits(image.content, image.features[slot]), symbol) | kNoTokenBit;
     }
   }
-  // All that follows is cached under the first symbol.
-  if (adapter != kNoAdapter) symbols.front() = random_bits(symbols.front(), adapter) | kNoTokenBit;
+  // A block's first keys depend on its last tokens.
+  for (const BidirectionalBlock& block : prompt.blocks) {
+    const auto [first, end] = block.extent();
+    for (int64_t position = first + 1; position < end; ++position) qualify(symbols[first], symbols[position]);
+  }
+  if (adapter != kNoAdapter) qualify(symbols.front(), adapter);
   return symbols;
 }
 
@@ -54,8 +67,9 @@ void Scheduler::add(int64_t id, SequenceRequest request) {
                        .next_sampled = length - 1 - request.scored_tokens,
                        .prompt_length = length,
                        .acceptance = {.is_greedy = request.sampling.temperature == 0}};
-  if (request.max_tokens == 0) sequence.symbols.pop_back();
   sequence.request = std::move(request);
+  if (limits_.short_context > 0 && length > limits_.short_context) lengthen(sequence);
+  if (sequence.request.max_tokens == 0) sequence.symbols.resize(sequence.with_whole_blocks(length - 1));
   sequence.scheduled = cut_to_snapshot(sequence, find_pages(sequence)).length;
   sequences_.emplace(id, std::move(sequence));
 }
@@ -115,6 +129,9 @@ std::vector<int32_t> Scheduler::take_draft(Sequence& sequence, int64_t run_token
   most =
       std::min({most, limits_.max_draft_tokens, sequence.tokens_left() - 1,
                 ((std::ssize(sequence.table.pages) + pool_.free_pages()) * kPageTokens) - sequence.length()});
+  if (limits_.short_context > 0 && !sequence.request.prompt.is_long) {
+    most = std::min(most, limits_.short_context - sequence.length());
+  }
   if (most <= 0 || sequence.request.may_rewind) return {};
   if (!drafter_) {
     return run_tokens == 1 ? propose_draft(sequence.request.prompt.token_ids, most) : std::vector<int32_t>();
@@ -180,10 +197,10 @@ std::vector<Scheduler::Sequence*> Scheduler::schedule_prompts(Step& step) {
   for (auto& [id, sequence] : sequences_) {
     if (sequence.is_decoding) continue;
     const int64_t room = end - std::ssize(step.token_ids);
-    if (room == 0 || (!sequence.is_running() && !try_to_start(sequence, step))) break;
+    if (room <= 0 || (!sequence.is_running() && !try_to_start(sequence, step))) break;
     const std::optional<int64_t> pause = next_pause(sequence);
-    schedule(id, sequence, std::min(pause.value_or(std::ssize(sequence.symbols)) - sequence.scheduled, room),
-             step);
+    const int64_t cut = std::min(pause.value_or(std::ssize(sequence.symbols)), sequence.scheduled + room);
+    schedule(id, sequence, sequence.with_whole_blocks(cut) - sequence.scheduled, step);
     if (sequence.scheduled == pause) paused.push_back(&sequence);
     if (!sequence.is_decoding) break;
   }
@@ -284,7 +301,10 @@ void Scheduler::schedule(int64_t id, Sequence& sequence, int64_t count, Step& st
   const Range positions = {sequence.scheduled, sequence.scheduled + count};
   const int64_t row_shift = sequence.add_run(positions, step);
   add_images(sequence.request, positions, row_shift, step);
-  sequence.add_samples(id, {sequence.next_sampled, positions.end}, row_shift, step);
+  sequence.add_blocks(positions, row_shift, step);
+  // The last token of a prompt that is only scored runs for its block's sake alone.
+  const int64_t last_sampled = sequence.request.max_tokens == 0 ? sequence.prompt_length - 1 : positions.end;
+  sequence.add_samples(id, {sequence.next_sampled, std::min(positions.end, last_sampled)}, row_shift, step);
   sequence.next_sampled = std::max(sequence.next_sampled, positions.end);
   sequence.scheduled = positions.end;
   if (!sequence.is_decoding || sequence.settled() / kPageTokens > sequence.table.sealed) {
@@ -311,6 +331,7 @@ void Scheduler::add_images(SequenceRequest& request, Range positions, int64_t ro
                          (reuses_prefixes_ || first != image.positions.begin());
     if (!is_held) use.image = input != nullptr ? input : image.remake_input();
     step.images.push_back(std::move(use));
+    step.has_images = true;
   }
 }
 
@@ -336,6 +357,10 @@ void Scheduler::extend(Sequence& sequence, int32_t token) {
   if (drafter_) drafter_->note_token(sequence, token, is_accepted);
   sequence.request.prompt.token_ids.push_back(token);
   sequence.symbols.push_back(token);
+  if (limits_.short_context == 0 || sequence.length() != limits_.short_context + 1) return;
+  // As in transformers, all its keys are computed again with the other frequencies.
+  if (sequence.is_running()) stop(sequence);
+  lengthen(sequence);
 }
 
 void Scheduler::rewind(Sequence& sequence, const command::Rewind& command) {

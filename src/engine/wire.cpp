@@ -27,8 +27,8 @@ void fields(auto& stream, Is<Sample> auto& sample) {
 }
 void fields(auto& stream, Is<Step> auto& step) {
   stream(step.token_ids, step.positions, step.rotary_positions, step.vision_rows, step.cache_slots,
-         step.adapters, step.sequences, step.pages, step.copies, step.state_copies, step.samples, step.task,
-         step.is_for_draft_model);
+         step.adapters, step.block_ends, step.has_images, step.sequences, step.pages, step.copies,
+         step.state_copies, step.samples, step.task, step.is_for_draft_model);
 }
 
 class Writer {

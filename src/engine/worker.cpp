@@ -103,7 +103,8 @@ StepResult Worker::run(const Step& step) {
   Workspace::Frame frame(runtime_.workspace);
   const DeviceStep uploaded = DeviceStep::upload(step, std::ssize(step.token_ids), limits_.table_pages(),
                                                  /*is_for_graph=*/false, frame);
-  const Tensor output = run_stage(uploaded, step.images, frame.floats(uploaded.rows, hidden_size_));
+  const Tensor output =
+      run_stage(uploaded, step.images, frame.floats(decoder_.input_rows(uploaded), hidden_size_));
   return stage_.is_last ? sample(step, uploaded, output) : StepResult();
 }
 
@@ -133,18 +134,18 @@ Tensor Worker::decode(const DeviceStep& step, Workspace::Frame& frame, bool may_
   return stage_.is_last ? sampler_->logits(step.rows) : hidden;
 }
 
-Tensor Worker::run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden) {
-  const int64_t bytes = hidden.rows * hidden.cols * size_of(hidden.dtype);
+Tensor Worker::run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor input) {
+  const int64_t row_bytes = input.cols * size_of(input.dtype);
   if (stage_.is_last) sampler_->adjuster().record(runtime_.device, step);
   if (stage_.is_first) {
-    decoder_.embed(runtime_, step, images, hidden);
+    decoder_.embed(runtime_, step, images, input);
   } else {
-    pipeline_.receive(hidden.data, bytes, pipeline_.rank() - 1);
+    pipeline_.receive(input.data, input.rows * row_bytes, pipeline_.rank() - 1);
   }
-  const Tensor output = decoder_.run_layers(runtime_, step, hidden);
+  const Tensor output = decoder_.run_layers(runtime_, step, input);
   if (!stage_.is_last) {
     require_same_weights();
-    pipeline_.send(output.data, bytes, pipeline_.rank() + 1);
+    pipeline_.send(output.data, output.rows * row_bytes, pipeline_.rank() + 1);
   }
   return output;
 }

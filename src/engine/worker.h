@@ -47,7 +47,7 @@ class Worker {
   // A step whose rows are all sampled, up to the logits. Returns those, or what the stage has sent on.
   Tensor decode(const DeviceStep& step, Workspace::Frame& frame, bool may_use_graphs);
   // From the embedding or the stage before, to the next stage. Returns what the last stage samples.
-  Tensor run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
+  Tensor run_stage(const DeviceStep& step, const std::vector<ImageUse>& images, Tensor input);
   StepResult sample(const Step& step, const DeviceStep& uploaded, Tensor hidden);
   StepResult report_hidden(std::span<const SampleRequest> requests, Tensor hidden);
   StepResult run_task(const FamilyTask& task);

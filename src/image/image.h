@@ -18,6 +18,9 @@ struct Image {
   // Refuses sizes beyond 200 megapixels, before allocating.
   static Image of_size(int64_t width, int64_t height);
 
+  // The square must lie within it.
+  Image square_at(int64_t left, int64_t top, int64_t side) const;
+
   int64_t width = 0;
   int64_t height = 0;
   std::vector<uint8_t> pixels;

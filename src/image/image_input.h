@@ -12,7 +12,7 @@ struct ImageInput {
   int64_t crop_count = 0;
   std::vector<float> patches;   // [crop][patch][value]
   std::vector<float> coverage;  // [crop][patch]: how much of the patch is image rather than padding
-  PatchGrid grid;               // of a vision encoder that takes any size
+  PatchGrid grid;  // of a vision encoder that takes any size; or of the crops, if they are joined again
 };
 
 }  // namespace shoal

@@ -148,6 +148,25 @@ class FixedPointPass {
   std::vector<Taps<int32_t>> taps_;
 };
 
+// The two inputs around an output, in PyTorch's float32.
+struct Neighbours {
+  Neighbours(int64_t index, int64_t inputs, int64_t outputs) {
+    const float ratio = static_cast<float>(inputs) / static_cast<float>(outputs);
+    const float place = std::max(std::fma(ratio, static_cast<float>(index) + 0.5F, -0.5F), 0.0F);
+    first = std::min(static_cast<int64_t>(place), inputs - 1);
+    second = std::min(first + 1, inputs - 1);
+    part = std::min(place - static_cast<float>(first), 1.0F);
+  }
+
+  float blend(float of_first, float of_second) const {
+    return std::fma(1 - part, of_first, part * of_second);
+  }
+
+  int64_t first;
+  int64_t second;
+  float part;
+};
+
 // For an image that gets lower.
 bool is_down_first(const Image& image, int64_t width, int64_t height, Resizer resizer) {
   if (resizer == Resizer::pillow_13) return image.height - height > 2 * (image.width - width);
@@ -162,6 +181,27 @@ FloatImage resize_bilinear(const Image& image, int64_t width, int64_t height) {
 
 FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t height) {
   return resize_floats(image.values, 1, image.width, width, height);
+}
+
+Image sample_bilinear(const Image& image, int64_t width, int64_t height) {
+  std::vector<Neighbours> columns;
+  columns.reserve(width);
+  for (int64_t x = 0; x < width; ++x) columns.emplace_back(x, image.width, width);
+  Image sampled = Image::of_size(width, height);
+  auto next = sampled.pixels.begin();
+  for (int64_t y = 0; y < height; ++y) {
+    const Neighbours down(y, image.height, height);
+    for (const Neighbours& across : columns) {
+      for (int64_t channel = 0; channel < kChannels; ++channel) {
+        const auto in_row = [&](int64_t row) {
+          const uint8_t* line = &image.pixels[(row * image.width * kChannels) + channel];
+          return across.blend(line[across.first * kChannels], line[across.second * kChannels]);
+        };
+        *next++ = static_cast<uint8_t>(std::nearbyint(down.blend(in_row(down.first), in_row(down.second))));
+      }
+    }
+  }
+  return sampled;
 }
 
 Image resize(Image image, int64_t width, int64_t height, Filter filter, Resizer resizer) {

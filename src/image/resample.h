@@ -19,6 +19,9 @@ struct FloatImage {
 FloatImage resize_bilinear(const Image& image, int64_t width, int64_t height);
 FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t height);
 
+// Each pixel from its four nearest alone, as torchvision does on float tensors without antialiasing. Rounded.
+Image sample_bilinear(const Image& image, int64_t width, int64_t height);
+
 // Whose fixed-point arithmetic to follow. They differ by one in a byte here and there. Pillow 13 changed
 // which axis is resized first.
 enum class Resizer : uint8_t { pillow, pillow_13, torchvision };

@@ -8,6 +8,7 @@ CachedAttention::CachedAttention(const AttentionSpec& spec, const RowModules& mo
       query_key_value_(modules.query_key_value(spec.query_key_value, loader)),
       query_norm_(Norm::load_if(spec.query_norm, loader)),
       key_norm_(Norm::load_if(spec.key_norm, loader)),
+      wide_norms_(WideNorms::load_if(spec.wide_norms, loader)),
       window_(spec.window),
       page_bytes_(kPageTokens * 2 * heads_.kv_count * heads_.size * size_of(loader.device().cache_dtype())),
       pages_(loader.allocate(pages * page_bytes_)) {
@@ -25,6 +26,7 @@ void CachedAttention::apply(Runtime& runtime, const DeviceStep& step, Tensor ang
   if (!gated_query_ || !query_norm_) {
     const QueryKeyValue projected = QueryKeyValue::split(heads_, fused);
     if (query_norm_) query_norm_->apply(runtime, projected.queries, projected.queries);
+    if (wide_norms_) wide_norms_->apply(runtime, projected);
     attend(runtime, step, angles, projected, output);
     return;
   }

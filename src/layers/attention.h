@@ -5,6 +5,7 @@
 #include "layers/basic.h"
 #include "layers/mixer.h"
 #include "layers/row_module.h"
+#include "layers/wide_norm.h"
 
 namespace shoal {
 
@@ -29,6 +30,7 @@ class CachedAttention final : public Mixer {
   std::optional<Linear> gated_query_;
   std::optional<Norm> query_norm_;
   std::optional<Norm> key_norm_;
+  std::optional<WideNorms> wide_norms_;
   Memory sinks_;
   int64_t window_;
   int64_t page_bytes_;

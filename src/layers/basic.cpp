@@ -36,13 +36,15 @@ Rotary::Rotary(const RotarySpec& spec, Loader& loader)
     : pairs_(std::ssize(spec.frequencies)),
       amplitude_(spec.amplitude),
       frequencies_(loader.upload(spec.frequencies)),
+      long_frequencies_(spec.long_frequencies.empty() ? Memory() : loader.upload(spec.long_frequencies)),
       axes_(loader.upload(spec.axes.empty() ? std::vector<int32_t>(pairs_) : spec.axes)) {}
 
 Tensor Rotary::angles(Runtime& runtime, Workspace::Frame& frame, const RotaryPosition* positions,
                       int64_t rows) const {
   const Tensor made = frame.floats(rows, 2 * pairs_);
-  runtime.device.rotary_angles({frequencies_.data<float>(), axes_.data<int32_t>(), amplitude_}, positions,
-                               made);
+  runtime.device.rotary_angles(
+      {frequencies_.data<float>(), axes_.data<int32_t>(), amplitude_, long_frequencies_.data<float>()},
+      positions, made);
   return made;
 }
 

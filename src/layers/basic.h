@@ -71,6 +71,7 @@ class Rotary {
   int64_t pairs_;
   float amplitude_;
   Memory frequencies_;
+  Memory long_frequencies_;
   Memory axes_;
 };
 

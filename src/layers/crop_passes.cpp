@@ -28,10 +28,4 @@ void CropPasses::run(Runtime& runtime, int64_t crop_count, Tensor features,
   }
 }
 
-std::vector<int32_t> rows_within_crops(int64_t crops, int64_t crop_rows) {
-  std::vector<int32_t> rows(crops * crop_rows);
-  for (int64_t row = 0; row < std::ssize(rows); ++row) rows[row] = static_cast<int32_t>(row % crop_rows);
-  return rows;
-}
-
 }  // namespace shoal

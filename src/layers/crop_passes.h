@@ -17,7 +17,4 @@ struct CropPasses {
   bool is_dealt = false;  // see Shard::deals_crops
 };
 
-// For each row of so many crops, its place within the crop.
-std::vector<int32_t> rows_within_crops(int64_t crops, int64_t crop_rows);
-
 }  // namespace shoal

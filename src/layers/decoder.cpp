@@ -29,6 +29,22 @@ std::unique_ptr<const RowModule> load_feed_forward(const DecoderLayerSpec& layer
   return std::make_unique<MixtureOfExperts>(std::get<ExpertsSpec>(layer.mlp), loader);
 }
 
+void convert(Device& device, Tensor source, Tensor copy) {
+  device.zero(copy);
+  device.add(source, copy);
+}
+
+// hidden += update, which goes on to the next branch as `normed`, with or without a norm.
+void add_for_branch(Runtime& runtime, const std::optional<Norm>& norm, Tensor update, Tensor hidden,
+                    Tensor normed) {
+  if (norm) {
+    norm->apply_to_sum(runtime, update, hidden, normed);
+  } else {
+    runtime.device.add(update, hidden);
+    convert(runtime.device, hidden, normed);
+  }
+}
+
 }  // namespace
 
 ModelDescription describe_decoder(std::string family, TensorTable tensors, const DecoderSpec& spec,
@@ -40,6 +56,9 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
   model.hidden_size = head.back();
   for (const TensorId table : spec.embeddings) {
     model.input_vocabulary_size += model.tensors[table].row_count();
+  }
+  for (const RotarySpec& rotary : spec.rotaries) {
+    model.short_context = std::max(model.short_context, rotary.short_context);
   }
   for (const DecoderLayerSpec& layer : spec.layers) {
     if (const auto* attention = std::get_if<AttentionSpec>(&layer.attention)) {
@@ -57,18 +76,26 @@ ModelDescription describe_decoder(std::string family, TensorTable tensors, const
 }
 
 DecoderLayer::DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, const CacheSize& cache)
-    : attention_norm_(spec.attention_norm, loader),
+    : attention_norm_(Norm::load_if(spec.attention_norm, loader)),
       mixer_(load_mixer(spec, loader, cache)),
       attention_output_(modules_of(spec).attention_output(
           std::visit([](const auto& mixer) { return mixer.output; }, spec.attention), loader)),
       attention_output_norm_(Norm::load_if(spec.attention_output_norm, loader)),
-      mlp_norm_(spec.mlp_norm, loader),
+      mlp_norm_(Norm::load_if(spec.mlp_norm, loader)),
       mlp_(load_feed_forward(spec, loader)),
       mlp_output_norm_(Norm::load_if(spec.mlp_output_norm, loader)),
       is_recurrent_(std::holds_alternative<DeltaRuleSpec>(spec.attention)) {}
 
-void DecoderLayer::finish(Runtime& runtime, const TokenTypes& types, Tensor attended, Tensor hidden,
-                          const DecoderLayer* next, Tensor normed) const {
+void DecoderLayer::start(Runtime& runtime, Tensor hidden, Tensor normed) const {
+  if (attention_norm_) {
+    attention_norm_->apply(runtime, hidden, normed);
+  } else {
+    convert(runtime.device, hidden, normed);
+  }
+}
+
+void DecoderLayer::finish(Runtime& runtime, const TokenTypes& types, Tensor attended, Tensor features,
+                          Tensor hidden, const DecoderLayer* next, Tensor normed) const {
   Workspace::Frame frame(runtime.workspace);
   // Recurrent layers are too sensitive for partial sums in bfloat16.
   const Tensor update =
@@ -76,11 +103,12 @@ void DecoderLayer::finish(Runtime& runtime, const TokenTypes& types, Tensor atte
   attention_output_->apply(runtime, types, attended, update);
   if (attention_output_norm_) attention_output_norm_->apply(runtime, update, update);
 
-  mlp_norm_.apply_to_sum(runtime, update, hidden, normed);
+  add_for_branch(runtime, mlp_norm_, update, hidden, normed);
   mlp_->apply(runtime, types, normed, update);
   if (mlp_output_norm_) mlp_output_norm_->apply(runtime, update, update);
+  if (!features.empty()) runtime.device.add(features, hidden);
   if (next != nullptr) {
-    next->attention_norm_.apply_to_sum(runtime, update, hidden, normed);
+    add_for_branch(runtime, next->attention_norm_, update, hidden, normed);
   } else {
     runtime.device.add(update, hidden);
   }
@@ -88,7 +116,9 @@ void DecoderLayer::finish(Runtime& runtime, const TokenTypes& types, Tensor atte
 
 DecoderStage::DecoderStage(const DecoderSpec& spec, const Stage& stage, Loader& loader,
                            const CacheSize& cache, std::unique_ptr<ImageEncoder> image_encoder)
-    : image_encoder_(std::move(image_encoder)) {
+    : layer_indices_(stage.layers),
+      deepstack_layers_(spec.deepstack_layers),
+      image_encoder_(std::move(image_encoder)) {
   if (stage.is_first) embedding_ = std::make_unique<Embedding>(spec, loader);
   load_rotaries(spec, stage.layers, loader);
   for (int64_t index = stage.layers.begin; index < stage.layers.end; ++index) {
@@ -120,23 +150,39 @@ void DecoderStage::make_copies(Device& device, const Step& step) const {
   for (const DecoderLayer& layer : layers_) layer.mixer().make_copies(device, step);
 }
 
+int64_t DecoderStage::rows_before(int64_t layer, const DeviceStep& step) const {
+  return step.rows * (1 + (step.has_images ? std::max<int64_t>(deepstack_layers_ - layer, 0) : 0));
+}
+
+Tensor DecoderStage::features_for(int64_t layer, const DeviceStep& step, Tensor input) const {
+  return input.row_range({rows_before(layer + 1, step), rows_before(layer, step)});
+}
+
 void DecoderStage::embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images,
-                         Tensor hidden) {
+                         Tensor input) {
+  const Tensor hidden = input.row_range({0, step.rows});
   embedding_->apply(runtime, step.token_ids, hidden);
+  if (input.rows > step.rows) runtime.device.zero(input.row_range({step.rows, input.rows}));
   for (const ImageUse& use : images) {
     expect(image_encoder_ != nullptr, "images only for a model that reads them");
     const WithAdapters of_image(runtime, {.of_all = use.adapter});
     if (use.image != nullptr) image_encoder_->encode(runtime, *use.image);
     Workspace::Frame frame(runtime.workspace);
     const Tensor features = frame.floats(std::ssize(use.features), hidden.cols);
-    image_encoder_->project(runtime, use.features, features);
     std::vector<int32_t> feature_of_row(hidden.rows, -1);
     for (int32_t i = 0; i < std::ssize(use.rows); ++i) feature_of_row[use.rows[i]] = i;
-    runtime.device.add_rows(features, frame.upload(feature_of_row), 1, hidden);
+    const int32_t* sources = frame.upload(feature_of_row);
+    image_encoder_->project(runtime, use.features, features);
+    runtime.device.add_rows(features, sources, 1, hidden);
+    for (int64_t layer = 0; layer < deepstack_layers_; ++layer) {
+      image_encoder_->project_for_layer(runtime, layer, use.features, features);
+      runtime.device.add_rows(features, sources, 1, features_for(layer, step, input));
+    }
   }
 }
 
-Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const {
+Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor input) const {
+  Tensor hidden = input.row_range({0, step.rows});
   Workspace::Frame step_frame(runtime.workspace);
   const WithAdapters of_step(runtime, step.adapters);
   std::vector<Tensor> angles;
@@ -145,7 +191,7 @@ Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor
     angles.push_back(rotary.angles(runtime, step_frame, step.positions, step.rows));
   }
   const Tensor normed = step_frame.activations(hidden.rows, hidden.cols);
-  layers_.front().attention_norm().apply(runtime, hidden, normed);
+  layers_.front().start(runtime, hidden, normed);
   for (size_t index = 0; index < layers_.size(); ++index) {
     const DecoderLayer& layer = layers_[index];
     const DecoderLayer* next = index + 1 < layers_.size() ? &layer + 1 : nullptr;
@@ -153,20 +199,21 @@ Tensor DecoderStage::run_layers(Runtime& runtime, const DeviceStep& step, Tensor
     Workspace::Frame frame(runtime.workspace);
     Tensor attended = frame.activations(normed.rows, layer.mixer().outputs());
     layer.mixer().apply(runtime, step, rotary ? angles[*rotary] : Tensor(), normed, attended);
+    Tensor features = features_for(layer_indices_.begin + static_cast<int64_t>(index), step, input);
     // After the model's last attention, nothing reads the rows that are not sampled.
     const bool drops_rows = head_ != nullptr && next == nullptr && step.sample_count < hidden.rows;
     if (drops_rows) {
       attended = frame.gather(attended, step.sampled_rows, step.sample_count);
       const Tensor sampled = frame.gather(hidden, step.sampled_rows, step.sample_count);
       hidden = hidden.row_range({0, step.sample_count});
-      runtime.device.zero(hidden);
-      runtime.device.add(sampled, hidden);
+      convert(runtime.device, sampled, hidden);
+      if (!features.empty()) features = frame.gather(features, step.sampled_rows, step.sample_count);
       runtime.adapters = step.sampled_adapters;
     }
-    layer.finish(runtime, drops_rows ? step.sampled_types : step.types, attended, hidden, next,
+    layer.finish(runtime, drops_rows ? step.sampled_types : step.types, attended, features, hidden, next,
                  normed.row_range({0, hidden.rows}));
   }
-  return hidden;
+  return head_ != nullptr ? hidden : input.row_range({0, rows_before(layer_indices_.end, step)});
 }
 
 void DecoderStage::compute_logits(Runtime& runtime, const RowAdapters& adapters, Tensor hidden,

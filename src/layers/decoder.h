@@ -22,19 +22,20 @@ class DecoderLayer {
  public:
   DecoderLayer(const DecoderLayerSpec& spec, Loader& loader, const CacheSize& cache);
 
-  const Norm& attention_norm() const { return attention_norm_; }
+  // The mixer's input, for a stage's first layer.
+  void start(Runtime& runtime, Tensor hidden, Tensor normed) const;
   const Mixer& mixer() const { return *mixer_; }
-  // The half that works row by row: the output projection and the MLP, added to `hidden`. It overwrites
-  // `normed`, with the input of `next` if there is one.
-  void finish(Runtime& runtime, const TokenTypes& types, Tensor attended, Tensor hidden,
+  // The half that works row by row: the output projection and the MLP, added to `hidden`, as are any
+  // `features`. It overwrites `normed`, with the input of `next` if there is one.
+  void finish(Runtime& runtime, const TokenTypes& types, Tensor attended, Tensor features, Tensor hidden,
               const DecoderLayer* next, Tensor normed) const;
 
  private:
-  Norm attention_norm_;
+  std::optional<Norm> attention_norm_;
   std::unique_ptr<const Mixer> mixer_;
   std::unique_ptr<const RowModule> attention_output_;
   std::optional<Norm> attention_output_norm_;
-  Norm mlp_norm_;
+  std::optional<Norm> mlp_norm_;
   std::unique_ptr<const RowModule> mlp_;
   std::optional<Norm> mlp_output_norm_;
   bool is_recurrent_;
@@ -52,10 +53,13 @@ class DecoderStage {
   int64_t logit_count() const { return head_ != nullptr ? head_->projection.outputs() : 0; }
 
   void make_copies(Device& device, const Step& step) const;
+  // A stage's input is the hidden state of each row. With images, as many rows of features follow for each
+  // DeepStack layer that is still to come, the last layer's first.
+  int64_t input_rows(const DeviceStep& step) const { return rows_before(layer_indices_.begin, step); }
   // First stage only.
-  void embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images, Tensor hidden);
-  // Updates `hidden`, and returns what goes on: all of it, or on the last stage one row per sample.
-  Tensor run_layers(Runtime& runtime, const DeviceStep& step, Tensor hidden) const;
+  void embed(Runtime& runtime, const DeviceStep& step, const std::vector<ImageUse>& images, Tensor input);
+  // Updates `input`, and returns what goes on: the next stage's input, or on the last one row per sample.
+  Tensor run_layers(Runtime& runtime, const DeviceStep& step, Tensor input) const;
   // These two on the last stage only. The logits are the rank's shard of the vocabulary.
   void apply_final_norm(Runtime& runtime, Tensor hidden) const { head_->norm.apply(runtime, hidden, hidden); }
   void compute_logits(Runtime& runtime, const RowAdapters& adapters, Tensor hidden, Tensor logits) const;
@@ -68,7 +72,12 @@ class DecoderStage {
   };
 
   void load_rotaries(const DecoderSpec& spec, Range layers, Loader& loader);
+  int64_t rows_before(int64_t layer, const DeviceStep& step) const;
+  // Empty if the layer adds none.
+  Tensor features_for(int64_t layer, const DeviceStep& step, Tensor input) const;
 
+  Range layer_indices_;
+  int64_t deepstack_layers_;
   std::unique_ptr<const Embedding> embedding_;
   std::unique_ptr<ImageEncoder> image_encoder_;
   std::vector<Rotary> rotaries_;

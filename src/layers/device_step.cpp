@@ -57,16 +57,21 @@ DeviceStep DeviceStep::upload(const Step& step, int64_t rows, int64_t max_pages,
     for (int64_t i = first_sample; i < first_sequence; ++i) words.push_back(adapter_of(words[i]));
   }
 
+  const int64_t first_block_end = std::ssize(words);
+  words.insert(words.end(), step.block_ends.begin(), step.block_ends.end());
+  if (!step.block_ends.empty()) words.resize(first_block_end + rows);
+
   const int64_t first_page = std::ssize(words);
   words.insert(words.end(), step.pages.begin(), step.pages.end());
 
   const int32_t* copy = frame.upload(words, first_page + max_pages);
   return {.rows = rows,
+          .has_images = step.has_images,
           .token_ids = copy,
           .positions = reinterpret_cast<const RotaryPosition*>(copy + (2 * rows)),
           .cache_slots = copy + rows,
           .batch = {reinterpret_cast<const StepSequence*>(copy + first_sequence), sequence_count,
-                    copy + first_page},
+                    copy + first_page, step.block_ends.empty() ? nullptr : copy + first_block_end},
           .sample_count = first_sequence - first_sample,
           .sampled_rows = copy + first_sample,
           .types = TokenTypes::upload(rows, step.vision_rows, frame),

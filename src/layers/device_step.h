@@ -17,6 +17,7 @@ struct DeviceStep {
                            Workspace::Frame& frame);
 
   int64_t rows = 0;
+  bool has_images = false;
   const int32_t* token_ids = nullptr;
   const RotaryPosition* positions = nullptr;
   const int32_t* cache_slots = nullptr;

@@ -23,13 +23,15 @@ class SilentGroup final : public Communicator {
 
 // Every row is a sequence of its own and a vision token, and takes an adapter. All but one are sampled, which
 // makes the last layer gather them.
-Step longest_step(int64_t rows) {
+Step longest_step(int64_t rows, bool has_blocks) {
   Step step = {.token_ids = std::vector<int32_t>(rows),
                .rotary_positions = std::vector<RotaryPosition>(rows),
                .vision_rows = std::vector<int32_t>(rows),
                .cache_slots = std::vector<int32_t>(rows),
                .adapters = std::vector<int32_t>(rows),
+               .block_ends = std::vector<int32_t>(has_blocks ? rows : 0),
                .sequences = std::vector<StepSequence>(rows),
+               .has_images = true,
                .samples = std::vector<SampleRequest>(rows - 1)};
   std::iota(step.vision_rows.begin(), step.vision_rows.end(), 0);
   return step;
@@ -45,15 +47,15 @@ WorkspaceSize rehearse(Device& device, int tp, const Limits& limits, int64_t hid
   if (runner != nullptr) runner->run(runtime, pipeline, runner->largest_task());
 
   // One row more, so that even all but one are as many as a step can sample.
-  const int64_t rows = limits.max_step_tokens + 1;
-  Step step = longest_step(rows);
+  const int64_t rows = limits.max_step_rows() + 1;
+  Step step = longest_step(rows, limits.max_block_tokens > 0);
   if (const ImageEncoder* encoder = decoder.image_encoder()) {
     step.images = {{std::make_shared<const ImageInput>(encoder->largest_input()), step.vision_rows,
                     step.token_ids, /*adapter=*/0}};
   }
   Workspace::Frame frame(runtime.workspace);
   const DeviceStep uploaded = DeviceStep::upload(step, rows, /*max_pages=*/0, /*is_for_graph=*/false, frame);
-  const Tensor hidden = frame.floats(rows, hidden_size);
+  const Tensor hidden = frame.floats(decoder.input_rows(uploaded), hidden_size);
   if (decoder.has_embedding()) decoder.embed(runtime, uploaded, step.images, hidden);
   const Tensor output = decoder.run_layers(runtime, uploaded, hidden);
   if (const int64_t columns = decoder.logit_count(); columns > 0) {

@@ -74,6 +74,25 @@ RotarySpec proportional(int64_t head_size, const RopeSettings& rope) {
   return spec;
 }
 
+std::vector<float> slowed_by(const JsonObject& block, std::string_view key, std::vector<float> frequencies) {
+  const std::vector<double> factors = block.list<double>(key);
+  if (factors.size() != frequencies.size() || std::ranges::min(factors) <= 0) {
+    block.reject(key, fmt::format("must be {} positive numbers for longrope", frequencies.size()));
+  }
+  for (size_t i = 0; i < factors.size(); ++i) frequencies[i] /= static_cast<float>(factors[i]);
+  return frequencies;
+}
+
+RotarySpec long_rope(int64_t head_size, const RopeSettings& rope) {
+  const std::vector<float> plain = linear(head_size, rope.theta, 1).frequencies;
+  const double gain =
+      std::sqrt(1 + (std::log(std::max(rope.stretch(), 1.0)) / std::log(rope.trained_length)));
+  return {.frequencies = slowed_by(rope.block, "short_factor", plain),
+          .amplitude = static_cast<float>(rope.block.positive("attention_factor", gain)),
+          .long_frequencies = slowed_by(rope.block, "long_factor", plain),
+          .short_context = std::llround(rope.trained_length)};
+}
+
 }  // namespace
 
 RotarySpec plain_rotary(int64_t head_size, double theta) { return linear(head_size, theta, 1); }
@@ -96,21 +115,23 @@ RotarySpec scaled_rotary(int64_t head_size, const RopeSettings& rope) {
   if (kind == "default" || kind == "mrope" || kind == "dynamic") return plain_rotary(head_size, rope.theta);
   if (kind == "linear") return linear(head_size, rope.theta, block.positive("factor"));
   if (kind == "llama3") return scale_by_wavelength(head_size, rope.theta, block, rope.trained_length);
-  if (kind == "yarn") return yarn(head_size, rope.theta, block, rope.trained_length, rope.yarn_factor());
+  if (kind == "yarn") return yarn(head_size, rope.theta, block, rope.trained_length, rope.stretch());
+  if (kind == "longrope") return long_rope(head_size, rope);
   if (kind == "proportional") return proportional(head_size, rope);
-  block.reject(rope.kind_key(),
-               fmt::format("is {}, which is not supported (default, linear, dynamic, llama3, yarn and "
-                           "proportional are)",
-                           kind));
+  block.reject(
+      rope.kind_key(),
+      fmt::format("is {}, which is not supported (default, linear, dynamic, llama3, yarn, longrope and "
+                  "proportional are)",
+                  kind));
 }
 
-double RopeSettings::yarn_factor() const {
+double RopeSettings::stretch() const {
   return block.positive("factor", static_cast<double>(max_position_embeddings) / trained_length);
 }
 
 int64_t RopeSettings::context() const {
   constexpr double kLongestContext = 1 << 30;
-  const double stretched = kind() == "yarn" ? std::min(yarn_factor() * trained_length, kLongestContext) : 0;
+  const double stretched = kind() == "yarn" ? std::min(stretch() * trained_length, kLongestContext) : 0;
   return std::max<int64_t>(max_position_embeddings, std::llround(stretched));
 }
 

@@ -15,7 +15,8 @@ RotarySpec grid_rotary(int64_t head_size, double theta);
 struct RopeSettings {
   std::string_view kind_key() const { return block.has("rope_type") ? "rope_type" : "type"; }
   std::string kind() const { return block.get<std::string>(kind_key(), "default"); }
-  double yarn_factor() const;
+  // That of YaRN and LongRoPE.
+  double stretch() const;
   // The positions that the model can take, which a YaRN block may stretch beyond max_position_embeddings.
   int64_t context() const;
 
@@ -26,7 +27,7 @@ struct RopeSettings {
   double trained_length = 0;  // original_max_position_embeddings
 };
 
-// With the scaling that the block asks for. `longrope`, which depends on a sequence's length, is refused.
+// With the scaling that the block asks for.
 RotarySpec scaled_rotary(int64_t head_size, const RopeSettings& rope);
 
 }  // namespace shoal

@@ -58,6 +58,15 @@ NormSpec TableScope::rms_norm(const std::string& module, int64_t width, double e
           .weight_offset = weight_offset};
 }
 
+WideNormsSpec TableScope::wide_norms(const HeadsSpec& heads, double epsilon) const {
+  const auto split_norm = [&](const char* module, const Partition& values) {
+    const NormSpec norm = rms_norm(module, values.size, epsilon);
+    table_[norm.weight].row_parts = {values};
+    return norm;
+  };
+  return {split_norm("q_norm", heads.queries()), split_norm("k_norm", heads.keys())};
+}
+
 NormSpec TableScope::layer_norm(const std::string& module, int64_t width, double epsilon) const {
   NormSpec norm = rms_norm(module, width, epsilon);
   norm.kind = Normalization::layer;
@@ -82,10 +91,14 @@ LinearSpec TableScope::whole_linear(const std::string& module, int64_t outputs, 
   return split_outputs(module, {Partition::whole(outputs)}, inputs, bias);
 }
 
-LinearSpec TableScope::patch_embedding(const std::string& module, const Shape& shape) const {
-  LinearSpec spec = whole_linear(module, shape.front(), element_count(shape) / shape.front(), Bias::with);
+LinearSpec TableScope::patch_embedding(const std::string& module, const Shape& shape, Bias bias) const {
+  LinearSpec spec = whole_linear(module, shape.front(), element_count(shape) / shape.front(), bias);
   table_[spec.weights.front()].shape = shape;
   return spec;
+}
+
+LinearSpec TableScope::transposed_linear(const std::string& name, int64_t outputs, int64_t inputs) const {
+  return {.weights = {floats(name, {inputs, outputs})}};
 }
 
 LinearSpec TableScope::router(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const {
@@ -95,17 +108,25 @@ LinearSpec TableScope::router(const std::string& module, int64_t outputs, int64_
 }
 
 MlpSpec TableScope::plain_mlp(const std::string& up, const std::string& down, int64_t inputs,
-                              const Partition& width, int64_t outputs, Activation activation) const {
+                              const Partition& width, int64_t outputs, Activation activation,
+                              Bias bias) const {
   return {.width = width,
           .activation = activation,
           .is_gated = false,
-          .up = split_outputs(up, {width}, inputs, Bias::with),
-          .down = split_inputs(down, outputs, width, Bias::with)};
+          .up = split_outputs(up, {width}, inputs, bias),
+          .down = split_inputs(down, outputs, width, bias)};
 }
 
 LinearSpec TableScope::split_outputs(const std::string& module, const std::vector<Partition>& outputs,
                                      int64_t inputs, Bias bias) const {
   return linear(module, outputs, Partition::whole(inputs), bias);
+}
+
+LinearSpec TableScope::gates_and_values(const std::string& module, const Partition& width,
+                                        int64_t inputs) const {
+  LinearSpec spec = split_outputs(module, {width, width}, inputs);
+  table_[spec.weights.front()].reverses_parts = true;
+  return spec;
 }
 
 LinearSpec TableScope::split_inputs(const std::string& module, int64_t outputs, const Partition& inputs,

@@ -36,6 +36,12 @@ struct NormSpec {
   float weight_scale = 1;   // which multiplies that sum
 };
 
+// RMS norms over all heads of the queries, and of the keys, which ranks have shared out.
+struct WideNormsSpec {
+  NormSpec query;
+  NormSpec key;
+};
+
 struct HeadsSpec {
   int64_t query_count = 0;
   int64_t kv_count = 0;
@@ -56,6 +62,7 @@ struct AttentionSpec {
   LinearSpec output;
   std::optional<NormSpec> query_norm;  // per head
   std::optional<NormSpec> key_norm;
+  std::optional<WideNormsSpec> wide_norms;
   int64_t window = 0;             // 0 is none
   size_t rotary = 0;              // index into DecoderSpec::rotaries
   std::optional<TensorId> sinks;  // as in Heads
@@ -106,6 +113,9 @@ struct RotarySpec {
   float amplitude = 1;
   std::vector<int32_t> axes;       // for each pair, the part of a RotaryPosition; the first if empty
   std::optional<TensorId> stored;  // frequencies that replace those above
+  // LongRoPE's, for all positions of a sequence that is longer than `short_context`.
+  std::vector<float> long_frequencies;
+  int64_t short_context = 0;
 
   bool operator==(const RotarySpec&) const = default;
 };
@@ -113,10 +123,16 @@ struct RotarySpec {
 class RowModules;
 
 struct DecoderLayerSpec {
-  NormSpec attention_norm;
+  // Each branch then takes its input as it is.
+  void move_norms_to_outputs() {
+    attention_output_norm.swap(attention_norm);
+    mlp_output_norm.swap(mlp_norm);
+  }
+
+  std::optional<NormSpec> attention_norm;
   std::variant<AttentionSpec, DeltaRuleSpec> attention;
   std::optional<NormSpec> attention_output_norm;
-  NormSpec mlp_norm;
+  std::optional<NormSpec> mlp_norm;
   FeedForwardSpec mlp;
   std::optional<NormSpec> mlp_output_norm;
   std::shared_ptr<const RowModules> row_modules;  // the plain ones if null
@@ -130,6 +146,7 @@ struct DecoderSpec {
   NormSpec final_norm;
   LinearSpec head;
   std::optional<float> logit_cap;
+  int64_t deepstack_layers = 0;  // so many first layers each add image features of their own to their output
 };
 
 // A transformer block without a mask.
@@ -143,6 +160,7 @@ struct VisionBlockSpec {
   bool norms_outputs = false;               // of the two branches, in place of their inputs
   std::optional<TensorId> attention_scale;  // for each column of the branch's output
   std::optional<TensorId> mlp_scale;
+  std::optional<WideNormsSpec> wide_norms;
 };
 
 enum class Bias : uint8_t { without, with };
@@ -170,19 +188,25 @@ class TableScope {
   // Split by rows. The last axis is the width.
   TensorId embedding(const std::string& name, const Shape& shape) const;
   NormSpec rms_norm(const std::string& module, int64_t width, double epsilon, float weight_offset = 0) const;
+  // q_norm and k_norm.
+  WideNormsSpec wide_norms(const HeadsSpec& heads, double epsilon) const;
   NormSpec layer_norm(const std::string& module, int64_t width, double epsilon) const;
   // Each rank computes all outputs.
   LinearSpec whole_linear(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const;
   // The same for a convolution that takes each patch once, and so is a matrix with more axes.
-  LinearSpec patch_embedding(const std::string& module, const Shape& shape) const;
+  LinearSpec patch_embedding(const std::string& module, const Shape& shape, Bias bias = Bias::with) const;
+  // The same for a bare parameter of [inputs, outputs], which no format quantizes.
+  LinearSpec transposed_linear(const std::string& name, int64_t outputs, int64_t inputs) const;
   // A `whole_linear` that --quantize leaves alone, since small errors would change its choices.
   LinearSpec router(const std::string& module, int64_t outputs, int64_t inputs, Bias bias) const;
-  // Without a gate, and with biases.
+  // Without a gate.
   MlpSpec plain_mlp(const std::string& up, const std::string& down, int64_t inputs, const Partition& width,
-                    int64_t outputs, Activation activation) const;
+                    int64_t outputs, Activation activation, Bias bias = Bias::with) const;
   // Each rank computes its shard of each part of the outputs.
   LinearSpec split_outputs(const std::string& module, const std::vector<Partition>& outputs, int64_t inputs,
                            Bias bias = Bias::without) const;
+  // For one matrix that holds the gates and then the values, which MlpSpec::up wants the other way round.
+  LinearSpec gates_and_values(const std::string& module, const Partition& width, int64_t inputs) const;
   LinearSpec split_inputs(const std::string& module, int64_t outputs, const Partition& inputs,
                           Bias bias = Bias::without) const;
 

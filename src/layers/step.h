@@ -65,11 +65,13 @@ struct Step {
   std::vector<int32_t> vision_rows;  // ascending; see Prompt::vision_tokens
   std::vector<int32_t> cache_slots;  // page * kPageTokens + offset
   std::vector<int32_t> adapters;     // rows past its end take none
+  std::vector<int32_t> block_ends;   // as in PagedBatch; rows past its end are in none
   std::vector<StepSequence> sequences;
   std::vector<int32_t> pages;
   std::vector<CacheCopy> copies;        // of pages; made in order, before anything else
   std::vector<CacheCopy> state_copies;  // likewise
-  std::vector<ImageUse> images;
+  std::vector<ImageUse> images;         // only the first stage is sent these
+  bool has_images = false;
   std::vector<SampleRequest> samples;      // in order of rows
   std::shared_ptr<const FamilyTask> task;  // a step with one has nothing else
   bool is_for_draft_model = false;         // then only the rank that holds that model runs it

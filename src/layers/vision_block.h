@@ -1,26 +1,35 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
-#include "layers/basic.h"
+#include "layers/wide_norm.h"
 
 namespace shoal {
+
+// Rows that are cut into `count` equal groups, within each of which every row attends to every other.
+struct EqualGroups {
+  Range rows;
+  int64_t count = 1;
+};
 
 class VisionBlock {
  public:
   VisionBlock(const VisionBlockSpec& spec, Loader& loader);
 
-  // Every row of `hidden` attends to every other of its crop, which are equal runs. Queries and keys turn by
-  // `angles`, if there are any.
-  void apply(Runtime& runtime, Tensor hidden, Tensor angles = {}, int64_t crops = 1) const;
+  // The groups cover all rows. Queries and keys turn by `angles`, if there are any.
+  void apply(Runtime& runtime, Tensor hidden, const std::vector<EqualGroups>& groups,
+             Tensor angles = {}) const;
 
  private:
-  void attend(Runtime& runtime, Tensor angles, int64_t crops, Tensor input, Tensor output) const;
+  void attend(Runtime& runtime, const std::vector<EqualGroups>& groups, Tensor angles, Tensor input,
+              Tensor output) const;
   void end_branch(Runtime& runtime, const Norm& norm, const Memory& scale, Tensor update) const;
 
   Norm attention_norm_;
   Heads heads_;
   Linear query_key_value_;
+  std::optional<WideNorms> wide_norms_;
   Linear output_;
   Norm mlp_norm_;
   Mlp mlp_;

@@ -77,6 +77,9 @@ struct Runtime {
     return tensor_group.size() > 1 && !device.is_reproducible() ? device.activation_dtype() : DType::f32;
   }
 
+  // How many of an encoder's rows go through a layer together that takes each alone.
+  int64_t encoder_pass_rows() const { return std::max<int64_t>(max_encoder_rows, 1024); }
+
   Device& device;
   Communicator& tensor_group;
   Workspace workspace;

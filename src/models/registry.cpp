@@ -12,12 +12,18 @@
 #include "models/glm4_moe/glm4_moe.h"
 #include "models/gpt_oss/gpt_oss.h"
 #include "models/granite/granite.h"
+#include "models/internvl/internvl.h"
 #include "models/llama/llama.h"
+#include "models/mistral3/mistral3.h"
 #include "models/mixtral/mixtral.h"
 #include "models/molmo/molmo.h"
+#include "models/molmo2/molmo2.h"
 #include "models/paddleocr_vl/paddleocr_vl.h"
+#include "models/phi3/phi3.h"
+#include "models/qwen2_vl/qwen2_vl.h"
 #include "models/qwen3_5/qwen3_5.h"
 #include "models/qwen3_5_moe/qwen3_5_moe.h"
+#include "models/qwen3_vl/qwen3_vl.h"
 #include "models/qwen_moe/qwen_moe.h"
 #include "models/shared/config_keys.h"
 #include "models/smolvlm/smolvlm.h"
@@ -43,9 +49,10 @@ bool holds_tokenizer(const Path& folder) {
 
 std::span<const Family> families() {
   static const std::vector<Family> all = {
-      cogvlm_family(),  cogwam_family(),      gemma3_family(),   glm4_moe_family(), gpt_oss_family(),
-      granite_family(), llama_family(),       mixtral_family(),  molmo_family(),    paddleocr_vl_family(),
-      qwen3_5_family(), qwen3_5_moe_family(), qwen_moe_family(), smolvlm_family(),
+      cogvlm_family(),  cogwam_family(),      gemma3_family(),       glm4_moe_family(), gpt_oss_family(),
+      granite_family(), internvl_family(),    llama_family(),        mistral3_family(), mixtral_family(),
+      molmo_family(),   molmo2_family(),      paddleocr_vl_family(), phi3_family(),     qwen2_vl_family(),
+      qwen3_5_family(), qwen3_5_moe_family(), qwen3_vl_family(),     qwen_moe_family(), smolvlm_family(),
   };
   return all;
 }

@@ -44,10 +44,10 @@ StoredTensor StackPart::cut_from(StoredTensor stack) const {
   if (count == 1 || shape.empty() || shape.front() == 1) return stack;
   shape.front() /= count;
   if (is_interleaved) {
-    stack.arrangement.first_row = index;
-    stack.arrangement.row_step = count;
+    stack.arrangement = {is_transposed, count, /*first_row=*/index, /*row_step=*/count};
+  } else if (is_transposed) {
+    stack.arrangement = {is_transposed, count, /*first_row=*/index * shape.front()};
   } else {
-    expect(!is_transposed, "parts of a transposed stack that are interleaved");
     bytes = deal(bytes.size(), count, index).shifted(bytes.begin);
   }
   return stack;
@@ -165,7 +165,8 @@ void Checkpoint::add_alias(const std::string& alias, const std::string& tensor) 
 
 void Checkpoint::resize_vocabulary(int64_t size) {
   Json changed = config_.json();
-  (config_.has("text_config") ? changed["text_config"] : changed)["vocab_size"] = size;
+  const char* key = text_config_key(config_);
+  (config_.has(key) ? changed[key] : changed)["vocab_size"] = size;
   config_ = JsonObject::of(std::move(changed), config_.origin());
 }
 

@@ -27,6 +27,11 @@ struct FolderConventions {
 // Throws if the folder has none.
 JsonObject load_config(const Path& folder, const FolderConventions& conventions = {});
 
+// Where a model with several parts keeps its decoder's settings. The configuration need not have the key.
+inline const char* text_config_key(const JsonObject& config) {
+  return config.has("llm_config") && !config.has("text_config") ? "llm_config" : "text_config";
+}
+
 struct CheckpointLookup {
   std::optional<std::string> revision;
   std::optional<std::string> other_folder;  // whose configuration serves if the model has none of its own

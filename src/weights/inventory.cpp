@@ -179,7 +179,7 @@ std::vector<std::string> surprising_tensors(const Inventory& inventory,
                                             std::vector<std::string> spare_parts) {
   // Buffers that are computed anyway, heads for speculation, and the vision encoder of a text-only
   // configuration.
-  spare_parts.insert(spare_parts.end(), {"inv_freq", "position_ids", "mtp.", "visual."});
+  spare_parts.insert(spare_parts.end(), {"inv_freq", "position_ids", "mtp.", "visual.", "vision_tower."});
   std::vector<std::string> names;
   for (const std::string& name : inventory.unexpected) {
     const auto is_part = [&](const std::string& part) { return name.find(part) != std::string::npos; };

@@ -113,9 +113,9 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(File::open(path)) {
 StoredTensor StoredTensor::upright() const {
   if (arrangement.is_upright()) return *this;
   constexpr int64_t kBandLines = 32;
-  const auto [is_transposed, first_row, row_step] = arrangement;
+  const auto [is_transposed, sharers, first_row, row_step] = arrangement;
   const int64_t rows = header.shape.front();
-  const Memory turned = Memory::allocate(header.bytes.size() / row_step);
+  const Memory turned = Memory::allocate(header.bytes.size() / sharers);
   const int64_t row_bytes = turned.size() / rows;
   // A line of the file is a column or a step of rows, and so has a run of bytes for each of some rows.
   const int64_t lines = is_transposed ? header.shape.back() : rows;

@@ -47,10 +47,11 @@ class SafetensorsFile {
 
 // How a file's bytes differ from a tensor's rows, one after another.
 struct Arrangement {
-  bool is_upright() const { return !is_transposed && row_step == 1; }
+  bool is_upright() const { return !is_transposed && sharers == 1; }
 
   bool is_transposed = false;  // the file has this matrix column by column
-  // Another tensor's rows lie between its own.
+  // So many tensors lie in its bytes, and these of all their rows are its own.
+  int64_t sharers = 1;
   int64_t first_row = 0;
   int64_t row_step = 1;
 };

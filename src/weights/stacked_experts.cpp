@@ -14,9 +14,13 @@ std::string own_ending(const std::string& suffix) {
   return is_of_weight ? ".weight" + suffix : "." + suffix.substr(1);
 }
 
-void check_matrices(const StoredTensor& stored, const StackedExperts& stack) {
-  Shape implied = stack.shape;
-  if (stack.is_transposed) std::swap(implied[1], implied[2]);
+Shape turned_if(bool is_transposed, Shape shape) {
+  if (is_transposed) std::swap(shape[1], shape[2]);
+  return shape;
+}
+
+void check_matrices(const StoredTensor& stored, const StackedExperts& stack, bool is_transposed) {
+  const Shape implied = turned_if(is_transposed, stack.shape);
   if (stored.header.shape != implied) {
     fail("{} has the shape {}, but config.json implies {}", stored.place(), describe(stored.header.shape),
          describe(implied));
@@ -28,8 +32,8 @@ void check_matrices(const StoredTensor& stored, const StackedExperts& stack) {
 }
 
 // Each module must get whole rows, and so whole blocks of the outputs that share a scale.
-void check_companion(const StoredTensor& stored, const StackedExperts& stack) {
-  const Shape& shape = stored.header.shape;
+void check_companion(const StoredTensor& stored, const StackedExperts& stack, bool is_transposed) {
+  const Shape shape = turned_if(is_transposed, stored.header.shape);
   if (shape.empty() || shape.front() != stack.shape.front()) {
     fail("{} has the shape {}, but config.json implies {} experts", stored.place(), describe(shape),
          stack.shape.front());
@@ -56,14 +60,18 @@ void unstack(Checkpoint& checkpoint, const StackedExperts& stack) {
     if (suffix.empty() || suffix.starts_with('_')) suffixes.push_back(std::move(suffix));
   }
   const int64_t count = std::ssize(stack.modules);
+  const bool is_all_transposed =
+      stack.may_be_transposed && checkpoint.shape_of(stack.name).value_or(stack.shape) != stack.shape;
   for (const std::string& suffix : suffixes) {
-    if (const std::optional<StoredTensor> stored = checkpoint.find(stack.name + suffix)) {
-      (suffix.empty() ? check_matrices : check_companion)(*stored, stack);
-    }
+    const std::optional<StoredTensor> stored = checkpoint.find(stack.name + suffix);
+    const bool is_transposed = suffix.empty()
+                                   ? stack.is_transposed || is_all_transposed
+                                   : is_all_transposed && stored && stored->header.shape.size() == 3;
+    if (stored) (suffix.empty() ? check_matrices : check_companion)(*stored, stack, is_transposed);
     std::map<std::string, StackPart> parts;
     for (int64_t i = 0; i < stack.shape.front() * count; ++i) {
       parts[fmt::format("{}{}.{}{}", stack.prefix, i / count, stack.modules[i % count], own_ending(suffix))] =
-          {i / count, i % count, count, stack.is_interleaved, stack.is_transposed && suffix.empty()};
+          {i / count, i % count, count, stack.is_interleaved, is_transposed};
     }
     checkpoint.split_stack(stack.name + suffix, parts);
   }

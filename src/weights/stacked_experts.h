@@ -15,6 +15,7 @@ struct StackedExperts {
   Shape shape;                       // experts, outputs and inputs
   bool is_interleaved = false;       // these two as in StackPart
   bool is_transposed = false;
+  bool may_be_transposed = false;  // with its scales, which only its shape tells
 };
 
 // If the checkpoint has the stack, it then lists a tensor for each expert and module, and so for the stack's

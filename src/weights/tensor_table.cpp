@@ -106,12 +106,13 @@ Slice slice_of(const TensorSpec& tensor, const Shard& group) {
     const Range rows = shard.share_of(part).shifted(part_start);
     part_start += part.size;
     if (rows.empty()) continue;
-    if (!slice.rows.empty() && slice.rows.back().end == rows.begin) {
+    if (!tensor.reverses_parts && !slice.rows.empty() && slice.rows.back().end == rows.begin) {
       slice.rows.back().end = rows.end;
     } else {
       slice.rows.push_back(rows);
     }
   }
+  if (tensor.reverses_parts) std::ranges::reverse(slice.rows);
   return slice;
 }
 

@@ -148,6 +148,10 @@ struct TensorSpec {
   Site site;
   std::vector<Partition> row_parts;  // laid end to end; a fused tensor has several
   Partition columns;                 // the axes that follow those of the rows
+  bool reverses_parts = false;       // a slice then has the last row part first
+  // Where `transformers` calls it otherwise than the checkpoint does: one name, or one for each row part.
+  // Adapters go by these.
+  std::vector<std::string> module_names;
 
   int64_t row_count() const { return element_count(shape) / columns.size; }
   bool is_matrix() const { return role == TensorRole::decoder_matrix || role == TensorRole::matrix; }

@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -94,6 +95,30 @@ def downloaded(name):
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
     except OSError as error:
         pytest.skip(f"{name} cannot be fetched: {error}")
+
+
+def unpacked(package, version):
+    """The files of a package that is not installed, since it would bring many others. Without it, the test is
+    skipped."""
+    folder = Path(sys.prefix) / "unpacked" / f"{package}-{version}"
+    if not folder.exists():
+        pip = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--no-compile",
+            "--target",
+            folder,
+        ]
+        done = subprocess.run(
+            [*pip, f"{package}=={version}"], capture_output=True, text=True, timeout=TIMEOUT
+        )
+        if done.returncode != 0:
+            pytest.skip(f"{package} cannot be fetched: {done.stderr}")
+    return folder / package
 
 
 def copy_of(model, folder, *left_out):

@@ -18,7 +18,10 @@ namespace {
 
 void log_summary(const Result& result, double first_token_seconds, double total_seconds) {
   constexpr std::array kEndings = {"", ", cut at the length limit", ", cut in a loop"};
-  for (const Point& point : result.points) log_info("point at x {:.1f}, y {:.1f} pixels", point.x, point.y);
+  for (size_t i = 0; i < result.points.size(); ++i) {
+    log_info("point at x {:.1f}, y {:.1f} pixels{}", result.points[i].x, result.points[i].y,
+             result.point_images.empty() ? "" : fmt::format(" of image {}", result.point_images[i] + 1));
+  }
   const int64_t count = std::ssize(result.token_ids);
   const double decode_rate = static_cast<double>(count - 1) / (total_seconds - first_token_seconds);
   log_info("{} in {:.2f} s ({:.1f} tok/s); {} generated{}{}", counted(result.prompt_tokens, "prompt token"),

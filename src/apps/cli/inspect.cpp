@@ -49,7 +49,9 @@ void check_small_parts(const Checkpoint& checkpoint, const TensorTable& table, I
 // In a line.
 std::string describe_adapter(const Adapter& adapter) {
   std::set<int64_t> ranks;
-  for (const auto& [id, lora] : adapter.factors()) ranks.insert(lora.rank());
+  for (const auto& [id, parts] : adapter.factors()) {
+    for (const StoredLora& lora : parts) ranks.insert(lora.rank());
+  }
   return fmt::format("{}{}: LoRA of rank {} on {}{}", adapter.name().empty() ? "" : adapter.name() + "=",
                      adapter.folder().string(), fmt::join(ranks, ", "),
                      counted(std::ssize(adapter.factors()), "layer"),

@@ -74,9 +74,7 @@ OrderedJson ChoiceWriter::write(std::string_view text, const Result& result, boo
     if (is_first) choice["prompt_token_ids"] = result.prompt_token_ids;
     choice["token_ids"] = std::vector(ids.begin(), ids.end());
   }
-  if (is_last) {
-    for (const Point& point : result.points) choice["points"].push_back({point.x, point.y});
-  }
+  if (is_last) add_points(result, choice);
   return choice;
 }
 

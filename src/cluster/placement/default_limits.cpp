@@ -66,7 +66,9 @@ Limits DefaultLimits::usual(int stage_count) const {
        .is_reproducible = options_.reproducible,
        .activations = has_gpus_ && options_.precision == Precision::fast ? DType::bf16 : DType::f32,
        .draft_model_len = model_.draft != nullptr ? model_.draft->description.max_positions : 0,
-       .has_fixed_draft_length = options_.fixed_draft_length},
+       .has_fixed_draft_length = options_.fixed_draft_length,
+       .max_block_tokens = std::min(model_.description.max_block_tokens, context_),
+       .short_context = model_.description.short_context},
       options_.max_num_seqs.value_or(kSequencesPerStage * stage_count));
 }
 

@@ -41,6 +41,8 @@ struct ModelDescription {
   int64_t vocabulary_size = 0;        // ids that have a logit
   int64_t input_vocabulary_size = 0;  // ids that have an embedding
   int64_t max_positions = 0;
+  int64_t max_block_tokens = 0;  // the longest bidirectional block, gaps included
+  int64_t short_context = 0;     // if positive, a longer sequence takes LongRoPE's second frequencies
   Partition query_heads;
   std::vector<LayerMemory> layers;
   ExpertCounts experts;

@@ -49,7 +49,11 @@ struct Limits {
   bool deals_experts = false;   // likewise
   int64_t draft_model_len = 0;  // the draft model's context, or 0 if there is none
   bool has_fixed_draft_length = false;
+  int64_t max_block_tokens = 0;  // these two as in ModelDescription
+  int64_t short_context = 0;
 
+  // A step that would end within a bidirectional block takes the rest of it too.
+  int64_t max_step_rows() const { return max_step_tokens + max_block_tokens; }
   // The most completions in a step, since each stage gets a step of its own.
   int64_t max_decodes() const { return ceil_div(max_sequences, stage_count); }
   // The most tokens of a `backlog` of prompts in a step. A pipeline waits for its longest step, so they are

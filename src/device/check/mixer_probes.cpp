@@ -36,8 +36,18 @@ struct ProbeStep {
     slots.push_back(-1);
     sequences.push_back({.first_row = rows()});
   }
+  // All but each sequence's first and last token, with a gap of three.
+  void add_blocks() {
+    for (const StepSequence& sequence : sequences) {
+      for (int32_t token = 0; token < sequence.token_count; ++token) {
+        const bool is_in_block = token > 0 && token + 1 < sequence.token_count && token / 3 != 3;
+        block_ends.push_back(is_in_block ? sequence.context_length - 1 : 0);
+      }
+    }
+  }
   PagedBatch upload(Harness& harness) const {
-    return {harness.upload(sequences), std::ssize(sequences), harness.upload(pages)};
+    return {harness.upload(sequences), std::ssize(sequences), harness.upload(pages),
+            block_ends.empty() ? nullptr : harness.upload(block_ends)};
   }
 
   int32_t page_count = 0;
@@ -45,6 +55,7 @@ struct ProbeStep {
   std::vector<int32_t> pages;
   std::vector<int32_t> slots;
   std::vector<int32_t> past_slots;
+  std::vector<int32_t> block_ends;
 };
 
 // These round nothing, and still tell cosine from sine and each pair from the others.
@@ -74,6 +85,7 @@ Probe cached_probe(const AttentionUse& use, const std::string& name, const std::
             ProbeStep step(runs);
             const int64_t compared_rows = step.rows();
             if (runs.size() > 1 && !harness.is_oracle()) step.pad();
+            if (use.has_blocks && compared_rows > 1) step.add_blocks();
             Heads heads = sharpened(use.heads);
             if (heads.sinks != nullptr) heads.sinks = harness.random_floats(heads.query_count);
             const DType dtype = harness->cache_dtype();
@@ -108,9 +120,10 @@ ProbeStep recurrent_step() { return ProbeStep({{1, 5}, {37, 37}}); }
 }  // namespace
 
 std::string AttentionUse::describe() const {
-  return fmt::format("attention of {} over {} heads of {}{}{}", heads.query_count, heads.kv_count,
+  return fmt::format("attention of {} over {} heads of {}{}{}{}", heads.query_count, heads.kv_count,
                      Operand{heads.size, queries.dtype, queries.is_aligned}.describe(),
-                     has_window ? " in a window" : "", heads.sinks != nullptr ? " with sinks" : "");
+                     has_window ? " in a window" : "", heads.sinks != nullptr ? " with sinks" : "",
+                     has_blocks ? " and bidirectional blocks" : "");
 }
 
 Probe AttentionUse::decode_probe(int32_t context) const {

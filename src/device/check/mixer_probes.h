@@ -23,6 +23,7 @@ struct AttentionUse {
   Operand output;
   Operand angles;
   bool has_window = false;
+  bool has_blocks = false;  // bidirectional ones
 };
 
 Probe convolution_probe(int64_t taps, const Operand& states, const Operand& input, const Operand& output);

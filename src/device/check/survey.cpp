@@ -214,17 +214,19 @@ void Survey::soft_cap(float /*limit*/, Tensor values) {
                 [](Harness& on, const Tensors& own) { return [&] { on->soft_cap(0.5F, own[0]); }; });
 }
 
-void Survey::rotary_angles(const RotaryTable& /*table*/, const RotaryPosition* /*positions*/, Tensor angles) {
-  add_row_probe("rotary angles", {angles}, [](Harness& on, const Tensors& own) {
-    std::vector<int32_t> axes(own[0].cols / 2);
-    for (size_t i = 0; i < axes.size(); ++i) {
-      axes[i] = static_cast<int32_t>(i % std::tuple_size_v<RotaryPosition>);
-    }
-    const RotaryTable table = {on.random_floats(std::ssize(axes)), on.upload(axes), 1.5F};
-    return [&, table, positions = on.upload<RotaryPosition>({{0, 1, 2}, {31, 7, 500}, {30000, 30001, 9}})] {
-      on->rotary_angles(table, positions, own[0]);
-    };
-  });
+void Survey::rotary_angles(const RotaryTable& used, const RotaryPosition* /*positions*/, Tensor angles) {
+  const bool has_long = used.long_frequencies != nullptr;
+  add_row_probe(
+      has_long ? "LongRoPE's angles" : "rotary angles", {angles}, [=](Harness& on, const Tensors& own) {
+        std::vector<int32_t> axes(own[0].cols / 2);
+        for (size_t i = 0; i < axes.size(); ++i) {
+          axes[i] = static_cast<int32_t>(i % std::tuple_size_v<RotaryPosition>);
+        }
+        const RotaryTable table = {on.random_floats(std::ssize(axes)), on.upload(axes), 1.5F,
+                                   has_long ? on.random_floats(std::ssize(axes)) : nullptr};
+        const std::vector<RotaryPosition> all = {{0, 1, 2}, {31, 7, kInLongSequence}, {30000, 30001, 500}};
+        return [&, table, positions = on.upload(all)] { on->rotary_angles(table, positions, own[0]); };
+      });
 }
 
 void Survey::rotate(Tensor angles, Pairing pairing, Tensor heads) {
@@ -234,7 +236,7 @@ void Survey::rotate(Tensor angles, Pairing pairing, Tensor heads) {
                 });
 }
 
-void Survey::cache_and_attend(const Heads& heads, int64_t window, const PagedBatch& /*batch*/,
+void Survey::cache_and_attend(const Heads& heads, int64_t window, const PagedBatch& batch,
                               const KvCache& /*cache*/, const NewTokens& tokens, Tensor output) {
   const auto& [queries, keys, values] = tokens.projected;
   const AttentionUse use = {heads,
@@ -243,7 +245,8 @@ void Survey::cache_and_attend(const Heads& heads, int64_t window, const PagedBat
                             Operand::of(values),
                             Operand::of(output),
                             Operand::of(tokens.angles),
-                            window > 0};
+                            window > 0,
+                            batch.block_ends != nullptr};
   if (output.empty() || std::ranges::count(cached_attentions_, use.describe(), &AttentionUse::describe) > 0) {
     return;
   }

@@ -28,8 +28,9 @@ struct HeadQueries {
 
   int64_t count() const { return queries.rows * heads.readers_of(kv).size(); }
 
-  template <typename VisibleTo>
-  AttentionTile tile(Range numbers, const HeadPages& head, const int32_t* pages, VisibleTo visible_to) const {
+  // `view_of(token)` gives a row with only what it sees.
+  template <typename ViewOf>
+  AttentionTile tile(Range numbers, const HeadPages& head, const int32_t* pages, ViewOf view_of) const {
     const Range readers = heads.readers_of(kv);
     AttentionTile made = {.head = head, .pages = pages, .score_scale = heads.score_scale};
     for (int64_t number = numbers.begin; number < numbers.end; ++number) {
@@ -37,12 +38,50 @@ struct HeadQueries {
       const int64_t reader = readers.begin + (number % readers.size());
       const int64_t column = reader * heads.size;
       AttentionTile::Row& row = made.rows[made.row_count++];
-      row = {queries.row(token) + column, output.row(token) + column, visible_to(token)};
+      row = view_of(token);
+      row.query = queries.row(token) + column;
+      row.output = output.row(token) + column;
       if (heads.sinks != nullptr) row.sink = heads.sinks[reader];
     }
     return made;
   }
 };
+
+// Packing costs as much as a few queries do.
+bool suits_short_attention(const Context& context, const Heads& heads, int64_t query_rows,
+                           int64_t key_count) {
+  constexpr int64_t kLeastRows = 32;
+  return context.precision == Precision::fast && context.kernels.short_attention.attend != nullptr &&
+         heads.size <= ShortAttention::kMaxHeadSize && std::min(query_rows, key_count) >= kLeastRows;
+}
+
+void attend_in_shorts(Context& context, const Heads& heads, int64_t groups, const QueryKeyValue& inputs,
+                      Tensor output) {
+  const ShortAttention& kernel = context.kernels.short_attention;
+  const int64_t query_rows = inputs.queries.rows / groups;
+  const int64_t key_count = inputs.keys.rows / groups;
+  const int64_t bytes = kernel.packed_bytes(key_count, heads.size);
+  auto* memory = context.packed_input.at_least<std::byte>(context.threads * bytes);
+  // With few heads, threads share out a head's queries, and each packs its keys again.
+  constexpr int64_t kLeastPartRows = 256;
+  const int64_t parts = std::min(ceil_div(int64_t{4} * context.threads, groups * heads.kv_count),
+                                 ceil_div(query_rows, kLeastPartRows));
+  context.for_each(groups * heads.kv_count * parts, output.rows * output.cols * key_count, [&](int64_t task) {
+    const int64_t group = task / parts / heads.kv_count;
+    const int64_t kv = task / parts % heads.kv_count;
+    const auto head_of = [&](const Tensor& all, Range rows, int64_t head) {
+      return all.row_range(rows).column_range(nth_run(head, heads.size, all.cols));
+    };
+    std::byte* packed = memory + (omp_get_thread_num() * bytes);
+    const Range key_rows = deal(inputs.keys.rows, groups, group);
+    kernel.pack(head_of(inputs.keys, key_rows, kv), head_of(inputs.values, key_rows, kv), packed);
+    const Range rows = deal(query_rows, parts, task % parts).shifted(group * query_rows);
+    for (int64_t head = heads.readers_of(kv).begin; head < heads.readers_of(kv).end; ++head) {
+      kernel.attend(packed, key_count, heads.score_scale, head_of(inputs.queries, rows, head),
+                    head_of(output, rows, head));
+    }
+  });
+}
 
 }  // namespace
 
@@ -86,20 +125,27 @@ void attend_cached(const Context& context, const Heads& heads, int64_t window, c
                              output.row_range(rows)};
     const Range numbers = nth_run(task % tiles_per_head(*sequence), tile_rows, all.count());
     if (numbers.empty()) return;
-    const auto visible_to = [&](int64_t token) {
-      const int64_t end = sequence->context_length - sequence->token_count + token + 1;
-      return Range{window > 0 ? std::max<int64_t>(end - window, 0) : 0, end};
+    const auto view_of = [&](int64_t token) -> AttentionTile::Row {
+      const int64_t own = sequence->context_length - sequence->token_count + token;
+      const int64_t first = window > 0 ? std::max<int64_t>(own + 1 - window, 0) : 0;
+      const int32_t* ends = batch.block_ends != nullptr ? batch.block_ends + rows.begin + token : nullptr;
+      if (ends == nullptr || *ends == 0) return {.visible = {first, own + 1}};
+      return {.visible = {first, *ends}, .own = own, .block_ends = ends};
     };
     context.kernels.attend(
-        all.tile(numbers, pages_of(cache, heads, all.kv), batch.pages + sequence->first_page, visible_to));
+        all.tile(numbers, pages_of(cache, heads, all.kv), batch.pages + sequence->first_page, view_of));
   });
 }
 
 void attend(Context& context, const Heads& heads, int64_t groups, Tensor queries, Tensor keys, Tensor values,
             Tensor output) {
   if (queries.empty()) return;
-  // Each thread lays one head of one group out as pages of its own, and attends to those.
   const int64_t key_count = keys.rows / groups;
+  if (suits_short_attention(context, heads, queries.rows / groups, key_count)) {
+    attend_in_shorts(context, heads, groups, {queries, keys, values}, output);
+    return;
+  }
+  // Each thread lays one head of one group out as pages of its own, and attends to those.
   const int64_t page_count = ceil_div(key_count, kPageTokens);
   const int64_t page_bytes = head_page_bytes(heads, DType::f32);
   auto* memory = context.packed_input.at_least<std::byte>(context.threads * page_count * page_bytes);
@@ -125,7 +171,8 @@ void attend(Context& context, const Heads& heads, int64_t groups, Tensor queries
       const bool is_wide =
           numbers.size() == AttentionTile::kMaxRows && (heads.group == 1 || !context.is_reproducible);
       const auto kernel = is_wide ? context.kernels.attend_wide : context.kernels.attend;
-      kernel(all.tile(numbers, head, pages, [&](int64_t /*token*/) { return Range{0, key_count}; }));
+      kernel(all.tile(numbers, head, pages,
+                      [&](int64_t /*token*/) { return AttentionTile::Row{.visible = {0, key_count}}; }));
     }
   });
 }

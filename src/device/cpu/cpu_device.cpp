@@ -158,7 +158,7 @@ class CpuDevice final : public Device {
     const int64_t half = angles.cols / 2;
     for_each_row(angles, [&](int64_t row) {
       for (int64_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(positions[row][table.axes[i]]) * table.frequencies[i];
+        const float angle = table.angle_of(i, positions[row]);
         angles.row(row)[i] = table.amplitude * std::cos(angle);
         angles.row(row)[half + i] = table.amplitude * std::sin(angle);
       }

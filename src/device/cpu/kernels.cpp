@@ -45,9 +45,10 @@ Kernels chosen_kernels(bool may_use_dot) {
   kernels.instruction_set = targets.front() == HWY_AVX3 ? "AVX-512" : hwy::TargetName(targets.front());
   kernels.uses_dot = may_use_dot && has_dot(targets.front());
   if (kernels.uses_dot) kernels.instruction_set += HWY_ARCH_X86 ? "-VNNI" : "-DotProd";
-  for (const auto install : {install_dot_matmul, install_fours_matmul, install_short_matmul,
-                             install_float_matmul, install_narrow_dense, install_narrow_bytes, install_lora,
-                             install_attention, install_wide_attention, install_delta_rule, install_rows}) {
+  for (const auto install :
+       {install_dot_matmul, install_fours_matmul, install_short_matmul, install_float_matmul,
+        install_narrow_dense, install_narrow_bytes, install_lora, install_attention, install_wide_attention,
+        install_short_attention, install_delta_rule, install_rows}) {
     install(kernels);
   }
   return kernels;

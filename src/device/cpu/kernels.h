@@ -113,17 +113,43 @@ struct AttentionTile {
   static constexpr int64_t kMaxRows = 48;
 
   struct Row {
+    bool sees(int64_t position) const {
+      return visible.contains(position) &&
+             (block_ends == nullptr || position < own || block_ends[position - own] == visible.end);
+    }
+
     const float* query = nullptr;
     float* output = nullptr;
-    Range visible;  // key positions; never empty, and neither end moves back from row to row
+    Range visible;  // key positions; never empty, and its start does not move back from row to row
     float sink = -std::numeric_limits<float>::infinity();  // as in Heads
+    // In a bidirectional block, which may have gaps: its own position, and PagedBatch's list from its row on.
+    int64_t own = 0;
+    const int32_t* block_ends = nullptr;
   };
+
+  // Of the positions that any of these rows sees.
+  int64_t visible_end(Range some) const {
+    int64_t end = 0;
+    for (int64_t r = some.begin; r < some.end; ++r) end = std::max(end, rows[r].visible.end);
+    return end;
+  }
 
   HeadPages head;
   const int32_t* pages = nullptr;
   float score_scale = 1;
   int64_t row_count = 0;
   std::array<Row, kMaxRows> rows;
+};
+
+// Unmasked attention over one key/value head in 16-bit integers, with its keys and values packed beforehand.
+struct ShortAttention {
+  static constexpr int64_t kMaxHeadSize = 128;
+
+  int64_t (*packed_bytes)(int64_t key_count, int64_t size) = nullptr;
+  void (*pack)(const Tensor& keys, const Tensor& values, std::byte* packed) = nullptr;
+  // A query's result depends on no other.
+  void (*attend)(const std::byte* packed, int64_t key_count, float score_scale, const Tensor& queries,
+                 const Tensor& output) = nullptr;
 };
 
 // One sequence's tokens through one value head of the delta rule.
@@ -163,6 +189,7 @@ struct Kernels {
   void (*attend)(const AttentionTile& tile) = nullptr;
   // The same for a full tile of float32 pages, whose rows all see the same keys, from the first, and no sink.
   void (*attend_wide)(const AttentionTile& tile) = nullptr;
+  ShortAttention short_attention;  // optional
   void (*delta_rule)(const DeltaRun& run) = nullptr;
 
   void (*normalize)(const Normalization& norm, const float* input, float* output) = nullptr;

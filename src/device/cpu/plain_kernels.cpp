@@ -88,7 +88,8 @@ void attend_row(const AttentionTile& tile, const AttentionTile::Row& row) {
   for (int64_t position = row.visible.begin; position < row.visible.end; ++position) {
     double score = 0;
     for (int64_t i = 0; i < head.size; ++i) score += row.query[i] * load(key_address, position, i);
-    weights.push_back(static_cast<float>(score * tile.score_scale));
+    weights.push_back(row.sees(position) ? static_cast<float>(score * tile.score_scale)
+                                         : -std::numeric_limits<float>::infinity());
   }
   weights.push_back(row.sink);
   const float total = log_sum_exp(weights.data(), std::ssize(weights));

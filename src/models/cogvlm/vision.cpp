@@ -66,7 +66,7 @@ class VisionEncoder final : public PlainImageEncoder {
     patch_embedding_.apply(runtime, upload_patches(runtime, frame, image, {0, patches.size()}, patch_values_),
                            hidden.row_range(patches));
     device.add(Tensor::of(position_embedding_.data<float>(), hidden.rows, hidden.cols), hidden);
-    for (const VisionBlock& block : blocks_) block.apply(runtime, hidden);
+    for (const VisionBlock& block : blocks_) block.apply(runtime, hidden, {{{0, hidden.rows}}});
 
     const Tensor widened = frame.floats(patches.size(), widening_.outputs());
     widening_.apply(runtime, hidden.row_range(patches), widened);

@@ -137,7 +137,7 @@ void Dino::encode(Runtime& runtime, const std::vector<float>& patches, Tensor fe
 
   runtime.device.zero(features);
   for (int64_t block = 0; block < std::ssize(blocks_); ++block) {
-    blocks_[block].apply(runtime, hidden, angles);
+    blocks_[block].apply(runtime, hidden, {{{0, hidden.rows}}}, angles);
     for (const int64_t tapped : spec_.tapped_blocks) {
       if (tapped == block) add_pooled(runtime, patch_rows, features);
     }

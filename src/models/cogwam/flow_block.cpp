@@ -25,13 +25,11 @@ FlowBlock::WideAttention::WideAttention(const WideAttentionSpec& spec, Loader& l
     : query(spec.query, loader),
       key_value(spec.key_value, loader),
       output(spec.output, loader),
-      query_norm(loader.floats(spec.query_norm)),
-      key_norm(loader.floats(spec.key_norm)) {}
+      query_norm(spec.norms.query, loader),
+      key_norm(spec.norms.key, loader) {}
 
 FlowBlock::FlowBlock(const FlowBlockSpec& spec, Loader& loader)
     : heads_(spec.heads.share_of(loader.shard())),
-      own_heads_(loader.shard().units_of(spec.heads.queries())),
-      all_heads_(spec.heads.queries().size / heads_.size),
       epsilon_(spec.epsilon),
       modulation_(load_modulation(spec, loader)),
       self_(spec.self_attention, loader),
@@ -39,25 +37,6 @@ FlowBlock::FlowBlock(const FlowBlockSpec& spec, Loader& loader)
       cross_(spec.cross_attention, loader),
       mlp_(spec.mlp, loader),
       context_(loader, spec.context_rows, cross_.key_value.outputs()) {}
-
-// Each head's sum has a column of its own, so that they are added in one order on any layout.
-void FlowBlock::normalize_across_ranks(Runtime& runtime, const std::vector<Normed>& all) const {
-  Workspace::Frame frame(runtime.workspace);
-  const Tensor squares = frame.floats(all.front().values.rows, std::ssize(all) * all_heads_);
-  const auto squares_of = [&](int64_t i) {
-    return squares.column_range(nth_run(i, all_heads_, squares.cols));
-  };
-  runtime.device.zero(squares);
-  for (int64_t i = 0; i < std::ssize(all); ++i) {
-    runtime.device.sum_squares(all[i].values, squares_of(i).column_range(own_heads_));
-  }
-  runtime.tensor_group.all_reduce(squares);
-  for (int64_t i = 0; i < std::ssize(all); ++i) {
-    runtime.device.normalize_by(
-        {Normalization::rms, all_heads_ * heads_.size, epsilon_, all[i].weight.data<float>()}, squares_of(i),
-        all[i].values);
-  }
-}
 
 void FlowBlock::attend(Runtime& runtime, const WideAttention& attention, Tensor queries, Tensor keys_values,
                        Tensor output) const {
@@ -70,7 +49,7 @@ void FlowBlock::attend(Runtime& runtime, const WideAttention& attention, Tensor 
 
 void FlowBlock::read_context(Runtime& runtime, Tensor context) const {
   cross_.key_value.apply(runtime, context, context_.tensor);
-  normalize_across_ranks(runtime, {{cross_.key_norm, keys_in(context_.tensor)}});
+  WideNorm::apply(runtime, {{cross_.key_norm, keys_in(context_.tensor)}});
 }
 
 void FlowBlock::apply(Runtime& runtime, const Pass& pass, Tensor hidden) const {
@@ -91,7 +70,7 @@ void FlowBlock::apply(Runtime& runtime, const Pass& pass, Tensor hidden) const {
   device.normalize(modulated_norm(0), hidden, normed);
   self_.query.apply(runtime, normed, queries);
   self_.key_value.apply(runtime, normed, own);
-  normalize_across_ranks(runtime, {{self_.query_norm, queries}, {self_.key_norm, keys_in(own)}});
+  WideNorm::apply(runtime, {{self_.query_norm, queries}, {self_.key_norm, keys_in(own)}});
   device.rotate(pass.angles, Pairing::neighbours, keys_in(own));
   if (pass.wants_only_keys) return;
   device.rotate(pass.angles, Pairing::neighbours, queries);
@@ -100,7 +79,7 @@ void FlowBlock::apply(Runtime& runtime, const Pass& pass, Tensor hidden) const {
 
   cross_norm_.apply_to_sum(runtime, update, hidden, normed);
   cross_.query.apply(runtime, normed, queries);
-  normalize_across_ranks(runtime, {{cross_.query_norm, queries}});
+  WideNorm::apply(runtime, {{cross_.query_norm, queries}});
   attend(runtime, cross_, queries, context_.tensor, update);
 
   device.add_and_normalize(update, hidden, modulated_norm(kPerBranch), normed);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "layers/basic.h"
+#include "layers/wide_norm.h"
 
 namespace shoal::cogwam {
 
@@ -9,8 +9,7 @@ struct WideAttentionSpec {
   LinearSpec query;
   LinearSpec key_value;
   LinearSpec output;
-  TensorId query_norm = 0;
-  TensorId key_norm = 0;
+  WideNormsSpec norms;
 };
 
 // A block of a flow-matching transformer: self-attention and an MLP, each shifted, scaled and gated by the
@@ -51,22 +50,14 @@ class FlowBlock {
     Linear query;
     Linear key_value;
     Linear output;
-    Memory query_norm;
-    Memory key_norm;
-  };
-  struct Normed {
-    const Memory& weight;
-    Tensor values;
+    WideNorm query_norm;
+    WideNorm key_norm;
   };
 
-  // With one exchange for all, which have as many rows.
-  void normalize_across_ranks(Runtime& runtime, const std::vector<Normed>& all) const;
   void attend(Runtime& runtime, const WideAttention& attention, Tensor queries, Tensor keys_values,
               Tensor output) const;
 
   Heads heads_;
-  Range own_heads_;
-  int64_t all_heads_;
   float epsilon_;
   Memory modulation_;  // with 1 added to the scales
   WideAttention self_;

@@ -5,28 +5,34 @@
 namespace shoal::cogwam {
 namespace {
 
-WideAttentionSpec describe_attention(const TableScope& scope, const Partition& heads, int64_t width) {
+WideAttentionSpec describe_attention(const TableScope& scope, const Partition& heads, int64_t width,
+                                     float epsilon) {
+  const auto norm = [&](const char* name) {
+    return NormSpec{.epsilon = epsilon, .weight = scope.split_floats(name, {heads.size}, {heads})};
+  };
   return {.query = scope.split_outputs("q", {heads}, width, Bias::with),
           .key_value = fuse({scope.split_outputs("k", {heads}, width, Bias::with),
                              scope.split_outputs("v", {heads}, width, Bias::with)}),
           .output = scope.split_inputs("o", width, heads, Bias::with),
-          .query_norm = scope.split_floats("norm_q.weight", {heads.size}, {heads}),
-          .key_norm = scope.split_floats("norm_k.weight", {heads.size}, {heads})};
+          .norms = {norm("norm_q.weight"), norm("norm_k.weight")}};
 }
 
 FlowBlockSpec describe_block(const TableScope& scope, const FlowConfig& flow, const StreamConfig& stream,
                              int64_t context_rows) {
   const int64_t width = stream.width;
-  return {.width = width,
-          .context_rows = context_rows,
-          .heads = flow.heads,
-          .epsilon = static_cast<float>(flow.epsilon),
-          .modulation = scope.floats("modulation", {1, FlowBlockSpec::kModulationRows, width}),
-          .self_attention = describe_attention(scope.inside("self_attn."), flow.heads.queries(), width),
-          .cross_norm = scope.layer_norm("norm3", width, flow.epsilon),
-          .cross_attention = describe_attention(scope.inside("cross_attn."), flow.heads.queries(), width),
-          .mlp = scope.plain_mlp("ffn.0", "ffn.2", width, Partition::blocks(stream.mlp_width), width,
-                                 Activation::gelu_tanh)};
+  const auto epsilon = static_cast<float>(flow.epsilon);
+  return {
+      .width = width,
+      .context_rows = context_rows,
+      .heads = flow.heads,
+      .epsilon = epsilon,
+      .modulation = scope.floats("modulation", {1, FlowBlockSpec::kModulationRows, width}),
+      .self_attention = describe_attention(scope.inside("self_attn."), flow.heads.queries(), width, epsilon),
+      .cross_norm = scope.layer_norm("norm3", width, flow.epsilon),
+      .cross_attention =
+          describe_attention(scope.inside("cross_attn."), flow.heads.queries(), width, epsilon),
+      .mlp = scope.plain_mlp("ffn.0", "ffn.2", width, Partition::blocks(stream.mlp_width), width,
+                             Activation::gelu_tanh)};
 }
 
 struct StreamShape {

@@ -1,110 +1,142 @@
 #include "models/gemma3/gemma3.h"
 
-#include <fmt/format.h>
-
 #include <cmath>
+#include <utility>
 
-#include "layers/decoder.h"
-#include "layers/rotary.h"
-#include "models/shared/config_keys.h"
+#include "base/error.h"
+#include "layers/tile_encoder.h"
+#include "models/shared/image_processor.h"
+#include "models/shared/marked_format.h"
+#include "models/shared/siglip.h"
+#include "models/shared/vision_language_model.h"
 
 namespace shoal {
+namespace gemma3 {
 namespace {
 
-constexpr size_t kGlobalRotary = 0;
-constexpr size_t kLocalRotary = 1;
-constexpr float kNormOffset = 1;  // every norm's weight is stored less one
+constexpr const char* kImageStart = "<start_of_image>";
+constexpr const char* kSlot = "<image_soft_token>";
+constexpr const char* kImageEnd = "<end_of_image>";
 
-// transformers 5's key wins over transformers 4's.
-std::vector<bool> read_local_layers(const JsonObject& config, int64_t layer_count) {
-  std::vector<bool> is_local(layer_count);
-  const int64_t period = config.count("sliding_window_pattern", 6);
-  const std::optional<std::vector<bool>> listed =
-      read_layers_of_type(config, "sliding_attention", layer_count);
-  for (int64_t layer = 0; layer < layer_count; ++layer) {
-    is_local[layer] = listed ? (*listed)[layer] : (layer + 1) % period != 0;
+// Every image is stretched to one square.
+struct Square {
+  PatchGrid grid() const { return {side / patches.size, side / patches.size, patches.merge}; }
+
+  int64_t side = 0;  // in pixels
+  PatchFormat patches;
+  Filter filter = Filter::bilinear;
+};
+
+Square read_square(const ModelSource& source, const JsonObject& vision) {
+  constexpr std::string_view kTokensKey = "mm_tokens_per_image";
+  const int64_t side = vision.count("image_size", 224, kMaxEdge);
+  const int64_t across = side / read_patch_size(vision);
+  const int64_t tokens = source.config.count(kTokensKey, 256);
+  const int64_t tokens_across = std::llround(std::sqrt(tokens));
+  if (tokens_across * tokens_across != tokens || across == 0 || across % tokens_across != 0) {
+    source.config.reject(
+        kTokensKey, fmt::format("must be the square of a divisor of the {} patches along a side", across));
   }
-  return is_local;
+  JsonObject::load_if_present(source.folder / "processor_config.json")
+      .require_neutral("image_seq_length", std::to_string(tokens));
+  const JsonObject processor = load_processor(source.folder);
+  require_square(processor, side);
+  const PatchFormat patches = {.size = read_patch_size(vision),
+                               .merge = across / tokens_across,
+                               .mean = {0.5F, 0.5F, 0.5F},
+                               .deviation = {0.5F, 0.5F, 0.5F}};
+  return {side, with_colours(patches, processor), read_filter(processor, Filter::bilinear)};
 }
 
-// Each kind of layer has its own block. The older keys fill in what that lacks, but rope_scaling wins.
-RopeSettings read_layer_rope(const JsonObject& config, bool is_local) {
-  const JsonObject blocks = config.object("rope_parameters");
-  if (!blocks.keys().empty() && !blocks.has("full_attention") && !blocks.has("sliding_attention")) {
-    config.reject("rope_parameters", "must hold a block each for full_attention and sliding_attention");
+class Gemma3Format final : public MarkedFormat {
+ public:
+  Gemma3Format(std::string family, const TextFiles& text, const Square& square, int32_t slot_id)
+      : MarkedFormat(std::move(family), text, kImageStart, slot_id), square_(square) {}
+
+  Prompt make_prompt(const Request& request) const override {
+    Prompt prompt = MarkedFormat::make_prompt(request);
+    for (const PromptImage& image : prompt.images) {
+      const Range run = {image.positions.front(), image.positions.back() + 1};
+      // Only input_ids can have these, and transformers would make other blocks of them.
+      if (run.size() != slot_count(image) ||
+          (!prompt.blocks.empty() && prompt.blocks.back().extent().end == run.begin)) {
+        fail("each image's {} tokens must be a run of their own, between {} and {}", slot_count(image),
+             kImageStart, kImageEnd);
+      }
+      prompt.blocks.push_back({{run}});
+    }
+    return prompt;
   }
-  const JsonObject scaling = config.object("rope_scaling");
-  // transformers 4 obeys the older key here, and transformers 5 ignores it.
-  if (!scaling.has("rope_type") && scaling.get<std::string>("type", "default") != "default") {
-    scaling.reject("type",
-                   "is read differently by the versions of transformers; write rope_type in its place");
+
+ private:
+  ImageInput preprocess(const Image& image) const override {
+    ImageInput input;
+    add_crop(resize(image, square_.side, square_.side, square_.filter, Resizer::torchvision), square_.patches,
+             input);
+    return input;
   }
-  JsonObject block = blocks.object(is_local ? "sliding_attention" : "full_attention");
-  if (!is_local && config.has("rope_scaling")) block = scaling.over(block);
-  const double theta =
-      is_local ? config.positive("rope_local_base_freq", 1e4) : config.positive("rope_theta", 1e6);
-  const int64_t positions = read_max_positions(config, 131072);
-  return {
-      .block = block,
-      .theta = block.positive("rope_theta", theta),
-      .rotated_part = block.over(config).positive("partial_rotary_factor", 1),
-      .max_position_embeddings = positions,
-      .trained_length = block.positive("original_max_position_embeddings", static_cast<double>(positions))};
+  int64_t slot_count(const PromptImage& /*image*/) const override { return square_.grid().merged().count(); }
+  std::string text_of_image(const PromptImage& image) const override {
+    return fmt::format("\n\n{}{}{}\n\n", kImageStart, repeated(kSlot, slot_count(image)), kImageEnd);
+  }
+
+  Square square_;
+};
+
+// With only one crop, ranks share out its heads rather than the crops.
+TileEncoderSpec describe_encoder(const ModelSource& source, const JsonObject& vision, const PatchGrid& grid,
+                                 ModelDescription& model) {
+  const TableScope tower(
+      model.tensors,
+      source.prefix_of("post_layernorm.weight", {"vision_tower.vision_model.", "vision_tower.",
+                                                 "model.vision_tower.", "model.vision_tower.vision_model."}));
+  const TableScope projector(model.tensors,
+                             part_prefix(source, "multi_modal_projector.", "mm_soft_emb_norm.weight"));
+  const int64_t width = vision.count("hidden_size");
+  return {.tower = siglip_tower(tower, vision, grid),
+          .merger = {.patch_norms = {siglip_output_norm(tower, vision)},
+                     .join = MergerSpec::Join::mean,
+                     .joined_norm = projector.rms_norm("mm_soft_emb_norm", width,
+                                                       vision.positive("layer_norm_eps", 1e-6), kNormOffset),
+                     .linear =
+                         projector.transposed_linear("mm_input_projection_weight", model.hidden_size, width)},
+          .outputs = model.hidden_size};
 }
 
-std::unique_ptr<Model> describe_gemma3(const ModelSource& source) {
+std::unique_ptr<Model> describe(const ModelSource& source) {
   const JsonObject& config = source.config;
-  if (config.get("use_bidirectional_attention", false)) {
-    config.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
+  if (config.required<std::string>("model_type") == "gemma3_text") {
+    return text_model(describe_text(
+        source, config, source.prefix_of("norm.weight", {"model.", "", "language_model.model."})));
   }
-  const int64_t hidden = config.count("hidden_size", 2304);
-  const int64_t mlp_width = config.count("intermediate_size", 9216);
-  const RopeSettings global_rope = read_layer_rope(config, /*is_local=*/false);
-  const std::string prefix = source.prefix_of("norm.weight", {"model.", ""});
-  const double epsilon = config.positive("rms_norm_eps", 1e-6);
-  const Bias bias = bias_if(config.get("attention_bias", false));
-  const Activation activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
-  const HeadsSpec heads = checked_heads(
-      config, {config.count("num_attention_heads", 8), config.count("num_key_value_heads", 4),
-               config.count("head_dim", 256), 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256))});
+  TextDecoder text = describe_text(source, config.object("text_config"), language_model_prefix(source));
+  const JsonObject vision = with_defaults(
+      config.object("vision_config"), R"({"hidden_size": 768, "num_attention_heads": 12, "patch_size": 16})");
+  const Square square = read_square(source, vision);
+  const TileEncoderSpec encoder = describe_encoder(source, vision, square.grid(), text.description);
+  text.description.max_block_tokens = encoder.crop_features();
 
-  TensorTable table;
-  DecoderSpec decoder = {.embedding_scale = std::sqrt(static_cast<float>(hidden)),
-                         .rotaries = {whole_rotary(heads.size, global_rope),
-                                      whole_rotary(heads.size, read_layer_rope(config, /*is_local=*/true))}};
-  if (config.has("final_logit_softcapping")) {
-    decoder.logit_cap = static_cast<float>(config.positive("final_logit_softcapping"));
-  }
-  add_embedding_and_head(source, {table, ""}, prefix, config.count("vocab_size", 262208), hidden,
-                         config.get("tie_word_embeddings", true), decoder);
-  for (const bool is_local : read_local_layers(config, read_layer_count(config, 26))) {
-    const int64_t index = std::ssize(decoder.layers);
-    const TableScope scope(table, fmt::format("{}layers.{}.", prefix, index), Site::in_layer(index));
-    const auto norm = [&](const char* module, int64_t width) {
-      return scope.rms_norm(module, width, epsilon, kNormOffset);
-    };
-    DecoderLayerSpec layer = {
-        .attention_norm = norm("input_layernorm", hidden),
-        .attention = standard_attention(scope, heads, hidden, bias, bias),
-        .attention_output_norm = norm("post_attention_layernorm", hidden),
-        .mlp_norm = norm("pre_feedforward_layernorm", hidden),
-        .mlp = standard_mlp(scope.inside("mlp."), hidden, mlp_width, activation, Bias::without),
-        .mlp_output_norm = norm("post_feedforward_layernorm", hidden)};
-    auto& attention = std::get<AttentionSpec>(layer.attention);
-    attention.query_norm = norm("self_attn.q_norm", heads.size);
-    attention.key_norm = norm("self_attn.k_norm", heads.size);
-    attention.window = is_local ? config.count("sliding_window", 4096) : 0;
-    attention.rotary = is_local ? kLocalRotary : kGlobalRotary;
-    decoder.layers.push_back(std::move(layer));
-  }
-  decoder.final_norm =
-      TableScope(table, prefix, {Site::output}).rms_norm("norm", hidden, epsilon, kNormOffset);
-  return std::make_unique<Model>(
-      describe_decoder("gemma3_text", std::move(table), decoder, global_rope.context()), decoder);
+  const auto read_id = [&](const std::string& token, int64_t usual) {
+    return static_cast<int32_t>(
+        config.count(token + "_token_id", config.count(token + "_token_index", usual)));
+  };
+  const int32_t slot_id = read_id("image", 262144);
+  return vision_language_model(
+      source, std::move(text),
+      {.load_encoder = [=](Loader& loader) { return load_tile_encoder(encoder, loader); },
+       .make_format =
+           [=](const std::string& family, const TextFiles& files) {
+             return std::make_unique<Gemma3Format>(family, files, square, slot_id);
+           },
+       .stand_in = {.placed = {{read_id("boi", 255999), kImageStart},
+                               {slot_id, kSlot},
+                               {read_id("eoi", 256000), kImageEnd}},
+                    .chat_template = stand_in_template(kImageStart)}});
 }
 
 }  // namespace
+}  // namespace gemma3
 
-Family gemma3_family() { return {.model_types = {"gemma3_text"}, .describe = describe_gemma3}; }
+Family gemma3_family() { return {.model_types = {"gemma3", "gemma3_text"}, .describe = gemma3::describe}; }
 
 }  // namespace shoal

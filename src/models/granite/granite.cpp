@@ -31,8 +31,8 @@ void apply_multipliers(const JsonObject& config, DecoderSpec& decoder) {
   };
   decoder.embedding_scale = static_cast<float>(config.positive("embedding_multiplier", 1) / residual);
   for (DecoderLayerSpec& layer : decoder.layers) {
-    rescale(layer.attention_norm);
-    rescale(layer.mlp_norm);
+    if (layer.attention_norm) rescale(*layer.attention_norm);
+    if (layer.mlp_norm) rescale(*layer.mlp_norm);
     std::get<AttentionSpec>(layer.attention).heads.score_scale = config.positive("attention_multiplier", 1);
   }
   rescale(decoder.final_norm);

@@ -93,6 +93,7 @@ class WorkspaceMeter {
         is_first_stage ? 1 : 0,      limits.is_reproducible ? 1 : 0,      limits.max_step_tokens,
         size_of(limits.activations), shard.deals_crops ? shard.count : 0, std::min(shard.count, 2)};
     const ExpertCounts& experts = model_.description().experts;
+    key.push_back(limits.max_block_tokens);
     key.push_back(shard.deals_experts ? shard.experts_of(experts.count).size() : -1);
     for (const Partition& axis : axes_) key.push_back(shard.share_of(axis).size());
     auto known = sizes_.find(key);

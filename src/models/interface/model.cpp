@@ -54,7 +54,8 @@ std::unique_ptr<Policy> Model::policy(const Checkpoint& /*checkpoint*/, const Te
 
 JsonObject Model::with_layers(const JsonObject& config, int64_t count, const Path& /*folder*/) const {
   Json changed = config.json();
-  Json& text = changed.contains("text_config") ? changed["text_config"] : changed;
+  const char* key = text_config_key(config);
+  Json& text = config.has(key) ? changed[key] : changed;
   text["num_hidden_layers"] = count;
   if (Json& types = text["layer_types"]; types.is_array()) {
     types.erase(types.begin() + count, types.end());

@@ -27,20 +27,29 @@ struct PromptImage {
   bool replaces_tokens = false;    // else its features are added to their embeddings
 };
 
+// Tokens that see each other in both directions. Those in the gaps between its runs stay causal.
+struct BidirectionalBlock {
+  Range extent() const { return {runs.front().begin, runs.back().end}; }
+
+  std::vector<Range> runs;  // of positions, ascending
+};
+
 // A request as the model reads it.
 struct Prompt {
   std::vector<int32_t> token_ids;
   std::vector<PromptImage> images;  // in order of position
   // Of as many tokens as need them. The others count on from the highest of the last.
   std::vector<RotaryPosition> rotary_positions;
-  Range vision_tokens;  // the positions whose token type is vision, for layers that ask
+  Range vision_tokens;                     // the positions whose token type is vision, for layers that ask
+  std::vector<BidirectionalBlock> blocks;  // in order of position
+  bool is_long = false;                    // see ModelDescription::short_context
 
   RotaryPosition rotary_position(int64_t position) const {
     const int64_t beyond = position - std::ssize(rotary_positions);
     if (beyond < 0) return rotary_positions[position];
     const auto count = static_cast<int32_t>(
         beyond + (rotary_positions.empty() ? 0 : std::ranges::max(rotary_positions.back()) + 1));
-    return {count, count, count};
+    return {count, count, is_long ? kInLongSequence : count};
   }
 };
 

@@ -1,5 +1,7 @@
 #include "models/llama/llama.h"
 
+#include <algorithm>
+
 namespace shoal {
 namespace {
 
@@ -36,6 +38,14 @@ Dialect llama_dialect(const std::string& type, const JsonObject& config) {
                                 [=](int64_t layer) { return layer >= first_sliding; });
   dialect.feed_forward = dense_mlp(config, bias_if(type == "llama" && config.get("mlp_bias", false)));
   return dialect;
+}
+
+Dialect nested_llama_dialect(const JsonObject& text, const std::string& usual_type) {
+  const auto type = text.get("model_type", usual_type);
+  if (std::ranges::count(llama_family().model_types, type) == 0) {
+    text.reject("model_type", fmt::format("is {}, but the decoder must be a Llama or of its family", type));
+  }
+  return llama_dialect(type, text);
 }
 
 Family llama_family() {

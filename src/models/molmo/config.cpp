@@ -8,19 +8,6 @@
 namespace shoal::molmo {
 namespace {
 
-constexpr int64_t kMaxCropSize = 4096;
-
-void refuse_other_norms(const JsonObject& config) {
-  for (const std::string_view key : {"attention_layer_norm", "norm_after"}) {
-    if (config.get(key, false)) {
-      config.reject(key, "is true, as in Molmo-7B-O, whose norms are not supported");
-    }
-  }
-  if (config.get<std::string>("layer_norm_type", "rms") != "rms") {
-    config.reject("layer_norm_type", "must be rms");
-  }
-}
-
 // Published checkpoints say nothing of the vision encoder; the defaults are the constants of Molmo's own
 // code.
 EncoderConfig read_encoder(const JsonObject& config) {
@@ -32,26 +19,9 @@ EncoderConfig read_encoder(const JsonObject& config) {
       .block_count = vision.count("image_num_layers", 23, /*max=*/1024),
       .heads = checked_heads(vision, {heads, vision.count("image_num_key_value_heads", heads),
                                       vision.count("image_head_dim", 64)}),
-      .epsilon = vision.positive("image_norm_eps", 1e-5),
-      .tapped_blocks = config.list<int64_t>("vit_layers")};
-  if (encoder.tapped_blocks.empty()) encoder.tapped_blocks = {-2, -9};
-  for (int64_t& block : encoder.tapped_blocks) {
-    if (block < 0) block += encoder.block_count;
-    if (block < 0 || block >= encoder.block_count) {
-      config.reject("vit_layers",
-                    fmt::format("must name some of the vision encoder's {} blocks", encoder.block_count));
-    }
-  }
+      .epsilon = vision.positive("image_norm_eps", 1e-5)};
+  encoder.read_taps(config, "vit_layers", {-2, -9});
   return encoder;
-}
-
-int64_t read_square(const JsonObject& object, std::string_view key, int64_t fallback) {
-  const std::vector<int64_t> sides = object.list<int64_t>(key);
-  if (sides.empty()) return fallback;
-  if (sides.front() != sides.back() || sides.front() < 1 || sides.front() > kMaxCropSize) {
-    object.reject(key, fmt::format("must be a square of at most {} pixels", kMaxCropSize));
-  }
-  return sides.front();
 }
 
 CropConfig read_crops(const ModelSource& source) {
@@ -60,7 +30,7 @@ CropConfig read_crops(const ModelSource& source) {
   std::vector<int64_t> margins = processor.list<int64_t>("overlap_margins");
   if (margins.empty()) margins = {4, 4};
   const CropConfig crops = {
-      .size = read_square(vision, "image_default_input_size", 336),
+      .size = read_side(vision, "image_default_input_size", 336),
       .patch_size = vision.count("image_patch_size", 14),
       .max_tiles = source.options.max_crops.value_or(processor.count("max_crops", 12, kMaxTiles)),
       .margin_before = margins.front(),
@@ -71,7 +41,7 @@ CropConfig read_crops(const ModelSource& source) {
   if (crops.size % (2 * crops.patch_size) != 0) {
     vision.reject("image_default_input_size", "must be an even number of patches");
   }
-  if (read_square(processor, "base_image_input_size", crops.size) != crops.size ||
+  if (read_side(processor, "base_image_input_size", crops.size) != crops.size ||
       processor.count("image_patch_size", crops.patch_size) != crops.patch_size) {
     fail("{}: the crop or patch size is not the vision encoder's {} and {} pixels", processor.origin(),
          crops.size, crops.patch_size);
@@ -92,9 +62,21 @@ CropConfig read_crops(const ModelSource& source) {
 
 }  // namespace
 
+void EncoderConfig::read_taps(const JsonObject& config, std::string_view key, std::vector<int64_t> usual) {
+  tapped_blocks = config.list<int64_t>(key);
+  if (tapped_blocks.empty()) tapped_blocks = std::move(usual);
+  for (int64_t& block : tapped_blocks) {
+    if (block < 0) block += block_count;
+    if (block < 0 || block >= block_count) {
+      config.reject(key, fmt::format("must name some of the vision encoder's {} blocks", block_count));
+    }
+  }
+}
+
 Config read_config(const ModelSource& source) {
   const JsonObject& config = source.config;
-  refuse_other_norms(config);
+  if (config.get<std::string>("layer_norm_type", "rms") != "rms")
+    config.reject("layer_norm_type", "must be rms");
   const int64_t hidden = config.count("hidden_size", 4096);
   const int64_t heads = config.count("num_attention_heads", 32);
   // It counts both halves of the gated projection.
@@ -109,6 +91,8 @@ Config read_config(const ModelSource& source) {
           .max_positions = read_max_positions(config, 2048),
           .heads = checked_heads(config, {heads, config.count("num_key_value_heads", heads), hidden / heads}),
           .query_key_value_bias = bias_if(config.get("qkv_bias", false)),
+          .has_wide_norms = config.get("attention_layer_norm", false),
+          .norms_outputs = config.get("norm_after", false),
           .epsilon = config.positive("layer_norm_eps", 1e-5),
           .rope_theta = config.positive("rope_theta", 1e4),
           .encoder = read_encoder(config),

@@ -20,6 +20,8 @@ struct CropConfig {
   std::array<float, 3> mean = {};
   std::array<float, 3> deviation = {};
 
+  int64_t margin_pixels() const { return (margin_before + margin_after) * patch_size; }
+  int64_t stride_pixels() const { return size - margin_pixels(); }
   int64_t patches_across() const { return size / patch_size; }
   int64_t patch_count() const { return patches_across() * patches_across(); }
   int64_t patch_values() const { return patch_size * patch_size * 3; }
@@ -28,11 +30,16 @@ struct CropConfig {
 };
 
 struct EncoderConfig {
+  // Reads `tapped_blocks`, which count from the end if they are negative.
+  void read_taps(const JsonObject& config, std::string_view key, std::vector<int64_t> usual);
+
   int64_t width = 0;
   int64_t mlp_width = 0;
   int64_t block_count = 0;
   HeadsSpec heads;
   double epsilon = 0;
+  Activation activation = Activation::quick_gelu;
+  Bias attention_bias = Bias::with;
   std::vector<int64_t> tapped_blocks;  // whose outputs are joined, in this order
 };
 
@@ -44,6 +51,8 @@ struct Config {
   int64_t max_positions = 0;
   HeadsSpec heads;
   Bias query_key_value_bias = Bias::without;
+  bool has_wide_norms = false;  // these two as in OLMo 2
+  bool norms_outputs = false;
   double epsilon = 0;
   double rope_theta = 0;
   EncoderConfig encoder;

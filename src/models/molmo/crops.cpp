@@ -8,11 +8,6 @@
 namespace shoal::molmo {
 namespace {
 
-int64_t margin_pixels(const CropConfig& config) {
-  return (config.margin_before + config.margin_after) * config.patch_size;
-}
-int64_t stride_pixels(const CropConfig& config) { return config.size - margin_pixels(config); }
-
 // Molmo's processor decides sizes in float32, and a pixel more or less changes the features.
 float ratio(int64_t numerator, int64_t denominator) {
   return static_cast<float>(numerator) / static_cast<float>(denominator);
@@ -89,8 +84,8 @@ FeatureGrid joined_grid(const CropConfig& config, Tiling tiling, int64_t first_c
 }  // namespace
 
 Tiling choose_tiling(const CropConfig& config, int64_t width, int64_t height) {
-  const int64_t stride = stride_pixels(config);
-  const int64_t margin = margin_pixels(config);
+  const int64_t stride = config.stride_pixels();
+  const int64_t margin = config.margin_pixels();
   Tiling best;
   std::optional<float> best_zoom;
   for (int64_t tiles = 1; tiles <= config.max_tiles; ++tiles) {
@@ -109,8 +104,8 @@ Tiling choose_tiling(const CropConfig& config, int64_t width, int64_t height) {
 }
 
 ImageInput cut_crops(const CropConfig& config, const Image& image, Tiling tiling) {
-  const int64_t stride = stride_pixels(config);
-  const int64_t margin = margin_pixels(config);
+  const int64_t stride = config.stride_pixels();
+  const int64_t margin = config.margin_pixels();
   ImageInput input = {.crop_count = 1 + (tiling.rows * tiling.columns)};
   input.patches.reserve(input.crop_count * config.patch_count() * config.patch_values());
   Canvas(image, config.size, config.size).cut(config, 0, 0, input.patches);

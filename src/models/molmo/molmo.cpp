@@ -18,16 +18,21 @@ DecoderLayerSpec describe_layer(const TableScope& scope, const Config& config) {
   const int64_t hidden = config.hidden_size;
   const HeadsSpec& heads = config.heads;
   const Partition inner = Partition::blocks(config.mlp_width);
-  return {.attention_norm = scope.rms_norm("attn_norm", hidden, config.epsilon),
-          .attention = AttentionSpec{.heads = heads,
-                                     .query_key_value = scope.split_outputs(
-                                         "att_proj", {heads.queries(), heads.keys(), heads.keys()}, hidden,
-                                         config.query_key_value_bias),
-                                     .output = scope.split_inputs("attn_out", hidden, heads.queries())},
-          .mlp_norm = scope.rms_norm("ff_norm", hidden, config.epsilon),
-          .mlp = MlpSpec{.width = inner,
-                         .up = scope.split_outputs("ff_proj", {inner, inner}, hidden),
-                         .down = scope.split_inputs("ff_out", hidden, inner)}};
+  DecoderLayerSpec layer = {
+      .attention_norm = scope.rms_norm("attn_norm", hidden, config.epsilon),
+      .attention = AttentionSpec{.heads = heads,
+                                 .query_key_value = scope.split_outputs(
+                                     "att_proj", {heads.queries(), heads.keys(), heads.keys()}, hidden,
+                                     config.query_key_value_bias),
+                                 .output = scope.split_inputs("attn_out", hidden, heads.queries())},
+      .mlp_norm = scope.rms_norm("ff_norm", hidden, config.epsilon),
+      .mlp = MlpSpec{.width = inner,
+                     .up = scope.split_outputs("ff_proj", {inner, inner}, hidden),
+                     .down = scope.split_inputs("ff_out", hidden, inner)}};
+  if (config.has_wide_norms)
+    std::get<AttentionSpec>(layer.attention).wide_norms = scope.wide_norms(heads, config.epsilon);
+  if (config.norms_outputs) layer.move_norms_to_outputs();
+  return layer;
 }
 
 DecoderSpec describe_transformer(const Config& config, TensorTable& table) {
@@ -89,13 +94,15 @@ std::unique_ptr<Model> describe_molmo(const ModelSource& source) {
 
 }  // namespace
 
+Option<EngineOptions> molmo::max_crops_option() {
+  return {"max_crops", &EngineOptions::max_crops, takes::integer(1, kMaxTiles),
+          "For Molmo and Molmo2, the most tiles that an image is cut into (default: the checkpoint's)",
+          kProcessorKwarg};
+}
+
 Family molmo_family() {
   return {
-      .model_types = {"molmo"},
-      .describe = describe_molmo,
-      .engine_options = {{"max_crops", &EngineOptions::max_crops, takes::integer(1, molmo::kMaxTiles),
-                          "For Molmo, the most tiles that an image is cut into (default: the checkpoint's)",
-                          kProcessorKwarg}}};
+      .model_types = {"molmo"}, .describe = describe_molmo, .engine_options = {molmo::max_crops_option()}};
 }
 
 }  // namespace shoal

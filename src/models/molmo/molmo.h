@@ -10,4 +10,8 @@ namespace shoal {
 // decoder's input.
 Family molmo_family();
 
+namespace molmo {
+Option<EngineOptions> max_crops_option();
+}
+
 }  // namespace shoal

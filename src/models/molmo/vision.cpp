@@ -4,13 +4,8 @@
 
 #include <algorithm>
 
-#include "layers/crop_passes.h"
-#include "layers/vision_block.h"
-
 namespace shoal::molmo {
 namespace {
-
-constexpr int64_t kPooledPatches = 4;
 
 int64_t tapped_width(const EncoderConfig& encoder) {
   return encoder.width * std::ssize(encoder.tapped_blocks);
@@ -20,29 +15,22 @@ int64_t max_features(const CropConfig& crops) { return (crops.max_tiles + 1) * c
 VisionBlockSpec describe_block(const TableScope& scope, const EncoderConfig& encoder) {
   const HeadsSpec& heads = encoder.heads;
   const Partition inner = Partition::blocks(encoder.mlp_width);
-  return {.attention_norm = scope.layer_norm("attention_norm", encoder.width, encoder.epsilon),
-          .heads = heads,
-          .query_key_value =
-              fuse({scope.split_outputs("attention.wq", {heads.queries()}, encoder.width, Bias::with),
-                    scope.split_outputs("attention.wk", {heads.keys()}, encoder.width, Bias::with),
-                    scope.split_outputs("attention.wv", {heads.keys()}, encoder.width, Bias::with)}),
-          .output = scope.split_inputs("attention.wo", encoder.width, heads.queries(), Bias::with),
-          .mlp_norm = scope.layer_norm("ffn_norm", encoder.width, encoder.epsilon),
-          .mlp = scope.plain_mlp("feed_forward.w1", "feed_forward.w2", encoder.width, inner, encoder.width,
-                                 Activation::quick_gelu)};
+  return {
+      .attention_norm = scope.layer_norm("attention_norm", encoder.width, encoder.epsilon),
+      .heads = heads,
+      .query_key_value =
+          fuse({scope.split_outputs("attention.wq", {heads.queries()}, encoder.width, encoder.attention_bias),
+                scope.split_outputs("attention.wk", {heads.keys()}, encoder.width, encoder.attention_bias),
+                scope.split_outputs("attention.wv", {heads.keys()}, encoder.width, encoder.attention_bias)}),
+      .output = scope.split_inputs("attention.wo", encoder.width, heads.queries(), encoder.attention_bias),
+      .mlp_norm = scope.layer_norm("ffn_norm", encoder.width, encoder.epsilon),
+      .mlp = scope.plain_mlp("feed_forward.w1", "feed_forward.w2", encoder.width, inner, encoder.width,
+                             encoder.activation)};
 }
 
-// The vision encoder's row for each patch, reordered so that the four patches of a feature are neighbours.
-std::vector<int32_t> rows_by_feature(const CropConfig& crops) {
-  std::vector<int32_t> rows;
-  for (int64_t feature = 0; feature < crops.feature_count(); ++feature) {
-    for (int64_t corner = 0; corner < kPooledPatches; ++corner) {
-      const int64_t y = (feature / crops.features_across() * 2) + (corner / 2);
-      const int64_t x = (feature % crops.features_across() * 2) + (corner % 2);
-      rows.push_back(static_cast<int32_t>(1 + (y * crops.patches_across()) + x));  // row 0 is the class token
-    }
-  }
-  return rows;
+// The four patches of a feature are neighbours.
+PatchGrid grid_of(const CropConfig& crops) {
+  return {crops.patches_across(), crops.patches_across(), /*merge=*/2};
 }
 
 // Pooled features are held, and projected only when a step shows them. They are an eighth of the size then,
@@ -51,22 +39,11 @@ class VisionEncoder final : public ImageEncoder {
  public:
   VisionEncoder(const Config& config, const VisionSpec& spec, Loader& loader)
       : crops_(config.crops),
-        encoder_(config.encoder),
-        passes_{1 + crops_.patch_count(), loader.shard().deals_crops},
-        patch_rows_(rows_by_feature(crops_)),
-        patch_embedding_(spec.patch_embedding, loader),
-        class_embedding_(loader.floats(spec.class_embedding)),
-        position_embedding_(loader.floats(spec.position_embedding)),
-        input_norm_(spec.input_norm, loader),
+        tower_(spec.tower, loader),
         padding_embedding_(loader.floats(spec.padding_embedding)),
-        pooling_heads_(encoder_.heads.share_of(loader.shard_of(spec.pooling_output.weights.front()))),
-        pooling_query_(spec.pooling_query, loader),
-        pooling_key_value_(spec.pooling_key_value, loader),
-        pooling_output_(spec.pooling_output, loader),
+        pool_(spec.pool, loader),
         projector_(spec.projector, loader),
-        pooled_(loader.allocate(max_features(crops_) * encoder_.width * int64_t{sizeof(float)})) {
-    for (const VisionBlockSpec& block : spec.blocks) blocks_.emplace_back(block, loader);
-  }
+        pooled_(loader.allocate(max_features(crops_) * pool_.outputs() * int64_t{sizeof(float)})) {}
 
   ImageInput largest_input() const override {
     const int64_t crops = crops_.max_tiles + 1;
@@ -76,12 +53,12 @@ class VisionEncoder final : public ImageEncoder {
   void encode(Runtime& runtime, const ImageInput& image) override {
     const int64_t patches = crops_.patch_count();
     const Tensor all = pooled().row_range({0, image.crop_count * crops_.feature_count()});
-    passes_.run(runtime, image.crop_count, all, [&](Range crops, Tensor features) {
+    tower_.passes().run(runtime, image.crop_count, all, [&](Range crops, Tensor features) {
       Workspace::Frame frame(runtime.workspace);
-      const Tensor tapped = frame.floats(crops.size() * patches, tapped_width(encoder_));
-      run_encoder(runtime, image, crops, tapped);
+      const Tensor tapped = frame.floats(crops.size() * patches, tower_.outputs());
+      tower_.apply(runtime, image, crops, tapped);
       mark_padding(runtime, std::span(image.coverage).subspan(crops.begin * patches, tapped.rows), tapped);
-      pool(runtime, tapped, features);
+      pool_.apply(runtime, tapped, features);
     });
   }
 
@@ -91,60 +68,18 @@ class VisionEncoder final : public ImageEncoder {
   }
 
  private:
-  Tensor pooled() const { return Tensor::of(pooled_.data<float>(), max_features(crops_), encoder_.width); }
-
-  // Each crop's class token, and then its patches.
-  void embed(Runtime& runtime, const ImageInput& image, Range crops, Tensor hidden) const {
-    Device& device = runtime.device;
-    Workspace::Frame frame(runtime.workspace);
-    const int64_t patches = crops_.patch_count();
-    const Tensor pixels = upload_patches(runtime, frame, image, {crops.begin * patches, crops.end * patches},
-                                         crops_.patch_values());
-    const Tensor embedded = frame.floats(1 + pixels.rows, hidden.cols);
-    device.copy(class_embedding_.data(), class_embedding_.size(), embedded.data);
-    patch_embedding_.apply(runtime, pixels, embedded.row_range({1, embedded.rows}));
-
-    const std::vector<int32_t> places = rows_within_crops(crops.size(), passes_.crop_rows);
-    std::vector<int32_t> sources;
-    sources.reserve(places.size());
-    for (int32_t last_patch = 0; const int32_t place : places) {
-      sources.push_back(place == 0 ? 0 : ++last_patch);
-    }
-    device.zero(hidden);
-    device.add_rows(embedded, frame.upload(sources), 1, hidden);
-    device.add_rows(Tensor::of(position_embedding_.data<float>(), passes_.crop_rows, hidden.cols),
-                    frame.upload(places), 1, hidden);
-    input_norm_.apply(runtime, hidden, hidden);
-  }
-
-  void run_encoder(Runtime& runtime, const ImageInput& image, Range crops, Tensor tapped) const {
-    Device& device = runtime.device;
-    Workspace::Frame frame(runtime.workspace);
-    const Tensor hidden = frame.floats(crops.size() * passes_.crop_rows, encoder_.width);
-    embed(runtime, image, crops, hidden);
-
-    std::vector<int32_t> rows;
-    for (int64_t first = 0; first < hidden.rows; first += passes_.crop_rows) {
-      for (const int32_t row : patch_rows_) rows.push_back(static_cast<int32_t>(first + row));
-    }
-    const int32_t* patch_rows = frame.upload(rows);
-    device.zero(tapped);
-    for (int64_t block = 0; block < std::ssize(blocks_); ++block) {
-      blocks_[block].apply(runtime, hidden, /*angles=*/{}, crops.size());
-      for (int64_t tap = 0; tap < std::ssize(encoder_.tapped_blocks); ++tap) {
-        if (encoder_.tapped_blocks[tap] != block) continue;
-        device.add_rows(hidden, patch_rows, 1, tapped.column_range(nth_run(tap, hidden.cols, tapped.cols)));
-      }
-    }
-  }
+  Tensor pooled() const { return Tensor::of(pooled_.data<float>(), max_features(crops_), pool_.outputs()); }
 
   // Embedding 0 marks a patch of padding alone, and embedding 1 any other that is not all image.
   void mark_padding(Runtime& runtime, std::span<const float> coverage, Tensor tapped) const {
     std::vector<int32_t> marks;
-    for (; !coverage.empty(); coverage = coverage.subspan(patch_rows_.size())) {
-      for (const int32_t row : patch_rows_) {
-        const int32_t mark = coverage[row - 1] == 0 ? 0 : 1;
-        marks.push_back(coverage[row - 1] == 1 ? -1 : mark);
+    const PatchGrid grid = grid_of(crops_);
+    for (; !coverage.empty(); coverage = coverage.subspan(grid.count())) {
+      for (int64_t patch = 0; patch < grid.count(); ++patch) {
+        const auto [row, column] = grid.place_of(patch);
+        const float covered = coverage[(row * grid.columns) + column];
+        const int32_t mark = covered == 0 ? 0 : 1;
+        marks.push_back(covered == 1 ? -1 : mark);
       }
     }
     Workspace::Frame frame(runtime.workspace);
@@ -152,82 +87,63 @@ class VisionEncoder final : public ImageEncoder {
                             1, tapped);
   }
 
-  // The mean of each four patches attends to those four.
-  void pool(Runtime& runtime, Tensor tapped, Tensor output) const {
-    Workspace::Frame frame(runtime.workspace);
-    const Tensor means = frame.floats(output.rows, tapped.cols);
-    runtime.device.zero(means);
-    std::vector<int32_t> rows(output.rows);
-    for (int64_t corner = 0; corner < kPooledPatches; ++corner) {
-      for (int64_t i = 0; i < output.rows; ++i) rows[i] = static_cast<int32_t>((i * kPooledPatches) + corner);
-      runtime.device.add_rows(tapped, frame.upload(rows), 1.0F / kPooledPatches, means);
-    }
-    const Tensor queries = frame.activations(output.rows, pooling_query_.outputs());
-    const Tensor both = frame.activations(tapped.rows, pooling_key_value_.outputs());
-    const Tensor attended = frame.activations(queries.rows, queries.cols);
-    pooling_query_.apply(runtime, means, queries);
-    pooling_key_value_.apply(runtime, tapped, both);
-    runtime.device.attend(pooling_heads_, /*groups=*/output.rows, queries,
-                          both.column_range({0, both.cols / 2}),
-                          both.column_range({both.cols / 2, both.cols}), attended);
-    pooling_output_.apply(runtime, attended, output);
-  }
-
   CropConfig crops_;
-  EncoderConfig encoder_;
-  CropPasses passes_;
-  std::vector<int32_t> patch_rows_;
-  Linear patch_embedding_;
-  Memory class_embedding_;
-  Memory position_embedding_;
-  Norm input_norm_;
-  std::vector<VisionBlock> blocks_;
+  CropTower tower_;
   Memory padding_embedding_;
-  Heads pooling_heads_;
-  Linear pooling_query_;
-  Linear pooling_key_value_;
-  Linear pooling_output_;
+  AttentionPool pool_;
   Mlp projector_;
   Memory pooled_;
 };
 
 }  // namespace
 
-VisionSpec describe_vision(const Config& config, ModelDescription& model) {
-  const std::string prefix = "model.vision_backbone.";
-  const EncoderConfig& encoder = config.encoder;
-  const TableScope scope(model.tensors, prefix, Site::in_crop_encoder());
-  VisionSpec spec = {
-      .patch_embedding = scope.split_outputs("image_vit.patch_embedding", {Partition::whole(encoder.width)},
-                                             config.crops.patch_values()),
-      .class_embedding = scope.floats("image_vit.class_embedding", {encoder.width}),
-      .position_embedding =
-          scope.floats("image_vit.positional_embedding", {config.crops.patch_count() + 1, encoder.width}),
-      .input_norm = scope.layer_norm("image_vit.pre_ln", encoder.width, encoder.epsilon)};
+void add_blocks(const TableScope& image_vit, const EncoderConfig& encoder, CropTowerSpec& tower) {
+  const int64_t last = std::ranges::max(encoder.tapped_blocks);
   for (int64_t index = 0; index < encoder.block_count; ++index) {
-    const bool is_used = index <= std::ranges::max(encoder.tapped_blocks);
-    const TableScope block_scope(model.tensors,
-                                 fmt::format("{}image_vit.transformer.resblocks.{}.", prefix, index),
-                                 is_used ? Site::in_crop_encoder() : Site{Site::unused});
-    const VisionBlockSpec block = describe_block(block_scope, encoder);
-    if (is_used) spec.blocks.push_back(block);
+    const TableScope scope = image_vit.inside(fmt::format("transformer.resblocks.{}.", index));
+    tower.blocks.push_back(describe_block(index <= last ? scope : scope.at({Site::unused}), encoder));
   }
+  tower.blocks.resize(last + 1);
+  tower.taps = encoder.tapped_blocks;
+}
 
-  const int64_t tapped = tapped_width(encoder);
-  spec.padding_embedding = scope.floats("pad_embed", {2, tapped});
-  spec.pooling_query =
-      scope.split_outputs("image_pooling_2d.wq", {encoder.heads.queries()}, tapped, Bias::with);
-  spec.pooling_key_value =
-      fuse({scope.split_outputs("image_pooling_2d.wk", {encoder.heads.keys()}, tapped, Bias::with),
-            scope.split_outputs("image_pooling_2d.wv", {encoder.heads.keys()}, tapped, Bias::with)});
-  spec.pooling_output =
-      scope.split_inputs("image_pooling_2d.wo", encoder.width, encoder.heads.queries(), Bias::with);
-  const Partition inner = Partition::blocks(config.mlp_width);
-  const TableScope projector = scope.at({Site::input});
-  spec.projector = {.width = inner,
-                    .up = fuse({projector.split_outputs("image_projector.w3", {inner}, encoder.width),
-                                projector.split_outputs("image_projector.w1", {inner}, encoder.width)}),
-                    .down = projector.split_inputs("image_projector.w2", config.hidden_size, inner)};
+AttentionPoolSpec describe_pool(const TableScope& backbone, const HeadsSpec& heads, int64_t inputs,
+                                int64_t outputs, Bias bias) {
+  const TableScope scope = backbone.inside("image_pooling_2d.");
+  return {.heads = heads,
+          .query = scope.split_outputs("wq", {heads.queries()}, inputs, bias),
+          .key_value = fuse({scope.split_outputs("wk", {heads.keys()}, inputs, bias),
+                             scope.split_outputs("wv", {heads.keys()}, inputs, bias)}),
+          .output = scope.split_inputs("wo", outputs, heads.queries(), bias)};
+}
+
+MlpSpec describe_projector(const TableScope& backbone, int64_t inputs, int64_t width, int64_t outputs,
+                           Bias bias) {
+  const TableScope scope = backbone.inside("image_projector.").at({Site::input});
+  const Partition inner = Partition::blocks(width);
+  return {.width = inner,
+          .up = fuse({scope.split_outputs("w3", {inner}, inputs, bias),
+                      scope.split_outputs("w1", {inner}, inputs, bias)}),
+          .down = scope.split_inputs("w2", outputs, inner)};
+}
+
+VisionSpec describe_vision(const Config& config, ModelDescription& model) {
+  const EncoderConfig& encoder = config.encoder;
+  const TableScope backbone(model.tensors, "model.vision_backbone.", Site::in_crop_encoder());
+  const TableScope image_vit = backbone.inside("image_vit.");
+  VisionSpec spec = {
+      .tower = {.grid = grid_of(config.crops),
+                .patch_embedding = image_vit.whole_linear("patch_embedding", encoder.width,
+                                                          config.crops.patch_values(), Bias::without),
+                .class_token = image_vit.floats("class_embedding", {encoder.width}),
+                .position_table =
+                    image_vit.floats("positional_embedding", {config.crops.patch_count() + 1, encoder.width}),
+                .input_norm = image_vit.layer_norm("pre_ln", encoder.width, encoder.epsilon)}};
+  add_blocks(image_vit, encoder, spec.tower);
+  spec.padding_embedding = backbone.floats("pad_embed", {2, tapped_width(encoder)});
+  spec.pool = describe_pool(backbone, encoder.heads, tapped_width(encoder), encoder.width, Bias::with);
+  spec.projector =
+      describe_projector(backbone, encoder.width, config.mlp_width, config.hidden_size, Bias::without);
   model.image_limit_flag = "--max-crops";
   return spec;
 }

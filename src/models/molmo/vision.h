@@ -1,9 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
-#include "layers/image_encoder.h"
+#include "layers/attention_pool.h"
+#include "layers/crop_tower.h"
 #include "models/molmo/config.h"
 #include "weights/loading/loader.h"
 
@@ -12,17 +12,18 @@ namespace shoal::molmo {
 // Vision encoder, pooling and projector are all split by heads and MLP width, like the decoder, unless crops
 // are dealt.
 struct VisionSpec {
-  LinearSpec patch_embedding;
-  TensorId class_embedding = 0;
-  TensorId position_embedding = 0;
-  NormSpec input_norm;
-  std::vector<VisionBlockSpec> blocks;  // up to the last one that is tapped
+  CropTowerSpec tower;
   TensorId padding_embedding = 0;
-  LinearSpec pooling_query;
-  LinearSpec pooling_key_value;
-  LinearSpec pooling_output;
+  AttentionPoolSpec pool;
   MlpSpec projector;
 };
+
+// These three under the names that Molmo2 has kept. The tower has its blocks up to the last that is tapped.
+void add_blocks(const TableScope& image_vit, const EncoderConfig& encoder, CropTowerSpec& tower);
+AttentionPoolSpec describe_pool(const TableScope& backbone, const HeadsSpec& heads, int64_t inputs,
+                                int64_t outputs, Bias bias);
+MlpSpec describe_projector(const TableScope& backbone, int64_t inputs, int64_t width, int64_t outputs,
+                           Bias bias);
 
 // Adds the vision tensors to `model`.
 VisionSpec describe_vision(const Config& config, ModelDescription& model);

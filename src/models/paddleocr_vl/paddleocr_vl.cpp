@@ -9,6 +9,8 @@
 #include "models/shared/config_keys.h"
 #include "models/shared/grid_format.h"
 #include "models/shared/grid_model.h"
+#include "models/shared/mrope.h"
+#include "models/shared/siglip.h"
 
 namespace shoal {
 namespace {
@@ -17,20 +19,6 @@ constexpr double kProjectorEpsilon = 1e-5;
 constexpr int64_t kPackingPositions = 32768;
 
 // The pairs follow time, row and column in three runs.
-RotarySpec read_rotary(const RopeSettings& settings, int64_t head_size) {
-  const JsonObject& rope = settings.block;
-  RotarySpec rotary = whole_rotary(head_size, settings);
-  std::vector<int64_t> runs = rope.list<int64_t>("mrope_section");
-  if (runs.empty()) runs = {16, 24, 24};
-  for (int32_t axis = 0; axis < std::ssize(runs); ++axis) {
-    rotary.axes.insert(rotary.axes.end(), std::clamp<int64_t>(runs[axis], 0, head_size), axis);
-  }
-  if (runs.size() != 3 || rotary.axes.size() != rotary.frequencies.size()) {
-    rope.reject("mrope_section", fmt::format("must be three counts that add up to {}", head_size / 2));
-  }
-  return rotary;
-}
-
 DecoderSpec describe_text(const ModelSource& source, const JsonObject& text, const RopeSettings& rope,
                           const TableScope& root) {
   const std::string prefix = source.prefix_of("norm.weight", {"model.", "model.language_model."});
@@ -47,7 +35,7 @@ DecoderSpec describe_text(const ModelSource& source, const JsonObject& text, con
   const double epsilon = text.positive("rms_norm_eps", 1e-5);
   const Bias bias = bias_if(text.get("use_bias", false));
 
-  DecoderSpec decoder = {.rotaries = {read_rotary(rope, heads.size)}};
+  DecoderSpec decoder = {.rotaries = {in_sections(whole_rotary(heads.size, rope), rope)}};
   add_embedding_and_head(source, root, prefix, text.count("vocab_size"), hidden, may_tie, decoder);
   for (int64_t index = 0; index < read_layer_count(text); ++index) {
     const TableScope layer =
@@ -90,8 +78,9 @@ GridEncoderSpec describe_vision(const ModelSource& source, const JsonObject& vis
   const TableScope projector =
       root.inside(source.prefix_of("pre_norm.weight", {"mlp_AR.", "model.projector."}));
   GridEncoderSpec spec = {.width = width,
+                          .outputs = outputs,
                           .merge = patches.merge,
-                          .rope_theta = read_grid_theta(vision),
+                          .rotary = grid_rotary(heads.size, read_grid_theta(vision)),
                           .patch_embedding = encoder.patch_embedding(
                               "embeddings.patch_embedding", {width, kChannels, patches.size, patches.size}),
                           .position_table = encoder.floats("embeddings.position_embedding.weight",
@@ -100,11 +89,11 @@ GridEncoderSpec describe_vision(const ModelSource& source, const JsonObject& vis
     const TableScope layer = encoder.inside(fmt::format("encoder.layers.{}.", index));
     spec.blocks.push_back(siglip_block(layer, vision, heads, inner));
   }
-  spec.output_norms = {encoder.layer_norm("post_layernorm", width, epsilon),
-                       projector.layer_norm("pre_norm", width, kProjectorEpsilon)};
+  spec.merger.patch_norms = {encoder.layer_norm("post_layernorm", width, epsilon),
+                             projector.layer_norm("pre_norm", width, kProjectorEpsilon)};
   const int64_t merged = patches.merge * patches.merge * width;
-  spec.merger = projector.plain_mlp("linear_1", "linear_2", merged, Partition::blocks(merged), outputs,
-                                    Activation::gelu);
+  spec.merger.mlp = projector.plain_mlp("linear_1", "linear_2", merged, Partition::blocks(merged), outputs,
+                                        Activation::gelu);
   add_unused_tensors(encoder, width, inner);
   return spec;
 }
@@ -170,8 +159,7 @@ class PaddleOcrVl final : public GridModel {
 
 std::unique_ptr<Model> describe_paddleocr_vl(const ModelSource& source) {
   const JsonObject& config = source.config;
-  // transformers 5 moves the decoder's keys.
-  const JsonObject text = config.optional<JsonObject>("text_config").value_or(config);
+  const JsonObject text = text_config_of(config);
   const RopeSettings rope = read_rope(text, {.max_positions = 131072, .theta = 500000});
   const auto encoder = config.required<JsonObject>("vision_config");
   const GridImages usual_images = {.patches = read_patch_format(encoder, 14),

@@ -1,6 +1,7 @@
 #include "layers/rotary.h"
 #include "models/qwen3_5/qwen3_5.h"
 #include "models/shared/config_keys.h"
+#include "models/shared/mrope.h"
 
 namespace shoal::qwen3_5 {
 namespace {
@@ -9,21 +10,6 @@ constexpr float kNormOffset = 1;  // all weights but the delta rule's are stored
 
 RopeSettings rope_of(const JsonObject& text) {
   return read_rope(text, {.max_positions = 32768, .rotated_part = 0.25});
-}
-
-// Only the start of a head turns. Its pairs follow time, row and column in turn, until a count is used up.
-RotarySpec read_rotary(const JsonObject& text, int64_t head_size) {
-  const RopeSettings settings = rope_of(text);
-  const JsonObject& rope = settings.block;
-  RotarySpec rotary = partial_rotary(head_size, settings);
-  std::vector<int64_t> counts = rope.list<int64_t>("mrope_section");
-  if (counts.empty()) counts = {11, 11, 10};
-  if (counts.size() != 3) rope.reject("mrope_section", "must be three counts");
-
-  for (int32_t pair = 0; pair < std::ssize(rotary.frequencies); ++pair) {
-    rotary.axes.push_back(pair / 3 < counts[pair % 3] ? pair % 3 : 0);
-  }
-  return rotary;
 }
 
 std::vector<bool> read_linear_layers(const JsonObject& text) {
@@ -89,7 +75,8 @@ DecoderSpec describe_layers(const JsonObject& text, const TableScope& model,
     text.reject("hidden_act", "must be silu");
   }
 
-  DecoderSpec decoder = {.rotaries = {read_rotary(text, heads.size)}};
+  const RopeSettings rope = rope_of(text);
+  DecoderSpec decoder = {.rotaries = {interleaved(partial_rotary(heads.size, rope), rope, {11, 11, 10})}};
   for (const bool is_linear : read_linear_layers(text)) {
     const int64_t index = std::ssize(decoder.layers);
     const TableScope scope = model.inside(fmt::format("layers.{}.", index)).at(Site::in_layer(index));

@@ -1,12 +1,16 @@
 #include "models/qwen3_5/qwen3_5.h"
 
 #include "layers/decoder.h"
+#include "models/qwen2_vl/qwen2_vl.h"
+#include "models/qwen3_vl/qwen3_vl.h"
 #include "models/shared/config_keys.h"
 
 namespace shoal {
 
-JsonObject qwen3_5::text_config_of(const JsonObject& config) {
-  return config.optional<JsonObject>("text_config").value_or(config);
+GridModel::Vision qwen3_5::describe_vision(const ModelSource& source, const TableScope& root) {
+  GridModel::Vision vision = qwen3_vl::describe_vision(source, root, /*tapped_blocks=*/{});
+  vision.tokens = qwen2_vl::read_tokens(source.config, 248053, 248056);
+  return vision;
 }
 
 std::unique_ptr<Model> qwen3_5::describe_whole(const ModelSource& source, const JsonObject& text,
@@ -32,17 +36,15 @@ std::unique_ptr<Model> qwen3_5::describe_whole(const ModelSource& source, const 
   }
 
   GridModel::Vision vision = qwen3_5::describe_vision(source, root);
-
-  ModelDescription description = describe_decoder(type, std::move(table), decoder, max_positions);
-  vision.plan_for_any_image(source.options, description);
-  return std::make_unique<GridModel>(std::move(description), std::move(decoder), std::move(vision));
+  return grid_model(source, {describe_decoder(type, std::move(table), decoder, max_positions), decoder},
+                    std::move(vision));
 }
 
 Family qwen3_5_family() {
   return {.model_types = {"qwen3_5", "qwen3_5_text"},
           .describe =
               [](const ModelSource& source) {
-                return qwen3_5::describe_whole(source, qwen3_5::text_config_of(source.config), nullptr);
+                return qwen3_5::describe_whole(source, text_config_of(source.config), nullptr);
               },
           .prepare_serving = leave_room_for_pages};
 }

@@ -26,8 +26,6 @@ DecoderSpec describe_layers(const JsonObject& text, const TableScope& model,
                             const FeedForwardMaker& feed_forward = nullptr);
 // All but the encoder's `max_patches`. `source` is that of the whole model.
 GridModel::Vision describe_vision(const ModelSource& source, const TableScope& root);
-// text_config, or else the whole.
-JsonObject text_config_of(const JsonObject& config);
 std::unique_ptr<Model> describe_whole(const ModelSource& source, const JsonObject& text,
                                       const FeedForwardMaker& feed_forward);
 

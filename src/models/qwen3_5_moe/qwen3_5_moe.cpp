@@ -9,11 +9,10 @@ namespace {
 
 std::unique_ptr<Model> describe_qwen3_5_moe(const ModelSource& source) {
   // Where transformers assumes other values than for the dense model.
-  const JsonObject usual = JsonObject::parse(
+  const JsonObject text = with_defaults(
+      text_config_of(source.config),
       R"({"hidden_size": 2048, "num_hidden_layers": 40, "num_key_value_heads": 2, "num_experts": 256,
-          "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512})",
-      source.config.origin());
-  const JsonObject text = qwen3_5::text_config_of(source.config).over(usual);
+          "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512})");
   const RoutedExperts routed =
       RoutedExperts::of(text, "num_experts", "moe_intermediate_size", /*usual_top_k=*/8);
   return qwen3_5::describe_whole(source, text, [&](const TableScope& layer) {

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "models/shared/standard_decoder.h"
 #include "models/shared/standard_experts.h"
 
 namespace shoal {
-namespace {
 
 FeedForwardMaker qwen_feed_forward(const JsonObject& config, bool has_shared_expert) {
   RoutedExperts routed =
@@ -24,6 +22,8 @@ FeedForwardMaker qwen_feed_forward(const JsonObject& config, bool has_shared_exp
     return spec;
   };
 }
+
+namespace {
 
 std::unique_ptr<Model> describe_qwen_moe(const ModelSource& source) {
   const JsonObject& config = source.config;

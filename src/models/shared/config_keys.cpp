@@ -21,6 +21,16 @@ int64_t read_patch_size(const JsonObject& config, std::optional<int64_t> fallbac
   return config.count("patch_size", fallback, kMaxPatchSize);
 }
 
+int64_t read_side(const JsonObject& config, std::string_view key, int64_t fallback) {
+  constexpr int64_t kMaxSide = 4096;
+  const std::vector<int64_t> sides = config.list<int64_t>(key);
+  if (sides.empty()) return fallback;
+  if (sides.front() != sides.back() || sides.front() < 1 || sides.front() > kMaxSide) {
+    config.reject(key, fmt::format("must be a square of at most {} pixels", kMaxSide));
+  }
+  return sides.front();
+}
+
 Activation read_activation(const JsonObject& config, std::string_view key, std::string_view fallback) {
   const std::string name = config.get(key, std::string(fallback));
   if (name == "silu" || name == "swish") return Activation::silu;
@@ -61,8 +71,17 @@ std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, s
   return is_of_type;
 }
 
+int64_t read_feature_block(const JsonObject& config, std::string_view key, int64_t block_count) {
+  const std::vector<int64_t> listed = config.list<int64_t>(key);
+  const int64_t layer = listed.empty() ? -1 : listed.front();
+  if (listed.size() > 1 || layer == 0 || layer < -block_count || layer > block_count) {
+    config.reject(key, fmt::format("must name one of the vision encoder's {} blocks", block_count));
+  }
+  return layer < 0 ? block_count + layer : layer - 1;
+}
+
 void refuse_general_settings(const JsonObject& config) {
-  for (const JsonObject& part : {config, config.object("text_config")}) {
+  for (const JsonObject& part : {config, config.object(text_config_key(config))}) {
     part.require_neutral("is_causal", "true");
     part.require_neutral("is_encoder_decoder", "false");
     for (const char* key : {"attention_chunk_size", "kv_sharing_modes", "per_layer_config"}) {
@@ -164,31 +183,22 @@ MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, 
           .down = mlp.split_inputs("down_proj", hidden_size, inner, bias)};
 }
 
-VisionBlockSpec siglip_block(const TableScope& layer, const JsonObject& vision, const HeadsSpec& heads,
-                             const Partition& mlp_width) {
-  const int64_t width = heads.queries().size;
-  const double epsilon = vision.positive("layer_norm_eps", 1e-6);
-  return {.attention_norm = layer.layer_norm("layer_norm1", width, epsilon),
-          .heads = heads,
-          .query_key_value = separate_query_key_value(layer.inside("self_attn."), heads, width, Bias::with),
-          .output = layer.split_inputs("self_attn.out_proj", width, heads.queries(), Bias::with),
-          .mlp_norm = layer.layer_norm("layer_norm2", width, epsilon),
-          .mlp = layer.plain_mlp("mlp.fc1", "mlp.fc2", width, mlp_width, width,
-                                 read_activation(vision, "hidden_act", "gelu_pytorch_tanh"))};
-}
-
 void add_embedding_and_head(const ModelSource& source, const TableScope& root, const std::string& model,
                             int64_t vocabulary, int64_t hidden_size, bool may_tie, DecoderSpec& decoder) {
   const std::string embedding = model + "embed_tokens.weight";
-  const std::string head = "lm_head.weight";
+  const std::string nested = "language_model.";
+  const std::string module =
+      (model == nested + "model." ? source.prefix_of("lm_head.weight", {nested, ""}) : "") + "lm_head";
+  const std::string head = module + ".weight";
   const bool stores_head = source.stores(root.full_name(head)).value_or(false);
   const bool is_tied = may_tie && !(stores_head && source.stores(root.full_name(embedding)).value_or(false));
   const TableScope input = root.at({is_tied ? Site::input_and_output : Site::input});
   decoder.embeddings.push_back(
       input.embedding(is_tied && stores_head ? head : embedding, {vocabulary, hidden_size}));
-  decoder.head = is_tied ? LinearSpec{.weights = decoder.embeddings}
-                         : root.at({Site::output})
-                               .split_outputs("lm_head", {Partition::vocabulary(vocabulary)}, hidden_size);
+  decoder.head =
+      is_tied
+          ? LinearSpec{.weights = decoder.embeddings}
+          : root.at({Site::output}).split_outputs(module, {Partition::vocabulary(vocabulary)}, hidden_size);
 }
 
 }  // namespace shoal

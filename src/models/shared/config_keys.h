@@ -20,9 +20,20 @@ namespace shoal {
 inline constexpr std::array kClipMean = {0.48145466F, 0.4578275F, 0.40821073F};
 inline constexpr std::array kClipDeviation = {0.26862954F, 0.26130258F, 0.27577711F};
 
+// The decoder's settings, which older checkpoints keep beside all others.
+inline JsonObject text_config_of(const JsonObject& config) {
+  return config.optional<JsonObject>(text_config_key(config)).value_or(config);
+}
+// `config`, with the keys of the JSON text `usual` where it is silent.
+inline JsonObject with_defaults(const JsonObject& config, std::string_view usual) {
+  return config.over(JsonObject::parse(usual, config.origin()));
+}
+
 int64_t read_layer_count(const JsonObject& config, std::optional<int64_t> fallback = std::nullopt);
 int64_t read_max_positions(const JsonObject& config, int64_t fallback);
 int64_t read_patch_size(const JsonObject& config, std::optional<int64_t> fallback = std::nullopt);
+// Of a square, in pixels, which may be given as its height and width.
+int64_t read_side(const JsonObject& config, std::string_view key, int64_t fallback);
 Activation read_activation(const JsonObject& config, std::string_view key, std::string_view fallback);
 
 // A number for each colour, or one for all.
@@ -31,6 +42,8 @@ std::array<float, 3> read_channels(const JsonObject& object, std::string_view ke
 // For each layer, whether `layer_types` says `type` rather than full attention. Absent without that key.
 std::optional<std::vector<bool>> read_layers_of_type(const JsonObject& config, std::string_view type,
                                                      int64_t layer_count);
+// The block of a vision encoder whose output a key names, which counts the embedding's output as 0.
+int64_t read_feature_block(const JsonObject& config, std::string_view key, int64_t block_count);
 // Refuses the keys by which transformers changes any family, and which Shoal does not implement.
 void refuse_general_settings(const JsonObject& config);
 
@@ -66,12 +79,8 @@ AttentionSpec standard_attention(const TableScope& layer, const HeadsSpec& heads
 MlpSpec standard_mlp(const TableScope& mlp, int64_t hidden_size, int64_t width, Activation activation,
                      Bias bias);
 
-// A layer of transformers' SigLIP encoder, whose configuration is `vision`.
-VisionBlockSpec siglip_block(const TableScope& layer, const JsonObject& vision, const HeadsSpec& heads,
-                             const Partition& mlp_width);
-
-// embed_tokens in `model`, and lm_head in `root`. As in transformers, `may_tie` makes them one tensor, under
-// either name, unless the checkpoint stores both.
+// embed_tokens in `model`, and lm_head beside that or in `root`. As in transformers, `may_tie` makes them one
+// tensor, under either name, unless the checkpoint stores both.
 void add_embedding_and_head(const ModelSource& source, const TableScope& root, const std::string& model,
                             int64_t vocabulary, int64_t hidden_size, bool may_tie, DecoderSpec& decoder);
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "models/shared/vision_language_model.h"
 
 namespace shoal {
 namespace {
@@ -75,6 +76,12 @@ void GridModel::Vision::plan_for_any_image(const EngineOptions& options, ModelDe
   model.image_limit_flag = "--max-pixels";
 }
 
+std::unique_ptr<Model> grid_model(const ModelSource& source, TextDecoder text, GridModel::Vision vision) {
+  text.description.family = source.config.required<std::string>("model_type");
+  vision.plan_for_any_image(source.options, text.description);
+  return std::make_unique<GridModel>(std::move(text.description), std::move(text.decoder), std::move(vision));
+}
+
 GridModel::GridModel(ModelDescription description, DecoderSpec decoder, Vision vision)
     : Model(std::move(description), std::move(decoder)), vision_(std::move(vision)) {}
 
@@ -87,10 +94,7 @@ StandInText GridModel::stand_in_text() const {
   return {.size = description().vocabulary_size,
           .placed = {{start.id, start.text}, {slot.id, slot.text}, {end.id, end.text}},
           .others = stops,
-          .chat_template =
-              "{% for turn in messages %}{{ turn.role }}: {% for part in turn.content %}"
-              "{{ part.text if part.type == 'text' else '" +
-              start.text + slot.text + end.text + "' }}{% endfor %} {% endfor %}assistant:"};
+          .chat_template = stand_in_template(start.text + slot.text + end.text)};
 }
 
 }  // namespace shoal

@@ -5,6 +5,7 @@
 
 #include "layers/grid_encoder.h"
 #include "models/shared/grid_images.h"
+#include "models/shared/standard_decoder.h"
 
 // Families whose images keep their shape: each becomes a grid of tokens with three-axis positions.
 
@@ -56,5 +57,8 @@ class GridModel : public Model {
  private:
   Vision vision_;
 };
+
+// The family is named after the model_type of `source`, and the encoder is sized for any image.
+std::unique_ptr<Model> grid_model(const ModelSource& source, TextDecoder text, GridModel::Vision vision);
 
 }  // namespace shoal

@@ -33,4 +33,20 @@ Filter read_filter(const JsonObject& processor, Filter usual) {
   return static_cast<Filter>(number);
 }
 
+void require_square(const JsonObject& processor, int64_t side) {
+  processor.require_neutral("do_resize", "true");
+  const JsonObject size = processor.object("size");
+  if (size.count("height", side) != side || size.count("width", side) != side) {
+    processor.reject("size", fmt::format("must be the vision encoder's {0} x {0} pixels", side));
+  }
+}
+
+Option<EngineOptions> longest_edge_option() {
+  return family_option<EngineOptions>(
+      "longest_edge", takes::integer(1, kMaxEdge),
+      "For SmolVLM and Mistral 3, the most pixels along an image's longer side "
+      "once it is scaled (default: the checkpoint's)",
+      kProcessorKwarg);
+}
+
 }  // namespace shoal

@@ -14,6 +14,18 @@ HeadsSpec read_standard_heads(const JsonObject& config, const Dialect& dialect, 
                                 read("head_dim", dialect.head_size, hidden_size / count)});
 }
 
+RotarySpec read_standard_rotary(const Dialect& dialect, int64_t head_size, const RopeSettings& rope) {
+  if (dialect.rotary) return dialect.rotary(head_size, rope);
+  return dialect.rope.rotated_part < 1 ? partial_rotary(head_size, rope) : whole_rotary(head_size, rope);
+}
+
+AttentionSpec fused_attention(const TableScope& layer, const HeadsSpec& heads, int64_t hidden_size) {
+  return {.heads = heads,
+          .query_key_value = layer.split_outputs("self_attn.qkv_proj",
+                                                 {heads.queries(), heads.keys(), heads.keys()}, hidden_size),
+          .output = layer.split_inputs("self_attn.o_proj", hidden_size, heads.queries())};
+}
+
 }  // namespace
 
 FeedForwardMaker dense_mlp(const JsonObject& config, Bias bias) {
@@ -31,14 +43,15 @@ TextDecoder describe_standard_decoder(const ModelSource& source, const JsonObjec
   const HeadsSpec heads = read_standard_heads(config, dialect, hidden);
 
   TensorTable table;
-  DecoderSpec decoder = {.rotaries = {dialect.rope.rotated_part < 1 ? partial_rotary(heads.size, rope)
-                                                                    : whole_rotary(heads.size, rope)}};
+  DecoderSpec decoder = {.rotaries = {read_standard_rotary(dialect, heads.size, rope)}};
   add_embedding_and_head(source, {table, ""}, prefix, config.count("vocab_size"), hidden, may_tie, decoder);
   for (int64_t index = 0; index < read_layer_count(config); ++index) {
     const TableScope scope(table, fmt::format("{}layers.{}.", prefix, index), Site::in_layer(index));
     DecoderLayerSpec layer = {
         .attention_norm = scope.rms_norm("input_layernorm", hidden, epsilon),
-        .attention = standard_attention(scope, heads, hidden, dialect.input_bias, dialect.output_bias),
+        .attention = dialect.has_fused_input
+                         ? fused_attention(scope, heads, hidden)
+                         : standard_attention(scope, heads, hidden, dialect.input_bias, dialect.output_bias),
         .mlp_norm = scope.rms_norm("post_attention_layernorm", hidden, epsilon),
         .mlp = dialect.feed_forward(scope)};
     auto& attention = std::get<AttentionSpec>(layer.attention);

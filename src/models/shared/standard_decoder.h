@@ -23,9 +23,12 @@ struct Dialect {
   std::optional<int64_t> head_size;  // when the key is absent; else the hidden size over the heads
   RopeDefaults rope = {.max_positions = 2048};
   double epsilon = 1e-6;
+  std::function<RotarySpec(int64_t head_size, const RopeSettings&)>
+      rotary;  // if null, by `rope.rotated_part`
 
   Bias input_bias = Bias::without;  // of attention
   Bias output_bias = Bias::without;
+  bool has_fused_input = false;  // qkv_proj
   bool has_head_norms = false;
   bool has_sinks = false;
   std::function<int64_t(int64_t layer)> window;  // null, or 0, is none

@@ -8,15 +8,6 @@
 namespace shoal::smolvlm {
 namespace {
 
-constexpr int64_t kMaxEdge = 4096;  // transformers scales no image beyond this
-
-Option<EngineOptions> longest_edge_option() {
-  return family_option<EngineOptions>("longest_edge", takes::integer(1, kMaxEdge),
-                                      "For SmolVLM, the pixels that an image's longer side is scaled to "
-                                      "before tiling (default: the checkpoint's)",
-                                      kProcessorKwarg);
-}
-
 Option<EngineOptions> splitting_option() {
   return family_option<EngineOptions>(
       "do_image_splitting", takes::truth(),
@@ -47,15 +38,6 @@ Size in_whole_tiles(Size size, int64_t tile) {
   const Size stretched = with_longest_edge(size, round_up(std::max(size.width, size.height), tile));
   return {round_up(std::max<int64_t>(stretched.width, 1), tile),
           round_up(std::max<int64_t>(stretched.height, 1), tile)};
-}
-
-Image tile_of(const Image& image, int64_t row, int64_t column, int64_t size) {
-  Image tile = Image::of_size(size, size);
-  for (int64_t y = 0; y < size; ++y) {
-    const int64_t first_pixel = (((row * size) + y) * image.width) + (column * size);
-    std::copy_n(&image.pixels[first_pixel * kChannels], size * kChannels, &tile.pixels[y * size * kChannels]);
-  }
-  return tile;
 }
 
 }  // namespace
@@ -106,16 +88,13 @@ ImageInput Tiler::cut(const Image& image) const {
   if (splits) whole = resized(std::move(whole), in_whole_tiles(size, tile_size));
 
   const TileGrid grid = grid_for(image.width, image.height);
-  ImageInput input = {.crop_count = grid.crop_count()};
-  input.patches.reserve(input.crop_count * crop_patches() * patches.values());
-  const auto add = [&](const Image& crop) {
-    const std::vector<float> values = cut_patches(crop, patches).patches;
-    input.patches.insert(input.patches.end(), values.begin(), values.end());
-  };
-  for (int64_t row = 0; row < grid.rows; ++row) {
-    for (int64_t column = 0; column < grid.columns; ++column) add(tile_of(whole, row, column, tile_size));
+  ImageInput input;
+  input.patches.reserve(grid.crop_count() * crop_patches() * patches.values());
+  for (int64_t tile = 0; tile < grid.rows * grid.columns; ++tile) {
+    add_crop(whole.square_at(tile % grid.columns * tile_size, tile / grid.columns * tile_size, tile_size),
+             patches, input);
   }
-  add(resized(std::move(whole), {tile_size, tile_size}));
+  add_crop(resized(std::move(whole), {tile_size, tile_size}), patches, input);
   return input;
 }
 

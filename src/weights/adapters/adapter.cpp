@@ -22,6 +22,7 @@ class Targets {
   Targets(const Checkpoint& base, const TensorTable& table) : base_(base), table_(table) {
     for (TensorId id = 0; id < std::ssize(table); ++id) {
       ids_[table[id].name] = id;
+      for (const std::string& name : table[id].module_names) ids_[name] = id;
       if (table[id].site.kind == Site::input_and_output) tied_ = id;
     }
     for (TensorId id = 0; id < std::ssize(table); ++id) {
@@ -58,6 +59,16 @@ class Targets {
   std::set<std::string> stored_modules_;
   std::optional<TensorId> tied_;
 };
+
+// Of a tensor that has been found by this name.
+Range rows_named(const std::string& name, const TensorSpec& tensor) {
+  Range rows;
+  for (size_t part = 0; tensor.module_names.size() > 1 && part < tensor.row_parts.size(); ++part) {
+    rows = {rows.end, rows.end + tensor.row_parts[part].size};
+    if (tensor.module_names[part] == name) return rows;
+  }
+  return {0, tensor.shape.front()};
+}
 
 bool have_equal_values(const StoredTensor& a, const StoredTensor& b) {
   constexpr int64_t kRunValues = 1 << 20;
@@ -101,6 +112,12 @@ Path weights_of_adapter(const Path& folder) {
 }
 
 }  // namespace
+
+int64_t rank_of(const StoredLoras& parts) {
+  int64_t rank = 0;
+  for (const StoredLora& part : parts) rank += part.rank();
+  return rank;
+}
 
 Adapter::Adapter(std::string name, const Path& folder)
     : name_(std::move(name)),
@@ -190,7 +207,8 @@ void Adapter::require_base_unchanged(const Checkpoint& base, const TensorTable& 
 
 StoredLora Adapter::checked_factors(const std::string& name, const TensorSpec& tensor) const {
   const std::string module = module_of(name);
-  const StoredLora lora = {a_.at(name), b_.at(name), config_.scale_of(module)};
+  const Range rows = rows_named(name, tensor);
+  const StoredLora lora = {a_.at(name), b_.at(name), config_.scale_of(module), rows.begin};
   if (tensor.is_held_as_floats()) {
     fail("{} adapts {}, which is no linear layer; that is not supported", lora.a.place(), module);
   }
@@ -205,7 +223,7 @@ StoredLora Adapter::checked_factors(const std::string& name, const TensorSpec& t
   Shape of_a = tensor.shape;
   of_a.front() = rank;
   require_shape(lora.a, of_a, reason);
-  require_shape(lora.b, {tensor.shape.front(), rank}, reason);
+  require_shape(lora.b, {rows.size(), rank}, reason);
   if (rank == 0) fail("{} has the rank 0", lora.a.place());
   return lora;
 }
@@ -224,7 +242,8 @@ TrainedTokens Adapter::checked_tokens(const std::string& name, const TensorSpec&
 void Adapter::bind(const Checkpoint& base, const TensorTable& table) {
   const Targets targets(base, table);
   for (const auto& [name, stored] : a_) {
-    if (const auto id = targets.find(name, stored)) factors_.emplace(*id, checked_factors(name, table[*id]));
+    if (const auto id = targets.find(name, stored))
+      factors_[*id].push_back(checked_factors(name, table[*id]));
   }
   for (const auto& [name, stored] : token_rows_) {
     const std::optional<TensorId> id = targets.find(name, stored);

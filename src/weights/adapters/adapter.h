@@ -10,14 +10,19 @@
 
 namespace shoal {
 
-// A matrix's outputs gain scale * B (A x).
+// A matrix's outputs from `first_row` on gain scale * B (A x).
 struct StoredLora {
   int64_t rank() const { return a.header.shape.front(); }
 
   StoredTensor a;
   StoredTensor b;
   float scale = 1;
+  int64_t first_row = 0;
 };
+
+// Of one matrix. It has several if the adapter's modules are parts of it, and they then act as one LoRA.
+using StoredLoras = std::vector<StoredLora>;
+int64_t rank_of(const StoredLoras& parts);
 
 // Rows that replace some of an embedding's.
 struct TrainedTokens {
@@ -46,7 +51,7 @@ class Adapter {
   void bind(const Checkpoint& base, const TensorTable& table);
 
   // These two once it is bound.
-  const std::map<TensorId, StoredLora>& factors() const { return factors_; }
+  const std::map<TensorId, StoredLoras>& factors() const { return factors_; }
   const std::map<TensorId, TrainedTokens>& trained_tokens() const { return trained_tokens_; }
 
  private:
@@ -66,7 +71,7 @@ class Adapter {
   Tensors token_rows_;
   Tensors whole_;
   bool has_untied_head_ = false;  // which its base ties to the embedding
-  std::map<TensorId, StoredLora> factors_;
+  std::map<TensorId, StoredLoras> factors_;
   std::map<TensorId, TrainedTokens> trained_tokens_;
 };
 

@@ -103,7 +103,7 @@ void AdapterSet::add_to(std::vector<Storage>& storage, DType dtype) const {
   for (size_t index = 0; index < adapters_.size(); ++index) {
     for (const auto& [id, lora] : adapters_[index].factors()) {
       storage[id].lora_ranks.resize(adapters_.size());
-      storage[id].lora_ranks[index] = lora.rank();
+      storage[id].lora_ranks[index] = rank_of(lora);
       storage[id].lora_dtype = dtype;
     }
     for (const auto& [id, tokens] : adapters_[index].trained_tokens()) {

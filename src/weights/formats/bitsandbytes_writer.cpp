@@ -109,7 +109,7 @@ TensorGroup quantized_copy(const StoredTensor& stored, const Quantization& quant
 
 TensorGroup exact_copy(const StoredTensor& stored) {
   const TensorEntry entry = {stored.name, stored.header.dtype, stored.header.shape};
-  if (entry.byte_count() != stored.header.bytes.size() / stored.arrangement.row_step) {
+  if (entry.byte_count() != stored.header.bytes.size() / stored.arrangement.sharers) {
     fail("{} is {}, which Shoal cannot copy", stored.place(), entry.dtype);
   }
   return TensorGroup::streamed(entry,

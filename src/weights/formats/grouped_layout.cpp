@@ -42,7 +42,7 @@ class GroupedReader {
  private:
   Memory read_codes(Range rows, Range columns) const {
     const PackedArray& array = layout_.codes;
-    const StoredTensor stored = checkpoint_.at(array.name);
+    const StoredTensor stored = checkpoint_.at(array.name).upright();
     const int64_t row_bytes = columns.size() * array.bits / 8;
     if (array.is_transposed || quantization_.is_reordered) return repack_codes(stored, rows, columns);
     // Rows follow each other without padding, so what pads one here is the start of the next.
@@ -85,7 +85,7 @@ class GroupedReader {
   PackedRectangle rectangle_of(const PackedArray& array, Range rows, Range spans) const {
     const int64_t shared = quantization_.block_rows;
     return {array,
-            checkpoint_.at(array.name),
+            checkpoint_.at(array.name).upright(),
             {rows.begin / shared, ceil_div(rows.end, shared)},
             {spans.begin, std::min(spans.end, array.column_count)}};
   }

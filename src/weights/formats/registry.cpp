@@ -79,7 +79,7 @@ Format format_in_side_files(const Path& folder, bool is_beside_plain_weights) {
 }  // namespace
 
 Format weight_format_of(const JsonObject& config, const Path& folder, bool is_beside_plain_weights) {
-  for (const JsonObject& holder : {config, config.object("text_config")}) {
+  for (const JsonObject& holder : {config, config.object(text_config_key(config))}) {
     // The second is compressed-tensors' earlier key, and the third is MLX's.
     for (const char* key : {"quantization_config", "compression_config", "quantization"}) {
       if (Format format = format_under(holder, key, folder)) return format;

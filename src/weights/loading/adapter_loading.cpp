@@ -23,18 +23,34 @@ std::vector<float> read_finite(const StoredTensor& stored, const Window& window)
   return values;
 }
 
-// As LoraFactors has it.
-std::vector<float> read_tiled_b(const StoredLora& lora, const Slice& slice) {
-  const int64_t rank = lora.rank();
-  std::vector<float> tiles(round_up(slice.row_count(), kLoraTileOutputs) * rank);
-  int64_t output = 0;
-  for (const Range& rows : slice.rows) {
-    const std::vector<float> values = read_finite(lora.b, {rows.begin * rank, rank, rows.size(), rank});
-    for (int64_t row = 0; row < rows.size(); ++row, ++output) {
-      float* column =
-          &tiles[(output / kLoraTileOutputs * rank * kLoraTileOutputs) + (output % kLoraTileOutputs)];
-      for (int64_t r = 0; r < rank; ++r) column[r * kLoraTileOutputs] = lora.scale * values[(row * rank) + r];
+std::vector<float> read_a(const StoredLoras& parts, Range columns, int64_t inputs) {
+  std::vector<float> values;
+  for (const StoredLora& lora : parts) {
+    const std::vector<float> own = read_finite(lora.a, {columns.begin, inputs, lora.rank(), columns.size()});
+    values.insert(values.end(), own.begin(), own.end());
+  }
+  return values;
+}
+
+// As LoraFactors has it. Each part fills its own rows and ranks, and the rest is zero.
+std::vector<float> read_tiled_b(const StoredLoras& parts, const Slice& slice) {
+  const int64_t all_ranks = rank_of(parts);
+  std::vector<float> tiles(round_up(slice.row_count(), kLoraTileOutputs) * all_ranks);
+  for (int64_t first_rank = 0; const StoredLora& lora : parts) {
+    const int64_t rank = lora.rank();
+    for (int64_t first_output = 0; const Range& run : slice.rows) {
+      const Range wanted = run.shifted(-lora.first_row);
+      const int64_t first = std::max<int64_t>(wanted.begin, 0);
+      const int64_t count = std::max<int64_t>(std::min(wanted.end, lora.b.header.shape.front()) - first, 0);
+      const std::vector<float> values = read_finite(lora.b, {first * rank, rank, count, rank});
+      for (int64_t i = 0; i < count * rank; ++i) {
+        const int64_t output = first_output + first - wanted.begin + (i / rank);
+        const int64_t line = (output / kLoraTileOutputs * all_ranks) + first_rank + (i % rank);
+        tiles[(line * kLoraTileOutputs) + (output % kLoraTileOutputs)] = lora.scale * values[i];
+      }
+      first_output += run.size();
     }
+    first_rank += rank;
   }
   return tiles;
 }
@@ -81,12 +97,12 @@ Memory load_factors(const RankShard& share, const std::vector<TensorId>& ids, co
     outputs = {outputs.end, outputs.end + slice.row_count()};
     const auto found = adapter.factors().find(ids[part]);
     if (found == adapter.factors().end() || outputs.empty()) continue;
-    const StoredLora& lora = found->second;
-    const Window columns = {slice.columns.begin, share.table[ids[part]].columns.size, lora.rank(),
-                            slice.columns.size()};
-    factors[part].a = packer.add(read_finite(lora.a, columns), lora.rank(), columns.width);
-    factors[part].b = packer.add(read_tiled_b(lora, slice),
-                                 ceil_div(outputs.size(), kLoraTileOutputs) * lora.rank(), kLoraTileOutputs);
+    const StoredLoras& loras = found->second;
+    const int64_t rank = rank_of(loras);
+    factors[part].a = packer.add(read_a(loras, slice.columns, share.table[ids[part]].columns.size), rank,
+                                 slice.columns.size());
+    factors[part].b = packer.add(read_tiled_b(loras, slice),
+                                 ceil_div(outputs.size(), kLoraTileOutputs) * rank, kLoraTileOutputs);
     factors[part].outputs = outputs;
   }
   return packer.place(device, factors);

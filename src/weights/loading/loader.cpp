@@ -4,6 +4,22 @@
 #include "weights/loading/rank_file.h"
 
 namespace shoal {
+namespace {
+
+Matrix transposed(const std::vector<float>& table, int64_t inputs) {
+  const int64_t outputs = std::ssize(table) / inputs;
+  MatrixPiece piece = {.values = Memory::allocate(std::ssize(table) * size_of(DType::f32))};
+  piece.dtype = DType::f32;
+  piece.rows = outputs;
+  piece.width = inputs;
+  auto* next = piece.values.data<float>();
+  for (int64_t output = 0; output < outputs; ++output) {
+    for (int64_t input = 0; input < inputs; ++input) *next++ = table[(input * outputs) + output];
+  }
+  return {.outputs = outputs, .inputs = inputs, .pieces = {piece}};
+}
+
+}  // namespace
 
 std::unique_ptr<SliceSource> open_slices(const Checkpoint& checkpoint, const RankShard& share, int place,
                                          int threads) {
@@ -22,7 +38,9 @@ std::shared_ptr<const Weight> Loader::matrix(const std::vector<TensorId>& ids) {
   if (weight == nullptr) {
     Matrix fused;
     for (const TensorId id : ids) {
-      fused.append(with_trained_tokens(source_.share(), id, source_.matrix(id)));
+      fused.append(spec(id).is_held_as_floats()
+                       ? transposed(source_.floats(id), spec(id).row_count())
+                       : with_trained_tokens(source_.share(), id, source_.matrix(id)));
       on_read_(id);
     }
     weight = device_.place(fused);

@@ -33,7 +33,8 @@ class Loader {
   const TensorSpec& spec(TensorId id) const { return source_.share().table.at(id); }
   const Storage& storage(TensorId id) const { return source_.share().storage[id]; }
 
-  // Asking again gives the same weight, so a head tied to the embedding costs nothing.
+  // Asking again gives the same weight, so a head tied to the embedding costs nothing. A table of floats
+  // counts as [inputs, outputs].
   std::shared_ptr<const Weight> matrix(const std::vector<TensorId>& ids);
   // The input that each column of the slice multiplies; empty if that is its own.
   std::vector<int32_t> input_order(TensorId id) const;

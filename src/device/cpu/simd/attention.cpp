@@ -49,12 +49,14 @@ HWY_INLINE void score_page(const AttentionTile::Row* rows, const T* keys, int64_
   }
 }
 
-// Turns the page's scores into weights. `visible` counts from the start of the page.
-HWY_INLINE void weigh_page(Range visible, float score_scale, RunningSoftmax& softmax) {
+// Turns the scores of the page at position `start` into weights.
+HWY_INLINE void weigh_page(const AttentionTile::Row& row, int64_t start, float score_scale,
+                           RunningSoftmax& softmax) {
   float* weights = softmax.weights.data();
-  if (visible.begin > 0 || visible.end < kPageTokens) {
+  if (row.visible.begin > start ||
+      (row.block_ends != nullptr ? row.own : row.visible.end) < start + kPageTokens) {
     for (int64_t j = 0; j < kPageTokens; ++j) {
-      if (!visible.contains(j)) weights[j] = -std::numeric_limits<float>::infinity();
+      if (!row.sees(start + j)) weights[j] = -std::numeric_limits<float>::infinity();
     }
   }
   Floats peaks = hn::Set(kFloats, softmax.peak);
@@ -109,12 +111,11 @@ HWY_NOINLINE void attend_page(const AttentionTile& tile, int64_t first_row, int6
   const int64_t start = page_index * kPageTokens;
   // Only tokens that some row sees: the rest of a page may hold anything, NaN included.
   const Range tokens = {std::max<int64_t>(rows[0].visible.begin - start, 0),
-                        std::min(rows[Rows - 1].visible.end - start, kPageTokens)};
+                        std::min(tile.visible_end({first_row, first_row + Rows}) - start, kPageTokens)};
   if (tokens.empty()) return;
   const int64_t page = tile.pages[page_index];
   score_page<T, Rows>(rows, tile.head.keys<T>(page), tile.head.size, softmax);
-  for (int64_t r = 0; r < Rows; ++r)
-    weigh_page(rows[r].visible.shifted(-start), tile.score_scale, softmax[r]);
+  for (int64_t r = 0; r < Rows; ++r) weigh_page(rows[r], start, tile.score_scale, softmax[r]);
   const T* values = tile.head.values<T>(page);
   const int64_t size = tile.head.size;
   // Three vectors at a time while that leaves none alone, which would wait for its own sums.
@@ -134,7 +135,7 @@ void attend_as(const AttentionTile& tile) {
     softmax[r].peak = std::numeric_limits<float>::lowest();
     std::fill_n(softmax[r].weighted_values.begin(), round_up(size, kTwoVectors), 0);
   }
-  const int64_t end_page = ceil_div(tile.rows[tile.row_count - 1].visible.end, kPageTokens);
+  const int64_t end_page = ceil_div(tile.visible_end({0, tile.row_count}), kPageTokens);
   for (int64_t page = tile.rows[0].visible.begin / kPageTokens; page < end_page; ++page) {
     for (int64_t r = 0; r < tile.row_count; r += kGroupRows) {
       constexpr std::array kByRowCount = {attend_page<T, 1>, attend_page<T, 2>, attend_page<T, 3>,

@@ -15,6 +15,7 @@ void install_narrow_bytes(Kernels& kernels);
 void install_lora(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_wide_attention(Kernels& kernels);
+void install_short_attention(Kernels& kernels);
 void install_delta_rule(Kernels& kernels);
 void install_rows(Kernels& kernels);
 

@@ -8,7 +8,7 @@
 #include <hwy/foreach_target.h>
 // The headers below must follow foreach_target.h.
 #include "device/cpu/simd/narrow_matmul-inl.h"
-#include "device/cpu/simd/products-inl.h"
+#include "device/cpu/simd/shorts-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::cpu::HWY_NAMESPACE {
@@ -16,36 +16,10 @@ namespace {
 #if SHOAL_HAS_VECTORS
 
 constexpr int64_t kChunkWords = 128;  // of two integers each
-constexpr float kMaxShort = 32767;
 // A chunk's dot product is at most the largest weight times the sum of the activations' magnitudes. That
 // bound keeps it within 32 bits, rounding included, and leaves an outlier the full 16.
 constexpr float kMaxWeight = 8191;
 constexpr float kMaxActivationSum = (0x1p31F / kMaxWeight) - (2 * kChunkWords);
-
-// The nearest integer to x * factor, in the low 16 bits. Adding 1.5 * 2^23 leaves it there.
-HWY_INLINE Ints rounded_low(Floats x, Floats factor) {
-  return hn::BitCast(kInts, hn::MulAdd(x, factor, hn::Set(kFloats, 0x1.8p23F)));
-}
-
-// The same for two values in each word.
-HWY_INLINE Ints rounded_pairs(Floats even, Floats odd, Floats factor) {
-  const auto high = hn::BitCast(kShorts, hn::ShiftLeft<16>(rounded_low(odd, factor)));
-  return hn::BitCast(kInts, hn::OddEven(high, hn::BitCast(kShorts, rounded_low(even, factor))));
-}
-
-// Two vectors' worth of `values`, as 16-bit integers in the same order.
-template <typename T>
-HWY_INLINE Ints load_rounded(const T* values, Floats factor) {
-  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
-    const auto [even, odd] = widen_pairs<T>(load_words(values));
-    return rounded_pairs(even, odd, factor);
-  } else {
-    return hn::BitCast(
-        kInts,
-        hn::ConcatEven(kShorts, hn::BitCast(kShorts, rounded_low(load_floats(values + kLanes), factor)),
-                       hn::BitCast(kShorts, rounded_low(load_floats(values), factor))));
-  }
-}
 
 // The largest magnitude in each lane of words that hold values of type T. Without their signs, floats are
 // ordered as their bits are, and infinity and NaN come last.
@@ -246,25 +220,7 @@ class ShortArithmetic {
   }
 
  private:
-  // Products of 16-bit integers, added in pairs.
-  class Total {
-   public:
-    HWY_INLINE void clear() { sum_ = spare_ = hn::Zero(kInts); }
-    HWY_INLINE void add(Ints weights, Ints activations) {
-#if HWY_ARCH_X86
-      add_short_pairs<kByDot>(weights, activations, sum_);
-#else
-      sum_ = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(kShorts, weights),
-                                           hn::BitCast(kShorts, activations), sum_, spare_);
-      pin_to_register(sum_);
-#endif
-    }
-    HWY_INLINE Ints value() const { return hn::RearrangeToOddPlusEven(sum_, spare_); }
-
-   private:
-    Ints sum_;
-    Ints spare_;  // NEON keeps the upper half of a vector's products here
-  };
+  using Total = ShortTotal<kByDot>;
 
   // In whole vectors.
   static HWY_INLINE int64_t word_count(int64_t values) {
@@ -301,7 +257,6 @@ class ShortArithmetic {
 };
 
 void install(Kernels& kernels) {
-  constexpr bool kHasShortDot = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
   kernels.dense = kernels.uses_dot ? NarrowOrPanel<ShortArithmetic<kHasShortDot>>::kernel()
                                    : NarrowOrPanel<ShortArithmetic<false>>::kernel();
 }

@@ -60,6 +60,18 @@ constexpr int first_block_of(int sequence, int first_row, int readers) {
   return (first_row * readers / kBlockQueries) + sequence;
 }
 
+// Of what any of the sequence's tokens from `first` to `last` sees. Only a block lets one see beyond the
+// last.
+__device__ inline int visible_end(const Attention& attention, const StepSequence& sequence, int first,
+                                  int last) {
+  int end = visible_to(attention, sequence, last).end;
+#pragma unroll 1
+  for (int token = first; token < last && attention.batch.block_ends != nullptr; ++token) {
+    end = std::max(end, attention.batch.block_ends[sequence.first_row + token]);
+  }
+  return end;
+}
+
 // Zeros beyond `count` rows, where a page may hold anything, and beyond the head's size.
 template <int kSize>
 __device__ void fetch_rows(const Tensor& source, int count, PageRows<kSize>& shared) {
@@ -130,9 +142,14 @@ class WarpAttention {
     }
   }
 
-  __device__ void add_page(int first_position, float scale, const PageRows<kSize>& keys,
-                           const PageRows<kSize>& values) {
+  __device__ void add_page(const Attention& attention, int origin, int first_position,
+                           const PageRows<kSize>& keys, const PageRows<kSize>& values) {
+    const float scale = attention.heads.score_scale * kLog2OfE;
     Scores scores = score(keys);
+    if (const int32_t* block_ends = attention.batch.block_ends; block_ends != nullptr) {
+      hide_gaps<&float4::x, &float4::y>(upper_, block_ends, origin, first_position, scores);
+      hide_gaps<&float4::z, &float4::w>(lower_, block_ends, origin, first_position, scores);
+    }
     const float upper_decay = weigh<&float4::x, &float4::y>(upper_, first_position, scale, scores);
     const float lower_decay = weigh<&float4::z, &float4::w>(lower_, first_position, scale, scores);
 #pragma unroll
@@ -172,6 +189,21 @@ class WarpAttention {
       }
     }
     return scores;
+  }
+
+  template <Member kEven, Member kOdd>
+  __device__ static void hide_gaps(const Query& query, const int32_t* block_ends, int origin,
+                                   int first_position, Scores& scores) {
+    const auto is_hidden = [&](int position) {
+      return position < query.visible.end &&
+             is_in_gap(block_ends, query.row, query.visible, origin + position);
+    };
+#pragma unroll
+    for (int run = 0; run < kPageKeys / 8; ++run) {
+      const int position = first_position + (8 * run) + (2 * index_in_quad());
+      if (is_hidden(position)) scores[run].*kEven = kLowest;
+      if (is_hidden(position + 1)) scores[run].*kOdd = kLowest;
+    }
   }
 
   // Turns one query's scores into weights. Returns the factor by which its earlier ones shrink.
@@ -311,7 +343,7 @@ __global__ void __launch_bounds__(kThreads, kSize == 128 ? kResidentBlocksOf128 
             sink, sink != kLowest && index_in_quad() == 0 ? 1.0F : 0.0F};
   };
   const int first_seen = visible_to(attention, sequence, first_query / readers).begin / kPageKeys;
-  const int end_position = visible_to(attention, sequence, (end_query - 1) / readers).end;
+  const int end_position = visible_end(attention, sequence, first_query / readers, (end_query - 1) / readers);
   const int seen = ((end_position + kPageKeys - 1) / kPageKeys) - first_seen;
   const int splits = std::clamp(seen, 1, partial.splits);
   const auto split = static_cast<int>(blockIdx.z);
@@ -340,7 +372,7 @@ __global__ void __launch_bounds__(kThreads, kSize == 128 ? kResidentBlocksOf128 
     __syncthreads();
     fetch(index + 1);
     if (warp_query >= end_query) continue;
-    warp.add_page(index * kPageKeys, attention.heads.score_scale * kLog2OfE, shared.keys[index & 1],
+    warp.add_page(attention, origin_of(sequence), index * kPageKeys, shared.keys[index & 1],
                   shared.values[index & 1]);
   }
   warp.finish(attention, partial, splits > 1);

@@ -62,12 +62,24 @@ struct Visible {
   int end = 0;
 };
 
-// What the sequence's `token`, counted within this step, attends to.
+// What the sequence's `token`, counted within this step, attends to, but for any gaps in its block.
 __device__ inline Visible visible_to(const Attention& attention, const StepSequence& sequence, int token) {
   if (!attention.is_cached()) return {0, sequence.context_length};
   const int end = sequence.context_length - sequence.token_count + token + 1;
   const bool is_cut = attention.window > 0 && attention.window < end;
-  return {is_cut ? end - static_cast<int>(attention.window) : 0, end};
+  const int32_t* block_ends = attention.batch.block_ends;
+  return {is_cut ? end - static_cast<int>(attention.window) : 0,
+          block_ends != nullptr ? std::max(end, block_ends[sequence.first_row + token]) : end};
+}
+
+// The step's row that has, or would have, the sequence's position 0.
+__device__ inline int origin_of(const StepSequence& sequence) {
+  return sequence.first_row + sequence.token_count - sequence.context_length;
+}
+
+// Whether a row that lies within `visible` is hidden from `row` all the same, as a later one of no block.
+__device__ inline bool is_in_gap(const int32_t* block_ends, int row, const Visible& visible, int key_row) {
+  return key_row > row && block_ends[key_row] != visible.end;
 }
 
 // -infinity if the head has none.

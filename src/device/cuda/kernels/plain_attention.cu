@@ -29,12 +29,15 @@ __global__ void __launch_bounds__(kWarpLanes) plain_attention_kernel(Attention a
   }
   __syncthreads();
 
+  const int32_t* block_ends = attention.batch.block_ends;
   float peak = sink_of(heads, blockIdx.y);
   float total = peak == kLowest ? 0 : 1;
   for (int first = visible.begin / kPageKeys * kPageKeys; first < visible.end; first += kPageKeys) {
     const Page page = page_at(attention, sequence, first / kPageKeys, kv);
     float score = kLowest;
-    if (visible.contains(first + lane_index())) {
+    if (const int position = first + lane_index();
+        visible.contains(position) &&
+        !(block_ends != nullptr && is_in_gap(block_ends, row, visible, origin_of(sequence) + position))) {
       score = 0;
       for (int i = 0; i < heads.size; ++i) score += shared.query[i] * load(page.keys, lane_index(), i);
       score *= heads.score_scale;

@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t row = blockIdx.x;
   const int64_t half = angles.cols / 2;
   for (int64_t i = thread_index(); i < half; i += thread_count()) {
-    const float angle = static_cast<float>(positions[row][table.axes[i]]) * table.frequencies[i];
+    const float angle = table.angle_of(i, positions[row]);
     store(angles, row, i, table.amplitude * cosf(angle));
     store(angles, row, half + i, table.amplitude * sinf(angle));
   }
