@@ -7,7 +7,8 @@ source "$(dirname "$0")/common.sh"
 
 (($# == 0)) || die "usage: scripts/write-references.sh"
 folder=build/generated-references
-sources=$(sha256sum tests/references/write_references.py tests/python/originals.py scripts/requirements/tests.txt)
+sources=$(sha256sum tests/references/write_references.py tests/python/{originals,vision_language}.py \
+  scripts/requirements/tests.txt)
 [[ $sources != "$(cat "$folder/sources.txt" 2>/dev/null)" ]] || exit 0
 
 scripts/install-packages.sh python

@@ -357,10 +357,22 @@ void Scheduler::extend(Sequence& sequence, int32_t token) {
   if (drafter_) drafter_->note_token(sequence, token, is_accepted);
   sequence.request.prompt.token_ids.push_back(token);
   sequence.symbols.push_back(token);
-  if (limits_.short_context == 0 || sequence.length() != limits_.short_context + 1) return;
-  // As in transformers, all its keys are computed again with the other frequencies.
-  if (sequence.is_running()) stop(sequence);
+  if (limits_.short_context > 0 && sequence.length() == limits_.short_context + 1)
+    start_again_as_long(sequence);
+}
+
+// As in transformers, all its keys are computed again. It keeps its place, since it could otherwise wait for
+// pages that younger prompts hold while they wait for it.
+void Scheduler::start_again_as_long(Sequence& sequence) {
   lengthen(sequence);
+  if (!sequence.is_running()) return;
+  pool_.release(sequence.table);
+  sequence.scheduled = 0;
+  sequence.is_decoding = false;
+  sequence.draft = {};
+  if (grow_to(sequence.length(), sequence)) return;
+  stop(sequence);
+  ++preemptions_;
 }
 
 void Scheduler::rewind(Sequence& sequence, const command::Rewind& command) {

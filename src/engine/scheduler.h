@@ -63,6 +63,7 @@ class Scheduler {
   using Sequence = ScheduledSequence;
 
   void extend(Sequence& sequence, int32_t token);
+  void start_again_as_long(Sequence& sequence);
   void rewind(Sequence& sequence, const command::Rewind& command);
   int64_t prompt_backlog() const;
   void schedule_decodes(Step& step);

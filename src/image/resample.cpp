@@ -148,24 +148,33 @@ class FixedPointPass {
   std::vector<Taps<int32_t>> taps_;
 };
 
-// The two inputs around an output, in PyTorch's float32.
+// The two inputs around an output. PyTorch has two kernels, whose float32 results round to different bytes
+// here and there. With several threads, it takes the one for `is_small` up to a width and height of 128
+// together.
 struct Neighbours {
-  Neighbours(int64_t index, int64_t inputs, int64_t outputs) {
+  Neighbours(int64_t index, int64_t inputs, int64_t outputs, bool is_small) {
     const float ratio = static_cast<float>(inputs) / static_cast<float>(outputs);
-    const float place = std::max(std::fma(ratio, static_cast<float>(index) + 0.5F, -0.5F), 0.0F);
+    const float centre = static_cast<float>(index) + 0.5F;
+    const float place = std::max(is_small ? std::fma(ratio, centre, -0.5F) : (ratio * centre) - 0.5F, 0.0F);
     first = std::min(static_cast<int64_t>(place), inputs - 1);
     second = std::min(first + 1, inputs - 1);
     part = std::min(place - static_cast<float>(first), 1.0F);
-  }
-
-  float blend(float of_first, float of_second) const {
-    return std::fma(1 - part, of_first, part * of_second);
   }
 
   int64_t first;
   int64_t second;
   float part;
 };
+
+// `corners` are row by row.
+float blend(const std::array<float, 4>& corners, float down, float across, bool is_small) {
+  const auto [a, b, c, d] = corners;
+  if (is_small) {
+    const float upper = std::fma((1 - down) * (1 - across), a, (1 - down) * across * b);
+    return std::fma(down * across, d, std::fma(down * (1 - across), c, upper));
+  }
+  return std::fma(1 - down, std::fma(1 - across, a, across * b), down * std::fma(1 - across, c, across * d));
+}
 
 // For an image that gets lower.
 bool is_down_first(const Image& image, int64_t width, int64_t height, Resizer resizer) {
@@ -184,20 +193,22 @@ FloatImage resize_bilinear(const FloatImage& image, int64_t width, int64_t heigh
 }
 
 Image sample_bilinear(const Image& image, int64_t width, int64_t height) {
+  const bool is_small = width + height <= 128;
   std::vector<Neighbours> columns;
   columns.reserve(width);
-  for (int64_t x = 0; x < width; ++x) columns.emplace_back(x, image.width, width);
+  for (int64_t x = 0; x < width; ++x) columns.emplace_back(x, image.width, width, is_small);
   Image sampled = Image::of_size(width, height);
   auto next = sampled.pixels.begin();
   for (int64_t y = 0; y < height; ++y) {
-    const Neighbours down(y, image.height, height);
+    const Neighbours down(y, image.height, height, is_small);
     for (const Neighbours& across : columns) {
       for (int64_t channel = 0; channel < kChannels; ++channel) {
-        const auto in_row = [&](int64_t row) {
-          const uint8_t* line = &image.pixels[(row * image.width * kChannels) + channel];
-          return across.blend(line[across.first * kChannels], line[across.second * kChannels]);
+        const auto at = [&](int64_t row, int64_t column) -> float {
+          return image.pixels[(((row * image.width) + column) * kChannels) + channel];
         };
-        *next++ = static_cast<uint8_t>(std::nearbyint(down.blend(in_row(down.first), in_row(down.second))));
+        const std::array corners = {at(down.first, across.first), at(down.first, across.second),
+                                    at(down.second, across.first), at(down.second, across.second)};
+        *next++ = static_cast<uint8_t>(std::nearbyint(blend(corners, down.part, across.part, is_small)));
       }
     }
   }

@@ -187,6 +187,7 @@ bool Checkpoint::has_list_for(const std::string& tensor) const {
 
 std::optional<Shape> Checkpoint::shape_of(const std::string& tensor) const {
   if (const std::optional<StoredTensor> stored = find(tensor)) return stored->header.shape;
+  if (split_ && split_->shapes.contains(tensor)) return split_->shapes.at(tensor);
   const auto listed = list_.find(tensor);
   return listed == list_.end() ? std::nullopt : listed->second;
 }

@@ -83,7 +83,9 @@ SplitManifest SplitManifest::load(const Path& path) {
   manifest.original_bytes = json.optional<std::string>("original_bytes");
   const auto tensors = json.required<JsonObject>("tensors");
   for (const std::string& name : tensors.keys()) {
-    manifest.storage[name] = read_storage(tensors.required<JsonObject>(name));
+    const auto tensor = tensors.required<JsonObject>(name);
+    manifest.storage[name] = read_storage(tensor);
+    if (tensor.has("shape")) manifest.shapes[name] = tensor.list<int64_t>("shape");
   }
   return manifest;
 }
@@ -100,6 +102,7 @@ std::string SplitManifest::to_json() const {
   }
   for (const auto& [name, stored] : storage) {
     Json& tensor = json["tensors"][name] = {{"dtype", name_of(stored.dtype)}};
+    if (shapes.contains(name)) tensor["shape"] = shapes.at(name);
     const std::optional<Quantization>& quantization = stored.quantization;
     if (quantization && quantization->has_codebook()) {
       if (quantization->is_mxfp4) version = 3;

@@ -24,6 +24,7 @@ struct SplitManifest {
   std::string id;  // a digest of the original and of how it was split
   Division division;
   std::map<std::string, Storage> storage;     // by tensor
+  std::map<std::string, Shape> shapes;        // of tensors whose shape the configuration does not tell
   std::optional<std::string> original;        // its digest_of_weights, unless the split quantized it
   std::optional<std::string> original_bytes;  // likewise, the BlockSum of all its weights
 };

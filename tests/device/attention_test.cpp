@@ -21,15 +21,16 @@ struct Inputs {
   Floats values;
 };
 
-// The definition, for one row of queries and a run of key rows.
+// The definition, for one row of queries and a run of key rows, but for those in the `gap`.
 void attend_by_definition(const Heads& heads, const Inputs& inputs, int64_t row, Range key_rows,
-                          Floats& output) {
+                          Floats& output, Range gap = {}) {
   for (int64_t head = 0; head < heads.query_count; ++head) {
     const int64_t start = (row * output.cols) + (head * heads.size);
     const float* query = &inputs.queries.values[start];
     std::vector<double> sum(heads.size);
     double total = heads.sinks != nullptr ? std::exp(double{heads.sinks[head]}) : 0;
     for (int64_t key_row = key_rows.begin; key_row < key_rows.end; ++key_row) {
+      if (gap.contains(key_row)) continue;
       const int64_t at =
           (key_row * inputs.keys.cols) + ((heads.first_in_group + head) / heads.group * heads.size);
       const double weight = std::exp(
@@ -114,7 +115,9 @@ struct RaggedBatch {
 
   Floats attend(Rig& rig, const Heads& heads, int64_t window, const KvCache& cache, Tensor queries) const {
     const Tensor output = rig.upload_activations(Floats::random(query_rows, queries.cols, 9));
-    rig->attend_cached(heads, window, {rig.upload(sequences), std::ssize(sequences), rig.upload(pages)},
+    rig->attend_cached(heads, window,
+                       {rig.upload(sequences), std::ssize(sequences), rig.upload(pages),
+                        block_ends.empty() ? nullptr : rig.upload(block_ends)},
                        cache, queries, output);
     return rig.download(output);
   }
@@ -123,6 +126,7 @@ struct RaggedBatch {
   int32_t query_rows = 0;
   std::vector<StepSequence> sequences;
   std::vector<int32_t> pages;
+  std::vector<int32_t> block_ends;
   std::vector<int32_t> slots;  // of every cached token, sequence after sequence
 };
 
@@ -162,6 +166,39 @@ void expect_the_definition(Rig& rig, bool is_exact, const RaggedBatch& batch) {
 // Decode tokens, a whole prompt and a later chunk of one.
 TEST_P(OnEveryDevice, PagedAttentionFollowsItsDefinition) {
   expect_the_definition(rig, is_exact(), RaggedBatch({{1, 131}, {37, 37}, {1, 1}, {20, 84}, {1, 64}}));
+}
+
+// A later chunk of a prompt, whose block crosses pages and tiles, has text within it, and text around it.
+TEST_P(OnEveryDevice, TokensOfABidirectionalBlockSeeItsLaterOnes) {
+  constexpr int32_t kEarlier = 20;
+  constexpr Range kBlock = {25, 120};
+  constexpr Range kGap = {60, 70};
+  RaggedBatch batch({{110, kEarlier + 110}});
+  const auto is_in_block = [&](int64_t position) {
+    return kBlock.contains(position) && !kGap.contains(position);
+  };
+  for (int64_t row = 0; row < batch.query_rows; ++row) {
+    batch.block_ends.push_back(is_in_block(kEarlier + row) ? kBlock.end : 0);
+  }
+  const int64_t key_rows = std::ssize(batch.slots);
+  for (const Heads& heads : every_head_layout()) {
+    const Inputs inputs(rig, heads, batch.query_rows, key_rows);
+    const KvCache cache = batch.fill_cache(rig, heads, no_rotation(key_rows, heads.size), inputs,
+                                           rig.upload_activations(Floats(key_rows, inputs.queries.cols)));
+    for (const int64_t window : {0, 13}) {
+      Floats expected(batch.query_rows, inputs.queries.cols);
+      for (int64_t own = kEarlier; own < key_rows; ++own) {
+        const Range visible = {window > 0 ? own + 1 - window : 0, is_in_block(own) ? kBlock.end : own + 1};
+        attend_by_definition(heads, inputs, own - kEarlier, visible, expected,
+                             own < kGap.begin ? kGap : Range());
+      }
+      EXPECT_LE(
+          largest_difference(batch.attend(rig, heads, window, cache, rig.upload_activations(inputs.queries)),
+                             expected),
+          paged_tolerance(rig, is_exact()))
+          << fmt::format("heads of {}, window {}", heads.size, window);
+    }
+  }
 }
 
 // A GPU splits these contexts, into more parts than the short one has pages.
@@ -238,21 +275,52 @@ TEST_P(OnEveryDevice, PaddingWritesNoCacheAndGivesZeros) {
   }
 }
 
+double unmasked_error(Rig& rig, const Heads& heads, int64_t groups, const Inputs& inputs) {
+  Floats expected(inputs.queries.rows, inputs.queries.cols);
+  const Tensor output = rig.upload_activations(expected);
+  rig->attend(heads, groups, rig.upload_activations(inputs.queries), rig.upload_activations(inputs.keys),
+              rig.upload_activations(inputs.values), output);
+  for (int64_t row = 0; row < expected.rows; ++row) {
+    attend_by_definition(heads, inputs, row, deal(inputs.keys.rows, groups, row / (expected.rows / groups)),
+                         expected);
+  }
+  return largest_difference(rig.download(output), expected);
+}
+
 TEST_P(OnEveryDevice, UnmaskedAttentionFollowsItsDefinition) {
   constexpr int64_t kGroups = 3;
   for (const Heads& heads : every_head_layout()) {
     for (const auto& [queries, keys] : {std::pair<int64_t, int64_t>{1, 4}, {50, 65}, {48, 3}}) {
-      const Inputs inputs(rig, heads, kGroups * queries, kGroups * keys);
-      Floats expected(inputs.queries.rows, inputs.queries.cols);
-      const Tensor output = rig.upload_activations(expected);
-      rig->attend(heads, kGroups, rig.upload_activations(inputs.queries), rig.upload_activations(inputs.keys),
-                  rig.upload_activations(inputs.values), output);
-      for (int64_t row = 0; row < expected.rows; ++row) {
-        attend_by_definition(heads, inputs, row, deal(inputs.keys.rows, kGroups, row / queries), expected);
-      }
-      EXPECT_LE(largest_difference(rig.download(output), expected), 1e-5 + rig.rounding_error(1.5))
+      EXPECT_LE(unmasked_error(rig, heads, kGroups, {rig, heads, kGroups * queries, kGroups * keys}),
+                1e-5 + rig.rounding_error(1.5))
           << "heads of " << heads.size;
     }
+  }
+}
+
+// In `fast`, a CPU rounds so many rows to 16-bit integers, which must lose less than bfloat16 does.
+TEST_P(OnEveryDevice, UnmaskedAttentionOverManyRowsFollowsItsDefinition) {
+  for (const Heads& heads : every_head_layout()) {
+    if (heads.query_count > 4) continue;  // the emulation would take long
+    for (const auto& [groups, queries, keys] : {std::array<int64_t, 3>{2, 64, 64}, {1, 300, 259}}) {
+      EXPECT_LE(unmasked_error(rig, heads, groups, {rig, heads, groups * queries, groups * keys}),
+                is_exact() ? 1e-5 : std::max(1e-3, rig.rounding_error(1.5)))
+          << "heads of " << heads.size;
+    }
+  }
+}
+
+// Equal values and equal weights give the largest sums that integers have to hold.
+TEST_P(OnEveryDevice, UnmaskedAttentionOverflowsNowhereAndPassesNanOn) {
+  const Heads heads = {.query_count = 1, .kv_count = 1, .size = 128};
+  Inputs inputs(rig, heads, 64, 256);
+  for (Floats* part : {&inputs.queries, &inputs.keys, &inputs.values}) std::ranges::fill(part->values, -1);
+  std::fill_n(inputs.keys.values.begin(), heads.size, 1);
+  EXPECT_LE(unmasked_error(rig, heads, 1, inputs), std::max(1e-3, rig.rounding_error(1)));
+  for (Floats Inputs::* part : {&Inputs::queries, &Inputs::keys, &Inputs::values}) {
+    Inputs spoilt = inputs;
+    (spoilt.*part).values[5 * heads.size] = std::nanf("");
+    EXPECT_TRUE(std::isnan(unmasked_error(rig, heads, 1, spoilt)));
   }
 }
 

@@ -40,7 +40,7 @@ class FakeReplica {
 
   // Returns the state of each row.
   std::vector<uint64_t> run(const Step& step) {
-    RC_ASSERT(std::ssize(step.token_ids) <= limits_.max_step_tokens);
+    RC_ASSERT(std::ssize(step.token_ids) <= limits_.max_step_rows());
     RC_ASSERT(std::ssize(step.sequences) <= limits_.max_sequences);
     RC_ASSERT(std::ssize(step.pages) <= limits_.table_pages());
     for (const CacheCopy copy : step.copies) {
@@ -58,6 +58,7 @@ class FakeReplica {
     std::vector<uint64_t> states;
     for (const StepSequence& sequence : step.sequences) {
       for (int32_t row = sequence.first_row; row < sequence.first_row + sequence.token_count; ++row) {
+        RC_ASSERT(row >= std::ssize(step.block_ends) || step.block_ends[row] <= sequence.context_length);
         rows[row].token = step.token_ids[row];
         rows[row].state = rows[row].follow(state_before(step, sequence, step.positions[row]));
         states.push_back((cache_.at(step.cache_slots[row]) = rows[row]).state);

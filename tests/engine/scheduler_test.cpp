@@ -32,7 +32,7 @@ PromptImage image(int64_t content, int32_t first, int32_t count) {
 }
 
 // Prompts are zeros with a few differences, so they share prefixes of all lengths.
-SequenceRequest any_request() {
+SequenceRequest any_request(const Limits& limits) {
   const int64_t length = any_from(2, any_from(0, 1) == 0 ? 45 : kContext - 1);
   SequenceRequest request = {.prompt = {std::vector<int32_t>(length)},
                              .max_tokens = any_from(0, 5) == 0 ? 0 : any_from(1, kContext - length)};
@@ -43,7 +43,11 @@ SequenceRequest any_request() {
   for (int32_t first = 1; first + 37 <= length && any_from(0, 1) == 1; first += 40) {
     request.prompt.images.push_back(image(any_from(1, 2), first, 37));
   }
-  request.may_rewind = request.scored_tokens == 0 && any_from(0, 3) == 0;
+  request.may_rewind = limits.short_context == 0 && request.scored_tokens == 0 && any_from(0, 3) == 0;
+  if (limits.max_block_tokens > 0 && any_from(0, 1) == 1) {
+    const int64_t end = any_from(1, length);
+    request.prompt.blocks = {{{{std::max<int64_t>(end - limits.max_block_tokens, 0), end}}}};
+  }
   return request;
 }
 
@@ -60,7 +64,7 @@ Limits any_limits() {
 
 void run_any_requests(const Limits& limits, Simulation& run) {
   for (int64_t count = any_from(1, 14); count > 0; --count) {
-    run.add(any_request());
+    run.add(any_request(limits));
     for (int64_t steps = any_from(0, 1) * any_from(0, 40); steps > 0 && !run.open.empty(); --steps) {
       run.advance();
     }
@@ -82,6 +86,16 @@ RC_GTEST_PROP(Scheduler, GivesEveryRequestItsOwnContextAndLeaksNoPage, ()) {
   RC_ASSERT(!run.scheduler.next_step());
 }
 
+RC_GTEST_PROP(Scheduler, CutsNoBidirectionalBlockAndRestartsSequencesThatGrowLong, ()) {
+  Limits limits = any_limits();
+  limits.state_slots = 0;
+  limits.max_block_tokens = any_from(1, 60);
+  limits.short_context = any_from(2, kContext);
+  limits.draft_model_len = limits.max_draft_tokens > 0 ? any_from(0, 1) * kContext : 0;
+  Simulation run(limits, any_from(0, 12));
+  run_any_requests(limits, run);
+}
+
 RC_GTEST_PROP(Scheduler, GivesADraftModelTheSameContextsInTheSamePages, ()) {
   Limits limits = any_limits();
   limits.max_draft_tokens = any_from(1, 40);
@@ -95,7 +109,7 @@ RC_GTEST_PROP(Scheduler, GivesADraftModelTheSameContextsInTheSamePages, ()) {
 RC_GTEST_PROP(Scheduler, StarvesNoRequestHoweverManyFollow, ()) {
   const Limits limits = any_limits();
   Simulation run(limits, any_from(0, 12));
-  const std::vector<SequenceRequest> kinds = {any_request(), any_request(), any_request()};
+  const std::vector<SequenceRequest> kinds = {any_request(limits), any_request(limits), any_request(limits)};
   size_t added = 0;
   for (int64_t oldest = 0; oldest < 5; ++oldest) {
     // Each of its positions takes at most one trip through the pipeline, once those before it have ended, and

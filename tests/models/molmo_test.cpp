@@ -2,6 +2,7 @@
 
 #include "models/molmo/crops.h"
 #include "models/molmo/points.h"
+#include "models/molmo2/points.h"
 #include "support/files.h"
 #include "weights/safetensors.h"
 
@@ -68,6 +69,30 @@ TEST(MolmoPoints, AreInPixelsOfTheOriginal) {
   EXPECT_THAT(parse(R"(<points x1="0" y1="100" x2=" 7.5" y2="1" x3="101" y3="5" x4="9" y4="3)"),
               ElementsAre(FieldsAre(0, 1000), FieldsAre(15, 10)));
   EXPECT_THAT(parse(R"(There are none. x="" y="" x="1.2.3" y="4" x)"), IsEmpty());
+}
+
+TEST(Molmo2Points, AreInPixelsOfTheirOwnImage) {
+  const auto parse = [](const std::string& completion, const std::vector<molmo2::ImageSize>& images) {
+    Result result = {.text = completion};
+    molmo2::add_points_of_text(images, result);
+    return result;
+  };
+  const Result one =
+      parse(R"(It is <points alt="a door" coords="1 1 500 025 2 1000 000 3 1001 500">here</points>.)",
+            {{200, 1000}});
+  EXPECT_THAT(one.points, ElementsAre(FieldsAre(100, 25), FieldsAre(200, 0)));
+  EXPECT_THAT(one.point_images, IsEmpty());
+
+  const Result two = parse(
+      "<points coords=\"2 1 100 100;1 2 100 100\t3 3 100 100\">a</points> <points coords=\"2 1 500 500\"/>",
+      {{200, 1000}, {50, 10}});
+  EXPECT_THAT(two.points, ElementsAre(FieldsAre(5, 1), FieldsAre(20, 100), FieldsAre(25, 5)));
+  EXPECT_THAT(two.point_images, ElementsAre(1, 0, 1));
+
+  for (const char* none : {"There are none.", R"(<points coords="1 1 500 100)", R"(<points coords="">)",
+                           R"(<points coords="1 1 5 x">)"}) {
+    EXPECT_THAT(parse(none, {{200, 1000}}).points, IsEmpty()) << none;
+  }
 }
 
 }  // namespace

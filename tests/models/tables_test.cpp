@@ -70,15 +70,13 @@ TEST(Families, RefuseByNameWhatTheyCannotRun) {
                                "num_hidden_layers": 1, "num_attention_heads": 4, )";
   const std::vector<std::pair<std::string, std::string>> refusals = {
       {R"("model_type": "bert", "architectures": ["BertModel"])", "unknown architecture BertModel"},
-      {R"("model_type": "molmo", "norm_after": true)", "Molmo-7B-O"},
-      {R"("model_type": "molmo", "attention_layer_norm": true)", "Molmo-7B-O"},
       {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "embedding model"},
       {R"("architectures": ["CogVLMForCausalLM"], "num_multi_query_heads": 8)", "CogVLM2"},
       {R"("model_type": "qwen3_5_text", "linear_num_key_heads": 5)", "a multiple of linear_num_key_heads"},
       {R"("framework": {"name": "CogWAM", "world_action_mot": {"interaction_mode": "joint"}})",
        "interaction_mode selects"},
       {llama + R"("num_key_value_heads": 3)", "3 key/value heads do not divide 4"},
-      {llama + R"("rope_scaling": {"type": "longrope", "factor": 2})", "rope_scaling.type is longrope"},
+      {llama + R"("rope_scaling": {"type": "longrope", "factor": 2})", "rope_scaling.short_factor must be"},
       {llama + R"("hidden_act": "relu")", "hidden_act is relu"},
   };
   for (const auto& [keys, message] : refusals) {

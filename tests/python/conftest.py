@@ -3,9 +3,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite(
-    "evaluations", "harness", "jobs", "references", "saved_checkpoints", "servers", "vision_language"
-)
+pytest.register_assert_rewrite("evaluations", "harness", "jobs", "references", "saved_checkpoints", "servers")
 from harness import GEMMA, MOLMO, REAL_MODEL, downloaded, shoal  # noqa: E402
 from jobs import Job  # noqa: E402
 from nodes import Nodes  # noqa: E402

@@ -120,6 +120,7 @@ def test_refused_keys_are_named(saved, tmp_path, key):
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONG_ROPE = YARN | {"rope_type": "longrope", "short_factor": [1.0] * 16, "long_factor": [3.0] * 16}
 OLD = {"rope_parameters": ..., "rope_theta": 50.0}
 MIXED = ["sliding_attention", "full_attention", "sliding_attention"]
 SETTINGS = {
@@ -154,6 +155,7 @@ SETTINGS = {
         "qwen2",
         OLD | {"rope_scaling": YARN | {"factor": 8.0}, "max_position_embeddings": 16},
     ),
+    "longrope": ("llama", OLD | {"rope_scaling": LONG_ROPE}),
     "dynamic": ("llama", OLD | {"rope_scaling": {"type": "dynamic", "factor": 2.0}}),
     "proportional": (
         "llama",
@@ -185,10 +187,7 @@ def test_a_setting_is_obeyed(saved, tmp_path, name):
 
 def test_every_rope_key_and_type_is_accounted_for():
     tried = json.dumps([[str(keys) for _, keys in SETTINGS.values()], QWEN_TEXT])
-    of_longrope = {"longrope", "short_factor", "long_factor"}
-    assert {
-        key for key in [*RopeParameters.__annotations__, *ROPE_INIT_FUNCTIONS] if key not in tried
-    } == of_longrope
+    assert [key for key in [*RopeParameters.__annotations__, *ROPE_INIT_FUNCTIONS] if key not in tried] == []
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import DATA, probe
+from harness import DATA, probe, unpacked
 from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -114,6 +114,13 @@ def chats() -> list[Json]:
 @pytest.mark.parametrize("path", sorted(DATA.rglob("*.jinja")), ids=lambda path: str(path.relative_to(DATA)))
 def test_templates(tmp_path: Path, path: Path) -> None:
     assert assert_parity(tmp_path, [path.read_text()], chats()) >= len(chats()) // 2
+
+
+def test_published_templates_that_trl_ships(tmp_path: Path) -> None:
+    folder = unpacked("trl", "1.21.0") / "chat_templates"
+    names = ["qwen2_5_vl", "qwen3_vl", "gemma3", "phi3", "phi3_5", "phi4", "phi4_mini"]
+    sources = [(folder / f"{name}.jinja").read_text() for name in names]
+    assert assert_parity(tmp_path, sources, chats()) >= len(names) * len(chats()) // 2
 
 
 def test_snippets(tmp_path: Path) -> None:

@@ -4,6 +4,8 @@ import copy
 import functools
 import json
 import re
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,16 +13,72 @@ import quantizers
 import torch
 import transformers
 from bitsandbytes.functional import quantize_4bit
-from harness import copy_of, edit_json, generate, report, shoal
-from originals import ROUTER, dequantize
+from harness import GREEDY, copy_of, edit_json, generate, report, shoal, unpacked
+from originals import ROUTER, dequantize, exact_logprobs_of, randomize, save
 from quantizers import rewrite_tensors
 from saved_checkpoints import refusal
 from test_adapters import adapt
-from vision_language import ASKED, CONFIGS, ID, Tiny, conversation, draw_images
+from vision_language import (
+    CONFIGS,
+    ID,
+    SPECIAL,
+    conversation,
+    convert_to_opengvlabs,
+    draw_images,
+    inputs_for,
+    make_processor,
+    padded,
+)
 
 EMULATED = {"program": "shoal-cuda-emulated"}
 BIDIRECTIONAL = ["gemma3", "molmo2"]
 SHORT_STEPS = ["--max-num-batched-tokens", 23]
+
+
+@dataclass
+class Tiny:
+    model: torch.nn.Module
+    processor: transformers.ProcessorMixin
+    folder: Path
+
+    @staticmethod
+    def saved(name, folder):
+        torch.manual_seed(1)
+        config = transformers.AutoConfig.for_model(
+            name.split("-")[0], **json.loads(json.dumps(CONFIGS[name]))
+        )
+        model = transformers.AutoModelForImageTextToText.from_config(config, attn_implementation="eager")
+        save(randomize(model), folder)
+        processor = make_processor(name)
+        processor.save_pretrained(folder)
+        return Tiny(model, processor, folder)
+
+    def logprobs_after(self, ids, inputs, output_ids):
+        """A row for each token of the prompt and the output."""
+        return exact_logprobs_of(self.model, ids + output_ids, **padded(inputs, len(ids + output_ids)))
+
+    def error_of(self, request, result):
+        """Of the log-probabilities along Shoal's own tokens, once the prompts are found equal."""
+        ids, inputs = inputs_for(self.processor, request)
+        assert result["prompt_token_ids"] == ids
+        expected = self.logprobs_after(ids, inputs, result["token_ids"][:-1])[len(ids) - 1 :]
+        rows = zip(expected, result["top_logprobs"], strict=True)
+        return max(abs(logprob - row[token]) for row, best in rows for token, logprob in best)
+
+    def largest_error(self, requests, *flags, folder=None, **options):
+        results = generate(
+            folder or self.folder, [request | ASKED for request in requests], *flags, **options
+        )
+        return max(map(self.error_of, requests, results))
+
+
+# transformers cannot take an image's token in the output.
+ASKED = GREEDY | {
+    "max_tokens": 3,
+    "top_logprobs": 20,
+    "return_prompt_ids": True,
+    "logit_bias": {ID[token]: -100 for token in SPECIAL.split()[: SPECIAL.split().index("<|image|>")]},
+}
 
 
 @pytest.fixture(scope="module")
@@ -194,67 +252,11 @@ def test_molmo2_as_published_counts_blocks_that_it_does_not_store(saved, dialogu
     assert saved("molmo2").largest_error([dialogue], folder=folder) < 1e-4
 
 
-ORIGINAL_NAMES = {
-    "vision_tower": "vision_model",
-    "cls_token": "class_embedding",
-    "position_embeddings": "position_embedding",
-    "patch_embeddings.projection": "patch_embedding",
-    "encoder.layer.": "encoder.layers.",
-    ".attention.": ".attn.",
-    "projection_layer": "proj",
-    "layernorm_before": "norm1",
-    "layernorm_after": "norm2",
-    "lambda_": "ls",
-    "multi_modal_projector.layer_norm": "mlp1.0",
-    "multi_modal_projector.linear_1": "mlp1.1",
-    "multi_modal_projector.linear_2": "mlp1.3",
-}
-
-
-def as_opengvlab_names_them(tensors):
-    renamed = {
-        functools.reduce(lambda it, pair: it.replace(*pair), ORIGINAL_NAMES.items(), name): tensor
-        for name, tensor in tensors.items()
-    }
-    for name in [name for name in renamed if ".attn.q_proj" in name]:
-        renamed[name.replace("q_proj", "qkv")] = torch.cat(
-            [renamed.pop(name.replace("q_proj", f"{part}_proj")) for part in "qkv"]
-        )
-    return renamed
-
-
 @pytest.mark.parametrize("name", ["internvl", "internvl-6b"])
 def test_internvl_as_opengvlab_publishes_it(saved, dialogue, tmp_path, name):
-    tiny = saved(name)
-    folder = copy_of(tiny.folder, tmp_path / "model", "*processor_config.json")
-    rewrite_tensors(folder, as_opengvlab_names_them)
-    vision = CONFIGS[name]["vision_config"]
-    config = {
-        "model_type": "internvl_chat",
-        "llm_config": CONFIGS[name]["text_config"],
-        "vision_config": {
-            "norm_type": "layer_norm",
-            "qkv_bias": vision["attention_bias"],
-            "qk_normalization": "use_qk_norm" in vision,
-        }
-        | vision,
-        "select_layer": CONFIGS[name].get("vision_feature_layer", -1),
-        "ps_version": "v2",
-        "dynamic_image_size": True,
-        "use_thumbnail": True,
-    }
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "chat_template.jinja").write_text(
-        tiny.processor.chat_template.replace("<IMG_CONTEXT>", "<image>")
-    )
-    processor = copy.copy(tiny.processor)
-    processor.image_processor = transformers.GotOcr2ImageProcessorPil(
-        size={"height": 42, "width": 42},
-        max_patches=6,
-        image_mean=[0.485, 0.456, 0.406],
-        image_std=[0.229, 0.224, 0.225],
-    )
-    assert Tiny(tiny.model, processor, folder).largest_error([dialogue], tp=2) < 1e-4
+    folder = copy_of(saved(name).folder, tmp_path / "model")
+    processor = convert_to_opengvlabs(folder, CONFIGS[name])
+    assert Tiny(saved(name).model, processor, folder).largest_error([dialogue], tp=2) < 1e-4
 
 
 @pytest.mark.parametrize("name", BIDIRECTIONAL)
@@ -267,25 +269,24 @@ def test_the_prefix_cache_shares_no_keys_that_later_images_change(saved, images,
     assert saved(name).largest_error(requests, "--max-num-seqs", 1, *SHORT_STEPS) < 1e-4
 
 
-@pytest.mark.parametrize("name", BIDIRECTIONAL)
-def test_scoring_a_prompt_that_ends_within_its_block(saved, images, name):
+def test_the_tokens_of_an_image_are_scored_too(saved, images):
+    tiny = saved("gemma3")
+    request = conversation([images["tiny"], "A", images["tall"]])
+    ids, inputs = inputs_for(tiny.processor, request)
+    [result] = generate(tiny.folder, [request | {"max_tokens": 1, "prompt_logprobs": True}], *SHORT_STEPS)
+    expected = tiny.logprobs_after(ids, inputs, [])[np.arange(len(ids) - 1), ids[1:]]
+    np.testing.assert_allclose(result["prompt_logprobs"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["qwen2_5_vl", "qwen3_vl", "gemma3"])
+def test_the_real_chat_template_words_a_dialogue(saved, dialogue, name):
     tiny = saved(name)
-    ids, inputs = tiny.inputs_for(conversation([images["tiny"], "A", images["tall"]]))
-    [types] = [key for key in inputs if key.endswith("token_type_ids")]
-    length = int(inputs[types][0].nonzero().max()) + 1
-    ids, inputs[types] = ids[:length], inputs[types][:, :length]
-    request = {
-        "input_ids": ids,
-        "images": [images["tiny"], images["tall"]],
-        "max_tokens": 0,
-        "prompt_logprobs": True,
-    }
-    [result] = generate(tiny.folder, [request], *SHORT_STEPS)
-    expected = tiny.logprobs_after(ids, inputs, [])
-    scored = [index for index, token in enumerate(ids[1:]) if token < expected.shape[1]]
-    np.testing.assert_allclose(
-        np.array(result["prompt_logprobs"])[scored], expected[scored, np.array(ids[1:])[scored]], atol=1e-4
-    )
+    file = unpacked("trl", "1.21.0") / f"chat_templates/{name}.jinja"
+    processor = copy.copy(tiny.processor)
+    processor.chat_template = file.read_text()
+    system = {"role": "system", "content": [{"type": "text", "text": "Be brief."}]}
+    requests = [dialogue, {"messages": [system, *dialogue["messages"]]}, conversation(["Hi"])]
+    assert Tiny(tiny.model, processor, tiny.folder).largest_error(requests, "--chat-template", file) < 1e-4
 
 
 def test_molmo2_names_the_flag_for_images_that_lie_too_far_apart(saved, images):

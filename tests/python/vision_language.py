@@ -1,15 +1,13 @@
 """Tiny vision-language models of awkward shapes, with their processors, as `transformers` runs them."""
 
+import functools
 import json
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
-from harness import GREEDY, generate
-from originals import exact_logprobs_of, randomize, save
 from PIL import Image
 
 SPECIAL = """<s> </s> <|vision_start|> <|image_pad|> <|vision_end|> <|video_pad|> <start_of_image>
@@ -18,7 +16,7 @@ SPECIAL = """<s> </s> <|vision_start|> <|image_pad|> <|vision_end|> <|video_pad|
 # A merge of line feeds shows whether an image's text is tokenized together with what surrounds it.
 ALPHABET = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "ĊĊ", "ĊĊĊ"]
 ID = {token: index for index, token in enumerate([*ALPHABET, *SPECIAL.split()])}
-SIZES = {"wide": (301, 97), "tall": (45, 170), "tiny": (3, 2), "large": (1250, 1100)}
+SIZES = {"wide": (301, 97), "tall": (45, 170), "tiny": (17, 2), "large": (1250, 1100)}
 
 TEXT = {
     "vocab_size": 301,
@@ -103,7 +101,7 @@ CONFIGS = {
     },
     # Its window is shorter than an image.
     "gemma3": {
-        "text_config": TEXT | {"sliding_window": 20, "sliding_window_pattern": 2},
+        "text_config": TEXT | {"hidden_size": 192, "sliding_window": 20, "sliding_window_pattern": 2},
         "vision_config": VISION | {"image_size": 84, "patch_size": 7, "vision_use_head": False},
         "mm_tokens_per_image": 36,
         "boi_token_index": ID["<start_of_image>"],
@@ -236,64 +234,85 @@ def conversation(*turns):
     return {"messages": messages}
 
 
-@dataclass
-class Tiny:
-    model: torch.nn.Module
-    processor: transformers.ProcessorMixin
-    folder: Path
-
-    @staticmethod
-    def saved(name, folder):
-        torch.manual_seed(1)
-        config = transformers.AutoConfig.for_model(
-            name.split("-")[0], **json.loads(json.dumps(CONFIGS[name]))
-        )
-        model = transformers.AutoModelForImageTextToText.from_config(config, attn_implementation="eager")
-        save(randomize(model), folder)
-        processor = make_processor(name)
-        processor.save_pretrained(folder)
-        return Tiny(model, processor, folder)
-
-    def inputs_for(self, request):
-        options = {
-            "add_generation_prompt": True,
-            "tokenize": True,
-            "return_dict": True,
-            "return_tensors": "pt",
-        }
-        inputs = dict(self.processor.apply_chat_template(request["messages"], **options))
-        del inputs["attention_mask"]
-        return inputs.pop("input_ids")[0].tolist(), inputs
-
-    def logprobs_after(self, ids, inputs, output_ids):
-        """A row for each token of the prompt and the output."""
-        inputs = {
-            name: torch.nn.functional.pad(value, (0, len(output_ids)))
-            if name.endswith("token_type_ids")
-            else value
-            for name, value in inputs.items()
-        }
-        return exact_logprobs_of(self.model, ids + output_ids, **inputs)
-
-    def error_of(self, request, result):
-        """Of the log-probabilities along Shoal's own tokens, once the prompts are found equal."""
-        ids, inputs = self.inputs_for(request)
-        assert result["prompt_token_ids"] == ids
-        expected = self.logprobs_after(ids, inputs, result["token_ids"][:-1])[len(ids) - 1 :]
-        rows = zip(expected, result["top_logprobs"], strict=True)
-        return max(abs(logprob - row[token]) for row, best in rows for token, logprob in best)
-
-    def largest_error(self, requests, *flags, folder=None, **options):
-        results = generate(
-            folder or self.folder, [request | ASKED for request in requests], *flags, **options
-        )
-        return max(map(self.error_of, requests, results))
+def padded(inputs, length):
+    """For a prompt that text has made so long."""
+    return {
+        name: torch.nn.functional.pad(it, (0, length - it.shape[1]))
+        if name.endswith("token_type_ids")
+        else it
+        for name, it in inputs.items()
+    }
 
 
-# transformers cannot take an image's token in the output.
-ASKED = GREEDY | {
-    "max_tokens": 3,
-    "top_logprobs": 20,
-    "return_prompt_ids": True,
-    "allowed_token_ids": list(range(len(ALPHABET))),
+def inputs_for(processor, request):
+    torch.set_num_threads(2)  # with one, it would resize by another kernel
+    options = {
+        "add_generation_prompt": True,
+        "tokenize": True,
+        "return_dict": True,
+        "return_tensors": "pt",
+    }
+    inputs = dict(processor.apply_chat_template(request["messages"], **options))
+    del inputs["attention_mask"]
+    return inputs.pop("input_ids")[0].tolist(), inputs
+
+
+ORIGINAL_NAMES = {
+    "vision_tower": "vision_model",
+    "cls_token": "class_embedding",
+    "position_embeddings": "position_embedding",
+    "patch_embeddings.projection": "patch_embedding",
+    "encoder.layer.": "encoder.layers.",
+    ".attention.": ".attn.",
+    "projection_layer": "proj",
+    "layernorm_before": "norm1",
+    "layernorm_after": "norm2",
+    "lambda_": "ls",
+    "multi_modal_projector.layer_norm": "mlp1.0",
+    "multi_modal_projector.linear_1": "mlp1.1",
+    "multi_modal_projector.linear_2": "mlp1.3",
 }
+
+
+def as_opengvlab_names_them(tensors):
+    renamed = {
+        functools.reduce(lambda it, pair: it.replace(*pair), ORIGINAL_NAMES.items(), name): tensor
+        for name, tensor in tensors.items()
+    }
+    for name in [name for name in renamed if ".attn.q_proj" in name]:
+        renamed[name.replace("q_proj", "qkv")] = torch.cat(
+            [renamed.pop(name.replace("q_proj", f"{part}_proj")) for part in "qkv"]
+        )
+    return renamed
+
+
+def convert_to_opengvlabs(folder, config):
+    """Rewrites a saved InternVL, and returns a processor that does what OpenGVLab's code does."""
+    file = folder / "model.safetensors"
+    safetensors.torch.save_file(as_opengvlab_names_them(safetensors.torch.load(file.read_bytes())), file)
+    vision = config["vision_config"]
+    keys = {
+        "norm_type": "layer_norm",
+        "qkv_bias": vision["attention_bias"],
+        "qk_normalization": "use_qk_norm" in vision,
+    }
+    original = {
+        "model_type": "internvl_chat",
+        "llm_config": config["text_config"],
+        "vision_config": keys | vision,
+        "select_layer": config.get("vision_feature_layer", -1),
+        "ps_version": "v2",
+        "dynamic_image_size": True,
+        "use_thumbnail": True,
+    }
+    (folder / "config.json").write_text(json.dumps(original))
+    (folder / "processor_config.json").unlink()
+    (folder / "chat_template.jinja").write_text(template("<image>\\n"))
+    processor = make_processor("internvl")
+    processor.image_processor = transformers.GotOcr2ImageProcessorPil(
+        size={"height": 42, "width": 42},
+        max_patches=6,
+        image_mean=[0.485, 0.456, 0.406],
+        image_std=[0.229, 0.224, 0.225],
+    )
+    return processor

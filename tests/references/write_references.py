@@ -7,9 +7,10 @@ import argparse
 import itertools
 import json
 import random
+import re
 import sys
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ import transformers
 from PIL import Image
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "python"))
+import vision_language  # noqa: E402
 from originals import logprobs_of, quantize_in_place, save, spread_of, with_linear_experts  # noqa: E402
 
 IMAGE_TOKEN = 300
@@ -52,6 +54,13 @@ QWEN_EXPERTS = EXPERTS | {
     "num_experts": 4,
     "moe_intermediate_size": 64,
     "shared_expert_intermediate_size": 32,
+}
+# The long prompt takes the second factors.
+LONG_ROPE = {
+    "original_max_position_embeddings": 64,
+    "rope_parameters": {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [3.0] * 8},
+    "pad_token_id": 0,
+    "eos_token_id": 2,
 }
 GRANITE = {
     "embedding_multiplier": 4.0,
@@ -95,6 +104,8 @@ class Reference:
     dtype: torch.dtype = torch.bfloat16
     stored_as: dict = field(default_factory=dict)  # the arguments of quantize_in_place
     quantize_at_load: str | None = None
+    processor: str | None = None  # its name in vision_language.py
+    is_opengvlabs: bool = False
 
 
 def four_bits(quant_type, block_size, nested):
@@ -115,6 +126,7 @@ REFERENCES = {
     "llama-fp4-block4096": Reference("llama", TEXT, stored_as=four_bits("fp4", 4096, nested=False)),
     "ministral-nf4-at-load": Reference("ministral", TEXT | WINDOW, quantize_at_load="nf4"),
     "qwen2-fp4-at-load": Reference("qwen2", TEXT, quantize_at_load="fp4"),
+    "phi3-bf16": Reference("phi3", NARROW | LONG_ROPE),
     "granite-bf16": Reference("granite", NARROW | GRANITE),
     "granitemoe-bf16": Reference("granitemoe", LOCAL_EXPERTS | GRANITE),
     "mixtral-bf16": Reference("mixtral", LOCAL_EXPERTS),
@@ -132,8 +144,40 @@ REFERENCES = {
 }
 
 
+def narrowed(name):
+    """A model of the tests, at the least sizes, since the bundle has little room."""
+    config = vision_language.CONFIGS[name]
+    text = config["text_config"] | {key: value for key, value in NARROW.items() if key != "vocab_size"}
+    text |= {"num_experts": 4, "moe_intermediate_size": 64} if "num_experts" in text else {}
+    if "mrope_section" in text.get("rope_parameters", {}):
+        text["rope_parameters"] = text["rope_parameters"] | {"mrope_section": [4, 2, 2]}
+    narrower = {72: 24, 150: 32, 200: 32, 128: 64, 192: 64, 20: 8}
+    parts = {
+        part: {key: narrower.get(it, it) if isinstance(it, int) else it for key, it in config[part].items()}
+        for part in ("vision_config", "adapter_config")
+        if part in config
+    }
+    return Reference(name.split("-")[0], config | parts | {"text_config": text}, processor=name)
+
+
+REFERENCES |= {
+    f"{name}-bf16": narrowed(name)
+    for name in (
+        "qwen2_vl",
+        "qwen2_5_vl",
+        "qwen3_vl",
+        "qwen3_vl_moe",
+        "gemma3",
+        "mistral3",
+        "internvl",
+        "molmo2-olmo",
+    )
+}
+REFERENCES["internvl_chat-bf16"] = replace(narrowed("internvl-6b"), is_opengvlabs=True)
+
+
 def has_images(reference):
-    return reference.model_type in ("smolvlm", "idefics3")
+    return reference.processor or reference.model_type in ("smolvlm", "idefics3")
 
 
 def random_model(reference):
@@ -149,7 +193,7 @@ def random_model(reference):
     torch.manual_seed(1)
     model = kind.from_config(config, attn_implementation="eager")
     for name, weight in model.named_parameters():
-        torch.manual_seed(zlib.crc32(name.replace("text_model.", "").encode()))
+        torch.manual_seed(zlib.crc32(re.sub("(text|language)_model.", "", name).encode()))
         noise = torch.randn_like(weight)
         # transformers starts biases at 0 and norms at 1, which would hide their misuse.
         if ".experts." in name:
@@ -173,36 +217,49 @@ def write_checkpoint(reference, model, folder):
         (folder / "flags").write_text(f"--quantize\n{reference.quantize_at_load}\n")
 
 
-def write_image(folder):
-    """Returns the model's inputs for it."""
+def write_processor(reference, folder):
+    processor = vision_language.make_processor(reference.processor)
+    processor.save_pretrained(folder)
+    return (
+        vision_language.convert_to_opengvlabs(folder, reference.config)
+        if reference.is_opengvlabs
+        else processor
+    )
+
+
+def write_image(reference, folder):
+    """Returns its tokens, and the model's other inputs for it."""
     image = Image.fromarray(np.random.default_rng(1).integers(0, 256, (23, 61, 3), np.uint8))
     image.save(folder / "image.png")
+    if reference.processor:
+        request = vision_language.conversation([str(folder / "image.png")])
+        return vision_language.inputs_for(write_processor(reference, folder / "model"), request)
     processor = transformers.Idefics3ImageProcessorPil(
         size={"longest_edge": 80}, max_image_size={"longest_edge": VISION["vision_config"]["image_size"]}
     )
     processor.save_pretrained(folder / "model")
     (folder / "model/processor_config.json").write_text(json.dumps({"image_seq_len": TOKENS_PER_TILE}))
-    return {"pixel_values": processor([[image]], return_tensors="pt")["pixel_values"]}
+    pixels = processor([[image]], return_tensors="pt")["pixel_values"]
+    return [IMAGE_TOKEN] * (pixels.shape[1] * TOKENS_PER_TILE), {"pixel_values": pixels}
 
 
 def greedy_run(model, prompt, steps, inputs):
     """The tokens and their rows of log-probabilities, or None if some choice is close."""
     tokens, rows = [], []
     for _ in range(steps):
-        row = logprobs_of(model, prompt + tokens, **inputs)[-1]
+        row = logprobs_of(model, prompt + tokens, **vision_language.padded(inputs, len(prompt + tokens)))[-1]
         second, best = np.argsort(row)[-2:]
-        if row[best] - row[second] < MIN_MARGIN or best == IMAGE_TOKEN:
+        if row[best] - row[second] < MIN_MARGIN or (inputs and best >= len(vision_language.ALPHABET)):
             return None
         tokens.append(int(best))
         rows.append(row)
     return tokens, np.float32(rows)
 
 
-def clear_case(model, length, steps, inputs):
-    slots = [IMAGE_TOKEN] * (inputs["pixel_values"].shape[1] * TOKENS_PER_TILE if inputs else 0)
+def clear_case(model, length, steps, image_ids, inputs):
     for seed in itertools.count(1000 * length):
-        first, *rest = random.Random(seed).choices(range(1, IMAGE_TOKEN), k=length)
-        prompt = [first, *slots, *rest]
+        # The tokens of images come after the alphabet.
+        prompt = image_ids + random.Random(seed).choices(range(1, len(vision_language.ALPHABET)), k=length)
         if run := greedy_run(model, prompt, steps, inputs):
             return prompt, *run
 
@@ -212,8 +269,10 @@ def write_reference(reference, folder):
     write_checkpoint(reference, model, folder)
     cases, expected = [], {}
     for name, (length, steps) in CASES.items():
-        inputs = write_image(folder) if has_images(reference) and name == "middle" else {}
-        prompt, tokens, expected[f"{name}.logits"] = clear_case(model, length, steps, inputs)
+        image_ids, inputs = (
+            write_image(reference, folder) if has_images(reference) and name == "middle" else ([], {})
+        )
+        prompt, tokens, expected[f"{name}.logits"] = clear_case(model, length, steps, image_ids, inputs)
         images = ["image.png"] if inputs else []
         cases.append({"name": name, "images": images, "input_ids": prompt, "greedy_ids": tokens})
     safetensors.numpy.save_file(expected, folder / "expected.safetensors")

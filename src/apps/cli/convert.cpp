@@ -109,6 +109,10 @@ class Conversion {
                                 command_.cluster.describe(command_.engine), command_.engine);
     SplitManifest manifest = {.division = plan.replicas.front()};
     for (size_t id = 0; id < table_.size(); ++id) manifest.storage[table_[id].name] = source_.storage[id];
+    const TensorSpec& embedding = table_[source_.model->decoder().embeddings.front()];
+    if (embedding.row_count() < source_.model->description().vocabulary_size) {
+      manifest.shapes[embedding.name] = embedding.shape;
+    }
     const RankShard whole = {table_, source_.storage, {{0, source_.model->description().layer_count()}}, {}};
     const std::string all_bytes = open_slices(source_.checkpoint, whole, 0, threads_)->digest_all().to_text();
     if (!command_.engine.quantize) {

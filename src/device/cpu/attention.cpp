@@ -50,7 +50,7 @@ struct HeadQueries {
 // Packing costs as much as a few queries do.
 bool suits_short_attention(const Context& context, const Heads& heads, int64_t query_rows,
                            int64_t key_count) {
-  constexpr int64_t kLeastRows = 32;
+  constexpr int64_t kLeastRows = 64;
   return context.precision == Precision::fast && context.kernels.short_attention.attend != nullptr &&
          heads.size <= ShortAttention::kMaxHeadSize && std::min(query_rows, key_count) >= kLeastRows;
 }

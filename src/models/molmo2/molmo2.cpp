@@ -83,10 +83,23 @@ DecoderLayerSpec describe_layer(const TableScope& scope, const JsonObject& text,
   return layer;
 }
 
-TextDecoder describe_text(const JsonObject& text, bool is_published) {
+std::vector<TensorId> describe_embeddings(const ModelSource& source, const TableScope& root,
+                                          const Shape& whole, int64_t vocabulary, bool is_published) {
+  if (!is_published) return {root.embedding("model.language_model.embed_tokens.weight", whole)};
+  // The second table starts after the vocabulary, but transformers saves the two as halves.
+  const TableScope scope = root.inside(kTransformer);
+  const Shape half = {ceil_div(whole[0], 2), whole[1]};
+  const int64_t first = source.shape_of(scope.full_name("wte.embedding")) == half ? half[0] : vocabulary;
+  return {scope.embedding("wte.embedding", {first, whole[1]}),
+          scope.embedding("wte.new_embedding", {whole[0] - first, whole[1]})};
+}
+
+TextDecoder describe_text(const ModelSource& source, bool is_published) {
+  const JsonObject text = source.config.object("text_config");
   const int64_t hidden = text.count("hidden_size", 4096);
   const int64_t vocabulary = text.count("vocab_size", 151936);
-  const int64_t added = text.count("additional_vocab_size", 128);
+  const auto added =
+      text.get<int64_t>("additional_vocab_size", 128) == 0 ? 0 : text.count("additional_vocab_size", 128);
   const int64_t head_size = text.count("head_dim", 128, kMaxHeadSize);
   const RopeSettings rope = read_rope(text, {.max_positions = 36864});
   TensorTable table;
@@ -94,11 +107,7 @@ TextDecoder describe_text(const JsonObject& text, bool is_published) {
   const TableScope output = input.at({Site::output});
   DecoderSpec decoder = {
       .embeddings =
-          is_published
-              ? std::vector{input.inside(kTransformer).embedding("wte.embedding", {vocabulary, hidden}),
-                            input.inside(kTransformer).embedding("wte.new_embedding", {added, hidden})}
-              : std::vector{input.embedding("model.language_model.embed_tokens.weight",
-                                            {vocabulary + added, hidden})},
+          describe_embeddings(source, input, {vocabulary + added, hidden}, vocabulary, is_published),
       .rotaries = {whole_rotary(head_size, rope), plain_rotary(head_size, rope.theta)},
       .final_norm =
           output.inside(kTransformer)
@@ -116,7 +125,7 @@ TextDecoder describe_text(const JsonObject& text, bool is_published) {
 
 std::unique_ptr<Model> describe(const ModelSource& source) {
   const bool is_published = !source.stores("model.language_model.norm.weight").value_or(false);
-  TextDecoder text = describe_text(source.config.object("text_config"), is_published);
+  TextDecoder text = describe_text(source, is_published);
   const VisionSpec vision = describe_vision(source, text.description);
   for (TensorSpec& tensor : text.description.tensors) {
     tensor.module_names = module_names_of(tensor.name);
