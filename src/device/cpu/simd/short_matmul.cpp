@@ -148,9 +148,12 @@ class ShortArithmetic {
     SHOAL_UNROLL
     for (int64_t i = 0; i < Tokens * kRowVectors; ++i) totals[i / kRowVectors][i % kRowVectors].clear();
     const Column<int32_t>* column = panel.words.data();
-    for (const auto* end = column + word_count(count); column != end; words += (Tokens - 1) * kLanes) {
+    const auto* end = column + word_count(count);
+    // With a path around the loop, or unrolled, GCC keeps each total in two registers and runs out of them.
+    if (column == end) __builtin_unreachable();
+    for (; column != end; words += (Tokens - 1) * kLanes) {
       prefetcher.fetch_rows(kPanelRows * kLanes / kChunkWords);
-      _Pragma("GCC unroll 2") for (int64_t lane = 0; lane < kLanes; ++lane, ++column, ++words) {
+      _Pragma("GCC unroll 1") for (int64_t lane = 0; lane < kLanes; ++lane, ++column, ++words) {
         std::array<Ints, kRowVectors> weights;
         SHOAL_UNROLL
         for (int64_t v = 0; v < kRowVectors; ++v) weights[v] = column->load(v);
