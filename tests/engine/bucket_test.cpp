@@ -32,8 +32,10 @@ TEST(DecodeBucket, IsOnlyForSampledTokensWithoutImages) {
   Step unsampled = step_of_decodes(2);
   unsampled.samples.pop_back();
   Step imaged = step_of_decodes(1);
-  imaged.images.emplace_back();
-  for (const Step& step : {unsampled, imaged}) {
+  imaged.has_images = true;
+  Step in_block = step_of_decodes(1);
+  in_block.block_ends = {1};
+  for (const Step& step : {unsampled, imaged, in_block}) {
     EXPECT_EQ(decode_bucket(step, kLimits), std::nullopt);
   }
 }

@@ -58,7 +58,7 @@ class FakeReplica {
     std::vector<uint64_t> states;
     for (const StepSequence& sequence : step.sequences) {
       for (int32_t row = sequence.first_row; row < sequence.first_row + sequence.token_count; ++row) {
-        RC_ASSERT(row >= std::ssize(step.block_ends) || step.block_ends[row] <= sequence.context_length);
+        if (row < std::ssize(step.block_ends)) RC_ASSERT(step.block_ends[row] <= sequence.context_length);
         rows[row].token = step.token_ids[row];
         rows[row].state = rows[row].follow(state_before(step, sequence, step.positions[row]));
         states.push_back((cache_.at(step.cache_slots[row]) = rows[row]).state);
