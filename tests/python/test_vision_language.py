@@ -13,7 +13,7 @@ import quantizers
 import torch
 import transformers
 from bitsandbytes.functional import quantize_4bit
-from harness import GREEDY, copy_of, edit_json, generate, report, shoal, unpacked
+from harness import GREEDY, ROOT, copy_of, edit_json, generate, report, shoal, unpacked
 from originals import ROUTER, dequantize, exact_logprobs_of, randomize, save
 from quantizers import rewrite_tensors
 from saved_checkpoints import refusal
@@ -365,3 +365,14 @@ def test_a_stand_in_runs(saved, images, tmp_path, name):
         [{"prompt": "Hi", "images": [images["wide"]], "max_tokens": 2, "ignore_eos": True}],
     )
     assert len(result["token_ids"]) == 2
+
+
+def test_a_32b_model_in_4_bits_fits_two_24_gb_cards_with_its_largest_image(tmp_path):
+    text = {"hidden_size": 5120, "intermediate_size": 25600, "num_hidden_layers": 64, "head_dim": 128}
+    transformers.Qwen3VLConfig(
+        text_config=text | {"num_attention_heads": 64, "num_key_value_heads": 8},
+        vision_config={"out_hidden_size": 5120},
+    ).save_pretrained(tmp_path)
+    cluster = ROOT / "configs/clusters/2x24gb.toml"
+    plan = report("plan", "--model", tmp_path, "--quantize", "nf4", "--cluster", cluster)
+    assert plan["max_model_len"] > 2 * 16384
