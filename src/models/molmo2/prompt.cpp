@@ -19,8 +19,8 @@ constexpr const char* kImageEnd = "<im_end>";
 constexpr const char* kSlot = "<im_patch>";
 constexpr const char* kRowEnd = "<im_col>";
 
-// A prompt's images all run in one step. Its memory is planned for so many of the largest, within these bounds
-// but for at least two.
+// A prompt's images all run in one step. Its memory is planned for so many of the largest, within these
+// bounds but for at least two.
 constexpr int64_t kPlannedImages = 8;
 constexpr Range kPlannedTokens = {4096, 12288};
 
@@ -111,8 +111,9 @@ VisionParts describe_prompts(const ModelSource& source, const Cropper& cropper, 
   // Each row may have a token more, and the template numbers the images.
   const int64_t image_tokens = cropper.feature_count(cropper.largest_tiling()) +
                                cropper.view_of({cropper.crops.max_tiles + 1, 1}).rows;
-  model.max_block_tokens = std::max({std::clamp(kPlannedImages * image_tokens, kPlannedTokens.begin, kPlannedTokens.end),
-      2 * image_tokens, source.options.max_num_batched_tokens.value_or(0)});
+  model.max_block_tokens =
+      std::max({std::clamp(kPlannedImages * image_tokens, kPlannedTokens.begin, kPlannedTokens.end),
+                2 * image_tokens, source.options.max_num_batched_tokens.value_or(0)});
 
   const JsonObject& config = source.config;
   const JsonObject processor = JsonObject::load_if_present(source.folder / "processor_config.json");
