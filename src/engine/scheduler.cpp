@@ -357,8 +357,9 @@ void Scheduler::extend(Sequence& sequence, int32_t token) {
   if (drafter_) drafter_->note_token(sequence, token, is_accepted);
   sequence.request.prompt.token_ids.push_back(token);
   sequence.symbols.push_back(token);
-  if (limits_.short_context > 0 && sequence.length() == limits_.short_context + 1)
+  if (limits_.short_context > 0 && sequence.length() == limits_.short_context + 1) {
     start_again_as_long(sequence);
+  }
 }
 
 // As in transformers, all its keys are computed again. It keeps its place, since it could otherwise wait for

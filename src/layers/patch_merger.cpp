@@ -32,8 +32,9 @@ Tensor PatchMerger::join(Runtime& runtime, Workspace::Frame& frame, Tensor patch
   if (join_ == MergerSpec::Join::by_patch) return squares;
   if (join_ == MergerSpec::Join::mean) return mean_of_runs(runtime, frame, patches, count);
   std::vector<int32_t> columns(squares.cols);
-  for (int64_t i = 0; i < squares.cols; ++i)
+  for (int64_t i = 0; i < squares.cols; ++i) {
     columns[i] = static_cast<int32_t>((i % count * patches.cols) + (i / count));
+  }
   const Tensor interleaved = frame.floats(squares.rows, squares.cols);
   runtime.device.gather_columns(squares, frame.upload(columns), interleaved);
   return interleaved;

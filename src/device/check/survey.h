@@ -48,7 +48,7 @@ class Survey final : public CountingDevice {
   void gate(const Gating& gating, Tensor gate, Tensor values) override;
   void gate_rows(Tensor logits, Tensor values) override;
   void soft_cap(float limit, Tensor values) override;
-  void rotary_angles(const RotaryTable& table, const RotaryPosition* positions, Tensor angles) override;
+  void rotary_angles(const RotaryTable& used, const RotaryPosition* positions, Tensor angles) override;
   void rotate(Tensor angles, Pairing pairing, Tensor heads) override;
   void cache_and_attend(const Heads& heads, int64_t window, const PagedBatch& batch, const KvCache& cache,
                         const NewTokens& tokens, Tensor output) override;

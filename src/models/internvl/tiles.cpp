@@ -101,8 +101,9 @@ ImageInput Tiling::cut(const Image& image) const {
     const auto [row, column] = grid.place_of(tile);
     add_crop(whole.square_at(column * side, row * side, side), patches, input);
   }
-  if (crop_count(grid.count()) > grid.count())
+  if (crop_count(grid.count()) > grid.count()) {
     add_crop(resize(image, side, side, filter, resizer), patches, input);
+  }
   return input;
 }
 

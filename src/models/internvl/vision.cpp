@@ -79,8 +79,9 @@ VisionBlockSpec describe_block(const TableScope& scope, const JsonObject& vision
                           width, read_activation(vision, "hidden_act", "gelu")),
       .attention_scale = scope.floats(names.scales[0], {width}),
       .mlp_scale = scope.floats(names.scales[1], {width})};
-  if (vision.get(names.norms_key, false))
+  if (vision.get(names.norms_key, false)) {
     block.wide_norms = attention.wide_norms(heads, original ? epsilon : 1e-6);
+  }
   return block;
 }
 
@@ -94,8 +95,9 @@ TileEncoderSpec describe_encoder(const ModelSource& source, const Tiling& tiling
   const JsonObject vision = with_defaults(config.required<JsonObject>("vision_config"), names.defaults);
   vision.require_neutral("num_channels", "3");
   config.require_neutral("vision_feature_select_strategy", R"("default")");
-  if (original && config.get<std::string>("ps_version", "v1") != "v2")
+  if (original && config.get<std::string>("ps_version", "v1") != "v2") {
     config.reject("ps_version", "must be v2");
+  }
 
   const int64_t width = vision.count("hidden_size");
   const int64_t patch = tiling.patches.size;

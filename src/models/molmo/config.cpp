@@ -75,8 +75,9 @@ void EncoderConfig::read_taps(const JsonObject& config, std::string_view key, st
 
 Config read_config(const ModelSource& source) {
   const JsonObject& config = source.config;
-  if (config.get<std::string>("layer_norm_type", "rms") != "rms")
+  if (config.get<std::string>("layer_norm_type", "rms") != "rms") {
     config.reject("layer_norm_type", "must be rms");
+  }
   const int64_t hidden = config.count("hidden_size", 4096);
   const int64_t heads = config.count("num_attention_heads", 32);
   // It counts both halves of the gated projection.

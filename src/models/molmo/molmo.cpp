@@ -29,8 +29,9 @@ DecoderLayerSpec describe_layer(const TableScope& scope, const Config& config) {
       .mlp = MlpSpec{.width = inner,
                      .up = scope.split_outputs("ff_proj", {inner, inner}, hidden),
                      .down = scope.split_inputs("ff_out", hidden, inner)}};
-  if (config.has_wide_norms)
+  if (config.has_wide_norms) {
     std::get<AttentionSpec>(layer.attention).wide_norms = scope.wide_norms(heads, config.epsilon);
+  }
   if (config.norms_outputs) layer.move_norms_to_outputs();
   return layer;
 }

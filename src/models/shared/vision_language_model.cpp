@@ -56,8 +56,9 @@ bool may_tie_embeddings(const ModelSource& source) {
 std::string renamed(std::string name,
                     std::initializer_list<std::pair<std::string_view, std::string_view>> changes) {
   for (const auto& [from, to] : changes) {
-    if (const size_t place = name.find(from); place != std::string::npos)
+    if (const size_t place = name.find(from); place != std::string::npos) {
       name.replace(place, from.size(), to);
+    }
   }
   return name;
 }

@@ -242,8 +242,9 @@ TrainedTokens Adapter::checked_tokens(const std::string& name, const TensorSpec&
 void Adapter::bind(const Checkpoint& base, const TensorTable& table) {
   const Targets targets(base, table);
   for (const auto& [name, stored] : a_) {
-    if (const auto id = targets.find(name, stored))
+    if (const auto id = targets.find(name, stored)) {
       factors_[*id].push_back(checked_factors(name, table[*id]));
+    }
   }
   for (const auto& [name, stored] : token_rows_) {
     const std::optional<TensorId> id = targets.find(name, stored);

@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kWarpLanes) plain_attention_kernel(Attention a
     float score = kLowest;
     if (const int position = first + lane_index();
         visible.contains(position) &&
-        !(block_ends != nullptr && is_in_gap(block_ends, row, visible, origin_of(sequence) + position))) {
+        (block_ends == nullptr || !is_in_gap(block_ends, row, visible, origin_of(sequence) + position))) {
       score = 0;
       for (int i = 0; i < heads.size; ++i) score += shared.query[i] * load(page.keys, lane_index(), i);
       score *= heads.score_scale;
