@@ -36,11 +36,12 @@ if(SHOAL_CUDA)
 endif()
 
 set(SHOAL_KERNEL_SOURCES
-  convolution delta_rule elementwise expand flash_attention logits lora multiply_exactly multiply_experts multiply_few
-  multiply_vector norm penalties plain_attention plain_experts rotary routing)
+  arrange_inputs convolution delta_rule elementwise expand flash_attention logits lora multiply_exactly multiply_experts
+  multiply_few multiply_vector norm penalties plain_attention plain_experts rotary routing)
 list(TRANSFORM SHOAL_KERNEL_SOURCES REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/device/cuda/kernels/\\0.cu")
+set(SHOAL_HOPPER_SOURCES ${PROJECT_SOURCE_DIR}/src/device/cuda/kernels/multiply_many.cu)
 
-# shoal_cuda_module(NAME) makes libNAME.so, which is opened at run time. The caller supplies CUDA and NCCL.
+# shoal_cuda_module(NAME) makes libNAME.so, which is opened at run time. The caller supplies CUDA, NCCL and Hopper's kernels.
 function(shoal_cuda_module name)
   set(sources
     cluster/backends/cuda/cuda_backend cluster/collectives/nccl/nccl_communicator

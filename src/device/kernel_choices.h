@@ -16,6 +16,7 @@ enum class FastPath : uint8_t {
   fused_rotation,
   fused_bias,
   multiply_experts,
+  multiply_many,
   multiply_vector,
   multiply_few,
   flash_attention,
@@ -41,10 +42,11 @@ class FastPaths {
   std::bitset<kFastPathCount> bits_;
 };
 
-// The most tokens that one launch multiplies with quantized weights as they are.
+// The most tokens that one launch of multiply_few takes.
 inline constexpr int kMaxFusedTokens = 64;
 // Token counts up to each of these share a variant. Beyond the last, weights are always expanded.
-inline constexpr std::array<int64_t, 10> kTokenClasses = {1, 8, 16, 32, 64, 128, 192, 256, 384, 512};
+inline constexpr std::array<int64_t, 12> kTokenClasses = {1,   8,   16,  32,  64,  128,
+                                                          192, 256, 384, 512, 768, 1024};
 
 // A way to multiply a quantized matrix.
 struct MatmulVariant {
@@ -52,6 +54,7 @@ struct MatmulVariant {
     vector,
     few,  // of more than kMaxFusedTokens, each run takes its own class's variant
     pipelined,
+    many,
     expanded,
   };
 

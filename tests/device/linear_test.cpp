@@ -205,6 +205,34 @@ TEST_P(OnFastGpus, EveryVariantOfLinearMatchesThePlainTwin) {
   }
 }
 
+// With more patches than multiprocessors, so that some are whole and some split, and a ring that goes round.
+TEST_P(OnFastGpus, ManyTokensMatchThePlainTwinInEveryForm) {
+  if (!rig.gpu().offers(FastPath::multiply_many)) return;
+  KernelChoices& choices = rig.gpu().choices();
+  const auto check = [&](const Storage& storage, int64_t tokens, int64_t outputs, int64_t inputs,
+                         int64_t lead) {
+    SCOPED_TRACE(fmt::format("{} tokens, {} x {}", tokens, outputs, inputs));
+    for (const int64_t size : kTokenClasses) choices.matmuls[{outputs, inputs, size}] = {MatmulVariant::many};
+    const Matrix matrix = random_matrix(outputs, inputs, storage, 1, lead);
+    expect_like_the_oracle(rig, /*is_exact=*/false, matrix, Floats::random(tokens, inputs, 2),
+                           /*has_bias=*/true);
+    expect_gates_like_the_oracle(rig, /*is_exact=*/false, matrix, tokens);
+    EXPECT_TRUE(rig.gpu().take_used_paths().has(FastPath::multiply_many));
+  };
+  for (const Storage& storage : every_storage()) {
+    if (!storage.quantization ||
+        (storage.quantization->has_codebook() && storage.quantization->span() < kBlockValues))
+      continue;
+    check(storage, 9, 42, 77, 33);
+    check(storage, 130, 32, 320, 0);
+  }
+  const Storage nested = {.quantization = Quantization{.nested = true}};
+  choices.launches_early = rig.gpu().offers(FastPath::dependent_launch);
+  check(nested, 16, 2560, 832, 0);
+  check(nested, 29, 224, 1216, 0);
+  check(nested, 50, 32, 2368, 0);
+}
+
 TEST_P(OnFastGpus, IntegerAndFp8WeightsTakeTheFusedKernels) {
   for (const Storage& storage : every_storage()) {
     if (!storage.quantization || storage.quantization->has_codebook()) continue;

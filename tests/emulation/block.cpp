@@ -16,7 +16,7 @@ namespace {
 
 using boost::context::fiber;
 
-enum class State : uint8_t { ready, at_instruction, at_barrier, done };
+enum class State : uint8_t { ready, at_instruction, at_barrier, at_condition, done };
 
 struct Thread {
   struct Copy {
@@ -30,6 +30,7 @@ struct Thread {
   State state = State::done;
   WarpInstruction instruction = nullptr;
   void* operands = nullptr;
+  const std::function<bool()>* condition = nullptr;
   std::vector<Copy> copies;
   int64_t open_group = 0;
   bool must_wait = false;  // for the previous kernel
@@ -51,7 +52,9 @@ class Multiprocessor {
     }
     const int warps = static_cast<int>(threads.size()) / kLanes;
     for (bool is_waiting = true; is_waiting;) {
-      for (int i = 0; i < warps; ++i) run_warp(in_turn(i, warps) * kLanes);
+      do {
+        for (int i = 0; i < warps; ++i) run_warp(in_turn(i, warps) * kLanes);
+      } while (wake_some(threads));
       is_waiting = false;
       for (Thread& thread : threads) {
         if (thread.state != State::at_barrier) continue;
@@ -73,6 +76,18 @@ class Multiprocessor {
 
  private:
   int in_turn(int index, int count) const { return is_reversed_ ? count - 1 - index : index; }
+
+  static bool wake_some(std::span<Thread> threads) {
+    bool has_woken = false;
+    for (Thread& thread : threads) {
+      if (thread.state != State::at_condition || !(*thread.condition)()) continue;
+      thread.state = State::ready;
+      has_woken = true;
+    }
+    require(has_woken || std::ranges::count(threads, State::at_condition, &Thread::state) == 0,
+            "threads wait for something that none will do");
+    return has_woken;
+  }
 
   void run_warp(int first) {
     const std::span lanes = std::span(threads_).subspan(first, kLanes);
@@ -163,6 +178,12 @@ void run_as_warp(WarpInstruction instruction, void* operands) {
   thread.instruction = instruction;
   thread.operands = operands;
   multiprocessor().stop(State::at_instruction);
+}
+
+void wait_until(const std::function<bool()>& condition) {
+  // Even if it holds, so that the lanes of a warp go on together.
+  multiprocessor().running().condition = &condition;
+  multiprocessor().stop(State::at_condition);
 }
 
 void start_copy(void* shared, const void* global, size_t bytes, bool is_present) {

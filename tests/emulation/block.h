@@ -30,6 +30,9 @@ using WarpInstruction = void (*)(const WarpOperands&);
 // Waits for all 32 lanes, and runs `instruction` once.
 void run_as_warp(WarpInstruction instruction, void* operands);
 
+// Lets the other warps run meanwhile.
+void wait_until(const std::function<bool()>& condition);
+
 // The destination is poison until the thread finishes its copies.
 void start_copy(void* shared, const void* global, size_t bytes, bool is_present);
 void end_copy_group();

@@ -18,6 +18,7 @@ bool is_large(const MatmulUse& use) { return use.input.cols * use.output.cols >=
 std::string variant_name(const MatmulVariant& variant, int64_t tokens) {
   if (variant.kernel == MatmulVariant::vector) return "vector";
   if (variant.kernel == MatmulVariant::expanded) return "dequantized";
+  if (variant.kernel == MatmulVariant::many) return "many";
   if (tokens > kMaxFusedTokens) return "fused";
   return fmt::format("{} x{}", variant.kernel == MatmulVariant::few ? "few" : "pipelined", variant.waves);
 }
@@ -28,6 +29,7 @@ std::vector<MatmulVariant> variants_for(int64_t tokens, const GpuDevice& gpu) {
     if (variant != variants.front()) variants.push_back(variant);
   };
   add({MatmulVariant::few});
+  if (tokens > 1 && gpu.offers(FastPath::multiply_many)) add({MatmulVariant::many});
   if (tokens >= kMaxFusedTokens) add({MatmulVariant::expanded});
   if (tokens > kMaxFusedTokens) return variants;
   for (const int waves : {2, 4}) add({MatmulVariant::few, waves});

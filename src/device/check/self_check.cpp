@@ -26,6 +26,7 @@ constexpr std::array<PathWords, kFastPathCount> kPathWords = {{
     {"the fused rotation", "rotations get a kernel of their own"},
     {"cuBLASLt", "biases get a kernel of their own"},
     {"multiply_experts", "plain_experts takes its place"},
+    {"multiply_many", "the other matrix multiplications take its place"},
     {"multiply_vector", "multiply_few takes its place"},
     {"multiply_few", "weights are dequantized first"},
     {"flash_attention", "plain_attention takes its place"},

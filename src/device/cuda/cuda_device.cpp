@@ -16,6 +16,8 @@ namespace {
 // Of the default scratch, this gives cuBLAS the 32 MiB that NVIDIA recommends for Hopper.
 constexpr int64_t kScratchPartsPerBlasPart = 9;
 
+constexpr int kHopper = 9;  // its compute capability
+
 std::string digest_of_this_library() {
   Dl_info library = {};
   dladdr(reinterpret_cast<void*>(&digest_of_this_library), &library);
@@ -85,6 +87,7 @@ class CudaDevice final : public GpuDevice {
   }
   bool offers(FastPath path) const override {
     if (path == FastPath::dependent_launch) return has_dependent_launch();
+    if (path == FastPath::multiply_many) return gpu_.properties.major == kHopper;
     if (path == FastPath::pipelined_weights) {
       return pipelined_shared_bytes() <= gpu_.properties.sharedMemPerBlockOptin;
     }

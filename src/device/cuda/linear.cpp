@@ -1,6 +1,7 @@
 #include "device/cuda/linear.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 
@@ -61,6 +62,11 @@ class Matmul {
         variant = tuned->second;
       }
     }
+    if (variant.kernel == MatmulVariant::many) {
+      if (padded_rows_that_fit() >= kLeastPatchTokens && queue_.takes(FastPath::multiply_many))
+        return variant;
+      variant = MatmulVariant::usual(tokens);
+    }
     // What replaces cuBLAS is far slower than any number of fused passes.
     if (variant == kExpanded && !queue_.choices->banned.has(FastPath::cublas)) return variant;
     if (variant.kernel == MatmulVariant::vector && queue_.takes(FastPath::multiply_vector)) return variant;
@@ -74,14 +80,19 @@ class Matmul {
     return {MatmulVariant::few, variant.waves};
   }
 
+  // The fused kernels may need a padded copy of the input.
+  int64_t padded_rows_that_fit() const {
+    return queue_.scratch_bytes / ((weight_.inputs() + (3 * kBlockValues)) * size_of(dtype_));
+  }
+
   void apply_gate(Tensor output) const {
     if (gating_) gate_halves(queue_, *gating_, output);
   }
 
   void run_in_passes(const MatmulVariant& variant, Tensor input, Tensor output) const {
-    // The input may need a padded copy.
-    const int64_t row_bytes = (input.cols + (2 * kBlockValues)) * size_of(dtype_);
-    const int64_t most = std::clamp<int64_t>(queue_.scratch_bytes / row_bytes, 1, kMaxFusedTokens);
+    const int64_t most = variant.kernel == MatmulVariant::many
+                             ? static_cast<int64_t>(std::bit_floor<uint64_t>(padded_rows_that_fit()))
+                             : std::clamp<int64_t>(padded_rows_that_fit(), 1, kMaxFusedTokens);
     if (input.rows > most) {
       for (int64_t pass = 0; pass < ceil_div(input.rows, most); ++pass) {
         const Range rows = nth_run(pass, most, input.rows);
@@ -129,6 +140,10 @@ class Matmul {
 
   void run_fused(const MatmulVariant& variant, const TiledMatrix& matrix, Tensor input,
                  const Epilogue& epilogue) {
+    if (variant.kernel == MatmulVariant::many) {
+      multiply_many(queue_, matrix, input, epilogue);
+      return;
+    }
     const int64_t width = matrix.width();
     if (input.dtype != dtype_ || input.cols != width || !is_packable(input)) {
       const Tensor padded = queue_.take(input.rows, width, dtype_);

@@ -13,6 +13,7 @@
 #include <utility>
 
 #define __global__
+#define __host__
 #define __device__
 #define __launch_bounds__(...)
 #define CUDART_VERSION 13000
@@ -168,6 +169,7 @@ inline unsigned atomicInc(unsigned* address, unsigned limit) {
 }
 
 void __syncthreads();
+inline void __syncwarp() { shoal::emulation::shuffle(~0U, 0, 0); }
 
 template <typename T>
 T __shfl_sync(unsigned lanes, T value, int source_lane) {
@@ -197,6 +199,12 @@ inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
 inline int __clz(int bits) { return std::countl_zero(static_cast<uint32_t>(bits)); }
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selectors) {
+  const uint64_t bytes = (uint64_t{high} << 32) | low;
+  uint32_t picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= ((bytes >> (8 * ((selectors >> (4 * i)) & 7))) & 0xFF) << (8 * i);
+  return picked;
+}
 inline uint32_t __dp4a(uint32_t a, uint32_t b, uint32_t sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += ((a >> shift) & 0xFF) * ((b >> shift) & 0xFF);
   return sum;

@@ -18,7 +18,17 @@ endif()
 if(SHOAL_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()
-target_compile_options(shoal_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
-set_target_properties(shoal_cuda PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED OFF)
-# clang-tidy cannot read nvcc's commands. It sees these sources in the tests' emulation.
-set_target_properties(shoal_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+# These instructions exist in sm_90a alone, whatever the other kernels are compiled for.
+add_library(shoal_hopper OBJECT ${SHOAL_HOPPER_SOURCES})
+set_target_properties(shoal_hopper PROPERTIES CUDA_ARCHITECTURES OFF UNITY_BUILD OFF)
+target_compile_options(shoal_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+target_include_directories(shoal_hopper PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(shoal_cuda PRIVATE shoal_hopper)
+
+foreach(target shoal_cuda shoal_hopper)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
+  set_target_properties(${target} PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED OFF)
+  # clang-tidy cannot read nvcc's commands. It sees these sources in the tests' emulation.
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endforeach()

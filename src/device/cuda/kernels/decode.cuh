@@ -8,6 +8,8 @@
 
 namespace shoal::cuda {
 
+inline constexpr int kGroupTokens = 8;  // of one tensor-core matmul
+
 // The next block's codes are kWarpLanes further on.
 __device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int block,
                                         int lane = lane_index()) {
@@ -241,7 +243,13 @@ __device__ void store_output(const Epilogue& epilogue, const TileHeader& header,
   if (row < header.rows) store_sum(epilogue.output, token, header.output_of(row), epilogue.bias, sum);
 }
 
-// The same for the first tile of a pair, with the second's sum as the gate.
+__device__ inline float gated(const Gate& form, float value, float gate) {
+  gate = form.clamp.of_gate(gate);
+  const float exponent = -kLog2OfE * gate * (form.slope + (form.cubic * gate * gate));
+  return form.clamp.of_value(value) * __fdividef(gate, 1 + quick_exp2(exponent));
+}
+
+// As store_output, for the first tile of a pair, with the second's sum as the gate.
 __device__ inline void store_gated(const Epilogue& epilogue, const TileHeader& header, int row, int token,
                                    float value, float gate) {
   if (row >= header.rows) return;
@@ -250,10 +258,7 @@ __device__ inline void store_gated(const Epilogue& epilogue, const TileHeader& h
     value += epilogue.bias[column];
     gate += epilogue.bias[column + (epilogue.output.cols / 2)];
   }
-  value = epilogue.gate.clamp.of_value(value);
-  gate = epilogue.gate.clamp.of_gate(gate);
-  const float exponent = -kLog2OfE * gate * (epilogue.gate.slope + (epilogue.gate.cubic * gate * gate));
-  store(epilogue.output, token, column, value * __fdividef(gate, 1 + quick_exp2(exponent)));
+  store(epilogue.output, token, column, gated(epilogue.gate, value, gate));
 }
 
 }  // namespace shoal::cuda

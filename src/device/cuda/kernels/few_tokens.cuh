@@ -8,8 +8,6 @@
 
 namespace shoal::cuda {
 
-inline constexpr int kGroupTokens = 8;  // of one tensor-core matmul
-
 // More tokens need more registers.
 template <typename Total>
 constexpr int resident_blocks(int groups) {

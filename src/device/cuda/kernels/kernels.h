@@ -19,7 +19,7 @@ namespace shoal::cuda {
 inline constexpr int kPackValues = 8;
 
 // Whether rows consist of whole, aligned packs.
-inline bool is_packable(const Tensor& tensor) {
+__host__ __device__ inline bool is_packable(const Tensor& tensor) {
   return reinterpret_cast<uintptr_t>(tensor.data) % sizeof(uint4) == 0 && tensor.stride % kPackValues == 0 &&
          tensor.cols % kPackValues == 0;
 }
@@ -91,6 +91,15 @@ void multiply_few(const Queue& queue, const MatmulVariant& variant, const TiledM
                   const Epilogue& epilogue);
 // The most that a thread block of the pipelined variant needs.
 size_t pipelined_shared_bytes();
+
+// multiply_many.cu: on Hopper alone. It takes any input, of which the scratch must hold a padded copy.
+// Tokens are padded to a power of two between these, or to a multiple of the second.
+inline constexpr int kLeastPatchTokens = 16;
+inline constexpr int kMostPatchTokens = 128;
+void multiply_many(const Queue& queue, const TiledMatrix& matrix, Tensor input, const Epilogue& epilogue);
+// arrange_inputs.cu: that copy, as [patch of tokens][slab of 64 inputs][token], with `lead` zeros before each
+// row.
+void arrange_inputs(const Queue& queue, Tensor input, int lead, int patch_tokens, Tensor arranged);
 
 // The exact matrix multiplications write float64, or round their sums to the output's type. A `segment` of 0
 // is a whole row. This one takes up to kMaxExactTokens, and segments of whole blocks.

@@ -11,7 +11,7 @@ namespace shoal::cuda {
 // The block's dynamic shared memory, whose size `launch` takes from the same type.
 template <typename Layout>
 __device__ Layout& shared_memory() {
-  extern __shared__ uint4 shared_bytes[];
+  extern __shared__ __align__(1024) uint4 shared_bytes[];
   return *reinterpret_cast<Layout*>(shared_bytes);
 }
 
@@ -31,12 +31,13 @@ __device__ inline uint32_t pack_bf16(float first, float second) {
   return pair;
 }
 
-// The sums of two pairs of bfloat16. sm_80 has only the fused form, here with factors of 1.
-__device__ inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b) {
+// a * b + c for pairs of bfloat16, rounded once.
+__device__ inline uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t sums;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sums) : "r"(a), "r"(0x3F803F80), "r"(b));
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sums) : "r"(a), "r"(b), "r"(c));
   return sums;
 }
+__device__ inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b) { return fma_bf16_pairs(a, 0x3F803F80, b); }
 
 __device__ inline float widen_f16(uint16_t bits) {
   float value;
