@@ -205,32 +205,42 @@ TEST_P(OnFastGpus, EveryVariantOfLinearMatchesThePlainTwin) {
   }
 }
 
-// With more patches than multiprocessors, so that some are whole and some split, and a ring that goes round.
-TEST_P(OnFastGpus, ManyTokensMatchThePlainTwinInEveryForm) {
-  if (!rig.gpu().offers(FastPath::multiply_many)) return;
-  KernelChoices& choices = rig.gpu().choices();
-  const auto check = [&](const Storage& storage, int64_t tokens, int64_t outputs, int64_t inputs,
-                         int64_t lead) {
-    SCOPED_TRACE(fmt::format("{} tokens, {} x {}", tokens, outputs, inputs));
-    for (const int64_t size : kTokenClasses) choices.matmuls[{outputs, inputs, size}] = {MatmulVariant::many};
-    const Matrix matrix = random_matrix(outputs, inputs, storage, 1, lead);
-    expect_like_the_oracle(rig, /*is_exact=*/false, matrix, Floats::random(tokens, inputs, 2),
-                           /*has_bias=*/true);
-    expect_gates_like_the_oracle(rig, /*is_exact=*/false, matrix, tokens);
-    EXPECT_TRUE(rig.gpu().take_used_paths().has(FastPath::multiply_many));
-  };
+void expect_variant_like_the_oracle(Rig& rig, MatmulVariant::Kernel kernel, const Matrix& matrix,
+                                    int64_t tokens) {
+  SCOPED_TRACE(fmt::format("{} tokens, {} x {}", tokens, matrix.outputs, matrix.inputs));
+  for (const int64_t size : kTokenClasses)
+    rig.gpu().choices().matmuls[{matrix.outputs, matrix.inputs, size}] = {kernel};
+  expect_like_the_oracle(rig, /*is_exact=*/false, matrix, Floats::random(tokens, matrix.inputs, 2),
+                         /*has_bias=*/true);
+  expect_gates_like_the_oracle(rig, /*is_exact=*/false, matrix, tokens);
+  EXPECT_EQ(rig.gpu().take_used_paths().has(FastPath::multiply_many), kernel == MatmulVariant::many);
+}
+
+TEST_P(OnFastGpus, EveryFusedKernelTakesEveryFormAndCountOfTokens) {
   for (const Storage& storage : every_storage()) {
-    if (!storage.quantization ||
-        (storage.quantization->has_codebook() && storage.quantization->span() < kBlockValues))
-      continue;
-    check(storage, 9, 42, 77, 33);
-    check(storage, 130, 32, 320, 0);
+    const std::optional<Quantization>& form = storage.quantization;
+    if (!form || (form->has_codebook() && form->span() < kBlockValues)) continue;
+    for (const int64_t tokens : {9, 20, 50, 130}) {
+      const Matrix matrix =
+          tokens < 50 ? random_matrix(42, 77, storage, 1, /*lead=*/33) : random_matrix(32, 320, storage, 1);
+      expect_variant_like_the_oracle(rig, MatmulVariant::few, matrix, tokens);
+      if (rig.gpu().offers(FastPath::multiply_many))
+        expect_variant_like_the_oracle(rig, MatmulVariant::many, matrix, tokens);
+    }
   }
-  const Storage nested = {.quantization = Quantization{.nested = true}};
-  choices.launches_early = rig.gpu().offers(FastPath::dependent_launch);
-  check(nested, 16, 2560, 832, 0);
-  check(nested, 29, 224, 1216, 0);
-  check(nested, 50, 32, 2368, 0);
+}
+
+// More patches than multiprocessors, of which some are whole and some split, and rings that go round.
+TEST_P(OnFastGpus, LargeMatricesTakeManyTokens) {
+  const MatmulVariant::Kernel kernel =
+      rig.gpu().offers(FastPath::multiply_many) ? MatmulVariant::many : MatmulVariant::few;
+  rig.gpu().choices().launches_early = rig.gpu().offers(FastPath::dependent_launch);
+  for (const auto& [tokens, outputs, inputs] :
+       {std::tuple{16, 2560, 832}, {29, 224, 1216}, {50, 32, 2368}, {70, 32, 1216}}) {
+    expect_variant_like_the_oracle(
+        rig, kernel, random_matrix(outputs, inputs, {.quantization = Quantization{.nested = true}}, 1),
+        tokens);
+  }
 }
 
 TEST_P(OnFastGpus, IntegerAndFp8WeightsTakeTheFusedKernels) {
@@ -248,7 +258,8 @@ TEST_P(OnFastGpus, IntegerAndFp8WeightsTakeTheFusedKernels) {
 
 TEST_P(OnFastGpus, WeightsAreNotExpandedForOneTokenMoreThanAKernelTakes) {
   const Matrix matrix = random_matrix(16, 64, {.quantization = Quantization()}, 1);
-  for (const auto& [tokens, is_expanded] : {std::pair{65, false}, {128, false}, {129, true}}) {
+  const int most = rig.gpu().offers(FastPath::multiply_many) ? 512 : 128;
+  for (const auto& [tokens, is_expanded] : {std::pair{65, false}, {most, false}, {most + 1, true}}) {
     multiply(rig, matrix, Floats(tokens, 64));
     EXPECT_EQ(rig.gpu().take_used_paths().has(FastPath::cublas), is_expanded) << tokens;
   }

@@ -21,9 +21,9 @@ LAST_RESORTS = r"""(?x)
 
 
 def has_plainer_path(kernel):
-    return bool(re.match("multiply_(few|vector|experts|dense_experts)", kernel)) or not re.search(
-        LAST_RESORTS, kernel
-    )
+    return bool(
+        re.match("multiply_(few|many|vector|experts|dense_experts)|arrange", kernel)
+    ) or not re.search(LAST_RESORTS, kernel)
 
 
 def run(model, *flags, images=(), **machine):

@@ -24,12 +24,13 @@ std::string variant_name(const MatmulVariant& variant, int64_t tokens) {
 }
 
 std::vector<MatmulVariant> variants_for(int64_t tokens, const GpuDevice& gpu) {
-  std::vector<MatmulVariant> variants = {MatmulVariant::usual(tokens)};
+  const bool has_many = gpu.offers(FastPath::multiply_many);
+  std::vector<MatmulVariant> variants = {MatmulVariant::usual(tokens, has_many)};
   const auto add = [&](const MatmulVariant& variant) {
     if (variant != variants.front()) variants.push_back(variant);
   };
-  add({MatmulVariant::few});
-  if (tokens > 1 && gpu.offers(FastPath::multiply_many)) add({MatmulVariant::many});
+  if (!has_many || tokens <= kMaxFusedTokens) add({MatmulVariant::few});
+  if (has_many && tokens > 1) add({MatmulVariant::many});
   if (tokens >= kMaxFusedTokens) add({MatmulVariant::expanded});
   if (tokens > kMaxFusedTokens) return variants;
   for (const int waves : {2, 4}) add({MatmulVariant::few, waves});

@@ -199,11 +199,14 @@ std::vector<Probe> MatmulUse::probes() const {
     counts.insert(std::min(count, max_tokens));
   }
   std::vector<Probe> all;
-  all.reserve(counts.size() + 1);
+  all.reserve(counts.size() + 2);
   for (const int64_t count : counts) all.push_back(probe(count));
   if (can_be_fused() && max_tokens > kMaxFusedTokens) {
     all.push_back(probe(9));
-    all.back().avoided = {FastPath::multiply_few};
+    all.back().avoided = {FastPath::multiply_few, FastPath::multiply_many};
+    // For the widest multiply_many, which tuning may leave to longer steps alone.
+    all.push_back(probe(kMaxFusedTokens + 1));
+    all.back().avoided = {FastPath::tuned_variants};
   }
   return all;
 }

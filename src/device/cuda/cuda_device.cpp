@@ -38,6 +38,7 @@ class CudaDevice final : public GpuDevice {
         arrivals_(allocate_on_gpu(kArrivalCounters * sizeof(unsigned))),
         queue_{.stream = stream.get(),
                .multiprocessors = gpu.properties.multiProcessorCount,
+               .is_hopper = gpu.properties.major == kHopper,
                .scratch = scratch_.data(),
                .scratch_bytes = scratch_.size(),
                .arrivals = arrivals_.data<unsigned>(),
@@ -87,7 +88,7 @@ class CudaDevice final : public GpuDevice {
   }
   bool offers(FastPath path) const override {
     if (path == FastPath::dependent_launch) return has_dependent_launch();
-    if (path == FastPath::multiply_many) return gpu_.properties.major == kHopper;
+    if (path == FastPath::multiply_many) return queue_.is_hopper;
     if (path == FastPath::pipelined_weights) {
       return pipelined_shared_bytes() <= gpu_.properties.sharedMemPerBlockOptin;
     }

@@ -53,20 +53,19 @@ class Matmul {
         !std::ranges::all_of(weight_.tiled(), &TiledMatrix::can_be_fused)) {
       return kExpanded;
     }
-    MatmulVariant variant = MatmulVariant::usual(tokens);
+    const bool has_many = queue_.is_hopper && padded_rows_that_fit() >= kLeastPatchTokens &&
+                          !queue_.choices->banned.has(FastPath::multiply_many);
+    MatmulVariant variant = MatmulVariant::usual(tokens, has_many);
     if (const auto* token_class = std::ranges::lower_bound(kTokenClasses, tokens);
         token_class != kTokenClasses.end()) {
       const auto tuned = queue_.choices->matmuls.find({weight_.outputs(), weight_.inputs(), *token_class});
       if (tuned != queue_.choices->matmuls.end() && tuned->second != variant &&
+          (has_many || tuned->second.kernel != MatmulVariant::many) &&
           queue_.takes(FastPath::tuned_variants)) {
         variant = tuned->second;
       }
     }
-    if (variant.kernel == MatmulVariant::many) {
-      if (padded_rows_that_fit() >= kLeastPatchTokens && queue_.takes(FastPath::multiply_many))
-        return variant;
-      variant = MatmulVariant::usual(tokens);
-    }
+    if (variant.kernel == MatmulVariant::many && queue_.takes(FastPath::multiply_many)) return variant;
     // What replaces cuBLAS is far slower than any number of fused passes.
     if (variant == kExpanded && !queue_.choices->banned.has(FastPath::cublas)) return variant;
     if (variant.kernel == MatmulVariant::vector && queue_.takes(FastPath::multiply_vector)) return variant;

@@ -21,6 +21,7 @@ struct Queue {
 
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
+  bool is_hopper = false;
   std::byte* scratch = nullptr;
   int64_t scratch_bytes = 0;
   unsigned* arrivals = nullptr;  // kArrivalCounters, which are zero between kernels
