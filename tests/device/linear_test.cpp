@@ -208,8 +208,9 @@ TEST_P(OnFastGpus, EveryVariantOfLinearMatchesThePlainTwin) {
 void expect_variant_like_the_oracle(Rig& rig, MatmulVariant::Kernel kernel, const Matrix& matrix,
                                     int64_t tokens) {
   SCOPED_TRACE(fmt::format("{} tokens, {} x {}", tokens, matrix.outputs, matrix.inputs));
-  for (const int64_t size : kTokenClasses)
+  for (const int64_t size : kTokenClasses) {
     rig.gpu().choices().matmuls[{matrix.outputs, matrix.inputs, size}] = {kernel};
+  }
   expect_like_the_oracle(rig, /*is_exact=*/false, matrix, Floats::random(tokens, matrix.inputs, 2),
                          /*has_bias=*/true);
   expect_gates_like_the_oracle(rig, /*is_exact=*/false, matrix, tokens);
@@ -224,8 +225,9 @@ TEST_P(OnFastGpus, EveryFusedKernelTakesEveryFormAndCountOfTokens) {
       const Matrix matrix =
           tokens < 50 ? random_matrix(42, 77, storage, 1, /*lead=*/33) : random_matrix(32, 320, storage, 1);
       expect_variant_like_the_oracle(rig, MatmulVariant::few, matrix, tokens);
-      if (rig.gpu().offers(FastPath::multiply_many))
+      if (rig.gpu().offers(FastPath::multiply_many)) {
         expect_variant_like_the_oracle(rig, MatmulVariant::many, matrix, tokens);
+      }
     }
   }
 }

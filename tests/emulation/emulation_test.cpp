@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "device/cuda/kernels/ptx.cuh"
+#include "device/cuda/kernels/hopper_ptx.cuh"
 #include "emulation/stream.h"
 
 namespace shoal::emulation {
@@ -71,6 +71,35 @@ TEST_F(Emulation, AnAsynchronousCopyArrivesOnlyWhenAwaited) {
   });
   EXPECT_THAT(seen[0], IsNan());
   EXPECT_EQ(seen[1], 0);
+}
+
+struct Mailbox {
+  float4 values;
+  cuda::Barrier filled;
+};
+
+// One warp has values copied, and the other gives the second arrival.
+template <int kArrivals, bool kWaits>
+void pass_by_bulk_copy(float* output) {
+  auto& shared = cuda::shared_memory<Mailbox>();
+  output[threadIdx.x] = 1;
+  if (threadIdx.x == 0) cuda::set_up_barrier(shared.filled, kArrivals);
+  __syncthreads();
+  if (threadIdx.x == 0) cuda::start_bulk_copy(&shared.values, output, sizeof(shared.values), shared.filled);
+  __syncthreads();
+  if (kWaits) {
+    if (threadIdx.x == 32) cuda::arrive_at(shared.filled);
+    cuda::wait_for_phase(shared.filled, 0);
+  }
+  output[threadIdx.x] = shared.values.w;
+  __syncthreads();
+  if (!kWaits && threadIdx.x == 32) cuda::arrive_at(shared.filled);
+}
+
+TEST_F(Emulation, ABulkCopyArrivesOnlyWhenItsPhaseEnds) {
+  EXPECT_THAT(run(pass_by_bulk_copy<2, true>), Each(1));
+  EXPECT_THAT(run(pass_by_bulk_copy<2, false>), Each(IsNan()));
+  EXPECT_DEATH(run(pass_by_bulk_copy<3, true>), "that none will do");
 }
 
 TEST_F(Emulation, LaunchesKeepToTheLimits) {

@@ -67,8 +67,9 @@ void run_matmul(const WarpOperands& lanes) {
   const auto lane_at = [&](int lane) -> Matmul& { return *static_cast<Matmul*>(lanes[lane]); };
   Right b = {};
   for (int lane = 0; lane < kLanes; ++lane) {
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < 4; ++i) {
       b[(lane % 4 * 2) + (i & 1) + (i >= 2 ? 8 : 0)][lane >> 2] = widened(lane_at(lane).b[i]);
+    }
   }
   add_product(left_factor<Matmul>(lanes), b, [&](int lane) -> float4& { return lane_at(lane).c; });
 }

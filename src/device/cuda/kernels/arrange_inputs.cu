@@ -21,8 +21,9 @@ __global__ void __launch_bounds__(kMaxThreads)
   const auto has = [&](int column) { return token < input.rows && column >= 0 && column < input.cols; };
   const auto pair_at = [&](int index) -> uint32_t {
     const int column = first_column + (index * kPackValues);
-    if constexpr (kIsPackable)
+    if constexpr (kIsPackable) {
       return has(column) ? *static_cast<const uint32_t*>(input.address(token, column)) : 0;
+    }
     return pack_bf16(has(column) ? load(input, token, column) : 0,
                      has(column + 1) ? load(input, token, column + 1) : 0);
   };

@@ -78,8 +78,9 @@ __device__ void fill_slot(const TiledMatrix& matrix, const uint4* inputs, const 
       const uint32_t rounded = pack_bf16(scales.x, scales.y);
       slot.scales[own_tile(i)][span][g] = {rounded, pack_bf16(scales.x - widen(DType::bf16, rounded),
                                                               scales.y - widen(DType::bf16, rounded >> 16))};
-      if constexpr (Form::kHasZeroPoints)
+      if constexpr (Form::kHasZeroPoints) {
         slot.offsets[own_tile(i)][span][g] = pack_bf16(-zero_points.x, -zero_points.y);
+      }
     }
     __syncwarp();
     if (turn == 0) wait_for_previous_kernel();
@@ -180,7 +181,7 @@ __global__ void __launch_bounds__(kPatchThreads, 1)
     multiply_tile<kGroups, Form>(share.stages, shared, sums);
     wait_for_previous_kernel();
     if (share.splits > 1) {
-      write_sums<kPatchRows>(sums, partial + (share.split * kTokens * kPatchRows));
+      write_sums<kPatchRows>(sums, partial + (int64_t{share.split} * kTokens * kPatchRows));
     } else {
       if (lane_index() == 0) arrive_at(shared.done);
       wait_for_phase(shared.done, 0);

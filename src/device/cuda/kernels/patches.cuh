@@ -85,7 +85,7 @@ using PatchSums = std::array<float, size_t{kTokens} * kSumsStride>;
 // A warp's tile, to [token][row].
 template <int kStride, size_t kGroups>
 __device__ void write_sums(const std::array<float4, kGroups>& sums, float* patch) {
-  float* own = patch + (2 * index_in_quad() * kStride) + (warp_index() * kTileRows) + quad_index();
+  float* own = patch + ((2 * index_in_quad() * kStride) + (warp_index() * kTileRows) + quad_index());
 #pragma unroll
   for (size_t group = 0; group < kGroups; ++group) {
     float* place = own + (group * kGroupTokens * kStride);
@@ -116,8 +116,9 @@ __device__ void join_splits(const float* partial, int splits, int tokens, float*
       }
     }
 #pragma unroll
-    for (int i = 0; i < kTogether; ++i)
-      reinterpret_cast<float4*>(sums + ((first + i) * kSumsStride))[four] = totals[i];
+    for (int i = 0; i < kTogether; ++i) {
+      reinterpret_cast<float4*>(sums + (int64_t{first + i} * kSumsStride))[four] = totals[i];
+    }
   }
 }
 
@@ -152,8 +153,9 @@ __device__ inline void store_patch(float* sums, const std::array<TileHeader, kPa
       const Pack<kPackValues> gates =
           load_pack<kPackValues>(patch, token, ((tile + 1) * kTileRows) + first_row);
 #pragma unroll
-      for (int i = 0; i < kPackValues; ++i)
+      for (int i = 0; i < kPackValues; ++i) {
         values[i] = gated(epilogue.gate, values[i], gates[i] + gate_biases[i]);
+      }
     }
     if (is_pack) {
       store_pack<kPackValues>(output, token, column, values);
