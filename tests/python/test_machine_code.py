@@ -21,6 +21,8 @@ TENSOR_CORE = r"HMMA\.16816\.F32\.BF16"
 HOT_KERNELS = {
     "multiply_vector_kernel": [WIDE_LOAD, TENSOR_CORE],
     "multiply_few_kernel": [WIDE_LOAD, WIDE_COPY, TENSOR_CORE],
+    "multiply_many_kernel": [r"UBLKCP", r"HGMMA\.64x\d+x16\.F32\.BF16", WIDE_STORE],
+    "arrange_inputs_kernel": [WIDE_STORE],
     "multiply_experts_kernel": [WIDE_LOAD, WIDE_COPY, TENSOR_CORE],
     "multiply_dense_experts_kernel": [WIDE_LOAD, WIDE_COPY, TENSOR_CORE],
     "combine_experts_kernelILi8": [WIDE_LOAD, WIDE_STORE],
@@ -35,6 +37,7 @@ HOT_KERNELS = {
     "contenders_kernel": [],
     "adjust_kernel": [],
 }
+EARLY_KERNELS = "(multiply_(few|vector|experts|dense_experts)|arrange_inputs)_kernel"
 
 pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="built without CUDA")
 
@@ -110,11 +113,17 @@ def test_few_tokens_are_multiplied_while_the_next_weights_load(listings):
         assert multiplied >= sum("HMMA" in instruction.text for instruction in loop) / 2, name
 
 
+def test_many_tokens_wait_for_a_blocks_products_together(listings):
+    """When it is short of registers, the compiler waits after each one instead."""
+    variants = [(name, code) for name, code in listings if "multiply_many_kernel" in name]
+    assert variants
+    for name, code in variants:
+        assert code.count("HGMMA") >= 2 * code.count("WARPGROUP.DEPBAR"), name
+
+
 def test_a_kernel_that_starts_early_writes_nothing_before_its_wait(listings):
     early = [
-        (name, code)
-        for name, code in listings
-        if re.search("multiply_(few|vector|experts|dense_experts)_kernel", name) and "EF_CUDA_SM90" in code
+        (name, code) for name, code in listings if re.search(EARLY_KERNELS, name) and "EF_CUDA_SM90" in code
     ]
     if not early:
         pytest.skip("built without sm_90")
