@@ -61,7 +61,7 @@ struct MatmulVariant {
   // Expanding moves eight times the bytes of one fused pass, so a few passes are the safer guess.
   static constexpr MatmulVariant usual(int64_t tokens, bool has_many) {
     if (tokens == 1) return {vector};
-    if (has_many && tokens > 16 && tokens <= 512) return {many};
+    if (has_many && tokens > 16 && tokens <= kTokenClasses.back()) return {many};
     return {tokens <= int64_t{2} * kMaxFusedTokens ? few : expanded};
   }
   bool operator==(const MatmulVariant&) const = default;

@@ -260,7 +260,7 @@ TEST_P(OnFastGpus, IntegerAndFp8WeightsTakeTheFusedKernels) {
 
 TEST_P(OnFastGpus, WeightsAreNotExpandedForOneTokenMoreThanAKernelTakes) {
   const Matrix matrix = random_matrix(16, 64, {.quantization = Quantization()}, 1);
-  const int most = rig.gpu().offers(FastPath::multiply_many) ? 512 : 128;
+  const int most = rig.gpu().offers(FastPath::multiply_many) ? 1024 : 128;
   for (const auto& [tokens, is_expanded] : {std::pair{65, false}, {most, false}, {most + 1, true}}) {
     multiply(rig, matrix, Floats(tokens, 64));
     EXPECT_EQ(rig.gpu().take_used_paths().has(FastPath::cublas), is_expanded) << tokens;

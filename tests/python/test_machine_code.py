@@ -37,7 +37,9 @@ HOT_KERNELS = {
     "contenders_kernel": [],
     "adjust_kernel": [],
 }
-EARLY_KERNELS = "(multiply_(few|vector|experts|dense_experts)|arrange_inputs)_kernel"
+EARLY_KERNELS = (
+    "(multiply_(few|vector|experts|dense_experts)|arrange_inputs|norm|rotate|flash_attention)_kernel"
+)
 
 pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="built without CUDA")
 

@@ -331,6 +331,7 @@ __global__ void __launch_bounds__(kThreads, kSize == 128 ? kResidentBlocksOf128 
   const StepSequence sequence = sequence_at(attention, sequence_index);
   const int first_query = (static_cast<int>(blockIdx.x) - start_of(sequence_index)) * kBlockQueries;
   const int end_query = std::min(first_query + kBlockQueries, sequence.token_count * readers);
+  wait_for_previous_kernel();
   if (first_query >= end_query) return;
 
   const auto query_at = [&](int number) -> Query {
@@ -405,8 +406,9 @@ void launch_flash(Queue queue, const Attention& attention) {
     float* buffer = queue.take(splits * queries, heads.size + 1, DType::f32).row(0);
     partial = {static_cast<int>(splits), buffer, buffer + (splits * queries * heads.size), queue.arrivals};
   }
-  launch<flash_attention_kernel<kSize>, Shared<kSize>>(queue, {blocks, heads.kv_count, partial.splits},
-                                                       kThreads, attention, partial);
+  launch<flash_attention_kernel<kSize>, Shared<kSize>>(
+      queue, {blocks, heads.kv_count, partial.splits, /*may_start_early=*/true}, kThreads, attention,
+      partial);
 }
 
 }  // namespace

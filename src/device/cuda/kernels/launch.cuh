@@ -16,7 +16,7 @@ struct Grid {
   int64_t x = 1;
   int64_t y = 1;
   int64_t z = 1;
-  // Only for a kernel that calls wait_for_previous_kernel before it touches anything but weights.
+  // Only for a kernel that calls wait_for_previous_kernel before it touches anything but weights and uploads.
   bool may_start_early = false;
 };
 

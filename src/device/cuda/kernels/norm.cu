@@ -25,6 +25,8 @@ __global__ void __launch_bounds__(kThreads)
     return reduce_block<Sum>(mine, partial) / static_cast<float>(norm.width);
   };
 
+  if (const int first = thread_index() * kCount; first < norm.width) prefetch(norm.weight + first);
+  wait_for_previous_kernel();
   float total = 0;
   float squares = 0;
   for_each_pack([&](int i, Pack<kCount> values) {
@@ -61,9 +63,9 @@ __global__ void __launch_bounds__(kThreads)
 
 template <int kCount>
 void launch_norm(const Queue& queue, Tensor addend, Tensor sum, const Normalization& norm, Tensor output) {
-  launch<norm_kernel<kCount>, PerWarp<float>>(queue, {sum.rows, sum.cols / norm.width},
-                                              threads_for(norm.width / kCount, kThreads), addend, sum, norm,
-                                              output);
+  launch<norm_kernel<kCount>, PerWarp<float>>(
+      queue, {.x = sum.rows, .y = sum.cols / norm.width, .may_start_early = true},
+      threads_for(norm.width / kCount, kThreads), addend, sum, norm, output);
 }
 
 __global__ void __launch_bounds__(kThreads) sum_squares_kernel(Tensor values, Tensor squares) {

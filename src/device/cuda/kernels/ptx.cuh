@@ -24,6 +24,11 @@ __device__ inline uint4 load_once(const uint4* address) {
   return words;
 }
 
+// Starts to bring the line of 128 bytes that holds this address into L2.
+__device__ inline void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
 // Rounds to nearest even; `first` goes in the low half.
 __device__ inline uint32_t pack_bf16(float first, float second) {
   uint32_t pair;

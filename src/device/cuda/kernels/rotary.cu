@@ -40,6 +40,7 @@ __global__ void __launch_bounds__(kThreads) turn_kernel(Tensor angles, Pairing p
 template <int kCount>
 __global__ void __launch_bounds__(kThreads)
     rotate_kernel(Heads heads, Tensor angles, QueryKeyValue projected, const int32_t* slots, KvCache cache) {
+  let_next_kernel_start();
   const int64_t row = blockIdx.x;
   const auto half = static_cast<int>(heads.size / 2);
   const int index = ((static_cast<int>(blockIdx.y) * thread_count()) + thread_index()) * kCount;
@@ -49,6 +50,7 @@ __global__ void __launch_bounds__(kThreads)
   const int second_place = (place < pairs ? pairs : half) + place;
   const int64_t kv_or_more = (index / half) - heads.query_count;
   const int slot = slots[row];
+  wait_for_previous_kernel();
   if (kv_or_more >= 2 * heads.kv_count || (kv_or_more >= 0 && slot < 0)) return;
 
   const auto move = [&](const Tensor& source, int64_t head, bool rotates, const Tensor& target,
@@ -85,8 +87,9 @@ template <int kCount>
 void launch_rotate(const Queue& queue, const Heads& heads, Tensor angles, const QueryKeyValue& projected,
                    const int32_t* slots, const KvCache& cache) {
   const int64_t count = (heads.query_count + (2 * heads.kv_count)) * (heads.size / 2 / kCount);
-  launch<rotate_kernel<kCount>>(queue, {angles.rows, ceil_div(count, kThreads)}, threads_for(count, kThreads),
-                                heads, angles, projected, slots, cache);
+  launch<rotate_kernel<kCount>>(queue,
+                                {.x = angles.rows, .y = ceil_div(count, kThreads), .may_start_early = true},
+                                threads_for(count, kThreads), heads, angles, projected, slots, cache);
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ Layout& shared_memory() {
 }
 
 inline uint4 load_once(const uint4* address) { return *address; }
+inline void prefetch(const void* /*address*/) {}
 inline uint32_t pack_bf16(float first, float second) {
   return float_to_bf16(first) | (uint32_t{float_to_bf16(second)} << 16);
 }
