@@ -10,6 +10,9 @@ namespace shoal::cuda {
 
 inline constexpr int kGroupTokens = 8;  // of one tensor-core matmul
 
+// sm_80 has only the fused form, here with factors of 1.
+__device__ inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b) { return fma_bf16_pairs(a, 0x3F803F80, b); }
+
 // The next block's codes are kWarpLanes further on.
 __device__ inline const uint4* codes_at(const TiledMatrix& matrix, int tile, int block,
                                         int lane = lane_index()) {

@@ -42,7 +42,6 @@ __device__ inline uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
   asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sums) : "r"(a), "r"(b), "r"(c));
   return sums;
 }
-__device__ inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b) { return fma_bf16_pairs(a, 0x3F803F80, b); }
 
 __device__ inline float widen_f16(uint16_t bits) {
   float value;

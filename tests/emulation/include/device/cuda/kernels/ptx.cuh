@@ -25,7 +25,6 @@ inline uint32_t fma_bf16_pairs(uint32_t a, uint32_t b, uint32_t c) {
   };
   return pack_bf16((half(a, 0) * half(b, 0)) + half(c, 0), (half(a, 16) * half(b, 16)) + half(c, 16));
 }
-inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b) { return fma_bf16_pairs(a, 0x3F803F80, b); }
 inline float quick_exp2(float x) { return std::exp2(x); }
 inline float widen_f16(uint16_t bits) { return f16_to_float(bits); }
 
