@@ -19,7 +19,7 @@ install(FILES cmake/shoal-config.cmake ${PROJECT_BINARY_DIR}/shoal-config-versio
 # share/shoal is laid out as the checkout is.
 install(DIRECTORY configs examples launcher DESTINATION share/shoal USE_SOURCE_PERMISSIONS
   PATTERN __pycache__ EXCLUDE PATTERN completion EXCLUDE)
-install(PROGRAMS scripts/fetch-model.sh scripts/install-packages.sh scripts/prepare-data.py
+install(PROGRAMS scripts/fetch-data.sh scripts/fetch-model.sh scripts/install-packages.sh scripts/prepare-data.py
   DESTINATION share/shoal/scripts)
 install(FILES scripts/common.sh DESTINATION share/shoal/scripts)
 install(FILES scripts/requirements/data.txt scripts/requirements/hub.txt DESTINATION share/shoal/scripts/requirements)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing, as root or through sudo. With --list, it only names them all.
-# Usage: scripts/install-packages.sh [--list] [build] [python] [tests] [cluster] [bundle] [fuzz] [neon] [avx512] [lint]
+# Usage: scripts/install-packages.sh [--list] [build] [python] [tests] [browser] [cluster] [bundle] [fuzz] [neon] [avx512] [lint]
 # Example: scripts/install-packages.sh build tests
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -9,9 +9,10 @@ declare -A packages=(
   [build]="g++ cmake dpkg-dev file ninja-build ccache pkg-config openmpi-bin libopenmpi-dev python3
            libboost1.81-dev libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libpcre2-dev libpmix-dev libpng-dev
            libsentencepiece-dev libsodium-dev libspdlog-dev libtiff-dev libtomlplusplus-dev libturbojpeg0-dev
-           libutf8proc-dev libwebp-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev"
+           libutf8proc-dev libwebp-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev"
   [python]="ca-certificates python3 python3-venv"
   [tests]="hdf5-tools libbenchmark-dev libboost-context1.81-dev libgmock-dev libgtest-dev librapidcheck-dev"
+  [browser]="chromium chromium-driver"
   [cluster]="iproute2 munge slurm-client slurmctld slurmd"
   [bundle]="binutils xz-utils"
   [fuzz]="clang-19 libclang-rt-19-dev libomp-19-dev"

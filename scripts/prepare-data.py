@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Turns a data set's Parquet files into OUTPUT/data.jsonl and OUTPUT/images/, for `shoal eval`.
 
-Run it where the Hub can be reached, such as on a login node. Images become files, each stored once. Other
-columns keep their names.
+`shoal fetch` runs it for a task. Run it where the Hub can be reached, such as on a login node. Images become
+files, each stored once. Other columns keep their names.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ except ImportError as error:
     sys.exit(2)
 
 Row = dict[str, Any]
-SIGNATURES = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png"}
+SIGNATURES = {rb"\xff\xd8\xff": ".jpg", rb"\x89PNG": ".png", rb"(?s)RIFF....WEBP": ".webp"}
 
 
 class DataError(Exception):
@@ -53,7 +53,8 @@ def choose_files(names: list[str], options: argparse.Namespace) -> list[str]:
         )
     wanted = {options.subset, options.split} - {None}
     chosen = [name for name in names if wanted <= set(part_of(name))]
-    if len({part_of(name) for name in chosen}) != 1:
+    # With all subsets, only the splits must agree.
+    if len({part_of(name)[-1 if options.all_subsets else 0 :] for name in chosen}) != 1:
         parts = ", ".join(sorted({"/".join(part_of(name)) for name in chosen or names}))
         raise DataError(f"{options.source}: --subset and --split must choose one of: {parts}")
     return chosen
@@ -86,8 +87,9 @@ def read_rows(options: argparse.Namespace) -> Iterator[tuple[str, Row]]:
     for path in find_files(options):
         try:
             batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=8)
+            subset = {"subset": path.parent.name} if options.all_subsets else {}
             for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
-                yield f"{path} row {number}", row
+                yield f"{path} row {number}", subset | row
         except pyarrow.ArrowException as error:
             raise DataError(f"{path}: cannot be read as Parquet: {error}") from error
 
@@ -119,7 +121,7 @@ class Converter:
         (self._folder / "images").mkdir(parents=True, exist_ok=True)
 
     def _store(self, data: bytes) -> str:
-        suffix = next((suffix for start, suffix in SIGNATURES.items() if data.startswith(start)), None)
+        suffix = next((suffix for start, suffix in SIGNATURES.items() if re.match(start, data)), None)
         if suffix is None:
             data, suffix = (
                 as_png(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGBA")),
@@ -190,6 +192,11 @@ def prepare(options: argparse.Namespace) -> None:
             count += 1
             if count == options.limit:
                 break
+    if count == 0:
+        raise DataError(
+            f"{options.source}: gave no item"
+            + (f"; all {lost} images are gone or out of reach" if lost else "")
+        )
     partial.replace(options.output / "data.jsonl")
     gone = f"; left out {lost} whose images are gone or changed" if lost else ""
     print(f"wrote {count} items to {options.output / 'data.jsonl'}{gone}", file=sys.stderr)
@@ -202,6 +209,9 @@ def main() -> int:
     parser.add_argument("source", help="org/name on the Hub, a folder of Parquet files, or one file")
     parser.add_argument("--output", type=Path, required=True, metavar="DIR")
     parser.add_argument("--subset", help="needed if there are several")
+    parser.add_argument(
+        "--all-subsets", action="store_true", help="join them, and name each row's in `subset`"
+    )
     parser.add_argument("--split", help="needed if there are several")
     parser.add_argument("--revision", help="a branch or commit on the Hub")
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N items")

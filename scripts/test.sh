@@ -11,7 +11,7 @@ if [[ ${1:-} == --sanitize || ${1:-} == --sanitize-threads ]]; then
   shift
 fi
 
-scripts/install-packages.sh build tests python
+scripts/install-packages.sh build tests browser python
 ((EUID != 0)) || scripts/install-packages.sh cluster # only root can make the nodes that SLURM is tested on
 cmake --preset "$preset" --log-level=WARNING
 cmake --build --preset "$preset"

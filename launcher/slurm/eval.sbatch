@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs `shoal eval` as a SLURM job that goes on after its time limit or a lost rank:
 #   sbatch --nodes 2 --gpus-per-node 4 --cpus-per-gpu 4 --mem-per-gpu 16G launcher/slurm/eval.sbatch \
-#     --config configs/tasks/docvqa.toml --model DIR --data DocVQA_VAL.tsv --output docvqa
+#     --suite molmo --model DIR --data data --output table
 # It starts a rank per task if you give --ntasks or --ntasks-per-node, else per GPU, else per node. On CPUs, add
 # --exclusive or --cpus-per-task. A job whose GPUs came without CPUs queues itself again with four for each.
 

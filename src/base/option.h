@@ -25,6 +25,7 @@ inline constexpr OptionTraits kShapesLine = 1
 inline constexpr OptionTraits kNotServed = 1 << 6;       // the server refuses the key
 inline constexpr OptionTraits kChatOnly = 1 << 7;        // the server takes the key only beside messages
 inline constexpr OptionTraits kProcessorKwarg = 1 << 8;  // --mm-processor-kwargs may set it
+inline constexpr OptionTraits kTakesBareWords = 1 << 9;  // a command's words without a flag are its values
 
 // Where a struct keeps an option's value.
 template <typename Target>

@@ -82,6 +82,15 @@ std::string host_name() {
   return name.data();
 }
 
+std::string cpu_name() {
+  std::ifstream lines("/proc/cpuinfo");
+  for (std::string line; std::getline(lines, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "a CPU";
+}
+
 uint64_t machine_id() {
   const std::string boot = first_word_of("/proc/sys/kernel/random/boot_id");
   return std::hash<std::string>()(boot.empty() ? host_name() : boot);

@@ -15,6 +15,8 @@
 namespace shoal {
 
 std::string host_name();
+// As its maker names it, or "a CPU".
+std::string cpu_name();
 // Equal for processes under one running kernel, whatever their containers and host names.
 uint64_t machine_id();
 

@@ -6,15 +6,12 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "engine/completion.h"
+#include "engine/options.h"
+#include "text/strings.h"
 #include "text/utf8.h"
 
 namespace shoal {
 namespace {
-
-bool has_space_between(std::string_view before, std::string_view after) {
-  return before.empty() || after.empty() || is_white_space(last_character(before).code_point) ||
-         is_white_space(first_character(after).code_point);
-}
 
 std::optional<ChatTemplate::Source> given_template(const EngineOptions& options) {
   if (!options.chat_template) return std::nullopt;
@@ -24,10 +21,12 @@ std::optional<ChatTemplate::Source> given_template(const EngineOptions& options)
 }  // namespace
 
 Frontend::Frontend(const DescribedModel& described, int64_t max_model_len, bool is_context_shrunk)
-    : model_(described.model->description()),
+    : described_(described),
+      model_(described.model->description()),
       adapters_(described.adapters),
       max_model_len_(max_model_len),
       is_context_shrunk_(is_context_shrunk),
+      image_variant_(short_digest_of(image_settings_of(described.options))),
       tokenizer_(Tokenizer::load_from(described.tokenizer_folder, described.model->tokenizer_options())),
       text_{described.tokenizer_folder, tokenizer_ ? &*tokenizer_ : nullptr,
             described.model->tokenizer_options().usual_source, max_model_len,
@@ -100,7 +99,9 @@ Prompt Frontend::format_prompt(const Request& request) const {
     const char* key = request.min_pixels ? "min_pixels" : "max_pixels";
     throw BadKey(key, fmt::format("{} does not apply to this {} model's images", key, model_.family));
   }
-  return format_->make_prompt(request);
+  Prompt prompt = format_->make_prompt(request);
+  for (PromptImage& image : prompt.images) image.content ^= image_variant_;
+  return prompt;
 }
 
 Prompt Frontend::make_prompt(const Request& request) const {
@@ -179,7 +180,8 @@ PreparedRequest Frontend::prepare_scores(Prompt prompt, GenerationOptions option
   return finish(std::move(prompt), options, scored_tokens, {});
 }
 
-PreparedRequest Frontend::prepare_scoring(const Request& request, const std::string& completion) const {
+PreparedRequest Frontend::prepare_scoring(const Request& request, const std::string& completion,
+                                          const std::optional<std::string>& delimiter) const {
   require_room_for_text({.prompt = completion});
   Prompt prompt = make_prompt(request);
   std::vector<int32_t>& ids = prompt.token_ids;
@@ -189,10 +191,10 @@ PreparedRequest Frontend::prepare_scoring(const Request& request, const std::str
   if (request.prompt && (request.options.raw || !format_->has_chat_format())) {
     // Plain text is tokenized as one, since a token can span the seam.
     Request whole = request;
-    whole.prompt = *request.prompt + (has_space_between(*request.prompt, completion) ? "" : " ") + completion;
-    std::vector<int32_t> joined = make_prompt(whole).token_ids;
-    context_tokens = std::max<int64_t>(std::ranges::mismatch(ids, joined).in1 - ids.begin(), 1);
-    ids = std::move(joined);
+    whole.prompt = joined(*request.prompt, delimiter, completion);
+    std::vector<int32_t> all = make_prompt(whole).token_ids;
+    context_tokens = std::max<int64_t>(std::ranges::mismatch(ids, all).in1 - ids.begin(), 1);
+    ids = std::move(all);
   } else {
     std::ranges::copy(text_.tokenizer().encode(format_->answer_cue()), std::back_inserter(ids));
     context_tokens = std::ssize(ids);

@@ -30,6 +30,9 @@ class Frontend {
   Frontend(const Frontend&) = delete;
   Frontend& operator=(const Frontend&) = delete;
 
+  const DescribedModel& described() const { return described_; }
+  // Without one, every prompt is raw.
+  bool has_chat_format() const { return format_->has_chat_format(); }
   const TextFiles& text() const { return text_; }
   // Null for a model that gives text. `prepare` and `prepare_samples` hand their requests to it.
   const Policy* policy() const { return policy_.get(); }
@@ -44,8 +47,9 @@ class Frontend {
   // The prompt's ids, however many or few.
   std::vector<int32_t> tokenize(const Request& request) const { return format_prompt(request).token_ids; }
   // These two sample nothing, and give `prompt_logprobs`. The first scores `completion` as the request's
-  // answer.
-  PreparedRequest prepare_scoring(const Request& request, const std::string& completion) const;
+  // answer. It follows a raw prompt after the `delimiter`, or else after a space if it needs one.
+  PreparedRequest prepare_scoring(const Request& request, const std::string& completion,
+                                  const std::optional<std::string>& delimiter = std::nullopt) const;
   // This one scores all of the prompt but its first token. Beyond `window` tokens it takes several requests,
   // each of which starts with the last token of the one before.
   std::vector<PreparedRequest> prepare_windows(const Request& request, int64_t window) const;
@@ -58,10 +62,12 @@ class Frontend {
                          const Use& use) const;
   void check_prompt(const Prompt& prompt, int64_t scored_tokens, bool samples_tokens) const;
 
+  const DescribedModel& described_;
   const ModelDescription& model_;
   const AdapterSet& adapters_;
   int64_t max_model_len_;
   bool is_context_shrunk_;
+  uint64_t image_variant_;  // keeps the caches from mixing up images that another frontend cut otherwise
   std::optional<Tokenizer> tokenizer_;
   TextFiles text_;
   std::unique_ptr<const PromptFormat> format_;

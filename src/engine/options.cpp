@@ -220,6 +220,14 @@ const OptionTable<EngineOptions>& engine_options() {
   return table;
 }
 
+std::string image_settings_of(const EngineOptions& options) {
+  std::string text;
+  for (const Option<EngineOptions>& option : engine_options()) {
+    if (option.has(kProcessorKwarg)) text += option.text_in(options) + ",";
+  }
+  return text;
+}
+
 const OptionTable<GenerationOptions>& generation_options() {
   static const auto table = with_those_of_families(common_generation_options(), &Family::generation_options);
   return table;

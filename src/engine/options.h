@@ -16,4 +16,7 @@ inline constexpr int64_t kMaxContext = 1 << 30;
 const OptionTable<EngineOptions>& engine_options();
 const OptionTable<GenerationOptions>& generation_options();
 
+// Those that say how images are scaled and cut, as one text.
+std::string image_settings_of(const EngineOptions& options);
+
 }  // namespace shoal

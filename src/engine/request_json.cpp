@@ -134,9 +134,8 @@ GenerationOptions read_options(const JsonObject& line, GenerationOptions options
   return options;
 }
 
-int64_t read_sample_count(const JsonObject& line) {
-  constexpr int64_t kMaxSamples = 128;
-  return line.count("n", 1, kMaxSamples);
+int64_t read_sample_count(const JsonObject& line, int64_t fallback) {
+  return line.count("n", fallback, kMaxSamples);
 }
 
 Request read_request(const JsonObject& line, const GenerationOptions& defaults, const Path& folder) {

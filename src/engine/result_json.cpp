@@ -39,7 +39,12 @@ constexpr auto kResultKeys = std::to_array<std::string_view>({"id",
                                                               "score",
                                                               "precision",
                                                               "recall",
-                                                              "log_likelihoods"});
+                                                              "log_likelihoods",
+                                                              "unreadable",
+                                                              "flexible_extract",
+                                                              "multiple_choice_norm",
+                                                              "majority_prediction",
+                                                              "majority_score"});
 
 OrderedJson rows_to_json(const std::vector<std::vector<float>>& rows) {
   OrderedJson json = OrderedJson::array();

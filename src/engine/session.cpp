@@ -56,13 +56,24 @@ Session::Session(Job& job, const EngineOptions& options, bool is_served)
     open_weight_files();
     if (job.rank() != 0) return;
     weight_stamp_ = stamp_of_weights(checkpoint());
-    frontend_ = std::make_unique<const Frontend>(*opened_, plan_.limits.max_model_len, is_context_shrunk());
+    frontend_ = make_frontend(*opened_);
   });
   require_agreement_on_model();
   job.before_ending([this] { hardware_.backend->interrupt(); });
 }
 
 Session::~Session() { job_.before_ending(nullptr); }
+
+std::unique_ptr<const Frontend> Session::make_frontend(const DescribedModel& described) const {
+  return std::make_unique<const Frontend>(described, plan_.limits.max_model_len, is_context_shrunk());
+}
+
+std::string Session::hardware_description() const {
+  const std::string device = has_gpus()
+                                 ? device_description_
+                                 : fmt::format("{} ({})", cpu_name(), counted(hardware_.threads, "thread"));
+  return job_.size() == 1 ? device : fmt::format("{} ranks, the first on {}", job_.size(), device);
+}
 
 void Session::open_weight_files() {
   slices_ = open_slices(checkpoint(), opened_->share_of(mine()), mine().place(), hardware_.threads);

@@ -38,6 +38,8 @@ class Session {
 
   // On rank 0 only. Requests can be prepared, and found bad, before the load.
   const Frontend& frontend() const { return *frontend_; }
+  // For the same model with other image settings, which must outlive it. Its images may not be larger.
+  std::unique_ptr<const Frontend> make_frontend(const DescribedModel& described) const;
   const Plan& plan() const { return plan_; }
   const DescribedModel& described() const { return *opened_; }
   const Checkpoint& checkpoint() const { return opened_->checkpoint; }
@@ -47,7 +49,8 @@ class Session {
   bool has_gpus() const { return hardware_.cluster.has_gpus; }
   // Once `run` has returned.
   const RankStats& stats() const { return stats_; }
-  // These two as soon as it drives.
+  // These three as soon as it drives. The first is like "2 ranks, the first on GPU 0 (NVIDIA L4)".
+  std::string hardware_description() const;
   const std::string& device_description() const { return device_description_; }
   const KernelReport& kernel_report() const { return kernel_report_; }
 

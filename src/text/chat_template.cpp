@@ -2,13 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include <limits>
 #include <map>
 #include <utility>
 
 #include "base/error.h"
 #include "base/text_file.h"
 #include "text/jinja/budget.h"
+#include "text/jinja/from_json.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/renderer.h"
 #include "text/tokenizer_settings.h"
@@ -44,34 +44,6 @@ std::optional<Source> find_source(const Path& folder, const JsonObject& config) 
   return source_in(config);
 }
 
-jinja::Value checked_text(const std::string& text) {
-  require_valid_utf8(text, "a string");
-  return text;
-}
-
-jinja::Value to_value(const OrderedJson& json, int depth) {
-  constexpr int kMaxDepth = 128;
-  if (depth > kMaxDepth) fail("nested more than {} deep", kMaxDepth);
-  if (json.is_array()) {
-    jinja::List items;
-    for (const OrderedJson& item : json) items.push_back(to_value(item, depth + 1));
-    return items;
-  }
-  if (json.is_object()) {
-    jinja::Dict entries;
-    for (const auto& entry : json.items()) {
-      entries.emplace_back(checked_text(entry.key()), to_value(entry.value(), depth + 1));
-    }
-    return entries;
-  }
-  if (json.is_string()) return checked_text(json.get_ref<const std::string&>());
-  if (json.is_boolean()) return json.get<bool>();
-  if (!json.is_number()) return jinja::None();
-  const bool is_too_large =
-      json.is_number_unsigned() && json.get<uint64_t>() > std::numeric_limits<int64_t>::max();
-  return json.is_number_float() || is_too_large ? jinja::Value(json.get<double>()) : json.get<int64_t>();
-}
-
 }  // namespace
 
 struct ChatTemplate::Program {
@@ -100,21 +72,18 @@ std::optional<ChatTemplate> ChatTemplate::load(const Path& folder, const std::op
   require_valid_utf8(source->text, source->origin);
   NamedTokens tokens = read_named_tokens(folder, config);
   tokens.erase(withheld);
-  return ChatTemplate(std::make_shared<const Program>(
-      Program{jinja::parse(source->text, source->origin), source->origin, std::move(tokens)}));
+  return ChatTemplate(std::make_shared<const Program>(Program{
+      jinja::parse(source->text, source->origin, jinja::Dialect::chat), source->origin, std::move(tokens)}));
 }
 
 std::string ChatTemplate::render(const OrderedJson& variables) const {
   if (!variables.is_object()) fail("a chat template's variables must be a JSON object");
   const jinja::Budget budget;
+  jinja::Variables values = jinja::variables_of(variables);
+  values.insert(program_->tokens.begin(), program_->tokens.end());
   // transformers always passes these three.
-  jinja::Variables values = {
-      {"tools", jinja::None()}, {"documents", jinja::None()}, {"add_generation_prompt", false}};
-  for (const auto& [name, token] : program_->tokens) values[name] = token;
-  for (const auto& entry : variables.items()) {
-    values[entry.key()] = blaming(entry.key(), [&] { return to_value(entry.value(), 0); });
-  }
-  return jinja::render(program_->statements, std::move(values), program_->origin);
+  values.insert({{"tools", jinja::None()}, {"documents", jinja::None()}, {"add_generation_prompt", false}});
+  return jinja::render(program_->statements, std::move(values), program_->origin, jinja::Dialect::chat);
 }
 
 }  // namespace shoal

@@ -73,6 +73,14 @@ std::string lower_case(std::string_view text) {
   return lowered;
 }
 
+std::string joined(std::string_view before, const std::optional<std::string>& delimiter,
+                   std::string_view after) {
+  const bool are_apart = before.empty() || after.empty() ||
+                         is_white_space(last_character(before).code_point) ||
+                         is_white_space(first_character(after).code_point);
+  return std::string(before).append(delimiter.value_or(are_apart ? "" : " ")).append(after);
+}
+
 std::string escape_markup(std::string_view text) {
   static const std::map<char32_t, std::string_view> entities = {
       {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};

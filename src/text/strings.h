@@ -17,6 +17,10 @@ std::vector<std::string_view> split_words(std::string_view text);
 std::string lower_case(std::string_view text);
 std::u32string code_points_of(std::string_view text);
 
+// With the delimiter between the two. Without one, with a space unless they have white space there already.
+std::string joined(std::string_view before, const std::optional<std::string>& delimiter,
+                   std::string_view after);
+
 // For HTML and XML, in text and in attributes. Control characters become U+FFFD.
 std::string escape_markup(std::string_view text);
 

@@ -1,4 +1,4 @@
-#include "apps/eval/dataset.h"
+#include "apps/eval/data/dataset.h"
 
 #include <fmt/ranges.h>
 
@@ -126,8 +126,9 @@ TEST_F(Data, TellsAListOfAnswersFromAnAnswerThatIsAList) {
   EXPECT_EQ(read("index;question;answer\n0;Q;['a', 'b']\n"), "0|Q|a/b;");
   const std::string either = "question;answer\nQ;['a', 'b']\n";
   EXPECT_THAT([&] { open(either); }, testing::is_rejected_with("--answer-format"));
-  EXPECT_EQ(read(either, {.metric = Metric::exact_match, .has_answer_lists = true}), "0|Q|a/b;");
-  EXPECT_EQ(read(either, {.metric = Metric::exact_match, .has_answer_lists = false}), "0|Q|['a', 'b'];");
+  EXPECT_EQ(read(either, {.metric = Metric::exact_match, .answer_format = AnswerFormat::list}), "0|Q|a/b;");
+  EXPECT_EQ(read(either, {.metric = Metric::exact_match, .answer_format = AnswerFormat::text}),
+            "0|Q|['a', 'b'];");
 }
 
 TEST_F(Data, RefusesStrayQuotesThatSwallowRows) {

@@ -1,4 +1,4 @@
-#include "apps/eval/metric.h"
+#include "apps/eval/scoring/metric.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
@@ -6,11 +6,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "apps/eval/answers.h"
-#include "apps/eval/choice_reader.h"
-#include "apps/eval/intervals.h"
-#include "apps/eval/pointing.h"
-#include "apps/eval/vqa.h"
+#include "apps/eval/scoring/answers.h"
+#include "apps/eval/scoring/choice_reader.h"
+#include "apps/eval/scoring/intervals.h"
+#include "apps/eval/scoring/pointing.h"
+#include "apps/eval/scoring/vqa.h"
 #include "support/files.h"
 
 namespace shoal::eval {
@@ -235,13 +235,13 @@ TEST(MultipleChoice, ReadsTheUsualWaysOfAnswering) {
 }
 
 TEST(Intervals, AreWilsonsWhereNoneOrAllAreRight) {
-  const Estimate none = estimate(Metric::exact_match, 1, std::vector<Score>(40)).front();
+  const Estimate none = estimate(Metric::exact_match, std::vector<Score>(40));
   EXPECT_EQ(none.low, 0);
   EXPECT_NEAR(none.high, 0.0876, 1e-4);
-  const Estimate all = estimate(Metric::anls, 1, std::vector<Score>(40, {{1}})).front();
+  const Estimate all = estimate(Metric::anls, std::vector<Score>(40, {{1}}));
   EXPECT_NEAR(all.low, 0.9124, 1e-4);
   EXPECT_DOUBLE_EQ(all.high, 1);
-  EXPECT_GT(estimate(Metric::cer, 1, std::vector<Score>(40)).front().high, 0);
+  EXPECT_GT(estimate(Metric::cer, std::vector<Score>(40)).high, 0);
 }
 
 TEST(Intervals, AgreeWithTheNormalIntervalOfAProportion) {
@@ -249,7 +249,7 @@ TEST(Intervals, AgreeWithTheNormalIntervalOfAProportion) {
   for (size_t i = 0; i < 500; ++i) scores[i].values[0] = 1;
   const double margin = 1.96 * std::sqrt(0.2 * 0.8 / 2500);
   for (const Metric metric : {Metric::exact_match, Metric::cer}) {
-    const Estimate found = estimate(metric, 1, scores).front();
+    const Estimate found = estimate(metric, scores);
     EXPECT_DOUBLE_EQ(found.value, 0.2);
     EXPECT_NEAR(found.low, 0.2 - margin, 0.002);
     EXPECT_NEAR(found.high, 0.2 + margin, 0.002);

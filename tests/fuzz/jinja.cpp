@@ -18,9 +18,10 @@ constexpr std::string_view kPrelude =
 void try_input(std::string_view input) {
   constexpr size_t kBudgetBytes = size_t{1} << 20;  // the usual one takes seconds to spend
   require_valid_utf8(input, "the template");
-  const jinja::Block program = jinja::parse(std::string(kPrelude) + std::string(input), "the template");
+  const jinja::Block program =
+      jinja::parse(std::string(kPrelude) + std::string(input), "the template", jinja::Dialect::chat);
   const jinja::Budget budget(kBudgetBytes);
-  const std::string text = jinja::render(program, {}, "the template");
+  const std::string text = jinja::render(program, {}, "the template", jinja::Dialect::chat);
   expect(valid_utf8_length(text) == text.size(), "valid UTF-8");
 }
 

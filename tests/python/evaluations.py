@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pytest
 from harness import GEMMA, MOLMO, as_lines, edit_json, from_lines, shoal
 
 
@@ -12,6 +13,18 @@ def eval_flags(folder, model, items, metric, *flags):
     files = ["--data", folder / "data.jsonl", "--output", folder / "out"]
     scoring = ["--metric", metric] if metric else []
     return ["eval", "--device", "cpu", "--precision", "f32", "--model", model, *files, *scoring, *flags]
+
+
+def fetch(folder, hub_address, *flags, **options):
+    """Into the folder's `data`."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "HF_ENDPOINT": hub_address,
+            "HF_HUB_CACHE": str(folder / "cache"),
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        return shoal("fetch", *flags, "--data", folder / "data", **options)
 
 
 def summary_in(folder):

@@ -1,27 +1,17 @@
 """scripts/prepare-data.py on Parquet files as the Hub has them."""
 
-import functools
 import hashlib
-import http.server
 import io
-import json
 import os
 import subprocess
 import sys
-import threading
 
 import numpy as np
-import pyarrow
-import pyarrow.parquet
 import pytest
+from benchmarks import hub_of, write_parquet
 from evaluations import parrot, summary_in
 from harness import IMAGE, MOLMO, ROOT, from_lines, shoal
 from PIL import Image
-
-
-def write_parquet(path, rows):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
 
 
 def prepare(folder, *arguments, exit_code=0, **variables):
@@ -50,40 +40,10 @@ def score(folder, task, said):
     return summary_in(folder)["metrics"]
 
 
-class SmallHub(http.server.SimpleHTTPRequestHandler):
-    """Serves a folder, also as the data set org/name."""
-
-    def send_head(self):
-        if "/tree/" in self.path:
-            names = [
-                os.path.relpath(os.path.join(top, name), self.directory)
-                for top, _, files in os.walk(self.directory)
-                for name in files
-            ]
-            listing = json.dumps([{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names])
-            self.send_response(200)
-            self.end_headers()
-            return io.BytesIO(listing.encode())
-        self.path = self.path.removeprefix("/datasets/org/name/resolve/main")
-        return super().send_head()
-
-    def end_headers(self):
-        self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
-        self.send_header("X-Repo-Commit", "a" * 40)
-        super().end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def server(tmp_path):
-    (tmp_path / "hub").mkdir()
-    handler = functools.partial(SmallHub, directory=str(tmp_path / "hub"))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as made:
-        threading.Thread(target=made.serve_forever).start()
-        yield f"http://127.0.0.1:{made.server_port}"
-        made.shutdown()
+    with hub_of(tmp_path / "hub") as address:
+        yield address
 
 
 def test_a_split_from_the_hub(tmp_path, server):
@@ -91,9 +51,11 @@ def test_a_split_from_the_hub(tmp_path, server):
     Image.open(IMAGE).save(tiff, "TIFF")
     images = [{"bytes": data, "path": "../x"} for data in (IMAGE.read_bytes(), tiff.getvalue())]
     row = {"question": "Qué?", "answers": ["a", "b"], "image": images[0], "size": float("nan")}
-    write_parquet(tmp_path / "hub/Doc/validation-00000-of-00002.parquet", [row, row])
-    write_parquet(tmp_path / "hub/Doc/validation-00001-of-00002.parquet", [row | {"image": images[1]}])
-    write_parquet(tmp_path / "hub/Doc/test-00000-of-00001.parquet", [row | {"answers": ["", ""]}])
+    write_parquet(tmp_path / "hub/org/name/Doc/validation-00000-of-00002.parquet", [row, row])
+    write_parquet(
+        tmp_path / "hub/org/name/Doc/validation-00001-of-00002.parquet", [row | {"image": images[1]}]
+    )
+    write_parquet(tmp_path / "hub/org/name/Doc/test-00000-of-00001.parquet", [row | {"answers": ["", ""]}])
     hub = {"HF_ENDPOINT": server, "HF_HUB_CACHE": str(tmp_path / "cache")}
 
     assert "one of: Doc/test, Doc/validation" in prepare(tmp_path, "org/name", exit_code=2, **hub)

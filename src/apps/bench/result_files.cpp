@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "apps/eval/hdf5_file.h"
+#include "apps/eval/results/hdf5_file.h"
 #include "base/error.h"
 #include "text/strings.h"
 

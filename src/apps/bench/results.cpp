@@ -112,6 +112,7 @@ OrderedJson describe_results(const Session& session, std::span<const Case> cases
                       {"shoal_version", version()},
                       {"model", options.model},
                       {"device", session.device_description()},
+                      {"hardware", session.hardware_description()},
                       {"precision", options.precision == Precision::f32 ? "f32" : "fast"},
                       {"tp", plan.layout.tp},
                       {"pp", plan.layout.pp},

@@ -13,3 +13,8 @@ endif()
 # As in an installation, `shoal serve` finds the launcher beside it.
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/launcher/shoal-run ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/shoal-run SYMBOLIC)
+# It finds the tasks, the suites and the scripts as in an installation too.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/shoal)
+foreach(folder configs scripts)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/shoal/${folder} SYMBOLIC)
+endforeach()

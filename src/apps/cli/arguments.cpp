@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <fmt/ranges.h>
 
+#include <set>
 #include <sstream>
 
 #include "apps/cli/command_flags.h"
@@ -107,27 +108,46 @@ class CommandFlags final : public Flags {
     all_[command_.get_name()].push_back(std::move(flag));
   }
 
-  void require(const std::string& flag) override { command_.get_option(flag)->required(); }
+  void require(const std::string& flag) override { needs_.push_back({nullptr, command_.get_option(flag)}); }
   void needs(const std::string& flag, const std::string& other) override {
-    command_.get_option(flag)->needs(other);
+    needs_.push_back({command_.get_option(flag), command_.get_option(other)});
   }
   void excludes(const std::string& flag, const std::string& other,
                 std::function<bool(const std::string&)> is_compatible) override {
     exclusions_.push_back({command_.get_option(flag), command_.get_option(other), std::move(is_compatible)});
   }
 
-  // An option's callback runs once all words are read, and before CLI11 looks for missing flags.
   void add_config_flags() {
-    const auto apply = [this](const std::vector<std::string>& paths) { apply_config_files(paths); };
     command_
-        .add_option_function<std::vector<std::string>>(
-            "--config", apply, "Read flags from this TOML file; later files and the command line override it")
+        .add_option("--config", config_paths_,
+                    "Read flags from this TOML file; later files and the command line override it")
         ->type_name("FILE")
         ->allow_extra_args(false);
     command_.add_flag("--show-settings")->description("Only print the flags that are set, as JSON");
   }
 
-  void check_exclusions() const {
+  // Once all words are read, fills in the flags that they neither give nor rule out: from --config, and then
+  // from a task's files, of which a later one overrides. Returns the flags that did not come from those.
+  std::set<std::string> complete(std::vector<TomlValue> files) {
+    const size_t task_file_count = files.size();
+    std::ranges::transform(config_paths_, std::back_inserter(files), TomlValue::load);
+    const std::string model_type = files.empty() ? "" : find_model_type(named_model(settings_of(files, "")));
+    std::set<std::string> given;
+    for (const CLI::Option* option : command_.parse_order()) given.insert(option->get_single_name());
+    for (const auto& setting : settings_of(std::span(files).subspan(task_file_count), model_type))
+      given.insert(setting.first);
+    apply(settings_of(files, model_type));
+    check_flags();
+    return given;
+  }
+
+ private:
+  void check_flags() const {
+    for (const auto& [option, needed] : needs_) {
+      if (needed->count() > 0) continue;
+      if (option == nullptr) throw CLI::RequiredError(needed->get_name());
+      if (option->count() > 0) throw CLI::RequiresError(option->get_name(), needed->get_name());
+    }
     for (const Exclusion& it : exclusions_) {
       if (it.option->count() > 0 && it.other->count() > 0 && it.holds_for(it.option->results().back())) {
         throw CLI::ExcludesError(it.option->get_name() + " " + it.option->results().back(),
@@ -136,7 +156,10 @@ class CommandFlags final : public Flags {
     }
   }
 
- private:
+  struct Need {
+    const CLI::Option* option;  // null if the command itself needs it
+    const CLI::Option* needed;
+  };
   struct Exclusion {
     const CLI::Option* option;
     const CLI::Option* other;
@@ -163,47 +186,70 @@ class CommandFlags final : public Flags {
     });
   }
 
-  // Fills in the flags that the command line neither gives nor rules out.
-  void apply_config_files(const std::vector<std::string>& paths) {
-    std::vector<TomlValue> files(paths.size());
-    std::ranges::transform(paths, files.rbegin(), TomlValue::load);
-    const auto settings_for = [&](const std::string& model_type) {
-      Settings merged;
-      for (const TomlValue& file : files) {
-        merged.merge(settings_in(file, command_.get_name(), model_type, all_));
+  // A later file's flag also replaces an earlier file's that it excludes.
+  Settings settings_of(std::span<const TomlValue> files, const std::string& model_type) const {
+    Settings merged;
+    for (const TomlValue& file : files) {
+      Settings later = settings_in(file, command_.get_name(), model_type, all_);
+      for (const Exclusion& it : exclusions_) {
+        if (it.is_compatible) continue;
+        if (later.contains(it.option->get_single_name())) merged.erase(it.other->get_single_name());
+        if (later.contains(it.other->get_single_name())) merged.erase(it.option->get_single_name());
       }
-      return merged;
-    };
-    const Settings general = settings_for("");
-    EngineOptions named = {.model = value_of(command_.get_option("--model"), general)};
-    if (std::string revision = value_of(command_.get_option("--revision"), general); !revision.empty()) {
+      later.merge(merged);
+      merged = std::move(later);
+    }
+    return merged;
+  }
+
+  EngineOptions named_model(const Settings& settings) const {
+    if (command_.get_option_no_throw("--model") == nullptr) return {};
+    EngineOptions named = {.model = value_of(command_.get_option("--model"), settings)};
+    if (std::string revision = value_of(command_.get_option("--revision"), settings); !revision.empty()) {
       named.revision = std::move(revision);
     }
-    const Settings settings = settings_for(find_model_type(named));
-    const auto is_out = [&](const CLI::Option* option) { return is_ruled_out(option, settings); };
+    return named;
+  }
+
+  void apply(const Settings& settings) {
     for (const auto& [flag, setting] : settings) {
-      CLI::Option& option = *command_.get_option("--" + flag);
-      if (is_given(&option) || is_out(&option) || std::ranges::any_of(option.get_needs(), is_out)) continue;
-      apply_setting(setting, option);
+      CLI::Option* option = command_.get_option("--" + flag);
+      const auto is_unmet = [&](const Need& it) {
+        return it.option == option && is_ruled_out(it.needed, settings);
+      };
+      if (is_given(option) || is_ruled_out(option, settings) || std::ranges::any_of(needs_, is_unmet))
+        continue;
+      apply_setting(setting, *option);
     }
   }
 
   CLI::App& command_;
   FlagsByCommand& all_;
+  std::vector<std::string> config_paths_;
+  std::vector<Need> needs_;
   std::vector<Exclusion> exclusions_;
 };
 
+// One reading of the command line.
+struct Reading {
+  std::vector<TomlValue> task_files;  // that lie below it
+  FlagsByCommand flags;
+  Invocation result;
+  std::optional<std::string> settings;  // if --show-settings asks for them
+};
+
 template <typename Chosen>
-void add_command(CLI::App& app, const std::string& name, FlagsByCommand& all, Invocation& result) {
+void add_command(CLI::App& app, const std::string& name, Reading& reading) {
   CLI::App& command = *app.add_subcommand(name);
   const auto chosen = std::make_shared<Chosen>();
-  const auto flags = std::make_shared<CommandFlags>(command, all);
+  const auto flags = std::make_shared<CommandFlags>(command, reading.flags);
   declare(*flags, *chosen);
-  declare(*flags, result.job);
+  declare(*flags, reading.result.job);
   flags->add_config_flags();
-  command.callback([chosen, flags, &result] {
-    flags->check_exclusions();
-    result.command = *chosen;
+  command.callback([chosen, flags, &reading] {
+    [[maybe_unused]] const std::set<std::string> given = flags->complete(reading.task_files);
+    if constexpr (std::is_same_v<Chosen, Evaluate>) chosen->given = given;
+    reading.result.command = *chosen;
   });
 }
 
@@ -235,9 +281,7 @@ std::string settings_of(const CLI::App& command) {
   return fmt::format("{{{}}}\n", fmt::join(entries, ", "));
 }
 
-}  // namespace
-
-Invocation parse_arguments(int argc, char** argv) {
+Reading read_words(const std::vector<std::string>& words, std::vector<TomlValue> task_files) {
   CLI::App app("Runs a Hugging Face checkpoint, as downloaded, split over any number of MPI ranks.", "shoal");
   app.footer(
       "Example:\n  mpirun -np 2 shoal generate --model MODEL --prompt \"Hello\"\n"
@@ -245,36 +289,69 @@ Invocation parse_arguments(int argc, char** argv) {
   app.get_formatter()->column_width(38);
   app.set_version_flag("--version", fmt::format("shoal {}", version()));
   app.require_subcommand(0, 1);
-  Invocation result;
-  FlagsByCommand flags;
-  add_command<Generate>(app, "generate", flags, result);
-  add_command<Act>(app, "act", flags, result);
-  add_command<Evaluate>(app, "eval", flags, result);
-  add_command<Serve>(app, "serve", flags, result);
-  add_command<Bench>(app, "bench", flags, result);
-  add_command<ShowPlan>(app, "plan", flags, result);
-  add_command<Inspect>(app, "inspect", flags, result);
-  add_command<Doctor>(app, "doctor", flags, result);
-  add_command<Convert>(app, "convert", flags, result);
-  add_command<Synth>(app, "synth", flags, result);
+  Reading reading = {std::move(task_files)};
+  add_command<Generate>(app, "generate", reading);
+  add_command<Act>(app, "act", reading);
+  add_command<Evaluate>(app, "eval", reading);
+  add_command<Fetch>(app, "fetch", reading);
+  add_command<Compare>(app, "compare", reading);
+  add_command<Serve>(app, "serve", reading);
+  add_command<Bench>(app, "bench", reading);
+  add_command<ShowPlan>(app, "plan", reading);
+  add_command<Inspect>(app, "inspect", reading);
+  add_command<Doctor>(app, "doctor", reading);
+  add_command<Convert>(app, "convert", reading);
+  add_command<Synth>(app, "synth", reading);
   try {
-    app.parse(words_to_parse({argv + 1, argv + argc}, flags));
+    app.parse(words_to_parse(words, reading.flags));
   } catch (const CLI::Success& request) {
     std::ostringstream text;
     app.exit(request, text, text);
-    return {ShowText{text.str()}};
+    return {.result = {ShowText{text.str()}}};
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> chosen = app.get_subcommands();
     fail("{}; see `shoal {}--help`", error.what(), chosen.empty() ? "" : chosen.front()->get_name() + " ");
   }
   if (app.get_subcommands().empty()) {
     fail(
-        "give a command: generate, act, eval, serve, bench, plan, inspect, doctor, convert or synth; see "
+        "give a command: generate, act, eval, fetch, compare, serve, bench, plan, inspect, doctor, convert "
+        "or synth; see "
         "`shoal --help`");
   }
   const CLI::App& command = *app.get_subcommands().front();
-  if (command.count("--show-settings") > 0) result.command = ShowText{settings_of(command)};
-  return result;
+  if (command.count("--show-settings") > 0) reading.settings = settings_of(command);
+  return reading;
+}
+
+// The words are read again for each task, over its own files.
+void read_tasks(const std::vector<std::string>& words, Evaluate& evaluate,
+                std::optional<std::string>& settings) {
+  if (!evaluate.names_tasks()) {
+    if (evaluate.task.data.empty())
+      fail("--data is required, or else --task or --suite; see `shoal eval --help`");
+    evaluate.spec.tasks.emplace_back();
+    evaluate.tasks = {evaluate};
+    return;
+  }
+  evaluate.spec = SuiteSpec::load(evaluate.suite, evaluate.task_names);
+  for (TaskSpec& task : evaluate.spec.tasks) {
+    const Reading reading = read_words(words, task.flag_files);
+    evaluate.tasks.push_back(std::get<Evaluate>(reading.result.command));
+    read_published_scores(task, evaluate.tasks.back().task.metric.value_or(eval::Metric::none));
+    if (task.is_chosen && std::ranges::count(evaluate.spec.tasks, true, &TaskSpec::is_chosen) == 1)
+      settings = reading.settings;
+  }
+}
+
+}  // namespace
+
+Invocation parse_arguments(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  Reading reading = read_words(words, {});
+  if (auto* evaluate = std::get_if<Evaluate>(&reading.result.command))
+    read_tasks(words, *evaluate, reading.settings);
+  if (reading.settings) reading.result.command = ShowText{*reading.settings};
+  return reading.result;
 }
 
 }  // namespace shoal::cli

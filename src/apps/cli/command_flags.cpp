@@ -31,6 +31,17 @@ void add_run(Flags& flags, RequestCommand& command) {
   add_model(flags, command.engine);
 }
 
+void add_task_choice(Flags& flags, TaskChoice& choice, OptionTraits of_tasks) {
+  flags.add(choice, {{"suite", &TaskChoice::suite, takes::text("NAME|FILE"),
+                      "All tasks of a suite: one of configs/suites, or your own"},
+                     {"task",
+                      &TaskChoice::task_names,
+                      takes::texts("NAME|FILE,..."),
+                      "A task of configs/tasks, or your own; with --suite, only this of its tasks",
+                      of_tasks,
+                      {"tasks"}}});
+}
+
 void add_cluster(Flags& flags, ClusterFlags& cluster) {
   flags.add(cluster, {{"cluster", &ClusterFlags::file, takes::text("FILE"),
                        "Plan for the cluster in this file, as `doctor` writes it"},
@@ -105,19 +116,50 @@ void declare(Flags& flags, Act& act) {
 }
 
 void declare(Flags& flags, Evaluate& evaluate) {
-  flags.describe("Score a model on a data set; the same command resumes",
-                 "Example:\n  shoal-run -n 4 eval --config configs/tasks/docvqa.toml --model MODEL --data "
-                 "DocVQA_VAL.tsv --output docvqa");
+  flags.describe("Score a model on a data set or a suite; the same command resumes",
+                 "Examples:\n  shoal-run -n 4 eval --model MODEL --task gsm8k --data data --output table\n"
+                 "  shoal-run -n 4 eval --model MODEL --data questions.jsonl --metric anls --output run");
+  add_task_choice(flags, evaluate, 0);
   flags.add(evaluate, {{"output", &Evaluate::output, takes::text("DIR"),
                         "Write the journal and the results to this folder"}});
   flags.add(evaluate.task, eval::task_options());
-  flags.require("--data");
+  flags.excludes("--doc-to-text", "--prompt-template", nullptr);
+  flags.excludes("--doc-to-target", "--answer-column", nullptr);
+  flags.excludes("--doc-to-choice", "--choices-column", nullptr);
   flags.require("--output");
   flags.add(evaluate.task.observation, observation_options());
   add_json(flags, evaluate.json, "Print the summary as JSON");
   add_run(flags, evaluate);
   flags.begin_group("Generation");
   flags.add(evaluate.generation, generation_options());
+}
+
+void declare(Flags& flags, Fetch& fetch) {
+  flags.describe("Download and prepare the data of a task or a suite",
+                 "Example:\n  shoal fetch --task gsm8k,mmlu --data data");
+  add_task_choice(flags, fetch, kTakesBareWords);
+  flags.add(fetch,
+            {{"data",
+              &Fetch::data,
+              takes::text("DIR"),
+              "Store each task's data in a folder inside this one",
+              0,
+              {"output"}},
+             {"limit", &Fetch::limit, takes::integer(1), "Fetch only the first N items of each task"}});
+}
+
+void declare(Flags& flags, Compare& compare) {
+  flags.describe("Test whether evaluations differ, and list the items that changed",
+                 "Example:\n  shoal compare run-bf16 run-nf4 --output changes.html");
+  flags.add(compare,
+            {{"run", &Compare::runs, takes::texts("DIR"),
+              "The output of `eval`, with or without the flag; later runs are compared with the first",
+              kTakesBareWords},
+             {"metric", &Compare::metric, takes::text("NAME"),
+              "The figure to compare, such as multiple_choice_norm (default: the runs' first)"},
+             {"output", &Compare::output, takes::text("FILE"),
+              "Write the page of changed items to this file (default: compare.html)"}});
+  add_json(flags, compare.json);
 }
 
 void declare(Flags& flags, Serve& serve) {

@@ -8,6 +8,8 @@ namespace shoal::cli {
 void declare(Flags& flags, Generate& generate);
 void declare(Flags& flags, Act& act);
 void declare(Flags& flags, Evaluate& evaluate);
+void declare(Flags& flags, Fetch& fetch);
+void declare(Flags& flags, Compare& compare);
 void declare(Flags& flags, Serve& serve);
 void declare(Flags& flags, Bench& bench);
 void declare(Flags& flags, ShowPlan& plan);

@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "apps/cli/cluster_file.h"
+#include "apps/cli/task_data.h"
 #include "apps/eval/task.h"
 #include "apps/server/options.h"
 #include "cluster/job.h"
@@ -47,9 +49,41 @@ struct Generate : LineCommand {
   int run(Job& job) const;
 };
 
-struct Evaluate : RequestCommand {
+// What --suite and --task say.
+struct TaskChoice {
+  bool names_tasks() const { return suite || !task_names.empty(); }
+
+  std::optional<std::string> suite;
+  std::vector<std::string> task_names;
+};
+
+// The flags that one task runs with.
+struct TaskFlags : RequestCommand {
   eval::Task task;
+  std::set<std::string> given;  // those that the user set, and not the task or the suite
+};
+
+struct Evaluate : TaskFlags, TaskChoice {
   std::string output;
+  // Without --suite and --task, one task of the command's own flags.
+  SuiteSpec spec;
+  std::vector<TaskFlags> tasks;  // for each of the spec's
+
+  int run(Job& job) const;
+};
+
+struct Fetch : TaskChoice {
+  std::string data = kUsualDataFolder;
+  std::optional<int64_t> limit;
+
+  int run(Job& job) const;
+};
+
+struct Compare {
+  std::vector<std::string> runs;
+  std::optional<std::string> metric;
+  std::optional<std::string> output;
+  bool json = false;
 
   int run(Job& job) const;
 };
@@ -134,8 +168,8 @@ struct ShowText {
   int run(Job& job) const;
 };
 
-using Command =
-    std::variant<ShowText, Generate, Act, Evaluate, Serve, Bench, ShowPlan, Inspect, Doctor, Convert, Synth>;
+using Command = std::variant<ShowText, Generate, Act, Evaluate, Fetch, Compare, Serve, Bench, ShowPlan,
+                             Inspect, Doctor, Convert, Synth>;
 
 struct Invocation {
   Command command;

@@ -54,6 +54,10 @@ Settings settings_in(const TomlValue& file, const std::string& command, const st
   if (const TomlValue* nodes = file.find("nodes"); nodes != nullptr && nodes->kind == TomlValue::Kind::list) {
     nodes->reject("describes a cluster; give this file to --cluster");
   }
+  if (const TomlValue* tasks = file.find("tasks");
+      tasks != nullptr && !tasks->items.empty() && tasks->items[0].kind == TomlValue::Kind::table) {
+    tasks->reject("describes a suite; give this file to --suite");
+  }
   Settings shared;
   Settings own;
   for (const TomlValue& entry : file.items) {
@@ -62,6 +66,7 @@ Settings settings_in(const TomlValue& file, const std::string& command, const st
       if (find_flag(flags.at(command), flag) != nullptr) add(entry, flag, shared);
       continue;
     }
+    if (entry.key == "dataset") continue;  // a task's, which `fetch` reads
     if (!flags.contains(entry.key)) entry.reject_key(commands);
     Settings theirs = settings_of_command(entry, model_type, flags.at(entry.key));
     if (entry.key == command) own = std::move(theirs);

@@ -5,9 +5,9 @@
 #include "apps/cli/result_file.h"
 #include "apps/runs/image_files.h"
 #include "apps/runs/migration.h"
+#include "apps/runs/model_origin.h"
 #include "apps/runs/resumable.h"
 #include "apps/runs/runner.h"
-#include "apps/runs/session_origin.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/result_json.h"
@@ -70,7 +70,7 @@ RequestBatch::RequestBatch(const LineCommand& command, const Session& session, L
 }
 
 Origin RequestBatch::find_origin(const LineCommand& command, const Origin::Entries& settings) const {
-  Origin origin = origin_of(session_, command.generation);
+  Origin origin = origin_of(session_.frontend(), command.generation);
   origin.digests["the input"] = source_->digest();
   origin.settings.insert(settings.begin(), settings.end());
   return origin;
@@ -174,6 +174,7 @@ void RequestBatch::save() {
 bool answer_lines(const LineCommand& command, Job& job, Session& session,
                   const std::function<LineWork()>& open_work) {
   std::unique_ptr<RequestBatch> batch;
+  std::vector<Journal*> journals;
   job.on_rank_zero([&] {
     std::error_code absent;
     if (command.output != "-" && std::filesystem::is_regular_file(command.output, absent) &&
@@ -181,10 +182,10 @@ bool answer_lines(const LineCommand& command, Job& job, Session& session,
       fail("{}: is both --input and --output, and would be overwritten", command.output);
     }
     batch = std::make_unique<RequestBatch>(command, session, open_work());
+    if (Journal* journal = batch->journal()) journals.push_back(journal);
   });
   bool has_succeeded = true;
-  run_resumable(job, session, batch != nullptr ? batch->journal() : nullptr,
-                batch != nullptr && batch->has_work(),
+  run_resumable(job, session, journals, batch != nullptr && batch->has_work(),
                 [&](Coordinator* coordinator) { has_succeeded = batch->run(job, coordinator); });
   return has_succeeded;
 }

@@ -51,6 +51,8 @@ bool is_boolean(const Flag& flag) {
   return flag.type.kind == OptionType::Kind::toggle || flag.type.kind == OptionType::Kind::truth;
 }
 
+bool takes_bare_words(const Flag& flag) { return (flag.traits & kTakesBareWords) != 0; }
+
 bool looks_like_flag(std::string_view word) {
   return word.size() > 1 && word.starts_with('-') && !parse_number(word);
 }
@@ -66,6 +68,8 @@ class Respeller {
       if (word == "-h" || word == "--help") return {word};
       if (looks_like_flag(word)) {
         read_flag(word);
+      } else if (const auto bare = std::ranges::find_if(flags_, takes_bare_words); bare != flags_.end()) {
+        respelled_.push_back(fmt::format("--{}={}", bare->name, word));
       } else {
         bare_words_.push_back(word);
       }

@@ -105,6 +105,16 @@ const TomlValue& TomlValue::at(std::string_view name) const {
 
 std::vector<TomlValue> TomlValue::as_list() const { return kind == Kind::list ? items : std::vector{*this}; }
 
+const std::string& TomlValue::as_text() const {
+  if (kind != Kind::text) reject("must be text, in quotes");
+  return text;
+}
+
+bool TomlValue::as_truth() const {
+  if (kind != Kind::boolean) reject("must be true or false, without quotes");
+  return text == "true";
+}
+
 double TomlValue::as_positive() const {
   const double number = kind == Kind::number ? std::strtod(text.c_str(), nullptr) : 0;
   if (!std::isnormal(number) || number < 0) reject("must be a number above 0, without quotes");

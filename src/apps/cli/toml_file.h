@@ -29,6 +29,8 @@ struct TomlValue {
 
   // A list's items, or else this value alone.
   std::vector<TomlValue> as_list() const;
+  const std::string& as_text() const;
+  bool as_truth() const;
   double as_positive() const;
   int as_count(int most) const;
 

@@ -5,13 +5,17 @@
 #include <algorithm>
 #include <numeric>
 
-#include "apps/eval/finished_item.h"
-#include "apps/eval/results.h"
+#include "apps/eval/pages/report.h"
+#include "apps/eval/results/figures.h"
+#include "apps/eval/results/files.h"
+#include "apps/eval/results/seen_prompt.h"
 #include "apps/runs/migration.h"
+#include "apps/runs/model_origin.h"
 #include "apps/runs/resumable.h"
-#include "apps/runs/session_origin.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "image/image.h"
+#include "text/strings.h"
 
 namespace shoal::eval {
 namespace {
@@ -79,16 +83,20 @@ struct Evaluation::Attempt {
   Item item;
   std::string images;  // their digest
   PromptFacts prompt;
+  std::string seen_prompt;
   uint64_t image_stamp = 0;  // at the start of the run
 };
 
 Evaluation::Evaluation(const Task& task, const GenerationOptions& generation, const Session& session,
-                       const Path& folder, bool retry_failed)
+                       const Frontend& frontend, const Path& folder, bool retry_failed)
     : task_(task),
       session_(session),
+      frontend_(frontend),
       policy_(policy_for(task, session)),
       dataset_(task, generation, policy_),
-      judge_(task, dataset_.metric(), session.frontend().text().loaded),
+      figures_(figure_names(task, dataset_)),
+      preamble_(task, generation, dataset_, frontend.has_chat_format()),
+      judge_(task, frontend.text().loaded),
       origin_(find_origin(generation)),
       folder_(make_folder(folder, task.data)),
       lease_(folder_ / "lease", folder_),
@@ -99,14 +107,19 @@ Evaluation::Evaluation(const Task& task, const GenerationOptions& generation, co
   journal_.retry_cut(session.plan().limits.max_model_len);
   for (int64_t index = 0; index < dataset_.size(); ++index) {
     if (journal_.is_done(index) && !journal_.rests_on_images(index)) continue;
-    const Item item = dataset_.item(index);
+    const Item item = this->item(index);
     if (!journal_.is_done(index)) pending_.emplace_back(index, ImageFiles::stamp(images_of(item)));
     if (journal_.rests_on_images(index)) {
       journal_.require_same_images(index, images_.digest(images_of(item)), item.place);
     }
   }
   remove_partial_files(folder_);
-  log_resumption(journal_.tally(dataset_.size()), dataset_.size());
+}
+
+Item Evaluation::item(int64_t index) const {
+  Item item = dataset_.item(index);
+  item.request = preamble_.request_of(item, index);
+  return item;
 }
 
 // Text is scored again, so that one summary never mixes two versions' rules.
@@ -117,13 +130,15 @@ std::optional<Journal::Record> Evaluation::migrate(int64_t index, Journal::Recor
   const Metric metric = dataset_.metric();
   const bool is_text = policy_ == nullptr && !task_.by_likelihood && metric != Metric::perplexity &&
                        metric != Metric::pointing;
+  // Version 1 found no answer in some columns.
+  if (!is_text && metric != Metric::none && !old_line.json().contains("score")) return std::nullopt;
   if (is_text && !record.is_failed) {
     const Judgement judgement = judge_.judge_completion(
         item, {}, {.text = finished.text, .token_ids = finished.token_ids, .points = finished.points});
     OrderedJson fields = OrderedJson::parse(finished.line);
     for (const char* key : {"id", "prediction", "answers", "score"}) fields.erase(key);
     finished.score = judgement.score;
-    finished.line = prediction_line(std::move(fields), item, metric, judgement);
+    finished.line = prediction_line(std::move(fields), item, task_, metric, {judgement});
   } else {
     finished.line.insert(finished.line.size() - 1, item.data);
   }
@@ -134,8 +149,10 @@ std::optional<Journal::Record> Evaluation::migrate(int64_t index, Journal::Recor
 }
 
 Origin Evaluation::find_origin(const GenerationOptions& generation) const {
-  Origin origin = origin_of(session_, generation);
-  origin.digests["the data"] = dataset_.digest();
+  Origin origin = origin_of(frontend_, generation);
+  origin.digests[kDataDigest] = dataset_.digest();
+  if (const std::optional<std::string> examples = preamble_.digest())
+    origin.digests["the few-shot data"] = *examples;
   origin.settings.merge(settings_that_change_results(task_options(), task_));
   origin.settings.merge(settings_that_change_results(observation_options(), task_.observation));
   origin.settings.try_emplace("metric", name_of(Metric::none));  // the journal's format has it in any case
@@ -147,6 +164,7 @@ Origin Evaluation::find_origin(const GenerationOptions& generation) const {
 }
 
 void Evaluation::run(Job& job, Coordinator& coordinator) {
+  hardware_ = session_.hardware_description();
   Progress progress(dataset_.size(), dataset_.size() - std::ssize(pending_), /*may_draw=*/true);
   if (!run_batch(*this, job, session_.plan(), coordinator, progress).is_complete) throw_drained();
 }
@@ -154,29 +172,48 @@ void Evaluation::run(Job& job, Coordinator& coordinator) {
 std::optional<BatchItem> Evaluation::next(std::chrono::milliseconds /*patience*/) {
   if (is_at_end()) return std::nullopt;
   const auto [index, image_stamp] = pending_[started_++];
-  const auto attempt = std::make_shared<Attempt>(
-      Attempt{.index = index, .item = dataset_.item(index), .image_stamp = image_stamp});
+  const auto attempt =
+      std::make_shared<Attempt>(Attempt{.index = index, .item = item(index), .image_stamp = image_stamp});
   return BatchItem{[this, attempt] { return prepare(*attempt); },
                    [this, attempt](Outcome outcome) { return finish(*attempt, std::move(outcome)); }};
 }
 
+std::vector<PreparedRequest> Evaluation::prepare_scores(const Item& item) const {
+  Request request = item.request;
+  request.options.return_prompt_ids = true;
+  const std::vector<std::string>& completions = task_.by_likelihood ? item.choices : item.answers;
+  if (completions.empty()) {
+    // Not the plan's context, which can depend on the layout.
+    return frontend_.prepare_windows(
+        request, session_.options().max_model_len.value_or(session_.model().max_positions));
+  }
+  // As in lm-evaluation-harness, white space at the end of a raw prompt is scored with the completion.
+  std::optional<std::string> delimiter = task_.target_delimiter;
+  if (delimiter && request.prompt && (request.options.raw || !frontend_.has_chat_format())) {
+    const std::string_view words = trimmed(*request.prompt);
+    const size_t end =
+        words.empty() ? request.prompt->size() : words.data() + words.size() - request.prompt->data();
+    delimiter->insert(0, *request.prompt, end);
+    request.prompt->resize(end);
+  }
+  std::vector<PreparedRequest> requests;
+  requests.reserve(completions.size());
+  for (const std::string& completion : completions)
+    requests.push_back(frontend_.prepare_scoring(request, completion, delimiter));
+  return requests;
+}
+
 std::vector<PreparedRequest> Evaluation::prepare(Attempt& attempt) const {
-  const Frontend& frontend = session_.frontend();
   const Item& item = attempt.item;
   attempt.images = images_.digest(images_of(item));
-  Request request = item.request;
-  std::vector<PreparedRequest> requests;
-  if (task_.by_likelihood || task_.metric == Metric::perplexity) {
-    request.options.return_prompt_ids = true;
-    for (const std::string& completion : task_.by_likelihood ? item.choices : item.answers) {
-      requests.push_back(frontend.prepare_scoring(request, completion));
-    }
-    // Not the plan's context, which can depend on the layout.
-    const int64_t window = session_.options().max_model_len.value_or(session_.model().max_positions);
-    return requests.empty() ? frontend.prepare_windows(request, window) : std::move(requests);
-  }
-  requests = frontend.prepare_samples(request, item.sample_count);
-  attempt.prompt = judge_.facts_of(requests.back().sequence.prompt);
+  std::vector<PreparedRequest> requests =
+      task_.scores_text() ? prepare_scores(item) : frontend_.prepare_samples(item.request, item.sample_count);
+  const auto& first = requests.front().sequence;
+  const bool has_completion = task_.by_likelihood || (task_.scores_text() && item.has_answer());
+  attempt.prompt = judge_.facts_of(first.prompt);
+  attempt.seen_prompt = text_as_seen(
+      first.prompt, std::ssize(first.prompt.token_ids) - (has_completion ? first.scored_tokens : 0),
+      frontend_.text().loaded);
   return requests;
 }
 
@@ -185,7 +222,7 @@ bool Evaluation::finish(const Attempt& attempt, Outcome outcome) {
   const GenerationOptions& options = item.request.options;
   const Metric metric = dataset_.metric();
   std::vector<Result> completions;
-  Judgement judgement;
+  Verdict verdict;
   std::vector<double> log_likelihoods;
   try {
     if (outcome.error) throw InputError(*outcome.error);
@@ -197,47 +234,61 @@ bool Evaluation::finish(const Attempt& attempt, Outcome outcome) {
       const size_t best = std::ranges::max_element(log_likelihoods) - log_likelihoods.begin();
       completions = {
           as_completion({&outcome.results[best], 1}, item.choices[best], options.return_prompt_ids)};
-      judgement = judge_likelihoods(item, log_likelihoods);
+      verdict = {judge_likelihoods(item, log_likelihoods)};
     } else if (metric == Metric::perplexity) {
       completions = {as_completion(outcome.results, item.has_answer() ? item.answers[0] : "",
                                    options.return_prompt_ids)};
-      judgement = judge(metric, item, completions.front());
+      verdict = {judge(metric, item, completions.front())};
     } else {
       completions = std::move(outcome.results);
-      judgement = judge_.judge_samples(item, attempt.prompt, completions);
+      verdict = judge_.judge_samples(item, attempt.prompt, completions);
     }
     ImageFiles::require_unchanged(images_of(item), attempt.image_stamp);
   } catch (const InputError& error) {
     completions = {{.error = fmt::format("{}: {}", item.place, error.what())}};
-    judgement = {score_of_failure(metric, item)};
+    verdict = {{score_of_failure(metric, item)}};
     log_likelihoods.clear();
     log_warning("{}: {}", item.place, error.what());
   }
-  const bool has_failed = completions.front().error.has_value();
   OrderedJson fields = result_fields(completions, options.logprobs);
   if (!log_likelihoods.empty()) fields["log_likelihoods"] = log_likelihoods;
+  record(attempt, outcome,
+         {prediction_line(std::move(fields), item, task_, metric, verdict), verdict.whole.score},
+         completions);
+  return !completions.front().error;
+}
 
+void Evaluation::record(const Attempt& attempt, const Outcome& outcome, FinishedItem finished,
+                        std::span<const Result> completions) {
   const auto [tp, pp, dp] = session_.plan().layout;
-  const FinishedItem finished = {
-      .line = prediction_line(std::move(fields), item, metric, judgement),
-      .score = judgement.score,
-      .logprobs = std::move(completions.front().logprobs),
-      .first_token_seconds = outcome.first_token_seconds,
-      .seconds = outcome.seconds,
-      .layout = fmt::format("tp {}, pp {}, dp {}, {}", tp, pp, dp, session_.has_gpus() ? "cuda" : "cpu"),
-      .fallbacks = session_.kernel_report().fallbacks,
-      .data_bytes = item.data.size()};
+  finished.logprobs = completions.front().logprobs;
+  finished.first_token_seconds = outcome.first_token_seconds;
+  finished.seconds = outcome.seconds;
+  finished.layout = fmt::format("tp {}, pp {}, dp {}, {}", tp, pp, dp, session_.has_gpus() ? "cuda" : "cpu");
+  finished.fallbacks = session_.kernel_report().fallbacks;
+  finished.data_bytes = attempt.item.data.size();
+  finished.prompt = attempt.seen_prompt;
+  finished.hardware = hardware_;
+  for (const std::string& source : attempt.item.request.images) {
+    if (!is_url(source)) finished.image_files.push_back(fs::absolute(source));
+  }
+  if (!dataset_.originals().empty()) finished.original = dataset_.originals()[attempt.index];
+  const bool has_failed = completions.front().error.has_value();
   journal_.append(attempt.index,
                   {has_failed, attempt.images, finished.to_json(),
                    limiting_context(session_, has_failed ? std::span<const Result>() : completions)});
-  return !has_failed;
 }
 
 Summary Evaluation::conclude() {
-  Summary summary({task_, session_.options().model, origin_, dataset_.size() - std::ssize(pending_)},
+  Summary summary({task_, session_.options().model, folder_, origin_, dataset_.size() - std::ssize(pending_)},
                   dataset_, journal_);
   lease_.confirm();
-  write_results(folder_, summary, dataset_, journal_);
+  if (!are_files_up_to_date(summary)) {
+    write_item_files(summary, dataset_, journal_);
+    write_report(summary, dataset_, journal_);
+  }
+  // It comes last, and so vouches for the others.
+  replace_file(folder_ / "summary.json", summary.to_json());
   return summary;
 }
 

@@ -22,9 +22,25 @@ enum class Metric : uint8_t {
   cer,
   perplexity,
   action_mse,
+  numeric,
+  normalized_match,
+  mmmu,
+  mathvista,
 };
 
 std::string name_of(Metric metric);
+// Throws for an unknown name.
+Metric metric_named(const std::string& name);
+bool is_lower_better(Metric metric);
+// Whether each item scores from 0 to 1.
+bool is_share(Metric metric);
+// Whether it also scores the text of an output.
+bool grades_text(Metric metric);
+// Whether its items may have choices.
+bool takes_choices(Metric metric);
+
+enum class AnswerFormat : uint8_t { text, list, index };
+enum class FewshotSampler : uint8_t { first_n, random };
 
 // Whose rules decide what a completion means and scores.
 enum class Scoring : uint8_t {
@@ -55,16 +71,47 @@ struct Task {
   std::optional<std::string> label_template;
   std::vector<std::string> data_columns;
   std::vector<std::string> setting_columns;
-  std::optional<bool> has_answer_lists;  // --answer-format
+  std::optional<AnswerFormat> answer_format;
+  std::optional<int64_t> first_images;
+
+  // In Jinja.
+  std::optional<std::string> doc_to_text;
+  std::optional<std::string> doc_to_choice;
+  std::optional<std::string> doc_to_target;
+  std::optional<std::string> doc_to_metric;
+  std::optional<std::string> description;
+
+  std::optional<std::string> system;
+  std::optional<std::string> target_delimiter;
+  int64_t num_fewshot = 0;
+  std::optional<std::string> fewshot_data;
+  FewshotSampler fewshot_sampler = FewshotSampler::first_n;
+  int64_t fewshot_seed = 1234;
+  std::optional<std::string> fewshot_by;
+
+  std::optional<std::string> answer_pattern;
+  std::optional<std::string> flexible_pattern;
+  std::optional<std::string> gold_pattern;
+  std::vector<std::string> regexes_to_ignore;
+  bool ignore_case = false;
+
+  int64_t num_samples = 1;
+  std::vector<int64_t> pass_at_k;
+
+  // Whether it scores given text, and generates none.
+  bool scores_text() const { return by_likelihood || metric == Metric::perplexity; }
 };
 
 const OptionTable<Task>& task_options();
+// Throws for flags that do not go together.
+void validate(const Task& task);
 
 // One record of the data, understood.
 struct Item {
   std::string id;  // as JSON
   std::string place;
   Request request;
+  Metric metric = Metric::none;  // the task's, unless the item has its own
 
   std::vector<std::string> answers;  // of a multiple choice, letters; of a count, digits
   std::vector<std::string> choices;
@@ -76,6 +123,16 @@ struct Item {
   std::vector<std::string> setting_keys;  // as the record spells them
   std::string data;                       // see Label
 
+  std::optional<int64_t> decimals;  // of an answer that MathVista compares as a number
+  std::string description;
+  std::string worked_answer;                                // what follows its prompt where it is an example
+  std::string fewshot_key;                                  // its value of --fewshot-by
+  std::vector<std::pair<std::string, std::string>> groups;  // columns of --group-by, and its values
+
+  // Without `choices`, its prompt lists them.
+  bool is_choice() const {
+    return metric == Metric::multiple_choice || (takes_choices(metric) && !choices.empty());
+  }
   bool has_answer() const { return !answers.empty() || targets || !actions.empty(); }
 };
 

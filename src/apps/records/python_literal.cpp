@@ -48,6 +48,7 @@ class LiteralReader {
     if (take('(')) return read_list(')', depth);
     if (take('\'')) return read_string('\'');
     if (take('"')) return read_string('"');
+    if (rest_.starts_with("array(")) return read_array(depth);
     if (!take('{')) return read_word();
     Json object = Json::object();
     for (; !take('}'); take(',')) {
@@ -61,6 +62,15 @@ class LiteralReader {
   Json read_list(char closing, int depth) {
     Json list = Json::array();
     for (; !take(closing); take(',')) list.push_back(read_value(depth + 1));
+    return list;
+  }
+
+  // As NumPy prints one inside a dictionary: array(['a', 'b'], dtype=object).
+  Json read_array(int depth) {
+    rest_.remove_prefix(rest_.find('(') + 1);
+    Json list = read_value(depth + 1);
+    require(rest_.find(')') != std::string_view::npos);
+    rest_.remove_prefix(rest_.find(')') + 1);
     return list;
   }
 

@@ -4,18 +4,19 @@
 
 namespace shoal {
 
-void run_resumable(Job& job, Session& session, Journal* journal, bool has_work,
+void run_resumable(Job& job, Session& session, std::span<Journal* const> journals, bool has_work,
                    const std::function<void(Coordinator*)>& work) {
   struct Needs {
     bool model;
     bool digest;
   };
-  const bool is_doubted =
-      journal != nullptr && (has_work || !journal->vouches_for_weights(session.weight_stamp()));
+  const bool is_doubted = std::ranges::any_of(journals, [&](const Journal* it) {
+    return has_work || !it->vouches_for_weights(session.weight_stamp());
+  });
   const Needs needs = job.all_gather(Needs{has_work, is_doubted}).front();
   const auto confirm_and_work = [&](Coordinator* coordinator) {
-    if (journal != nullptr && needs.digest) {
-      journal->confirm_weights(session.weight_digests(), session.weight_stamp());
+    for (Journal* journal : journals) {
+      if (needs.digest) journal->confirm_weights(session.weight_digests(), session.weight_stamp());
     }
     work(coordinator);
   };

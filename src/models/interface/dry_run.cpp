@@ -134,6 +134,16 @@ class WorkspaceMeter {
 
 }  // namespace
 
+std::pair<int64_t, int64_t> image_capacity_of(const Model& model, std::span<const Storage> storage) {
+  const ModelDescription& description = model.description();
+  const HollowSlices slices({description.tensors, storage, {{0, description.layer_count()}, true}, Shard()});
+  CountingDevice device(DType::f32, /*is_reproducible=*/false);
+  Loader loader(slices, device, [](TensorId /*id*/) {});
+  const std::unique_ptr<ImageEncoder> encoder = model.load_image_encoder(loader);
+  const ImageInput largest = encoder != nullptr ? encoder->largest_input() : ImageInput();
+  return {largest.crop_count, largest.grid.count()};
+}
+
 DryRun dry_run_of(const Model& model, std::span<const Storage> storage) {
   return [meter = std::make_shared<WorkspaceMeter>(model, storage)](const Shard& shard, bool is_first_stage,
                                                                     const Limits& limits) {

@@ -1,19 +1,14 @@
 #pragma once
 
-#include <cstddef>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/json.h"
+#include "text/regex.h"
 
 namespace shoal::bpe {
-
-// Byte offsets into a text.
-struct Match {
-  size_t begin, end;
-};
 
 // A literal string or a regular expression. Cheap to copy, and safe to use from several threads.
 class Pattern {
@@ -29,10 +24,8 @@ class Pattern {
   std::string replace_all(std::string_view text, std::string_view replacement) const;
 
  private:
-  class Regex;
-
   std::string literal_;
-  std::shared_ptr<const Regex> regex_;
+  std::optional<Regex> regex_;
 };
 
 }  // namespace shoal::bpe

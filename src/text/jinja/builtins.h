@@ -11,6 +11,8 @@ namespace shoal::jinja {
 
 // `subject | name(arguments)`
 Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments);
+// The filter that only tasks have.
+Value regex_replace(const Value& subject, const Arguments& arguments);
 // `subject is name(arguments)`
 bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments);
 // `object.name`, bound to the object.

@@ -26,6 +26,16 @@ Nesting Evaluator::enter(int line) {
 }
 
 Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
+  Value value = evaluate_leniently(expression, scope);
+  const Kind kind = expression.kind;
+  if (dialect_ == Dialect::task &&
+      (kind == Kind::variable || kind == Kind::attribute || kind == Kind::item)) {
+    value.require_defined();
+  }
+  return value;
+}
+
+Value Evaluator::evaluate_leniently(const Expression& expression, const Scope& scope) {
   const Nesting nesting = enter(expression.line);
   const auto operand = [&](size_t i) { return evaluate(expression.operands[i], scope); };
   switch (expression.kind) {
@@ -46,10 +56,13 @@ Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
       return compare(expression, scope);
     case Kind::call:
       return call(expression, scope);
-    case Kind::filter:
-      return filter(expression, operand(0), scope);
+    case Kind::filter: {
+      const bool is_default = expression.name == "default" || expression.name == "d";
+      return filter(expression, is_default ? evaluate_leniently(expression.operands[0], scope) : operand(0),
+                    scope);
+    }
     case Kind::test: {
-      const Value subject = operand(0);
+      const Value subject = evaluate_leniently(expression.operands[0], scope);
       return apply_test(expression.name, subject, evaluate_arguments(expression, scope));
     }
     default:
@@ -106,7 +119,10 @@ Arguments Evaluator::evaluate_arguments(const Expression& expression, const Scop
 }
 
 Value Evaluator::filter(const Expression& expression, const Value& subject, const Scope& scope) {
-  return apply_filter(expression.name, subject, evaluate_arguments(expression, scope));
+  const Arguments arguments = evaluate_arguments(expression, scope);
+  if (dialect_ == Dialect::task && expression.name == "regex_replace")
+    return regex_replace(subject, arguments);
+  return apply_filter(expression.name, subject, arguments);
 }
 
 Value Evaluator::call(const Expression& expression, const Scope& scope) {

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "text/jinja/budget.h"
+#include "text/jinja/dialect.h"
 #include "text/jinja/syntax.h"
 
 namespace shoal::jinja {
@@ -19,6 +20,8 @@ struct Scope {
 // Computes expressions, and tracks the place that a rendering has reached.
 class Evaluator {
  public:
+  explicit Evaluator(Dialect dialect) : dialect_(dialect) {}
+
   Value evaluate(const Expression& expression, const Scope& scope);
   // Applies a filter to `subject` in place of its first operand.
   Value filter(const Expression& expression, const Value& subject, const Scope& scope);
@@ -28,12 +31,15 @@ class Evaluator {
   int line() const { return line_; }
 
  private:
+  // In any dialect, the result may be undefined.
+  Value evaluate_leniently(const Expression& expression, const Scope& scope);
   List evaluate_operands(const Expression& expression, const Scope& scope);
   Arguments evaluate_arguments(const Expression& expression, const Scope& scope);
   Value combine(const Expression& expression, const Scope& scope);
   Value call(const Expression& expression, const Scope& scope);
   bool compare(const Expression& expression, const Scope& scope);
 
+  Dialect dialect_;
   int line_ = 1;
   int depth_ = 0;
 };

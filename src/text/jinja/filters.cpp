@@ -8,6 +8,7 @@
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
+#include "text/regex.h"
 
 namespace shoal::jinja {
 namespace {
@@ -238,6 +239,11 @@ Value with_case(const Value& subject) {
 }
 
 }  // namespace
+
+Value regex_replace(const Value& subject, const Arguments& arguments) {
+  const auto [pattern, replacement] = arguments.bind(Parameter{"pattern"}, Parameter{"repl"});
+  return Regex(pattern.text()).substitute(subject.text(), replacement.text());
+}
 
 Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments) {
   static const std::map<std::string_view, Value (*)(const Value&)> plain = {

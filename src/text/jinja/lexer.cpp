@@ -11,8 +11,6 @@
 namespace shoal::jinja {
 namespace {
 
-constexpr size_t kNotFound = std::string_view::npos;
-
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_name_character(char c) {
   return c == '_' || is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
@@ -20,7 +18,8 @@ bool is_name_character(char c) {
 
 class Lexer {
  public:
-  Lexer(std::string_view source, int& line) : source_(source), rest_(source), line_(line) {}
+  Lexer(std::string_view source, bool trims_blocks, int& line)
+      : source_(source), rest_(source), trims_blocks_(trims_blocks), line_(line) {}
 
   std::vector<Token> run() {
     for (read_text(); !rest_.empty(); read_text()) {
@@ -53,14 +52,14 @@ class Lexer {
   // Reads up to the next tag, less the white space that the tag strips.
   void read_text() {
     size_t tag = rest_.find('{');
-    while (tag != kNotFound && at(tag + 1) != '{' && at(tag + 1) != '%' && at(tag + 1) != '#') {
+    while (tag != std::string_view::npos && at(tag + 1) != '{' && at(tag + 1) != '%' && at(tag + 1) != '#') {
       tag = rest_.find('{', tag + 1);
     }
     const size_t start = source_.size() - rest_.size();
     std::string_view text = take(tag);
     if (at(2) == '-') {
       text = strip(text, Side::right);
-    } else if (!rest_.empty() && at(1) != '{' && at(2) != '+') {
+    } else if (trims_blocks_ && !rest_.empty() && at(1) != '{' && at(2) != '+') {
       const size_t last_line = text.rfind('\n') + 1;  // 0 if there is only one
       const bool starts_line = last_line > 0 || start == 0 || source_[start - 1] == '\n';
       if (starts_line && strip(text.substr(last_line), Side::left).empty()) text = text.substr(0, last_line);
@@ -74,12 +73,12 @@ class Lexer {
     if (!rest_.substr(has_sign ? 1 : 0).starts_with(closing)) return false;
     if (closing != "#}") emit(Token::Kind::symbol, closing);
     if (take(has_sign ? 3 : 2).starts_with('-')) skip_space();
-    if (is_block && !has_sign && at(0) == '\n') take(1);
+    if (trims_blocks_ && is_block && !has_sign && at(0) == '\n') take(1);
     return true;
   }
 
   void skip_comment() {
-    if (rest_.find("#}") == kNotFound) fail("the comment is not closed");
+    if (rest_.find("#}") == std::string_view::npos) fail("the comment is not closed");
     while (!accept_closing("#}")) take(1);
   }
 
@@ -151,7 +150,8 @@ class Lexer {
       return read_code_point(std::min<size_t>(rest_.substr(0, 3).find_first_not_of("01234567"), 3), 8);
     }
     const char letter = take(1).front();
-    if (const size_t index = kLetters.find(letter); index != kNotFound) return {kMeanings[index]};
+    if (const size_t index = kLetters.find(letter); index != std::string_view::npos)
+      return {kMeanings[index]};
     if (letter == 'x' || letter == 'u' || letter == 'U') {
       return read_code_point(letter == 'x' ? 2 : letter == 'u' ? 4 : 8, 16);
     }
@@ -172,17 +172,18 @@ class Lexer {
 
   std::string_view source_;
   std::string_view rest_;
+  bool trims_blocks_;
   int& line_;
   std::vector<Token> tokens_;
 };
 
 }  // namespace
 
-std::vector<Token> tokenize(std::string_view source, int& line) {
-  // Jinja reads every kind of line end as \n, and drops one at the very end.
+std::vector<Token> tokenize(std::string_view source, Dialect dialect, int& line) {
+  // Jinja reads every kind of line end as \n.
   std::string plain = replace(replace(source, "\r\n", "\n", -1), "\r", "\n", -1);
-  if (plain.ends_with('\n')) plain.pop_back();
-  return Lexer(plain, line).run();
+  if (dialect == Dialect::chat && plain.ends_with('\n')) plain.pop_back();
+  return Lexer(plain, dialect == Dialect::chat, line).run();
 }
 
 TokenStream::TokenStream(std::vector<Token> tokens, int& line) : tokens_(std::move(tokens)), line_(line) {}

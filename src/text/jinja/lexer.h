@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/jinja/dialect.h"
+
 namespace shoal::jinja {
 
 struct Token {
@@ -16,9 +18,9 @@ struct Token {
   int line;
 };
 
-// Applies trim_blocks and lstrip_blocks, and drops comments. The last token is `end`.
+// Strips white space as the dialect does, and drops comments. The last token is `end`.
 // Keeps `line` up to date, for the caller to report if the source is rejected.
-std::vector<Token> tokenize(std::string_view source, int& line);
+std::vector<Token> tokenize(std::string_view source, Dialect dialect, int& line);
 
 // The parser's place in the tokens. Keeps `line` up to date likewise.
 class TokenStream {

@@ -117,6 +117,13 @@ List values_of(const Value& mapping) {
   return values;
 }
 
+Value index_in(const Value& self, const Arguments& arguments) {
+  const auto [wanted] = arguments.bind(Parameter{"value"});
+  const auto found = std::ranges::find(self.items(), wanted);
+  if (found == self.items().end()) fail("'{}' is not in the list", display(wanted));
+  return found - self.items().begin();
+}
+
 template <List (*View)(const Value&)>
 Value view(const Value& self, const Arguments& arguments) {
   arguments.bind();
@@ -155,9 +162,10 @@ std::optional<Value> find_method(const Value& object, std::string_view name) {
   };
   static const Methods of_dict = {
       {"get", get}, {"items", view<pairs_of>}, {"keys", view<iterate>}, {"values", view<values_of>}};
+  static const Methods of_sequence = {{"index", index_in}};
 
-  if (!object.is(Type::text) && !object.is(Type::dict)) return std::nullopt;
-  const Methods& methods = object.is(Type::text) ? of_text : of_dict;
+  if (!object.is(Type::text) && !object.is(Type::dict) && !object.is_sequence()) return std::nullopt;
+  const Methods& methods = object.is(Type::text) ? of_text : object.is(Type::dict) ? of_dict : of_sequence;
   const auto entry = methods.find(name);
   if (entry == methods.end()) return std::nullopt;
   return Value::function(std::bind_front(entry->second, object), object);

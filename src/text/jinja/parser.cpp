@@ -136,14 +136,14 @@ class Parser {
 
 }  // namespace
 
-Block parse(std::string_view source, std::string_view origin) {
+Block parse(std::string_view source, std::string_view origin, Dialect dialect) {
   // The longest real templates are tens of kilobytes, and a tree is a hundred times its source.
   constexpr size_t kMaxBytes = size_t{1} << 20;
   if (source.size() > kMaxBytes) fail("{}: the template is larger than the limit of 1 MiB", origin);
   const Budget budget;
   int line = 1;
   try {
-    TokenStream tokens(tokenize(source, line), line);
+    TokenStream tokens(tokenize(source, dialect, line), line);
     return Parser(tokens).parse_block({});
   } catch (const InputError& error) {
     fail("{}: line {}: {}", origin, line, error.what());

@@ -55,6 +55,8 @@ Value loop_state(const List& items, int64_t index) {
 
 class Renderer {
  public:
+  explicit Renderer(Dialect dialect) : evaluator_(dialect) {}
+
   int line() const { return evaluator_.line(); }
 
   std::string run(const Block& program, Variables variables) {
@@ -169,8 +171,8 @@ class Renderer {
 
 }  // namespace
 
-std::string render(const Block& program, Variables variables, std::string_view origin) {
-  Renderer renderer;
+std::string render(const Block& program, Variables variables, std::string_view origin, Dialect dialect) {
+  Renderer renderer(dialect);
   try {
     return renderer.run(program, std::move(variables));
   } catch (const InputError& error) {

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shoal::eval {
+
+// An SVG of how many items had their first token, and their last, within a time. Neither may be empty. The
+// page styles the classes grid, first and whole.
+std::string draw_latencies(std::vector<double> first_token_seconds, std::vector<double> seconds,
+                           std::string_view caption);
+
+}  // namespace shoal::eval
