@@ -35,6 +35,12 @@ def predictions_in(folder):
     return from_lines((folder / "out/predictions.jsonl").read_text())
 
 
+def prompts_in(run):
+    """As the model saw them, in the data's order."""
+    records = sorted(from_lines((run / "journal.jsonl").read_text())[1:], key=lambda it: it["item"])
+    return [it["data"]["prompt"] for it in records]
+
+
 def evaluate(folder, *arguments, **options):
     """A fresh run's summary and predictions."""
     shutil.rmtree(folder / "out", ignore_errors=True)

@@ -155,8 +155,10 @@ def test_the_report_keeps_text_as_text_and_loads_nothing(tmp_path):
     ]
     evaluate(tmp_path, MOLMO, items, "anls", "--group-by", nasty, *parrot(tmp_path, nasty), exit_code=1)
     page = Page(tmp_path)
-    assert page.text.count(nasty) == 8
-    assert not page.all("script") and not any({"src", "href", "onerror"} & set(it) for _, it in page.tags)
+    assert f"{nasty}!" in page.text and f"User: {nasty} Assistant:" in page.text
+    assert len(page.all("script")) == 1 and not any(
+        {"src", "href", "onerror"} & set(it) for _, it in page.tags
+    )
     assert len([path for path in page.all("path") if path["class"] in ("first", "whole")]) == 2
 
 

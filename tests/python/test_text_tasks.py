@@ -7,7 +7,7 @@ import lm_eval
 import lm_eval.tasks
 import pytest
 from benchmarks import hub_of, write_text_benchmarks
-from evaluations import fetch
+from evaluations import fetch, prompts_in
 from harness import REAL_MODEL, from_lines, shoal
 from lm_eval.models.huggingface import HFLM
 
@@ -78,8 +78,7 @@ def ours(data, folder, task, *flags):
         folder,
         *flags,
     )
-    records = sorted(from_lines((folder / "journal.jsonl").read_text())[1:], key=lambda it: it["item"])
-    return from_lines((folder / "predictions.jsonl").read_text()), [it["data"]["prompt"] for it in records]
+    return from_lines((folder / "predictions.jsonl").read_text()), prompts_in(folder)
 
 
 @pytest.mark.parametrize(

@@ -147,8 +147,9 @@ const OptionTable<Task>& task_options() {
       {"fewshot_data", &Task::fewshot_data, takes::text("FILE"),
        "The examples, laid out as the data is (default: those that `fetch` stored beside it)", kKeepsResults},
       {"fewshot_sampler", &Task::fewshot_sampler,
-       takes::choice<FewshotSampler>(
-           {{"first_n", FewshotSampler::first_n}, {"random", FewshotSampler::random}}),
+       takes::choice<FewshotSampler>({{"first_n", FewshotSampler::first_n},
+                                      {"random", FewshotSampler::random},
+                                      {"random_with_spare", FewshotSampler::random_with_spare}}),
        "Whether to show the first examples, or to draw them for each item as lm-evaluation-harness does"},
       {"fewshot_seed", &Task::fewshot_seed, takes::integer(0, std::numeric_limits<uint32_t>::max()),
        "The seed of that draw"},

@@ -40,7 +40,12 @@ bool grades_text(Metric metric);
 bool takes_choices(Metric metric);
 
 enum class AnswerFormat : uint8_t { text, list, index };
-enum class FewshotSampler : uint8_t { first_n, random };
+
+enum class FewshotSampler : uint8_t {
+  first_n,
+  random,
+  random_with_spare,  // it draws one more, as lm-evaluation-harness does where the item might be among them
+};
 
 // Whose rules decide what a completion means and scores.
 enum class Scoring : uint8_t {

@@ -133,8 +133,10 @@ void Preamble::choose_examples(const Task& task, const Dataset& dataset) {
     }
     std::vector<int32_t> picks(count_);
     std::iota(picks.begin(), picks.end(), 0);
-    if (task.fewshot_sampler == FewshotSampler::random) {
-      picks = random.sample(static_cast<int32_t>(pool.size()), static_cast<int32_t>(count_));
+    if (task.fewshot_sampler != FewshotSampler::first_n) {
+      const int64_t draws = count_ + (task.fewshot_sampler == FewshotSampler::random_with_spare ? 1 : 0);
+      picks = random.sample(static_cast<int32_t>(pool.size()),
+                            static_cast<int32_t>(std::min(draws, std::ssize(pool))));
     }
     const auto is_itself = [&, own = question_digest(item)](int32_t pick) {
       return questions[pool[pick]] == own;

@@ -84,7 +84,7 @@ std::string ItemList::filter_form() const {
     html += "</select></label>\n";
   }
   return html +
-         R"(<label>Id <input name="item" size="10"></label>)"
+         R"(<label>Id <input name="wanted" size="10"></label>)"
          R"(<label>Text <input name="words" type="search"></label><output id="status"></output></form>)";
 }
 

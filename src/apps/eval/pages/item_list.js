@@ -18,7 +18,7 @@ const textOf = (html) => html.replace(/<dt>.*?<\/dt>|<[^>]*>/g, " ").replace(/&[
 
 async function* matchingItems() {
   const tags = Array.from(form.querySelectorAll("select"), (select) => select.value).filter(Boolean);
-  const id = form.elements.item.value.trim();
+  const id = form.elements.wanted.value.trim();
   const words = form.elements.words.value.toLowerCase();
   const matches = (html) =>
     tags.every((tag) => html.match(/data-tags="([^"]*)"/)[1].includes(` ${tag} `)) &&

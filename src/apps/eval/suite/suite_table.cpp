@@ -68,7 +68,7 @@ std::optional<SuiteTable::Row> SuiteTable::average() const {
         fmt::format("it and the published averages leave out {} without a score", counted(missing, "task")));
   if (incomparable > 0 && !published.empty()) {
     mean.entry.caveats.push_back(
-        fmt::format("the same holds for {} of its {}", incomparable, counted(mean.count, "score")));
+        fmt::format("it includes {} that cannot be compared", counted(incomparable, "score")));
   }
   return mean;
 }
