@@ -2,7 +2,7 @@
 """Stages, replicas, default limits, the prefix cache and long evaluations, each against its target.
 
 Usage: bench/batching.py [layouts] [defaults] [prefix] [items].
-It needs two idle cores and 3.1 GB under build/.
+It needs two idle cores and 3.1 GB under build/, and `items` needs GNU time.
 """
 
 import json
@@ -13,10 +13,9 @@ import shutil
 import statistics
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from measuring import ROOT, SHOAL, SHOAL_RUN, molmo_layers, ratios, run, seconds_of, show, synthesize
 
@@ -90,6 +89,20 @@ def measure_prefix(folder: Path) -> None:
     show("times as fast", [first / again for first, _, again in times], "5")
 
 
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # resident, at the peak
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s and {self.megabytes:.0f} MB"
+
+
+def cost_of(*words: object) -> Cost:
+    """Through GNU time, since a child of this process would inherit its peak."""
+    seconds, kibibytes = run("/usr/bin/time", "--format=%e %M", SHOAL, *words).split()[-2:]
+    return Cost(float(seconds), int(kibibytes) * 1024 / 1e6)
+
+
 def measure_items(folder: Path) -> None:
     """The model is as small as can be, so that all else shows."""
     tiny = json.loads((ROOT / "tests/data/molmo/model/config.json").read_text())
@@ -104,9 +117,9 @@ def measure_items(folder: Path) -> None:
     model = synthesize(folder, "tiny", tiny | sizes, "--layers", 1)
     shutil.copy(ROOT / "tests/data/molmo/model/preprocessor_config.json", model)
     flags = ["--model", model, "--device", "cpu", "--threads", 1, "--max-crops", 1, "--max-tokens", 2]
-    flags += ["--metric", "anls", "--output", folder / "out", "--rank-stats", folder / "stats.json"]
+    flags += ["--metric", "anls"]
     costs = []
-    for count in (10_000, 100_000):
+    for count in (50_000, 500_000):
         shutil.rmtree(folder / "images", ignore_errors=True)
         (folder / "images").mkdir()
         image = (IMAGES / "tall.png").read_bytes()
@@ -117,16 +130,17 @@ def measure_items(folder: Path) -> None:
             for i in range(count)
         ]
         data = write_items(folder, items)
-        start = time.monotonic()
-        run(SHOAL, "eval", *flags, "--data", data)
-        seconds = time.monotonic() - start
-        peak = json.loads((folder / "stats.json").read_text())["ranks"][0]["peak_resident_bytes"] / 1e6
-        run(SHOAL, "eval", *flags, "--data", data)
-        again = time.monotonic() - start - seconds
-        print(f"{count} items: {seconds:.1f} s and {peak:.0f} MB; the same command again, {again:.1f} s")
-        costs.append((seconds, peak))
-    show("time for ten times the items", [costs[1][0] / costs[0][0]], "10")
-    show("more memory, MB", [costs[1][1] - costs[0][1]], "50")
+        out = folder / f"out-{count}"
+        evaluate = ["eval", *flags, "--data", data, "--output", out]
+        cost = cost_of(*evaluate)
+        again = cost_of(*evaluate)
+        compared = cost_of("compare", out, out, "--output", folder / "compare.html")
+        page = (out / "report.html").stat().st_size / 1e6
+        print(f"{count} items: {cost}, for a report of {page:.1f} MB")
+        print(f"  the same command again, {again}; compare, {compared}")
+        costs.append(cost)
+    show("time for ten times the items", [costs[1].seconds / costs[0].seconds], "10")
+    show("more memory for each item, bytes", [(costs[1].megabytes - costs[0].megabytes) / 0.45], "200")
 
 
 def main() -> None:

@@ -52,6 +52,12 @@ def draw_panel(axes: Any, points: list[Point], baseline: Point, as_efficiency: b
     axes.grid(alpha=0.25)
 
 
+def subject_of(points: list[Point]) -> str:
+    """The model and the hardware. Jobs of release 0.1.0 name only the kind of device."""
+    result = min(points, key=lambda point: point.ranks).results[0]
+    return f"{Path(result['model']).name} on {result.get('hardware', result['device'])}"
+
+
 def draw(points: list[Point], folder: Path) -> None:
     """strong.svg, weak.pdf and so on, with a column for each kind of link. Bars span the repeats."""
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "shoal"})
@@ -70,6 +76,10 @@ def draw(points: list[Point], folder: Path) -> None:
             grid[1, column].set_xlabel("ranks")
         grid[0, 0].set_ylabel("speed-up")
         grid[1, 0].set_ylabel("efficiency")
-        figure.suptitle(f"{mode.capitalize()} scaling, against the smallest layout that fits")
+        figure.suptitle(
+            f"{mode.capitalize()} scaling, against the smallest layout that fits\n{subject_of(points)}",
+            parse_math=False,
+            wrap=True,
+        )
         figure.savefig(folder / f"{mode}.svg", metadata={"Date": None})
         figure.savefig(folder / f"{mode}.pdf")

@@ -87,10 +87,10 @@ foreach(file IN LISTS python_tests)
 endforeach()
 
 # These mostly wait or use one core, so two run at once. Threads that spin must have the machine to themselves.
-set(light_tests adapters changing_files checkpoint_forms commands convert drain expert_placement experts
-  generation_settings harmony install launcher layout limits lost_ranks machine_code molmo_7b_o nodes phi3 placement
+set(light_tests adapters changing_files checkpoint_forms commands compare convert drain expert_placement experts
+  generation_settings harmony install launcher layout limits lost_ranks machine_code molmo_7b_o nodes pages phi3 placement
   prepare_data request_keys resume scoring_rules serve serve_guards serve_harness serve_policy settings slurm stalls
-  stored_formats stored_weights sweep template_parity text text_forms tokenizer_parity tokenizer_settings
+  stored_formats stored_weights suites sweep task_flags template_parity text text_forms tokenizer_parity tokenizer_settings
   transformers_parity vision_language vision_parity vllm_flags weight_formats)
 set_tests_properties(${light_tests} PROPERTIES PROCESSORS 1)
 set_property(TEST ${light_tests} APPEND PROPERTY ENVIRONMENT OMP_WAIT_POLICY=passive)

@@ -89,6 +89,37 @@ TEST_F(Data, FollowsVlmEvalKitsImagesAndOptions) {
   EXPECT_THAT(dataset.item(3).request.images, ElementsAre((folder.path() / "a b.png").string(), "/c.png"));
 }
 
+TEST_F(Data, ReadsChoicesAndAnswersAsTheHubNestsThem) {
+  const Task task = {.metric = Metric::multiple_choice, .prompt_template = "{choices}"};
+  for (const char* text :
+       {R"({"choices": {"text": ["2", "1"], "label": ["1", "2"]}, "answerKey": "2"})",
+        R"({"choices": [{"text": "2", "label": "x"}, {"text": "1", "label": "y"}], "answerKey": "y"})",
+        R"({"options": {"A": "2", "B": "1", "C": null}, "answer": "B"})",
+        R"({"options": "['2', '1']", "label": 1})",
+        "choices,answerKey\n\"{'text': array(['2', '1'], dtype=object), 'label': array(['1', '2'], "
+        "dtype=object)}\",2"}) {
+    EXPECT_EQ(read(text, task), "0|A. 2\nB. 1|B;") << text;
+  }
+  EXPECT_EQ(read(R"({"prompt": "Q", "answers": {"text": ["a", "b"], "answer_start": [0, 4]}}
+                    {"prompt": "Q", "answers": {"text": [], "answer_start": []}}
+                    {"prompt": "Q", "answers": "['a', 'b']"})"),
+            "0|Q|a/b;1|Q|;2|Q|a/b;");
+  const Item item =
+      open(R"({"prompt": "Q", "image_1": "data", "image_2": {"path": "data"}, "image_3": null})", {}).item(0);
+  EXPECT_EQ(item.request.images.size(), 2);
+}
+
+TEST_F(Data, ScoresOpenQuestionsAmongChoicesByTheirAnswers) {
+  const Dataset dataset =
+      open("question,A,B,answer,question_type\nQ,x,y,B,\nQ,,,12.50,\nQ,,,Rome,\nQ,,,B,open\nQ,,,B,\n",
+           {.metric = Metric::multiple_choice, .prompt_template = "{question}{choices}"});
+  std::vector<Metric> metrics(dataset.size());
+  for (int64_t index = 0; index < dataset.size(); ++index) metrics[index] = dataset.item(index).metric;
+  EXPECT_THAT(metrics, ElementsAre(Metric::multiple_choice, Metric::numeric, Metric::normalized_match,
+                                   Metric::normalized_match, Metric::multiple_choice));
+  EXPECT_THAT(dataset.item(1).answers, ElementsAre("12.5"));
+}
+
 TEST_F(Data, MapsColumnsAndFillsTemplatesOnce) {
   const Task task = {.metric = Metric::multiple_choice,
                      .limit = 1,

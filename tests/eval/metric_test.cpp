@@ -9,6 +9,8 @@
 #include "apps/eval/scoring/answers.h"
 #include "apps/eval/scoring/choice_reader.h"
 #include "apps/eval/scoring/intervals.h"
+#include "apps/eval/scoring/mmmu.h"
+#include "apps/eval/scoring/numbers.h"
 #include "apps/eval/scoring/pointing.h"
 #include "apps/eval/scoring/vqa.h"
 #include "support/files.h"
@@ -145,6 +147,65 @@ PointingScore score_on_strip(const std::vector<Point>& points, const std::vector
     for (int x = 0; x < 20; ++x) mask.pixels[x * kChannels] = std::abs(x - targets[target].x) <= 2 ? 255 : 0;
     return mask;
   });
+}
+
+TEST(Numeric, TakesTheStatedOrLastNumberInAnySpelling) {
+  const std::map<std::string, std::optional<std::string>> readings = {
+      {"From 3 to $1,200.50.", "1200.5"},
+      {"18.00", "18"},
+      {"5-3", "3"},
+      {"x = -3", "-3"},
+      {"\u22122 degrees", "-2"},
+      {"-$4", "-4"},
+      {"about .5", "0.5"},
+      {"It ends.5", "5"},
+      {"2e-3", "0.002"},
+      {"3/4", "0.75"},
+      {"1,2,3", "3"},
+      {"12%", "12"},
+      {"-0", "0"},
+      {R"(\boxed{\frac{1}{4}} of 8)", "0.25"},
+      {R"(\boxed{1{,}000})", "1000"},
+      {"#### 7\nAnd 8", "7"},
+      {"#### 1. Add\nIt is 9", "9"},
+      {"12345678901234567891", "12345678901234567891"},
+      {"1/0", std::nullopt},
+      {"none", std::nullopt}};
+  for (const auto& [text, number] : readings) EXPECT_EQ(final_number(text), number) << text;
+}
+
+TEST(Mmmu, FindsTheLastChoiceThatIsNamed) {
+  const Item item = {.id = "1", .answers = {"B"}, .choices = {"cat", "dog", "cow"}};
+  for (const char* text :
+       {"B", "B.", "(A) or rather (B), not C", "A is wrong, so B", "I think that it is a dog"}) {
+    EXPECT_EQ(judge_mmmu(item, text, /*guesses=*/true).prediction, "B") << text;
+  }
+  EXPECT_EQ(judge_mmmu(item, "B: dog", /*guesses=*/false).prediction, "B");
+  EXPECT_FALSE(judge_mmmu(item, "Hm", /*guesses=*/false).prediction);
+  const Judgement guess = judge_mmmu(item, "Hm", /*guesses=*/true);
+  EXPECT_TRUE(guess.prediction && guess.is_unreadable);
+}
+
+TEST(Mmmu, ComparesOpenAnswersByTheirConclusion) {
+  EXPECT_EQ(score(Metric::mmmu, "So the answer is 1,200.004 volts.", {"1200"}), 1);
+  EXPECT_EQ(score(Metric::mmmu, "3.43", {"24/7", "3.429"}), 1);
+  EXPECT_EQ(score(Metric::mmmu, "12 times 2 is 24", {"12"}), 0);
+  EXPECT_EQ(score(Metric::mmmu, "The Tampa region", {"tampa"}), 1);
+  EXPECT_EQ(score(Metric::mmmu, "C", {"c"}), 1);
+  EXPECT_EQ(score(Metric::mmmu, "Acid", {"c"}), 0);
+}
+
+TEST(MathVista, TruncatesIntegersRoundsFloatsAndAlwaysChooses) {
+  const auto taken_for = [](const Item& item, const std::string& text) {
+    return judge(Metric::mathvista, item, {.text = text}).prediction;
+  };
+  EXPECT_EQ(taken_for({.decimals = 0}, "It is 2.9"), "2");
+  EXPECT_EQ(taken_for({.decimals = 2}, "2.675"), "2.67");
+  EXPECT_EQ(taken_for({.decimals = 1}, "Hm"), std::nullopt);
+  const Item choice = {.choices = {"B", "A triangle", "145°"}};
+  EXPECT_EQ(taken_for(choice, "B"), "B");
+  EXPECT_EQ(taken_for(choice, "A triangle"), "B");
+  EXPECT_EQ(taken_for(choice, "145"), "C");
 }
 
 TEST(Pointing, CountsPointsInsideTheMaskOfTheirOwnTarget) {

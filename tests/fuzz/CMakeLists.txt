@@ -26,7 +26,7 @@ endfunction()
 
 shoal_fuzzer(heartbeat SOURCES cluster/beat.cpp LIBRARIES PkgConfig::SODIUM)
 shoal_fuzzer(jinja LIBRARIES shoal_text)
-shoal_fuzzer(journal SOURCES apps/runs/journal.cpp apps/runs/lease.cpp apps/runs/origin.cpp cluster/cgroups.cpp cluster/resources.cpp
+shoal_fuzzer(journal SOURCES apps/runs/journal.cpp apps/runs/stored_journal.cpp apps/runs/lease.cpp apps/runs/origin.cpp cluster/cgroups.cpp cluster/resources.cpp
   LIBRARIES shoal_collectives shoal_image shoal_text)
 shoal_fuzzer(message_pack SOURCES models/cogwam/message_pack.cpp LIBRARIES shoal_text)
 shoal_fuzzer(quantization LIBRARIES shoal_weights)

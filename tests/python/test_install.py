@@ -37,6 +37,9 @@ def assert_runs(prefix, completion):
     assert str(prefix / "bin/shoal") in output_of(*launcher, "--dry-run", *ASKING)
     task = prefix / "share/shoal/configs/runs/batch.toml"
     assert json.loads(output_of(prefix / "bin/shoal", *ASKING, "--config", task, "--show-settings"))
+    evaluating = ["eval", "M", "--suite", "molmo", "--task", "mmmu", "--output", "out", "--show-settings"]
+    assert json.loads(output_of(prefix / "bin/shoal", *evaluating, cwd="/"))["metric"] == ["mmmu"]
+    assert "prepare-data.py" in output_of(prefix / "share/shoal/scripts/fetch-data.sh", "--help")
     assert output_of(*launcher, *ASKING, "--device", "cpu", cwd="/") == completion
 
 

@@ -221,9 +221,12 @@ def test_a_drained_job_is_queued_again(slurm, tmp_path):
     assert [slurm.describe(job)[key] for key in ("ExitCode", "Restarts")] == ["0:0", "1"]
 
 
-def test_a_drained_evaluation_is_queued_again_and_scores_as_an_unbroken_one(slurm, tmp_path):
+def test_a_drained_suite_is_queued_again_and_scores_as_an_unbroken_one(slurm, tmp_path):
     flags = sampled_run(tmp_path, 200, "--max-num-seqs", 2)
-    job = slurm.submit(tmp_path, SCRIPT.with_name("eval.sbatch"), *flags[1:])
+    # The second task's folder is `out`.
+    (tmp_path / "two.toml").write_text('[[tasks]]\nname = "first"\nlimit = 3\n[[tasks]]\nname = "out"')
+    suite = ["--suite", tmp_path / "two.toml", "--output", tmp_path]
+    job = slurm.submit(tmp_path, SCRIPT.with_name("eval.sbatch"), *flags[1:], *suite)
     wait_for(lambda: journal_items(tmp_path))
     slurm.run("scancel", "--batch", "--signal=USR1", job)
     slurm.wait_until_done()
@@ -233,6 +236,8 @@ def test_a_drained_evaluation_is_queued_again_and_scores_as_an_unbroken_one(slur
     assert 0 < summary["resumed"] < 200
     shoal(*flags, "--output", tmp_path / "unbroken/out")
     assert summary["metrics"] == summary_in(tmp_path / "unbroken")["metrics"]
+    tasks = json.loads((tmp_path / "summary.json").read_text())["tasks"]
+    assert (tasks["first"]["count"], tasks["out"]["score"]) == (3, summary["metrics"]["cer"])
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])

@@ -39,7 +39,8 @@ void in_task(const Evaluate& command, size_t task, const std::function<void()>& 
 // Checks the tasks' flags, and finds their files.
 FoundTasks find_tasks(const Evaluate& command) {
   const bool is_alone = command.spec.is_lone_task();
-  if (!is_alone && path_exists(Path(command.output) / "journal.jsonl")) {
+  if (!is_alone && (path_exists(Path(command.output) / "journal.jsonl") ||
+                    path_exists(Path(command.output) / "predictions.jsonl"))) {
     fail("{}: holds the results of a lone task; choose another --output", command.output);
   }
   FoundTasks found(command.tasks.size());
@@ -164,12 +165,9 @@ class Evaluations {
 
   std::string text_of_table() const {
     const eval::PrintedTable table(table_);
-    std::string remarks;
-    for (size_t row = 0; row < table.cells.size(); ++row) {
-      if (!table.remarks[row].empty())
-        remarks += fmt::format("{}: {}\n", table.cells[row].front(), table.remarks[row]);
-    }
-    return format_table(table.cells) + (remarks.empty() ? "" : "\n") + remarks;
+    std::string text = format_table(table.cells) + (table.remarks.empty() ? "" : "\n");
+    for (const std::string& remark : table.remarks) text += remark + "\n";
+    return text;
   }
 
   const Evaluate& command_;

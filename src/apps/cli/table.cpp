@@ -19,6 +19,7 @@ std::string format_table(const Table& rows) {
       text += row[i];
       if (i + 1 < row.size()) text.append(widths[i] - row[i].size() + kGap, ' ');
     }
+    text.erase(text.find_last_not_of(' ') + 1);
     text += '\n';
   }
   return text;

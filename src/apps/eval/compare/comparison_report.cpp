@@ -94,6 +94,10 @@ Article article_of(const TaskComparison& task, const FinishedItem& a, const Fini
   }
   add_outputs(a, "Output of A", article);
   add_outputs(b, "Output of B", article);
+  if (!a.log_likelihoods.empty() && !b.log_likelihoods.empty()) {
+    article.add("Log-likelihoods", fmt::format("{:.3f} in A\n{:.3f} in B", fmt::join(a.log_likelihoods, ", "),
+                                               fmt::join(b.log_likelihoods, ", ")));
+  }
   if (!b.answers.empty()) article.add("Answer", fmt::to_string(fmt::join(b.answers, " | ")));
   return article;
 }

@@ -47,6 +47,24 @@ std::string remark_on(const Row& row) {
   return fmt::to_string(fmt::join(sentences, " "));
 }
 
+// Removes the caveats that all of several tasks with published scores have, and returns them.
+std::vector<std::string> take_common_caveats(std::vector<Row>& rows) {
+  const auto counts = [](const Row& row) { return row.score && !row.entry.published.empty(); };
+  if (std::ranges::count_if(rows, counts) < 2) return {};
+  std::vector<std::string> common = std::ranges::find_if(rows, counts)->entry.caveats;
+  for (const Row& row : rows) {
+    if (counts(row))
+      std::erase_if(common,
+                    [&](const std::string& it) { return std::ranges::count(row.entry.caveats, it) == 0; });
+  }
+  for (Row& row : rows) {
+    if (counts(row))
+      std::erase_if(row.entry.caveats,
+                    [&](const std::string& it) { return std::ranges::count(common, it) > 0; });
+  }
+  return common;
+}
+
 // A task's name is safe in a link.
 std::string html_of(const SuiteTable& table) {
   const PrintedTable printed(table);
@@ -63,10 +81,12 @@ std::string html_of(const SuiteTable& table) {
     html += "<tr>";
     for (const std::string& cell : cells)
       html += fmt::format(R"(<{0} class="number">{1}</{0}>)", row != nullptr ? "td" : "th", cell);
-    html += fmt::format("<td><small>{}</small></td></tr>\n", shown(printed.remarks[line]));
+    html += "</tr>\n";
   }
+  html += "</table>\n<ul>\n";
+  for (const std::string& remark : printed.remarks) html += fmt::format("<li>{}</li>\n", shown(remark));
   return html +
-         "</table>\n<p class=\"note\">Scores from 0 to 1 are in percent. The average is their plain mean. A "
+         "</ul>\n<p class=\"note\">Scores from 0 to 1 are in percent. The average is their plain mean. A "
          "star marks "
          "a score that cannot be compared with the published ones. Each task links to its own report.</p>\n";
 }
@@ -75,17 +95,21 @@ std::string html_of(const SuiteTable& table) {
 
 PrintedTable::PrintedTable(const SuiteTable& table) {
   std::vector<Row> rows = table.rows;
-  if (std::optional<Row> average = table.average()) rows.push_back(*std::move(average));
   std::set<std::string> publishers;
   for (const Row& row : rows) {
     for (const auto& entry : row.entry.published) publishers.insert(entry.first);
   }
   cells = {{"Task", "Metric", "Items", "Score", "95% interval"}};
   cells[0].insert(cells[0].end(), publishers.begin(), publishers.end());
-  remarks = {""};
+  for (const Row& row : rows) cells.push_back(cells_of(row, publishers));
+  if (const std::vector<std::string> common = take_common_caveats(rows); !common.empty()) {
+    remarks.push_back(fmt::format("All tasks: Not comparable: {}.", fmt::join(common, "; ")));
+  }
+  if (const std::optional<Row> average = table.average())
+    cells.push_back(cells_of(rows.emplace_back(*average), publishers));
   for (const Row& row : rows) {
-    cells.push_back(cells_of(row, publishers));
-    remarks.push_back(remark_on(row));
+    if (const std::string remark = remark_on(row); !remark.empty())
+      remarks.push_back(row.entry.title + ": " + remark);
   }
 }
 

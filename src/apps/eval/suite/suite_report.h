@@ -12,7 +12,7 @@ struct PrintedTable {
   explicit PrintedTable(const SuiteTable& table);
 
   std::vector<std::vector<std::string>> cells;  // the heading, a row for each task, and any average
-  std::vector<std::string> remarks;             // for each of those rows, or empty
+  std::vector<std::string> remarks;             // each starts with what it is about
 };
 
 // Writes report.html and then summary.json into the folder, which holds a folder for each task that ran.
