@@ -140,7 +140,7 @@ def measure_items(folder: Path) -> None:
         print(f"  the same command again, {again}; compare, {compared}")
         costs.append(cost)
     show("time for ten times the items", [costs[1].seconds / costs[0].seconds], "10")
-    show("more memory for each item, bytes", [(costs[1].megabytes - costs[0].megabytes) / 0.45], "200")
+    show("more memory for each item, bytes", [(costs[1].megabytes - costs[0].megabytes) / 0.45], "100")
 
 
 def main() -> None:

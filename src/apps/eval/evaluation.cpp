@@ -280,8 +280,8 @@ void Evaluation::record(const Attempt& attempt, const Outcome& outcome, Finished
 }
 
 Summary Evaluation::conclude() {
-  Summary summary({task_, session_.options().model, folder_, origin_, dataset_.size() - std::ssize(pending_)},
-                  dataset_, journal_);
+  const int64_t resumed = dataset_.size() - std::ssize(std::exchange(pending_, {}));
+  Summary summary({task_, session_.options().model, folder_, origin_, resumed}, dataset_, journal_);
   lease_.confirm();
   if (!are_files_up_to_date(summary)) {
     write_item_files(summary, dataset_, journal_);

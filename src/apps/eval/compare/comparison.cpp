@@ -117,12 +117,14 @@ void TaskComparison::compare_items() {
   std::vector<Score> scores_b;
   std::map<int64_t, size_t> places;
   for (int32_t index = 0; index < contrast.count; ++index) {
-    const FinishedItem of_a = a.item(index);
-    const FinishedItem of_b = b.item(index);
+    std::string images_a;
+    std::string images_b;
+    const FinishedItem of_a = a.item(index, &images_a);
+    const FinishedItem of_b = b.item(index, &images_b);
     failed_a += of_a.outputs.empty() ? 1 : 0;
     failed_b += of_b.outputs.empty() ? 1 : 0;
     const bool has_failure = of_a.outputs.empty() || of_b.outputs.empty();
-    if (checks_images && !has_failure && a.journal().read(index).images != b.journal().read(index).images) {
+    if (checks_images && !has_failure && images_a != images_b) {
       fail("{} and {} ran on different data: the item {} had other images", a.folder().string(),
            b.folder().string(), of_a.id);
     }

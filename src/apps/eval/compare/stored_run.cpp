@@ -62,8 +62,10 @@ Json StoredRun::settings() const {
   return all;
 }
 
-FinishedItem StoredRun::item(int64_t index) const try {
-  return FinishedItem::from_json(journal_.read(index).data);
+FinishedItem StoredRun::item(int64_t index, std::string* images) const try {
+  const StoredJournal::Record record = journal_.read(index);
+  if (images != nullptr) *images = record.images;
+  return FinishedItem::from_json(record.data);
 } catch (const Json::exception&) {
   fail("{}: item {} of journal.jsonl is no result of `eval`", folder_.string(), index);
 }

@@ -28,7 +28,8 @@ class StoredRun {
   std::vector<std::string> figures() const { return summary_.object("metrics").keys(); }
   // What it ran with, by name.
   Json settings() const;
-  FinishedItem item(int64_t index) const;
+  // `images` gets the digest of its image files.
+  FinishedItem item(int64_t index, std::string* images = nullptr) const;
 
  private:
   Path folder_;

@@ -105,7 +105,8 @@ void Dataset::find_shared_images() {
 }
 
 void Dataset::validate() {
-  std::unordered_map<uint64_t, int64_t> index_by_id;
+  std::vector<std::pair<uint64_t, int64_t>> ids;  // the digest of each, and its item
+  ids.reserve(records_.size());
   std::unordered_map<uint64_t, int32_t> index_by_question;
   MissingFiles missing;
   bool has_answers = false;
@@ -113,10 +114,7 @@ void Dataset::validate() {
   for (int64_t index = 0; index < records_.size(); ++index) {
     const Fields fields = fields_of(index);
     const Item item = read_item(fields, index);
-    if (const auto [entry, is_new] = index_by_id.emplace(short_digest_of(item.id), index); !is_new) {
-      fail("{}: the id {} is also that of {}; ids must differ, or --id-column must name another column",
-           item.place, item.id, fields_of(entry->second).place());
-    }
+    ids.emplace_back(short_digest_of(item.id), index);
     if (index == 0) has_answers = item.has_answer();
     if (item.has_answer() != has_answers && metric_ != Metric::perplexity && task_.metric != Metric::none) {
       const std::string first = fields_of(0).place();
@@ -138,6 +136,13 @@ void Dataset::validate() {
       if (!fields.find(column).empty()) groups_.try_emplace(column);
     }
     add_to_groups(item, index);
+  }
+  std::ranges::sort(ids);
+  if (const auto twin = std::ranges::adjacent_find(ids, {}, &std::pair<uint64_t, int64_t>::first);
+      twin != ids.end()) {
+    const Item second = item(twin[1].second);
+    fail("{}: the id {} is also that of {}; ids must differ, or --id-column must name another column",
+         second.place, second.id, fields_of(twin->second).place());
   }
   for (const std::string& column : task_.group_by) {
     if (!groups_.contains(column)) fields_of(0).reject_missing(column);

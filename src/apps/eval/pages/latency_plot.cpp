@@ -59,10 +59,8 @@ std::string draw_curve(const std::vector<double>& sorted, const LogAxis& axis, s
 
 }  // namespace
 
-std::string draw_latencies(std::vector<double> first_token_seconds, std::vector<double> seconds,
+std::string draw_latencies(const std::vector<double>& first_token_seconds, const std::vector<double>& seconds,
                            std::string_view caption) {
-  std::ranges::sort(first_token_seconds);
-  std::ranges::sort(seconds);
   const LogAxis axis = {static_cast<int>(std::floor(LogAxis::power_of(first_token_seconds.front()))),
                         static_cast<int>(std::floor(LogAxis::power_of(seconds.back()))) + 1};
   return R"(<svg class="plot" viewBox="0 0 730 260" role="img" aria-label="Share of items by latency">)" +

@@ -6,9 +6,9 @@
 
 namespace shoal::eval {
 
-// An SVG of how many items had their first token, and their last, within a time. Neither may be empty. The
-// page styles the classes grid, first and whole.
-std::string draw_latencies(std::vector<double> first_token_seconds, std::vector<double> seconds,
+// An SVG of how many items had their first token, and their last, within a time. Both are sorted, and not
+// empty. The page styles the classes grid, first and whole.
+std::string draw_latencies(const std::vector<double>& first_token_seconds, const std::vector<double>& seconds,
                            std::string_view caption);
 
 }  // namespace shoal::eval

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "apps/eval/pages/item_parts.h"
 #include "apps/eval/pages/latency_plot.h"
@@ -121,7 +122,7 @@ Article article_of(const Summary& summary, const Item& item, const FinishedItem&
   tag_outcomes(summary, result, article);
   if (summary.metric != Metric::none && !result.outputs.empty()) {
     std::string scores = fmt::format("{:.4g}", figure_of(summary.metric, result.score));
-    for (size_t i = 1; i < summary.scores.size(); ++i) {
+    for (size_t i = 1; i < summary.figures.size() && summary.figures[i] != kCircularAccuracy; ++i) {
       scores += fmt::format(" <small>{} {:.4g}</small>", summary.figures[i],
                             figure_of(summary.metric, score_in(summary.figures[i], result)));
     }
@@ -149,16 +150,14 @@ Article article_of(const Summary& summary, const Item& item, const FinishedItem&
 
 // The worst first. Failures come after them, so that many alike do not hide the rest.
 std::vector<int32_t> order_of_items(const Summary& summary, const Journal& journal) {
-  std::vector<std::pair<double, int32_t>> ranks;
-  ranks.reserve(summary.all.count);
-  for (int32_t index = 0; index < summary.all.count; ++index) {
-    const double score = summary.scores.empty() ? 0 : figure_of(summary.metric, summary.scores[0][index]);
-    const double merit = std::isnan(score) ? 0 : score * (is_lower_better(summary.metric) ? -1 : 1);
-    ranks.emplace_back(journal.has_failed(index) ? HUGE_VAL : merit, index);
-  }
-  std::ranges::sort(ranks);
-  std::vector<int32_t> order(ranks.size());
-  std::ranges::transform(ranks, order.begin(), &std::pair<double, int32_t>::second);
+  const auto merit = [&](int32_t index) {
+    const float score = summary.item_scores[index];
+    return std::pair(std::isnan(score) ? 0 : score * (is_lower_better(summary.metric) ? -1.0F : 1.0F), index);
+  };
+  std::vector<int32_t> order(summary.all.count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, merit);
+  std::ranges::stable_partition(order, [&](int32_t index) { return !journal.has_failed(index); });
   return order;
 }
 

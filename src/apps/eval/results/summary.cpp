@@ -71,13 +71,19 @@ class Questions {
 }  // namespace
 
 Summary::Summary(RunDescription description, const Dataset& dataset, const Journal& journal)
-    : run(std::move(description)),
-      metric(dataset.metric()),
-      figures(figure_names(run.task, dataset)),
-      scores(figures.size() - std::ranges::count(figures, kCircularAccuracy)) {
-  for (std::vector<Score>& column : scores) column.reserve(dataset.size());
-  for (int64_t index = 0; index < dataset.size(); ++index)
-    add(FinishedItem::from_json(journal.read(index).data));
+    : run(std::move(description)), metric(dataset.metric()), figures(figure_names(run.task, dataset)) {
+  std::vector<std::vector<Score>> scores(
+      figures.size() - std::ranges::count(figures, kCircularAccuracy));  // by figure and item
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    const FinishedItem item = FinishedItem::from_json(journal.read(index).data);
+    for (size_t i = 0; i < scores.size(); ++i) {
+      scores[i].reserve(dataset.size());
+      scores[i].push_back(score_in(figures[i], item));
+    }
+    count(item);
+  }
+  std::ranges::sort(first_token_seconds);
+  std::ranges::sort(seconds);
   const Questions questions(dataset);
   const bool is_circular = scores.size() < figures.size();
   const auto group_of = [&](const std::vector<int32_t>& members) {
@@ -105,8 +111,8 @@ Summary::Summary(RunDescription description, const Dataset& dataset, const Journ
   }
 }
 
-void Summary::add(const FinishedItem& item) {
-  for (size_t i = 0; i < scores.size(); ++i) scores[i].push_back(score_in(figures[i], item));
+void Summary::count(const FinishedItem& item) {
+  item_scores.push_back(static_cast<float>(figure_of(metric, item.score)));
   layouts.insert(item.layout);
   if (!item.hardware.empty()) hardware.insert(item.hardware);
   fallbacks.insert(item.fallbacks.begin(), item.fallbacks.end());

@@ -63,12 +63,12 @@ struct Summary {
   std::set<std::string> layouts;
   std::set<std::string> fallbacks;
 
-  std::vector<std::vector<Score>> scores;   // by figure and item
-  std::vector<double> first_token_seconds;  // these two of those that succeeded
+  std::vector<float> item_scores;           // in the metric's own figure
+  std::vector<double> first_token_seconds;  // these two of the items that succeeded, sorted
   std::vector<double> seconds;
 
  private:
-  void add(const FinishedItem& item);
+  void count(const FinishedItem& item);
 };
 
 }  // namespace shoal::eval
