@@ -62,6 +62,19 @@ def test_examples_are_turns_of_a_chat_and_paragraphs_of_a_raw_prompt(tmp_path, m
     ]
 
 
+def test_an_examples_answer_may_hold_reasoning_that_the_data_lacks(tmp_path, model):
+    solved = examples(tmp_path, [{"question": "Q0", "answer": "2 and 3 make 5."}])
+    evaluate(
+        tmp_path, model, [{"question": "Q", "answer": 7}], "numeric", "--raw", "--num-fewshot", 1, *solved
+    )
+    assert prompts_in(tmp_path / "out") == ["Q0 2 and 3 make 5.\n\nQ"]
+    pets = {"question": "Q", "choices": ["a cat", "a dog"]}
+    solved = examples(tmp_path, [pets | {"answer": it} for it in ("It barks, so B", "a dog", 0)])
+    flags = ["--raw", "--num-fewshot", 3, *solved, "--prompt-template", "{question}"]
+    evaluate(tmp_path, model, [pets | {"question": "R", "answer": 1}], "multiple_choice", *flags)
+    assert prompts_in(tmp_path / "out") == ["Q It barks, so B\n\nQ B\n\nQ A\n\nR"]
+
+
 def test_an_item_is_never_its_own_example(tmp_path, model):
     evaluate(
         tmp_path,

@@ -105,9 +105,8 @@ def test_choices_have_the_same_likelihoods(data, harness, tmp_path, task, shots,
         for line, sample in zip(lines, theirs, strict=True)
         for our, their in zip(line["log_likelihoods"], sample["filtered_resps"], strict=True)
     ]
-    print(
-        f"\n{task}, {shots}-shot: {sum(it['score'] for it in lines)} of {ITEMS} right; largest gap {max(gaps):.1e}"
-    )
+    right = sum(line["score"] for line in lines)
+    print(f"\n{task}, {shots}-shot: {right:g} of {ITEMS} right; largest gap {max(gaps):.1e}")
 
 
 def test_gsm8k_has_the_same_outputs_and_both_scores(data, harness, tmp_path):
@@ -121,6 +120,4 @@ def test_gsm8k_has_the_same_outputs_and_both_scores(data, harness, tmp_path):
     assert [line["score"] for line in lines] == [sample["exact_match"] for sample in strict]
     assert [line["flexible_extract"] for line in lines] == [sample["exact_match"] for sample in flexible]
     assert any(line["score"] == 1 for line in lines)
-    print(
-        f"\ngsm8k: {sum(it['score'] for it in lines)} of {ITEMS} right, and {sum(it['flexible_extract'] for it in lines)} flexibly"
-    )
+    print(f"\ngsm8k: {sum(line['score'] for line in lines):g} of {ITEMS} right")

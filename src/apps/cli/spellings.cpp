@@ -105,6 +105,7 @@ class Respeller {
     const std::string affirmed = name.starts_with("no-") ? name.substr(3) : name;
     const Flag* negated = find_flag(flags_, affirmed);
     const Flag* flag = find_flag(flags_, name);
+    if (typed == "-n") fail("-n is a flag of shoal-run, and stands before the command");
     if (flag != nullptr && flag->name == "lora-modules") {
       read_adapters(take_value());
     } else if (flag != nullptr && flag->name == "quantize" && find_flag(flags_, "weight-format") != nullptr) {

@@ -103,6 +103,8 @@ struct Task {
   int64_t num_samples = 1;
   std::vector<int64_t> pass_at_k;
 
+  bool is_of_examples = false;  // no flag: their answers are only shown, so need not suit the metric
+
   // Whether it scores given text, and generates none.
   bool scores_text() const { return by_likelihood || metric == Metric::perplexity; }
 };

@@ -23,6 +23,11 @@ bool is_open_question(const Fields& fields, const Item& item) {
          std::ranges::any_of(item.answers, [](const std::string& it) { return letter.find_all(it).empty(); });
 }
 
+bool names_a_choice(const Item& item) {
+  const auto is_answer = [&](const std::string& choice) { return trimmed(choice) == item.worked_answer; };
+  return split_words(item.worked_answer).size() == 1 || std::ranges::any_of(item.choices, is_answer);
+}
+
 void name_by_letters(Item& item, const std::vector<std::string>& labels, bool is_index) {
   std::vector<std::string> letters;
   for (const std::string& answer : item.answers) {
@@ -70,6 +75,7 @@ AnswerReader::AnswerReader(const Task& task, const std::vector<std::string>& tem
     : chosen_column_(task.answer_column),
       format_(task.answer_format),
       by_likelihood_(task.by_likelihood),
+      is_of_examples_(task.is_of_examples),
       extract_(task.gold_pattern, "--gold-pattern"),
       normalize_(task) {
   if (task.metric == Metric::count) {
@@ -136,10 +142,15 @@ void AnswerReader::read(const Fields& fields, const std::optional<std::string>& 
     if (answers.size() > 1) fields.record().reject(column, "must be one text to score, not several");
     return;
   }
+  // An example's answer may hold its reasoning. Only a bare choice is respelled, as its letter or its text.
+  const bool is_one_choice =
+      item.is_choice() && !item.choices.empty() && (by_likelihood_ || names_a_choice(item));
+  if (is_of_examples_ && !is_one_choice) return;
 
   blaming(item.place, [&] {
     for (std::string& answer : answers) {
       std::optional<std::string> part = extract_(answer);
+      if (!part && is_of_examples_) continue;
       if (!part) fail("--gold-pattern matches nothing in {}", column);
       answer = *std::move(part);
     }

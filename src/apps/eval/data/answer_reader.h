@@ -31,6 +31,7 @@ class AnswerReader {
   std::vector<std::string_view> usual_columns_ = {"answers", "answer"};
   std::optional<AnswerFormat> format_;
   bool by_likelihood_;
+  bool is_of_examples_;
   Extractor extract_;
   Normalizer normalize_;
 };

@@ -121,7 +121,7 @@ void Dataset::validate() {
       fail("{}: has no answer, but {} has; give all items one, or none", has_answers ? item.place : first,
            has_answers ? first : item.place);
     }
-    if (metric_ == Metric::multiple_choice) {
+    if (metric_ == Metric::multiple_choice && !task_.is_of_examples) {
       originals_.push_back(
           index_by_question.emplace(short_digest_of(question_of(fields, item)), index).first->second);
     }
@@ -147,7 +147,8 @@ void Dataset::validate() {
   for (const std::string& column : task_.group_by) {
     if (!groups_.contains(column)) fields_of(0).reject_missing(column);
   }
-  if (task_.metric == Metric::multiple_choice && !task_.doc_to_metric && !has_choices) {
+  if (task_.metric == Metric::multiple_choice && !task_.doc_to_metric && !task_.is_of_examples &&
+      !has_choices) {
     fail(
         "{}: no item has choices, options, columns A, B and so on, or a letter as its answer; see "
         "--choices-column",
@@ -174,7 +175,7 @@ void Dataset::settle_metric(bool has_answers) {
                 metric_ == Metric::pointing ? "`points`" : "`answer` or `answers` (see --answer-column)");
     metric_ = Metric::none;
   }
-  if (metric_ == Metric::vqa_accuracy && item(0).answers.size() < 4) {
+  if (metric_ == Metric::vqa_accuracy && !task_.is_of_examples && item(0).answers.size() < 4) {
     log_warning(
         "{}: vqa_accuracy is made for ten answers an item; with under four, no completion can score 1",
         records_.name());

@@ -160,7 +160,10 @@ void Dataset::read_choices_and_answers(const Fields& fields, Item& item) const {
   } else {
     answer_reader_.read(fields, wording_.target(fields, item), choices.labels, item);
   }
-  if (task_.label_template && item.metric == Metric::multiple_choice) word_as_diagram(fields, item);
+  const auto is_letter = [](const std::string& answer) { return answer.size() == 1; };
+  if (task_.label_template && item.metric == Metric::multiple_choice &&
+      std::ranges::all_of(item.answers, is_letter))
+    word_as_diagram(fields, item);
 }
 
 void Dataset::read_groups(const Fields& fields, Item& item) const {

@@ -24,6 +24,7 @@ Task task_of_examples(Task task) {
   task.group_by.clear();
   task.id_column.reset();
   task.num_samples = 1;
+  task.is_of_examples = true;
   return task;
 }
 

@@ -96,7 +96,8 @@ std::optional<std::string> Wording::render(const std::optional<TaskTemplate>& ji
     const std::string column =
         name == "question" && (chosen_column_ || fields.find(name).empty()) ? question : fields.find(name);
     if (column.empty() || variables.contains(name)) continue;
-    const bool may_be_literal = fields.is_from_table() && column != question;
+    const bool holds_choices = name == "choices" || name == "options" || name == "endings";
+    const bool may_be_literal = holds_choices || (fields.is_from_table() && column != question);
     const Json value = may_be_literal ? fields.structure(column) : fields.record().json().at(column);
     variables[name] = value.is_null() ? Json("") : value;
   }
