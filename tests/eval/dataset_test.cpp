@@ -91,13 +91,14 @@ TEST_F(Data, FollowsVlmEvalKitsImagesAndOptions) {
 
 TEST_F(Data, ReadsChoicesAndAnswersAsTheHubNestsThem) {
   const Task task = {.metric = Metric::multiple_choice, .prompt_template = "{choices}"};
+  const char* from_pandas =
+      "choices,answerKey\n\"{'text': array(['2', '1'], dtype=object), 'label': array(['1', '2'], "
+      "dtype=object)}\",2";
   for (const char* text :
        {R"({"choices": {"text": ["2", "1"], "label": ["1", "2"]}, "answerKey": "2"})",
         R"({"choices": [{"text": "2", "label": "x"}, {"text": "1", "label": "y"}], "answerKey": "y"})",
         R"({"options": {"A": "2", "B": "1", "C": null}, "answer": "B"})",
-        R"({"options": "['2', '1']", "label": 1})",
-        "choices,answerKey\n\"{'text': array(['2', '1'], dtype=object), 'label': array(['1', '2'], "
-        "dtype=object)}\",2"}) {
+        R"({"options": "['2', '1']", "label": 1})", from_pandas}) {
     EXPECT_EQ(read(text, task), "0|A. 2\nB. 1|B;") << text;
   }
   EXPECT_EQ(read(R"({"prompt": "Q", "answers": {"text": ["a", "b"], "answer_start": [0, 4]}}

@@ -88,12 +88,30 @@ def test_right_or_wrong_scores_get_mcnemars_test(model, folder):
     assert "+0.2000" in shoal("compare", "a", "b").stdout
 
 
-@pytest.mark.parametrize(("metric", "lost", "gained"), [("anls", 3, 17), ("cer", 3, 17)])
-def test_other_scores_get_a_paired_t_test(model, metric, lost, gained):
+@pytest.mark.parametrize("metric", ["anls", "cer"])
+def test_other_scores_get_a_paired_t_test(model, metric):
     theirs = scipy.stats.ttest_rel(run(model, "b", "b", metric), run(model, "a", "a", metric))
     found = report("compare", "a", "b")
-    assert (found["lost"], found["gained"], found["p_value"]) == (lost, gained, pytest.approx(theirs.pvalue))
+    assert (found["lost"], found["gained"], found["p_value"]) == (3, 17, pytest.approx(theirs.pvalue))
     assert found["interval"] == pytest.approx(theirs.confidence_interval())
+
+
+def test_rotated_copies_are_one_observation(tmp_path):
+    model = scripted_model(tmp_path / "letters", ["A", "B"])
+    copies = [
+        {"choices": ["cat", "dog"], "answer": "A", "b": cue(0)},
+        {"choices": ["dog", "cat"], "answer": "B", "b": cue(1)},
+    ]
+    items = [
+        copy | {"index": i + 1_000_000 * turn, "a": cue(0)}
+        for i in range(5)
+        for turn, copy in enumerate(copies)
+    ]
+    (tmp_path / "rows.jsonl").write_text(as_lines(items))
+    for column in "ab":
+        run(model, column, column, "multiple_choice", "--prompt-template", "{question}")
+    found = report("compare", "a", "b", "--metric", "circular_accuracy")
+    assert (found["scores"], found["p_value"]) == ([0, 1], pytest.approx(2 / 2**5))
 
 
 def test_runs_of_other_lengths_are_compared_on_what_they_share(model):

@@ -134,8 +134,9 @@ class CommandFlags final : public Flags {
     const std::string model_type = files.empty() ? "" : find_model_type(named_model(settings_of(files, "")));
     std::set<std::string> given;
     for (const CLI::Option* option : command_.parse_order()) given.insert(option->get_single_name());
-    for (const auto& setting : settings_of(std::span(files).subspan(task_file_count), model_type))
+    for (const auto& setting : settings_of(std::span(files).subspan(task_file_count), model_type)) {
       given.insert(setting.first);
+    }
     apply(settings_of(files, model_type));
     check_flags();
     return given;
@@ -217,8 +218,9 @@ class CommandFlags final : public Flags {
       const auto is_unmet = [&](const Need& it) {
         return it.option == option && is_ruled_out(it.needed, settings);
       };
-      if (is_given(option) || is_ruled_out(option, settings) || std::ranges::any_of(needs_, is_unmet))
+      if (is_given(option) || is_ruled_out(option, settings) || std::ranges::any_of(needs_, is_unmet)) {
         continue;
+      }
       apply_setting(setting, *option);
     }
   }
@@ -315,8 +317,7 @@ Reading read_words(const std::vector<std::string>& words, std::vector<TomlValue>
   if (app.get_subcommands().empty()) {
     fail(
         "give a command: generate, act, eval, fetch, compare, serve, bench, plan, inspect, doctor, convert "
-        "or synth; see "
-        "`shoal --help`");
+        "or synth; see `shoal --help`");
   }
   const CLI::App& command = *app.get_subcommands().front();
   if (command.count("--show-settings") > 0) reading.settings = settings_of(command);
@@ -327,8 +328,9 @@ Reading read_words(const std::vector<std::string>& words, std::vector<TomlValue>
 void read_tasks(const std::vector<std::string>& words, Evaluate& evaluate,
                 std::optional<std::string>& settings) {
   if (!evaluate.names_tasks()) {
-    if (evaluate.task.data.empty())
+    if (evaluate.task.data.empty()) {
       fail("--data is required, or else --task or --suite; see `shoal eval --help`");
+    }
     evaluate.spec.tasks.emplace_back();
     evaluate.tasks = {evaluate};
     return;
@@ -338,8 +340,9 @@ void read_tasks(const std::vector<std::string>& words, Evaluate& evaluate,
     const Reading reading = read_words(words, task.flag_files);
     evaluate.tasks.push_back(std::get<Evaluate>(reading.result.command));
     read_published_scores(task, evaluate.tasks.back().task.metric.value_or(eval::Metric::none));
-    if (task.is_chosen && std::ranges::count(evaluate.spec.tasks, true, &TaskSpec::is_chosen) == 1)
+    if (task.is_chosen && std::ranges::count(evaluate.spec.tasks, true, &TaskSpec::is_chosen) == 1) {
       settings = reading.settings;
+    }
   }
 }
 
@@ -348,8 +351,9 @@ void read_tasks(const std::vector<std::string>& words, Evaluate& evaluate,
 Invocation parse_arguments(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   Reading reading = read_words(words, {});
-  if (auto* evaluate = std::get_if<Evaluate>(&reading.result.command))
+  if (auto* evaluate = std::get_if<Evaluate>(&reading.result.command)) {
     read_tasks(words, *evaluate, reading.settings);
+  }
   if (reading.settings) reading.result.command = ShowText{*reading.settings};
   return reading.result;
 }

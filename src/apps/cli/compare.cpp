@@ -52,8 +52,9 @@ int Compare::run(Job& job) const {
     const Path page = output.value_or("compare.html");
     require_room_for_page(page);
     std::vector<eval::Comparison> comparisons;
-    for (const std::string& other : std::span(runs).subspan(1))
+    for (const std::string& other : std::span(runs).subspan(1)) {
       comparisons.emplace_back(runs.front(), other, metric);
+    }
     File::standard_output().write(json ? json_of(comparisons) : text_of(comparisons));
     eval::write_comparison_page(page, comparisons);
     log_info("the items that changed are in {}", page.string());

@@ -55,8 +55,9 @@ FoundTasks find_tasks(const Evaluate& command) {
     });
     if (!found[i] && !spec.is_optional) missing.push_back(spec.entry.name);
   }
-  if (!missing.empty() || std::ranges::none_of(found, &std::optional<eval::Task>::has_value))
+  if (!missing.empty() || std::ranges::none_of(found, &std::optional<eval::Task>::has_value)) {
     refuse_missing(command, missing);
+  }
   return found;
 }
 
@@ -129,13 +130,15 @@ class Evaluations {
     eval::SuiteEntry entry = spec(i).entry;
     if (entry.published.empty()) return entry;
     const std::string model_type = find_model_type(session_.options());
-    if (command_.spec.model_type.value_or(model_type) != model_type)
+    if (command_.spec.model_type.value_or(model_type) != model_type) {
       entry.caveats.emplace_back("another model family gets other prompts and scoring");
+    }
     for (const std::string& flag : command_.tasks[i].given) {
       const bool is_arithmetic =
           flag == "precision" || flag == "reproducible" || flag == "quantize" || flag == "seed";
-      if (!is_arithmetic && summary.run.origin.settings.contains(flag))
+      if (!is_arithmetic && summary.run.origin.settings.contains(flag)) {
         entry.caveats.push_back(fmt::format("--{} is not the suite's", flag));
+      }
     }
     return entry;
   }
@@ -151,12 +154,14 @@ class Evaluations {
         log_info("{}{} of the completions were cut at max_tokens or at the end of the context", prefix_of(i),
                  summary.truncated);
       }
-      if (summary.unreadable > 0)
+      if (summary.unreadable > 0) {
         log_info("{}{} held no answer that could be read", prefix_of(i),
                  counted(summary.unreadable, "completion"));
-      if (summary.failed > 0)
+      }
+      if (summary.failed > 0) {
         log_warning("{}{} failed; --retry-failed runs those again", prefix_of(i),
                     counted(summary.failed, "item"));
+      }
       has_failures_ = has_failures_ || summary.failed > 0;
       table_.add(entry_of(i, summary), summary);
       if (!is_suite()) printed_ = command_.json ? summary.to_json() : summary.to_table();

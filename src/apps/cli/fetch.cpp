@@ -38,12 +38,14 @@ std::vector<std::string> flags_for(const TaskSpec& task, const std::string& spli
   std::vector<std::string> flags;
   if (!split.empty()) flags.push_back("--split=" + split);
   for (const char* key : {"revision", "subset", "url_column"}) {
-    if (task.dataset.contains(key))
+    if (task.dataset.contains(key)) {
       flags.push_back(fmt::format("--{}={}", with_dashes(key), text_in(task, key)));
+    }
   }
   for (const char* key : {"all_subsets", "percent_points"}) {
-    if (task.dataset.contains(key) && task.dataset.at(key).as_truth())
+    if (task.dataset.contains(key) && task.dataset.at(key).as_truth()) {
       flags.push_back("--" + with_dashes(key));
+    }
   }
   return flags;
 }
@@ -63,8 +65,9 @@ bool fetch_split(const TaskSpec& task, std::vector<std::string> flags, const Pat
     return true;
   }
   std::error_code error;
-  if (!std::filesystem::create_directories(folder, error) && error)
+  if (!std::filesystem::create_directories(folder, error) && error) {
     fail("{}: cannot make this folder: {}", folder.string(), error.message());
+  }
   flags.insert(flags.begin(), shipped_folder() / "scripts/fetch-data.sh");
   flags.insert(flags.end(), {"--output=" + folder.string(), "--", text_in(task, "source")});
   // Data of other flags stays, with its record, until the new replaces it.
@@ -96,9 +99,10 @@ void fetch_all(const Fetch& command) {
     if (!task.dataset.contains("source")) log_warning("{}: names no source in [dataset]", task.entry.name);
     if (!task.dataset.contains("source") || !fetch_task(task, command)) failed.push_back(task.data_name);
   }
-  if (!failed.empty())
+  if (!failed.empty()) {
     fail("could not fetch {}; the same command tries those again, and keeps the rest",
          fmt::join(failed, ", "));
+  }
   log_info("the data is in {}, which `shoal eval` takes as --data", command.data);
 }
 

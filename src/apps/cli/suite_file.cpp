@@ -24,12 +24,14 @@ Path file_named(std::string_view kind, const std::string& name, const Path& fold
   Path shipped = shipped_file(kind, name);
   if (path_exists(shipped)) return shipped;
   const std::string_view other = kind == "task" ? "suite" : "task";
-  if (path_exists(shipped_file(other, name)))
+  if (path_exists(shipped_file(other, name))) {
     fail("{0} is a {1}, not a {2}; give --{1} {0}", name, other, kind);
+  }
   std::set<std::string> names;
   std::error_code absent;
-  for (const Path& path : std::filesystem::directory_iterator(shipped.parent_path(), absent))
+  for (const Path& path : std::filesystem::directory_iterator(shipped.parent_path(), absent)) {
     names.insert(path.stem());
+  }
   if (absent) fail("{}: cannot read Shoal's {}s: {}", shipped.parent_path().string(), kind, absent.message());
   fail("there is no {} '{}'; give a .toml file, or one of: {}", kind, name, fmt::join(names, ", "));
 }
@@ -87,8 +89,9 @@ void read_description(TomlValue& table, TaskSpec& task) {
   entry.figure = take_text(table, "figure");
   entry.note = take_text(table, "note").value_or("");
   if (std::optional<std::string> caveat = take_text(table, "caveat")) entry.caveats = {*std::move(caveat)};
-  if (const auto items = take(table, "published_items"))
+  if (const auto items = take(table, "published_items")) {
     entry.published_items = items->as_count(std::numeric_limits<int>::max());
+  }
   if (const auto optional = take(table, "optional")) task.is_optional = optional->as_truth();
   task.published = take(table, "published");
   // Any other key must be a flag, and a slip in one of these would be taken for that.
@@ -101,12 +104,13 @@ void read_description(TomlValue& table, TaskSpec& task) {
 }
 
 TaskSpec read_task(TomlValue table, const std::optional<TomlValue>& shared_flags, const Path& folder) {
-  if (table.kind == TomlValue::Kind::text)
+  if (table.kind == TomlValue::Kind::text) {
     table = {table.key,
              table.place,
              TomlValue::Kind::table,
              "",
              {{"task", table.place, TomlValue::Kind::text, table.text}}};
+  }
   if (table.kind != TomlValue::Kind::table) table.reject("must hold tables, as [[tasks]] does, or names");
   anchor_paths(table, folder);
   TaskSpec task;
@@ -133,12 +137,16 @@ void require_new_name(const std::string& name, std::string_view place, std::set<
   if (plain.find_all(as_valid_utf8(name)).empty() || name == "summary.json" || name == "report.html") {
     fail("{}: a task cannot be named {}; use letters, digits, _ and -", place, as_json_string(name));
   }
-  if (!taken.insert(lower_case(name)).second)
+  if (!taken.insert(lower_case(name)).second) {
     fail("{}: two tasks are named {}; give each its own name", place, name);
+  }
 }
 
 SuiteSpec read_suite(const Path& path) {
   TomlValue file = TomlValue::load(path);
+  if (const TomlValue* dataset = file.find("dataset")) {
+    dataset->reject("describes a task; give this file to --task");
+  }
   file.allow_only({"title", "model_type", "eval", "tasks"});
   SuiteSpec suite = {take_text(file, "title").value_or(""), take_text(file, "model_type")};
   if (suite.title.empty()) suite.title = path.stem();
@@ -167,8 +175,9 @@ void choose_tasks(const std::vector<std::string>& chosen, SuiteSpec& suite) {
     task.is_optional = false;
   }
   for (const std::string& name : chosen) {
-    if (std::ranges::count(names, name) == 0)
+    if (std::ranges::count(names, name) == 0) {
       fail("the suite has no task '{}'; it has: {}", name, fmt::join(names, ", "));
+    }
   }
 }
 
@@ -177,8 +186,9 @@ double published_score(const TomlValue& value, bool is_share) {
   const double score =
       parse_number(trimmed(std::string_view(value.text).substr(0, value.text.size() - (is_marked ? 1 : 0))))
           .value_or(-1);
-  if (score < 0 || (is_share && score > 100))
+  if (score < 0 || (is_share && score > 100)) {
     value.reject(is_share ? "must be a score from 0 to 100" : "must be a score");
+  }
   if (is_share && !is_marked && score > 0 && score <= 1) {
     value.reject(fmt::format(R"(is in percent; write {:g} for a fraction of {}, or "{}%")", 100 * score,
                              score, score));
@@ -222,10 +232,12 @@ SuiteSpec SuiteSpec::load(const std::optional<std::string>& suite,
 void read_published_scores(TaskSpec& task, eval::Metric metric) {
   if (!task.published) return;
   const bool is_share = !eval::is_lower_better(metric);
-  if (task.published->kind != TomlValue::Kind::table)
+  if (task.published->kind != TomlValue::Kind::table) {
     task.entry.published["Published"] = published_score(*task.published, is_share);
-  for (const TomlValue& score : task.published->items)
+  }
+  for (const TomlValue& score : task.published->items) {
     task.entry.published[score.key] = published_score(score, is_share);
+  }
 }
 
 }  // namespace shoal::cli

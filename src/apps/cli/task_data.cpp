@@ -17,8 +17,9 @@ std::optional<std::string> data_in(const Path& folder, const TaskSpec& spec, boo
   for (const std::string& name : {spec.entry.name, spec.data_name}) {
     std::vector<std::string> paths = {folder / name / kFetchedFile};
     for (const char* suffix : {".jsonl", ".json", ".tsv", ".csv"}) paths.push_back(folder / (name + suffix));
-    if (spec.dataset.contains("vlmevalkit"))
+    if (spec.dataset.contains("vlmevalkit")) {
       paths.push_back(folder / spec.dataset.at("vlmevalkit").as_text());
+    }
     if (std::optional<std::string> found = only_existing(paths)) return found;
   }
   return is_alone ? only_existing({folder / kFetchedFile}) : std::nullopt;
@@ -41,8 +42,9 @@ std::optional<eval::Task> with_data_files(eval::Task task, const TaskSpec& spec,
     task.data = *file;
   }
   const Path examples = Path(task.data).parent_path() / kExamplesFolder / kFetchedFile;
-  if (!task.fewshot_data && Path(task.data).filename() == kFetchedFile && path_exists(examples))
+  if (!task.fewshot_data && Path(task.data).filename() == kFetchedFile && path_exists(examples)) {
     task.fewshot_data = examples;
+  }
   return task;
 }
 

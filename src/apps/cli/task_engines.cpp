@@ -21,8 +21,9 @@ EngineOptions shared_engine(const std::map<std::string, EngineOptions>& by_task)
   for (const auto& [name, options] : by_task) {
     for (const Option<EngineOptions>& option : engine_options()) {
       if (option.has(kProcessorKwarg) || option.name == "chat_template" ||
-          option.text_in(options) == option.text_in(first))
+          option.text_in(options) == option.text_in(first)) {
         continue;
+      }
       fail("the tasks {} and {} differ in --{}, but share one loaded model; set it for all of them",
            first_name, name, with_dashes(option.name));
     }

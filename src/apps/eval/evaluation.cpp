@@ -151,8 +151,9 @@ std::optional<Journal::Record> Evaluation::migrate(int64_t index, Journal::Recor
 Origin Evaluation::find_origin(const GenerationOptions& generation) const {
   Origin origin = origin_of(frontend_, generation);
   origin.digests[kDataDigest] = dataset_.digest();
-  if (const std::optional<std::string> examples = preamble_.digest())
+  if (const std::optional<std::string> examples = preamble_.digest()) {
     origin.digests["the few-shot data"] = *examples;
+  }
   origin.settings.merge(settings_that_change_results(task_options(), task_));
   origin.settings.merge(settings_that_change_results(observation_options(), task_.observation));
   origin.settings.try_emplace("metric", name_of(Metric::none));  // the journal's format has it in any case
@@ -198,8 +199,9 @@ std::vector<PreparedRequest> Evaluation::prepare_scores(const Item& item) const 
   }
   std::vector<PreparedRequest> requests;
   requests.reserve(completions.size());
-  for (const std::string& completion : completions)
+  for (const std::string& completion : completions) {
     requests.push_back(frontend_.prepare_scoring(request, completion, delimiter));
+  }
   return requests;
 }
 

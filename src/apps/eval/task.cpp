@@ -60,8 +60,9 @@ void validate(const Task& task) {
   const std::map<std::string_view, bool> for_outputs = {{"--answer-pattern", task.answer_pattern.has_value()},
                                                         {"--num-samples", task.num_samples > 1}};
   for (const auto& [flag, is_given] : for_outputs) {
-    if (is_given && task.scores_text())
+    if (is_given && task.scores_text()) {
       fail("{} does not apply where text is scored and none is generated", flag);
+    }
   }
   const std::map<std::string_view, bool> for_grades = {
       {"--doc-to-metric", task.doc_to_metric.has_value()},

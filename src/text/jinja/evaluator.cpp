@@ -120,8 +120,9 @@ Arguments Evaluator::evaluate_arguments(const Expression& expression, const Scop
 
 Value Evaluator::filter(const Expression& expression, const Value& subject, const Scope& scope) {
   const Arguments arguments = evaluate_arguments(expression, scope);
-  if (dialect_ == Dialect::task && expression.name == "regex_replace")
+  if (dialect_ == Dialect::task && expression.name == "regex_replace") {
     return regex_replace(subject, arguments);
+  }
   return apply_filter(expression.name, subject, arguments);
 }
 

@@ -150,8 +150,9 @@ class Lexer {
       return read_code_point(std::min<size_t>(rest_.substr(0, 3).find_first_not_of("01234567"), 3), 8);
     }
     const char letter = take(1).front();
-    if (const size_t index = kLetters.find(letter); index != std::string_view::npos)
+    if (const size_t index = kLetters.find(letter); index != std::string_view::npos) {
       return {kMeanings[index]};
+    }
     if (letter == 'x' || letter == 'u' || letter == 'U') {
       return read_code_point(letter == 'x' ? 2 : letter == 'u' ? 4 : 8, 16);
     }

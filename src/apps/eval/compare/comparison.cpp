@@ -31,6 +31,33 @@ std::vector<TaskComparison::Setting> differing_settings(const StoredRun& a, cons
   return settings;
 }
 
+// The journal's versions digest images in different ways, and a setting may show the model other images.
+bool must_have_same_images(const TaskComparison& task) {
+  const auto changes_images = [](const TaskComparison::Setting& it) {
+    return it.name.find("image") != std::string::npos || it.name.find("few") != std::string::npos;
+  };
+  return task.a.journal().version() == task.b.journal().version() &&
+         std::ranges::none_of(task.settings, changes_images);
+}
+
+// Pairs of scores. The copies of a question with its choices rotated make one pair.
+struct Observations {
+  void add(const Score& of_a, const Score& of_b, std::optional<int64_t> original) {
+    const size_t place = original ? places.try_emplace(*original, a.size()).first->second : a.size();
+    if (place == a.size()) {
+      a.push_back(of_a);
+      b.push_back(of_b);
+    } else {
+      a[place] += of_a;
+      b[place] += of_b;
+    }
+  }
+
+  std::vector<Score> a;
+  std::vector<Score> b;
+  std::map<int64_t, size_t> places;  // by the original
+};
+
 OrderedJson json_of(const Contrast& contrast) {
   const Estimate& estimate = contrast.difference.estimate;
   return {{"metric", contrast.figure},
@@ -89,14 +116,17 @@ TaskComparison::TaskComparison(std::string task_name, StoredRun first, StoredRun
 
 void TaskComparison::require_same_task() const {
   const std::string both = fmt::format("{} and {}", a.folder().string(), b.folder().string());
-  if (a.data_digest() != b.data_digest())
+  if (a.data_digest() != b.data_digest()) {
     fail("{} ran on different data, so their items cannot be paired", both);
-  for (const StoredRun* run : {&a, &b}) {
-    if (run->metric() == Metric::none)
-      fail("{}: was not scored, so there is nothing to compare", run->folder().string());
   }
-  if (a.metric() != b.metric())
+  for (const StoredRun* run : {&a, &b}) {
+    if (run->metric() == Metric::none) {
+      fail("{}: was not scored, so there is nothing to compare", run->folder().string());
+    }
+  }
+  if (a.metric() != b.metric()) {
     fail("{} were scored by different metrics, {} and {}", both, name_of(a.metric()), name_of(b.metric()));
+  }
   for (const StoredRun* run : {&a, &b}) {
     if (std::ranges::count(run->figures(), contrast.figure) > 0) continue;
     fail("{}: reports no {}; --metric may be {}", run->folder().string(), contrast.figure,
@@ -106,16 +136,8 @@ void TaskComparison::require_same_task() const {
 
 void TaskComparison::compare_items() {
   const Metric metric = a.metric();
-  // The versions digest images in different ways, and a setting may show the model other images.
-  const auto changes_images = [](const Setting& it) {
-    return it.name.find("image") != std::string::npos || it.name.find("few") != std::string::npos;
-  };
-  const bool checks_images =
-      a.journal().version() == b.journal().version() && std::ranges::none_of(settings, changes_images);
-  // The copies of a question with its choices rotated are one observation.
-  std::vector<Score> scores_a;
-  std::vector<Score> scores_b;
-  std::map<int64_t, size_t> places;
+  const bool checks_images = must_have_same_images(*this);
+  Observations of_both;
   for (int32_t index = 0; index < contrast.count; ++index) {
     std::string images_a;
     std::string images_b;
@@ -136,22 +158,15 @@ void TaskComparison::compare_items() {
     if (gain < 0) lost_items.push_back(index);
     if (gain > 0) gained_items.push_back(index);
     other_outputs += of_a.text != of_b.text ? 1 : 0;
-
-    const std::optional<int64_t> original = of_a.original ? of_a.original : of_b.original;
-    const size_t place =
-        original ? places.try_emplace(*original, scores_a.size()).first->second : scores_a.size();
-    for (const auto& [scores, score] : {std::pair(&scores_a, score_a), std::pair(&scores_b, score_b)}) {
-      if (place == scores->size()) scores->push_back({.weight = 0});
-      (*scores)[place] += score;
-    }
+    of_both.add(score_a, score_b, of_a.original ? of_a.original : of_b.original);
   }
-  for (std::vector<Score>* scores : {&scores_a, &scores_b}) {
-    if (contrast.figure == kCircularAccuracy)
-      std::ranges::transform(*scores, scores->begin(), all_copies_right);
+  if (contrast.figure == kCircularAccuracy) {
+    std::ranges::transform(of_both.a, of_both.a.begin(), all_copies_right);
+    std::ranges::transform(of_both.b, of_both.b.begin(), all_copies_right);
   }
-  contrast.score_a = figure_of(metric, sum_of(scores_a));
-  contrast.score_b = figure_of(metric, sum_of(scores_b));
-  contrast.difference = paired_difference(metric, scores_a, scores_b);
+  contrast.score_a = figure_of(metric, sum_of(of_both.a));
+  contrast.score_b = figure_of(metric, sum_of(of_both.b));
+  contrast.difference = paired_difference(metric, of_both.a, of_both.b);
   contrast.lost = std::ssize(lost_items);
   contrast.gained = std::ssize(gained_items);
 }
@@ -195,8 +210,9 @@ void Comparison::compare_suites(const JsonObject& tasks_a, const JsonObject& tas
 OrderedJson Comparison::to_json() const {
   OrderedJson object = {{"a", a.string()}, {"b", b.string()}};
   if (average) object.update(json_of(*average));
-  for (const TaskComparison& task : tasks)
+  for (const TaskComparison& task : tasks) {
     (task.name.empty() ? object : object["tasks"][task.name]).update(json_of(task));
+  }
   return object;
 }
 

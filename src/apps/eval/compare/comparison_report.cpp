@@ -40,8 +40,9 @@ void add_remarks(const TaskComparison& task, std::vector<std::string>& remarks) 
         "{}{} failed in A and {} in B; those {}.", where, counted(task.failed_a, "item"), task.failed_b,
         leaves_out_failures(task.a.metric()) ? "are left out of both" : "count as wrong"));
   }
-  if (task.name.empty())
+  if (task.name.empty()) {
     remarks.push_back(fmt::format("The outputs differ in {}.", counted(task.other_outputs, "item")));
+  }
 }
 
 // A setting that differs alike in all tasks stands once.
@@ -66,9 +67,10 @@ std::string html_of(const Table& table, std::string_view style) {
   std::string html = "<table>\n";
   for (const std::vector<std::string>& row : table) {
     html += "<tr>";
-    for (const std::string& cell : row)
+    for (const std::string& cell : row) {
       html += fmt::format(R"(<{0} class="{1}">{2}</{0}>)", &row == table.data() ? "th" : "td", style,
                           shown(cell));
+    }
     html += "</tr>\n";
   }
   return html + "</table>\n";
@@ -152,8 +154,9 @@ void write_comparison_page(const Path& path, std::span<const Comparison> compari
         for (const Comparison& comparison : comparisons) {
           const PrintedComparison printed(comparison);
           page.add(fmt::format("<h2>{}</h2>\n{}", shown(printed.heading), html_of(printed.scores, "number")));
-          for (const std::string& remark : printed.remarks)
+          for (const std::string& remark : printed.remarks) {
             page.add(fmt::format("<p>{}</p>\n", shown(remark)));
+          }
           page.add(html_of(printed.settings, ""));
         }
         add_changed_items(comparisons, page);

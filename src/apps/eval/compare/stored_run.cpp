@@ -23,21 +23,23 @@ File journal_in(const Path& folder) {
 
 JsonObject load_summary(Path& folder) {
   std::error_code absent;
-  if (std::filesystem::is_regular_file(folder, absent))
+  if (std::filesystem::is_regular_file(folder, absent)) {
     folder = folder.has_parent_path() ? folder.parent_path() : ".";
+  }
   if (!path_exists(folder / "summary.json")) {
     if (path_exists(folder / "journal.jsonl")) refuse_unfinished(folder);
     fail("{}: has no summary.json; give the --output folder of an `eval` that has finished", folder.string());
   }
   JsonObject summary = JsonObject::load(folder / "summary.json");
-  if (summary.count("format_version") > kResultsFormatVersion)
+  if (summary.count("format_version") > kResultsFormatVersion) {
     summary.reject("format_version", "needs a newer Shoal");
+  }
   return summary;
 }
 
-StoredRun::StoredRun(const Path& folder, const JsonObject& summary)
+StoredRun::StoredRun(const Path& folder, JsonObject summary)
     : folder_(folder),
-      summary_(summary),
+      summary_(std::move(summary)),
       journal_(journal_in(folder)),
       origin_(journal_.stored_origin().value_or(Origin())),
       data_digest_(origin_.digests[kDataDigest]) {

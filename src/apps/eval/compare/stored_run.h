@@ -17,7 +17,7 @@ JsonObject load_summary(Path& folder);
 // A finished evaluation of any release, which is only read.
 class StoredRun {
  public:
-  StoredRun(const Path& folder, const JsonObject& summary);
+  StoredRun(const Path& folder, JsonObject summary);
 
   const Path& folder() const { return folder_; }
   const StoredJournal& journal() const { return journal_; }

@@ -55,6 +55,16 @@ std::optional<int64_t> decimals_of(const Fields& fields, const Item& item) {
   return static_cast<int64_t>(std::clamp(decimals, 0.0, kMostDecimals));
 }
 
+// Settles how an item without choices is scored.
+void settle_kind(const Fields& fields, Item& item) {
+  if (!item.choices.empty()) return;
+  if (item.metric == Metric::mathvista) item.decimals = decimals_of(fields, item);
+  if (item.metric != Metric::multiple_choice || !is_open_question(fields, item)) return;
+  const auto is_number = [](const std::string& answer) { return parse_number(answer).has_value(); };
+  const bool are_numbers = !item.answers.empty() && std::ranges::all_of(item.answers, is_number);
+  item.metric = are_numbers ? Metric::numeric : Metric::normalized_match;
+}
+
 std::string as_compared(const std::string& answer, const Item& item, std::string_view column) {
   if (item.metric == Metric::count) {
     const std::optional<int64_t> count = parse_count(answer);
@@ -82,8 +92,9 @@ AnswerReader::AnswerReader(const Task& task, const std::vector<std::string>& tem
     usual_columns_.insert(usual_columns_.end(), {"count", "number"});
   } else if (grades_text(task.metric.value_or(Metric::none))) {
     for (const std::string_view column : {"answerKey", "label"}) {
-      if (std::ranges::count(template_columns, column) + std::ranges::count(task.data_columns, column) == 0)
+      if (std::ranges::count(template_columns, column) + std::ranges::count(task.data_columns, column) == 0) {
         usual_columns_.push_back(column);
+      }
     }
   }
 }
@@ -96,8 +107,10 @@ std::string AnswerReader::column_of(const Fields& fields) const {
 bool AnswerReader::is_list_of_answers(const Fields& fields, const std::string& column, const Json& list,
                                       Metric metric) const {
   if (format_ && format_ != AnswerFormat::index) return format_ == AnswerFormat::list;
-  if (lower_case(column).ends_with("answers") || metric == Metric::multiple_choice || metric == Metric::count)
+  if (lower_case(column).ends_with("answers") || metric == Metric::multiple_choice ||
+      metric == Metric::count) {
     return true;
+  }
   const auto is_worded = [](const Json& it) { return it.is_string() || it.contains("answer"); };
   if (list.empty() || metric == Metric::mathvista || !std::ranges::all_of(list, is_worded)) return false;
   // These metrics are made for several answers, and so are VLMEvalKit's tables, which have an index.
@@ -147,31 +160,28 @@ void AnswerReader::read(const Fields& fields, const std::optional<std::string>& 
       item.is_choice() && !item.choices.empty() && (by_likelihood_ || names_a_choice(item));
   if (is_of_examples_ && !is_one_choice) return;
 
+  const bool is_plain_integer =
+      labels.empty() && item.metric != Metric::mathvista && fields.value(column).is_number_integer();
   blaming(item.place, [&] {
-    for (std::string& answer : answers) {
-      std::optional<std::string> part = extract_(answer);
-      if (!part && is_of_examples_) continue;
-      if (!part) fail("--gold-pattern matches nothing in {}", column);
-      answer = *std::move(part);
-    }
-    if (item.metric == Metric::multiple_choice && item.choices.empty() && is_open_question(fields, item)) {
-      const bool are_numbers = !answers.empty() && std::ranges::all_of(answers, [](const std::string& it) {
-        return parse_number(it).has_value();
-      });
-      item.metric = are_numbers ? Metric::numeric : Metric::normalized_match;
-    }
-    if (!item.is_choice()) {
-      if (item.metric == Metric::mathvista) item.decimals = decimals_of(fields, item);
+    apply_gold_pattern(column, item);
+    settle_kind(fields, item);
+    if (item.is_choice()) {
+      name_by_letters(item, labels, target || format_ == AnswerFormat::index || is_plain_integer);
+    } else {
       for (std::string& answer : answers) answer = as_compared(normalize_(answer, item), item, column);
-      return;
     }
-    const bool is_plain_integer =
-        labels.empty() && item.metric != Metric::mathvista && fields.value(column).is_number_integer();
-    name_by_letters(item, labels, target || format_ == AnswerFormat::index || is_plain_integer);
-    if (answers.empty()) return;
-    const bool is_said_in_full = !item.choices.empty() && by_likelihood_;
-    item.worked_answer = is_said_in_full ? item.choices[answers.front().front() - 'A'] : answers.front();
   });
+  if (!item.is_choice() || answers.empty()) return;
+  const bool is_said_in_full = !item.choices.empty() && by_likelihood_;
+  item.worked_answer = is_said_in_full ? item.choices[answers.front().front() - 'A'] : answers.front();
+}
+
+void AnswerReader::apply_gold_pattern(std::string_view column, Item& item) const {
+  for (std::string& answer : item.answers) {
+    const std::optional<std::string> part = extract_(answer);
+    if (!part && !is_of_examples_) fail("--gold-pattern matches nothing in {}", column);
+    answer = part.value_or(answer);
+  }
 }
 
 }  // namespace shoal::eval

@@ -22,6 +22,7 @@ class AnswerReader {
             const std::vector<std::string>& labels, Item& item) const;
 
  private:
+  void apply_gold_pattern(std::string_view column, Item& item) const;
   std::string column_of(const Fields& fields) const;
   std::vector<std::string> texts_of(const Fields& fields, const std::string& column, Metric metric) const;
   bool is_list_of_answers(const Fields& fields, const std::string& column, const Json& list,

@@ -132,18 +132,9 @@ void Dataset::validate() {
     sample_counts_ = {std::min(sample_counts_.first, item.sample_count),
                       std::max(sample_counts_.second, item.sample_count)};
     missing.look_for(item);
-    for (const std::string& column : task_.group_by) {
-      if (!fields.find(column).empty()) groups_.try_emplace(column);
-    }
-    add_to_groups(item, index);
+    add_to_groups(fields, item, index);
   }
-  std::ranges::sort(ids);
-  if (const auto twin = std::ranges::adjacent_find(ids, {}, &std::pair<uint64_t, int64_t>::first);
-      twin != ids.end()) {
-    const Item second = item(twin[1].second);
-    fail("{}: the id {} is also that of {}; ids must differ, or --id-column must name another column",
-         second.place, second.id, fields_of(twin->second).place());
-  }
+  require_distinct(std::move(ids));
   for (const std::string& column : task_.group_by) {
     if (!groups_.contains(column)) fields_of(0).reject_missing(column);
   }
@@ -159,7 +150,20 @@ void Dataset::validate() {
   settle_metric(has_answers);
 }
 
-void Dataset::add_to_groups(const Item& item, int64_t index) {
+void Dataset::require_distinct(std::vector<std::pair<uint64_t, int64_t>> ids) const {
+  std::ranges::sort(ids);
+  if (const auto twin = std::ranges::adjacent_find(ids, {}, &std::pair<uint64_t, int64_t>::first);
+      twin != ids.end()) {
+    const Item second = item(twin[1].second);
+    fail("{}: the id {} is also that of {}; ids must differ, or --id-column must name another column",
+         second.place, second.id, fields_of(twin->second).place());
+  }
+}
+
+void Dataset::add_to_groups(const Fields& fields, const Item& item, int64_t index) {
+  for (const std::string& column : task_.group_by) {
+    if (!fields.find(column).empty()) groups_.try_emplace(column);
+  }
   for (const auto& [column, value] : item.groups) {
     std::vector<int32_t>& members = groups_[column][value];
     if (members.empty() || members.back() != index) members.push_back(static_cast<int32_t>(index));

@@ -54,7 +54,8 @@ class Dataset {
   std::string image_column(const Fields& fields) const;
   void find_shared_images();
   void validate();
-  void add_to_groups(const Item& item, int64_t index);
+  void require_distinct(std::vector<std::pair<uint64_t, int64_t>> ids) const;
+  void add_to_groups(const Fields& fields, const Item& item, int64_t index);
   void settle_metric(bool has_answers);
 
   Item read_item(const Fields& fields, int64_t index) const;

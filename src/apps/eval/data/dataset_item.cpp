@@ -162,14 +162,16 @@ void Dataset::read_choices_and_answers(const Fields& fields, Item& item) const {
   }
   const auto is_letter = [](const std::string& answer) { return answer.size() == 1; };
   if (task_.label_template && item.metric == Metric::multiple_choice &&
-      std::ranges::all_of(item.answers, is_letter))
+      std::ranges::all_of(item.answers, is_letter)) {
     word_as_diagram(fields, item);
+  }
 }
 
 void Dataset::read_groups(const Fields& fields, Item& item) const {
   for (const std::string& column : task_.group_by) {
-    for (const std::string& value : fields.texts(fields.find(column)))
+    for (const std::string& value : fields.texts(fields.find(column))) {
       item.groups.emplace_back(column, trimmed(value));
+    }
   }
   if (task_.num_fewshot == 0 || !task_.fewshot_by) return;
   if (fields.find(*task_.fewshot_by).empty()) fields.reject_missing(*task_.fewshot_by);

@@ -32,15 +32,17 @@ Task task_of_examples(Task task) {
 uint64_t question_digest(const Item& item) {
   std::string text = item.request.prompt.value_or("");
   for (const Message& message : item.request.messages) text += '\0' + text_of(message);
-  for (const std::string& image : item.request.images)
+  for (const std::string& image : item.request.images) {
     text += '\0' + (is_url(image) ? image : std::filesystem::absolute(image).lexically_normal().string());
+  }
   for (const std::string& choice : item.choices) text += '\0' + choice;
   return short_digest_of(text);
 }
 
 void add_paragraph(std::string& text, std::string_view more) {
-  if (!text.empty() && !more.empty() && !is_white_space(last_character(as_valid_utf8(text)).code_point))
+  if (!text.empty() && !more.empty() && !is_white_space(last_character(as_valid_utf8(text)).code_point)) {
     text += kParagraphBreak;
+  }
   text += more;
 }
 
@@ -101,8 +103,9 @@ Preamble::Preamble(const Task& task, const GenerationOptions& defaults, const Da
       has_chat_format_(has_chat_format),
       count_(task.num_fewshot) {
   if (count_ > 0) {
-    if (!task.fewshot_data)
+    if (!task.fewshot_data) {
       fail("--num-fewshot {} needs --fewshot-data, a file of examples; it may be the data itself", count_);
+    }
     examples_ = std::make_unique<const Dataset>(task_of_examples(task), defaults);
     choose_examples(task, dataset);
   }

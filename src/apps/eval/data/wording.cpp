@@ -73,11 +73,13 @@ std::vector<std::string> Wording::choice_lines(const Item& item) const {
 std::string Wording::fill(const PromptTemplate& wording, const Fields& fields, const Item& item) const {
   const std::string column = prompt_column(fields);
   return wording.fill([&](const std::string& name) {
-    if (name == "choices" && !item.choices.empty())
+    if (name == "choices" && !item.choices.empty()) {
       return fmt::to_string(fmt::join(choice_lines(item), "\n"));
+    }
     // An open question among those with choices.
-    if (name == "choices" && takes_choices_ && (!item.is_choice() || !fields.find("A").empty()))
+    if (name == "choices" && takes_choices_ && (!item.is_choice() || !fields.find("A").empty())) {
       return std::string();
+    }
     const bool means_prompt = name == "prompt" || name == "question";
     const std::string found =
         means_prompt && (chosen_column_ || fields.find(name).empty()) ? column : fields.find(name);

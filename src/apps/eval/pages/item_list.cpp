@@ -4,6 +4,7 @@
 #include <page_assets.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"

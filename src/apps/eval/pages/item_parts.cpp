@@ -56,8 +56,9 @@ std::string describe_output(const FinishedItem::Output& output, bool shows_score
   if (output.is_cut()) note("cut at the token limit");
   if (output.is_looped()) note("cut in a loop");
   if (output.is_unreadable) note("no answer found");
-  if (output.prediction && output.prediction != trimmed(output.text))
+  if (output.prediction && output.prediction != trimmed(output.text)) {
     note("taken for " + shown(*output.prediction));
+  }
   if (shows_score && !std::isnan(output.score)) note(fmt::format("scores {:.4g}", output.score));
   return html;
 }

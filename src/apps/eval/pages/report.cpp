@@ -183,8 +183,9 @@ std::string settings_section(const Summary& summary) {
   const auto add = [&](std::string_view name, std::string_view value) { html += named_row(name, value); };
   add("--model", summary.run.model);
   add("--data", summary.run.task.data);
-  for (const auto& [flag, value] : summary.run.origin.settings)
+  for (const auto& [flag, value] : summary.run.origin.settings) {
     add("--" + flag, trimmed(value) == value ? value : as_json_string(value));
+  }
   if (!summary.hardware.empty()) add("Hardware", fmt::format("{}", fmt::join(summary.hardware, "\n")));
   add("Layout", fmt::format("{}", fmt::join(summary.layouts, "\n")));
   if (!summary.fallbacks.empty()) add("Fallbacks", fmt::format("{}", fmt::join(summary.fallbacks, "\n")));

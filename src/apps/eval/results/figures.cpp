@@ -47,8 +47,9 @@ std::vector<std::string> figure_names(const Task& task, const Dataset& dataset) 
 }
 
 Score score_in(std::string_view figure, const FinishedItem& item) {
-  if (figure.starts_with(kPassAt))
+  if (figure.starts_with(kPassAt)) {
     return {{pass_at(parse_integer(figure.substr(kPassAt.size())).value_or(1), item.outputs)}};
+  }
   if (figure == kMajority && item.outputs.size() > 1) return {{item.majority ? item.majority->score : 0}};
   return {{item.score.values[place_of_value(figure)]}, item.score.weight};
 }

@@ -110,8 +110,9 @@ FinishedItem FinishedItem::from_json(std::string_view data) {
   item.completion_tokens = line.value("usage", Json::object()).value("completion_tokens", int64_t{0});
   item.answer = line.value("majority_prediction", line.value("prediction", std::string(trimmed(item.text))));
   item.answers = line.value("answers", std::vector<std::string>());
-  for (const Json& total : line.value("log_likelihoods", Json::array()))
+  for (const Json& total : line.value("log_likelihoods", Json::array())) {
     item.log_likelihoods.push_back(number_of(total));
+  }
   read_outputs(line, item);
   for (size_t i = 0; i < item.score.values.size(); ++i) {
     item.score.values[i] = number_of(record.at("values").at(i));

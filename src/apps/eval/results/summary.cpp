@@ -99,8 +99,9 @@ Summary::Summary(RunDescription description, const Dataset& dataset, const Journ
         group.estimates.push_back(estimate(metric, theirs));
       }
     }
-    if (is_circular)
+    if (is_circular) {
       group.estimates.push_back(questions.estimate_of(members, scores.front(), /*is_circular=*/true));
+    }
     return group;
   };
   std::vector<int32_t> everyone(dataset.size());
@@ -138,8 +139,9 @@ std::string Summary::title() const {
   std::vector<std::string> marks;
   if (run.task.num_fewshot > 0) marks.push_back(fmt::format("{}-shot", run.task.num_fewshot));
   for (const char* flag : {"quantize", "temperature", "num-samples"}) {
-    if (run.origin.settings.contains(flag))
+    if (run.origin.settings.contains(flag)) {
       marks.push_back(fmt::format("{} {}", flag, run.origin.settings.at(flag)));
+    }
   }
   marks.push_back("run " +
                   digest_of(to_text({run.origin.digests, run.origin.settings})).substr(0, kShownDigits));

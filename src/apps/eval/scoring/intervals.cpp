@@ -41,8 +41,9 @@ Estimate estimate(Metric metric, std::span<const Score> scores) {
   if (scores.empty()) return {kUnknown, kUnknown, kUnknown};
   const double value = figure_of(metric, sum_of(scores));
   // Resampling cannot show errors that have not occurred.
-  if (is_share(metric) || (metric == Metric::cer && value == 0))
+  if (is_share(metric) || (metric == Metric::cer && value == 0)) {
     return wilson(std::clamp(value, 0.0, 1.0), scores.size());
+  }
   std::vector<double> resampled = resample(metric, scores);
   return {value, quantile(resampled, 0.025), quantile(resampled, 0.975)};
 }

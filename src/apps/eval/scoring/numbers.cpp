@@ -43,8 +43,9 @@ std::vector<std::string> numbers_in(std::string_view text) {
   const std::string plain = plain_arithmetic(text);
   std::vector<std::string> numbers;
   for (const std::string_view found : number.captures(plain)) {
-    if (std::optional<std::string> spelling = respelled_number(std::string(found)))
+    if (std::optional<std::string> spelling = respelled_number(std::string(found))) {
       numbers.push_back(*std::move(spelling));
+    }
   }
   return numbers;
 }

@@ -33,8 +33,9 @@ Normalizer::Normalizer(const Task& task) : ignores_case_(task.ignore_case) {
 
 std::string Normalizer::operator()(std::string text, const Item& item) const {
   if (item.is_choice()) return text;
-  for (const Regex& regex : ignored_)
+  for (const Regex& regex : ignored_) {
     text = blaming("--regexes-to-ignore", [&] { return regex.substitute(text, ""); });
+  }
   return std::string(trimmed(ignores_case_ ? lower_case(text) : text));
 }
 

@@ -53,14 +53,16 @@ std::vector<std::string> take_common_caveats(std::vector<Row>& rows) {
   if (std::ranges::count_if(rows, counts) < 2) return {};
   std::vector<std::string> common = std::ranges::find_if(rows, counts)->entry.caveats;
   for (const Row& row : rows) {
-    if (counts(row))
+    if (counts(row)) {
       std::erase_if(common,
                     [&](const std::string& it) { return std::ranges::count(row.entry.caveats, it) == 0; });
+    }
   }
   for (Row& row : rows) {
-    if (counts(row))
+    if (counts(row)) {
       std::erase_if(row.entry.caveats,
                     [&](const std::string& it) { return std::ranges::count(common, it) > 0; });
+    }
   }
   return common;
 }
@@ -75,12 +77,14 @@ std::string html_of(const SuiteTable& table) {
     std::ranges::transform(printed.cells[line], cells.begin(), shown);
     if (row != nullptr && row->count > 0) {
       cells[0] = fmt::format(R"(<a href="{}/report.html">{}</a>)", row->entry.name, cells[0]);
-      if (!row->score)
+      if (!row->score) {
         cells[1] = fmt::format(R"(<a href="{}/submission.json">submission.json</a>)", row->entry.name);
+      }
     }
     html += "<tr>";
-    for (const std::string& cell : cells)
+    for (const std::string& cell : cells) {
       html += fmt::format(R"(<{0} class="number">{1}</{0}>)", row != nullptr ? "td" : "th", cell);
+    }
     html += "</tr>\n";
   }
   html += "</table>\n<ul>\n";
@@ -105,11 +109,13 @@ PrintedTable::PrintedTable(const SuiteTable& table) {
   if (const std::vector<std::string> common = take_common_caveats(rows); !common.empty()) {
     remarks.push_back(fmt::format("All tasks: Not comparable: {}.", fmt::join(common, "; ")));
   }
-  if (const std::optional<Row> average = table.average())
+  if (const std::optional<Row> average = table.average()) {
     cells.push_back(cells_of(rows.emplace_back(*average), publishers));
+  }
   for (const Row& row : rows) {
-    if (const std::string remark = remark_on(row); !remark.empty())
+    if (const std::string remark = remark_on(row); !remark.empty()) {
       remarks.push_back(row.entry.title + ": " + remark);
+    }
   }
 }
 

@@ -63,9 +63,10 @@ std::optional<SuiteTable::Row> SuiteTable::average() const {
     if (theirs.size() != scores.size()) continue;
     for (const double score : theirs) mean.entry.published[who] += score / static_cast<double>(theirs.size());
   }
-  if (missing > 0)
+  if (missing > 0) {
     mean.entry.caveats.push_back(
         fmt::format("it and the published averages leave out {} without a score", counted(missing, "task")));
+  }
   if (incomparable > 0 && !published.empty()) {
     mean.entry.caveats.push_back(
         fmt::format("it includes {} that cannot be compared", counted(incomparable, "score")));
