@@ -155,7 +155,11 @@ def test_the_report_keeps_text_as_text_and_loads_nothing(tmp_path):
     ]
     evaluate(tmp_path, MOLMO, items, "anls", "--group-by", nasty, *parrot(tmp_path, nasty), exit_code=1)
     page = Page(tmp_path)
-    assert f"{nasty}!" in page.text and f"User: {nasty} Assistant:" in page.text
+    # The first item's id, output, answer and group; the group's name, and the second item's missing image.
+    assert all(
+        text in page.text
+        for text in (f"Id{nasty}", f"Output{nasty}", f"Answer{nasty}!", f"By {nasty}", f"/{nasty}")
+    )
     assert len(page.all("script")) == 1 and not any(
         {"src", "href", "onerror"} & set(it) for _, it in page.tags
     )

@@ -118,7 +118,7 @@ def test_completion(prefix, line, expected):
 
 def test_every_help_has_an_example(prefix):
     commands = [[BIN / "shoal", name] for name in completions(prefix, "shoal ") if not name.startswith("-")]
-    assert len(commands) == 10
+    assert len(commands) == 12
     scripts = [[script] for script in (ROOT / "scripts").glob("*.*") if os.access(script, os.X_OK)]
     for words in [[BIN / "shoal"], [ROOT / "launcher/shoal-run"], *commands, *scripts]:
         assert re.search(r"^examples?:", output_of(*words, "--help"), re.I | re.M), words

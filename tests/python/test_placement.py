@@ -53,7 +53,22 @@ def test_every_shipped_file_loads(file):
         assert plan["tensor_groups_inside_nodes"]
     elif file.parent.name == "tasks":
         found = settings("eval", "--config", file, "--model", MOLMO_72B, "--data", "in", "--output", "out")
-        assert found["prompt-template"] == [contents["eval"]["molmo"]["prompt_template"]]
+        flags = contents["eval"] | contents["eval"].get("molmo", {})
+        [key] = {"prompt_template", "doc_to_text"} & set(flags)
+        assert found[key.replace("_", "-")] == [flags[key]]
+    elif file.parent.name == "suites":
+        found = settings(
+            "eval",
+            "--suite",
+            file,
+            "--model",
+            MOLMO_72B,
+            "--output",
+            "out",
+            "--task",
+            contents["tasks"][-1]["name"],
+        )
+        assert found["metric"] == [contents["tasks"][-1]["metric"]]
     else:
         found = settings("generate", "--config", file, "--model", MOLMO_72B)
         assert found["max-tokens"] == [str(contents["generate"]["max_tokens"])]

@@ -42,7 +42,12 @@ class StoredJournal {
   bool has_failed(int64_t item) const { return place_of(item).is_failed; }
   Record read(int64_t item) const;
 
- protected:
+ private:
+  friend class Journal;
+
+  // Items are numbered densely, but a file cannot be trusted with the size of one array.
+  static constexpr int64_t kBlockItems = 64;
+
   struct Place {
     int64_t offset = 0;
     int64_t length = 0;  // 0 for an item without a line
@@ -66,11 +71,6 @@ class StoredJournal {
   Origin::Entries weights_;
   std::string weight_stamp_;
   int64_t end_ = 0;  // of the last whole line
-
- private:
-  // Items are numbered densely, but a file cannot be trusted with the size of one array.
-  static constexpr int64_t kBlockItems = 64;
-
   std::optional<Origin> stored_origin_;
   std::map<int64_t, std::array<Place, kBlockItems>> places_;  // by item / kBlockItems
 };
