@@ -181,6 +181,12 @@ bool path_exists(const Path& path) {
   return std::filesystem::exists(path, ignored);
 }
 
+void create_folder(const Path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) fail("{}: cannot make this folder: {}", folder.string(), error.message());
+}
+
 void refuse_lfs_pointer(std::string_view start, std::string_view name) {
   if (start.starts_with("version https://git-lfs")) {
     fail("{}: this is a Git LFS pointer, not the file itself; run `git lfs pull`", name);

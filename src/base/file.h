@@ -80,6 +80,8 @@ class File {
 
 // False also when the path cannot be examined.
 bool path_exists(const Path& path);
+// With its parents. It may exist already.
+void create_folder(const Path& folder);
 // Throws if a file with this start is what a clone without Git LFS leaves in place of a large one.
 void refuse_lfs_pointer(std::string_view start, std::string_view name);
 void require_size_within(int64_t bytes, int64_t max_bytes, std::string_view name);

@@ -56,6 +56,10 @@ def fetched(tmp_path_factory):
     return folder / "data", done.stdout
 
 
+def molmo_suite(data, output):
+    return ["eval", MOLMO, "--suite", "molmo", "--data", data, "--output", output, *SAYS_B]
+
+
 def lines_of(folder):
     return from_lines((folder / "predictions.jsonl").read_text())
 
@@ -67,17 +71,7 @@ def test_fetch_credits_each_data_set(fetched):
 
 
 def test_molmo_gets_the_prompts_and_crops_of_its_paper(fetched, tmp_path):
-    flags = [
-        "eval",
-        MOLMO,
-        "--suite",
-        "molmo",
-        "--data",
-        fetched[0],
-        "--output",
-        tmp_path / "out",
-        *SAYS_B,
-    ]
+    flags = molmo_suite(fetched[0], tmp_path / "out")
     done = shoal(*flags, "--json")
     assert done.stderr.count("loaded") == 1
     asked = {
@@ -211,17 +205,7 @@ def test_vlmevalkits_folder_serves_as_the_data(tmp_path):
             writer = csv.DictWriter(file, ["index", "image", *rows[0]], delimiter="\t")
             writer.writeheader()
             writer.writerows({"index": i, "image": image} | row for i, row in enumerate(rows))
-    flags = [
-        "eval",
-        MOLMO,
-        "--suite",
-        "molmo",
-        "--data",
-        tmp_path,
-        "--output",
-        tmp_path / "out",
-        *SAYS_B,
-    ]
+    flags = molmo_suite(tmp_path, tmp_path / "out")
     assert "has no data for ai2d, chartqa, vqav2, " in only_line(shoal(*flags, exit_code=2).stderr)
     table = report(*flags, "--task", "mmmu,mathvista,realworldqa")
     assert {name: task["score"] for name, task in table["tasks"].items() if task["count"]} == {

@@ -103,7 +103,9 @@ class Evaluations {
     }
     log_info("the results are in {}", command_.output);
     File::standard_output().write(printed_);
-    return has_failures_ ? kExitItemsFailed : 0;
+    const bool has_failures =
+        std::ranges::any_of(table_.rows, [](const auto& row) { return row.failed > 0; });
+    return has_failures ? kExitItemsFailed : 0;
   }
 
  private:
@@ -162,7 +164,6 @@ class Evaluations {
         log_warning("{}{} failed; --retry-failed runs those again", prefix_of(i),
                     counted(summary.failed, "item"));
       }
-      has_failures_ = has_failures_ || summary.failed > 0;
       table_.add(entry_of(i, summary), summary);
       if (!is_suite()) printed_ = command_.json ? summary.to_json() : summary.to_table();
     }
@@ -182,7 +183,6 @@ class Evaluations {
   std::vector<Journal*> journals_;
   eval::SuiteTable table_;  // has a row for each task that is concluded
   std::string printed_;
-  bool has_failures_ = false;
 };
 
 }  // namespace

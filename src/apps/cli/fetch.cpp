@@ -64,10 +64,7 @@ bool fetch_split(const TaskSpec& task, std::vector<std::string> flags, const Pat
     log_info("{} is there already; delete it to fetch it again", data.string());
     return true;
   }
-  std::error_code error;
-  if (!std::filesystem::create_directories(folder, error) && error) {
-    fail("{}: cannot make this folder: {}", folder.string(), error.message());
-  }
+  create_folder(folder);
   flags.insert(flags.begin(), shipped_folder() / "scripts/fetch-data.sh");
   flags.insert(flags.end(), {"--output=" + folder.string(), "--", text_in(task, "source")});
   // Data of other flags stays, with its record, until the new replaces it.

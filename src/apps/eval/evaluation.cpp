@@ -23,12 +23,9 @@ namespace {
 namespace fs = std::filesystem;
 
 Path make_folder(const Path& folder, const Path& data) {
-  std::error_code error;
-  if (!fs::create_directories(folder, error) && error) {
-    fail("{}: cannot make this folder: {}", folder.string(), error.message());
-  }
+  create_folder(folder);
   for (const char* name : {"journal.jsonl", "predictions.jsonl", "submission.json", "summary.json"}) {
-    if (fs::equivalent(folder / name, data, error)) {
+    if (std::error_code ignored; fs::equivalent(folder / name, data, ignored)) {
       fail("{}: is --data, and would be overwritten; choose another --output", data.string());
     }
   }

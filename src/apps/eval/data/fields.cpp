@@ -68,9 +68,9 @@ std::string Fields::choose(const std::optional<std::string>& chosen,
 }
 
 Json Fields::value(const std::string& column) const {
+  if (is_from_table_) return literal(column);
   if (!record_.has(column)) return nullptr;
-  const Json& stored = record_.json().at(column);
-  return is_from_table_ ? literal(column) : stored;
+  return record_.json().at(column);
 }
 
 Json Fields::literal(const std::string& column) const {

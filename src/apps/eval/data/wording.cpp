@@ -144,8 +144,9 @@ std::optional<Metric> Wording::metric(const Fields& fields, const Item& item) co
   const std::string name(trimmed(render(metric_, fields, item).value_or("")));
   if (name.empty()) return std::nullopt;
   return blaming(fields.place() + ": --doc-to-metric", [&] {
-    if (!grades_text(metric_named(name))) fail("{} does not score text from 0 to 1", name);
-    return metric_named(name);
+    const Metric named = metric_named(name);
+    if (!grades_text(named)) fail("{} does not score text from 0 to 1", name);
+    return named;
   });
 }
 

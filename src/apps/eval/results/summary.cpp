@@ -74,12 +74,10 @@ Summary::Summary(RunDescription description, const Dataset& dataset, const Journ
     : run(std::move(description)), metric(dataset.metric()), figures(figure_names(run.task, dataset)) {
   std::vector<std::vector<Score>> scores(
       figures.size() - std::ranges::count(figures, kCircularAccuracy));  // by figure and item
+  for (std::vector<Score>& of_figure : scores) of_figure.reserve(dataset.size());
   for (int64_t index = 0; index < dataset.size(); ++index) {
     const FinishedItem item = FinishedItem::from_json(journal.read(index).data);
-    for (size_t i = 0; i < scores.size(); ++i) {
-      scores[i].reserve(dataset.size());
-      scores[i].push_back(score_in(figures[i], item));
-    }
+    for (size_t i = 0; i < scores.size(); ++i) scores[i].push_back(score_in(figures[i], item));
     count(item);
   }
   std::ranges::sort(first_token_seconds);
