@@ -155,11 +155,16 @@ def test_the_report_keeps_text_as_text_and_loads_nothing(tmp_path):
     ]
     evaluate(tmp_path, MOLMO, items, "anls", "--group-by", nasty, *parrot(tmp_path, nasty), exit_code=1)
     page = Page(tmp_path)
-    # The first item's id, output, answer and group; the group's name, and the second item's missing image.
-    assert all(
-        text in page.text
-        for text in (f"Id{nasty}", f"Output{nasty}", f"Answer{nasty}!", f"By {nasty}", f"/{nasty}")
-    )
+    places = {
+        "id": f"Id{nasty}",
+        "prompt": f"Prompt{nasty}",
+        "output": f"Output{nasty}",
+        "answer, then the item's group": f"Answer{nasty}!{nasty}{nasty}",
+        "table of groups": f"By {nasty}\n{nasty}Itemsanls\n{nasty}1",
+        "filter": f"By {nasty} all (2){nasty} (1)",
+        "missing image": f"/{nasty}",
+    }
+    assert [place for place, text in places.items() if text not in page.text] == []
     assert len(page.all("script")) == 1 and not any(
         {"src", "href", "onerror"} & set(it) for _, it in page.tags
     )
