@@ -11,6 +11,7 @@ set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,un
 
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/XGrammar.cmake)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(src)

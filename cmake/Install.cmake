@@ -17,7 +17,7 @@ write_basic_package_version_file(shoal-config-version.cmake COMPATIBILITY AnyNew
 install(FILES cmake/shoal-config.cmake ${PROJECT_BINARY_DIR}/shoal-config-version.cmake DESTINATION lib/cmake/shoal)
 
 # share/shoal is laid out as the checkout is.
-install(DIRECTORY configs examples launcher DESTINATION share/shoal USE_SOURCE_PERMISSIONS
+install(DIRECTORY configs examples launcher python DESTINATION share/shoal USE_SOURCE_PERMISSIONS
   PATTERN __pycache__ EXCLUDE PATTERN completion EXCLUDE)
 install(PROGRAMS scripts/fetch-data.sh scripts/fetch-model.sh scripts/install-packages.sh scripts/prepare-data.py
   DESTINATION share/shoal/scripts)
@@ -25,6 +25,9 @@ install(FILES scripts/common.sh DESTINATION share/shoal/scripts)
 install(FILES scripts/requirements/data.txt scripts/requirements/hub.txt DESTINATION share/shoal/scripts/requirements)
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/shoal)
 install(DIRECTORY docs DESTINATION share/doc/shoal)
+
+install(FILES ${xgrammar_folder}/LICENSE ${xgrammar_folder}/NOTICE DESTINATION share/doc/shoal/xgrammar)
+install(SCRIPT cmake/LinkPythonPackage.cmake)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links)
 file(CREATE_LINK ../share/shoal/launcher/shoal-run ${PROJECT_BINARY_DIR}/links/shoal-run SYMBOLIC)

@@ -48,7 +48,7 @@ endfunction()
 
 shoal_test(base SOURCES base_test.cpp)
 shoal_test(weights SOURCES files_test.cpp)
-shoal_test(text SOURCES chat_template_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)
+shoal_test(text SOURCES chat_template_test.cpp reply_test.cpp streaming_test.cpp tokenizer_test.cpp LIBRARIES shoal_text)
 shoal_test(planner SOURCES plan_test.cpp LIBRARIES shoal_models shoal_placement)
 shoal_test(cluster SOURCES cluster_test.cpp deadline_test.cpp LIBRARIES shoal_cluster)
 shoal_test(device GPU SOURCES attention_test.cpp linear_test.cpp lora_test.cpp recurrence_test.cpp reproducible_test.cpp rig.cpp
@@ -87,10 +87,10 @@ foreach(file IN LISTS python_tests)
 endforeach()
 
 # These mostly wait or use one core, so two run at once. Threads that spin must have the machine to themselves.
-set(light_tests adapters changing_files checkpoint_forms commands compare convert drain expert_placement experts
-  generation_settings harmony install launcher layout limits lost_ranks machine_code molmo_7b_o nodes pages phi3 placement
-  prepare_data request_keys resume scoring_rules serve serve_guards serve_harness serve_policy settings slurm stalls
-  stored_formats stored_weights suites sweep task_flags template_parity text text_forms tokenizer_parity tokenizer_settings
+set(light_tests adapters changing_files chat checkpoint_forms commands compare convert drain expert_placement experts
+  generation_settings harmony install launcher layout limits lost_ranks machine_code molmo_7b_o nodes openai_batch pages phi3 placement
+  prepare_data python_package request_keys resume scoring_rules serve serve_guards serve_harness serve_policy settings slurm stalls
+  stored_formats stored_weights structured_output suites sweep task_flags template_parity text text_forms tokenizer_parity tokenizer_settings tool_calls
   transformers_parity vision_language vision_parity vllm_flags weight_formats)
 set_tests_properties(${light_tests} PROPERTIES PROCESSORS 1)
 set_property(TEST ${light_tests} APPEND PROPERTY ENVIRONMENT OMP_WAIT_POLICY=passive)

@@ -49,6 +49,21 @@ struct GenerationOptions {
   std::map<std::string, std::string> family_options;
 
   std::optional<std::string> lora;  // the name of one of the engine's `lora_modules`
+
+  // These hold JSON text, as the request keys of the same names take it. At most one of the first two is set.
+  std::optional<std::string> response_format;
+  std::optional<std::string> structured_outputs;
+  std::optional<std::string> tools;
+  std::optional<std::string> chat_template_kwargs;
+  std::optional<std::string> tool_choice;  // none, auto, required or a tool's name
+  bool parallel_tool_calls = true;
+  std::optional<std::string> reasoning_effort;  // for chat templates that ask
+};
+
+struct ToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  // a JSON object, unless the output was cut or the model was free to err
 };
 
 struct Message {
@@ -60,6 +75,10 @@ struct Message {
   std::string role;
   std::vector<Part> parts;
   std::optional<std::string> name;  // of the speaker, for chat templates that ask
+
+  std::optional<std::string> reasoning;  // these two of an assistant's turn
+  std::vector<ToolCall> tool_calls;
+  std::optional<std::string> tool_call_id;  // of the call that a tool's message answers
 };
 
 // What a robot's policy is told, besides the instruction and the images.
@@ -98,7 +117,7 @@ struct Point {
   double y = 0;
 };
 
-enum class FinishReason : uint8_t { stop, length, repetition };
+enum class FinishReason : uint8_t { stop, length, repetition, tool_calls };
 
 // A policy's answer. The planner's text is the result's.
 struct ActionChunk {
@@ -129,6 +148,10 @@ struct Result {
 
   // For each of `points`, the index of its image. Empty if they can lie only in the first.
   std::vector<int32_t> point_images;
+
+  // Both are left out of `text`.
+  std::optional<std::string> reasoning;
+  std::vector<ToolCall> tool_calls;
 };
 
 }  // namespace shoal

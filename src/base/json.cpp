@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <mutex>
 #include <type_traits>
 
 #include "base/error.h"
@@ -14,10 +15,11 @@ namespace {
 
 // Copying and printing a value recurse, and one of two bytes can take a hundred in memory, so both are
 // bounded before parsing.
-void check_extent(std::string_view text, std::string_view origin, int64_t max_values) {
+void check_extent(std::string_view text, std::string_view origin, int64_t max_values, int64_t max_keys) {
   constexpr int kMaxDepth = 128;
   int depth = 0;
   int64_t values = 0;
+  int64_t keys = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -25,6 +27,8 @@ void check_extent(std::string_view text, std::string_view origin, int64_t max_va
       in_string = !in_string;
     } else if (in_string) {
       if (c == '\\') ++i;
+    } else if (c == ':') {
+      ++keys;
     } else if (c == ',') {
       ++values;
     } else if (c == '[' || c == '{') {
@@ -35,6 +39,27 @@ void check_extent(std::string_view text, std::string_view origin, int64_t max_va
     }
   }
   if (values > max_values) fail("{}: JSON of more than {} values", origin, max_values);
+  if (keys > max_keys) fail("{}: JSON of more than {} keys", origin, max_keys);
+}
+
+template <typename Value>
+Value parse_within(std::string_view text, std::string_view origin, int64_t max_values, int64_t max_keys) {
+  check_extent(text, origin, max_values, max_keys);
+  try {
+    return Value::parse(text);
+  } catch (const Json::exception& error) {
+    // Drop the library's "[json.exception...]" tag and its quotation, which can be as long as the file.
+    std::string_view cause = error.what();
+    cause.remove_prefix(cause.find("] ") + 2);
+    fail("{}: not valid JSON: {}", origin, cause.substr(0, cause.find("; last read")));
+  }
+}
+
+// "/outer/0/inner" for "outer[0].inner".
+OrderedJson::json_pointer pointer_to(std::string path) {
+  std::erase(path, ']');
+  std::ranges::replace_if(path, [](char c) { return c == '.' || c == '['; }, '/');
+  return OrderedJson::json_pointer("/" + path);
 }
 
 std::string excerpt(const Json& value) {
@@ -53,15 +78,12 @@ bool is_whole_number(const Json& value) {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view origin, int64_t max_values) {
-  check_extent(text, origin, max_values);
-  try {
-    return Json::parse(text);
-  } catch (const Json::exception& error) {
-    // Drop the library's "[json.exception...]" tag and its quotation, which can be as long as the file.
-    std::string_view cause = error.what();
-    cause.remove_prefix(cause.find("] ") + 2);
-    fail("{}: not valid JSON: {}", origin, cause.substr(0, cause.find("; last read")));
-  }
+  return parse_within<Json>(text, origin, max_values, /*max_keys=*/max_values);
+}
+
+OrderedJson parse_ordered_json(std::string_view text, std::string_view origin) {
+  constexpr int64_t kMaxKeys = 30'000;
+  return parse_within<OrderedJson>(text, origin, kMaxJsonValues, kMaxKeys);
 }
 
 std::string to_text(const OrderedJson& value, int indent) {
@@ -71,8 +93,27 @@ std::string to_text(const OrderedJson& value, int indent) {
 std::string as_json_string(const std::string& text) { return to_text(text); }
 std::string as_json_strings(const std::vector<std::string>& texts) { return to_text(texts); }
 
-JsonObject::JsonObject(std::shared_ptr<const Json> value, std::string origin, std::string key_prefix)
-    : value_(std::move(value)), origin_(std::move(origin)), key_prefix_(std::move(key_prefix)) {}
+// Few requests have a key whose order matters, so the text is parsed a second time only when one is read.
+struct JsonObject::Source {
+  std::string text;
+  std::mutex mutex;
+  OrderedJson ordered;
+};
+
+JsonObject::JsonObject(std::shared_ptr<const Json> value, std::string origin, std::string key_prefix,
+                       std::shared_ptr<Source> source)
+    : value_(std::move(value)),
+      origin_(std::move(origin)),
+      key_prefix_(std::move(key_prefix)),
+      source_(std::move(source)) {}
+
+JsonObject JsonObject::parse_keeping_order(std::string_view text, std::string origin, int64_t max_values) {
+  Json value = parse_json(text, origin, max_values);
+  JsonObject object = of(std::move(value), std::move(origin));
+  object.source_ = std::make_shared<Source>();
+  object.source_->text = text;
+  return object;
+}
 
 JsonObject JsonObject::parse(std::string_view text, std::string origin) {
   Json value = parse_json(text, origin);
@@ -115,7 +156,8 @@ T JsonObject::convert(const Json& value, std::string_view key) const {
   };
   if constexpr (std::is_same_v<T, JsonObject>) {
     require(value.is_object(), "an object");
-    return {std::shared_ptr<const Json>(value_, &value), origin_, fmt::format("{}{}.", key_prefix_, key)};
+    return {std::shared_ptr<const Json>(value_, &value), origin_, fmt::format("{}{}.", key_prefix_, key),
+            source_};
   } else {
     if constexpr (std::is_same_v<T, bool>) require(value.is_boolean(), "true or false");
     if constexpr (std::is_same_v<T, int64_t>) require(is_whole_number(value), "a whole number");
@@ -175,7 +217,22 @@ JsonObject JsonObject::over(const JsonObject& below) const {
   for (const auto& entry : value_->items()) {
     if (!entry.value().is_null() || !merged.contains(entry.key())) merged[entry.key()] = entry.value();
   }
-  return {std::make_shared<const Json>(std::move(merged)), origin_, key_prefix_};
+  return with(std::move(merged));
+}
+
+JsonObject JsonObject::with(Json edited) const {
+  return {std::make_shared<const Json>(std::move(edited)), origin_, key_prefix_, source_};
+}
+
+std::string JsonObject::as_written(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) reject(key, "is missing");
+  if (value->is_string()) return value->get<std::string>();
+  if (source_ == nullptr) return value->dump();
+  const std::lock_guard lock(source_->mutex);
+  if (source_->ordered.is_null()) source_->ordered = parse_ordered_json(source_->text, origin_);
+  const OrderedJson::json_pointer place = pointer_to(key_prefix_ + std::string(key));
+  return source_->ordered.contains(place) ? to_text(source_->ordered.at(place)) : value->dump();
 }
 
 std::vector<int32_t> JsonObject::token_ids(std::string_view key) const {

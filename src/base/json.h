@@ -23,6 +23,9 @@ inline constexpr int64_t kMaxJsonValues = 10'000'000;
 // Parses untrusted text. Errors start with `origin` and give the line and column.
 Json parse_json(std::string_view text, std::string_view origin, int64_t max_values = kMaxJsonValues);
 
+// The same with its keys as written. It takes far fewer of them, since look-up is linear.
+OrderedJson parse_ordered_json(std::string_view text, std::string_view origin);
+
 // One line, or indented when `indent` is positive. Invalid UTF-8 becomes U+FFFD.
 std::string to_text(const OrderedJson& value, int indent = -1);
 
@@ -35,6 +38,9 @@ std::string as_json_strings(const std::vector<std::string>& texts);
 class JsonObject {
  public:
   static JsonObject parse(std::string_view text, std::string origin);
+  // It also keeps the text, for `as_written`.
+  static JsonObject parse_keeping_order(std::string_view text, std::string origin,
+                                        int64_t max_values = kMaxJsonValues);
   static JsonObject of(Json value, std::string origin);
   static JsonObject load(const Path& path);
   // An empty object if there is no such file.
@@ -49,6 +55,10 @@ class JsonObject {
   bool is_text(std::string_view key) const;
   // This object's keys, and those of `below` that it lacks.
   JsonObject over(const JsonObject& below) const;
+  // An edited copy, which stands in this object's place for messages and for `as_written`.
+  JsonObject with(Json edited) const;
+  // A value as JSON text, for where the order of its keys has a meaning. A string gives its own contents.
+  std::string as_written(std::string_view key) const;
 
   // T is bool, int64_t (12.0 will do), double, std::string or JsonObject.
   template <typename T>
@@ -86,7 +96,10 @@ class JsonObject {
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
 
  private:
-  JsonObject(std::shared_ptr<const Json> value, std::string origin, std::string key_prefix);
+  struct Source;
+
+  JsonObject(std::shared_ptr<const Json> value, std::string origin, std::string key_prefix,
+             std::shared_ptr<Source> source = nullptr);
 
   const Json* find(std::string_view key) const;
   template <typename T>
@@ -94,7 +107,8 @@ class JsonObject {
 
   std::shared_ptr<const Json> value_;
   std::string origin_;
-  std::string key_prefix_;  // "outer.inner." in a nested object
+  std::string key_prefix_;          // "outer.inner." in a nested object
+  std::shared_ptr<Source> source_;  // null unless the order is kept
 };
 
 }  // namespace shoal

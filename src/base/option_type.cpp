@@ -8,6 +8,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/text_file.h"
 #include "base/units.h"
 
 namespace shoal {
@@ -50,6 +51,13 @@ TokenBiases read_token_biases(const JsonObject& object, std::string_view key) {
   return biases;
 }
 
+// JSON and grammars have marks that the name of a file lacks.
+std::string text_or_file(std::string_view flag, const std::string& word) {
+  const bool is_text = word.find_first_of("{[\n") != std::string::npos ||
+                       word.find("::=") != std::string::npos || word.starts_with("start:");
+  return is_text && !path_exists(word) ? word : blaming(flag, [&] { return read_text(word); });
+}
+
 std::string demand_of_choices(const OptionType& type) {
   const std::vector<std::string> names = type.choice_names();
   return fmt::format("must be {} or {}", fmt::join(std::span(names).first(names.size() - 1), ", "),
@@ -89,7 +97,10 @@ OptionValue OptionType::parse(std::string_view flag, const std::vector<std::stri
     case Kind::bytes:
       return blaming(flag, [&] { return parse_bytes(word); });
     case Kind::text:
-      return word;
+      return may_name_file ? text_or_file(flag, word) : word;
+    case Kind::json:
+      if (!may_name_file) return word;
+      return shoal::to_text(parse_ordered_json(text_or_file(flag, word), path_exists(word) ? word : flag));
     case Kind::texts:
       return words;
     case Kind::counts:
@@ -118,6 +129,8 @@ OptionValue OptionType::read(const JsonObject& object, std::string_view key) con
       return object.required<double>(key);
     case Kind::text:
       return object.required<std::string>(key);
+    case Kind::json:
+      return object.as_written(key);
     case Kind::texts:
       return object.list<std::string>(key);
     case Kind::counts:
@@ -199,6 +212,7 @@ OptionType real(double least, double most, std::string placeholder) {
 OptionType bytes(double least, double most) { return {Kind::bytes, "SIZE", least, most}; }
 OptionType text(std::string placeholder) { return {Kind::text, std::move(placeholder)}; }
 OptionType texts(std::string placeholder) { return {Kind::texts, std::move(placeholder)}; }
+OptionType json(std::string placeholder) { return {Kind::json, std::move(placeholder)}; }
 OptionType counts(double most) { return {Kind::counts, "N,...", 1, most}; }
 OptionType token_ids() { return {Kind::token_ids, "ID,...", 0}; }
 OptionType token_id_lists() { return {Kind::token_id_lists, "JSON"}; }
@@ -206,6 +220,12 @@ OptionType token_biases(double least, double most) { return {Kind::token_biases,
 
 OptionType with_line_breaks(OptionType type) {
   type.has_line_breaks = true;
+  return type;
+}
+
+OptionType or_file(OptionType type) {
+  type.may_name_file = true;
+  type.placeholder.insert(0, "FILE|");
   return type;
 }
 

@@ -46,6 +46,7 @@ struct OptionType {
     real,
     bytes,
     text,
+    json,
     texts,
     counts,
     token_ids,
@@ -75,6 +76,7 @@ struct OptionType {
   double most = kUnbounded;
   std::vector<Choice> choices;
   bool has_line_breaks = false;  // on the command line, \n gives one
+  bool may_name_file = false;    // on the command line, in place of the text itself
 };
 
 // Whether ranks, tokens or bytes, a number in a flag is decimal and has nothing around it.
@@ -91,7 +93,10 @@ OptionType real(double least, double most, std::string placeholder = "F");
 OptionType bytes(double least, double most);
 OptionType text(std::string placeholder);
 OptionType texts(std::string placeholder);
+// Held as text, with its keys in the order written.
+OptionType json(std::string placeholder = "JSON");
 OptionType with_line_breaks(OptionType type);
+OptionType or_file(OptionType type);
 // With commas between them.
 OptionType counts(double most);
 OptionType token_ids();

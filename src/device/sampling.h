@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "base/token_mask.h"
+
 // The operands of the device's part in sampling. A rank has a shard of each row of logits.
 
 namespace shoal {
@@ -49,11 +51,11 @@ struct Penalties {
   int32_t prompt_length = 0;
 };
 
-// How one row of logits changes: first by the biases, and then by the penalties in their order.
+// How one row of logits changes: by the mask, by the biases, and then by the penalties in their order.
 struct Adjustment {
   int32_t first_bias = 0;  // its biases are of this shard, one to a token, in order of the tokens
   int32_t bias_count = 0;
-  float other_bias = 0;  // of all other tokens; kNoLogit makes the biases a mask
+  int32_t first_mask_word = -1;  // the one that holds the shard's first token; -1 if it has no mask
   Penalties penalties;
   int32_t first_page = 0;  // as in StepSequence
   int32_t length = 0;      // of the sequence, or 0 if the penalties are neutral
@@ -64,6 +66,7 @@ struct AdjustedRows {
   const TokenBias* biases = nullptr;
   const int32_t* tokens = nullptr;  // in each slot of the cache
   const int32_t* pages = nullptr;
+  const uint32_t* mask_words = nullptr;  // parts of TokenMasks
 };
 
 // Which tokens of a row a rank lists, so that the one to be sampled is among those of all ranks.

@@ -4,6 +4,10 @@
 
 #include <algorithm>
 
+#include "base/digest.h"
+#include "base/random.h"
+#include "text/grammar/matcher.h"
+
 namespace shoal {
 
 std::string too_many_top_logprobs() {
@@ -11,13 +15,13 @@ std::string too_many_top_logprobs() {
                      kMaxTopLogprobsInResult);
 }
 
-Completion::Completion(const Prompt& prompt, const GenerationOptions& options, Ending ending,
-                       std::optional<Detokenizer> detokenizer, const PromptFormat& format)
+Completion::Completion(const Prompt& prompt, const GenerationOptions& options, Ending ending, Reading reading)
     : ending_(std::move(ending)),
-      detokenizer_(std::move(detokenizer)),
+      reading_(std::move(reading)),
+      history_(short_digest_of({reinterpret_cast<const char*>(prompt.token_ids.data()),
+                                std::span(prompt.token_ids).size_bytes()})),
       stop_strings_(ending_.stop_strings),
       min_tokens_(options.min_tokens.value_or(0)),
-      parser_(format.output_parser(prompt, options)),
       is_complete_(ending_.max_tokens + ending_.scored_tokens == 0) {
   if (options.stop_repeats) loop_detector_.emplace(*options.stop_repeats);
   result_.prompt_tokens = std::ssize(prompt.token_ids);
@@ -47,20 +51,48 @@ std::string Completion::add(const Sample& sample) {
   return {};
 }
 
+// Nine letters or digits, as some chat templates demand. A repeated run gives the same.
+void Completion::name_new_calls() {
+  constexpr std::string_view kSymbols = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  constexpr size_t kLength = 9;
+  for (ToolCall& call : result_.tool_calls) {
+    while (call.id.size() < kLength) {
+      history_ = random_bits(history_, call.id.size());
+      call.id += kSymbols[history_ % kSymbols.size()];
+    }
+  }
+}
+
+// Returns what the token adds to the answer.
+std::string Completion::read_text(int32_t token, bool is_stop_id, bool is_last) {
+  std::optional<Detokenizer>& detokenizer = reading_.detokenizer;
+  if (!detokenizer) return {};
+  std::string text = is_stop_id ? "" : detokenizer->push(token);
+  if (is_last) text += detokenizer->finish();
+  if (reading_.reader == nullptr) return text;
+  text = reading_.reader->read(text, is_last, result_);
+  history_ = random_bits(history_, token);
+  name_new_calls();
+  return text;
+}
+
 std::string Completion::add_sampled(const Sample& sample) {
   const int32_t token = sample.token.id;
   result_.token_ids.push_back(token);
   result_.logprobs.push_back(sample.token.logprob);
   if (!sample.top_logprobs.empty()) result_.top_logprobs.push_back(sample.top_logprobs);
+  if (reading_.grammar != nullptr && !reading_.grammar->accepts(result_.token_ids)) {
+    return fail_with(
+        fmt::format("no token that the structured output allows is left as token {} of the completion; the "
+                    "vocabulary lacks "
+                    "one, or bad_words or no_repeat_ngram_size has banned it",
+                    result_.token_ids.size()));
+  }
   const bool is_stop_id = std::ranges::find(ending_.stop_ids, token) != ending_.stop_ids.end();
   const bool is_looping = loop_detector_ && loop_detector_->is_looping(result_.token_ids);
   const bool is_last = is_stop_id || is_looping || std::ssize(result_.token_ids) == ending_.max_tokens;
 
-  std::string text;
-  if (detokenizer_ && !is_stop_id && (!parser_.shows || parser_.shows(token))) {
-    text = detokenizer_->push(token);
-  }
-  if (detokenizer_ && is_last) text += detokenizer_->finish();
+  std::string text = read_text(token, is_stop_id, is_last);
   if (std::ssize(result_.token_ids) > min_tokens_) text = stop_strings_.push(text);
   if (is_last) text += stop_strings_.finish();
   result_.text += text;
@@ -69,12 +101,13 @@ std::string Completion::add_sampled(const Sample& sample) {
   if (is_complete_) {
     const FinishReason cut = is_looping ? FinishReason::repetition : FinishReason::length;
     result_.finish_reason = is_stop_id || stop_strings_.stopped() ? FinishReason::stop : cut;
+    if (is_stop_id && !result_.tool_calls.empty()) result_.finish_reason = FinishReason::tool_calls;
     if (result_.finish_reason == FinishReason::length && ending_.error_at_length) {
       return fail_with(*ending_.error_at_length);
     }
-    if (parser_.parse) parser_.parse(result_);
+    if (reading_.parser.parse) reading_.parser.parse(result_);
   }
-  if (!parser_.rewrites_text) return text;
+  if (!reading_.parser.rewrites_text) return text;
   return is_complete_ ? result_.text : "";
 }
 

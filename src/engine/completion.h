@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,9 +31,15 @@ class Completion final : public Responder {
     std::optional<std::string> error_at_length;  // if reaching max_tokens is a failure
   };
 
-  // Without a detokenizer there are token ids but no text.
-  Completion(const Prompt& prompt, const GenerationOptions& options, Ending ending,
-             std::optional<Detokenizer> detokenizer, const PromptFormat& format);
+  // Each part is optional. Without a detokenizer there are token ids but no text.
+  struct Reading {
+    std::optional<Detokenizer> detokenizer;
+    std::unique_ptr<ReplyReader> reader;
+    std::shared_ptr<GrammarMatcher> grammar;
+    OutputParser parser;
+  };
+
+  Completion(const Prompt& prompt, const GenerationOptions& options, Ending ending, Reading reading);
 
   std::string add(const Sample& sample) override;
   bool is_complete() const override { return is_complete_; }
@@ -40,14 +47,16 @@ class Completion final : public Responder {
 
  private:
   std::string add_sampled(const Sample& sample);
+  std::string read_text(int32_t token, bool is_stop_id, bool is_last);
+  void name_new_calls();
   std::string fail_with(std::string error);
 
   Ending ending_;
-  std::optional<Detokenizer> detokenizer_;
+  Reading reading_;
+  uint64_t history_;  // a digest of the tokens so far, which tool calls take their ids from
   StopStrings stop_strings_;
   int64_t min_tokens_;  // whose text no stop string is looked for in
   std::optional<LoopDetector> loop_detector_;
-  OutputParser parser_;
   Result result_;
   bool is_complete_;
 };

@@ -226,7 +226,8 @@ std::optional<int64_t> GenerationConfig::max_tokens_for(const GenerationOptions&
   return *max_length_ - prompt_length;
 }
 
-Decoding GenerationConfig::decoding_for(const GenerationOptions& options, int64_t prompt_length) const {
+Decoding GenerationConfig::decoding_for(const GenerationOptions& options, int64_t prompt_length,
+                                        std::shared_ptr<GrammarMatcher> grammar) const {
   Decoding decoding = {.sampling = sampling_for(options)};
   if (options.max_tokens == 0) {
     decoding.max_tokens = 0;
@@ -236,9 +237,10 @@ Decoding GenerationConfig::decoding_for(const GenerationOptions& options, int64_
                      decoding.sampling.temperature > 0);
   decoding.rules = rules_for(options, prompt_length);
   decoding.max_tokens = max_tokens_for(options, prompt_length);
-  decoding.stop_ids = options.ignore_eos ? options.stop_token_ids : decoding.rules.stop_ids;
+  decoding.stop_ids = options.ignore_eos && !grammar ? options.stop_token_ids : decoding.rules.stop_ids;
   decoding.stop_strings = options.stop;
-  if (!options.ignore_eos) add_all(decoding.stop_strings, defaults_.stop);
+  if (!options.ignore_eos && !grammar) add_all(decoding.stop_strings, defaults_.stop);
+  decoding.rules.grammar = std::move(grammar);
   return decoding;
 }
 

@@ -33,7 +33,10 @@ class GenerationConfig {
                    std::vector<int32_t> family_stop_ids);
 
   // Throws an InputError if the request would need a setting that Shoal lacks.
-  Decoding decoding_for(const GenerationOptions& options, int64_t prompt_length) const;
+  // Under a `grammar` the output ends with its stop tokens, whatever else the checkpoint and ignore_eos say.
+  Decoding decoding_for(const GenerationOptions& options, int64_t prompt_length,
+                        std::shared_ptr<GrammarMatcher> grammar = nullptr) const;
+  const std::vector<int32_t>& stop_ids() const { return stop_ids_; }
 
  private:
   void read_rules();

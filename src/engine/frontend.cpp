@@ -5,8 +5,8 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/units.h"
-#include "engine/completion.h"
 #include "engine/options.h"
+#include "text/grammar/matcher.h"
 #include "text/strings.h"
 #include "text/utf8.h"
 
@@ -33,7 +33,8 @@ Frontend::Frontend(const DescribedModel& described, int64_t max_model_len, bool 
             given_template(described.options)},
       format_(described.model->prompt_format(text_)),
       policy_(described.model->policy(described.checkpoint, text_, described.options.precision)),
-      generation_(described, text_, format_->stop_ids()) {
+      generation_(described, text_, format_->stop_ids()),
+      replies_(text_, *format_, model_.vocabulary_size, generation_.stop_ids()) {
   if (policy_ != nullptr && !described.options.lora_modules.empty()) {
     fail("--lora-modules does not apply to a policy, whose requests name no adapter; use --lora");
   }
@@ -91,8 +92,21 @@ void Frontend::check_prompt(const Prompt& prompt, int64_t scored_tokens, bool sa
   }
 }
 
+void Frontend::require_template_if_addressed(const Request& request) const {
+  if (format_->takes_chat_template()) return;
+  const auto refuse_if = [&](bool is_given, const char* key) {
+    if (!is_given) return;
+    throw BadKey(key, fmt::format("{} does not apply to this {} model, whose prompt format is fixed", key,
+                                  model_.family));
+  };
+  refuse_if(request.options.chat_template_kwargs.has_value(), "chat_template_kwargs");
+  refuse_if(request.options.reasoning_effort.has_value(), "reasoning_effort");
+  for (const Message& message : request.messages) refuse_if(!message.tool_calls.empty(), "tool_calls");
+}
+
 Prompt Frontend::format_prompt(const Request& request) const {
   validate(request);
+  require_template_if_addressed(request);
   adapters_.id_of(request.options.lora);
   if ((request.min_pixels || request.max_pixels) && !request.images.empty() &&
       !format_->takes_pixel_limits()) {
@@ -111,18 +125,39 @@ Prompt Frontend::make_prompt(const Request& request) const {
   return prompt;
 }
 
+ReplyForm Frontend::plan_reply(const Request& request, const Prompt& prompt,
+                               const GenerationOptions& options) const {
+  return replies_.plan(prompt, options,
+                       request.input_ids.empty() && !request.options.raw && has_chat_format());
+}
+
+Completion::Reading Frontend::reading_for(const Prompt& prompt, const GenerationOptions& options,
+                                          const Decoding& decoding, const Use& use) const {
+  const auto& [rules, grammar] = use.form;
+  Completion::Reading reading = {.grammar = decoding.rules.grammar,
+                                 .parser = format_->output_parser(prompt, options)};
+  // Stop strings need text, so this throws if there is no tokenizer.
+  const Tokenizer* tokenizer = decoding.stop_strings.empty() ? text_.loaded : &text_.tokenizer();
+  if (tokenizer == nullptr) return reading;
+  // A grammar has seen the first space, so the text must have it too.
+  Detokenizer& detokenizer = reading.detokenizer.emplace(*tokenizer, options.skip_special_tokens,
+                                                         use.continues || grammar != nullptr);
+  if (rules != nullptr || grammar != nullptr) detokenizer.keep(replies_.marks());
+  if (rules != nullptr) reading.reader = replies_.syntax().reader(rules);
+  return reading;
+}
+
 PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options, int64_t scored_tokens,
                                  const Use& use) const {
   check_prompt(prompt, scored_tokens, /*samples_tokens=*/options.max_tokens != 0);
   const int64_t length = std::ssize(prompt.token_ids);
-  Decoding decoding = generation_.decoding_for(options, length);
+  Decoding decoding = generation_.decoding_for(
+      options, length,
+      use.form.grammar != nullptr ? std::make_shared<GrammarMatcher>(use.form.grammar) : nullptr);
   if (scored_tokens * decoding.sampling.top_logprobs > kMaxTopLogprobsInResult) {
     throw BadKey("top_logprobs", too_many_top_logprobs());
   }
-  // Stop strings need text, so this throws if there is no tokenizer.
-  const Tokenizer* tokenizer = decoding.stop_strings.empty() ? text_.loaded : &text_.tokenizer();
-  std::optional<Detokenizer> detokenizer;
-  if (tokenizer != nullptr) detokenizer.emplace(*tokenizer, options.skip_special_tokens, use.continues);
+  Completion::Reading reading = reading_for(prompt, options, decoding, use);
 
   const int64_t room = max_model_len_ - length;
   const int64_t wanted = decoding.max_tokens.value_or(room + 1);
@@ -135,8 +170,7 @@ PreparedRequest Frontend::finish(Prompt prompt, const GenerationOptions& options
         "{}; give the job more memory, or set the limit with --max-model-len or max_tokens",
         room, max_model_len_, model_.max_positions);
   }
-  auto completion =
-      std::make_unique<Completion>(prompt, options, std::move(ending), std::move(detokenizer), *format_);
+  auto completion = std::make_unique<Completion>(prompt, options, std::move(ending), std::move(reading));
   const uint64_t context = prompt.images.empty() ? 0 : prompt.images.front().content;
   return {{.prompt = std::move(prompt),
            .sampling = decoding.sampling,
@@ -160,9 +194,10 @@ std::vector<PreparedRequest> Frontend::prepare_samples(const Request& request, i
     return samples;
   }
   const Prompt prompt = make_prompt(request);
+  const ReplyForm form = plan_reply(request, prompt, request.options);
   while (std::ssize(samples) < count) {
-    samples.push_back(
-        prepare_completion(prompt, request.options, {.sample = std::ssize(samples), .is_kept = true}));
+    samples.push_back(prepare_completion(prompt, request.options,
+                                         {.sample = std::ssize(samples), .is_kept = true, .form = form}));
   }
   return samples;
 }

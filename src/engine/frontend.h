@@ -4,7 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "engine/completion.h"
 #include "engine/decoding.h"
+#include "engine/reply_planner.h"
 #include "engine/validation.h"
 #include "models/interface/sequence.h"
 #include "models/registry.h"
@@ -23,6 +25,7 @@ class Frontend {
     int64_t sample = 0;      // its number among those to one prompt, which is added to the seed
     bool continues = false;  // it continues the prompt's text, so it keeps its first space
     bool is_kept = false;    // as a finished result, so it fails if a shrunken context cuts it
+    ReplyForm form;
   };
 
   // A context `is_context_shrunk` if memory made it shorter than the model and the flags allow.
@@ -40,8 +43,9 @@ class Frontend {
   // These throw an InputError for a request that cannot run.
   PreparedRequest prepare(const Request& request) const;
   std::vector<PreparedRequest> prepare_samples(const Request& request, int64_t count) const;
-  // The same in two steps. Here max_tokens may be 0.
+  // The same in three steps, of which the last is quick. Here max_tokens may be 0.
   Prompt make_prompt(const Request& request) const;
+  ReplyForm plan_reply(const Request& request, const Prompt& prompt, const GenerationOptions& options) const;
   PreparedRequest prepare_completion(Prompt prompt, GenerationOptions options, const Use& use) const;
 
   // The prompt's ids, however many or few.
@@ -56,6 +60,9 @@ class Frontend {
 
  private:
   void require_room_for_text(const Request& request) const;
+  void require_template_if_addressed(const Request& request) const;
+  Completion::Reading reading_for(const Prompt& prompt, const GenerationOptions& options,
+                                  const Decoding& decoding, const Use& use) const;
   Prompt format_prompt(const Request& request) const;
   PreparedRequest prepare_scores(Prompt prompt, GenerationOptions options, int64_t scored_tokens) const;
   PreparedRequest finish(Prompt prompt, const GenerationOptions& options, int64_t scored_tokens,
@@ -73,6 +80,7 @@ class Frontend {
   std::unique_ptr<const PromptFormat> format_;
   std::unique_ptr<const Policy> policy_;
   GenerationConfig generation_;
+  ReplyPlanner replies_;
 };
 
 }  // namespace shoal

@@ -32,6 +32,7 @@ class LogitAdjuster {
   Memory record_;
   Memory adjustments_;
   Memory biases_;  // as many as one row can have
+  Memory masks_;
   Memory adjusted_;
 };
 

@@ -68,24 +68,38 @@ void read_part(const JsonObject& part, Message& message, ImagePlaces& places) {
   message.parts.insert(message.parts.end(), std::max<size_t>(sources.size(), 1), {.is_image = true});
 }
 
+// transformers has the arguments as an object, and may leave out the wrapping and the id.
+ToolCall read_tool_call(const JsonObject& call) {
+  const JsonObject function = call.optional<JsonObject>("function").value_or(call);
+  return {call.get<std::string>("id", ""), function.required<std::string>("name"),
+          function.has("arguments") ? function.as_written("arguments") : "{}"};
+}
+
 Message read_message(const JsonObject& object, ImagePlaces& places) {
-  constexpr auto kKeys = std::to_array<std::string_view>({"role", "content", "name", "images", "image"});
+  const KeyList keys = message_keys();
   Message message = {.role = object.required<std::string>("role"),
-                     .name = object.optional<std::string>("name")};
-  if (!object.list<JsonObject>("tool_calls").empty()) object.reject("tool_calls", "is not supported");
+                     .name = object.optional<std::string>("name"),
+                     .tool_call_id = object.optional<std::string>("tool_call_id")};
+  for (const char* key : {"thinking", "reasoning_content", "reasoning"}) {
+    if (object.has(key)) message.reasoning = object.required<std::string>(key);
+  }
+  for (const JsonObject& call : object.list<JsonObject>("tool_calls"))
+    message.tool_calls.push_back(read_tool_call(call));
   const KeyList image_keys = spellings_of("images");
-  const DataCheck check = {kKeys, {}, std::nullopt, "name it images", "leave it out"};
+  const DataCheck check = {keys, {}, std::nullopt, "name it images", "leave it out"};
   for (const std::string& key : object.keys()) {
     if (std::ranges::count(image_keys, key) > 0) {
       for (std::string& source : read_sources(object, key)) {
         message.parts.push_back({.is_image = true});
         places.emplace_back(std::move(source));
       }
-    } else if (std::ranges::count(kKeys, key) == 0) {
+    } else if (std::ranges::count(keys, key) == 0) {
       check.require_plain_data(object, key, object.json().at(key));
     }
   }
-  if (object.is_text("content") || !object.has("content")) {
+  if (!object.has("content") && (message.reasoning || !message.tool_calls.empty())) {
+    message.parts.emplace_back();
+  } else if (object.is_text("content") || !object.has("content")) {
     message.parts.push_back({object.required<std::string>("content")});
   } else {
     for (const JsonObject& part : object.list<JsonObject>("content")) read_part(part, message, places);
@@ -120,16 +134,27 @@ void add_system_message(const JsonObject& line, Request& request) {
   if (!request.messages.empty()) request.messages.insert(request.messages.begin(), {"system", {{text}}});
 }
 
+void require_one_constraint(const JsonObject& line) {
+  std::string_view first;
+  for (const std::string_view key : kConstraintKeys) {
+    if (!line.has(key) || line.json().at(key) == Json{{"type", "text"}}) continue;
+    if (!first.empty()) line.reject(key, fmt::format("is given beside {}; keep one", first));
+    first = key;
+  }
+}
+
 }  // namespace
 
 GenerationOptions read_options(const JsonObject& line, GenerationOptions options) {
   // OpenAI's chats give true, and its completions the number of alternatives.
   if (line.has("logprobs") && line.json().at("logprobs").is_number()) {
     options.top_logprobs = line.required<int64_t>("logprobs");
-    return read_options(JsonObject::of({{"logprobs", true}}, line.origin()).over(line), std::move(options));
+    Json plain = line.json();
+    plain["logprobs"] = true;
+    return read_options(line.with(std::move(plain)), std::move(options));
   }
+  require_one_constraint(line);
   read_keys(generation_options(), line, options);
-  read_keys(generation_options(), only_keys(line, "chat_template_kwargs", {"enable_thinking"}), options);
   for (const int32_t token : line.token_ids("suppress_tokens")) options.bad_words_ids.push_back({token});
   return options;
 }

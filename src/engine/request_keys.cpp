@@ -73,22 +73,13 @@ const std::map<std::string_view, const char*>& foreign_settings() {
                                                                    {"extra_body", "null"},
                                                                    {"generation_config", "null"},
                                                                    {"generation_kwargs", "null"},
-                                                                   {"guided_choice", "null"},
-                                                                   {"guided_grammar", "null"},
-                                                                   {"guided_json", "null"},
-                                                                   {"guided_regex", "null"},
                                                                    {"include_stop_str_in_output", "false"},
                                                                    {"length_penalty", "1"},
                                                                    {"multi_modal_data", "null"},
                                                                    {"num_beams", "1"},
                                                                    {"num_return_sequences", "1"},
-                                                                   {"reasoning_effort", "null"},
-                                                                   {"response_format", R"({"type": "text"})"},
                                                                    {"sampling_params", "null"},
                                                                    {"sequence_bias", "null"},
-                                                                   {"structured_outputs", "null"},
-                                                                   {"tool_choice", R"("none")"},
-                                                                   {"tools", "null"},
                                                                    {"truncate_prompt_tokens", "null"},
                                                                    {"typical_p", "1"},
                                                                    {"use_beam_search", "false"},
@@ -143,9 +134,8 @@ KeyList option_keys() {
 }
 
 KeyList conversation_keys() {
-  static const Names keys = with_options({"messages", "system", "images", "chat_template_kwargs",
-                                          "min_pixels", "max_pixels", "mm_processor_kwargs"},
-                                         kChatOnly);
+  static const Names keys = with_options(
+      {"messages", "system", "images", "min_pixels", "max_pixels", "mm_processor_kwargs"}, kChatOnly);
   return keys;
 }
 
@@ -158,6 +148,13 @@ KeyList line_keys() {
     }
     return all;
   }();
+  return keys;
+}
+
+KeyList message_keys() {
+  static const Names keys = {
+      "role",      "content",           "name",    "images", "image", "tool_calls", "tool_call_id",
+      "reasoning", "reasoning_content", "thinking"};
   return keys;
 }
 
@@ -191,7 +188,7 @@ JsonObject respelled(const JsonObject& line) {
     }
     usual[key] = value;
   }
-  return JsonObject::of(std::move(usual), line.origin());
+  return line.with(std::move(usual));
 }
 
 std::string_view near_miss_of(std::string_view key, KeyList known) {

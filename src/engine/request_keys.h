@@ -17,6 +17,8 @@ using KeyList = std::span<const std::string_view>;
 KeyList option_keys();
 KeyList conversation_keys();
 KeyList line_keys();
+// Those of one message, but for the other spellings of its images.
+KeyList message_keys();
 // The spellings of one key, Shoal's own among them, in order of precedence.
 KeyList spellings_of(std::string_view key);
 

@@ -16,6 +16,8 @@ namespace {
 constexpr auto kResultKeys = std::to_array<std::string_view>({"id",
                                                               "error",
                                                               "text",
+                                                              "reasoning",
+                                                              "tool_calls",
                                                               "token_ids",
                                                               "logprobs",
                                                               "finish_reason",
@@ -71,6 +73,8 @@ OrderedJson sample_fields(const Result& result, bool with_logprobs) {
   } else {
     line["text"] = result.text;
   }
+  if (result.reasoning) line["reasoning"] = *result.reasoning;
+  for (const ToolCall& call : result.tool_calls) line["tool_calls"].push_back(to_openai_form(call));
   line["token_ids"] = result.token_ids;
   for (size_t i = 0; with_logprobs && i < result.logprobs.size(); ++i) {
     line["logprobs"].push_back(shortest(result.logprobs[i]));
@@ -90,8 +94,14 @@ OrderedJson sample_fields(const Result& result, bool with_logprobs) {
 }  // namespace
 
 std::string_view name_of(FinishReason reason) {
-  constexpr auto kNames = std::to_array<std::string_view>({"stop", "length", "repetition"});
+  constexpr auto kNames = std::to_array<std::string_view>({"stop", "length", "repetition", "tool_calls"});
   return kNames.at(static_cast<size_t>(reason));
+}
+
+OrderedJson to_openai_form(const ToolCall& call) {
+  return {{"id", call.id},
+          {"type", "function"},
+          {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
 }
 
 double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }

@@ -25,6 +25,7 @@ OrderedJson result_fields(std::span<const Result> samples, bool with_logprobs);
 std::string write_result(const Label& label, const OrderedJson& fields);
 
 std::string_view name_of(FinishReason reason);
+OrderedJson to_openai_form(const ToolCall& call);
 // The double that prints as the float does, rather than with nine more digits.
 double shortest(float value);
 // `points` and `point_images`, if it has them.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "engine/options.h"
 #include "models/interface/prompt.h"
+#include "text/reply/reply_rules.h"
 #include "text/strings.h"
 #include "text/utf8.h"
 
@@ -34,6 +35,13 @@ void validate(const GenerationOptions& options) {
     if (stop.empty()) fail("stop must not hold an empty string");
     require_valid_utf8(stop, "a stop string");
   }
+}
+
+void validate_defaults(const GenerationOptions& options) {
+  validate(options);
+  GenerationOptions complete = options;
+  if (!options.tools) complete.tool_choice.reset();  // requests may bring their own
+  ReplyRules::read(complete);
 }
 
 void validate(const Request& request) {

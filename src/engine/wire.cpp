@@ -19,7 +19,7 @@ void fields(auto& stream, Is<FamilyTask> auto& task) { stream(task.sequence, tas
 void fields(auto& stream, Is<ImageUse> auto& use) { stream(use.image, use.rows, use.features, use.adapter); }
 void fields(auto& stream, Is<SampleRequest> auto& request) {
   stream(request.sequence, request.row, request.known_token, request.sampling, request.penalties,
-         request.biases, request.allowed_tokens, request.returns_hidden_state);
+         request.biases, request.mask, request.returns_hidden_state);
 }
 void fields(auto& stream, Is<Sample> auto& sample) {
   stream(sample.sequence, sample.is_sampled, sample.is_finite, sample.token, sample.top_logprobs,

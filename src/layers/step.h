@@ -40,9 +40,9 @@ struct SampleRequest {
   int32_t known_token = -1;  // if set, this token is scored and none is sampled
   Sampling sampling;
   Penalties penalties;
-  std::vector<TokenBias> biases;        // added before those
-  std::vector<int32_t> allowed_tokens;  // if there are any, all others are banned
-  bool returns_hidden_state = false;    // the row after the final norm, in place of a token
+  std::vector<TokenBias> biases;  // added before those
+  TokenMask mask;
+  bool returns_hidden_state = false;  // the row after the final norm, in place of a token
 };
 
 // Starts a page or a recurrent state as a copy of another.

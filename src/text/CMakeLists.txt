@@ -1,4 +1,4 @@
 shoal_library(text
-  FOLDERS bpe jinja
+  FOLDERS bpe grammar jinja reply
   PUBLIC shoal_base
-  PRIVATE PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC)
+  PRIVATE PkgConfig::PCRE2 PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC xgrammar)

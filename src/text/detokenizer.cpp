@@ -1,5 +1,7 @@
 #include "text/detokenizer.h"
 
+#include <algorithm>
+
 #include "text/vocabulary.h"
 
 namespace shoal {
@@ -8,6 +10,7 @@ struct Detokenizer::State {
   const Vocabulary* vocabulary;
   bpe::Decoder decoder;
   bool skip_special_tokens;
+  std::span<const int32_t> kept;
 };
 
 Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens, bool continues)
@@ -20,8 +23,11 @@ Detokenizer::Detokenizer(Detokenizer&& other) noexcept = default;
 Detokenizer& Detokenizer::operator=(Detokenizer&& other) noexcept = default;
 Detokenizer::~Detokenizer() = default;
 
+void Detokenizer::keep(std::span<const int32_t> ids) { state_->kept = ids; }
+
 std::string Detokenizer::push(int32_t id) {
-  const std::string_view piece = state_->vocabulary->piece(id, state_->skip_special_tokens);
+  const bool skips = state_->skip_special_tokens && std::ranges::count(state_->kept, id) == 0;
+  const std::string_view piece = state_->vocabulary->piece(id, skips);
   return piece.empty() ? std::string() : state_->decoder.push(piece);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "text/tokenizer.h"
@@ -17,6 +18,8 @@ class Detokenizer {
   Detokenizer& operator=(Detokenizer&& other) noexcept;
   ~Detokenizer();
 
+  // These are not skipped, though they are special. They must outlive it.
+  void keep(std::span<const int32_t> ids);
   // Returns the text that `id` completes, always valid UTF-8. An id unknown to the tokenizer has no text.
   std::string push(int32_t id);
   // Returns what was held back: U+FFFD for a character that was cut short.

@@ -68,7 +68,8 @@ TEST_P(OnEveryDevice, ANanAmongTheLogitsShows) {
 
 // The history's end lies on the page before its start.
 std::vector<float> adjusted(Rig& rig, const std::vector<float>& logits, Adjustment adjustment,
-                            const std::vector<int32_t>& history, const std::vector<TokenBias>& biases = {}) {
+                            const std::vector<int32_t>& history, const std::vector<TokenBias>& biases = {},
+                            const TokenMask& mask = {}) {
   std::vector<int32_t> ids(kPageTokens - 1, 7);
   ids.insert(ids.end(), history.begin(), history.end());
   std::vector<int32_t> slots;
@@ -81,9 +82,10 @@ std::vector<float> adjusted(Rig& rig, const std::vector<float>& logits, Adjustme
   adjustment.length = static_cast<int32_t>(ids.size());
   adjustment.penalties.prompt_length += kPageTokens - 1;
   const Tensor output = rig.upload(Floats(1, std::ssize(logits)));
-  rig->adjust_logits(
-      rig.upload(logit_row(logits)), kFirstToken,
-      {rig.upload(std::vector{adjustment}), rig.upload(biases), tokens, rig.upload<int32_t>({1, 0})}, output);
+  rig->adjust_logits(rig.upload(logit_row(logits)), kFirstToken,
+                     {rig.upload(std::vector{adjustment}), rig.upload(biases), tokens,
+                      rig.upload<int32_t>({1, 0}), rig.upload(mask)},
+                     output);
   return rig.download(output).values;
 }
 
@@ -111,8 +113,19 @@ TEST_P(OnEveryDevice, TokensThatWouldRepeatAnNgramAreBanned) {
 }
 
 TEST_P(OnEveryDevice, AMaskBansAllTokensButItsOwn) {
-  EXPECT_THAT(adjusted(rig, {1, 2, 3, 4}, {.other_bias = kNoLogit}, {}, {{101, 0}, {103, 1}}),
+  const Adjustment masked = {.first_mask_word = kFirstToken / kTokensPerMaskWord};
+  TokenMask mask;
+  for (const int32_t token : {99, 101, 103}) allow_token(mask, token);
+  EXPECT_THAT(adjusted(rig, {1, 2, 3, 4}, masked, {}, {{102, 9}, {103, 1}}, mask),
               ElementsAre(kNoLogit, 2, kNoLogit, 5));
+
+  // Words that allow all, none and some, in a shard that starts and ends within one.
+  mask.insert(mask.end(), {~0U, 0, 0x80000001, 0x3});
+  std::vector<float> expected(125, kNoLogit);
+  for (int64_t i = 0; i < std::ssize(expected); ++i) {
+    if (allows_token(mask.data(), kFirstToken + i)) expected[i] = 1;
+  }
+  EXPECT_EQ(adjusted(rig, std::vector<float>(expected.size(), 1), masked, {}, {}, mask), expected);
 }
 
 std::vector<Contender> contenders_of(Rig& rig, const Floats& raw, const Floats& changed, const Draw& draw) {

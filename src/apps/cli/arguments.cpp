@@ -293,6 +293,7 @@ Reading read_words(const std::vector<std::string>& words, std::vector<TomlValue>
   app.require_subcommand(0, 1);
   Reading reading = {std::move(task_files)};
   add_command<Generate>(app, "generate", reading);
+  add_command<Chat>(app, "chat", reading);
   add_command<Act>(app, "act", reading);
   add_command<Evaluate>(app, "eval", reading);
   add_command<Fetch>(app, "fetch", reading);
@@ -316,7 +317,8 @@ Reading read_words(const std::vector<std::string>& words, std::vector<TomlValue>
   }
   if (app.get_subcommands().empty()) {
     fail(
-        "give a command: generate, act, eval, fetch, compare, serve, bench, plan, inspect, doctor, convert "
+        "give a command: generate, chat, act, eval, fetch, compare, serve, bench, plan, inspect, doctor, "
+        "convert "
         "or synth; see `shoal --help`");
   }
   const CLI::App& command = *app.get_subcommands().front();

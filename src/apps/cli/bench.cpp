@@ -42,7 +42,7 @@ class Benchmark {
     if (frontend_.policy() != nullptr) {
       fail("{}: is a robot's policy, which `bench` does not time", command.engine.model);
     }
-    validate(generation_);
+    validate_defaults(generation_);
     prefer_greedy(generation_);
     for (const std::string& path : command.outputs) timing::check_results_path(path);
     if (command.input.empty()) {

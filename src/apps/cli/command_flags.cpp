@@ -16,6 +16,17 @@ void add_model(Flags& flags, EngineOptions& engine, OptionTraits left_out = 0) {
   flags.require("--model");
 }
 
+void add_generation(Flags& flags, GenerationOptions& generation,
+                    const OptionTable<GenerationOptions>& table = generation_options(),
+                    OptionTraits left_out = 0) {
+  flags.add(generation, table, left_out);
+  for (const auto* key = kConstraintKeys.begin(); key != kConstraintKeys.end(); ++key) {
+    for (const std::string_view other : std::span(kConstraintKeys.begin(), key)) {
+      flags.excludes("--" + with_dashes(*key), "--" + with_dashes(other), nullptr);
+    }
+  }
+}
+
 void add_json(Flags& flags, bool& json, std::string help = "Print JSON in place of text") {
   flags.add_flag({.name = "json",
                   .type = takes::toggle(),
@@ -88,7 +99,8 @@ void declare(Flags& flags, Generate& generate) {
                        {"image", &Generate::images, takes::texts("FILE"),
                         "A JPEG, PNG, WebP or TIFF image to go with the prompt"},
                        {"input", &Generate::input, takes::text("FILE|DIR"),
-                        "Requests as JSON Lines (- is standard input), or a folder of images for --prompt"},
+                        "Requests as JSON Lines, an OpenAI batch file (- is standard input), or a folder of "
+                        "images for --prompt"},
                        {"output", &Generate::output, takes::text("FILE"), kOutputHelp}});
   flags.needs("--image", "--prompt");
   flags.excludes("--input", "--prompt", [](const std::string& input) {
@@ -98,7 +110,22 @@ void declare(Flags& flags, Generate& generate) {
   add_json(flags, generate.json, "Print the prompt's result as a JSON line");
   add_run(flags, generate);
   flags.begin_group("Generation");
-  flags.add(generate.generation, generation_options());
+  add_generation(flags, generate.generation);
+}
+
+void declare(Flags& flags, Chat& chat) {
+  flags.describe("Have a conversation in the terminal",
+                 "Example:\n  shoal chat MODEL --tensor-parallel-size 2 --image hall.jpg");
+  flags.add(chat, {{"system", &Chat::system, takes::text("TEXT"), "A system message", 0, {"system_prompt"}},
+                   {"image", &Chat::images, takes::texts("FILE"), "An image to go with the first message"}});
+  add_model(flags, chat.engine);
+  flags.begin_group("Generation");
+  OptionTable<GenerationOptions> table = generation_options();
+  // Nothing here could run a tool.
+  std::erase_if(table, [](const Option<GenerationOptions>& it) {
+    return it.name.find("tool") != std::string_view::npos;
+  });
+  add_generation(flags, chat.generation, table, kShapesLine);
 }
 
 void declare(Flags& flags, Act& act) {
@@ -131,7 +158,7 @@ void declare(Flags& flags, Evaluate& evaluate) {
   add_json(flags, evaluate.json, "Print the summary as JSON");
   add_run(flags, evaluate);
   flags.begin_group("Generation");
-  flags.add(evaluate.generation, generation_options());
+  add_generation(flags, evaluate.generation);
 }
 
 void declare(Flags& flags, Fetch& fetch) {
@@ -193,7 +220,7 @@ void declare(Flags& flags, Serve& serve) {
               "Close a connection that is idle or stalled for this long"}});
   add_model(flags, serve.engine);
   flags.begin_group("Defaults for requests (without --max-tokens, /v1/completions generates 16)");
-  flags.add(serve.serving.generation, generation_options(), kShapesLine);
+  add_generation(flags, serve.serving.generation, generation_options(), kShapesLine);
   flags.add(serve.serving.observation, observation_options());
 }
 
@@ -218,7 +245,7 @@ void declare(Flags& flags, Bench& bench) {
   add_json(flags, bench.json);
   add_model(flags, bench.engine);
   flags.begin_group("Generation, which is greedy and as long as --output-len unless set");
-  flags.add(bench.generation, generation_options(), kShapesLine);
+  add_generation(flags, bench.generation, generation_options(), kShapesLine);
 }
 
 void declare(Flags& flags, ShowPlan& plan) {

@@ -6,6 +6,7 @@
 namespace shoal::cli {
 
 void declare(Flags& flags, Generate& generate);
+void declare(Flags& flags, Chat& chat);
 void declare(Flags& flags, Act& act);
 void declare(Flags& flags, Evaluate& evaluate);
 void declare(Flags& flags, Fetch& fetch);

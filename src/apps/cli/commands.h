@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -92,9 +91,14 @@ struct Serve {
   EngineOptions engine;
   server::ServerOptions serving;
 
-  // As `vllm serve` starts its own workers: if the layout needs several ranks and no launcher has started
-  // them, this replaces the process with shoal-run.
-  void start_ranks(std::span<char*> arguments) const;
+  int run(Job& job) const;
+};
+
+struct Chat {
+  EngineOptions engine;
+  GenerationOptions generation;
+  std::optional<std::string> system;
+  std::vector<std::string> images;  // of the first message
 
   int run(Job& job) const;
 };
@@ -168,7 +172,7 @@ struct ShowText {
   int run(Job& job) const;
 };
 
-using Command = std::variant<ShowText, Generate, Act, Evaluate, Fetch, Compare, Serve, Bench, ShowPlan,
+using Command = std::variant<ShowText, Generate, Chat, Act, Evaluate, Fetch, Compare, Serve, Bench, ShowPlan,
                              Inspect, Doctor, Convert, Synth>;
 
 struct Invocation {

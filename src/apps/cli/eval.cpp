@@ -49,7 +49,7 @@ FoundTasks find_tasks(const Evaluate& command) {
     const TaskSpec& spec = command.spec.tasks[i];
     if (!spec.is_chosen) continue;
     in_task(command, i, [&] {
-      validate(command.tasks[i].generation);
+      validate_defaults(command.tasks[i].generation);
       validate(command.tasks[i].task);
       found[i] = with_data_files(command.tasks[i].task, spec, is_alone);
     });

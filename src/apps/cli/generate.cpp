@@ -7,6 +7,7 @@
 #include "apps/cli/rank_stats.h"
 #include "apps/cli/request_batch.h"
 #include "apps/cli/result_file.h"
+#include "apps/cli/thinking_display.h"
 #include "apps/runs/runner.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -17,7 +18,7 @@ namespace shoal::cli {
 namespace {
 
 void log_summary(const Result& result, double first_token_seconds, double total_seconds) {
-  constexpr std::array kEndings = {"", ", cut at the length limit", ", cut in a loop"};
+  constexpr std::array kEndings = {"", ", cut at the length limit", ", cut in a loop", ""};
   for (size_t i = 0; i < result.points.size(); ++i) {
     log_info("point at x {:.1f}, y {:.1f} pixels{}", result.points[i].x, result.points[i].y,
              result.point_images.empty() ? "" : fmt::format(" of image {}", result.point_images[i] + 1));
@@ -35,9 +36,12 @@ bool stream_answer(const Job& job, PreparedRequest request, bool as_json, bool w
                    Coordinator& coordinator, const File& output) {
   const Stopwatch clock;
   double first_token_seconds = 0;
-  const auto on_token = [&](std::string_view text, const Result& /*so_far*/) {
+  ThinkingDisplay thinking;
+  const auto on_token = [&](std::string_view text, const Result& so_far) {
     if (first_token_seconds == 0) first_token_seconds = clock.seconds();
-    if (!as_json) output.write(text);
+    if (as_json) return;
+    thinking.show(so_far, /*has_ended=*/!text.empty());
+    output.write(text);
   };
   Result result;
   coordinator.submit(std::move(request), {on_token, [&](Result finished) { result = std::move(finished); }});
@@ -47,6 +51,7 @@ bool stream_answer(const Job& job, PreparedRequest request, bool as_json, bool w
     return false;
   }
   const double total_seconds = clock.seconds();
+  if (!as_json) thinking.show(result, /*has_ended=*/true);
   output.write(as_json ? write_result({"0"}, result_fields({&result, 1}, with_logprobs)) + "\n" : "\n");
   if (result.error) {
     log_line(LogLevel::error, *result.error);
@@ -68,7 +73,7 @@ bool answer_prompt(const Generate& command, Job& job, Session& session) {
   });
   // Only a result line can show what these flags ask for.
   const bool as_json = command.json || options.logprobs || options.top_logprobs > 0 ||
-                       options.prompt_logprobs || options.return_prompt_ids;
+                       options.prompt_logprobs || options.return_prompt_ids || options.tools;
   bool has_succeeded = true;
   session.run([&](Coordinator& coordinator) {
     job.wait_for_drains();
@@ -81,10 +86,11 @@ bool answer_prompt(const Generate& command, Job& job, Session& session) {
   return has_succeeded;
 }
 
-std::unique_ptr<RequestSource> open_source(const Generate& command) {
+std::unique_ptr<RequestSource> open_source(const Generate& command, const server::ServedModel& batch_model) {
   if (std::error_code absent; command.input == "-" || !std::filesystem::is_directory(command.input, absent)) {
-    std::unique_ptr<RequestSource> lines =
-        RequestSource::of_lines(command.input, RequestSource::LineFormat::of_text(command.generation));
+    RequestSource::LineFormat format = RequestSource::LineFormat::of_text(command.generation);
+    format.batch_model = &batch_model;
+    std::unique_ptr<RequestSource> lines = RequestSource::of_lines(command.input, std::move(format));
     if (command.prompt) {
       fail("{}: is no folder of images, which --prompt with --input needs", command.input);
     }
@@ -98,8 +104,10 @@ std::unique_ptr<RequestSource> open_source(const Generate& command) {
 }
 
 bool answer_input(const Generate& command, Job& job, Session& session) {
+  const server::ServerOptions batch_options = {.generation = command.generation};
+  std::optional<server::ServedModel> batch_model;
   return answer_lines(command, job, session, [&] {
-    LineWork work = {open_source(command)};
+    LineWork work = {open_source(command, batch_model.emplace(session, batch_options))};
     if (command.prompt) work.settings["prompt"] = *command.prompt;
     return work;
   });
@@ -112,7 +120,7 @@ int Generate::run(Job& job) const {
     if (!prompt && input.empty()) {
       fail("generate needs --prompt TEXT or --input FILE; see `shoal generate --help`");
     }
-    validate(generation);
+    validate_defaults(generation);
   });
   EngineOptions options = engine;
   options.optimize = engine.optimize.value_or(input.empty() ? Objective::latency : Objective::throughput);

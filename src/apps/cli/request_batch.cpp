@@ -19,6 +19,15 @@ const std::string& place_of(const RequestSource::Entry& entry) {
   return entry.place.empty() ? entry.label.id : entry.place;
 }
 
+std::string write_line(int64_t index, const RequestSource::Entry& entry, std::span<const Result> results) {
+  if (entry.batch_line != nullptr) {
+    return entry.error ? entry.batch_line->write_failure(index, *entry.error)
+                       : entry.batch_line->write_answer(index, results);
+  }
+  return write_result(entry.label, entry.error ? OrderedJson{{"error", *entry.error}}
+                                               : result_fields(results, entry.request.options.logprobs));
+}
+
 // It lives on rank 0.
 class RequestBatch final : public Batch {
  public:
@@ -143,7 +152,9 @@ BatchItem RequestBatch::item_of(int64_t index, RequestSource::Entry entry) {
     const Request request =
         std::exchange(state->request, {.options = {.logprobs = state->request.options.logprobs}});
     if (journal() != nullptr) state->images = images_.digest(request.images);
-    std::vector<PreparedRequest> requests = session_.frontend().prepare_samples(request, state->sample_count);
+    std::vector<PreparedRequest> requests =
+        state->batch_line != nullptr ? state->batch_line->prepare()
+                                     : session_.frontend().prepare_samples(request, state->sample_count);
     if (index < std::ssize(image_stamps_)) {
       ImageFiles::require_unchanged(request.images, image_stamps_[index]);
     }
@@ -155,10 +166,8 @@ BatchItem RequestBatch::item_of(int64_t index, RequestSource::Entry entry) {
       log_warning("{}", *state->error);
       state->label.data.clear();
     }
-    const OrderedJson fields = state->error ? OrderedJson{{"error", *state->error}}
-                                            : result_fields(outcome.results, state->request.options.logprobs);
     output_.add(index,
-                {state->error.has_value(), state->images, write_result(state->label, fields),
+                {state->error.has_value(), state->images, write_line(index, *state, outcome.results),
                  limiting_context(session_, state->error ? std::span<const Result>() : outcome.results)});
     return !state->error;
   };

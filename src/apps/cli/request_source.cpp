@@ -37,9 +37,16 @@ class RequestLines final : public RequestSource {
     Entry entry = {{std::to_string(count_++)}, fmt::format("{} line {}", reader_.name(), line->line)};
     try {
       if (line->is_too_long) fail_as_too_long(entry.place);
-      read(JsonObject::parse(line->text, entry.place), entry);
+      const JsonObject written = JsonObject::parse_keeping_order(line->text, entry.place);
+      is_batch_file_ = format_.batch_model != nullptr && OpenAiBatchLine::is_one(written);
+      if (is_batch_file_) {
+        read_batch_line(written, entry);
+      } else {
+        read(written, entry);
+      }
     } catch (const InputError& error) {
       entry.error = error.what();
+      if (is_batch_file_) entry.batch_line = std::make_shared<OpenAiBatchLine>(error, *format_.batch_model);
     }
     return entry;
   }
@@ -53,6 +60,7 @@ class RequestLines final : public RequestSource {
     reader_ = JsonRecords(file_.file().duplicate());
     count_ = 0;
     id_uses_.clear();
+    is_batch_file_ = false;
   }
 
  private:
@@ -87,6 +95,14 @@ class RequestLines final : public RequestSource {
     }
   }
 
+  void read_batch_line(const JsonObject& written, Entry& entry) {
+    entry.batch_line = std::make_shared<OpenAiBatchLine>(written, *format_.batch_model, path_.parent_path());
+    OpenAiBatchLine& line = *entry.batch_line;
+    if (const auto& refusal = line.refusal()) entry.error = refusal->message;
+    entry.request.images = line.images();
+    if (format_.run_seed) line.seed_unless_seeded(seed_of(line.custom_id(), /*is_given=*/true));
+  }
+
   // It follows the id, so that it stays when lines are reordered or spread over files.
   int64_t seed_of(const std::string& id, bool is_given) {
     // A lone request thus samples as --prompt does.
@@ -101,6 +117,7 @@ class RequestLines final : public RequestSource {
   JsonRecords reader_;
   LineFormat format_;
   int64_t count_ = 0;
+  bool is_batch_file_ = false;  // by its latest line that was JSON
   std::unordered_map<uint64_t, int64_t> id_uses_;
 };
 

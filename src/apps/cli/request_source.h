@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "apps/cli/openai_batch.h"
 #include "base/json.h"
 #include "engine/request_keys.h"
 #include "engine/result_json.h"
@@ -23,6 +24,8 @@ class RequestSource {
     std::optional<std::string> error;  // a bad line fails alone
     int64_t sample_count = 1;
     std::vector<std::string> keys;  // as the line spells them
+    // If it is one, `request` has only its images.
+    std::shared_ptr<OpenAiBatchLine> batch_line;
   };
 
   struct LineFormat {
@@ -34,6 +37,7 @@ class RequestSource {
     KeyList keys;
     bool is_for_text = false;  // then keys have other spellings, and `n` counts
     std::optional<int64_t> run_seed;
+    const server::ServedModel* batch_model = nullptr;  // with one, lines may be those of an OpenAI batch file
   };
 
   // JSON Lines or an array from a path, or from standard input for -.

@@ -14,8 +14,8 @@ namespace {
 // vLLM's switches that ask for what Shoal does anyway, or that concern only vLLM's workings.
 constexpr auto kIdleSwitches = std::to_array<std::string_view>(
     {"async-scheduling", "disable-custom-all-reduce", "disable-log-requests", "disable-log-stats",
-     "disable-uvicorn-access-log", "enable-chunked-prefill", "enable-log-requests", "enable-lora",
-     "fully-sharded-loras", "trust-remote-code"});
+     "disable-uvicorn-access-log", "enable-auto-tool-choice", "enable-chunked-prefill", "enable-log-requests",
+     "enable-lora", "fully-sharded-loras", "trust-remote-code"});
 
 // Likewise its flags with a value. Where values are listed, any other asks for something that Shoal lacks.
 const std::map<std::string_view, std::vector<std::string_view>>& idle_flags() {
@@ -25,6 +25,7 @@ const std::map<std::string_view, std::vector<std::string_view>>& idle_flags() {
       {"cpu-offload-gb", {"0"}},
       {"distributed-executor-backend", {}},
       {"generation-config", {"auto"}},
+      {"guided-decoding-backend", {"auto", "xgrammar"}},
       {"kv-cache-dtype", {"auto"}},
       {"load-format", {"auto", "safetensors", "bitsandbytes"}},
       {"lora-dtype", {"auto"}},
@@ -33,10 +34,12 @@ const std::map<std::string_view, std::vector<std::string_view>>& idle_flags() {
       {"max-lora-rank", {}},
       {"max-loras", {}},
       {"max-seq-len-to-capture", {}},
+      {"reasoning-parser", {}},
       {"runner", {"auto", "generate"}},
       {"swap-space", {}},
       {"task", {"auto", "generate"}},
       {"tokenizer-mode", {"auto"}},
+      {"tool-call-parser", {}},
       {"uvicorn-log-level", {}}};
   return flags;
 }
@@ -104,7 +107,8 @@ class Respeller {
     };
     const std::string affirmed = name.starts_with("no-") ? name.substr(3) : name;
     const Flag* negated = find_flag(flags_, affirmed);
-    const Flag* flag = find_flag(flags_, name);
+    // As a key of requests, this name would take the user's data for a setting.
+    const Flag* flag = find_flag(flags_, name == "json-schema" ? "guided-json" : name);
     if (typed == "-n") fail("-n is a flag of shoal-run, and stands before the command");
     if (flag != nullptr && flag->name == "lora-modules") {
       read_adapters(take_value());

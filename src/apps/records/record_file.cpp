@@ -251,7 +251,7 @@ JsonObject RecordFile::read(int64_t index) const {
   const std::string text = file_.text_at(span.offset, span.length);
   stored_.require_unchanged();
   std::string place = fmt::format("{} line {}", name(), span.line);
-  if (!is_table()) return JsonObject::parse(text, std::move(place));
+  if (!is_table()) return JsonObject::parse_keeping_order(text, std::move(place));
   if (valid_utf8_length(text) < text.size()) fail("{}: is not UTF-8; save the file as that", place);
   std::vector<std::string> cells = read_row(text, delimiter_, true).value_or(Row()).cells;
   cells.resize(header_.size());

@@ -21,10 +21,13 @@ class Call {
     bool is_last = false;
   };
 
+  // What `prepare` spends its time on.
+  enum class Effort : uint8_t { little, grammar, images };
+
   virtual ~Call() = default;
 
-  // On a helper thread, as soon as it arrives. Returns whether it has images to decode.
-  virtual bool read() = 0;
+  // On a helper thread, as soon as it arrives.
+  virtual Effort read() = 0;
   // On a helper thread; with images, only shortly before its turn. Returns how many sequences it takes.
   virtual int64_t prepare(Outbox& outbox) = 0;
 

@@ -22,16 +22,14 @@ OrderedJson no_logprobs_yet(Endpoint endpoint) {
 
 }  // namespace
 
-ChoiceWriter::ChoiceWriter(Endpoint endpoint, const OpenAiRequest& request, int64_t index,
-                           const Tokenizer* tokenizer)
-    : endpoint_(endpoint), request_(request), index_(index), tokenizer_(tokenizer) {}
+ChoiceWriter::ChoiceWriter(const OpenAiRequest& request, int64_t index, const Tokenizer* tokenizer)
+    : endpoint_(request.endpoint), request_(request), index_(index), tokenizer_(tokenizer) {}
 
 std::string ChoiceWriter::whole(const Result& result) {
   return to_text(write(result.text, result, /*is_last=*/true));
 }
 
-std::string ChoiceWriter::opening_chunk() {
-  has_opened_ = true;
+std::string ChoiceWriter::opening_chunk() const {
   return fmt::format(
       R"({{"index":{},"delta":{{"role":"assistant","content":""}},"logprobs":null,"finish_reason":null}})",
       index_);
@@ -39,6 +37,40 @@ std::string ChoiceWriter::opening_chunk() {
 
 std::string ChoiceWriter::chunk(std::string_view text, const Result& so_far, bool is_last) {
   return to_text(write(text, so_far, is_last));
+}
+
+bool ChoiceWriter::has_more_than_text(const Result& so_far) const {
+  const std::vector<ToolCall>& calls = so_far.tool_calls;
+  return request_.logprobs || request_.return_token_ids ||
+         (so_far.reasoning && so_far.reasoning->size() > reasoning_written_) ||
+         calls.size() > arguments_written_.size() ||
+         (!calls.empty() && calls.back().arguments.size() > arguments_written_.back());
+}
+
+// Of a stream, what is new of it.
+OrderedJson ChoiceWriter::write_message(std::string_view text, const Result& result) {
+  OrderedJson message;
+  if (!request_.stream) message["role"] = "assistant";
+  message["content"] = text;
+  if (result.reasoning && result.reasoning->size() > reasoning_written_) {
+    // vLLM has the first name, and DeepSeek's API and SGLang the second.
+    message["reasoning"] = result.reasoning->substr(reasoning_written_);
+    message["reasoning_content"] = OrderedJson(message["reasoning"]);
+    reasoning_written_ = result.reasoning->size();
+  }
+  for (size_t index = 0; index < result.tool_calls.size(); ++index) {
+    const ToolCall& call = result.tool_calls[index];
+    const bool is_new = index == arguments_written_.size();
+    if (!is_new && call.arguments.size() == arguments_written_[index]) continue;
+    OrderedJson written =
+        is_new ? to_openai_form(call)
+               : OrderedJson{{"function", {{"arguments", call.arguments.substr(arguments_written_[index])}}}};
+    if (request_.stream) written["index"] = index;
+    message["tool_calls"].push_back(std::move(written));
+    (is_new ? arguments_written_.emplace_back() : arguments_written_[index]) = call.arguments.size();
+  }
+  if (text.empty() && message.contains("tool_calls")) message["content"] = nullptr;
+  return message;
 }
 
 OrderedJson ChoiceWriter::write(std::string_view text, const Result& result, bool is_last) {
@@ -52,10 +84,8 @@ OrderedJson ChoiceWriter::write(std::string_view text, const Result& result, boo
                       /*continues=*/true);
     }
     choice["text"] = prompt + std::string(text);
-  } else if (request_.stream) {
-    choice["delta"] = {{"content", text}};
   } else {
-    choice["message"] = {{"role", "assistant"}, {"content", text}};
+    choice[request_.stream ? "delta" : "message"] = write_message(text, result);
   }
 
   const std::span ids = std::span(result.token_ids).subspan(tokens_written_);

@@ -15,12 +15,14 @@ using namespace std::chrono_literals;
 using Counter = Metrics::Counter;
 
 constexpr int kReaderCount = 2;
+constexpr int kCompilerCount = 4;
 
 }  // namespace
 
 struct Dispatcher::Helpers {
   boost::asio::thread_pool readers;
-  boost::asio::thread_pool decoders;  // apart, so that large images delay no refusal
+  boost::asio::thread_pool decoders;   // apart, so that large images delay no refusal
+  boost::asio::thread_pool compilers;  // likewise for large grammars
 };
 
 struct Dispatcher::Ticket {
@@ -59,13 +61,13 @@ Dispatcher::Dispatcher(const Job& job, const Plan& plan, int64_t max_queued, Met
       // A stage or replica may be idle, which the next arrival would cure.
       patience_(plan.layout.pp * plan.layout.dp > 1 ? 2ms : 100ms),
       seats_((plan.limits.max_sequences * plan.layout.dp) + max_queued),
-      helpers_(
-          new Helpers{boost::asio::thread_pool(kReaderCount), boost::asio::thread_pool(decoder_count_)}) {}
+      helpers_(new Helpers{boost::asio::thread_pool(kReaderCount), boost::asio::thread_pool(decoder_count_),
+                           boost::asio::thread_pool(kCompilerCount)}) {}
 
 Dispatcher::~Dispatcher() = default;
 
 void Dispatcher::stop_helpers() {
-  for (boost::asio::thread_pool* pool : {&helpers_->readers, &helpers_->decoders}) {
+  for (boost::asio::thread_pool* pool : {&helpers_->readers, &helpers_->decoders, &helpers_->compilers}) {
     pool->stop();
     pool->join();
   }
@@ -91,7 +93,17 @@ void Dispatcher::admit(std::unique_ptr<Call> call, std::shared_ptr<Outbox> outbo
 }
 
 void Dispatcher::read(const TicketPointer& ticket) {
-  ticket->attempt([&] { ticket->has_images = ticket->call->read(); });
+  Call::Effort effort = Call::Effort::little;
+  ticket->attempt([&] { effort = ticket->call->read(); });
+  ticket->has_images = effort == Call::Effort::images;
+  if (effort == Call::Effort::grammar) {
+    boost::asio::post(helpers_->compilers, [this, ticket] { pass_on(ticket); });
+  } else {
+    pass_on(ticket);
+  }
+}
+
+void Dispatcher::pass_on(const TicketPointer& ticket) {
   if (!ticket->has_images) prepare(*ticket);
   if (ticket->is_prepared && ticket->results.empty()) {
     // It needs nothing of the model, which may still be loading.

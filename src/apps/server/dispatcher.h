@@ -13,7 +13,7 @@
 namespace shoal::server {
 
 // Leads calls from their connections through helper threads to the coordinator, in order of arrival. A call
-// whose images are not yet decoded lets others pass.
+// whose images are not yet decoded, or whose grammar is not yet compiled, lets others pass.
 class Dispatcher {
  public:
   Dispatcher(const Job& job, const Plan& plan, int64_t max_queued, Metrics& metrics);
@@ -35,6 +35,7 @@ class Dispatcher {
   using TicketPointer = std::shared_ptr<Ticket>;
 
   void read(const TicketPointer& ticket);
+  void pass_on(const TicketPointer& ticket);
   void prepare(Ticket& ticket);
   void notify(TicketPointer arrival);
 

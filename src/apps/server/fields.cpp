@@ -12,7 +12,7 @@ namespace {
 
 // Of OpenAI's and vLLM's fields, those that are only for the record or for speed.
 constexpr auto kHarmless = std::to_array<std::string_view>(
-    {"cache_control", "include_obfuscation", "metadata", "parallel_tool_calls", "prediction", "priority",
+    {"cache_control", "include_obfuscation", "metadata", "parsed", "prediction", "priority",
      "prompt_cache_key", "prompt_cache_retention", "request_id", "safety_identifier", "service_tier", "store",
      "user", "uuid"});
 
@@ -23,9 +23,8 @@ const Json& neutral_values() {
     "audio": [], "best_of": [1], "continue_final_message": [false], "continuous_usage_stats": [false],
     "detail": ["auto", "high", "low", "original"], "echo": [false], "function_call": ["none", "auto"],
     "functions": [[]], "include_stop_str_in_output": [false], "length_penalty": [1], "modalities": [["text"]],
-    "reasoning_effort": [], "response_format": [{"type": "text"}], "return_token_strs": [false],
-    "spaces_between_special_tokens": [true], "suffix": [""], "tool_calls": [[]], "tool_choice": ["none", "auto"],
-    "tools": [[]], "use_beam_search": [false]
+    "return_token_strs": [false], "spaces_between_special_tokens": [true], "suffix": [""],
+    "parallel_tool_calls": [true, false], "tool_choice": ["none", "auto"], "tools": [[]], "use_beam_search": [false]
   })");
   return values;
 }
@@ -34,8 +33,7 @@ const Json& neutral_values() {
 
 JsonObject parse_body(std::string_view body) {
   constexpr int64_t kMaxValues = 2'000'000;
-  const std::string origin = "the request";
-  return JsonObject::of(parse_json(body, origin, kMaxValues), origin);
+  return JsonObject::parse_keeping_order(body, "the request", kMaxValues);
 }
 
 void refuse_other_fields(const JsonObject& object, std::initializer_list<FieldNames> honoured) {

@@ -21,6 +21,7 @@ constexpr int64_t kUsualCompletionTokens = 16;
 
 constexpr auto kResponseFields = std::to_array<std::string_view>(
     {"best_of", "model", "return_tokens_as_token_ids", "stream", "stream_options"});
+constexpr auto kStreamField = std::to_array<std::string_view>({"stream"});
 constexpr auto kModelField = std::to_array<std::string_view>({"model"});
 constexpr auto kCompletionFields =
     std::to_array<std::string_view>({"add_special_tokens", "echo", "mm_processor_kwargs", "prompt"});
@@ -84,20 +85,22 @@ void blame_image_url(const JsonObject& body) {
   }
 }
 
-void check_message(const JsonObject& message) {
-  constexpr auto kFields = std::to_array<std::string_view>({"role", "content", "name"});
+void check_message(const JsonObject& message, bool may_name_files) {
+  constexpr auto kRoles =
+      std::to_array<std::string_view>({"system", "developer", "user", "assistant", "tool"});
   const auto role = message.required<std::string>("role");
-  if (role != "system" && role != "developer" && role != "user" && role != "assistant") {
-    message.reject("role", fmt::format("is {}, but must be system, developer, user or assistant", role));
+  if (std::ranges::count(kRoles, role) == 0) {
+    message.reject("role",
+                   fmt::format("is {}, but must be system, developer, user, assistant or tool", role));
   }
-  refuse_other_fields(message, {FieldNames(kFields), spellings_of("images")});
+  refuse_other_fields(message, {message_keys(), spellings_of("images")});
   if (message.is_text("content")) return;
   for (const JsonObject& part : message.list<JsonObject>("content")) {
     const auto type = part.required<std::string>("type");
     if (type == "text" || type == "image_url") refuse_other_fields(part, {"type", type});
     if (type != "image_url") continue;
     const auto [holder, key] = url_field_of(part);
-    require_data_url(holder, key, holder.required<std::string>(key));
+    if (!may_name_files) require_data_url(holder, key, holder.required<std::string>(key));
   }
 }
 
@@ -126,24 +129,30 @@ void check_images(const JsonObject& body, const Request& request, const ServedMo
   }
 }
 
-// `body` has been respelled.
-Request read_conversation(const JsonObject& body, const ServedModel& model) {
+// `body` has been respelled. Only with a `folder` may it name files.
+Request read_conversation(const JsonObject& body, const ServedModel& model,
+                          const std::optional<Path>& folder = std::nullopt) {
   for (const std::string_view key : spellings_of("images")) {
     if (key != "images" && body.has(key)) {
       body.reject(key, "is given beside another key for images; list all under images");
     }
   }
   const std::vector<JsonObject> messages = body.list<JsonObject>("messages");
-  if (messages.empty()) body.reject("messages", "must hold at least one message");
-  std::ranges::for_each(messages, check_message);
-  Request request = read_request(body, model.options.generation, /*folder=*/{});
-  check_images(body, request, model);
-  int64_t text_bytes = 0;
+  if (messages.empty() && !body.has("prompt") && !body.has("input_ids")) {
+    body.reject("messages", "must hold at least one message");
+  }
+  for (const JsonObject& message : messages) check_message(message, folder.has_value());
+  Request request = read_request(body, model.options.generation, folder.value_or(""));
+  if (!folder) check_images(body, request, model);
+  int64_t text_bytes =
+      std::ssize(request.prompt.value_or("")) + std::ssize(request.options.tools.value_or(""));
   for (Message& message : request.messages) {
     if (message.role == "developer") message.role = "system";
     for (const Message::Part& part : message.parts) text_bytes += std::ssize(part.text);
+    for (const ToolCall& call : message.tool_calls) text_bytes += std::ssize(call.arguments);
+    text_bytes += std::ssize(message.reasoning.value_or(""));
   }
-  require_bytes_within(body, "messages", text_bytes, kMaxPromptBytes);
+  require_bytes_within(body, request.prompt ? "prompt" : "messages", text_bytes, kMaxPromptBytes);
   validate(request);
   return request;
 }
@@ -219,10 +228,24 @@ void check_rule_sizes(const JsonObject& body, const GenerationOptions& options) 
   }
 }
 
-}  // namespace
+OpenAiRequest read_native(const JsonObject& body, const ServedModel& model) {
+  refuse_other_fields(body, {FieldNames(kStreamField), line_keys()});
+  const JsonObject usual = respelled(body);
+  const Request line = read_conversation(usual, model);
+  check_rule_sizes(body, line.options);
+  if (line.options.top_logprobs > kMaxTopLogprobs) {
+    body.reject("top_logprobs", fmt::format("must be at most {}", kMaxTopLogprobs));
+  }
+  return {.endpoint = Endpoint::native,
+          .prompts = {line},
+          .options = line.options,
+          .n = read_sample_count(body),
+          .stream = body.get("stream", false),
+          .has_own_seed = body.has("seed")};
+}
 
-OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, const ServedModel& model) {
-  const JsonObject body = open_body(text, model);
+OpenAiRequest read_body(Endpoint endpoint, const JsonObject& body, const ServedModel& model,
+                        const std::optional<Path>& folder) {
   if (endpoint == Endpoint::chat) {
     refuse_other_fields(body, {kResponseFields, option_keys(), conversation_keys()});
   } else {
@@ -233,7 +256,8 @@ OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, cons
 
   const std::optional<int64_t> max_tokens = read_max_tokens(endpoint, body, model);
   const JsonObject usual = respelled(body);
-  OpenAiRequest request = {.options = read_options(usual, model.options.generation),
+  OpenAiRequest request = {.endpoint = endpoint,
+                           .options = read_options(usual, model.options.generation),
                            .n = read_sample_count(body),
                            .stream = body.get("stream", false),
                            .include_usage = streaming.get("include_usage", false),
@@ -253,12 +277,30 @@ OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, cons
   options.max_tokens = std::nullopt;
   validate(options);
 
-  request.prompts =
-      endpoint == Endpoint::chat ? std::vector{read_conversation(usual, model)} : read_prompts(body, model);
+  request.prompts = endpoint == Endpoint::chat ? std::vector{read_conversation(usual, model, folder)}
+                                               : read_prompts(body, model);
   options.max_tokens = max_tokens;
   request.has_own_seed = body.has("seed");
+  request.is_kept = folder.has_value();
   options.return_prompt_ids = request.echo || request.return_token_ids;
   return request;
+}
+
+}  // namespace
+
+OpenAiRequest OpenAiRequest::read(Endpoint endpoint, std::string_view text, const ServedModel& model) {
+  const JsonObject body = open_body(text, model);
+  return endpoint == Endpoint::native ? read_native(body, model)
+                                      : read_body(endpoint, body, model, std::nullopt);
+}
+
+// A file that was written for another service names that one's model. With adapters, a name chooses among
+// them.
+OpenAiRequest OpenAiRequest::read_from_file(Endpoint endpoint, const JsonObject& body,
+                                            const ServedModel& model, const Path& folder) {
+  if (!model.session.options().lora_modules.empty()) model.require_name(body.get<std::string>("model", ""));
+  body.require_neutral("stream", "false");
+  return read_body(endpoint, body, model, folder);
 }
 
 Request read_text_to_tokenize(std::string_view text, const ServedModel& model) {

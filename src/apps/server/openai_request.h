@@ -9,13 +9,17 @@
 
 namespace shoal::server {
 
-enum class Endpoint : uint8_t { chat, completions };
+enum class Endpoint : uint8_t { chat, completions, native };
 
-// A body of OpenAI's API, with vLLM's additions.
+// A body of OpenAI's API, with vLLM's additions. The native endpoint takes a line of `generate` instead.
 struct OpenAiRequest {
   // Throws an InputError for one that cannot be honoured. It reads images' headers, but decodes none.
   static OpenAiRequest read(Endpoint endpoint, std::string_view text, const ServedModel& model);
+  // A body from the user's own file, whose images may be paths that start from `folder`.
+  static OpenAiRequest read_from_file(Endpoint endpoint, const JsonObject& body, const ServedModel& model,
+                                      const Path& folder);
 
+  Endpoint endpoint = Endpoint::chat;
   std::vector<Request> prompts;
   GenerationOptions options;
   int64_t n = 1;
@@ -26,6 +30,7 @@ struct OpenAiRequest {
   bool return_token_ids = false;
   bool return_tokens_as_token_ids = false;
   bool has_own_seed = false;
+  bool is_kept = false;  // see Frontend::Use
 };
 
 // What /tokenize is to cut. Without special tokens, a text has been cut already.

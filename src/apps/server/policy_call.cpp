@@ -9,7 +9,7 @@ class PolicyCall final : public Call {
  public:
   explicit PolicyCall(std::unique_ptr<PolicyMessage> message) : message_(std::move(message)) {}
 
-  bool read() override { return message_->asks_for_actions(); }
+  Effort read() override { return message_->asks_for_actions() ? Effort::images : Effort::little; }
 
   int64_t prepare(Outbox& /*outbox*/) override {
     sequences_ = message_->prepare();

@@ -31,7 +31,8 @@ std::string ServedModel::describe(const std::string& given) const {
                        {"object", "model"},
                        {"created", started},
                        {"owned_by", "shoal"},
-                       {"max_model_len", session.plan().limits.max_model_len}};
+                       {"max_model_len", session.plan().limits.max_model_len},
+                       {"max_num_seqs", session.plan().limits.max_sequences * session.plan().layout.dp}};
   if (is_adapter(given)) entry["parent"] = name;
   return to_text(entry);
 }

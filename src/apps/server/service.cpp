@@ -21,6 +21,7 @@ using MakeCall = std::unique_ptr<Call> (*)(std::string, const ServedModel&);
 const std::map<std::string, MakeCall>& post_routes() {
   static const std::map<std::string, MakeCall> routes = {{"/v1/chat/completions", make_chat_call},
                                                          {"/v1/completions", make_completion_call},
+                                                         {"/generate", make_native_call},
                                                          {"/tokenize", make_tokenize_call},
                                                          {"/detokenize", make_detokenize_call}};
   return routes;

@@ -14,11 +14,11 @@ class TokenizerCall final : public Call {
   TokenizerCall(Direction direction, std::string body, const ServedModel& model)
       : direction_(direction), body_(std::move(body)), model_(model), frontend_(model.session.frontend()) {}
 
-  bool read() override {
+  Effort read() override {
     const std::string body = std::exchange(body_, {});
     request_ = direction_ == Direction::to_tokens ? read_text_to_tokenize(body, model_)
                                                   : Request{.input_ids = read_tokens_to_join(body, model_)};
-    return !request_.images.empty();
+    return request_.images.empty() ? Effort::little : Effort::images;
   }
 
   int64_t prepare(Outbox& /*outbox*/) override {

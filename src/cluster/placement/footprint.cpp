@@ -246,6 +246,7 @@ void MemoryModel::add_workspace(const Stage& stage, const Shard& shard, const Li
     // The logits of a batch before and after its penalties, a row's biases, and one row gathered whole.
     const int64_t share = shard.widest_shard(Partition::vocabulary(model_.vocabulary_size));
     held += ((2 * limits.logit_rows()) + 2 + shard.count) * share * kFloatBytes;
+    held += limits.logit_rows() * ((share / kTokensPerMaskWord) + 2) * int64_t{sizeof(uint32_t)};
     constexpr int64_t kReportRowBytes = kMaxCandidates * (sizeof(Candidate) + sizeof(Contender));
     held += (1 + shard.count) * limits.logit_rows() * kReportRowBytes;
     footprint.record_bytes = kPageTokens * sizeof(int32_t);

@@ -53,13 +53,15 @@ void adjust(Harness& harness, const Operand& operand) {
   if (operand.cols > 1) biases.push_back({kFirstToken + static_cast<int32_t>(operand.cols) - 1, -2});
   const auto count = static_cast<int32_t>(biases.size());
   const std::vector<Adjustment> rows = {
-      {.bias_count = count, .other_bias = kNoLogit},
+      {.bias_count = count, .first_mask_word = 1},
       {.penalties = {.no_repeat_ngram_size = 2}, .length = kLength},
       {.bias_count = count,
        .penalties = {.repetition = 1.5F, .presence = 0.25F, .frequency = 0.5F, .prompt_length = 40},
        .length = kLength}};
+  TokenMask mask(3 + (operand.cols / kTokensPerMaskWord));
+  for (size_t i = 0; i < mask.size(); ++i) mask[i] = static_cast<uint32_t>(random_bits(6, i));
   const AdjustedRows uploaded = {harness.upload(rows), harness.upload(biases), harness.upload(tokens),
-                                 harness.upload<int32_t>({1, 0})};
+                                 harness.upload<int32_t>({1, 0}), harness.upload(mask)};
   harness.run([&](int) { harness->adjust_logits(logits, kFirstToken, uploaded, adjusted); });
   harness.read(adjusted, 1e-6);
 }

@@ -12,14 +12,17 @@
 namespace shoal::cpu {
 namespace {
 
-void add_biases(const LogitRow& row, std::span<const TokenBias> biases, float other_bias) {
-  std::vector<float> biased;
-  biased.reserve(biases.size());
-  for (const auto& [token, bias] : biases) biased.push_back(row.logit_of(token) + bias);
-  if (other_bias != 0) {
-    for (float& logit : row.logits) logit += other_bias;
+// `words` start with the one that holds the row's first token. Most words allow all their tokens or none.
+void apply_mask(const LogitRow& row, const uint32_t* words) {
+  const int64_t skipped = row.first_token % kTokensPerMaskWord;
+  const int64_t end = skipped + std::ssize(row.logits);
+  for (int64_t first = 0; first < end; first += kTokensPerMaskWord, ++words) {
+    if (*words == ~0U) continue;
+    const int64_t last = std::min(first + kTokensPerMaskWord, end);
+    for (int64_t bit = std::max(first, skipped); bit < last; ++bit) {
+      if (*words == 0 || !allows_token(words, bit - first)) row.logits[bit - skipped] = kNoLogit;
+    }
   }
-  for (size_t i = 0; i < biases.size(); ++i) row.logits[biases[i].token - row.first_token] = biased[i];
 }
 
 // As transformers and vLLM do.
@@ -93,8 +96,10 @@ void find_best(const LogitRow& row, std::span<Candidate> best) {
 }
 
 void adjust_row(const LogitRow& row, const Adjustment& adjustment, const AdjustedRows& all) {
-  add_biases(row, std::span(all.biases + adjustment.first_bias, adjustment.bias_count),
-             adjustment.other_bias);
+  if (adjustment.first_mask_word >= 0) apply_mask(row, all.mask_words + adjustment.first_mask_word);
+  for (const auto& [token, bias] : std::span(all.biases + adjustment.first_bias, adjustment.bias_count)) {
+    row.logits[token - row.first_token] += bias;
+  }
   std::vector<int32_t> history(adjustment.length);
   for (int64_t position = 0; position < adjustment.length; ++position) {
     const int64_t page = all.pages[adjustment.first_page + (position / kPageTokens)];

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "text/reply/reply_rules.h"
+#include "text/reply/tagged_syntax.h"
 #include "text/strings.h"
 
 namespace shoal {
@@ -14,8 +16,9 @@ namespace {
 constexpr const char* kProbe = "Zq7probe";
 
 // Empty if the template refuses these messages.
-std::string try_to_render(const ChatTemplate& chat, const OrderedJson& messages) try {
-  return chat.render({{"messages", messages}});
+std::string try_to_render(const ChatTemplate& chat, const OrderedJson& messages,
+                          const OrderedJson& tools = nullptr) try {
+  return chat.render({{"messages", messages}, {"tools", tools}});
 } catch (const InputError&) {
   return {};
 }
@@ -27,6 +30,16 @@ OrderedJson parts_of(const Message& message) {
     if (!part.is_image) added["text"] = part.text;
   }
   return parts;
+}
+
+// Templates take the arguments as an object, where OpenAI's API has them as text.
+OrderedJson call_for_template(const ToolCall& call) {
+  const std::string origin = fmt::format("the arguments of the call to {}", call.name);
+  OrderedJson arguments = parse_ordered_json(trimmed(call.arguments).empty() ? "{}" : call.arguments, origin);
+  OrderedJson written = {{"type", "function"},
+                         {"function", {{"name", call.name}, {"arguments", std::move(arguments)}}}};
+  if (!call.id.empty()) written["id"] = call.id;
+  return written;
 }
 
 }  // namespace
@@ -67,6 +80,45 @@ OrderedJson ChatFormat::content_of(const Message& message) const {
   return text_of(marked);
 }
 
+OrderedJson ChatFormat::turn_of(const Message& message) const {
+  OrderedJson turn = {{"role", message.role}, {"content", content_of(message)}};
+  if (message.name) turn["name"] = *message.name;
+  if (message.tool_call_id) turn["tool_call_id"] = *message.tool_call_id;
+  for (const ToolCall& call : message.tool_calls) turn["tool_calls"].push_back(call_for_template(call));
+  if (message.reasoning) {
+    // Templates know it by three names, and those that read the last refuse it beside both text and calls.
+    turn["reasoning_content"] = turn["reasoning"] = *message.reasoning;
+    if (message.tool_calls.empty() || text_of(message).empty()) turn["thinking"] = *message.reasoning;
+  }
+  return turn;
+}
+
+// The template is tried out on a tool and a call to it.
+std::unique_ptr<const ReplySyntax> ChatFormat::reply_syntax() const {
+  ReplyHabits habits;
+  if (!template_) return make_tagged_syntax(habits);
+  for (const ThinkingTags& tags : kThinkingTags) {
+    const bool has_token = text_.loaded != nullptr && text_.loaded->find(tags.closing);
+    if (!habits.thinking &&
+        (has_token || template_->mentions(tags.opening) || template_->mentions(tags.closing))) {
+      habits.thinking = tags;
+    }
+  }
+  const OrderedJson parameters = {{"type", "object"},
+                                  {"properties", {{"a", {{"type", "string"}, {"description", "b"}}}}}};
+  const OrderedJson tools = OrderedJson::array(
+      {{{"type", "function"},
+        {"function", {{"name", kProbe}, {"description", "c"}, {"parameters", parameters}}}}});
+  OrderedJson messages = OrderedJson::array({turn_of({"user", {{"Hi"}}})});
+  const std::string offer = try_to_render(*template_, messages, tools);
+  messages.push_back(turn_of(
+      {.role = "assistant", .parts = {{""}}, .tool_calls = {{"a23456789", kProbe, R"({"a": "b"})"}}}));
+  habits.shows_tools = offer.find(kProbe) != std::string::npos;
+  if (habits.shows_tools)
+    habits.calls = &CallStyle::shown_by(offer + try_to_render(*template_, messages, tools));
+  return make_tagged_syntax(habits);
+}
+
 // The special token that the template puts after the model's turn is the one that it was taught to end with.
 std::vector<int32_t> ChatFormat::stop_ids() const {
   if (!template_ || text_.loaded == nullptr) return {};
@@ -105,14 +157,11 @@ std::string ChatFormat::render_conversation(const Request& request) const {
         "or send a raw prompt",
         text_.folder.string());
   }
-  OrderedJson variables = {{"messages", OrderedJson::array()}, {"add_generation_prompt", true}};
-  for (const Message& message : conversation_of(request)) {
-    variables["messages"].push_back({{"role", message.role}, {"content", content_of(message)}});
-    if (message.name) variables["messages"].back()["name"] = *message.name;
-  }
-  if (const std::optional<bool> thinks = request.options.enable_thinking) {
-    variables["enable_thinking"] = *thinks;
-  }
+  OrderedJson variables = variables_for_template(request.options);
+  variables.update({{"messages", OrderedJson::array()},
+                    {"tools", tools_for_template(request.options)},
+                    {"add_generation_prompt", true}});
+  for (const Message& message : conversation_of(request)) variables["messages"].push_back(turn_of(message));
   return template_->render(variables);
 }
 

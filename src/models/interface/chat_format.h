@@ -22,6 +22,7 @@ class ChatFormat : public PromptFormat {
 
   bool takes_chat_template() const override { return true; }
   std::vector<int32_t> stop_ids() const override;
+  std::unique_ptr<const ReplySyntax> reply_syntax() const override;
 
  protected:
   const TextFiles& text() const { return text_; }
@@ -33,6 +34,7 @@ class ChatFormat : public PromptFormat {
   // Whether the template prints a message's text properly, given `content` in that form.
   bool takes(const OrderedJson& content) const;
   OrderedJson content_of(const Message& message) const;
+  OrderedJson turn_of(const Message& message) const;
 
   std::string family_;
   TextFiles text_;

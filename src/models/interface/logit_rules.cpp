@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "text/grammar/matcher.h"
+
 namespace shoal {
 namespace {
 
@@ -27,9 +29,13 @@ void LogitRules::apply(std::span<const int32_t> tokens, int64_t prompt_length, S
   };
   if (output.empty()) {
     ban_all(banned_at_start);
-    sample.allowed_tokens = allowed_at_start;
+    for (const int32_t id : allowed_at_start) allow_token(sample.mask, id);
   }
-  if (std::ssize(output) < min_tokens) ban_all(stop_ids);
+  if (grammar != nullptr) sample.mask = grammar->mask_after(output);
+  // An output that its grammar lets go no further ends, however short it is.
+  if (std::ssize(output) < min_tokens && (grammar == nullptr || !grammar->only_ends(sample.mask))) {
+    ban_all(stop_ids);
+  }
   sample.penalties = penalties;
   sample.penalties.prompt_length = static_cast<int32_t>(prompt_length);
 }

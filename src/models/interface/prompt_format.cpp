@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/reply/tagged_syntax.h"
 
 namespace shoal {
 
@@ -33,6 +34,8 @@ int32_t TextFiles::id_of(std::string_view token) const {
   if (!id) fail("{}: the tokenizer lacks {}, which the model needs", folder.string(), token);
   return *id;
 }
+
+std::unique_ptr<const ReplySyntax> PromptFormat::reply_syntax() const { return make_tagged_syntax({}); }
 
 std::string text_of(const Message& message) {
   std::string text;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "models/interface/prompt.h"
 #include "shoal/request.h"
 #include "text/chat_template.h"
+#include "text/reply/reply_syntax.h"
 #include "text/tokenizer.h"
 
 namespace shoal {
@@ -35,8 +37,6 @@ struct TextFiles {
 struct OutputParser {
   std::function<void(Result&)> parse;  // optional
   bool rewrites_text = false;          // then no text is streamed before the end
-  // Optional. It is told of each token in turn, and says whether that belongs to the output's text.
-  std::function<bool(int32_t)> shows;
 };
 
 // How a family words a request, and what its completions mean.
@@ -61,6 +61,8 @@ class PromptFormat {
   virtual OutputParser output_parser(const Prompt& /*prompt*/, const GenerationOptions& /*options*/) const {
     return {};
   }
+  // How the model sets thinking and tool calls apart in its turn.
+  virtual std::unique_ptr<const ReplySyntax> reply_syntax() const;
 };
 
 // The text parts, a line each.

@@ -81,7 +81,7 @@ void Dataset::read_question(const Fields& fields, const GenerationOptions& defau
     keys["prompt"] = *prompt;
   }
   keys["images"] = images;
-  const JsonObject line = respelled(JsonObject::of(std::move(keys), item.place));
+  const JsonObject line = respelled(fields.record().with(std::move(keys)));
   Request& request = item.request = read_request(line, defaults, image_folder_);
   item.sample_count = read_sample_count(line, task_.num_samples);
   GenerationOptions& options = request.options;

@@ -7,14 +7,15 @@
 
 #include "apps/records/python_literal.h"
 #include "base/error.h"
+#include "engine/options.h"
 #include "text/strings.h"
 
 namespace shoal::eval {
 namespace {
 
-constexpr auto kTextKeys =
-    std::to_array<std::string_view>({"stop", "stop_strings", "stop_sequences", "system", "system_prompt",
-                                     "bad_words", "semantic_memory", "cached_current_subtask", "unnorm_key"});
+constexpr auto kTextKeys = std::to_array<std::string_view>(
+    {"stop", "stop_strings", "stop_sequences", "system", "system_prompt", "bad_words", "semantic_memory",
+     "cached_current_subtask", "unnorm_key", "guided_regex", "guided_grammar"});
 
 // VQA's own files wrap each answer in an object, SQuAD all of them, and OpenAI and the Hub each image.
 Json unwrapped(const Json& value) {
@@ -156,6 +157,8 @@ std::string Fields::id(const std::string& column) const {
 Json Fields::setting(const std::string& column, std::string_view key) const {
   Json typed = value(column);
   if (!is_from_table_ || !typed.is_string() || std::ranges::count(kTextKeys, key) > 0) return typed;
+  const auto option = std::ranges::find(generation_options(), key, &Option<GenerationOptions>::name);
+  if (option != generation_options().end() && option->type.kind == OptionType::Kind::json) return typed;
   const Json wrapped = parse_python_list("[" + lower_case(text(column)) + "]");
   return wrapped.size() == 1 ? wrapped[0] : typed;
 }

@@ -49,6 +49,9 @@ std::string draw_image(const std::string& source, const std::vector<Point>& poin
 
 std::string describe_output(const FinishedItem::Output& output, bool shows_score) {
   std::string html = shown(trimmed(output.text));
+  if (!output.reasoning.empty()) {
+    html.insert(0, fmt::format("<details><summary>Thinking</summary>{}</details>", shown(output.reasoning)));
+  }
   const auto note = [&](std::string_view text) {
     html += fmt::format("{}<small>[{}]</small>", html.empty() ? "" : " ", text);
   };

@@ -30,7 +30,12 @@ FinishedItem::Output output_in(const Json& object) {
                                  .score = number_of(object.value("score", Json())),
                                  .is_unreadable = object.value("unreadable", false)};
   if (object.contains("prediction")) output.prediction = object.at("prediction");
-  output.is_empty = object.contains("text") && trimmed(output.text).empty();
+  output.reasoning = object.value("reasoning", "");
+  for (const Json& call : object.value("tool_calls", Json::array())) {
+    const Json& function = call.at("function");
+    output.text += fmt::format("\n{}({})", function.value("name", ""), function.value("arguments", ""));
+  }
+  output.is_empty = object.contains("text") && trimmed(output.text).empty() && output.reasoning.empty();
   return output;
 }
 

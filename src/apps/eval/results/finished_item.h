@@ -19,6 +19,7 @@ struct FinishedItem {
 
     std::string text;
     std::optional<std::string> prediction;
+    std::string reasoning;
     std::string finish_reason;
     double score = 0;
     bool is_empty = false;

@@ -73,8 +73,8 @@ Judgement CompletionJudge::judge_completion(const Item& item, const PromptFacts&
         judge_answer(item, prompt, completion, extract_flexibly_(text)).score.values[0];
   }
   // An empty output is counted apart, and thinking that never ends has no answer.
-  judgement.is_unreadable =
-      !trimmed(completion.text).empty() && (judgement.is_unreadable || trimmed(text).empty());
+  const bool is_empty = trimmed(completion.text).empty() && completion.reasoning.value_or("").empty();
+  judgement.is_unreadable = !is_empty && (judgement.is_unreadable || trimmed(text).empty());
   return judgement;
 }
 

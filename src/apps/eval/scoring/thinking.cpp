@@ -1,20 +1,12 @@
 #include "apps/eval/scoring/thinking.h"
 
 #include <algorithm>
-#include <array>
 
+#include "text/reply/tagged_syntax.h"
 #include "text/strings.h"
 
 namespace shoal::eval {
 namespace {
-
-struct Tags {
-  std::string_view opening;
-  std::string_view closing;
-};
-
-constexpr auto kThinkingTags =
-    std::to_array<Tags>({{"<think>", "</think>"}, {"<thinking>", "</thinking>"}, {"[THINK]", "[/THINK]"}});
 
 // Where the tag's last occurrence ends in the completion's text, which may hide it if it is a special token.
 std::optional<size_t> end_of_tag(std::string_view tag, const Result& completion, const Tokenizer* tokenizer) {
@@ -36,12 +28,13 @@ bool opens_thinking(std::span<const int32_t> prompt, const Tokenizer* tokenizer)
   const std::string tail =
       tokenizer->decode(prompt.last(std::min(prompt.size(), kTailTokens)), /*skip_special_tokens=*/false);
   return std::ranges::any_of(kThinkingTags,
-                             [&](const Tags& tags) { return trimmed(tail).ends_with(tags.opening); });
+                             [&](const ThinkingTags& tags) { return trimmed(tail).ends_with(tags.opening); });
 }
 
 std::optional<std::string> answer_after_thinking(const Result& completion, bool was_opened,
                                                  const Tokenizer* tokenizer) {
-  for (const Tags& tags : kThinkingTags) {
+  if (completion.reasoning) return completion.text;
+  for (const ThinkingTags& tags : kThinkingTags) {
     const std::optional<size_t> opened = end_of_tag(tags.opening, completion, tokenizer);
     const std::optional<size_t> closed = end_of_tag(tags.closing, completion, tokenizer);
     if (opened || closed) return opened > closed ? "" : completion.text.substr(closed.value_or(0));

@@ -7,7 +7,8 @@
 #include "shoal/request.h"
 #include "text/tokenizer.h"
 
-// Reasoning models think between tags such as <think> and </think> before they answer.
+// Reasoning models think between tags such as <think> and </think> before they answer. The engine sets
+// that apart only in a chat whose template knows the tags.
 namespace shoal::eval {
 
 // Some chat templates write the opening tag themselves.

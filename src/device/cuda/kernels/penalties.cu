@@ -1,4 +1,4 @@
-// Biases and penalties on rows of logits, and the record of tokens that the penalties read.
+// Masks, biases and penalties on rows of logits, and the record of tokens that the penalties read.
 
 #include "device/cuda/kernels/launch.cuh"
 
@@ -78,15 +78,17 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = thread_index(); i < count; i += thread_count()) {
     const unsigned marks = __ldcg(words + i);
     const unsigned outputs = marks / kOneOutput;
-    float logit = raw[i] + ((marks & kHasBias) != 0 ? bias_of(biases, row.bias_count, first_token + i)
-                                                    : row.other_bias);
+    const bool is_masked = row.first_mask_word >= 0 && !allows_token(all.mask_words + row.first_mask_word,
+                                                                     (first_token % kTokensPerMaskWord) + i);
+    float logit = raw[i];
+    if ((marks & kHasBias) != 0) logit += bias_of(biases, row.bias_count, first_token + i);
     if ((marks & kIsSeen) != 0) {
       logit = logit < 0 ? __fmul_rn(logit, penalties.repetition) : logit / penalties.repetition;
     }
     if (outputs > 0) {
       logit -= penalties.presence + __fmul_rn(penalties.frequency, static_cast<float>(outputs));
     }
-    words[i] = __float_as_uint((marks & kIsBanned) != 0 ? float{kNoLogit} : logit);
+    words[i] = __float_as_uint(is_masked || (marks & kIsBanned) != 0 ? float{kNoLogit} : logit);
   }
 }
 

@@ -7,11 +7,13 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 from .messages import BAD_INPUT, UsageError, say
 
-ROOT = Path(__file__).resolve().parents[2]  # the checkout, or PREFIX/share/shoal
+ROOT = Path(__file__).resolve().parents[3]  # the checkout or PREFIX/share/shoal, unless pip has copied this
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
 # What is left of an enclosing srun would pass for the launcher of every program.
 STEP_VARIABLES = ("PMIX_", "PMI_", "SLURM_CPU_BIND", "SLURM_STEP_NUM_TASKS")
@@ -26,16 +28,36 @@ def outer_environment() -> dict[str, str]:
     }
 
 
+def own_programs() -> list[Path]:
+    """Where the program would be that belongs to this copy of the package."""
+    if (ROOT / "CMakeLists.txt").exists():
+        return [ROOT / "build/bin/shoal"]
+    if ROOT.parent.name == "share":
+        return [ROOT.parents[1] / "bin/shoal"]
+    # pip notes which checkout it has installed from.
+    notes = Path(__file__).parents[2].glob("shoal-*.dist-info/direct_url.json")
+    sources = [urlparse(json.loads(note.read_bytes())["url"]) for note in notes]
+    checkouts = [Path(unquote(source.path)) for source in sources if source.scheme == "file"]
+    return [Path(sys.prefix, "bin/shoal"), *(checkout / "build/bin/shoal" for checkout in checkouts)]
+
+
 def find_program(chosen: str | None) -> str:
     """An absolute path, since other nodes have another PATH."""
-    is_installed = ROOT.parent.name == "share" and not (ROOT / "CMakeLists.txt").exists()
-    built = ROOT.parents[1] / "bin/shoal" if is_installed else ROOT / "build/bin/shoal"
-    found = shutil.which(chosen or (str(built) if built.exists() else "shoal"))
-    if not found:
-        raise UsageError(
-            f"--shoal {chosen}: no such program" if chosen else f"there is no {built}; run scripts/build.sh"
-        )
-    return os.path.abspath(found)
+    for candidate in [chosen] if chosen else [*map(str, own_programs()), "shoal"]:
+        if found := shutil.which(candidate):
+            return os.path.abspath(found)
+    if chosen:
+        raise UsageError(f"--shoal {chosen}: no such program")
+    raise UsageError(
+        "there is no `shoal` program; install Shoal's .deb, or run scripts/build.sh in a checkout and "
+        "set SHOAL_PROGRAM to its build/bin/shoal"
+    )
+
+
+def find_script(name: str, program: str) -> str:
+    if (ROOT / "launcher/shoal-run").exists():
+        return str(ROOT / "scripts" / name)
+    return str(Path(program).resolve().parents[1] / "share/shoal/scripts" / name)
 
 
 class Invocation:
@@ -107,7 +129,7 @@ class Invocation:
             ):
                 continue
             say(f"downloading {name}")
-            fetch = [str(ROOT / "scripts/fetch-model.sh"), name, *revision]
+            fetch = [find_script("fetch-model.sh", self.program), name, *revision]
             fetch += [] if needs_weights else ["--no-weights"]
             if subprocess.run(fetch, stdin=subprocess.DEVNULL).returncode != 0:
                 raise UsageError(

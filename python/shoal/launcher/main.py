@@ -13,8 +13,8 @@ import sys
 from . import commands, hosts
 from .commands import Allocation, Job
 from .messages import BAD_INPUT, UsageError, say
-from .shoal import Invocation, find_program, outer_environment
-from .supervisor import Supervisor
+from .program import Invocation, find_program, outer_environment
+from .supervisor import Supervisor, end_after
 
 DEFAULT_START_SECONDS = 120  # as in shoal
 
@@ -59,6 +59,7 @@ def parse_arguments() -> argparse.Namespace:
         default=os.environ.get("SHOAL_PROGRAM"),
         help="default: $SHOAL_PROGRAM, else the one built or installed with it, else the one on PATH",
     )
+    add("--end-with", type=positive, help=argparse.SUPPRESS)  # the process of a shoal.LLM
     add("--dry-run", action="store_true", help="print the command, and neither download nor run")
     add(
         "words", nargs=argparse.REMAINDER, metavar="COMMAND", help="generate, doctor, ...; see `shoal --help`"
@@ -121,6 +122,12 @@ def offer_terminal() -> list[str]:
     return [f"SHOAL_STATUS_COLUMNS={os.get_terminal_size(sys.stderr.fileno()).columns or 80}"]
 
 
+def offer_keyboard(invocation: Invocation) -> list[str]:
+    """Likewise they cannot tell that a person types their input."""
+    os.environ.pop("SHOAL_KEYBOARD", None)
+    return ["SHOAL_KEYBOARD=1"] if invocation.words[0] == "chat" and os.isatty(0) else []
+
+
 def describe_job(options: argparse.Namespace, allocation: Allocation | None, invocation: Invocation) -> Job:
     nodes: list[hosts.Host] = []
     if options.hosts is not None:
@@ -137,12 +144,14 @@ def describe_job(options: argparse.Namespace, allocation: Allocation | None, inv
         hosts=hosts.deal(nodes, ranks) if nodes else {},
         interface=invocation.setting("interface"),
         start_timeout=float(invocation.setting("start-timeout") or DEFAULT_START_SECONDS),
-        variables=export([*options.variables, *offer_terminal()]),
+        variables=export([*options.variables, *offer_terminal(), *offer_keyboard(invocation)]),
         extra_options=extra_options,
     )
 
 
 def launch(options: argparse.Namespace, supervisor: Supervisor) -> int:
+    if options.end_with:
+        end_after(options.end_with)
     invocation = Invocation(find_program(options.shoal), options.words)
     allocation = Allocation.find()
     job = describe_job(options, allocation, invocation)
@@ -163,8 +172,11 @@ def launch(options: argparse.Namespace, supervisor: Supervisor) -> int:
     invocation.download_models()
     # Under srun, a fast rank's first message can crash one that is still in Open MPI 4.1's start-up. Standard
     # input cannot be sent twice.
-    may_retry = launcher == "srun" and invocation.setting("input") != "-"
-    return supervisor.run(job, command, outer_environment(), retries=2 if may_retry else 0)
+    reads_input = invocation.setting("input") == "-" or invocation.words[0] == "chat"
+    retries = 2 if launcher == "srun" and not reads_input else 0
+    return supervisor.run(
+        job, command, outer_environment(), retries, relays_keyboard=reads_input and os.isatty(0)
+    )
 
 
 def main() -> int:

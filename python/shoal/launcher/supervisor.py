@@ -9,11 +9,13 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
 from .commands import Job
 from .hosts import find_unreachable
+from .keyboard import KeyboardRelay
 from .log import JobLog
 from .messages import BAD_INPUT, STOPPED_EARLY, say
 from .output import OutputRelay
@@ -26,6 +28,17 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def end_with_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def end_after(parent: int) -> None:
+    """Stops this process and its group once `parent` is gone. PR_SET_PDEATHSIG would follow only a thread."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(POLL_SECONDS)
+        os.killpg(0, signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def follow(child: subprocess.Popen[bytes], log: JobLog) -> Iterator[None]:
@@ -54,6 +67,7 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
+        self._keyboard: KeyboardRelay | None = None  # once a chat has begun
         self._is_draining = False
         self._stop_signal = 0
         self._escalation: list[tuple[float, int]] = []  # times and signals
@@ -65,6 +79,9 @@ class Supervisor:
             self._child.send_signal(signal.SIGUSR1)
 
     def _stop(self, number: int, _frame: object) -> None:
+        if number == signal.SIGINT and self._keyboard:
+            self._keyboard.interrupt()
+            return
         self._stop_signal = number
         self._end_child(after=0)
 
@@ -73,7 +90,14 @@ class Supervisor:
             start = time.monotonic() + after
             self._escalation = [(start, signal.SIGTERM), (start + PATIENCE_SECONDS, signal.SIGKILL)]
 
-    def run(self, job: Job, command: list[str], environment: dict[str, str], retries: int) -> int:
+    def run(
+        self,
+        job: Job,
+        command: list[str],
+        environment: dict[str, str],
+        retries: int,
+        relays_keyboard: bool = False,
+    ) -> int:
         if self._is_draining:
             say("stopped by SIGUSR1 before the ranks started; run the same command again")
             return STOPPED_EARLY
@@ -84,6 +108,7 @@ class Supervisor:
         self._child = subprocess.Popen(
             command,
             env=environment,
+            stdin=subprocess.PIPE if relays_keyboard else None,
             stdout=None if sys.stdout.isatty() else subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
@@ -91,11 +116,14 @@ class Supervisor:
         )
         log = JobLog()
         output = OutputRelay(self._child.stdout) if self._child.stdout else None
+        keyboard = KeyboardRelay(self._child.stdin) if self._child.stdin else None
         # mpirun starts no rank, which could keep the deadline, until it has reached every host.
         uses_ssh = command[0] == "mpirun" and "SLURM_JOB_ID" not in environment
         deadline = time.monotonic() + job.start_timeout if uses_ssh and job.start_timeout else math.inf
         unreachable: list[str] = []
         for _ in follow(self._child, log):
+            if log.has_chat_begun:
+                self._keyboard = keyboard
             if log.has_said_farewell:
                 self._end_child(after=PATIENCE_SECONDS)
             if time.monotonic() > deadline and not log.has_shoal_spoken:

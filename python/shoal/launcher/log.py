@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from .messages import BAD_INPUT, INTERNAL_ERROR, STOPPED_EARLY
 
 STATUS = "shoal: status: "  # a progress bar, which rank 0 sends only if this program has a terminal
+CHAT_HELP = "shoal: type a message"
 RULE = re.compile(r"-{40,}\s*")  # above and below each of Open MPI's messages
 MPIRUN_KILLED = re.compile(r"process rank (\d+) with PID \d+ on node (\S+) exited on signal (\d+)")
 MPIRUN_EXITED = re.compile(r"exited with non-zero status.*Exit code:\s+(\d+)", re.DOTALL)
@@ -54,6 +55,7 @@ class JobLog:
         self._death: Death | None = None  # if that came first
         self._has_launcher_complained = False
         self.has_shoal_spoken = False
+        self.has_chat_begun = False
         self._lacks_program = False
         self._is_status_drawn = False
 
@@ -65,6 +67,7 @@ class JobLog:
         elif line.startswith("shoal: "):
             self._show(line)
             self.has_shoal_spoken = True
+            self.has_chat_begun |= line.startswith(CHAT_HELP)
             if line.startswith("shoal: error: ") and not self._error:
                 self._error, self._is_error_last = line, True
             self.has_said_farewell |= bool(FAREWELL.match(line))
