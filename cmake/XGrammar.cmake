@@ -16,6 +16,10 @@ function(mend_xgrammar file old new)
   file(WRITE ${xgrammar_folder}/cpp/${file} "${mended}")
 endfunction()
 
+function(watch_xgrammar file function_head)
+  mend_xgrammar(${file} "${function_head}" "${function_head} void NoteStep(); NoteStep();")
+endfunction()
+
 if(NOT ${xgrammar_folder}/unpacked IS_NEWER_THAN ${CMAKE_CURRENT_LIST_FILE} OR NOT EXISTS ${xgrammar_folder}/unpacked)
   set(archive ${SHOAL_XGRAMMAR})
   if(NOT archive)
@@ -44,6 +48,11 @@ if(NOT ${xgrammar_folder}/unpacked IS_NEWER_THAN ${CMAKE_CURRENT_LIST_FILE} OR N
   # It wrote °C as \xb0C, and read that back as one character.
   mend_xgrammar(support/encoding.h "codepoint <= 0xFF ? 'x' : " "")
   mend_xgrammar(support/encoding.h "codepoint <= 0xFF ? 2 : " "")
+  # It has no way to be interrupted, so its innermost loops report to an XGrammarWatch.
+  watch_xgrammar(earley_parser.h "void Enqueue(const ParserState& state) {")
+  watch_xgrammar(earley_parser.cc "Advance(const uint8_t ch, bool debug_print) {")
+  watch_xgrammar(fsm.cc "  int AddState() {")
+  watch_xgrammar(grammar_builder.cc "AddGrammarExpr(const GrammarExpr& grammar_expr) {")
   file(TOUCH ${xgrammar_folder}/unpacked)
 endif()
 
@@ -54,7 +63,7 @@ add_library(xgrammar STATIC ${sources} ${call_styles})
 target_include_directories(xgrammar SYSTEM
   PUBLIC ${xgrammar_folder}/include ${xgrammar_folder}/3rdparty/dlpack/include
   PRIVATE ${xgrammar_folder}/3rdparty/picojson)
-# src/text/grammar/compiler.cpp takes its errors and warnings.
+# src/text/grammar/xgrammar_watch.cpp takes its errors and warnings.
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1)
 target_compile_options(xgrammar PRIVATE -w)
 # Two batches, since the call styles repeat a name of the other sources.

@@ -82,11 +82,10 @@ std::string Completion::add_sampled(const Sample& sample) {
   result_.logprobs.push_back(sample.token.logprob);
   if (!sample.top_logprobs.empty()) result_.top_logprobs.push_back(sample.top_logprobs);
   if (reading_.grammar != nullptr && !reading_.grammar->accepts(result_.token_ids)) {
-    return fail_with(
-        fmt::format("no token that the structured output allows is left as token {} of the completion; the "
-                    "vocabulary lacks "
-                    "one, or bad_words or no_repeat_ngram_size has banned it",
-                    result_.token_ids.size()));
+    return fail_with(fmt::format("the structured output failed at token {}: {}", result_.token_ids.size(),
+                                 reading_.grammar->problem().value_or(
+                                     "the vocabulary lacks the tokens that it allows, or bad_words or "
+                                     "no_repeat_ngram_size has banned them")));
   }
   const bool is_stop_id = std::ranges::find(ending_.stop_ids, token) != ending_.stop_ids.end();
   const bool is_looping = loop_detector_ && loop_detector_->is_looping(result_.token_ids);

@@ -77,7 +77,19 @@ def chat_model(folder, tokenizer, template=CHATML, says=None, model_type="llama"
 
 def hurry(tokenizer, strength=3.5):
     """Logit biases that make a random model close what it opens."""
-    closers = ['"', "}", "]", ",", END, "</think>", "</parameter>", "</arg_value>", "</function>", "<|end|>"]
+    closers = [
+        '"',
+        "}",
+        "]",
+        ",",
+        END,
+        "</think>",
+        "[/THINK]",
+        "</parameter>",
+        "</arg_value>",
+        "</function>",
+        "<|end|>",
+    ]
     return {
         str(tokenizer.token_to_id(it)): strength for it in closers if tokenizer.token_to_id(it) is not None
     }

@@ -5,11 +5,13 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from harness import BIN, IMAGE, MOLMO, ROOT, TIMEOUT, shoal
 
 BUILD = BIN.parent
+OFFLINE = f"-DSHOAL_XGRAMMAR={os.environ.get('SHOAL_XGRAMMAR') or next(BUILD.glob('xgrammar-*.tar.gz'), '')}"
 ASKING = ["generate", "--model", MOLMO, "--prompt", "Hi", "--image", IMAGE, "--max-tokens", 48]
 
 
@@ -32,7 +34,16 @@ def completion():
     return shoal(*ASKING, ranks=2).stdout
 
 
+def assert_python_runs(python, completion, **variables):
+    script = f"""import shoal
+llm = shoal.LLM({str(MOLMO)!r}, tensor_parallel_size=2, device="cpu")
+messages = [{{"role": "user", "content": "Hi", "images": [{str(IMAGE)!r}]}}]
+print(llm.chat(messages, shoal.SamplingParams(temperature=0, max_tokens=48))[0].outputs[0].text)"""
+    assert output_of(python, "-c", script, cwd="/", env=os.environ | variables) == completion
+
+
 def assert_runs(prefix, completion):
+    assert_python_runs(sys.executable, completion, PYTHONPATH=str(prefix / "lib/python3/dist-packages"))
     launcher = [prefix / "bin/shoal-run", "-n", 2]
     assert str(prefix / "bin/shoal") in output_of(*launcher, "--dry-run", *ASKING)
     task = prefix / "share/shoal/configs/runs/batch.toml"
@@ -58,9 +69,21 @@ def test_the_debian_package(tmp_path, completion):
     assert_runs(tmp_path / "root/usr", completion)
 
 
+def test_pip_installs_the_package_and_its_launcher(tmp_path, prefix, completion):
+    output_of(sys.executable, "-m", "venv", "--without-pip", tmp_path)
+    output_of(sys.executable, "-m", "pip", "--python", tmp_path / "bin/python", "install", "--quiet", ROOT)
+    assert list(tmp_path.glob("lib/*/site-packages/shoal/py.typed"))
+    version = output_of(
+        tmp_path / "bin/python", "-c", "import importlib.metadata as it; print(it.version('shoal'))"
+    )
+    assert f"shoal {version}" == output_of(BIN / "shoal", "--version")
+    assert str(ROOT / "build/bin/shoal") in output_of(tmp_path / "bin/shoal-run", "--dry-run", *ASKING)
+    assert_python_runs(tmp_path / "bin/python", completion, SHOAL_PROGRAM=str(prefix / "bin/shoal"))
+
+
 def test_without_cuda_the_package_is_still_made_by_component(tmp_path):
     """Otherwise it has no dependencies, which a build with CUDA cannot show."""
-    output_of("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DSHOAL_CUDA=OFF")
+    output_of("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DSHOAL_CUDA=OFF", OFFLINE)
     assert 'set(CPACK_COMPONENTS_ALL "main")' in (tmp_path / "CPackConfig.cmake").read_text()
 
 
@@ -72,7 +95,7 @@ def test_a_sites_nccl_comes_before_the_systems(tmp_path):
         file.parent.mkdir(parents=True)
         file.touch()
     folders = [f"-DNCCL_ROOT={site}", f"-DCMAKE_SYSTEM_LIBRARY_PATH={files[2].parent}"]
-    output_of("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, *folders)
+    output_of("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, *folders, OFFLINE)
     assert f"NCCL_LIBRARY:FILEPATH={files[1]}\n" in (tmp_path / "CMakeCache.txt").read_text()
 
 
@@ -118,7 +141,7 @@ def test_completion(prefix, line, expected):
 
 def test_every_help_has_an_example(prefix):
     commands = [[BIN / "shoal", name] for name in completions(prefix, "shoal ") if not name.startswith("-")]
-    assert len(commands) == 12
+    assert len(commands) == 13
     scripts = [[script] for script in (ROOT / "scripts").glob("*.*") if os.access(script, os.X_OK)]
     for words in [[BIN / "shoal"], [ROOT / "launcher/shoal-run"], *commands, *scripts]:
         assert re.search(r"^examples?:", output_of(*words, "--help"), re.I | re.M), words

@@ -294,3 +294,17 @@ def test_a_sweep_takes_its_ranks_from_the_allocation(slurm, tmp_path):
         (1, 2, 2),
         (2, 1, 2),
     ]
+
+
+def test_python_starts_its_ranks_in_the_allocation(slurm, tmp_path):
+    (tmp_path / "job.py").write_text(f"""import shoal
+llm = shoal.LLM({str(GEMMA)!r}, tensor_parallel_size=2, device="cpu", dtype="float32")
+params = shoal.SamplingParams(temperature=0, max_tokens=5, ignore_eos=True)
+print(llm.generate({{"prompt_token_ids": [2, 10]}}, params)[0].outputs[0].token_ids)""")
+    slurm.submit(tmp_path, "--wrap", f"PYTHONPATH={BIN.parent / 'python'} {sys.executable} job.py")
+    slurm.wait_until_done()
+    [expected] = generate(
+        GEMMA, [{"input_ids": [2, 10], "max_tokens": 5, "temperature": 0, "ignore_eos": True}]
+    )
+    log = (tmp_path / "job.log").read_text()
+    assert str(expected["token_ids"]) in log and "on 2 ranks" in log, log

@@ -1,13 +1,16 @@
 """SmolVLM and Idefics3 beside transformers: random checkpoints of both model types, and the trained 256M."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from harness import GREEDY, downloaded, generate, only_line, shoal
+from harness import BIN, GREEDY, ROOT, TIMEOUT, downloaded, generate, only_line, shoal
 from originals import logprobs_of, randomize, save
 from PIL import Image, ImageDraw, ImageFont
 
@@ -165,3 +168,11 @@ def test_the_trained_model_writes_transformers_tokens(trained, images):
         results = generate(TRAINED, [request | {"max_tokens": 16} for request in requests], tp=tp, pp=pp)
         assert [(result["prompt_token_ids"], result["token_ids"]) for result in results] == expected
     assert "exit" in results[0]["text"].lower()
+
+
+def test_the_example_extracts_fields_from_receipts(trained):
+    places = {"PYTHONPATH": str(BIN.parent / "python"), "SHOAL_PROGRAM": str(BIN / "shoal")}
+    words = [sys.executable, ROOT / "examples/receipts.py"]
+    output = subprocess.check_output(words, env=os.environ | places, text=True, timeout=TIMEOUT)
+    right, _, count = output.splitlines()[-1].split()[:3]
+    assert int(right) >= 0.75 * int(count), output

@@ -56,7 +56,7 @@ def test_every_output_that_ends_satisfies_its_schema(model):
 @pytest.mark.parametrize("family", [PADDLE, MOLMO], ids=["byte fallback", "no chat template"])
 def test_other_tokenizers_beside_an_image(family):
     schemas = [Schemas(seed).whole() for seed in range(150, 170)]
-    biases = hurry(tokenizers.Tokenizer.from_file(str(family / "tokenizer.json")), strength=9)
+    biases = hurry(tokenizers.Tokenizer.from_file(str(family / "tokenizer.json")), strength=4)
     requests = [SAMPLED | under(it) | {"logit_bias": biases, "images": [str(IMAGE)]} for it in schemas]
     assert_ended_ones_valid(schemas, generate(family, requests, "--seed", 1))
 
@@ -155,6 +155,7 @@ def test_the_grammar_decides_where_an_output_ends(model):
     assert "bad_words" in banned["error"]
 
 
+CHAIN = {f"a{i}": {"items": {"$ref": f"#/$defs/a{(i + 1) % 2400}"}} for i in range(2400)}
 REFUSED = [
     (
         under({"properties": {"tags": {"type": "array", "uniqueItems": True}}}),
@@ -171,6 +172,8 @@ REFUSED = [
     (under({"type": "object", "required": "a"}), "malformed"),
     (under({"type": "integer", "minimum": 3, "maximum": 1}), "minimum"),
     (under({"enum": [str(i) * 50 for i in range(3000)]}), "too large"),
+    (under({"properties": {"a" * 2000: {}}}), "name of more than"),
+    (under({"$ref": "#/$defs/a0", "$defs": CHAIN}), "nested too deeply"),
     ({"response_format": {"type": "json_schema"}}, "json_schema is missing"),
     ({"response_format": {"type": "yaml"}}, "json_object or json_schema"),
     ({"structured_outputs": {"regex": "("}}, "structured_outputs: "),
@@ -188,6 +191,18 @@ def test_what_cannot_be_enforced_fails_its_own_request_by_name(model):
     *refused, good = generate(model, requests, exit_code=1)
     for number, (result, (_, cause)) in enumerate(zip(refused, REFUSED, strict=True), 1):
         assert cause in result["error"] and f"line {number}:" in result["error"]
+    assert_valid(RECORD, good["text"])
+
+
+def test_a_grammar_that_is_too_slow_to_follow_fails_alone(model):
+    rules = "".join(f'r{i} ::= r{i + 1} r{i + 1} | r{i + 1} | ""\n' for i in range(400))
+    slow = SAMPLED | {
+        "guided_grammar": f"root ::= r0 r0\n{rules}r400 ::= [^~]",
+        "logit_bias": {},
+        "min_tokens": 400,
+    }
+    failed, good = generate(model, [slow, SAMPLED | under(RECORD)], exit_code=1)
+    assert "too large: it takes more than" in failed["error"]
     assert_valid(RECORD, good["text"])
 
 

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "text/grammar/compiled_grammar.h"
-#include "text/strings.h"
+#include "text/grammar/xgrammar_watch.h"
 #include "text/utf8.h"
 
 namespace shoal {
@@ -18,9 +18,7 @@ namespace {
 
 constexpr int64_t kCacheBytes = int64_t{256} << 20;
 constexpr size_t kCacheEntries = 1024;
-
-// Whatever XGrammar warns of while it reads a grammar, it then leaves unenforced.
-thread_local std::string latest_warning;
+constexpr double kMaxCompileSeconds = 20;
 
 // Whether some UTF-8 text holds these bytes.
 bool fits_into_text(std::string_view bytes) {
@@ -51,13 +49,16 @@ std::shared_ptr<const GrammarVocabulary> make_vocabulary(const GrammarCompiler::
   return std::make_shared<const GrammarVocabulary>(std::move(vocabulary));
 }
 
-void require_enforceable(const std::string& tag, const xgrammar::TokenizerInfo& tokens) {
-  latest_warning.clear();
+// It reads the grammar apart first, since one from XGrammar's cache would repeat no warning.
+xgrammar::CompiledGrammar compile_in_full(const std::string& tag, const xgrammar::TokenizerInfo& tokens,
+                                          xgrammar::GrammarCompiler& compiler) {
+  XGrammarWatch watch(kMaxCompileSeconds);  // NOLINT(misc-const-correctness): XGrammar changes it
   const auto read = xgrammar::Grammar::FromStructuralTag(tag, tokens);
   if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&read)) {
-    std::visit([](const auto& it) { throw it; }, *error);
+    fail("{}", std::visit([](const auto& it) { return it.what(); }, *error));
   }
-  if (!latest_warning.empty()) fail("it cannot be enforced in full: {}", latest_warning);
+  if (const auto& warning = watch.warning()) fail("it cannot be enforced in full: {}", *warning);
+  return compiler.CompileStructuralTag(tag);
 }
 
 }  // namespace
@@ -76,12 +77,13 @@ struct GrammarCompiler::State {
       compiler.emplace(vocabulary->tokens, /*max_threads=*/1, /*cache_enabled=*/true, kCacheBytes);
     });
     try {
-      require_enforceable(tag, vocabulary->tokens);
-      const xgrammar::CompiledGrammar compiled = compiler->CompileStructuralTag(tag);
+      const xgrammar::CompiledGrammar compiled = compile_in_full(tag, vocabulary->tokens, *compiler);
       note_size(tag, static_cast<int64_t>(compiled.MemorySizeBytes()));
       return std::make_shared<const CompiledGrammar>(CompiledGrammar{compiled, vocabulary});
     } catch (const std::exception& error) {
-      fail("{}", trimmed(error.what()));
+      // A Lark error goes on to quote its line, however long that is.
+      const std::string_view cause = error.what();
+      fail("{}", cause.substr(0, cause.find('\n')));
     }
   }
 
@@ -129,18 +131,3 @@ std::shared_ptr<const CompiledGrammar> GrammarCompiler::compile(const OrderedJso
 }
 
 }  // namespace shoal
-
-// XGrammar calls these two in place of printing.
-namespace xgrammar {
-
-// NOLINTNEXTLINE(readability-identifier-naming, misc-use-internal-linkage): XGrammar names it
-[[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/, const std::string& message) {
-  throw std::runtime_error(message);
-}
-
-// NOLINTNEXTLINE(readability-identifier-naming, misc-use-internal-linkage): likewise
-void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/, const std::string& message) {
-  shoal::latest_warning = message;
-}
-
-}  // namespace xgrammar

@@ -17,6 +17,7 @@ using Keywords = std::vector<std::string>;
 
 constexpr int64_t kMaxParts = 10'000;
 constexpr int kMaxDepth = 64;
+constexpr size_t kMaxPropertyBytes = 1000;
 
 const std::map<std::string, Keywords>& keywords_by_type() {
   static const Keywords bounds = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"};
@@ -354,6 +355,8 @@ class Narrower {
       if (!schema.contains(key)) continue;
       Schema parts = Schema::object();
       for (const auto& [name, part] : schema[key].get_ref<const Schema::object_t&>()) {
+        if (name.size() > kMaxPropertyBytes)
+          place.refuse(fmt::format("has a name of more than {} bytes", kMaxPropertyBytes));
         if (part != false || std::ranges::count(required, name) > 0) {
           parts[key == "properties" ? name : narrow_pattern(name, place)] =
               narrow(part, place / fmt::format("{}/{}", key, name));

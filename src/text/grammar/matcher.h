@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 
 #include "base/token_mask.h"
 
@@ -26,6 +28,8 @@ class GrammarMatcher {
   TokenMask mask_after(std::span<const int32_t> output);
   // Whether a mask allows nothing but stop tokens.
   bool only_ends(TokenMask mask) const;
+  // Why it has given up, as on a grammar that is too slow to follow. It then accepts nothing.
+  const std::optional<std::string>& problem() const;
 
  private:
   struct State;

@@ -197,7 +197,12 @@ class RegexRewriter {
       const CodeRanges rest = without(plain, {{c, c}});
       return std::exchange(plain, rest) != rest;
     };
-    for (size_t i = 0; place_ == RegexPlace::in_json && i < kEscaped.size(); ++i) {
+    // XGrammar repeats a lone class a hundred times as fast as a choice, so a wide set goes without escapes.
+    constexpr size_t kMostInNarrowSet = 16;
+    size_t size = 0;
+    for (const auto& [first, last] : plain) size += last - first + 1;
+    const bool has_escapes = place_ == RegexPlace::in_json && size <= kMostInNarrowSet;
+    for (size_t i = 0; has_escapes && i < kEscaped.size(); ++i) {
       if (take_out(kEscaped[i])) branches.push_back(fmt::format(R"(\\\x{:02x})", kLetters[i]));
     }
     if (place_ != RegexPlace::bare) plain = without(plain, {{0, 0x1F}, {'"', '"'}, {'\\', '\\'}});
