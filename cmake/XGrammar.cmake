@@ -38,13 +38,16 @@ if(NOT ${xgrammar_folder}/unpacked IS_NEWER_THAN ${CMAKE_CURRENT_LIST_FILE} OR N
   set(parts cpp include 3rdparty/dlpack 3rdparty/picojson LICENSE NOTICE)
   list(TRANSFORM parts PREPEND ${xgrammar_release}/)
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${PROJECT_BINARY_DIR} PATTERNS ${parts})
-  # Each of these let outputs break their schema. tests/python/test_structured_output.py shows whether they still do.
+  # Each of these allowed tokens that a schema forbids. tests/python/test_structured_output.py shows whether they still do.
   # A string with minLength or maxLength could hold control characters.
   mend_xgrammar(json_schema_converter.cc
     [[AddCharacterClass({{'"', '"'}, {'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}, true)]]
     [[AddCharacterClass({{0, 0x1f}, {'"', '"'}, {'\\', '\\'}}, true)]])
   # Its automata for patterns let a(bc+)? match ac. Its grammars for them do not.
   mend_xgrammar(json_schema_converter.cc "can_use_fsm = !force_cfg_expansion" "can_use_fsm = false")
+  # Looking ahead, it compared an ASCII character with only the low bytes of a range's ends.
+  mend_xgrammar(earley_parser.cc "static_cast<uint8_t>(sub_sequence[i]) <= ch" "sub_sequence[i] <= ch")
+  mend_xgrammar(earley_parser.cc "ch <= static_cast<uint8_t>(sub_sequence[i + 1])" "ch <= sub_sequence[i + 1]")
   # It wrote °C as \xb0C, and read that back as one character.
   mend_xgrammar(support/encoding.h "codepoint <= 0xFF ? 'x' : " "")
   mend_xgrammar(support/encoding.h "codepoint <= 0xFF ? 2 : " "")

@@ -82,7 +82,8 @@ std::string Completion::add_sampled(const Sample& sample) {
   result_.logprobs.push_back(sample.token.logprob);
   if (!sample.top_logprobs.empty()) result_.top_logprobs.push_back(sample.top_logprobs);
   if (reading_.grammar != nullptr && !reading_.grammar->accepts(result_.token_ids)) {
-    return fail_with(fmt::format("the structured output failed at token {}: {}", result_.token_ids.size(),
+    return fail_with(fmt::format("the structured output failed at token {} (id {}): {}",
+                                 result_.token_ids.size(), token,
                                  reading_.grammar->problem().value_or(
                                      "the vocabulary lacks the tokens that it allows, or bad_words or "
                                      "no_repeat_ngram_size has banned them")));

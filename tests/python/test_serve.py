@@ -230,12 +230,12 @@ def test_flags_and_fields_reach_the_template(serve, tmp_path):
 
 
 UNSUPPORTED = {
-    "tools": [{"type": "function", "function": {"name": "f"}}],
+    "tools": [{"type": "web_search"}],
     "tool_choice": "required",
-    "response_format": {"type": "json_object"},
+    "response_format": {"type": "yaml"},
     "best_of": 3,
     "suffix": "end",
-    "guided_regex": "a+",
+    "allowed_token_ids": [1],
     "temprature": 0,
 }
 NEUTRAL = {"frequency_penalty": 0.0, "logit_bias": {}, "tools": [], "best_of": 1, "stop": None, "user": "me"}

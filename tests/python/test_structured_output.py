@@ -78,6 +78,12 @@ def test_regex_choice_and_grammars(model):
             assert len(texts) > 1 and all(re.fullmatch(pattern, text) for text in texts), texts
 
 
+def test_a_long_repetition_bans_a_token_by_its_last_character(model):
+    tempting = {"logit_bias": {str(TOKENIZER.token_to_id("e-")): 100}, "max_tokens": 20}
+    [result] = generate(model, [SAMPLED | tempting | {"guided_regex": "[^-]{0,500}", "min_tokens": 20}])
+    assert result["finish_reason"] == "length" and "-" not in result["text"]
+
+
 def test_the_mask_only_removes_tokens(model):
     """Greedy decoding takes the likeliest allowed token, by the log-probabilities of a free run."""
     asking = {"prompt": "Hi", "raw": True, "temperature": 0, "max_tokens": 1, "top_logprobs": 999}

@@ -1,5 +1,6 @@
 """A trained mixture of experts, whose routers have favourites and near ties, against `transformers`."""
 
+import json
 import math
 import pydoc_data.topics
 
@@ -50,3 +51,25 @@ def test_fast_moves_perplexity_by_under_half_a_percent(tokenizer, model):
         change = math.exp(expected.mean() - scored.mean()) - 1
         print(f"steps of {step_tokens}: {math.exp(-expected.mean()):.3f} moves by {change:+.3%}")
         assert abs(change) < 0.005
+
+
+def test_it_calls_a_tool_by_itself():
+    place = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    function = {
+        "name": "get_weather",
+        "description": "Get the current weather in a city",
+        "parameters": place,
+    }
+    messages = [{"role": "user", "content": "What is the weather in Boston right now?"}]
+    asking = {
+        "messages": messages,
+        "tools": [{"type": "function", "function": function}],
+        "temperature": 0,
+        "max_tokens": 60,
+    }
+    [result] = generate(downloaded(GRANITE), [asking], precision="fast")
+    [call] = result["tool_calls"]
+    assert (call["function"]["name"], json.loads(call["function"]["arguments"])) == (
+        "get_weather",
+        {"city": "Boston"},
+    )

@@ -51,6 +51,7 @@ TEST(Reply, KeepsAsTextWhatIsNoCall) {
 }
 
 TEST(Reply, HasCallsInAListOrWithoutAMark) {
+  expect_parts("<|tool_call|>", R"(<tool_call>[{"arguments": {}, "name": "g"}])", "||g({})");
   expect_parts(
       "<|tool_call|>",
       R"(<|tool_call|>[{"name": "f", "arguments": {"n": [1]}}, {"name": "g", "arguments": {}, "id": "x"}])",

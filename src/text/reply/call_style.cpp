@@ -24,9 +24,10 @@ constexpr CallStyle between_call_tags(CallStyle style) {
   return style;
 }
 
-constexpr CallStyle as_list_after(std::string_view mark) {
+constexpr CallStyle as_list_after(std::string_view mark, std::string_view other_mark = {}) {
   return {.sign = mark,
           .opening = mark,
+          .other_opening = other_mark,
           .before_name = R"({"name": ")",
           .after_name = R"(", "arguments": )",
           .end = "}",
@@ -63,7 +64,7 @@ constexpr auto kStyles = std::to_array<CallStyle>({
     {.sign = "[ARGS]", .body = Body::named_json, .opening = "[TOOL_CALLS]", .after_name = "[ARGS]"},
     as_list_after("[TOOL_CALLS]"),
     // Granite 3
-    as_list_after("<|tool_call|>"),
+    as_list_after("<|tool_call|>", "<tool_call>"),
     // Llama 3.1, and any model that has no style of its own
     {.before_name = R"({"name": ")", .after_name = R"(", "parameters": )", .end = "}"},
 });
@@ -89,7 +90,9 @@ OrderedJson CallStyle::grammar(const ReplyRules& rules) const {
   const OrderedJson all = rules.may_call_several && !opening.empty()
                               ? sequence({one, formats::any_number_of(sequence({literal(separator), one}))})
                               : one;
-  return is_list ? sequence({literal(opening), formats::regex(R"( ?\[)"), all, literal("]")}) : all;
+  const OrderedJson mark =
+      formats::one_of({literal(opening), literal(other_opening.empty() ? opening : other_opening)});
+  return is_list ? sequence({mark, formats::regex(R"( ?\[)"), all, literal("]")}) : all;
 }
 
 }  // namespace shoal

@@ -34,7 +34,8 @@ struct CallStyle {
   std::string_view sign;  // what tells it from the other styles in such a prompt
   Body body = Body::object;
   std::string_view opening;  // the mark that calls start with; without one, they can only start the reply
-  std::string_view closing;  // of a call, if there is one
+  std::string_view other_opening;  // that some models write in its place
+  std::string_view closing;        // of a call, if there is one
   // A call is written as the opening, these two around its name, the arguments, and `end`.
   std::string_view before_name;
   std::string_view after_name;

@@ -78,19 +78,24 @@ class TaggedReader final : public ReplyReader {
   }
 
   bool look_for_first_call() {
-    if (rules_->tools.empty()) return go_by(false, Place::calls, Place::answer);
     const bool is_bare = style_.opening.empty();
-    const std::string_view start = is_bare ? "{" : style_.opening;
-    if (!go_by(unread_.take_after_spaces(start), Place::calls, Place::answer)) return false;
-    if (place_ == Place::calls) begin_calls();
-    if (place_ == Place::calls && is_bare) unread_.put_back(start);
+    for (const std::string_view start : {is_bare ? "{" : style_.opening, style_.other_opening}) {
+      if (start.empty() || rules_->tools.empty()) continue;
+      const std::optional<bool> is_found = unread_.take_after_spaces(start);
+      if (is_found == false) continue;
+      if (!is_found) return false;
+      if (is_bare) unread_.put_back(start);
+      begin_calls(is_bare ? "" : start);
+      return true;
+    }
+    place_ = Place::answer;
     return true;
   }
 
-  void begin_calls() {
+  void begin_calls(std::string_view opening) {
     place_ = Place::calls;
     call_reader_ = CallReader::of(style_, *rules_);
-    held_ = style_.opening;
+    held_ = opening;
     has_new_call_ = false;
   }
 
@@ -98,13 +103,13 @@ class TaggedReader final : public ReplyReader {
   bool read_answer(const Result& result) {
     std::vector<std::string_view> marks;
     const bool has_calls = !result.tool_calls.empty();
-    if (!rules_->tools.empty() && !style_.opening.empty() && (has_calls || !rules_->answer)) {
-      marks.push_back(style_.opening);
-    }
-    if (has_calls && !style_.closing.empty()) marks.push_back(style_.closing);
+    if (!rules_->tools.empty() && (has_calls || !rules_->answer))
+      marks = {style_.opening, style_.other_opening};
+    if (has_calls) marks.push_back(style_.closing);
+    std::erase(marks, "");
     const auto [text, mark] = unread_.take_until(marks);
     add_to_answer(text);
-    if (!mark.empty() && mark == style_.opening) begin_calls();
+    if (!mark.empty() && mark != style_.closing) begin_calls(mark);
     return !mark.empty();
   }
 
@@ -204,7 +209,9 @@ class TaggedSyntax final : public ReplySyntax {
       return formats::one_of(
           {calls, formats::sequence({formats::regex(R"([^{\s])"), formats::text_without({})})});
     }
-    return formats::sequence({formats::text_without({std::string(style.opening)}), formats::optional(calls)});
+    std::vector<std::string> openings = {std::string(style.opening), std::string(style.other_opening)};
+    std::erase(openings, "");
+    return formats::sequence({formats::text_without(openings), formats::optional(calls)});
   }
 
   ReplyHabits habits_;
