@@ -44,7 +44,9 @@ def rate_of(ask: Ask, keys: dict[str, Any]) -> float:
 
 
 def measure(title: str, ranks: int, sampling: dict[str, Any]) -> None:
-    cases = {name: {"structured_outputs": it} for name, it in CONSTRAINTS.items()} | {"free": {}}
+    cases: dict[str, dict[str, Any]] = {
+        name: {"structured_outputs": it} for name, it in CONSTRAINTS.items()
+    } | {"free": {}}
     with loaded(
         MODEL, "--tp", ranks, "--ignore-eos", *sys.argv[1:], launcher=(SHOAL_RUN, "-n", ranks)
     ) as ask:

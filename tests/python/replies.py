@@ -90,6 +90,5 @@ def hurry(tokenizer, strength=3.5):
         "</function>",
         "<|end|>",
     ]
-    return {
-        str(tokenizer.token_to_id(it)): strength for it in closers if tokenizer.token_to_id(it) is not None
-    }
+    ids = map(tokenizer.token_to_id, closers + [f"<0x{ord(it):02X}>" for it in closers if len(it) == 1])
+    return {str(it): strength for it in ids if it is not None}

@@ -73,7 +73,7 @@ MISTAKES = {
     "page": "missing.JPG",
     "link": "https://example.org/a.png?size=2",
     "files": [{"bytes": BYTES}],
-    "tools": [{"type": "function"}],
+    "allowed_token_ids": [1],
     "num_beams": 4,
 }
 

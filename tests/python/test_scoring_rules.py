@@ -44,6 +44,12 @@ def test_thinking_that_the_prompt_opens_and_a_hidden_token_closes(tmp_path):
         for answer, count in (("A", 1), ("B", 3))
     ]
     cut, whole = evaluate(tmp_path, model, items, "exact_match")[1]
+    found = [(it["reasoning"], it["text"], it["score"]) for it in (cut, whole)]
+    assert found == [("A", "", 0), ("A", "B", 1)]
+    # A raw prompt's output is not taken apart, but is scored alike.
+    cut, whole = evaluate(
+        tmp_path, model, [it | {"prompt": "Q<think>\n"} for it in items], "exact_match", "--raw"
+    )[1]
     assert (cut["text"], cut["score"], whole["text"], whole["score"]) == ("A", 0, "AB", 1)
 
 
