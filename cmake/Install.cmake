@@ -47,9 +47,10 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 
 set(CPACK_DEBIAN_MAIN_PACKAGE_NAME shoal)
-set(CPACK_DEBIAN_MAIN_DESCRIPTION "The shoal program, its launcher and its library, for CPUs.")
+set(CPACK_DEBIAN_MAIN_DESCRIPTION "The shoal program, its launcher, its library and its Python package, for CPUs.")
 set(CPACK_DEBIAN_MAIN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS "ca-certificates, openmpi-bin, python3 (>= 3.9), python3-venv")
+set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/cmake/prerm)
 set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS "bash-completion, shoal-cuda")
 
 # A package of its own, so that CPU nodes need no CUDA. Sites seldom have that from dpkg, so it is not required.

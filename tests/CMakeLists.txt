@@ -87,9 +87,9 @@ foreach(file IN LISTS python_tests)
 endforeach()
 
 # These mostly wait or use one core, so two run at once. Threads that spin must have the machine to themselves.
-set(light_tests adapters changing_files chat checkpoint_forms commands compare convert drain expert_placement experts
+set(light_tests adapters changing_files chat checkpoint_forms commands compare convert cuda drain expert_placement experts
   generation_settings harmony install launcher layout limits lost_ranks machine_code molmo_7b_o nodes openai_batch pages phi3 placement
-  prepare_data python_package request_keys resume scoring_rules serve serve_guards serve_harness serve_policy settings slurm stalls
+  prepare_data python_package references reproducible request_keys resume scoring_rules self_check serve serve_guards serve_harness serve_policy settings slurm stalls
   stored_formats stored_weights structured_output suites sweep task_flags template_parity text text_forms tokenizer_parity tokenizer_settings tool_calls
   transformers_parity vision_language vision_parity vllm_flags weight_formats)
 set_tests_properties(${light_tests} PROPERTIES PROCESSORS 1)

@@ -288,7 +288,8 @@ def test_bad_requests(gemma, molmo):
     image = image_part(IMAGE.read_bytes())
     chats = {
         "messages must hold": {"messages": []},
-        "messages[0].role": {"messages": [{"role": "tool", "content": "a"}]},
+        "messages[0].role": {"messages": [{"role": "robot", "content": "a"}]},
+        "no role 'tool'": {"messages": [{"role": "tool", "content": "a"}]},
         "messages[0].content": {"messages": [{"role": "user"}]},
         "input_audio": {"messages": asking({"type": "input_audio"})},
         "image_url.detail": {"messages": asking(image_part(b"", detail="lowest"))},
@@ -296,7 +297,7 @@ def test_bad_requests(gemma, molmo):
         "damaged PNG": {"messages": asking(image_part(IMAGE.read_bytes()[:500]))},
         "max_pixels does not apply": {"messages": asking(image), "mm_processor_kwargs": {"max_pixels": 9}},
         "mm_processor_kwargs.fps": {"messages": HELLO, "mm_processor_kwargs": {"fps": 2}},
-        "chat_template_kwargs.date": {"messages": HELLO, "chat_template_kwargs": {"date": "today"}},
+        "chat_template_kwargs does not apply": {"messages": HELLO, "chat_template_kwargs": {"date": "today"}},
         "needs logprobs": {"messages": HELLO, "top_logprobs": 2},
     }
     for message, body in chats.items():
