@@ -1,8 +1,7 @@
 #include "engine/options.h"
 
-#include <nlohmann/json.hpp>
-
 #include "cluster/placement/cluster_spec.h"
+#include "engine/reply_options.h"
 #include "models/interface/prompt.h"
 #include "models/registry.h"
 
@@ -204,71 +203,6 @@ OptionTable<GenerationOptions> common_generation_options() {
   };
 }
 
-// Each way to constrain an output replaces the others, so that a request's key overrides any flag.
-OptionField<GenerationOptions> constraint_field(std::optional<std::string> GenerationOptions::* member) {
-  const auto set = [member](GenerationOptions& options, OptionValue value) {
-    options.response_format = options.structured_outputs = std::nullopt;
-    options.*member = std::get<std::string>(std::move(value));
-  };
-  return {OptionField<GenerationOptions>(member).get, set};
-}
-
-// An option that stands for one key of structured_outputs.
-OptionField<GenerationOptions> shorthand_for(const char* key) {
-  const auto set = [key](GenerationOptions& options, const OptionValue& value) {
-    const auto* text = std::get_if<std::string>(&value);
-    const OrderedJson held =
-        text != nullptr ? OrderedJson(*text) : OrderedJson(std::get<std::vector<std::string>>(value));
-    constraint_field(&GenerationOptions::structured_outputs).set(options, to_text({{key, held}}));
-  };
-  return {[](const GenerationOptions& /*options*/) { return OptionValue(); }, set};
-}
-
-// As in vLLM, a request's variables are added to those of the flag.
-void add_template_variables(GenerationOptions& options, const OptionValue& value) {
-  const std::string key = "chat_template_kwargs";
-  OrderedJson added = parse_ordered_json(std::get<std::string>(value), key);
-  if (!added.is_object()) throw BadKey(key, key + " must be an object");
-  if (const OrderedJson thinks = added.value("enable_thinking", OrderedJson()); thinks.is_boolean()) {
-    options.enable_thinking = thinks;
-    added.erase("enable_thinking");
-  }
-  if (added.empty()) return;
-  OrderedJson all = parse_ordered_json(options.chat_template_kwargs.value_or("{}"), key);
-  all.update(added);
-  options.chat_template_kwargs = to_text(all);
-}
-
-OptionTable<GenerationOptions> with_reply_options(OptionTable<GenerationOptions> table) {
-  using G = GenerationOptions;
-  const OptionType json = takes::or_file(takes::json());
-  table.insert(
-      table.end(),
-      {{"response_format", constraint_field(&G::response_format), json,
-        "Constrain the output, as in OpenAI's API"},
-       {"structured_outputs", constraint_field(&G::structured_outputs), json,
-        "Constrain the output, as in vLLM"},
-       {"guided_json", shorthand_for("json"), json, "Write JSON that satisfies this schema"},
-       {"guided_regex", shorthand_for("regex"), takes::text("REGEX"), "Write a text that matches this"},
-       {"guided_choice", shorthand_for("choice"), takes::texts("TEXT"), "Write one of these texts"},
-       {"guided_grammar", shorthand_for("grammar"), takes::or_file(takes::text("TEXT")),
-        "Write a text of this grammar, in GBNF or Lark's syntax"},
-       {"tools", &G::tools, json, "The functions that the model may call, as in OpenAI's API", kChatOnly},
-       {"tool_choice", &G::tool_choice, takes::json("none|auto|required|NAME"),
-        "Whether a tool must be called, or which (default: auto)", kChatOnly},
-       {"parallel_tool_calls", &G::parallel_tool_calls, takes::toggle(),
-        "Allow several tool calls in a reply", kChatOnly},
-       {"reasoning_effort", &G::reasoning_effort, takes::text("low|medium|high"),
-        "How long to think, for chat templates that ask", kChatOnly},
-       {"chat_template_kwargs",
-        {OptionField<G>(&G::chat_template_kwargs).get, add_template_variables},
-        json,
-        "Further variables for the chat template",
-        kChatOnly,
-        {"default_chat_template_kwargs"}}});
-  return table;
-}
-
 template <typename Target>
 OptionTable<Target> with_those_of_families(OptionTable<Target> table, OptionTable<Target> Family::* own) {
   for (const Family& family : families()) {
@@ -296,8 +230,11 @@ std::string image_settings_of(const EngineOptions& options) {
 }
 
 const OptionTable<GenerationOptions>& generation_options() {
-  static const auto table =
-      with_those_of_families(with_reply_options(common_generation_options()), &Family::generation_options);
+  static const auto table = [] {
+    OptionTable<GenerationOptions> common = common_generation_options();
+    std::ranges::move(reply_options(), std::back_inserter(common));
+    return with_those_of_families(std::move(common), &Family::generation_options);
+  }();
   return table;
 }
 

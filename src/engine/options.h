@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <string_view>
 
 #include "base/option.h"
 #include "shoal/options.h"
@@ -10,11 +8,6 @@
 
 // The tables of options. A new option is a field of the public struct and an entry here.
 namespace shoal {
-
-// The generation options that constrain an output, of which only one can apply.
-inline constexpr auto kConstraintKeys =
-    std::to_array<std::string_view>({"response_format", "structured_outputs", "guided_json", "guided_regex",
-                                     "guided_choice", "guided_grammar"});
 
 inline constexpr int64_t kMaxBatch = 1 << 16;
 inline constexpr int64_t kMaxContext = 1 << 30;

@@ -26,8 +26,9 @@ ReplyPlanner::ReplyPlanner(const TextFiles& text, const PromptFormat& format, in
 
 void ReplyPlanner::require_usable_tools(const ReplyRules& rules, bool is_chat) const {
   if (rules.tools.empty()) return;
-  if (!is_chat)
+  if (!is_chat) {
     throw BadKey("tools", "tools need the chat format, which a raw prompt and token ids leave out");
+  }
   if (syntax_->shows_tools() || rules.must_call) return;
   throw BadKey(
       "tools",

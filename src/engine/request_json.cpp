@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "engine/options.h"
+#include "engine/reply_options.h"
 #include "engine/request_keys.h"
 #include "image/image.h"
 
@@ -83,8 +84,9 @@ Message read_message(const JsonObject& object, ImagePlaces& places) {
   for (const char* key : {"thinking", "reasoning_content", "reasoning"}) {
     if (object.has(key)) message.reasoning = object.required<std::string>(key);
   }
-  for (const JsonObject& call : object.list<JsonObject>("tool_calls"))
+  for (const JsonObject& call : object.list<JsonObject>("tool_calls")) {
     message.tool_calls.push_back(read_tool_call(call));
+  }
   const KeyList image_keys = spellings_of("images");
   const DataCheck check = {keys, {}, std::nullopt, "name it images", "leave it out"};
   for (const std::string& key : object.keys()) {

@@ -127,10 +127,10 @@ def test_on_emulated_gpus(model):
         assert_valid(RECORD, sample["text"])
 
 
-@pytest.mark.parametrize("cue", ["<think>\n", "", "<think></think>"])
+@pytest.mark.parametrize("cue", ["<think>\n", "{# <think> #}", "<think></think>", ""])
 def test_the_constraint_starts_after_the_thinking(tmp_path, cue):
     tokenizer = byte_tokenizer(ordinary=["<think>", "</think>"])
-    model = chat_model(tmp_path, tokenizer, CHATML + "{{ " + json.dumps(cue) + " }}")
+    model = chat_model(tmp_path, tokenizer, CHATML + cue)
     asking = SAMPLED | {"logit_bias": hurry(tokenizer), "n": 24}
     exact = {"guided_regex": r"\n [a-c]{2}"}
     records, letters, quick = generate(
@@ -143,7 +143,7 @@ def test_the_constraint_starts_after_the_thinking(tmp_path, cue):
         assert_valid(RECORD, sample["text"])
     assert all(re.fullmatch(r"\n [a-c]{2}", it["text"]) for it in letters["choices"])
     thinks = [{"reasoning" in it for it in result["choices"]} for result in (records, quick)]
-    assert thinks == {"<think>\n": [{True}, {True}], "": [{True, False}, {False}]}.get(
+    assert thinks == {"<think>\n": [{True}, {True}], "{# <think> #}": [{True, False}, {False}]}.get(
         cue, [{False}, {False}]
     )
 

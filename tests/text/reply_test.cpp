@@ -26,8 +26,9 @@ std::string read_reply(std::string_view sign, std::string_view reply, size_t pie
 }
 
 void expect_parts(std::string_view sign, std::string_view reply, std::string_view parts) {
-  for (const size_t piece_bytes : {1, 3, 1000})
+  for (const size_t piece_bytes : {1, 3, 1000}) {
     EXPECT_EQ(read_reply(sign, reply, piece_bytes), parts) << reply;
+  }
 }
 
 TEST(Reply, HasCallsInJsonBetweenTags) {

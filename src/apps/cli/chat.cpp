@@ -25,8 +25,9 @@ std::string path_in(std::string_view typed) {
   const bool is_quoted =
       typed.size() > 1 && (typed[0] == '"' || typed[0] == '\'') && typed.back() == typed[0];
   std::string path(is_quoted ? typed.substr(1, typed.size() - 2) : typed);
-  for (size_t at = path.find("\\ "); !is_quoted && at != std::string::npos; at = path.find("\\ ", at))
+  for (size_t at = path.find("\\ "); !is_quoted && at != std::string::npos; at = path.find("\\ ", at)) {
     path.erase(at, 1);
+  }
   return path;
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "engine/options.h"
+#include "engine/reply_options.h"
 #include "models/interface/policy.h"
 
 namespace shoal::cli {

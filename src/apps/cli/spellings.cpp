@@ -107,8 +107,7 @@ class Respeller {
     };
     const std::string affirmed = name.starts_with("no-") ? name.substr(3) : name;
     const Flag* negated = find_flag(flags_, affirmed);
-    // As a key of requests, this name would take the user's data for a setting.
-    const Flag* flag = find_flag(flags_, name == "json-schema" ? "guided-json" : name);
+    const Flag* flag = find_flag(flags_, name);
     if (typed == "-n") fail("-n is a flag of shoal-run, and stands before the command");
     if (flag != nullptr && flag->name == "lora-modules") {
       read_adapters(take_value());
@@ -214,7 +213,8 @@ class Respeller {
 }  // namespace
 
 const Flag* find_flag(std::span<const Flag> flags, std::string_view name) {
-  const std::string dashed = with_dashes(name);
+  // It is no spelling of the option, since a request may well have the user's data under that key.
+  const std::string dashed = with_dashes(name) == "json-schema" ? "guided-json" : with_dashes(name);
   const auto found = std::ranges::find_if(
       flags, [&](const Flag& it) { return std::ranges::count(spellings_of_flag(it), dashed) > 0; });
   return found == flags.end() ? nullptr : &*found;

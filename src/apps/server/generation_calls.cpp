@@ -50,8 +50,9 @@ class OpenAiCall final : public GenerationCall {
     if (!request().stream) return;
     const auto [writer, is_new] = writers_.try_emplace(index, response().new_writer(index));
     // Clients time the first token by the first chunk that has choices.
-    if (is_new && request().endpoint == Endpoint::chat)
+    if (is_new && request().endpoint == Endpoint::chat) {
       outbox.send_event(response().chunk(writer->second.opening_chunk()));
+    }
     if (!is_last && text.empty() && !writer->second.has_more_than_text(*so_far)) return;
     outbox.send_event(response().chunk(writer->second.chunk(text, *so_far, is_last)));
     if (is_last) writers_.erase(writer);

@@ -98,9 +98,9 @@ std::unique_ptr<const ReplySyntax> ChatFormat::reply_syntax() const {
   ReplyHabits habits;
   if (!template_) return make_tagged_syntax(habits);
   for (const ThinkingTags& tags : kThinkingTags) {
-    const bool has_token = text_.loaded != nullptr && text_.loaded->find(tags.closing);
-    if (!habits.thinking &&
-        (has_token || template_->mentions(tags.opening) || template_->mentions(tags.closing))) {
+    if (habits.shows_thinking) break;
+    habits.shows_thinking = template_->mentions(tags.opening) || template_->mentions(tags.closing);
+    if (habits.shows_thinking || (text_.loaded != nullptr && text_.loaded->find(tags.closing))) {
       habits.thinking = tags;
     }
   }
@@ -114,8 +114,9 @@ std::unique_ptr<const ReplySyntax> ChatFormat::reply_syntax() const {
   messages.push_back(turn_of(
       {.role = "assistant", .parts = {{""}}, .tool_calls = {{"a23456789", kProbe, R"({"a": "b"})"}}}));
   habits.shows_tools = offer.find(kProbe) != std::string::npos;
-  if (habits.shows_tools)
+  if (habits.shows_tools) {
     habits.calls = &CallStyle::shown_by(offer + try_to_render(*template_, messages, tools));
+  }
   return make_tagged_syntax(habits);
 }
 

@@ -74,7 +74,8 @@ struct GrammarCompiler::State {
     std::call_once(has_vocabulary, [&] {
       vocabulary = make_vocabulary(tokens);
       // Its cache shares the work on rules that many grammars have, such as that of a JSON string.
-      compiler.emplace(vocabulary->tokens, /*max_threads=*/1, /*cache_enabled=*/true, kCacheBytes);
+      compiler = std::make_unique<xgrammar::GrammarCompiler>(vocabulary->tokens, /*max_threads=*/1,
+                                                             /*cache_enabled=*/true, kCacheBytes);
     });
     try {
       const xgrammar::CompiledGrammar compiled = compile_in_full(tag, vocabulary->tokens, *compiler);
@@ -95,7 +96,7 @@ struct GrammarCompiler::State {
   }
 
   // The first thread to ask for the outcome does the work.
-  auto find_or_add(std::string tag) {
+  auto find_or_add(const std::string& tag) {
     const std::lock_guard lock(mutex);
     if (const auto found = std::ranges::find(latest, tag, &Entry::tag); found != latest.end()) {
       latest.splice(latest.begin(), latest, found);
@@ -103,8 +104,9 @@ struct GrammarCompiler::State {
     }
     int64_t bytes = 0;
     for (const Entry& entry : latest) bytes += entry.bytes;
-    for (; bytes > kCacheBytes || latest.size() >= kCacheEntries; latest.pop_back())
+    for (; bytes > kCacheBytes || latest.size() >= kCacheEntries; latest.pop_back()) {
       bytes -= latest.back().bytes;
+    }
     latest.push_front(
         {tag, std::async(std::launch::deferred, [this, tag] { return compile(tag); }), std::ssize(tag)});
     return latest.front().outcome;
@@ -113,7 +115,7 @@ struct GrammarCompiler::State {
   Tokens tokens;
   std::once_flag has_vocabulary;
   std::shared_ptr<const GrammarVocabulary> vocabulary;
-  std::optional<xgrammar::GrammarCompiler> compiler;
+  std::unique_ptr<xgrammar::GrammarCompiler> compiler;
   std::mutex mutex;  // for `latest`
   std::list<Entry> latest;
 };

@@ -62,10 +62,10 @@ bool lists(const Schema& list, const Schema& value) { return std::ranges::find(l
 
 // XGrammar's own patterns allow February 31, leap seconds and leading zeros, which programs refuse to read.
 std::optional<std::string> pattern_of_format(const Schema& format) {
-  const std::string date = R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30))"
-                           R"(|(0[13578]|1[02])-31))"
-                           R"(|([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29))";
-  const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
+  std::string date = R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30))"
+                     R"(|(0[13578]|1[02])-31))"
+                     R"(|([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29))";
+  std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   if (format == "ipv4") return fmt::format(R"({0}(\.{0}){{3}})", octet);
   if (format == "date") return date;
@@ -139,8 +139,9 @@ class Narrower {
 
   const Schema& target_of(const Schema& reference, const Place& place) const {
     const Schema* target = find_target(reference, root_);
-    if (target == nullptr)
+    if (target == nullptr) {
       place.refuse(fmt::format("has the $ref {}, which is no part of it", reference.dump()));
+    }
     return *target;
   }
 
@@ -193,12 +194,14 @@ class Narrower {
   Schema narrow(const Schema& given, const Place& place) try {
     const Schema own = constraints_of(given, place);
     if (own.size() == 1 && own.contains("$ref")) return refer_to(own["$ref"], place);
-    if (own.size() == 1 && own.value("allOf", Schema()).size() == 1)
+    if (own.size() == 1 && own.value("allOf", Schema()).size() == 1) {
       return narrow(own["allOf"][0], place / "allOf");
+    }
     Schema schema = flattened(own, place);
     for (const auto& entry : schema.items()) {
-      if (is_unsupported(entry.key()))
+      if (is_unsupported(entry.key())) {
         place.refuse(fmt::format("has {}, which is not supported", entry.key()));
+      }
     }
     if (schema.contains("oneOf") || schema.contains("anyOf")) {
       const bool is_tagged = given.is_object() && given.contains("discriminator");
@@ -298,8 +301,9 @@ class Narrower {
 
   Schema narrow_type(const Schema& given, const Schema& type, const Place& place) {
     const auto keywords = keywords_by_type().find(type.get<std::string>());
-    if (keywords == keywords_by_type().end())
+    if (keywords == keywords_by_type().end()) {
       place.refuse(fmt::format("has the unknown type {}", type.dump()));
+    }
     Schema schema = {{"type", type}};
     for (const std::string& keyword : keywords->second) {
       if (given.contains(keyword)) schema[keyword] = given[keyword];
@@ -355,8 +359,9 @@ class Narrower {
       if (!schema.contains(key)) continue;
       Schema parts = Schema::object();
       for (const auto& [name, part] : schema[key].get_ref<const Schema::object_t&>()) {
-        if (name.size() > kMaxPropertyBytes)
+        if (name.size() > kMaxPropertyBytes) {
           place.refuse(fmt::format("has a name of more than {} bytes", kMaxPropertyBytes));
+        }
         if (part != false || std::ranges::count(required, name) > 0) {
           parts[key == "properties" ? name : narrow_pattern(name, place)] =
               narrow(part, place / fmt::format("{}/{}", key, name));
@@ -397,8 +402,9 @@ std::set<std::string> collect_types(const Schema& part, const Schema& root, int&
     for (const Schema& value : part.value("enum", Schema::array())) types.insert(type_of(value));
     if (part.contains("const")) types.insert(type_of(part["const"]));
     for (const char* key : {"anyOf", "oneOf", "allOf"}) {
-      for (const Schema& branch : part.value(key, Schema::array()))
+      for (const Schema& branch : part.value(key, Schema::array())) {
         types.merge(collect_types(branch, root, budget));
+      }
     }
     if (const Schema* target = part.contains("$ref") ? find_target(part["$ref"], root) : nullptr) {
       types.merge(collect_types(*target, root, budget));

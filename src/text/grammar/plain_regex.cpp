@@ -44,8 +44,9 @@ const CodeRanges& digits_of_all_scripts() {
   static const CodeRanges digits = [] {
     CodeRanges found;
     for (char32_t code = 0; code <= kLastCodePoint; ++code) {
-      if (utf8proc_category(static_cast<int32_t>(code)) == UTF8PROC_CATEGORY_ND)
+      if (utf8proc_category(static_cast<int32_t>(code)) == UTF8PROC_CATEGORY_ND) {
         found.emplace_back(code, code);
+      }
     }
     return without(found, {});
   }();
@@ -209,8 +210,9 @@ class RegexRewriter {
     // XGrammar would take it for a negation, however it is escaped.
     if (!plain.empty() && plain[0].first == '^' && take_out('^')) branches.emplace_back(R"(\^)");
     std::string members;
-    for (const auto& [first, last] : plain)
+    for (const auto& [first, last] : plain) {
       members += fmt::format(R"(\U{:08x}-\U{:08x})", uint32_t{first}, uint32_t{last});
+    }
     if (!members.empty()) branches.push_back("[" + members + "]");
     if (branches.empty()) refuse("needs a character that cannot be written here");
     written_ += branches.size() == 1 && !members.empty() ? branches[0]

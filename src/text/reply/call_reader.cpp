@@ -70,8 +70,9 @@ class ObjectReader final : public CallReader {
       const std::optional<OrderedJson> name = as_json(object_.text);
       object_.name = name && name->is_string() ? name->get<std::string>() : "";
       // Without a mark, only a tool's name tells a call from an answer in JSON.
-      if (style_.opening.empty() ? rules_.find_tool(object_.name) == nullptr : !is_name(object_.name))
+      if (style_.opening.empty() ? rules_.find_tool(object_.name) == nullptr : !is_name(object_.name)) {
         return false;
+      }
     }
     object_.text.clear();
     if (nesting_.depth() == 0 && !object_.is_added) {
@@ -135,8 +136,9 @@ OrderedJson read_value(const std::string& text, const std::string& key, const To
   const std::optional<OrderedJson> value = as_json(word == "None" ? "null"
                                                    : is_pythonic  ? lower_case(word)
                                                                   : word);
-  if (value && (!types.contains("string") || (!value->is_string() && types.contains(type_of(*value)))))
+  if (value && (!types.contains("string") || (!value->is_string() && types.contains(type_of(*value))))) {
     return *value;
+  }
   // A grammar lets white space surround a string that has a constraint.
   const bool is_constrained =
       std::ranges::any_of(std::array{"enum", "const", "pattern", "format", "$ref", "maxLength"},

@@ -75,8 +75,9 @@ void read_structured_outputs(const JsonObject& outputs, ReplyRules& rules) {
     const std::string pattern = constraint_in(outputs, "regex");
     given.push_back(blaming("structured_outputs", [&] { return formats::regex(pattern); }));
   }
-  if (outputs.optional<std::string>("grammar"))
+  if (outputs.optional<std::string>("grammar")) {
     given.push_back(formats::grammar(constraint_in(outputs, "grammar")));
+  }
   rules.is_answer_exact = outputs.has("regex") || outputs.has("grammar");
   if (outputs.has("choice")) {
     constraint_in(outputs, "choice");
@@ -88,8 +89,9 @@ void read_structured_outputs(const JsonObject& outputs, ReplyRules& rules) {
     if (choices.empty()) outputs.reject("choice", "must hold at least one text");
     given.push_back(formats::one_of(choices));
   }
-  if (given.size() > 1)
+  if (given.size() > 1) {
     fail("structured_outputs must have just one of json, json_object, regex, choice and grammar");
+  }
   if (!given.empty()) rules.answer = given.front();
 }
 
@@ -157,8 +159,9 @@ ReplyRules ReplyRules::read(const GenerationOptions& options) {
   const auto read_answer = [&](const std::string& key, const std::optional<std::string>& text,
                                auto read_one) {
     if (!text) return;
-    if (rules.answer)
+    if (rules.answer) {
       throw BadKey(key, fmt::format("{} is given beside {}; keep one", key, rules.answer_key));
+    }
     reading(key, *text, [&](const JsonObject& holder) { read_one(holder.object(key), rules); });
     rules.answer_key = key;
   };

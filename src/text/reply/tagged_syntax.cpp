@@ -16,7 +16,7 @@ constexpr std::string_view kGapAfterThinking = "\n\n";
 enum class Thinking : uint8_t { none, possible, begun };
 
 Thinking thinking_under(const ReplyRules& rules, const ReplyHabits& habits) {
-  if (!habits.thinking) return Thinking::none;
+  if (!habits.thinking || (rules.needs_grammar() && !habits.shows_thinking)) return Thinking::none;
   const std::string_view cue = trimmed(rules.cue);
   if (cue.ends_with(habits.thinking->opening)) return Thinking::begun;
   return rules.may_think && !cue.ends_with(habits.thinking->closing) ? Thinking::possible : Thinking::none;
@@ -103,8 +103,9 @@ class TaggedReader final : public ReplyReader {
   bool read_answer(const Result& result) {
     std::vector<std::string_view> marks;
     const bool has_calls = !result.tool_calls.empty();
-    if (!rules_->tools.empty() && (has_calls || !rules_->answer))
+    if (!rules_->tools.empty() && (has_calls || !rules_->answer)) {
       marks = {style_.opening, style_.other_opening};
+    }
     if (has_calls) marks.push_back(style_.closing);
     std::erase(marks, "");
     const auto [text, mark] = unread_.take_until(marks);

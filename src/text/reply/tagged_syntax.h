@@ -23,6 +23,9 @@ struct ReplyHabits {
   std::optional<ThinkingTags> thinking;
   const CallStyle* calls = &CallStyle::shown_by("");
   bool shows_tools = false;
+  // Else only the tokenizer has the tags. Such a model would use them to escape a grammar, and never close
+  // them.
+  bool shows_thinking = false;
 };
 
 // Thinking between tags, and then an answer, tool calls, or both.
