@@ -28,6 +28,9 @@ endif()
 
 # Stored scales and image sizes are defined by separately rounded products; kernels fuse explicitly.
 set(cxx_options -ffp-contract=off -fno-semantic-interposition)
+# A unity object is linked whole, and so would bring much that a program never calls.
+list(APPEND cxx_options -ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections)
 list(APPEND cxx_options -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
 if(SHOAL_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND cxx_options -Wno-subobject-linkage)  # it takes the batched sources for headers

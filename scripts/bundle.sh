@@ -52,6 +52,7 @@ cp -rL /usr/share/openmpi "$system/pmix2/share/pmix" "$bundle/share"
 cp "$system"/openmpi/lib/openmpi3/mca_*.so "$bundle/lib/openmpi"
 cp "$system"/pmix2/lib/pmix/*.so "$bundle/lib/pmix"
 rm -f "$bundle"/lib/openmpi/*{ofi,openib,psm,ucx,uct}*
+rm -f "$bundle"/lib/openmpi/mca_{atomic_,memheap_,scoll_,sshmem_,io_romio}* # OpenSHMEM and ROMIO, which Shoal never calls
 
 from_host='/lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|cublas|cublasLt|nccl)\.so'
 ldd "$bundle"/bin/* "$bundle"/lib/*.so "$bundle"/lib/*/*.so | awk '/=> \//{print $3}' | sort -u |
