@@ -78,7 +78,9 @@ class Encoder:
             raise InputError(f"an image must be a path, bytes or a PIL image, not {type(image).__name__}")
         png = io.BytesIO()
         try:
-            (image if image.mode in PNG_MODES else image.convert("RGB")).save(png, "PNG", compress_level=1)
+            storable = image if image.mode in PNG_MODES else image.convert("RGB")
+            # With its EXIF block, a photo is turned upright as its file would be.
+            storable.save(png, "PNG", compress_level=1, exif=image.info.get("exif"))
         except OSError as error:
             raise InputError(f"cannot read a PIL image: {error}") from None
         return png.getvalue()

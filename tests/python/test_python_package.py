@@ -10,7 +10,7 @@ import pytest
 from evaluations import evaluate
 from harness import BIN, IMAGE, QWEN, ROOT, generate
 from jobs import marked_processes, wait_for
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from servers import HELLO
 
 import shoal
@@ -83,6 +83,20 @@ def test_images_in_every_form(llm):
     assert [it.outputs[0].token_ids for it in llm.chat(chats, GREEDY)] == [chatted["token_ids"]] * len(chats)
     [output] = llm.generate({"prompt": "Hi", "multi_modal_data": {"image": picture}}, GREEDY)
     assert output.outputs[0].token_ids == raw["token_ids"]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+def test_an_opened_photo_is_turned_as_its_file_is(llm, tmp_path, suffix):
+    path = tmp_path / f"sideways.{suffix}"
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(IMAGE).convert("RGB").save(path, exif=exif)
+    images = [path, Image.open(path), ImageOps.exif_transpose(Image.open(path)), IMAGE]
+    prompts = [{"prompt": "Hi", "multi_modal_data": {"image": it}} for it in images]
+    outputs = llm.generate(prompts, SamplingParams(temperature=0, max_tokens=1, logprobs=0))
+    *same, unturned = (it.outputs[0].cumulative_logprob for it in outputs)
+    assert same == pytest.approx([same[0]] * 3, abs=1e-4)
+    assert unturned != pytest.approx(same[0], abs=1e-3)
 
 
 def test_a_stream_adds_up_and_can_be_left(llm):

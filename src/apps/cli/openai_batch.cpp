@@ -25,6 +25,10 @@ bool OpenAiBatchLine::is_one(const JsonObject& line) {
          std::ranges::none_of(spellings_of("prompt"), has);
 }
 
+bool OpenAiBatchLine::resembles_one(std::string_view broken_line) {
+  return broken_line.find("custom_id") != std::string_view::npos;
+}
+
 OpenAiBatchLine::OpenAiBatchLine(const JsonObject& line, const server::ServedModel& model, const Path& folder)
     : model_(model) {
   try {

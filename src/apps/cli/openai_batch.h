@@ -15,6 +15,7 @@ namespace shoal::cli {
 class OpenAiBatchLine {
  public:
   static bool is_one(const JsonObject& line);
+  static bool resembles_one(std::string_view broken_line);
 
   // A line that is wrong in itself gives an object with a `refusal`. Image paths start from `folder`. The
   // model must outlive it.

@@ -35,6 +35,10 @@ class RequestLines final : public RequestSource {
     const std::optional<JsonRecords::Record> line = next_record(patience);
     if (!line) return std::nullopt;
     Entry entry = {{std::to_string(count_++)}, fmt::format("{} line {}", reader_.name(), line->line)};
+    // A first line that is no JSON has no earlier one to tell the file's kind.
+    if (count_ == 1) {
+      is_batch_file_ = format_.batch_model != nullptr && OpenAiBatchLine::resembles_one(line->text);
+    }
     try {
       if (line->is_too_long) fail_as_too_long(entry.place);
       const JsonObject written = JsonObject::parse_keeping_order(line->text, entry.place);
@@ -60,7 +64,6 @@ class RequestLines final : public RequestSource {
     reader_ = JsonRecords(file_.file().duplicate());
     count_ = 0;
     id_uses_.clear();
-    is_batch_file_ = false;
   }
 
  private:
