@@ -1,6 +1,7 @@
 #include "engine/reply_planner.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "text/reply/reply_rules.h"
 
 namespace shoal {
@@ -24,22 +25,24 @@ ReplyPlanner::ReplyPlanner(const TextFiles& text, const PromptFormat& format, in
       marks_(special_ids_of(syntax_->marks(), text.loaded)),
       compiler_({text.loaded, vocabulary_size, std::move(stop_ids), marks_}) {}
 
-void ReplyPlanner::require_usable_tools(const ReplyRules& rules, bool is_chat) const {
+void ReplyPlanner::check_tools(const ReplyRules& rules, bool is_chat) const {
   if (rules.tools.empty()) return;
   if (!is_chat) {
     throw BadKey("tools", "tools need the chat format, which a raw prompt and token ids leave out");
   }
   if (syntax_->shows_tools() || rules.must_call) return;
-  throw BadKey(
-      "tools",
-      "tools would not reach this model, whose chat template has no place for them; force a call with "
-      "tool_choice, or give another template with --chat-template");
+  // Many clients offer tools with every message, and an answer without a call is one that they allow.
+  std::call_once(has_warned_of_tools_, [] {
+    log_warning(
+        "the model does not see the tools, since its chat template has no place for them; force a call with "
+        "tool_choice, or give another template with --chat-template");
+  });
 }
 
 ReplyForm ReplyPlanner::plan(const Prompt& prompt, const GenerationOptions& options, bool is_chat) const {
   constexpr size_t kCueTokens = 32;
   ReplyRules rules = ReplyRules::read(options);
-  require_usable_tools(rules, is_chat);
+  check_tools(rules, is_chat);
   const bool has_form = rules.answer || !rules.tools.empty();
   if (!has_form && (!is_chat || !options.skip_special_tokens || text_.loaded == nullptr)) return {};
   const std::span ids = prompt.token_ids;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "models/interface/prompt_format.h"
@@ -29,12 +30,13 @@ class ReplyPlanner {
   const std::vector<int32_t>& marks() const { return marks_; }
 
  private:
-  void require_usable_tools(const ReplyRules& rules, bool is_chat) const;
+  void check_tools(const ReplyRules& rules, bool is_chat) const;
 
   const TextFiles& text_;
   std::unique_ptr<const ReplySyntax> syntax_;
   std::vector<int32_t> marks_;
   GrammarCompiler compiler_;
+  mutable std::once_flag has_warned_of_tools_;
 };
 
 // Whether planning a reply may have to compile a grammar.

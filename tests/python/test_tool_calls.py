@@ -6,7 +6,7 @@ import jsonschema
 import openai
 import pydantic
 import pytest
-from harness import MOLMO, generate, unpacked
+from harness import MOLMO, QWEN, as_lines, from_lines, generate, shoal, unpacked
 from langchain_openai import ChatOpenAI
 from replies import CHATML, END, HARMONY, SPECIAL, byte_tokenizer, chat_model, hurry
 from servers import CHAT, HELLO
@@ -168,10 +168,19 @@ def test_a_template_named_tool_use(tmp_path):
     assert [tokenizer.decode(it["prompt_token_ids"]) for it in results] == ["plain Hello", "weather Hello"]
 
 
+def test_a_template_without_tools_answers_as_if_none_were_offered(tmp_path):
+    asking = {"messages": HELLO, "max_tokens": 4, "temperature": 0, "return_prompt_ids": True}
+    offering = asking | {"tools": TOOLS}
+    (tmp_path / "in.jsonl").write_text(as_lines([asking, offering, offering]))
+    run = shoal("generate", QWEN, "--input", tmp_path / "in.jsonl", "--reproducible")
+    plain, *offered = ((it["prompt_token_ids"], it["token_ids"]) for it in from_lines(run.stdout))
+    assert offered == [plain, plain]
+    assert run.stderr.count("does not see the tools") == 1
+
+
 def test_what_would_be_ignored_is_refused(tmp_path):
     unique = {"name": "f", "parameters": {"properties": {"a": {"uniqueItems": True}}}}
     cases = [
-        ({"tools": TOOLS}, "would not reach this model"),
         ({"tools": TOOLS, "tool_choice": "sky"}, "one of the tools"),
         ({"tool_choice": "required"}, "there are no tools"),
         ({"tools": TOOLS, "tool_choice": "required", "raw": True}, "need the chat format"),
