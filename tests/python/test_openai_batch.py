@@ -66,9 +66,9 @@ def test_a_bad_line_fails_alone_in_the_same_format(tmp_path):
     assert good["error"] is None and "not valid JSON" in cut["error"]["message"]
 
 
-def test_a_broken_first_line_fails_in_the_same_format(tmp_path):
-    (tmp_path / "in.jsonl").write_text('{"custom_id": "cut\n' + as_lines([line("good", messages=HELLO)]))
-    cut, good = from_lines(shoal("generate", QWEN, "--input", tmp_path / "in.jsonl", exit_code=1).stdout)
+def test_a_broken_first_line_fails_in_the_same_format():
+    text = '{"custom_id": "cut\n' + as_lines([line("good", messages=HELLO)])
+    cut, good = from_lines(shoal("generate", QWEN, "--input", "-", stdin=text, exit_code=1).stdout)
     assert (cut["response"]["status_code"], good["response"]["status_code"]) == (400, 200)
 
 

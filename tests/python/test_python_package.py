@@ -10,8 +10,9 @@ import pytest
 from evaluations import evaluate
 from harness import BIN, IMAGE, QWEN, ROOT, generate
 from jobs import marked_processes, wait_for
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 from servers import HELLO
+from test_images import exif_with
 
 import shoal
 from shoal import LLM, SamplingParams, StructuredOutputsParams
@@ -88,9 +89,7 @@ def test_images_in_every_form(llm):
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
 def test_an_opened_photo_is_turned_as_its_file_is(llm, tmp_path, suffix):
     path = tmp_path / f"sideways.{suffix}"
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    Image.open(IMAGE).convert("RGB").save(path, exif=exif)
+    Image.open(IMAGE).convert("RGB").save(path, exif=exif_with(6))
     images = [path, Image.open(path), ImageOps.exif_transpose(Image.open(path)), IMAGE]
     prompts = [{"prompt": "Hi", "multi_modal_data": {"image": it}} for it in images]
     outputs = llm.generate(prompts, SamplingParams(temperature=0, max_tokens=1, logprobs=0))

@@ -168,11 +168,11 @@ def test_a_template_named_tool_use(tmp_path):
     assert [tokenizer.decode(it["prompt_token_ids"]) for it in results] == ["plain Hello", "weather Hello"]
 
 
-def test_a_template_without_tools_answers_as_if_none_were_offered(tmp_path):
+def test_a_template_without_tools_answers_as_if_none_were_offered():
     asking = {"messages": HELLO, "max_tokens": 4, "temperature": 0, "return_prompt_ids": True}
     offering = asking | {"tools": TOOLS}
-    (tmp_path / "in.jsonl").write_text(as_lines([asking, offering, offering]))
-    run = shoal("generate", QWEN, "--input", tmp_path / "in.jsonl", "--reproducible")
+    lines = as_lines([asking, offering, offering])
+    run = shoal("generate", QWEN, "--input", "-", "--reproducible", stdin=lines)
     plain, *offered = ((it["prompt_token_ids"], it["token_ids"]) for it in from_lines(run.stdout))
     assert offered == [plain, plain]
     assert run.stderr.count("does not see the tools") == 1
